@@ -1,0 +1,61 @@
+"""Audit the timing of LLM trading policies. The names in `__all__` are the public interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from retail_audit.core.errors import AuditError, InputError, RunStopped
+from retail_audit.core.estimate import Estimate
+from retail_audit.core.settings import BarSettings, ModelSettings, RunSettings, ScoreSettings
+
+if TYPE_CHECKING:
+    from retail_audit.audit.exporting import export
+    from retail_audit.audit.generation import generate
+    from retail_audit.audit.results import Score
+    from retail_audit.audit.scoring import score
+    from retail_audit.audit.transcript import show
+    from retail_audit.core.policy import Decision, Observation
+    from retail_audit.panels.panel import Panel
+    from retail_audit.panels.sources import build_panel
+
+__all__ = [
+    "AuditError",
+    "BarSettings",
+    "Decision",
+    "Estimate",
+    "InputError",
+    "ModelSettings",
+    "Observation",
+    "Panel",
+    "RunSettings",
+    "RunStopped",
+    "Score",
+    "ScoreSettings",
+    "build_panel",
+    "export",
+    "generate",
+    "score",
+    "show",
+]
+
+# Imported on first use, so that `--help` and a policy's own imports stay quick.
+_HOMES = {
+    "Decision": "core.policy",
+    "Observation": "core.policy",
+    "Panel": "panels.panel",
+    "Score": "audit.results",
+    "build_panel": "panels.sources",
+    "export": "audit.exporting",
+    "generate": "audit.generation",
+    "score": "audit.scoring",
+    "show": "audit.transcript",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

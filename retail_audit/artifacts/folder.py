@@ -1,0 +1,89 @@
+"""A run's folder: its manifest, and the lock that admits one writer."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import PARTIAL_SUFFIX, unwritable, write_text
+
+FORMAT = "retail-audit run"
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def manifest(self) -> Path:
+        return self.path / "manifest.json"
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "decisions.jsonl"
+
+    @property
+    def sample(self) -> Path:
+        return self.path / "sample.parquet"
+
+    def check_usable(self) -> None:
+        """Refuse a place that holds anything but a run."""
+        if self.manifest.exists() or not self.path.exists():
+            return
+        if not self.path.is_dir() or any(
+            entry.name != _LOCK and entry.suffix != PARTIAL_SUFFIX for entry in self.path.iterdir()
+        ):
+            raise InputError(f"{self.path} exists and is not a run. Choose a new or empty folder for --out.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder against other writers. The system lets go if the process dies."""
+        lock = FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another process is writing to {self.path}. Wait for it to end, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise unwritable(self.path, error) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_manifest(self) -> dict[str, Any]:
+        if not self.path.exists():
+            raise InputError(f"{self.path}: no such file or folder. Check the path.")
+        if not self.manifest.is_file():
+            raise InputError(
+                f"{self.path} is not a run: it has no manifest.json. Give the --out of a generate command."
+            )
+        try:
+            manifest = json.loads(self.manifest.read_bytes())
+            ours, newer = manifest["format"] == FORMAT, manifest["format_version"] > FORMAT_VERSION
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise self.damaged() from error
+        if not ours:
+            raise self.damaged()
+        if newer:
+            raise InputError(
+                f"{self.path} has run format {manifest['format_version']}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade retail-audit."
+            )
+        return manifest
+
+    def write_manifest(self, fields: Mapping[str, Any]) -> None:
+        manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, **fields}
+        write_text(self.manifest, json.dumps(manifest, indent=2) + "\n")
+
+    def damaged(self) -> InputError:
+        return InputError(f"{self.manifest} is damaged, or not a retail-audit manifest. Restore it from a copy.")

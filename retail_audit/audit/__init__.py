@@ -1,0 +1,1 @@
+"""The intraday timing audit."""

@@ -1,0 +1,70 @@
+"""An intraday run, opened for reading."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.artifacts.journal import read_journal
+from retail_audit.audit.identity import Identity
+from retail_audit.core.errors import InputError
+from retail_audit.panels.panel import Panel, labels, panel_hash, steps_in
+from retail_audit.panels.storage import load_panel
+
+STUDY = "intraday"
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    folder: RunFolder
+    manifest: Mapping[str, Any]
+    identity: Identity
+    sample: Panel
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        folder = RunFolder(path)
+        manifest, identity = read_identity(folder)
+        sample = load_panel(folder.sample)
+        if panel_hash(sample) != identity.data_hash:
+            raise InputError(f"{folder.sample} is not the sample that this run was made on. Restore it from a copy.")
+        return cls(folder, manifest, identity, sample)
+
+    @property
+    def steps(self) -> int:
+        return steps_in(self.sample, self.identity.settings.horizon)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """The archived decisions, each checked against the sample and the steps before it."""
+        returns = labels(self.sample, self.identity.settings.horizon)
+        finished = [0] * len(self.sample)
+        for line, record in read_journal(self.folder.journal):
+            episode, step, label = record.get("episode"), record.get("step"), record.get("return")
+            if type(episode) is not int or type(step) is not int or not 0 <= episode < len(finished):
+                problem = "names no stock-day and step of this run"
+            elif step != finished[episode] + 1 or step > returns.shape[1]:
+                problem = f"holds step {step} of a stock-day that stood at step {finished[episode]}"
+            elif record.get("action", "absent") not in (0, 1, None):
+                problem = "has an action other than 1, 0 or null"
+            elif type(label) is not float or not math.isclose(label, returns[episode, step - 1], abs_tol=1e-12):
+                problem = "has a return that the run's prices do not give"
+            else:
+                finished[episode] = step
+                yield record
+                continue
+            raise InputError(
+                f"{self.folder.journal} line {line} {problem}. Restore the file from a copy, or cut it off "
+                "before that line and repeat the generate command."
+            )
+
+
+def read_identity(folder: RunFolder) -> tuple[dict[str, Any], Identity]:
+    manifest = folder.read_manifest()
+    try:
+        if manifest["study"] != STUDY:
+            raise InputError(f"{folder.path} is not a run of the intraday audit. Give one that generate wrote.")
+        return manifest, Identity.from_manifest(manifest)
+    except (KeyError, TypeError) as error:
+        raise folder.damaged() from error

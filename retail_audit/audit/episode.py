@@ -1,0 +1,72 @@
+"""One stock-day, as a policy steps through it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from retail_audit.core.policy import Answer, Decision, Observation
+from retail_audit.core.seeds import derive_seed
+from retail_audit.core.settings import RunSettings
+from retail_audit.panels.panel import Panel, minute_prices, steps_in
+
+# Hides the last-digit differences between one price level and another, which could tip a rounding.
+_DECIMALS = 8
+
+
+class StockDay:
+    """Holds the whole day, and hands out only its past. `number` is its row in the run's sample."""
+
+    def __init__(self, sample: Panel, number: int, settings: RunSettings) -> None:
+        self.past: list[tuple[Observation, Answer]] = []
+        self._keys = {"episode": number, "date": str(sample.dates[number]), "symbol": sample.symbols[number]}
+        self._prices = minute_prices(sample, number)
+        self._visible = self._prices.round(_DECIMALS).tobytes()
+        self._settings = settings
+        self._steps = steps_in(sample, settings.horizon)
+        self._step = 1
+        self._position = 0
+        self._memory: tuple[str, ...] = ()
+
+    @property
+    def done(self) -> bool:
+        return self._step > self._steps
+
+    def observe(self) -> Observation:
+        minutes = self._step * self._settings.horizon
+        return Observation(
+            prices=np.frombuffer(self._visible[: 8 * minutes]),  # Slicing bytes copies, and they are immutable.
+            step=self._step,
+            steps=self._steps,
+            horizon=self._settings.horizon,
+            position=self._position,
+            seed=derive_seed(self._settings.seed, self._keys["episode"], self._step),
+            memory=self._memory,
+        )
+
+    def advance(self, answer: Answer) -> dict[str, Any]:
+        decision, horizon = answer.decision, self._settings.horizon
+        now = self._step * horizon - 1
+        label = float(self._prices[now + horizon] / self._prices[now] - 1)
+        record = {**self._keys, "step": self._step, "action": decision.action, "return": label}
+        extras = {
+            "probability": decision.probability,
+            "memo": decision.memo,
+            "failure": decision.failure,
+            "calls": answer.calls or None,
+            "state": answer.state,
+        }
+        record.update((name, value) for name, value in extras.items() if value is not None)
+        if decision.action is not None:
+            self._position = decision.action
+        if self._settings.memory and decision.memo is not None:
+            self._memory = (*self._memory, decision.memo)[-self._settings.memory :]
+        self._step += 1
+        return record
+
+    def restore(self, record: Mapping[str, Any]) -> None:
+        """Pass over an archived step as though it had just been answered."""
+        decision = Decision(record["action"], record.get("memo"), record.get("probability"), record.get("failure"))
+        answer = Answer(decision, tuple(record.get("calls", ())), record.get("state"))
+        self.past.append((self.observe(), answer))
+        self.advance(answer)

@@ -1,0 +1,100 @@
+"""What there is to score, read from a run or from a decisions table."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from retail_audit.audit.archive import Run
+from retail_audit.audit.decisions_table import COLUMNS, read_decisions
+from retail_audit.core.arrays import BPS, Bools
+from retail_audit.core.errors import InputError
+from retail_audit.core.text import count
+from retail_audit.panels.panel import Panel, labels, take
+from retail_audit.panels.reading import from_frame, read_table
+from retail_audit.panels.storage import is_saved_panel
+from retail_audit.scorers.decisions import Decisions
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Evidence:
+    """Attributes:
+    name: The policy, the model or the table.
+    decisions: Every stock-day with a logged step.
+    logged: The steps that were answered, validly or not.
+    failures: Failed decisions, by reason.
+    warnings: What the reader should know about the source.
+    run: The archive; None for a table.
+    panel: The prices, row for row with `decisions`; None for a table.
+    """
+
+    name: str
+    decisions: Decisions
+    logged: Bools
+    failures: Mapping[str, int]
+    warnings: tuple[str, ...]
+    run: Run | None = None
+    panel: Panel | None = None
+
+
+def read_evidence(source: Source) -> Evidence:
+    if isinstance(source, pd.DataFrame):
+        table, name = from_frame(source), "a data frame"
+    else:
+        path = Path(source).expanduser()
+        if path.is_dir() or not path.exists():
+            return _from_run(Run.open(path))
+        if is_saved_panel(path) or path.name == "manifest.json":
+            raise InputError(f"{path} holds no decisions. Give a run's folder, or a decisions table.")
+        table, name = read_table(path, COLUMNS), path.name
+    decisions, logged, failures, warnings = read_decisions(table)
+    return Evidence(name=name, decisions=decisions, logged=logged, failures=failures, warnings=warnings)
+
+
+def _from_run(run: Run) -> Evidence:
+    actions = np.full((len(run.sample), run.steps), np.nan)
+    logged = np.zeros(actions.shape, dtype=bool)
+    failures: Counter[str] = Counter()
+    for record in run.records():
+        cell = record["episode"], record["step"] - 1
+        logged[cell] = True
+        if record["action"] is None:
+            failures[str(record.get("failure"))] += 1
+        else:
+            actions[cell] = record["action"]
+    begun = np.flatnonzero(logged.any(axis=1))
+    if not len(begun):
+        raise InputError(f"{run.folder.path} holds no decisions yet. Repeat its generate command.")
+    panel = take(run.sample, begun)
+    returns_bps = np.where(logged[begun], labels(panel, run.identity.settings.horizon) * BPS, np.nan)
+    return Evidence(
+        name=run.identity.name,
+        decisions=Decisions(panel.dates, panel.symbols, actions[begun], returns_bps),
+        logged=logged[begun],
+        failures=dict(failures.most_common()),
+        warnings=tuple(_run_warnings(run, logged, failures.total())),
+        run=run,
+        panel=panel,
+    )
+
+
+def _run_warnings(run: Run, logged: Bools, failed: int) -> list[str]:
+    warnings = []
+    if not logged.all():
+        warnings.append(
+            f"The run is unfinished: it holds {logged.sum():,} of {logged.size:,} decisions. "
+            "Repeat its generate command to finish it."
+        )
+    for change in run.manifest.get("code_changes", ()):
+        warnings.append(f"The policy's code was changed after {count(change['after_decisions'], 'decision')}.")
+    model = run.identity.model
+    if model and model.reply == "free" and failed > logged.sum() / 2:
+        warnings.append("This model seldom ends with an ACTION line. Try --reply forced or --reply action.")
+    return warnings

@@ -1,0 +1,52 @@
+"""`export`: a run's decisions as a table."""
+
+import json
+import os
+from pathlib import Path
+
+import pandas as pd
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.audit.archive import Run
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import replacing
+from retail_audit.core.text import spreadsheet_text
+from retail_audit.panels.reading import JSON_LINES
+
+_TYPES = {
+    "date": "str",
+    "symbol": "str",
+    "step": "int64",
+    "action": "Int8",
+    "return": "float64",
+    "probability": "float64",
+    "memo": "str",
+    "failure": "str",
+}
+_TEXT = ("symbol", "memo", "failure")
+
+
+def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> pd.DataFrame:
+    """A run's decisions as a table that `score` reads. `out` may end in .csv, .parquet or .jsonl."""
+    opened = Run.open(Path(run))
+    path = None if out is None else Path(out)
+    if path and path.suffix.lower() not in (".csv", ".parquet", *JSON_LINES):
+        raise InputError(f"Cannot tell the format of {path}. End it in .csv, .parquet or .jsonl.")
+    beside = RunFolder(path.parent) if path else None
+    if beside and beside.manifest.exists() and path in (beside.journal, beside.sample):
+        raise InputError(f"{path} is part of a run. Choose another --out.")
+    rows = [{name: record.get(name) for name in _TYPES} for record in opened.records()]
+    rows.sort(key=lambda row: (row["date"], row["symbol"], row["step"]))
+    # A lone surrogate, which JSON can hold and UTF-8 cannot, is spelled out.
+    cells = [[v.encode(errors="backslashreplace").decode() if type(v) is str else v for v in r.values()] for r in rows]
+    frame = pd.DataFrame(cells, columns=list(_TYPES), dtype=object).astype(_TYPES)
+    if path:
+        with replacing(path) as scratch:
+            if path.suffix.lower() == ".parquet":
+                frame.to_parquet(scratch, index=False)
+            elif path.suffix.lower() == ".csv":
+                inert = {name: frame[name].map(spreadsheet_text, na_action="ignore") for name in _TEXT}
+                frame.assign(**inert).to_csv(scratch, index=False)
+            else:
+                scratch.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return frame

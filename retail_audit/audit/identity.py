@@ -1,0 +1,67 @@
+"""What makes a run the run it is: everything that can change a decision."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from retail_audit.core.seeds import digest
+from retail_audit.core.settings import ModelSettings, RunSettings
+
+CODE_CHANGED = "the policy's code has changed"
+_NO_EFFECT = ("batch_size",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    """Settings are resolved: the sample's true size, the model's exact revision and number type."""
+
+    settings: RunSettings
+    data_hash: str
+    policy: str | None = None
+    code_hash: str | None = None
+    model: ModelSettings | None = None
+    prompt_version: int | None = None
+
+    @classmethod
+    def from_manifest(cls, manifest: Mapping[str, Any]) -> Self:
+        """A setting that the manifest lacks takes its default, which is how the run was made."""
+        return cls(
+            settings=RunSettings(**manifest["settings"]),
+            data_hash=manifest["data_hash"],
+            policy=manifest["policy"],
+            code_hash=manifest["code_hash"],
+            model=ModelSettings(**manifest["model"]) if manifest["model"] else None,
+            prompt_version=manifest["prompt_version"],
+        )
+
+    def to_manifest(self) -> dict[str, Any]:
+        fields = asdict(self)
+        model = fields["model"] and {name: value for name, value in fields["model"].items() if name not in _NO_EFFECT}
+        return {"identity_hash": digest({**fields, "model": model}), **fields}
+
+    @property
+    def name(self) -> str:
+        return self.model.name if self.model else str(self.policy)
+
+    def changes_from(self, archived: "Identity") -> list[str]:
+        """What differs, in the words of the command line."""
+        changes = list(_changed(archived.settings, self.settings))
+        if self.name != archived.name:
+            changes.append(f"it audits {archived.name}, not {self.name}")
+        elif self.model and archived.model:
+            changes += _changed(archived.model, self.model)
+        elif self.code_hash != archived.code_hash:
+            changes.append(CODE_CHANGED)
+        if self.data_hash != archived.data_hash:
+            changes.append("its stock-days or their prices differ")
+        return changes
+
+
+def _changed(before: Any, now: Any) -> Iterator[str]:
+    for name, value in vars(before).items():
+        if name not in _NO_EFFECT and value != getattr(now, name):
+            yield f"--{name.replace('_', '-')} was {_shown(value)}, not {_shown(getattr(now, name))}"
+
+
+def _shown(value: Any) -> str:
+    return "off" if value is None or value is False else "on" if value is True else str(value)

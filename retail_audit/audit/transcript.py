@@ -1,0 +1,86 @@
+"""`show`: one stock-day's prompts, replies and decisions."""
+
+import os
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from retail_audit.audit.archive import Run
+from retail_audit.audit.episode import StockDay
+from retail_audit.core.arrays import BPS
+from retail_audit.core.errors import InputError, unknown_name
+from retail_audit.core.model import TOKEN_LIMIT
+from retail_audit.core.policy import Answer, Observation
+from retail_audit.core.text import count, one_line, printable
+from retail_audit.panels.panel import spread_over_dates
+from retail_audit.policies.llm import Trader, rebuild_calls
+
+
+def show(
+    run: str | os.PathLike[str], *, symbol: str | None = None, date: str | None = None, step: int | None = None
+) -> str:
+    """The transcript of the first stock-day that matches, as text that is safe to print."""
+    opened = Run.open(Path(run))
+    identity = opened.identity
+    number = _find(opened, symbol, date)
+    day = StockDay(opened.sample, number, identity.settings)
+    records = [record for record in opened.records() if record["episode"] == number]
+    for record in records:
+        day.restore(record)
+    title = f"{one_line(opened.sample.symbols[number])} on {opened.sample.dates[number]}"
+    if not records:
+        raise InputError(f"{title} has no decisions yet. Repeat the generate command, or choose another stock-day.")
+    if step is not None and not 1 <= step <= len(records):
+        raise InputError(f"--step is {step}, and {title} has {count(len(records), 'decision')}. Choose one of them.")
+    trader = None
+    if identity.model and identity.prompt_version:
+        trader = Trader(identity.model, identity.settings.memory, identity.prompt_version)
+    lines = [f"{title}, decided by {identity.name}, which saw neither the symbol nor the date.", ""]
+    for (obs, answer), record in zip(day.past, records, strict=True):
+        if step in (None, obs.step):
+            lines.append(_headline(obs, answer, record["return"] * BPS))
+            lines += _details(trader, obs, answer)
+    return printable("\n".join(lines).rstrip())
+
+
+def _find(run: Run, symbol: str | None, date: str | None) -> int:
+    order = spread_over_dates(run.sample, run.identity.settings.seed)
+    for kind, wanted, values in (("symbol", symbol, run.sample.symbols), ("date", date, run.sample.dates.astype(str))):
+        if wanted is not None:
+            if str(wanted) not in values[order]:
+                among = f" for {symbol}" if symbol and kind == "date" else ""
+                raise unknown_name(f"{kind}{among}", str(wanted), np.unique(values[order]).tolist())
+            order = order[values[order] == str(wanted)]
+    return int(order[0])
+
+
+def _headline(obs: Observation, answer: Answer, return_bps: float) -> str:
+    decision = answer.decision
+    action = (
+        f"FAILED ({one_line(decision.failure or '')})" if decision.action is None else ("FLAT", "LONG")[decision.action]
+    )
+    chance = "" if decision.probability is None else f", P(long) {decision.probability:.3f}"
+    moment = f"Step {obs.step} of {obs.steps}, price {obs.prices[-1]:.2f}"
+    return f"{moment}: {action}{chance}, next return {return_bps:+.1f} bps"
+
+
+def _details(trader: Trader | None, obs: Observation, answer: Answer) -> Iterator[str]:
+    if trader is None:
+        if answer.decision.memo:
+            yield _quoted("Memo", answer.decision.memo)
+        return
+    for request, reply in rebuild_calls(trader, obs, answer):
+        if request is None:
+            yield "  Prompt: not shown, because the rebuilt one does not match the archived hash."
+        else:
+            yield from (_quoted("Prompt", message.text) for message in request.messages)
+            if request.prefill:
+                yield _quoted("The reply was started with", request.prefill)
+        yield _quoted("Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or "")
+    yield ""
+
+
+def _quoted(label: str, text: str) -> str:
+    return f"  {label}:\n" + textwrap.indent(printable(text), "  | ", lambda line: True)

@@ -1,0 +1,49 @@
+"""Messages and exit statuses. Results go to standard output, and all else to standard error."""
+
+import logging
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from retail_audit.core.errors import AuditError, InputError
+from retail_audit.core.text import printable
+
+
+def say(text: str) -> None:
+    """Print a result, in whatever the terminal's encoding can show of it."""
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def note(text: str) -> None:
+    click.echo(printable(text), file=sys.stderr)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+class Commands(click.Group):
+    """Shows the library's log, and turns its errors into one message and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        logger, handler = logging.getLogger("retail_audit"), _Notes()
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            _leave(f"Error: {error}", error, 2)
+        except AuditError as error:
+            _leave(f"Stopped: {error}", error, 1)
+        except KeyboardInterrupt as error:
+            _leave("Interrupted.", error, 1)
+        finally:
+            logger.removeHandler(handler)
+
+
+def _leave(message: str, error: BaseException, status: int) -> NoReturn:
+    note("\n".join([message, *getattr(error, "__notes__", ())]))
+    sys.exit(status)

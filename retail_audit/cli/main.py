@@ -1,0 +1,105 @@
+"""The `retail-audit` command."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+import retail_audit as api
+from retail_audit.cli import options
+from retail_audit.cli.console import Commands, note, say
+from retail_audit.cli.options import collect, collect_model
+from retail_audit.core.text import count
+
+PATH = click.Path(path_type=Path)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="retail-audit")
+def main() -> None:
+    """Audit whether a trading policy's long/flat decisions are systematically mistimed."""
+
+
+@main.command()
+@click.option("--out", type=PATH, default="runs/demo", show_default=True, help="The folder for its runs.")
+@click.option("--no-model", is_flag=True, help="Audit only the rule, which needs no download.")
+def demo(out: Path, no_model: bool) -> None:
+    """Audit a rule and a small language model on a simulated market."""
+    from retail_audit.audit.demo import audit_model, audit_rule
+
+    say("Nothing in this simulated market can be predicted, so the right verdict is 'undetected'.\n")
+    for audit in (audit_rule,) if no_model else (audit_rule, audit_model):
+        _print(audit(out), as_json=False)
+        say("")
+
+
+@main.command()
+@options.data
+@click.option("--out", type=PATH, help="Save the panel here, as Parquet.")
+@options.bars
+def panel(data: str, out: Path | None, **flags: Any) -> None:
+    """Turn bars into stock-days, and say what was kept and dropped."""
+    say(str(api.build_panel(data, out, bars=collect(api.BarSettings, flags))))
+    if out:
+        note(f"Saved {out}.")
+
+
+@main.command()
+@options.data
+@click.option(
+    "--policy", help="file.py:name, or trend, contrarian, momentum, reversal, random, always-long or always-flat."
+)
+@click.option("--model", help="A language model, as hf:NAME_OR_FOLDER.")
+@click.option("--out", type=PATH, required=True, help="The run's folder.")
+@options.run
+@options.bars
+@options.model
+@click.option("--accept-code-change", is_flag=True, help="Resume although the policy's file was edited.")
+def generate(data: str, policy: str | None, model: str | None, out: Path, **flags: Any) -> None:
+    """Record a policy's decisions. Repeat the command to resume."""
+    api.generate(
+        data,
+        out,
+        policy=policy,
+        model=collect_model(model, flags),
+        settings=collect(api.RunSettings, flags),
+        bars=collect(api.BarSettings, flags),
+        accept_code_change=flags["accept_code_change"],
+        progress=True,
+    )
+    note(f"Done. Next: retail-audit score {shlex.quote(str(out))}")
+
+
+@main.command()
+@click.argument("source", type=PATH, metavar="(RUN | TABLE)")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@options.scoring
+def score(source: Path, as_json: bool, **flags: Any) -> None:
+    """Give the verdict on a run, or on a table of date, symbol, step, action and return."""
+    _print(api.score(source, collect(api.ScoreSettings, flags)), as_json)
+
+
+@main.command()
+@click.argument("run", type=PATH)
+@click.option("--out", type=PATH, required=True, help="A .csv, .parquet or .jsonl file.")
+def export(run: Path, out: Path) -> None:
+    """Write a run's decisions as a table."""
+    note(f"Wrote {count(len(api.export(run, out)), 'decision')} to {out}.")
+
+
+@main.command()
+@click.argument("run", type=PATH)
+@click.option("--symbol", help="The stock.")
+@click.option("--date", help="The day, as 2024-03-01.")
+@click.option("--step", type=int, help="Show only this decision.")
+def show(run: Path, symbol: str | None, date: str | None, step: int | None) -> None:
+    """Print the prompts and replies of the first stock-day that matches."""
+    say(api.show(run, symbol=symbol, date=date, step=step))
+
+
+def _print(result: "api.Score", as_json: bool) -> None:
+    say(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else str(result))
+    for warning in result.warnings:
+        note(f"Warning: {warning}")

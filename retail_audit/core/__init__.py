@@ -1,0 +1,1 @@
+"""Records, protocols, errors and seeds that every layer shares."""

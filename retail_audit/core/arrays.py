@@ -1,0 +1,34 @@
+"""Array types, and arithmetic that several layers need."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Array = NDArray[Any]
+
+BPS = 1e4
+
+
+def divide(top: ArrayLike, bottom: ArrayLike, fill: float = np.nan) -> Floats:
+    """`top / bottom`, with `fill` where the bottom is zero."""
+    top, bottom = np.broadcast_arrays(np.asarray(top, dtype=float), np.asarray(bottom, dtype=float))
+    return np.divide(top, bottom, out=np.full(top.shape, fill, dtype=float), where=bottom != 0)
+
+
+def carry_forward(values: Floats) -> Floats:
+    """Replace each NaN in a row by the last number to its left. Leading NaNs stay."""
+    source = np.where(np.isnan(values), 0, np.arange(values.shape[1]))
+    return np.take_along_axis(values, np.maximum.accumulate(source, axis=1), axis=1)
+
+
+def lagged(values: Floats, by: int = 1, fill: float = np.nan) -> Floats:
+    """Each row moved `by` columns to the right, so that column t holds column t - by."""
+    width = values.shape[1]
+    moved = np.full(values.shape, fill, dtype=float)
+    if abs(by) < width:
+        moved[:, max(by, 0) : width + min(by, 0)] = values[:, max(-by, 0) : width - max(by, 0)]
+    return moved

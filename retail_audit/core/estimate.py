@@ -1,0 +1,37 @@
+"""A figure with its uncertainty and the counts behind it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """A value and its 95% interval. Whatever is undefined is None, and `reason` says why.
+
+    Attributes:
+        estimate: The value.
+        low: The interval's lower end.
+        high: The interval's upper end.
+        n: How many units the value averages: stock-days, unless its owner says otherwise.
+        dates: How many dates those fall on. Intervals cluster by date.
+        standard_error: The spread of the value over resampled dates.
+        p_value: Two-sided, against zero.
+        method: "jackknife" or "bootstrap".
+        reason: Why the value or its interval is missing.
+    """
+
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    n: int = 0
+    dates: int = 0
+    standard_error: float | None = None
+    p_value: float | None = None
+    method: str | None = None
+    reason: str | None = None
+
+    @property
+    def sign(self) -> int:
+        """1 or -1 when the whole interval is above or below zero, otherwise 0."""
+        if self.low is None or self.high is None:
+            return 0
+        return (self.low > 0) - (self.high < 0)

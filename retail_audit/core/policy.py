@@ -1,0 +1,71 @@
+"""What a policy sees and returns, and how the runner drives it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from retail_audit.core.arrays import Floats
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Observation:
+    """All that a policy may know at one decision: no symbol, date, clock time or price level.
+
+    Attributes:
+        prices: A read-only copy of every minute's price so far, the first equal to 100.
+        step: This decision's number, from 1.
+        steps: The number of decisions in the day.
+        horizon: Minutes between decisions.
+        position: The last valid action, or 0 before the first.
+        seed: For any random choice in this decision.
+        memory: The policy's latest memos on this stock-day, oldest first, as many as the run allows.
+    """
+
+    prices: Floats
+    step: int
+    steps: int
+    horizon: int
+    position: int = 0
+    seed: int = 0
+    memory: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """A policy's answer.
+
+    Attributes:
+        action: 1 for long, 0 for flat, None for a failed decision.
+        memo: Text to archive, and to show again in `Observation.memory`.
+        probability: The policy's own probability of long.
+        failure: Why there is no action.
+    """
+
+    action: int | None
+    memo: str | None = None
+    probability: float | None = None
+    failure: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A decision, with the model calls behind it and the state needed to carry on after it."""
+
+    decision: Decision
+    calls: tuple[Mapping[str, Any], ...] = ()
+    state: Mapping[str, Any] | None = None
+
+
+Past = Sequence[tuple[Observation, Answer]]
+
+
+class Policy(Protocol):
+    """The batch form that every kind of policy is adapted to."""
+
+    batch_size: int
+
+    def begin(self, past: Past) -> Any:
+        """Whatever the policy keeps for one episode. `past` holds its finished steps, on a resume."""
+
+    def decide(self, actors: Sequence[Any], observations: Sequence[Observation]) -> list[Answer]:
+        """One answer for each observation. `actors` are the matching results of `begin`."""

@@ -1,0 +1,1 @@
+"""Language-model back ends: a list of requests in, a list of replies out."""

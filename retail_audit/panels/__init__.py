@@ -1,0 +1,1 @@
+"""Market data: users' tables, exchange grids and the simulated market."""

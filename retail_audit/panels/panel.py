@@ -1,0 +1,106 @@
+"""A panel: anonymised stock-days on one minute grid."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from retail_audit.core.arrays import Array, Floats, Ints
+from retail_audit.core.errors import InputError
+from retail_audit.core.seeds import derive_seed
+from retail_audit.core.text import count
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Panel:
+    """Stock-days sorted by date and symbol, which are kept for scoring and never shown to a policy.
+
+    Attributes:
+        dates: Each stock-day's date.
+        symbols: Each stock-day's symbol.
+        prices: The close of each bar, as (stock-days, bars), scaled so that the first is 100.
+        bar_minutes: The length of a bar.
+        session_minutes: The trading minutes in a full session.
+        dropped: How many stock-days were left out, by reason.
+        notes: What was inferred, ignored or filled in on the way.
+    """
+
+    dates: Array
+    symbols: Array
+    prices: Floats
+    bar_minutes: int
+    session_minutes: int
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.dates)
+
+    def __str__(self) -> str:
+        dates = np.unique(self.dates)
+        lines = [
+            f"Kept {count(len(self), 'stock-day')}: {count(len(set(self.symbols)), 'symbol')} on "
+            f"{count(len(dates), 'date')}, {dates[0]} to {dates[-1]}, {self.session_minutes} minutes each."
+        ]
+        lines += [f"Dropped {count(number, 'stock-day')}: {reason}." for reason, number in self.dropped.items()]
+        return "\n".join([*lines, *self.notes])
+
+
+def take(panel: Panel, rows: Array) -> Panel:
+    return replace(panel, dates=panel.dates[rows], symbols=panel.symbols[rows], prices=panel.prices[rows])
+
+
+def steps_in(panel: Panel, horizon: int) -> int:
+    """The number of decisions in a day."""
+    if horizon % panel.bar_minutes:
+        raise InputError(
+            f"The bars are {panel.bar_minutes} minutes long, which does not divide a horizon of {horizon}. "
+            f"Use --horizon {panel.bar_minutes} or a multiple of it."
+        )
+    steps = panel.session_minutes // horizon - 1
+    if steps < 2:
+        raise InputError(
+            f"A horizon of {horizon} leaves fewer than two decisions in {panel.session_minutes} minutes. "
+            f"Use --horizon {panel.session_minutes // 3} or less."
+        )
+    return steps
+
+
+def minute_prices(panel: Panel, rows: int | slice | Array = slice(None)) -> Floats:
+    """A price for every minute. A coarser bar's close stands until the next, and the first also stands for minute 1."""
+    if panel.bar_minutes == 1:
+        return panel.prices[rows]
+    minutes = np.arange(1, panel.prices.shape[1] * panel.bar_minutes + 1)
+    return panel.prices[rows][..., np.maximum(minutes // panel.bar_minutes - 1, 0)]
+
+
+def labels(panel: Panel, horizon: int) -> Floats:
+    """The simple return that follows each decision, as (stock-days, steps)."""
+    bars = horizon // panel.bar_minutes
+    closes = panel.prices[:, bars - 1 :: bars][:, : steps_in(panel, horizon) + 1]
+    return closes[:, 1:] / closes[:, :-1] - 1
+
+
+def spread_over_dates(panel: Panel, seed: int) -> Ints:
+    """A seeded order of the rows in which every date has a turn before any has another."""
+    lots = np.random.default_rng(derive_seed(seed, "sample")).random(len(panel))
+    _, date_index, sizes = np.unique(panel.dates, return_inverse=True, return_counts=True)
+    date_lots = np.random.default_rng(derive_seed(seed, "dates")).random(len(sizes))
+    turn = np.empty(len(panel), dtype=np.int64)
+    turn[np.lexsort((lots, date_index))] = np.arange(len(panel)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return np.lexsort((date_lots[date_index], turn))
+
+
+def sample(panel: Panel, stock_days: int, seed: int) -> Panel:
+    """A seeded sample. With the same seed, a larger one contains every smaller one."""
+    return take(panel, np.sort(spread_over_dates(panel, seed)[:stock_days]))
+
+
+def panel_hash(panel: Panel) -> str:
+    """A digest of the stock-days themselves, wherever they were read from."""
+    keys = [panel.dates.astype(str).tolist(), panel.symbols.tolist(), panel.bar_minutes, panel.session_minutes]
+    digest = hashlib.sha256(json.dumps(keys).encode())
+    digest.update(np.ascontiguousarray(panel.prices, dtype="<f8").data)
+    return digest.hexdigest()

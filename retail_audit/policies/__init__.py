@@ -1,0 +1,1 @@
+"""Who decides: built-in rules, users' code and language models."""

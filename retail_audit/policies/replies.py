@@ -1,0 +1,52 @@
+"""Reads a model's reply. Whatever has no clear final action is a failure, never a flat."""
+
+import re
+import unicodedata
+
+from retail_audit.core.model import TOKEN_LIMIT, Reply
+from retail_audit.core.policy import Decision
+
+EMPTY = "empty reply"
+UNFINISHED_THINKING = "thinking never ended"
+CUT_OFF = "cut off by the token limit"
+NO_ACTION = "no ACTION line"
+
+_THINKING_TAG = re.compile(r"<(/?)(?:think|thinking)>|\[(/?)THINK\]", re.IGNORECASE)
+_ACTION_LINE = re.compile(r"ACTION\s*:\s*(1|0|LONG|FLAT)\s*[.\u3002]?", re.IGNORECASE)
+_EMPHASIS = str.maketrans("", "", "*_")
+
+
+def without_thinking(text: str) -> str | None:
+    """The text outside thinking blocks, or None if one never closes.
+
+    A closing tag with no opening one ends a block that the chat template opened.
+    """
+    kept: list[str] = []
+    start, thinking = 0, False
+    for tag in _THINKING_TAG.finditer(text):
+        if tag.group(1) or tag.group(2):
+            kept = kept if thinking else []
+            start, thinking = tag.end(), False
+        elif not thinking:
+            kept.append(text[start : tag.start()])
+            thinking = True
+    return None if thinking else "\n".join([*kept, text[start:]]).strip()
+
+
+def parse_reply(reply: Reply) -> Decision:
+    """The last line that holds only an action decides, and the other lines are the memo.
+
+    A reply cut off by the token limit counts only if it ends on that line. Had it gone on, an
+    earlier action line might have been a draft or a quotation.
+    """
+    cut_off = reply.stop_reason == TOKEN_LIMIT
+    text = without_thinking(reply.text or "")
+    if not text:
+        return Decision(None, failure=CUT_OFF if cut_off else UNFINISHED_THINKING if text is None else EMPTY)
+    lines = text.splitlines()
+    for index in [len(lines) - 1] if cut_off else reversed(range(len(lines))):
+        bare = unicodedata.normalize("NFKC", lines[index]).translate(_EMPHASIS).strip()
+        if found := _ACTION_LINE.fullmatch(bare):
+            memo = "\n".join(lines[:index] + lines[index + 1 :]).strip()
+            return Decision(int(found.group(1).upper() in ("1", "LONG")), memo or None)
+    return Decision(None, failure=CUT_OFF if cut_off else NO_ACTION)

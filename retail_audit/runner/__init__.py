@@ -1,0 +1,1 @@
+"""Steps episodes in batches and archives each decision as it finishes."""

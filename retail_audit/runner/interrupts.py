@@ -1,0 +1,38 @@
+"""Makes Ctrl-C and SIGTERM wait while finished decisions are being archived."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any, Self
+
+
+class Interrupts:
+    """Inside the block either signal raises KeyboardInterrupt: at once, or at `release` after a `hold`."""
+
+    def __init__(self) -> None:
+        self._earlier: dict[int, Any] = {}
+        self._held = self._pending = False
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) in (signal.default_int_handler, signal.SIG_DFL):
+                    self._earlier[number] = signal.signal(number, self._interrupt)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
+
+    def hold(self) -> None:
+        self._held = True
+
+    def release(self) -> None:
+        self._held = False
+        if self._pending:  # Also true if the policy's own code swallowed the first KeyboardInterrupt.
+            raise KeyboardInterrupt
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        self._pending = True
+        if not self._held:
+            raise KeyboardInterrupt

@@ -1,0 +1,57 @@
+"""Progress on standard error: a live bar in a terminal, and a line now and then in a log."""
+
+import sys
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_LOG_SECONDS = 15.0
+_BAR_SECONDS = 0.1
+
+
+class Meter:
+    """Counts finished decisions. The rate and the time left rest on this process's work alone."""
+
+    def __init__(self, done: int, total: int, visible: bool) -> None:
+        self.done = self._done_before = done
+        self._total = total
+        self._visible = visible
+        self._started = self._shown = time.monotonic()
+        self._bar: Progress | None = None
+
+    def __enter__(self) -> Self:
+        if self._visible and sys.stderr.isatty():
+            columns = BarColumn(bar_width=16), TextColumn("{task.description}")
+            self._bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
+            self._task = self._bar.add_task(self._status(), total=self._total, completed=self.done)
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._visible:
+            self._show()
+        if self._bar:
+            self._bar.stop()
+
+    def advance(self, decisions: int) -> None:
+        self.done += decisions
+        if self._visible and time.monotonic() - self._shown > (_BAR_SECONDS if self._bar else _LOG_SECONDS):
+            self._show()
+
+    def _show(self) -> None:
+        self._shown = time.monotonic()
+        if self._bar:
+            self._bar.update(self._task, completed=self.done, description=self._status())
+        else:
+            print(self._status(), file=sys.stderr, flush=True)
+
+    def _status(self) -> str:
+        status = f"{self.done:,}/{self._total:,} decisions"
+        if self.done == self._done_before:
+            return status
+        rate = (self.done - self._done_before) / max(time.monotonic() - self._started, 1e-6)
+        left = timedelta(seconds=round((self._total - self.done) / rate))
+        return f"{status}, {rate:,.{0 if rate >= 100 else 1 if rate >= 1 else 2}f}/s, {left} left"

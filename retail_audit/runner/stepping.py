@@ -1,0 +1,39 @@
+"""Steps a policy through episodes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from typing import Any, Protocol
+
+from retail_audit.artifacts.journal import Journal
+from retail_audit.core.policy import Answer, Observation, Past, Policy
+from retail_audit.runner.interrupts import Interrupts
+
+
+class Episode(Protocol):
+    @property
+    def past(self) -> Past:
+        """The steps that were finished before a resume."""
+
+    @property
+    def done(self) -> bool: ...
+
+    def observe(self) -> Observation: ...
+
+    def advance(self, answer: Answer) -> Mapping[str, Any]:
+        """Take the answer to the last observation, and return its record for the archive."""
+
+
+def run_episodes(
+    episodes: Iterable[Episode], policy: Policy, journal: Journal, advanced: Callable[[int], None]
+) -> None:
+    """Finish every episode, `policy.batch_size` at a time, telling `advanced` of each archived batch."""
+    waiting = iter(episodes)
+    with Interrupts() as interrupts:
+        while cohort := list(islice(waiting, policy.batch_size)):
+            seats = [(episode, policy.begin(episode.past)) for episode in cohort]
+            while seats := [(episode, actor) for episode, actor in seats if not episode.done]:
+                answers = policy.decide([actor for _, actor in seats], [episode.observe() for episode, _ in seats])
+                interrupts.hold()
+                journal.append([seat[0].advance(answer) for seat, answer in zip(seats, answers, strict=True)])
+                advanced(len(answers))
+                interrupts.release()

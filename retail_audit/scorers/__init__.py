@@ -1,0 +1,1 @@
+"""From arrays of actions and returns to estimates."""

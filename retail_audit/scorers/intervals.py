@@ -1,0 +1,76 @@
+"""95% intervals that cluster by date."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from retail_audit.core.arrays import Floats
+from retail_audit.core.estimate import Estimate
+from retail_audit.core.seeds import derive_seed
+from retail_audit.core.settings import ScoreSettings
+from retail_audit.scorers.statistic import Statistic
+
+BOOTSTRAP_DRAWS = 3000
+ONE_DATE = "an interval needs at least two dates"
+_WEIGHTS_AT_ONCE = 20_000  # Replicates times dates; a statistic may expand each by the number of steps.
+_DECIMALS = 10  # Rounding error must not put a zero-width interval to one side of zero.
+
+
+def estimate(statistic: Statistic, settings: ScoreSettings, if_undefined: str) -> Estimate:
+    """The statistic's value and interval, or `if_undefined` as the reason for having neither.
+
+    The jackknife leaves out one date at a time and uses Student's t on one fewer degrees of freedom
+    than there are dates. The bootstrap draws dates with replacement and takes percentiles.
+    """
+    counts = Estimate(n=int(statistic.counts.sum()), dates=int(np.count_nonzero(statistic.counts)))
+    value = statistic.value if counts.n else np.nan
+    if not np.isfinite(value):
+        return replace(counts, reason=if_undefined)
+    point = replace(counts, estimate=_tidy(value))
+    if counts.dates < 2:
+        return replace(point, reason=ONE_DATE)
+    weights = _leave_one_out(statistic) if settings.interval == "jackknife" else _draws(statistic, settings.seed)
+    rows = max(1, _WEIGHTS_AT_ONCE // weights.shape[1])
+    replicates = np.concatenate([statistic.at(weights[at : at + rows]) for at in range(0, len(weights), rows)])
+    defined = np.isfinite(replicates)
+    if defined.mean() < (1 if settings.interval == "jackknife" else 0.95):
+        return replace(point, reason="too few dates contribute for an interval")
+    replicates = replicates[defined].round(_DECIMALS + 2)
+    if settings.interval == "jackknife":
+        freedom = counts.dates - 1
+        error = np.sqrt(freedom * replicates.var())
+        low, high = value + error * stdtrit(freedom, 0.975) * np.array([-1, 1])
+        p_value = 2 * stdtr(freedom, -abs(value) / error) if _tidy(error) else float(_tidy(value) == 0)
+    else:
+        error = replicates.std(ddof=1)
+        low, high = np.percentile(replicates, [2.5, 97.5])
+        beyond = min(np.sum(replicates <= 0), np.sum(replicates >= 0))
+        p_value = min(1.0, 2 * (beyond + 1) / (len(replicates) + 1))
+    return replace(
+        point,
+        low=_tidy(low),
+        high=_tidy(high),
+        standard_error=_tidy(error),
+        p_value=float(p_value),
+        method=settings.interval,
+    )
+
+
+def _leave_one_out(statistic: Statistic) -> Floats:
+    dates = np.flatnonzero(statistic.counts)
+    weights = np.ones((len(dates), len(statistic.counts)))
+    weights[np.arange(len(dates)), dates] = 0
+    return weights
+
+
+def _draws(statistic: Statistic, seed: int) -> Floats:
+    dates = np.flatnonzero(statistic.counts)
+    random = np.random.default_rng(derive_seed(seed, "bootstrap"))
+    weights = np.ones((BOOTSTRAP_DRAWS, len(statistic.counts)))
+    weights[:, dates] = random.multinomial(len(dates), np.full(len(dates), 1 / len(dates)), BOOTSTRAP_DRAWS)
+    return weights
+
+
+def _tidy(value: float) -> float:
+    return float(value) if round(float(value), _DECIMALS) else 0.0

@@ -1,0 +1,1 @@
+"""From past prices to features, rule signals and forecasts."""
