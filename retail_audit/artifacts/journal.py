@@ -52,6 +52,7 @@ class Journal:
         self._path = path
         self._reserve = path.with_name(".reserve")
         self._synced = time.monotonic()
+        self.appended = 0
         try:
             self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # Random, so it cannot be compressed away.
             self._file = path.open("a+b", buffering=0)
@@ -72,6 +73,7 @@ class Journal:
                         raise
                     full = error
                     self._release_reserve()
+            self.appended += len(records)
             if full:
                 raise full
             if time.monotonic() - self._synced > _SYNC_SECONDS:

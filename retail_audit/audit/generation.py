@@ -17,7 +17,7 @@ from retail_audit.artifacts.journal import Journal, read_journal
 from retail_audit.audit.archive import STUDY, Run, read_identity
 from retail_audit.audit.episode import StockDay
 from retail_audit.audit.identity import CODE_CHANGED, Identity
-from retail_audit.core.errors import AuditError, InputError
+from retail_audit.core.errors import InputError
 from retail_audit.core.policy import Policy
 from retail_audit.core.settings import BarSettings, ModelSettings, RunSettings
 from retail_audit.core.text import count
@@ -193,15 +193,16 @@ def _finish(run: Run, plan: _Plan, progress: bool) -> None:
     if done:
         log.info("Resuming after %s.", count(done, "decision"))
     _set_status(run, "running")
-    meter = Meter(done, total, progress)
-    try:
-        with meter, Journal(run.folder.journal) as journal:
-            run_episodes(episodes(), policy, journal, meter.advance)
-    except (AuditError, KeyboardInterrupt) as error:
-        error.add_note(f"{run.folder.path} holds {meter.done:,} of {total:,} decisions. Repeat the command to resume.")
-        raise
-    finally:
-        _set_status(run, "complete" if meter.done == total else "stopped")
+    with Journal(run.folder.journal) as journal:
+        try:
+            with Meter(done, total, progress) as meter:
+                run_episodes(episodes(), policy, journal, meter.advance)
+        except BaseException as error:
+            held = f"{run.folder.path} holds {done + journal.appended:,} of {total:,} decisions"
+            error.add_note(f"{held}. Repeat the command to resume.")
+            _set_status(run, "stopped")
+            raise
+    _set_status(run, "complete")
 
 
 def _set_status(run: Run, status: str) -> None:

@@ -78,8 +78,8 @@ def minute_prices(panel: Panel, rows: int | slice | Array = slice(None)) -> Floa
 
 def labels(panel: Panel, horizon: int) -> Floats:
     """The simple return that follows each decision, as (stock-days, steps)."""
-    bars = horizon // panel.bar_minutes
-    closes = panel.prices[:, bars - 1 :: bars][:, : steps_in(panel, horizon) + 1]
+    steps, bars = steps_in(panel, horizon), horizon // panel.bar_minutes
+    closes = panel.prices[:, bars - 1 :: bars][:, : steps + 1]
     return closes[:, 1:] / closes[:, :-1] - 1
 
 

@@ -29,6 +29,8 @@ def build_panel(data: Data, out: str | os.PathLike[str] | None = None, *, bars: 
     """
     if out is not None and Path(out).exists() and not is_saved_panel(Path(out)):
         raise InputError(f"{out} exists and is not a panel. Choose another --out.")
+    if out is not None and Path(out).name == "sample.parquet" and Path(out).with_name("manifest.json").exists():
+        raise InputError(f"{out} is part of a run. Choose another --out.")
     panel = _open(data, bars or BarSettings())
     if out is not None:
         save_panel(panel, Path(out))

@@ -38,7 +38,7 @@ def infer_stamps(bars: Bars, hours: Hours, bar_minutes: int, calendar: str) -> t
 
     def rung(bell: Floats, inward: int) -> bool:
         on_bell, beside = np.sum(clock == bell), np.sum(clock == bell + inward * bar_minutes)
-        return bool(np.isnan(bell).all() or on_bell > beside / 2)
+        return bool(np.isnan(bell).all() or on_bell >= max(beside / 2, 1))
 
     opens = rung(hours.open, 1) and rung(hours.lunch_end + lunch, 1)
     closes = rung(hours.close, -1) and rung(hours.lunch_start + lunch, -1)

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from retail_audit.cli.main import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+REAL_BARS = Path(__file__).parents[2] / "shared" / "data" / "minute"
+
+
+@pytest.fixture(scope="session")
+def real_bars():
+    if not REAL_BARS.is_dir():
+        pytest.skip("real bars are not distributed with the project, and ../shared/data/minute is absent")
+    return lambda name: REAL_BARS / f"{name}.parquet"
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs the command in an empty folder. An exception that would print a traceback fails the test."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run

@@ -1,0 +1,87 @@
+"""A policy sees only the past, and cannot tell which stock, day or price level it is looking at."""
+
+import re
+import tempfile
+from dataclasses import fields
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import SMALL, ScriptedModel, bars
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import retail_audit as ra
+from retail_audit.core.seeds import digest
+
+conditions = st.fixed_dictionaries(
+    {
+        "horizon": st.sampled_from([20, 30, 45]),
+        "memory": st.sampled_from([None, 0, 2]),
+        "reply": st.sampled_from(["free", "forced", "action"]),
+        "prices": st.sampled_from(["closes", "minutes"]),
+        "summary": st.booleans(),
+    }
+)
+
+
+def echo(request):
+    """Replies that depend on every character of the prompt, so that a leak would spread."""
+    mark = digest([request.prompt_hash(), request.seed])
+    action = str(int(mark, 16) % 2)
+    return action if request.choices else f"thought {mark[:6]}" + ("" if request.stop else f"\nACTION: {action}")
+
+
+def seen(frame, condition):
+    """Everything shown to a policy and to a model on one stock-day, each as a list with an entry for each step."""
+    run = ra.RunSettings(horizon=condition["horizon"], memory=condition["memory"])
+    model = ra.ModelSettings(name="hf:echo", **{name: condition[name] for name in ("reply", "prices", "summary")})
+    observations = []
+
+    def spy(obs):
+        observations.append([np.asarray(getattr(obs, field.name)).tolist() for field in fields(obs)])
+        return ra.Decision(int(obs.prices[-1] > 100), memo=f"at {obs.prices[-1]}")
+
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        requests = ScriptedModel(echo).install(patch).requests
+        ra.generate(frame, f"{folder}/spy", policy=spy, settings=run)
+        ra.generate(frame, f"{folder}/model", model=model, settings=run)
+    each = len(requests) // len(observations)
+    return observations, [requests[at : at + each] for at in range(0, len(requests), each)]
+
+
+@settings(max_examples=25)
+@given(conditions, st.integers(1, 6), st.integers(0, 999), st.sets(st.integers(1, 389), max_size=20))
+def test_prices_after_a_decision_change_nothing_up_to_it(condition, step, seed, gaps):
+    now = step * condition["horizon"]
+    gaps = [*gaps, *([now - 1] if seed % 2 else [])]  # A gap at the decision must not be filled from after it.
+    frame = bars(seed=seed)
+    changed = frame.copy()
+    changed.loc[now:, "close"] = np.random.default_rng(seed).uniform(1, 500, 390 - now)
+    for before, after in zip(seen(frame.drop(gaps), condition), seen(changed.drop(gaps), condition), strict=True):
+        assert before[:step] == after[:step]
+        assert before[step] != after[step]
+
+
+@settings(max_examples=25)
+@given(conditions, st.sampled_from([0.001, 0.3, 7, 1234.567]), st.sampled_from([1, 14, 140]), st.integers(0, 999))
+def test_symbol_date_and_price_level_change_no_prompt(condition, scale, days, seed):
+    frame = bars(seed=seed)
+    frame["close"] = (frame.close / frame.close[0] * 40).round(2)  # Many of these fall on a rounding tie.
+    other = frame.assign(symbol="ZZZ", timestamp=frame.timestamp + pd.Timedelta(days=days), close=frame.close * scale)
+    original = seen(frame, condition)
+    assert seen(other, condition) == original
+    text = " ".join(message.text for step in original[1] for request in step for message in request.messages)
+    assert not re.search(r"AAA|2024-|\d\d:\d\d|\b40\.\d\d", text)
+
+
+def test_an_observation_is_a_read_only_copy_of_the_past(tmp_path):
+    observations = []
+    ra.generate(SMALL, tmp_path, policy=lambda obs: observations.append(obs) or 1)
+    assert len(observations) == 30
+    for obs in observations:
+        assert (len(obs.prices), obs.prices[0], obs.steps, obs.horizon) == (10 * obs.step, 100, 5, 10)
+        assert len(obs.prices.base) == obs.prices.nbytes
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            obs.prices.flags.writeable = True
+    assert len({obs.seed for obs in observations}) == 30

@@ -1,0 +1,158 @@
+"""The `hf:` back end, against plain forward passes and transformers' own `generate`."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import SMALL, journal
+
+import retail_audit as ra
+from retail_audit.core.model import TOKEN_LIMIT, Message, Request
+from retail_audit.models.hf import HuggingFaceModel
+from retail_audit.models.hf_cache import PlainEngine, SlotEngine, choose_engine
+
+GRANITE = "ibm-granite/granite-4.0-350m"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TINY = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+
+
+def tiny(kind, **options):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **{**TINY, "initializer_range": 0.3, **options})
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+@torch.inference_mode()
+def plain_logits(network, tokens):
+    return network(torch.tensor([tokens]), use_cache=False, logits_to_keep=1).logits[0, -1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "engine_type"),
+    [
+        ("llama", {"num_key_value_heads": 2}, SlotEngine),
+        ("qwen3", {"num_key_value_heads": 2, "head_dim": 8}, SlotEngine),
+        ("gpt2", {}, SlotEngine),
+        ("mistral", {"num_key_value_heads": 2, "sliding_window": 8}, PlainEngine),
+        ("lfm2", {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]}, PlainEngine),
+    ],
+)
+def test_any_order_of_growing_shrinking_and_shared_prompts_gives_plain_logits(kind, options, engine_type):
+    network = tiny(kind, **options)
+    engine, random = choose_engine(network), np.random.default_rng(0)
+    assert type(engine) is engine_type
+    known = [random.integers(1, 64, 30).tolist()]
+    for _ in range(25):
+        batch = []
+        for _ in range(random.integers(1, 7)):
+            stem = known[-random.integers(1, min(len(known), 8) + 1)]
+            stem = stem[: random.integers(1, len(stem) + 1)] if random.random() < 0.3 else stem
+            batch.append(stem + random.integers(1, 64, random.choice([0, 1, 1, 9, 190 * (len(stem) < 99)])).tolist())
+        expected = torch.stack([plain_logits(network, tokens) for tokens in batch])
+        torch.testing.assert_close(engine.logits(batch), expected, atol=2e-4, rtol=1e-4)
+        known += batch
+
+
+def test_each_token_is_computed_once():
+    engine = SlotEngine(tiny("llama"))
+    days = [list(range(1, 41)) + [50 + day] * 12 for day in range(4)]
+    for length in (43, 46, 49, 52):
+        engine.logits([day[:length] for day in days])
+        days.reverse()
+    assert engine.tokens_computed == 40 + 4 * 12
+
+
+@pytest.fixture(scope="module")
+def smol():
+    network = transformers.AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
+    return network, transformers.AutoTokenizer.from_pretrained(SMOL)
+
+
+def chat(tokenizer, request):
+    messages = [{"role": message.role, "content": message.text} for message in request.messages]
+    text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    return tokenizer(text + request.prefill, add_special_tokens=False).input_ids
+
+
+def ask(text, **options):
+    return Request((Message("user", text),), **options)
+
+
+@pytest.mark.model
+def test_granites_archived_probabilities_equal_plain_forward_passes(tmp_path, monkeypatch):
+    requests, complete = {}, HuggingFaceModel.complete
+
+    def spy(self, batch):
+        requests.update({request.prompt_hash(): request for request in batch})
+        return complete(self, batch)
+
+    monkeypatch.setattr(HuggingFaceModel, "complete", spy)
+    model = ra.ModelSettings(name=f"hf:{GRANITE}", reply="action", summary=True, dtype="float32", batch_size=3)
+    records = journal(ra.generate("sim:dates=2,stocks=2,minutes=50", tmp_path, model=model))
+
+    network = transformers.AutoModelForCausalLM.from_pretrained(GRANITE, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(GRANITE)
+    for record in records:
+        logits = plain_logits(network, chat(tokenizer, requests[record["calls"][0]["prompt_hash"]]))
+        expected = logits[tokenizer.convert_tokens_to_ids(["1", "0"])].softmax(0)[0].item()
+        assert record["probability"] == pytest.approx(expected, abs=1e-4)
+        assert record["action"] == (expected > 0.5)
+    assert len(records) == 16
+    assert ra.score(tmp_path).switches > 0
+
+
+@pytest.mark.model
+def test_batched_writing_equals_generate(smol):
+    network, tokenizer = smol
+    requests = [
+        ask("Reply with the word yes.", max_tokens=20),
+        ask("Describe a stock market at length.", max_tokens=12),
+        ask("What is the capital of France?", max_tokens=20),
+        ask("Count upwards.", prefill="1, 2,", max_tokens=4),
+    ]
+    replies = HuggingFaceModel(network, tokenizer).complete(requests)
+    for request, reply in zip(requests, replies, strict=True):
+        prompt = chat(tokenizer, request)
+        tokens = network.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=request.max_tokens)[0]
+        assert reply.text == tokenizer.decode(tokens[len(prompt) :], skip_special_tokens=True)
+        assert (reply.stop_reason == TOKEN_LIMIT) == (tokens[-1] != tokenizer.eos_token_id)
+        assert (reply.input_tokens, reply.output_tokens) == (len(prompt), len(tokens) - len(prompt))
+    assert len({reply.stop_reason for reply in replies}) == 2
+
+
+@pytest.mark.model
+def test_sampling_follows_the_seed_not_the_batch_and_stop_text_is_left_out(smol):
+    model = HuggingFaceModel(*smol)
+    first, second = (ask("Tell a story.", max_tokens=8, temperature=1.0, seed=seed) for seed in (1, 2))
+    together = model.complete([first, second, ask("Count.", prefill="1, 2, 3,", stop=("5",), max_tokens=12)])
+    assert model.complete([second]) == [together[1]] != [together[0]]
+    assert together[2].text == " 4, "
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("reply", ["free", "forced"])
+def test_a_real_model_writes_memos(tmp_path, reply):
+    model = ra.ModelSettings(name=f"hf:{SMOL}", reply=reply, max_tokens=8)
+    for record in journal(ra.generate("sim:dates=2,stocks=1,minutes=30", tmp_path, model=model)):
+        assert record["calls"][0]["text"]
+        if reply == "forced":
+            assert record["memo"]
+            assert record["action"] == (record["probability"] > 0.5)
+        else:
+            assert (record["action"] is None) == ("failure" in record)
+    assert "Prices so far" in ra.show(tmp_path)
+
+
+@pytest.mark.model
+def test_a_local_folder_is_identified_by_its_weights_and_a_long_prompt_is_never_cut(tmp_path, smol):
+    network = tiny("llama", vocab_size=len(smol[1]), max_position_embeddings=300)
+    network.save_pretrained(tmp_path / "model")
+    smol[1].save_pretrained(tmp_path / "model")
+    name = f"hf:{tmp_path / 'model'}"
+    ra.generate(SMALL, tmp_path / "run", model=ra.ModelSettings(name=name, reply="action"))
+    with pytest.raises(ra.InputError, match="context holds 300"):
+        ra.generate(SMALL, tmp_path / "long", model=ra.ModelSettings(name=name, reply="action", prices="minutes"))
+    network.lm_head.weight.data += 1
+    network.save_pretrained(tmp_path / "model")
+    with pytest.raises(ra.InputError, match="--revision was sha256"):
+        ra.generate(SMALL, tmp_path / "run", model=ra.ModelSettings(name=name, reply="action"))
