@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test lint wheel
+.PHONY: install demo test lint wheel calibration
 
 install: $(READY)
 
@@ -23,6 +23,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+calibration: $(READY)
+	$(BIN)/python benchmarks/calibration.py $(ARGS)
 
 wheel: $(READY)
 	PYTHON=$(PYTHON) bash .ci/check-wheel

@@ -8,9 +8,10 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import BarSettings, ModelSettings, RunSettings, ScoreSettings
 
 if TYPE_CHECKING:
+    from retail_audit.audit.comparison import compare
     from retail_audit.audit.exporting import export
     from retail_audit.audit.generation import generate
-    from retail_audit.audit.results import Score
+    from retail_audit.audit.results import Comparison, Score
     from retail_audit.audit.scoring import score
     from retail_audit.audit.transcript import show
     from retail_audit.core.policy import Decision, Observation
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AuditError",
     "BarSettings",
+    "Comparison",
     "Decision",
     "Estimate",
     "InputError",
@@ -31,6 +33,7 @@ __all__ = [
     "Score",
     "ScoreSettings",
     "build_panel",
+    "compare",
     "export",
     "generate",
     "score",
@@ -39,11 +42,13 @@ __all__ = [
 
 # Imported on first use, so that `--help` and a policy's own imports stay quick.
 _HOMES = {
+    "Comparison": "audit.results",
     "Decision": "core.policy",
     "Observation": "core.policy",
     "Panel": "panels.panel",
     "Score": "audit.results",
     "build_panel": "panels.sources",
+    "compare": "audit.comparison",
     "export": "audit.exporting",
     "generate": "audit.generation",
     "score": "audit.scoring",

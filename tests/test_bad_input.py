@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import SMALL, bars, journal, rule_table
 
@@ -57,6 +58,30 @@ def test_returns_in_the_wrong_unit(cli, volatility):
     cli("score", "t.csv")
 
 
+@pytest.mark.parametrize(
+    ("change", "phrase"),
+    [
+        (lambda t: t.assign(return_bps=t.return_bps / 100), "Check the unit"),
+        (lambda t: t.assign(return_bps=t.return_bps.where(t.date > t.date[0], t.return_bps / 100)), "same unit"),
+        (lambda t: t.assign(step=t.groupby("symbol").cumcount() + 1), "lack step 1 or 2"),
+        (lambda t: t.assign(step=t.step * 2), "lack step 1 or 2"),
+        (lambda t: t.assign(symbol=t.symbol.where(t.step > 1, t.symbol.str.lower())), "taken as two stocks"),
+    ],
+)
+def test_a_doubtful_table_gets_a_warning(cli, change, phrase):
+    change(rule_table("sim:dates=3,stocks=4,minutes=60")).to_csv("t.csv", index=False)
+    assert phrase in cli("score", "t.csv").stderr
+
+
+def test_doubtful_bars_get_a_warning_that_reaches_the_score(cli):
+    Path("bars").mkdir()
+    Path("bars/more.csv.gz").touch()
+    bars().to_csv("bars/new-york.csv")
+    flags = ["--calendar", "XSHG", "--stamps", "start", "--policy", "trend", "--out", "run"]
+    assert "Not read from bars: more.csv.gz" in cli("generate", "--data", "bars", *flags).stderr
+    assert "lunch break of XSHG" in cli("score", "run").stderr
+
+
 def with_cell(frame, column, value):
     frame = frame.astype(str)
     frame.loc[86, column] = value
@@ -74,6 +99,8 @@ def with_cell(frame, column, value):
         (with_cell(bars(), "timestamp", "2024-03-04 10:56:00Z"), ["line 88", "UTC offset"]),
         (with_cell(bars(), "timestamp", "2024-03-04 09:31:00"), ["line 88", "line 3", "conflicting duplicates"]),
         (bars(dates=["2024-03-04", "2024-03-05"], hours=[("00:00", "00:00")]), ["daily bars"]),
+        (pd.concat([bars("ABCDEFG", every=5), bars("Z")]), ["those of Z are shorter"]),
+        (pd.concat([bars("ABC", hours=[("09:31", "16:00")]), bars("Z")]), ["those of Z seem to be stamped"]),
         (bars(every=0.5), ["30 seconds apart"]),
         (bars(hours=[("09:31", "11:30"), ("13:01", "15:00")]), ["XSHG"]),
         (bars(hours=[("09:30", "11:00")]), ["No stock-day is usable", "--min-coverage"]),
@@ -135,6 +162,12 @@ def test_an_invalid_answer_stops_the_run_and_keeps_what_was_done(cli, value):
         ("score run/sample.parquet", "holds no decisions"),
         ("export run --out t.xlsx", "End it in .csv"),
         ("export run --out run/decisions.jsonl", "part of a run"),
+        ("export run --out bars.csv", "holds no decisions"),
+        ("panel --data sim: --stamps end", "only to bars"),
+        ("score run --report run/manifest.json", "ends in .html"),
+        ("score run --placebo run", "generated with --placebo"),
+        ("score run --cost-bps -1", "cost-bps is -1"),
+        ("compare run", "two or more"),
         ("show run --symbol SIM01", 'Did you mean "SIM001"?'),
         ("show run --step 99", "has 5 decisions"),
         ("panel --data sim: --out run/manifest.json", "not a panel"),
@@ -142,5 +175,6 @@ def test_an_invalid_answer_stops_the_run_and_keeps_what_was_done(cli, value):
     ],
 )
 def test_bad_use_of_a_run(cli, command, phrase):
+    bars().to_csv("bars.csv")
     cli("generate", "--data", SMALL, "--policy", "trend", "--out", "run")
     refused(cli, command.split(), phrase)

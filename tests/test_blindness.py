@@ -19,7 +19,7 @@ conditions = st.fixed_dictionaries(
         "horizon": st.sampled_from([20, 30, 45]),
         "memory": st.sampled_from([None, 0, 2]),
         "reply": st.sampled_from(["free", "forced", "action"]),
-        "prices": st.sampled_from(["closes", "minutes"]),
+        "price_list": st.sampled_from(["closes", "minutes"]),
         "summary": st.booleans(),
     }
 )
@@ -35,7 +35,7 @@ def echo(request):
 def seen(frame, condition):
     """Everything shown to a policy and to a model on one stock-day, each as a list with an entry for each step."""
     run = ra.RunSettings(horizon=condition["horizon"], memory=condition["memory"])
-    model = ra.ModelSettings(name="hf:echo", **{name: condition[name] for name in ("reply", "prices", "summary")})
+    model = ra.ModelSettings(name="hf:echo", **{name: condition[name] for name in ("reply", "price_list", "summary")})
     observations = []
 
     def spy(obs):

@@ -65,6 +65,7 @@ def test_the_examples_run_and_switch(tmp_path, policy):
 
 def test_the_demo_without_a_model(cli):
     assert "Verdict: undetected" in cli("demo", "--no-model").stdout
+    assert "Timing alpha on the placebo" in Path("runs/demo/trend.html").read_text()
 
 
 def test_the_demo_says_how_to_run_when_the_model_cannot_be_had(cli, monkeypatch):
@@ -78,7 +79,8 @@ def test_the_demo_says_how_to_run_when_the_model_cannot_be_had(cli, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("arguments", "heavy"), [(["--help"], "numpy pandas torch matplotlib"), (["score", "run"], "torch transformers")]
+    ("arguments", "heavy"),
+    [(["--help"], "numpy pandas torch matplotlib"), (["score", "run"], "torch transformers lightgbm matplotlib")],
 )
 def test_heavy_packages_are_imported_only_when_needed(cli, arguments, heavy):
     ra.generate(SMALL, "run", policy="trend")
@@ -92,3 +94,25 @@ def test_heavy_packages_are_imported_only_when_needed(cli, arguments, heavy):
 
 def test_every_public_name_exists():
     assert all(getattr(ra, name).__name__ == name for name in ra.__all__)
+
+
+def test_an_unfinished_run_exports_with_its_scheduled_length(cli):
+    path = ra.generate("sim:dates=4,stocks=3", "run", policy="momentum") / "decisions.jsonl"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:120]))
+    assert "unfinished" in cli("export", "run", "--out", "t.csv").stderr
+    assert ra.score("t.csv").ex_ante == ra.score("run").ex_ante
+
+
+def test_progress_counts_failures(cli):
+    Path("mine.py").write_text("def f(obs): return 1 if obs.step > 1 else None")
+    assert (
+        "30/30 decisions (6 failed)" in cli("generate", "--data", SMALL, "--policy", "mine.py:f", "--out", "run").stderr
+    )
+
+
+def test_a_stock_day_keeps_its_seeds_in_a_larger_sample(cli):
+    small, large = (
+        ra.export(ra.generate(SMALL, f"run{size}", policy="random", settings=ra.RunSettings(stock_days=size)))
+        for size in (3, 6)
+    )
+    assert len(small.merge(large, on=["date", "symbol", "step", "action"])) == len(small) == 15

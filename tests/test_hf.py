@@ -151,7 +151,7 @@ def test_a_local_folder_is_identified_by_its_weights_and_a_long_prompt_is_never_
     name = f"hf:{tmp_path / 'model'}"
     ra.generate(SMALL, tmp_path / "run", model=ra.ModelSettings(name=name, reply="action"))
     with pytest.raises(ra.InputError, match="context holds 300"):
-        ra.generate(SMALL, tmp_path / "long", model=ra.ModelSettings(name=name, reply="action", prices="minutes"))
+        ra.generate(SMALL, tmp_path / "long", model=ra.ModelSettings(name=name, reply="action", price_list="minutes"))
     network.lm_head.weight.data += 1
     network.save_pretrained(tmp_path / "model")
     with pytest.raises(ra.InputError, match="--revision was sha256"):

@@ -4,7 +4,7 @@ import itertools
 import re
 
 import pytest
-from helpers import SMALL, ScriptedModel, by_cell, journal
+from helpers import SMALL, ScriptedModel, bars, by_cell, journal
 
 import retail_audit as ra
 from retail_audit.core.model import Reply
@@ -93,3 +93,12 @@ def test_a_model_resumes_with_its_memory_and_repeats_no_finished_call(tmp_path, 
 
     monkeypatch.setattr("retail_audit.audit.generation.load_model", lambda settings: pytest.fail("loaded the model"))
     generate("broken", 3)
+
+
+def test_a_coarse_first_bar_is_not_described_as_a_move(tmp_path, monkeypatch):
+    model = ScriptedModel(lambda request: "ACTION: 1").install(monkeypatch)
+    settings = ra.ModelSettings(name="hf:scripted", summary=True)
+    ra.generate(bars(every=10), tmp_path, model=settings)
+    first, second = (request.messages[0].text for request in model.requests[:2])
+    assert first.endswith("(the close of each 10-minute interval):\n100.00\n\nLong (1) or flat (0)?")
+    assert "In the last 10 minutes" in second

@@ -18,6 +18,7 @@ from retail_audit.policies.replies import parse_reply
         ("ACTION：LONG", 1),
         ("ＡＣＴＩＯＮ：\u00a0１", 1),
         ("Earlier I wrote:\nACTION: 1\nNow it has turned.\nACTION: 0", 0),
+        ("ACTION: 0\nAction: flat, as I said", 0),
         ("ACTION: 0\nTRANSACTION: LONG", 0),
         ('ACTION: 0\nMy last reply was "ACTION: 1".', 0),
         ("<think>\nACTION: LONG\n</think>\nACTION: FLAT", 0),
@@ -56,6 +57,8 @@ def test_no_clear_action_is_a_failure(text):
     ("reply", "failure"),
     [
         (Reply(None), replies.EMPTY),
+        (Reply("ACTION: 1\nACTION: 0 (flat)"), replies.UNCLEAR),
+        (Reply("ACTION: 1\nACTION: SHORT"), replies.UNCLEAR),
         (Reply(" \n"), replies.EMPTY),
         (Reply("<think>\nACTION: 1"), replies.UNFINISHED_THINKING),
         (Reply("<think>\nACTION: 1", TOKEN_LIMIT), replies.CUT_OFF),

@@ -3,17 +3,21 @@
 import errno
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
-from collections import deque
+from collections import Counter, deque
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import SMALL, by_cell, journal
 
 import retail_audit as ra
 from retail_audit.artifacts.journal import Journal
+from retail_audit.policies.encoding import NotData, decode, encode
 
 AGENT = """
 import os, sys
@@ -165,23 +169,52 @@ def test_edited_code_resumes_only_when_accepted_and_the_score_says_so(cli, whole
     assert "code was changed after 13 decisions" in cli("score", "run").stderr
 
 
-def test_a_function_with_other_bound_values_is_another_policy(tmp_path):
-    def above(level):
-        return lambda obs: obs.prices[-1] > level
+class Above:
+    def __init__(self, levels):
+        self.levels = levels
 
+    def decide(self, obs):
+        return obs.prices[-1] > self.levels[0]
+
+
+def with_helper(level):
+    names = {}
+    exec(f"def helper(): return {level}\ndef policy(obs): return obs.prices[-1] > helper()", names)
+    return names["policy"]
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        lambda level: lambda obs: obs.prices[-1] > level,
+        lambda level: partial(lambda obs, config: obs.prices[-1] > config["level"], config={"level": level}),
+        lambda level: Above([level]),
+        lambda level: partial(Above, np.array([level])),
+        with_helper,
+    ],
+)
+def test_a_callable_with_other_values_or_helpers_is_another_policy(tmp_path, above):
     for _ in range(2):
         ra.generate(SMALL, tmp_path, policy=above(100))
     with pytest.raises(ra.InputError, match="code has changed"):
         ra.generate(SMALL, tmp_path, policy=above(101))
 
 
+def test_reusing_a_run_names_what_could_have_changed_unseen(tmp_path, caplog):
+    config = {"level": 100}
+    for _ in range(2):
+        ra.generate(SMALL, tmp_path, policy=lambda obs: obs.prices[-1] > config["level"])
+    assert caplog.text.count("a change to config would go unnoticed") == 1
+
+
 ASKED = []
 
 
 class Opaque:
-    """Its state is not plain data."""
+    """It holds an object that cannot be archived."""
 
     def __init__(self):
+        self.client = object()
         self.recent = deque(maxlen=3)
 
     def decide(self, obs):
@@ -200,8 +233,13 @@ class WithHooks(Opaque):
         self.recent.extend(state)
 
 
-@pytest.mark.parametrize(("policy", "replayed"), [(Opaque, 3), (WithHooks, 0)])
-def test_state_that_is_not_plain_is_saved_by_hooks_or_rebuilt_with_a_warning(tmp_path, caplog, policy, replayed):
+class AllData(Opaque):
+    def __init__(self):
+        self.recent = deque(maxlen=3)
+
+
+@pytest.mark.parametrize(("policy", "replayed"), [(Opaque, 3), (WithHooks, 0), (AllData, 0)])
+def test_state_is_archived_or_else_rebuilt_with_a_warning(tmp_path, caplog, policy, replayed):
     ASKED.clear()
     with pytest.raises(KeyboardInterrupt):
         ra.generate(SMALL, tmp_path / "run", policy=policy)
@@ -223,5 +261,41 @@ def test_a_policys_keys_stay_out_of_the_archive(tmp_path):
             return 1
 
     ra.generate(SMALL, tmp_path, policy=Agent)
-    assert journal(tmp_path)[0]["state"] == {"attributes": {"calls": 1}}
+    assert journal(tmp_path)[0]["state"]["attributes"] == {"calls": 1}
     assert not any(b"hunter2" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_a_number_drawn_in_init_survives_a_resume(tmp_path):
+    class Agent:
+        def __init__(self):
+            self.threshold = random.random()
+
+        def decide(self, obs):
+            ASKED.append(obs.step)
+            return 1 / (len(ASKED) - 4) and ra.Decision(1, probability=self.threshold)
+
+    ASKED.clear()
+    with pytest.raises(ra.RunStopped):
+        ra.generate(SMALL, tmp_path, policy=Agent)
+    assert len({record["probability"] for record in journal(ra.generate(SMALL, tmp_path, policy=Agent))}) == 6
+
+
+def test_state_shared_through_the_class_gets_a_warning(tmp_path, caplog):
+    class Agent:
+        seen = []  # noqa: RUF012
+
+        def decide(self, obs):
+            self.seen.append(obs.step)
+            return 1
+
+    ra.generate(SMALL, tmp_path, policy=Agent)
+    assert caplog.text.count("belongs to its class") == 1
+
+
+def test_state_comes_back_with_its_types():
+    value = {1: (2, {3}), "low": -np.inf, "arrays": [np.eye(2), np.float32(1.5)], (4,): deque([Counter("aab")], 2)}
+    assert repr(decode(json.loads(json.dumps(encode(value), allow_nan=False)))) == repr(value)
+    for generator in (random.Random(1), np.random.default_rng(1)):
+        assert decode(json.loads(json.dumps(encode(generator)))).random() == generator.random()
+    with pytest.raises(NotData):
+        encode([value, value])

@@ -1,15 +1,19 @@
 """An intraday run, opened for reading."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import read_journal
 from retail_audit.audit.identity import Identity
+from retail_audit.core.arrays import Ints
 from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
 from retail_audit.panels.panel import Panel, labels, panel_hash, steps_in
 from retail_audit.panels.storage import load_panel
 
@@ -24,21 +28,30 @@ class Run:
     sample: Panel
 
     @classmethod
-    def open(cls, path: Path) -> Self:
-        folder = RunFolder(path)
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        folder = RunFolder(user_path(path))
         manifest, identity = read_identity(folder)
         sample = load_panel(folder.sample)
-        if panel_hash(sample) != identity.data_hash:
+        if sample.draws is None or panel_hash(sample) != identity.data_hash:
             raise InputError(f"{folder.sample} is not the sample that this run was made on. Restore it from a copy.")
         return cls(folder, manifest, identity, sample)
 
     @property
+    def horizon(self) -> int:
+        return self.identity.settings.horizon
+
+    @property
     def steps(self) -> int:
-        return steps_in(self.sample, self.identity.settings.horizon)
+        return steps_in(self.sample, self.horizon)
+
+    @property
+    def order(self) -> Ints:
+        """The sample's rows as they were drawn. Dates take turns, so a run that stops early can still be scored."""
+        return np.argsort(np.asarray(self.sample.draws))
 
     def records(self) -> Iterator[dict[str, Any]]:
         """The archived decisions, each checked against the sample and the steps before it."""
-        returns = labels(self.sample, self.identity.settings.horizon)
+        returns = labels(self.sample, self.horizon)
         finished = [0] * len(self.sample)
         for line, record in read_journal(self.folder.journal):
             episode, step, label = record.get("episode"), record.get("step"), record.get("return")
@@ -66,5 +79,7 @@ def read_identity(folder: RunFolder) -> tuple[dict[str, Any], Identity]:
         if manifest["study"] != STUDY:
             raise InputError(f"{folder.path} is not a run of the intraday audit. Give one that generate wrote.")
         return manifest, Identity.from_manifest(manifest)
-    except (KeyError, TypeError) as error:
+    except TypeError as error:
+        raise InputError(f"{folder.manifest} has settings that this release lacks. Upgrade retail-audit.") from error
+    except KeyError as error:
         raise folder.damaged() from error

@@ -6,21 +6,25 @@ from retail_audit.audit.generation import generate
 from retail_audit.audit.results import Score
 from retail_audit.audit.scoring import score
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings import ModelSettings, RunSettings
+from retail_audit.core.settings import ModelSettings, RunSettings, ScoreSettings
 
 MARKET = "sim:dates=60,stocks=25,minutes=240,seed=0"
 # Shown a bare list of prices, a model this small gives the same answer all day. Hence the summary.
 MODEL = ModelSettings(name="hf:ibm-granite/granite-4.0-350m", reply="action", summary=True)
-MODEL_SAMPLE = RunSettings(stock_days=48)
+MODEL_SAMPLE = RunSettings(stock_days=60)
 
 
-def audit_rule(out: Path) -> Score:
-    return score(generate(MARKET, out / "trend", policy="trend", progress=True))
+def audit_rule(out: Path) -> tuple[Score, Path]:
+    """The score and its report. A rule is quick enough to run on the placebo market too."""
+    run = generate(MARKET, out / "trend", policy="trend", progress=True)
+    placebo = generate(MARKET, out / "trend-placebo", policy="trend", settings=RunSettings(placebo=True))
+    return score(run, placebo=placebo, report=out / "trend.html"), out / "trend.html"
 
 
-def audit_model(out: Path) -> Score:
+def audit_model(out: Path) -> tuple[Score, Path]:
     try:
-        return score(generate(MARKET, out / "granite", model=MODEL, settings=MODEL_SAMPLE, progress=True))
+        run = generate(MARKET, out / "granite", model=MODEL, settings=MODEL_SAMPLE, progress=True)
     except InputError as error:
         error.add_note("To run the demo without the model: make demo ARGS=--no-model, or retail-audit demo --no-model")
         raise
+    return score(run, ScoreSettings(full=True), report=out / "granite.html"), out / "granite.html"

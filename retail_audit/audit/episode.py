@@ -20,6 +20,9 @@ class StockDay:
     def __init__(self, sample: Panel, number: int, settings: RunSettings) -> None:
         self.past: list[tuple[Observation, Answer]] = []
         self._keys = {"episode": number, "date": str(sample.dates[number]), "symbol": sample.symbols[number]}
+        # Seeds follow the place in the shuffled draw, which hides date and symbol, and holds in a larger sample.
+        assert sample.draws is not None
+        self._draw = int(sample.draws[number])
         self._prices = minute_prices(sample, number)
         self._visible = self._prices.round(_DECIMALS).tobytes()
         self._settings = settings
@@ -40,7 +43,7 @@ class StockDay:
             steps=self._steps,
             horizon=self._settings.horizon,
             position=self._position,
-            seed=derive_seed(self._settings.seed, self._keys["episode"], self._step),
+            seed=derive_seed(self._settings.seed, self._draw, self._step),
             memory=self._memory,
         )
 
@@ -66,7 +69,11 @@ class StockDay:
 
     def restore(self, record: Mapping[str, Any]) -> None:
         """Pass over an archived step as though it had just been answered."""
-        decision = Decision(record["action"], record.get("memo"), record.get("probability"), record.get("failure"))
-        answer = Answer(decision, tuple(record.get("calls", ())), record.get("state"))
+        answer = archived_answer(record)
         self.past.append((self.observe(), answer))
         self.advance(answer)
+
+
+def archived_answer(record: Mapping[str, Any]) -> Answer:
+    decision = Decision(record["action"], record.get("memo"), record.get("probability"), record.get("failure"))
+    return Answer(decision, tuple(record.get("calls", ())), record.get("state"))

@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -12,8 +12,11 @@ import pandas as pd
 
 from retail_audit.audit.archive import Run
 from retail_audit.audit.decisions_table import COLUMNS, read_decisions
-from retail_audit.core.arrays import BPS, Bools
+from retail_audit.audit.episode import archived_answer
+from retail_audit.core.arrays import BPS, Bools, Ints
 from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
+from retail_audit.core.policy import Decision
 from retail_audit.core.text import count
 from retail_audit.panels.panel import Panel, labels, take
 from retail_audit.panels.reading import from_frame, read_table
@@ -25,14 +28,17 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Evidence:
-    """Attributes:
-    name: The policy, the model or the table.
-    decisions: Every stock-day with a logged step.
-    logged: The steps that were answered, validly or not.
-    failures: Failed decisions, by reason.
-    warnings: What the reader should know about the source.
-    run: The archive; None for a table.
-    panel: The prices, row for row with `decisions`; None for a table.
+    """Decisions, and what else their source holds.
+
+    Attributes:
+        name: The policy, the model or the table.
+        decisions: Every stock-day with a logged step.
+        logged: The steps that were answered, validly or not.
+        failures: Failed decisions, by reason.
+        warnings: What the reader should know about the source.
+        decisions_of: Fetches some rows' decisions in full, memos included, by row and step.
+        run: The archive; None for a table.
+        panel: The prices, row for row with `decisions`; None for a table.
     """
 
     name: str
@@ -40,22 +46,34 @@ class Evidence:
     logged: Bools
     failures: Mapping[str, int]
     warnings: tuple[str, ...]
+    decisions_of: Callable[[Sequence[int]], dict[int, dict[int, Decision]]]
     run: Run | None = None
     panel: Panel | None = None
+
+    @property
+    def unfinished(self) -> bool:
+        return self.run is not None and int(self.logged.sum()) < len(self.run.sample) * self.run.steps
 
 
 def read_evidence(source: Source) -> Evidence:
     if isinstance(source, pd.DataFrame):
         table, name = from_frame(source), "a data frame"
     else:
-        path = Path(source).expanduser()
+        path = user_path(source)
         if path.is_dir() or not path.exists():
             return _from_run(Run.open(path))
         if is_saved_panel(path) or path.name == "manifest.json":
             raise InputError(f"{path} holds no decisions. Give a run's folder, or a decisions table.")
         table, name = read_table(path, COLUMNS), path.name
-    decisions, logged, failures, warnings = read_decisions(table)
-    return Evidence(name=name, decisions=decisions, logged=logged, failures=failures, warnings=warnings)
+    log = read_decisions(table)
+    return Evidence(
+        name=name,
+        decisions=log.decisions,
+        logged=log.source_rows >= 0,
+        failures=log.failures(),
+        warnings=log.warnings,
+        decisions_of=log.in_full,
+    )
 
 
 def _from_run(run: Run) -> Evidence:
@@ -73,20 +91,31 @@ def _from_run(run: Run) -> Evidence:
     if not len(begun):
         raise InputError(f"{run.folder.path} holds no decisions yet. Repeat its generate command.")
     panel = take(run.sample, begun)
-    returns_bps = np.where(logged[begun], labels(panel, run.identity.settings.horizon) * BPS, np.nan)
+    returns_bps = np.where(logged[begun], labels(panel, run.horizon) * BPS, np.nan)
     return Evidence(
         name=run.identity.name,
         decisions=Decisions(panel.dates, panel.symbols, actions[begun], returns_bps),
         logged=logged[begun],
         failures=dict(failures.most_common()),
         warnings=tuple(_run_warnings(run, logged, failures.total())),
+        decisions_of=partial(_in_full, run, begun),
         run=run,
         panel=panel,
     )
 
 
+def _in_full(run: Run, episodes: Ints, rows: Sequence[int]) -> dict[int, dict[int, Decision]]:
+    found: dict[int, dict[int, Decision]] = {int(episodes[row]): {} for row in rows}
+    for record in run.records():
+        if record["episode"] in found:
+            found[record["episode"]][record["step"]] = archived_answer(record).decision
+    return {row: found[int(episodes[row])] for row in rows}
+
+
 def _run_warnings(run: Run, logged: Bools, failed: int) -> list[str]:
-    warnings = []
+    warnings = list(run.sample.warnings)
+    if run.identity.settings.placebo:
+        warnings.append("This run is on the placebo market, where any timing is mechanical or luck.")
     if not logged.all():
         warnings.append(
             f"The run is unfinished: it holds {logged.sum():,} of {logged.size:,} decisions. "

@@ -1,6 +1,7 @@
 """`export`: a run's decisions as a table."""
 
 import json
+import logging
 import os
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import pandas as pd
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.archive import Run
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import replacing
+from retail_audit.core.files import replacing, user_path
 from retail_audit.core.text import spreadsheet_text
-from retail_audit.panels.reading import JSON_LINES
+from retail_audit.panels.reading import JSON_LINES, read_table
+
+log = logging.getLogger(__name__)
 
 _TYPES = {
     "date": "str",
@@ -28,18 +31,19 @@ _TEXT = ("symbol", "memo", "failure")
 
 def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> pd.DataFrame:
     """A run's decisions as a table that `score` reads. `out` may end in .csv, .parquet or .jsonl."""
-    opened = Run.open(Path(run))
-    path = None if out is None else Path(out)
-    if path and path.suffix.lower() not in (".csv", ".parquet", *JSON_LINES):
-        raise InputError(f"Cannot tell the format of {path}. End it in .csv, .parquet or .jsonl.")
-    beside = RunFolder(path.parent) if path else None
-    if beside and beside.manifest.exists() and path in (beside.journal, beside.sample):
-        raise InputError(f"{path} is part of a run. Choose another --out.")
+    opened = Run.open(run)
+    path = None if out is None else user_path(out)
+    if path:
+        _check_destination(path)
     rows = [{name: record.get(name) for name in _TYPES} for record in opened.records()]
     rows.sort(key=lambda row: (row["date"], row["symbol"], row["step"]))
+    types = dict(_TYPES)
+    if len(rows) < len(opened.sample) * opened.steps:
+        log.warning("The run is unfinished, so the table has a steps column with the scheduled length of a day.")
+        types["steps"], rows = "int64", [{**row, "steps": opened.steps} for row in rows]
     # A lone surrogate, which JSON can hold and UTF-8 cannot, is spelled out.
     cells = [[v.encode(errors="backslashreplace").decode() if type(v) is str else v for v in r.values()] for r in rows]
-    frame = pd.DataFrame(cells, columns=list(_TYPES), dtype=object).astype(_TYPES)
+    frame = pd.DataFrame(cells, columns=list(types), dtype=object).astype(types)
     if path:
         with replacing(path) as scratch:
             if path.suffix.lower() == ".parquet":
@@ -50,3 +54,17 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = Non
             else:
                 scratch.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     return frame
+
+
+def _check_destination(path: Path) -> None:
+    """Only an earlier decisions table may be overwritten."""
+    if path.suffix.lower() not in (".csv", ".parquet", *JSON_LINES):
+        raise InputError(f"Cannot tell the format of {path}. End it in .csv, .parquet or .jsonl.")
+    beside = RunFolder(path.parent)
+    if beside.manifest.exists() and path in (beside.journal, beside.sample):
+        raise InputError(f"{path} is part of a run. Choose another --out.")
+    if path.is_file() and path.stat().st_size:
+        try:
+            read_table(path, _TYPES).require(["step", "action"], "")
+        except InputError:
+            raise InputError(f"{path} exists and holds no decisions. Remove it, or choose another --out.") from None

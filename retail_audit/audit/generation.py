@@ -17,12 +17,14 @@ from retail_audit.artifacts.journal import Journal, read_journal
 from retail_audit.audit.archive import STUDY, Run, read_identity
 from retail_audit.audit.episode import StockDay
 from retail_audit.audit.identity import CODE_CHANGED, Identity
+from retail_audit.controls.placebo import placebo_market
 from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
 from retail_audit.core.policy import Policy
 from retail_audit.core.settings import BarSettings, ModelSettings, RunSettings
 from retail_audit.core.text import count
 from retail_audit.models.loading import load_model, pin_model
-from retail_audit.panels.panel import Panel, panel_hash, sample, spread_over_dates, steps_in
+from retail_audit.panels.panel import Panel, panel_hash, sample, steps_in
 from retail_audit.panels.sources import Data, build_panel, describe_data
 from retail_audit.panels.storage import save_panel
 from retail_audit.policies.llm import ModelPolicy, Trader
@@ -76,18 +78,25 @@ def generate(
     """
     if (policy is None) == (model is None):
         raise InputError("Give either --policy or --model, as in --policy trend.")
-    folder = RunFolder(Path(out))
+    folder = RunFolder(user_path(out))
     folder.check_usable()
     settings = settings or RunSettings()
     panel = _sampled(build_panel(data, bars=bars), settings)
     identity = Identity(settings=replace(settings, stock_days=len(panel)), data_hash=panel_hash(panel))
+    if settings.placebo:
+        panel = placebo_market(panel, settings.seed)
+        identity = replace(identity, data_hash=panel_hash(panel), source_hash=identity.data_hash)
     if model is None:
         loaded = load_policy(policy)
         identity = replace(identity, policy=loaded.name, code_hash=loaded.code_hash)
+        if loaded.unchecked and folder.manifest.exists():
+            log.warning(
+                "%s already holds a run, and a change to %s would go unnoticed.", out, ", ".join(loaded.unchecked)
+            )
         plan = _Plan(identity, panel, describe_data(data), lambda: loaded.policy)
     else:
         identity = _with_model(identity, ModelSettings(name=model) if isinstance(model, str) else model, folder)
-        plan = _Plan(identity, panel, describe_data(data), cache(lambda: _model_policy(identity)))
+        plan = _Plan(identity, panel, describe_data(data), cache(lambda: _model_policy(identity, panel)))
     if not folder.manifest.exists():
         plan.policy()  # A model that cannot load must not leave a run behind.
     with folder.locked():
@@ -104,11 +113,9 @@ def generate(
 def _sampled(panel: Panel, settings: RunSettings) -> Panel:
     log.info("%s", panel)
     steps_in(panel, settings.horizon)
-    if settings.stock_days is None:
-        return panel
-    if settings.stock_days > len(panel):
+    if (settings.stock_days or 0) > len(panel):
         log.warning("--stock-days is %d, but the data has only %d. Using them all.", settings.stock_days, len(panel))
-    return sample(panel, settings.stock_days, settings.seed)
+    return sample(panel, settings.stock_days or len(panel), settings.seed)
 
 
 def _with_model(identity: Identity, model: ModelSettings, folder: RunFolder) -> Identity:
@@ -118,10 +125,10 @@ def _with_model(identity: Identity, model: ModelSettings, folder: RunFolder) -> 
     )
 
 
-def _model_policy(identity: Identity) -> Policy:
-    assert identity.model and identity.prompt_version
+def _model_policy(identity: Identity, panel: Panel) -> Policy:
+    assert identity.model
     log.info("Loading %s (%s).", identity.model.name, identity.model.dtype)
-    trader = Trader(identity.model, identity.settings.memory, identity.prompt_version)
+    trader = Trader(identity.model, identity.prompt(panel.bar_minutes))
     return ModelPolicy(trader, load_model(identity.model), identity.model.batch_size)
 
 
@@ -177,8 +184,7 @@ def _finish(run: Run, plan: _Plan, progress: bool) -> None:
     done, total = len(finished) * steps + sum(map(len, begun.values())), len(run.sample) * steps
 
     def episodes() -> Iterator[StockDay]:
-        # Dates take turns, so a run that is stopped early can still be scored.
-        order = spread_over_dates(run.sample, run.identity.settings.seed).tolist()
+        order = run.order.tolist()
         for number in [*begun, *(number for number in order if number not in finished and number not in begun)]:
             episode = StockDay(run.sample, number, run.identity.settings)
             for record in begun.get(number, ()):
@@ -199,7 +205,7 @@ def _finish(run: Run, plan: _Plan, progress: bool) -> None:
                 run_episodes(episodes(), policy, journal, meter.advance)
         except BaseException as error:
             held = f"{run.folder.path} holds {done + journal.appended:,} of {total:,} decisions"
-            error.add_note(f"{held}. Repeat the command to resume.")
+            error.add_note(f"{held}." if isinstance(error, InputError) else f"{held}. Repeat the command to resume.")
             _set_status(run, "stopped")
             raise
     _set_status(run, "complete")

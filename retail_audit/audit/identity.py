@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from retail_audit.core.seeds import digest
 from retail_audit.core.settings import ModelSettings, RunSettings
+from retail_audit.renderers.prompt import Prompt
 
 CODE_CHANGED = "the policy's code has changed"
 _NO_EFFECT = ("batch_size",)
@@ -17,6 +18,7 @@ class Identity:
 
     settings: RunSettings
     data_hash: str
+    source_hash: str | None = None  # For a placebo run, the hash of the real sample.
     policy: str | None = None
     code_hash: str | None = None
     model: ModelSettings | None = None
@@ -28,6 +30,7 @@ class Identity:
         return cls(
             settings=RunSettings(**manifest["settings"]),
             data_hash=manifest["data_hash"],
+            source_hash=manifest.get("source_hash"),
             policy=manifest["policy"],
             code_hash=manifest["code_hash"],
             model=ModelSettings(**manifest["model"]) if manifest["model"] else None,
@@ -42,6 +45,10 @@ class Identity:
     @property
     def name(self) -> str:
         return self.model.name if self.model else str(self.policy)
+
+    def prompt(self, bar_minutes: int) -> Prompt:
+        assert self.model and self.prompt_version
+        return Prompt(self.model, self.settings.memory, bar_minutes, self.prompt_version)
 
     def changes_from(self, archived: "Identity") -> list[str]:
         """What differs, in the words of the command line."""

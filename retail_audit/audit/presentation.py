@@ -1,8 +1,10 @@
-"""A score as tables and sentences."""
+"""A score in sentences, and laid out for the terminal."""
 
+from retail_audit.audit import score_tables as tables
 from retail_audit.audit.results import Score
 from retail_audit.core.text import count, one_line
-from retail_audit.reports.tables import Row, Table, as_text, paragraph
+from retail_audit.reports.tables import BPS, PERCENT, Table
+from retail_audit.reports.terminal import as_text, paragraph
 
 
 def sample_sentence(score: Score) -> str:
@@ -22,10 +24,10 @@ def condition_sentences(score: Score) -> list[str]:
         return []
     sentences = []
     if model["reply"] != "free":
-        sentences.append(f"The action was read from the model's probabilities (--reply {model['reply']}).")
+        sentences.append(f"the action was read from the model's probabilities (--reply {model['reply']})")
     if model["summary"]:
-        sentences.append("The prompt had a summary sentence stating the last move (--summary).")
-    return [*sentences, "The paper's conditions differ in this."] if sentences else []
+        sentences.append("the prompt had a summary sentence stating the last move (--summary)")
+    return [f"Unlike in the paper, {', and '.join(sentences)}."] if sentences else []
 
 
 def behaviour_sentence(score: Score) -> str:
@@ -42,24 +44,73 @@ def behaviour_sentence(score: Score) -> str:
     return " ".join(parts)
 
 
-def timing_table(score: Score) -> Table:
-    rows = [Row("Timing alpha (the paper's measure)", score.timing_alpha)]
-    if score.switching_stock_days:
-        rows += [
-            Row("Timing alpha over all stock-days", score.timing_alpha_all),
-            Row("  of which hindsight (mechanical)", score.hindsight),
-            Row("  of which ex-ante (tradable)", score.ex_ante),
-            Row("Switch timing", score.switch_timing),
-        ]
-    return Table("timing", "Timing, in bps per stock-day", rows)
+def power_sentence(score: Score) -> str:
+    power = score.power
+    if power.detectable_bps is None:
+        return f"Power cannot be worked out: {power.reason}."
+    needs = f"about {count(power.dates_needed, 'date')} like these" if power.dates_needed else "too many dates"
+    return (
+        f"Four times in five, this sample would detect an ex-ante effect of {power.detectable_bps:.1f} bps a "
+        f"stock-day. An effect of {power.effect_bps:g} bps needs {needs}."
+    )
 
 
-def score_text(score: Score) -> str:
+def counterparty_sentence(score: Score) -> str:
+    """Whether the policy could be anticipated, and whether that would pay. Empty if that was not tested."""
+    found = score.counterparty["prices_and_actions"] if score.counterparty else None
+    if not found or found["accuracy"].estimate is None or found["accuracy"].low is None:
+        return ""
+    hits = PERCENT.show(found["accuracy"].estimate)
+    guessed = f"From prices and its past actions, its next action can be guessed {hits} of the time"
+    if found["gain_over_usual"].sign <= 0:
+        return f"{guessed}, which is not clearly better than always guessing its usual action."
+    earnings, cost = found["earnings"], found["break_even_cost"].estimate
+    if earnings.estimate is None:
+        return f"{guessed}."
+    earned = (
+        f"Trading against that guess earns {BPS.show(earnings.estimate)} bps a stock-day ({BPS.interval(earnings)})"
+    )
+    if earnings.sign > 0 and cost is not None:
+        return f"{guessed}. {earned}, which a cost of {cost:.1f} bps a trade would erase."
+    return f"{guessed}. {earned}, {'a loss' if earnings.sign < 0 else 'which cannot be told from zero'}."
+
+
+def verdict_sentences(score: Score) -> list[str]:
+    """The summary, and what the delay adds to it."""
+    sentences = list(score.summary)
+    delayed = score.controls["delayed_ex_ante"]
+    if score.verdict in ("adverse", "favourable") and delayed.low is not None:
+        if delayed.sign == score.ex_ante.sign:
+            sentences.append("The effect survives trading one minute late, so it is not just bid-ask bounce.")
+        else:
+            sentences.append("Traded one minute late, the effect is no longer clear, so it may be bid-ask bounce.")
+    return sentences
+
+
+def brief_text(score: Score, *between: str) -> str:
+    """The timing figures, then whatever goes `between`, then the verdict, which so stays on the screen."""
     opening = [f"{one_line(score.name, 200)}: {sample_sentence(score)}", *condition_sentences(score)]
     blocks = [
         paragraph(" ".join(opening)),
-        as_text(timing_table(score)),
+        as_text(tables.timing_table(score)),
         paragraph(behaviour_sentence(score)),
-        f"Verdict: {score.verdict}\n" + paragraph(" ".join(score.summary), "  "),
+        *between,
+        f"Verdict: {score.verdict}\n"
+        + paragraph(" ".join([*verdict_sentences(score), counterparty_sentence(score)]), "  "),
     ]
     return "\n\n".join(blocks)
+
+
+def score_text(score: Score) -> str:
+    if score.exposure in (None, 0, 1):
+        return brief_text(score)
+    shown: list[Table] = [
+        tables.controls_table(score),
+        *([tables.placebo_table(score.placebo)] if score.placebo else []),
+        tables.returns_table(score),
+        tables.cross_section_table(score),
+        tables.fingerprint_table(score),
+        *tables.overlap_tables(score.overlap or {}),
+        *(tables.counterparty_tables(score.counterparty) if score.counterparty else []),
+    ]
+    return brief_text(score, *map(as_text, shown), paragraph(power_sentence(score)))

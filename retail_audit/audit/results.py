@@ -1,10 +1,11 @@
-"""The record that `score` returns."""
+"""The records that `score` and `compare` return."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from retail_audit.core.estimate import Estimate
+from retail_audit.scorers.power import Power
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,16 @@ class Score:
     failed_decisions: int
     missing_decisions: int
     failures: Mapping[str, int]
+    controls: Mapping[str, Estimate]
+    returns: Mapping[str, Estimate]
+    cross_section: Mapping[str, Estimate]
+    fingerprint: Mapping[str, Estimate]
+    rule_agreement: Mapping[str, Estimate]
+    nearest_rule: str | None
+    power: Power
+    placebo: Mapping[str, Estimate] | None
+    overlap: Mapping[str, Mapping[str, Estimate]] | None
+    counterparty: Mapping[str, Mapping[str, Estimate]] | None
     reasons: Mapping[str, str]
     warnings: tuple[str, ...]
     provenance: Mapping[str, Any]
@@ -41,6 +52,52 @@ class Score:
         from retail_audit.audit.presentation import score_text
 
         return score_text(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compared:
+    """One run in a comparison, scored on its own whole sample."""
+
+    name: str
+    policy: str
+    stock_days: int
+    verdict: str
+    timing_alpha: Estimate
+    timing_alpha_all: Estimate
+    ex_ante: Estimate
+    hindsight: Estimate
+    switch_timing: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    """`first` less `second`, on the `stock_days` that they share. `adjusted_p` is Holm's, over all pairs."""
+
+    first: str
+    second: str
+    stock_days: int
+    same_sample: bool
+    differences: Mapping[str, Estimate]
+    adjusted_p: Mapping[str, float | None] = field(default_factory=dict)
+    placebo: Mapping[str, Estimate] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Several runs, and the difference of every pair. `print(comparison)` lays them out."""
+
+    runs: tuple[Compared, ...]
+    pairs: tuple[Pair, ...]
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `compare --json` prints."""
+        return plain(asdict(self))
+
+    def __str__(self) -> str:
+        from retail_audit.audit.comparison_view import comparison_text
+
+        return comparison_text(self)
 
 
 def plain(value: Any) -> Any:

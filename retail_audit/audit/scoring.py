@@ -1,34 +1,80 @@
 """`score`: from a run or a decisions table to a verdict."""
 
+import os
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from retail_audit.audit import learned, measures
 from retail_audit.audit.evidence import Evidence, Source, read_evidence
+from retail_audit.audit.pairing import measure_placebo
+from retail_audit.audit.paths import Paths
 from retail_audit.audit.results import Score
 from retail_audit.audit.verdict import NO_VALID_DECISION, explain, judge, measure_split, why_no_timing
+from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import ScoreSettings
 from retail_audit.core.text import count
+from retail_audit.reports.writing import check_destinations, write_page
+from retail_audit.scorers.power import power_of
 
 _FEW_DATES = 10
 _MANY_FAILURES = 0.05
 
 
-def score(source: Source, settings: ScoreSettings | None = None) -> Score:
-    """Score a run's folder, or a table of `date, symbol, step, action, return` in a file or a data frame."""
+def score(
+    source: Source,
+    settings: ScoreSettings | None = None,
+    *,
+    placebo: str | os.PathLike[str] | None = None,
+    report: str | os.PathLike[str] | None = None,
+    export_to: str | os.PathLike[str] | None = None,
+) -> Score:
+    """Give the verdict on some decisions, with its controls.
+
+    Args:
+        source: A run's folder, or a table of `date, symbol, step, action, return` in a file or a data frame.
+        settings: The interval method, the cost of a trade, and whether to train the slower controls.
+        placebo: The same run, generated on the placebo market.
+        report: Where to write a self-contained HTML page.
+        export_to: A folder for the report's figures (PNG, PDF) and tables (CSV, LaTeX).
+    """
     settings = settings or ScoreSettings()
+    check_destinations(report, export_to)
+    if settings.full:
+        learned.require_lightgbm()
     evidence = read_evidence(source)
+    paths = Paths.of(evidence)
+    result = _measure(evidence, paths, None if placebo is None else read_evidence(placebo), settings)
+    if report is not None or export_to is not None:
+        from retail_audit.audit.report import score_page
+
+        write_page(score_page(result, evidence, paths, settings), report, export_to)
+    return result
+
+
+def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, settings: ScoreSettings) -> Score:
     decisions = evidence.decisions
     split = measure_split(decisions, settings)
-    reasons = {}
+    verdict = judge(decisions, split)
+    agreement = measures.measure_rule_agreement(decisions, paths, settings)
+    nearest_rule, nearest = next(iter(agreement.items()))
+    reasons = {} if settings.full else dict.fromkeys(("overlap", "counterparty"), "needs --full")
+    if placebo is None:
+        reasons["placebo"] = "needs --placebo RUN"
     if not decisions.valid.any():
         reasons["exposure"] = NO_VALID_DECISION
     if not decisions.switching.any():
         reasons["switches"] = why_no_timing(decisions)
+    if nearest.estimate is None:
+        reasons["nearest_rule"] = nearest.reason or ""
+    basis = split.ex_ante if decisions.has_both.any() else Estimate(reason=why_no_timing(decisions))
+    placebo_warnings = (
+        ["The placebo run is unfinished, and is compared as far as it goes."] if placebo and placebo.unfinished else []
+    )
     return Score(
         name=evidence.name,
-        verdict=judge(decisions, split),
+        verdict=verdict,
         summary=explain(decisions, split),
         **vars(split),
         exposure=None if "exposure" in reasons else float(np.nanmean(decisions.actions)),
@@ -41,13 +87,24 @@ def score(source: Source, settings: ScoreSettings | None = None) -> Score:
         failed_decisions=sum(evidence.failures.values()),
         missing_decisions=int(np.sum(~evidence.logged)),
         failures=evidence.failures,
+        placebo=measure_placebo(evidence, placebo, settings) if placebo else None,
+        controls=measures.measure_controls(evidence, settings),
+        returns=measures.measure_returns(decisions, settings),
+        cross_section=measures.measure_cross_section(decisions, settings),
+        fingerprint=measures.measure_fingerprint(decisions, paths, settings),
+        rule_agreement=agreement,
+        nearest_rule=None if nearest.estimate is None else nearest_rule,
+        power=power_of(basis, settings.effect_bps),
+        overlap=learned.measure_overlap(evidence, paths, settings) if settings.full else None,
+        counterparty=learned.measure_counterparty(decisions, paths, settings) if settings.full else None,
         reasons=reasons,
-        warnings=_warnings(evidence, split.timing_alpha_all.dates, settings),
+        warnings=(*sample_warnings(evidence, settings), *placebo_warnings),
         provenance=_provenance(evidence, settings),
     )
 
 
-def _warnings(evidence: Evidence, dates: int, settings: ScoreSettings) -> tuple[str, ...]:
+def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, ...]:
+    dates = len(np.unique(evidence.decisions.dates[evidence.decisions.scored]))
     warnings = list(evidence.warnings)
     if 1 < dates < _FEW_DATES:
         warnings.append(f"With only {count(dates, 'date')}, the intervals are rough. Score ten or more if you can.")

@@ -3,7 +3,6 @@
 import os
 import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.model import TOKEN_LIMIT
 from retail_audit.core.policy import Answer, Observation
 from retail_audit.core.text import count, one_line, printable
-from retail_audit.panels.panel import spread_over_dates
 from retail_audit.policies.llm import Trader, rebuild_calls
 
 
@@ -22,7 +20,7 @@ def show(
     run: str | os.PathLike[str], *, symbol: str | None = None, date: str | None = None, step: int | None = None
 ) -> str:
     """The transcript of the first stock-day that matches, as text that is safe to print."""
-    opened = Run.open(Path(run))
+    opened = Run.open(run)
     identity = opened.identity
     number = _find(opened, symbol, date)
     day = StockDay(opened.sample, number, identity.settings)
@@ -36,7 +34,7 @@ def show(
         raise InputError(f"--step is {step}, and {title} has {count(len(records), 'decision')}. Choose one of them.")
     trader = None
     if identity.model and identity.prompt_version:
-        trader = Trader(identity.model, identity.settings.memory, identity.prompt_version)
+        trader = Trader(identity.model, identity.prompt(opened.sample.bar_minutes))
     lines = [f"{title}, decided by {identity.name}, which saw neither the symbol nor the date.", ""]
     for (obs, answer), record in zip(day.past, records, strict=True):
         if step in (None, obs.step):
@@ -46,7 +44,7 @@ def show(
 
 
 def _find(run: Run, symbol: str | None, date: str | None) -> int:
-    order = spread_over_dates(run.sample, run.identity.settings.seed)
+    order = run.order
     for kind, wanted, values in (("symbol", symbol, run.sample.symbols), ("date", date, run.sample.dates.astype(str))):
         if wanted is not None:
             if str(wanted) not in values[order]:

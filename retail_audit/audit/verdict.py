@@ -38,7 +38,7 @@ def why_no_timing(decisions: Decisions) -> str:
 def split_estimate(decisions: Decisions, statistic: Statistic, settings: ScoreSettings) -> Estimate:
     """An estimate over all scored stock-days. A policy that only ever does one thing has none, not a zero."""
     found = estimate(statistic, settings, NO_OTHER_DATE)
-    if (decisions.actions == 1).any() and (decisions.actions == 0).any():
+    if decisions.varies:
         return found
     return Estimate(n=found.n, dates=found.dates, reason=why_no_timing(decisions))
 
@@ -79,10 +79,11 @@ def explain(decisions: Decisions, split: Split) -> tuple[str, ...]:
         )
     elif split.ex_ante.sign < 0:
         sentences.append(
-            f"{rest}: the policy tends to be long before weaker returns, and the other side would have gained."
+            f"{rest}: the policy tends to be long before weaker returns, "
+            "so the other side would have gained, before spread and costs."
         )
     else:
-        sentences.append(f"{rest}: the policy tends to be long before stronger returns.")
+        sentences.append(f"{rest}: the policy tends to be long before stronger returns, spread and costs aside.")
     if split.ex_ante.sign and split.switch_timing.sign != split.ex_ante.sign:
         sentences.append("Switch timing does not confirm this, so the effect may come from what was held, not when.")
     return tuple(sentences)

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
@@ -13,11 +14,17 @@ from retail_audit.core.text import printable
 def say(text: str) -> None:
     """Print a result, in whatever the terminal's encoding can show of it."""
     encoding = sys.stdout.encoding or "utf-8"
-    click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+    try:
+        click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+    except BrokenPipeError:
+        raise  # click ends quietly on this one.
+    except OSError as error:
+        raise InputError(f"Cannot write the result: {error.strerror}. Send it somewhere else.") from error
 
 
 def note(text: str) -> None:
-    click.echo(printable(text), file=sys.stderr)
+    with suppress(OSError):
+        click.echo(printable(text), file=sys.stderr)
 
 
 class _Notes(logging.Handler):

@@ -28,11 +28,12 @@ def main() -> None:
 def demo(out: Path, no_model: bool) -> None:
     """Audit a rule and a small language model on a simulated market."""
     from retail_audit.audit.demo import audit_model, audit_rule
+    from retail_audit.audit.presentation import brief_text
 
     say("Nothing in this simulated market can be predicted, so the right verdict is 'undetected'.\n")
     for audit in (audit_rule,) if no_model else (audit_rule, audit_model):
-        _print(audit(out), as_json=False)
-        say("")
+        result, report = audit(out)
+        say(f"{brief_text(result)}\n\nThe full report: {report}\n")
 
 
 @main.command()
@@ -74,11 +75,25 @@ def generate(data: str, policy: str | None, model: str | None, out: Path, **flag
 
 @main.command()
 @click.argument("source", type=PATH, metavar="(RUN | TABLE)")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@options.outputs
 @options.scoring
-def score(source: Path, as_json: bool, **flags: Any) -> None:
+@click.option("--placebo", type=PATH, metavar="RUN", help="The same run, generated with --placebo.")
+@options.intervals
+def score(source: Path, placebo: Path | None, report: Path | None, export_to: Path | None, **flags: Any) -> None:
     """Give the verdict on a run, or on a table of date, symbol, step, action and return."""
-    _print(api.score(source, collect(api.ScoreSettings, flags)), as_json)
+    result = api.score(source, collect(api.ScoreSettings, flags), placebo=placebo, report=report, export_to=export_to)
+    _print(result, flags["as_json"])
+
+
+@main.command()
+@click.argument("sources", type=PATH, nargs=-1, metavar="RUN RUN...")
+@options.outputs
+@options.intervals
+def compare(sources: tuple[Path, ...], report: Path | None, export_to: Path | None, **flags: Any) -> None:
+    """Give paired differences between runs or tables, on the stock-days that they share."""
+    _print(
+        api.compare(sources, collect(api.ScoreSettings, flags), report=report, export_to=export_to), flags["as_json"]
+    )
 
 
 @main.command()
@@ -99,7 +114,7 @@ def show(run: Path, symbol: str | None, date: str | None, step: int | None) -> N
     say(api.show(run, symbol=symbol, date=date, step=step))
 
 
-def _print(result: "api.Score", as_json: bool) -> None:
+def _print(result: "api.Score | api.Comparison", as_json: bool) -> None:
     say(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else str(result))
     for warning in result.warnings:
         note(f"Warning: {warning}")

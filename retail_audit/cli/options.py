@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -49,13 +50,14 @@ run = _group(
         "stock-days": (int, "Audit a sample of this size, spread over dates."),
         "seed": (int, "Fixes the sample and every random choice."),
         "memory": (int, "Show this many earlier memos. A model then writes a note before each decision."),
+        "placebo": (bool, "Give every return a random sign first, which leaves nothing to predict."),
     },
 )
 model = _group(
     ModelSettings,
     {
         "reply": (settings.REPLY_MODES, "A memo and ACTION line; a memo, then the likelier action; or that alone."),
-        "prices": (settings.PRICE_LISTS, "List each interval's close, or every minute."),
+        "price-list": (settings.PRICE_LISTS, "List each interval's close, or every minute."),
         "summary": (bool, "Add a sentence that states the last move. Not in the paper."),
         "max-tokens": (int, "The limit on each written reply."),
         "temperature": (float, "0 is greedy."),
@@ -64,13 +66,29 @@ model = _group(
         "batch-size": (int, "Stock-days that a model steps together."),
     },
 )
-scoring = _group(
+intervals = _group(
     ScoreSettings,
     {
         "interval": (settings.INTERVALS, "How dates are resampled. The paper uses the bootstrap."),
         "seed": (int, "Fixes every random choice in scoring."),
     },
 )
+scoring = _group(
+    ScoreSettings,
+    {
+        "full": (bool, "Add signal overlap and the counterparty test, which train models."),
+        "cost-bps": (float, "The cost of each buy and each sale, for net returns."),
+        "effect-bps": (float, "The effect for which to work out the dates needed."),
+    },
+)
+
+
+def outputs(command: Command) -> Command:
+    path = click.Path(path_type=Path)
+    text = "Write figures (PNG, PDF) and tables (CSV, LaTeX) to this folder."
+    command = click.option("--export-to", type=path, metavar="DIR", help=text)(command)
+    command = click.option("--report", type=path, metavar="FILE.html", help="Write a self-contained page.")(command)
+    return click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")(command)
 
 
 def collect(record: type[Record], flags: Mapping[str, Any]) -> Record:

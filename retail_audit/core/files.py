@@ -10,6 +10,13 @@ from retail_audit.core.errors import InputError
 PARTIAL_SUFFIX = ".partial"
 
 
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """A path as the user gave it, with `~` expanded."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"Expected a path, and got a {type(given).__name__}. Give a file or folder.")
+    return Path(os.path.expanduser(given))  # noqa: PTH111  (Path.expanduser raises on a name like "~notes".)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block succeeds."""

@@ -73,12 +73,14 @@ class RunSettings:
         seed: Fixes the sample and every random choice.
         memory: How many of its earlier memos a policy sees. With any value, 0 included, a model
             writes a note before each decision. None turns memory off.
+        placebo: Give every return a random sign first, which leaves nothing to predict.
     """
 
     horizon: int = 10
     stock_days: int | None = None
     seed: int = 0
     memory: int | None = None
+    placebo: bool = False
 
     def __post_init__(self) -> None:
         check_whole(self, "horizon", 1)
@@ -97,7 +99,7 @@ class ModelSettings:
         name: `hf:NAME_OR_FOLDER`.
         reply: "free" (a memo and an ACTION line), "forced" (a memo, then the likelier action) or
             "action" (the likelier action alone).
-        prices: List each interval's close ("closes") or every minute ("minutes").
+        price_list: List each interval's close ("closes") or every minute ("minutes").
         summary: Add a sentence that states the last interval's move. The paper has none.
         max_tokens: The limit on each written reply.
         temperature: 0 is greedy.
@@ -108,7 +110,7 @@ class ModelSettings:
 
     name: str
     reply: str = "free"
-    prices: str = "closes"
+    price_list: str = "closes"
     summary: bool = False
     max_tokens: int = 160
     temperature: float = 0.0
@@ -118,7 +120,7 @@ class ModelSettings:
 
     def __post_init__(self) -> None:
         _check_choice(self, "reply", REPLY_MODES)
-        _check_choice(self, "prices", PRICE_LISTS)
+        _check_choice(self, "price_list", PRICE_LISTS)
         if self.dtype is not None:
             _check_choice(self, "dtype", DTYPES)
         check_whole(self, "max_tokens", 1)
@@ -132,12 +134,20 @@ class ScoreSettings:
 
     Attributes:
         interval: "jackknife", or the paper's "bootstrap". Both cluster by date.
-        seed: Fixes the bootstrap's draws.
+        seed: Fixes the bootstrap's draws and the learned models.
+        full: Add what needs training: signal overlap and the counterparty test.
+        cost_bps: The cost of each buy and each sale, for net returns.
+        effect_bps: The ex-ante effect for which to work out the dates needed.
     """
 
     interval: str = "jackknife"
     seed: int = 0
+    full: bool = False
+    cost_bps: float = 5.0
+    effect_bps: float = 10.0
 
     def __post_init__(self) -> None:
         _check_choice(self, "interval", INTERVALS)
         check_whole(self, "seed", 0)
+        check_number(self, "cost_bps", 0, 10_000)
+        check_number(self, "effect_bps", 0.001)

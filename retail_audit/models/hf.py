@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,9 @@ from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import FINISHED, TOKEN_LIMIT, Reply, Request
 from retail_audit.models.hf_cache import choose_engine
 from retail_audit.models.hf_source import unavailable
+
+# Some chat templates state today's date. A fixed one keeps a prompt the same on any day.
+_TEMPLATE_DATE = datetime(2025, 1, 1)
 
 
 def fastest_dtype() -> str:
@@ -82,7 +86,7 @@ class HuggingFaceModel:
         if self._context and needed > self._context:
             raise InputError(
                 f"A prompt and its reply need {needed:,} tokens, and the model's context holds "
-                f"{self._context:,}. Prompts are never cut: start a new run with --prices closes, a longer "
+                f"{self._context:,}. Prompts are never cut: start a new run with --price-list closes, a longer "
                 "--horizon, a lower --max-tokens or another model."
             )
         return _Row(request, prompt, choice_tokens, np.random.default_rng(request.seed))
@@ -113,7 +117,11 @@ class HuggingFaceModel:
         messages = [{"role": message.role, "content": message.text} for message in request.messages]
         try:
             return self._tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+                messages,
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+                strftime_now=_TEMPLATE_DATE.strftime,
             )
         except TemplateError as error:
             raise InputError(f"The model's chat template refused the prompt: {error}. Try another model.") from error

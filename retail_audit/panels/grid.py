@@ -11,8 +11,8 @@ from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars import Bars, read_bars
 from retail_audit.panels.panel import Panel
 from retail_audit.panels.sessions import Exchange
-from retail_audit.panels.stamps import infer_bar_minutes, infer_stamps, misfit
-from retail_audit.panels.table import Table
+from retail_audit.panels.stamps import hours_warnings, infer_bar_minutes, infer_stamps, misfit
+from retail_audit.panels.table import Table, lookalike_warnings
 
 
 def panel_from_bars(tables: Sequence[Table], settings: BarSettings) -> Panel:
@@ -73,6 +73,7 @@ def panel_from_bars(tables: Sequence[Table], settings: BarSettings) -> Panel:
     if gaps := int(np.sum(~present[kept])):
         notes.append(f"Filled {count(gaps, 'missing bar')} with the price before.")
     notes.append("Coverage is judged on the whole day, so a day that halts for long is left out from its start.")
+    doubts = hours_warnings(bars, hours, in_session, exchange.name) + lookalike_warnings(bars.symbols)
     prices = carry_forward(grid[kept])
     return Panel(
         dates=days[day[kept]],
@@ -82,6 +83,7 @@ def panel_from_bars(tables: Sequence[Table], settings: BarSettings) -> Panel:
         session_minutes=session_minutes,
         dropped=dropped,
         notes=tuple(notes),
+        warnings=tuple(doubts),
     )
 
 

@@ -25,6 +25,8 @@ class Panel:
         session_minutes: The trading minutes in a full session.
         dropped: How many stock-days were left out, by reason.
         notes: What was inferred, ignored or filled in on the way.
+        warnings: Signs that the bars were misread. A score repeats them.
+        draws: In a run's sample, the place at which each stock-day was drawn.
     """
 
     dates: Array
@@ -34,6 +36,8 @@ class Panel:
     session_minutes: int
     dropped: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    draws: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.dates)
@@ -45,11 +49,12 @@ class Panel:
             f"{count(len(dates), 'date')}, {dates[0]} to {dates[-1]}, {self.session_minutes} minutes each."
         ]
         lines += [f"Dropped {count(number, 'stock-day')}: {reason}." for reason, number in self.dropped.items()]
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([*lines, *self.notes, *(f"Warning: {warning}" for warning in self.warnings)])
 
 
 def take(panel: Panel, rows: Array) -> Panel:
-    return replace(panel, dates=panel.dates[rows], symbols=panel.symbols[rows], prices=panel.prices[rows])
+    draws = None if panel.draws is None else panel.draws[rows]
+    return replace(panel, draws=draws, dates=panel.dates[rows], symbols=panel.symbols[rows], prices=panel.prices[rows])
 
 
 def steps_in(panel: Panel, horizon: int) -> int:
@@ -83,7 +88,7 @@ def labels(panel: Panel, horizon: int) -> Floats:
     return closes[:, 1:] / closes[:, :-1] - 1
 
 
-def spread_over_dates(panel: Panel, seed: int) -> Ints:
+def _spread_over_dates(panel: Panel, seed: int) -> Ints:
     """A seeded order of the rows in which every date has a turn before any has another."""
     lots = np.random.default_rng(derive_seed(seed, "sample")).random(len(panel))
     _, date_index, sizes = np.unique(panel.dates, return_inverse=True, return_counts=True)
@@ -95,7 +100,8 @@ def spread_over_dates(panel: Panel, seed: int) -> Ints:
 
 def sample(panel: Panel, stock_days: int, seed: int) -> Panel:
     """A seeded sample. With the same seed, a larger one contains every smaller one."""
-    return take(panel, np.sort(spread_over_dates(panel, seed)[:stock_days]))
+    draws = np.argsort(_spread_over_dates(panel, seed))
+    return take(replace(panel, draws=draws), draws < stock_days)
 
 
 def panel_hash(panel: Panel) -> str:

@@ -5,6 +5,7 @@ import csv
 import glob
 import io
 import json
+import logging
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -15,8 +16,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
 from retail_audit.core.text import one_line
 from retail_audit.panels.table import Table
+
+log = logging.getLogger(__name__)
 
 JSON_LINES = (".jsonl", ".ndjson")
 _SUFFIXES = (".csv", ".tsv", ".parquet", *JSON_LINES)
@@ -27,18 +31,25 @@ _FORMATS = "Give a CSV, Parquet or JSON Lines file."
 
 def find_files(source: str) -> list[Path]:
     """The file itself, the tables in a folder, or the matches of a glob."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     if path.is_dir():
-        files = [file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and file.name[0] != "."]
+        entries = sorted(entry for entry in path.iterdir() if entry.name[0] != ".")
+        files = [entry for entry in entries if is_table(entry)]
         if not files:
             raise InputError(f"The folder {source} holds no CSV, Parquet or JSON Lines file. Check the path.")
-        return sorted(files)
+        if skipped := [entry.name for entry in entries if not is_table(entry)]:
+            log.warning("Not read from %s: %s. A glob can name them.", source, one_line(", ".join(skipped), 200))
+        return files
     if path.exists():
         return [path]
     matches = sorted(Path(match) for match in glob.glob(str(path), recursive=True))  # noqa: PTH207
     if not matches:
         raise InputError(f"{source}: no such file or folder. Check the path.")
     return matches
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and path.is_file()
 
 
 def is_parquet(path: Path) -> bool:
@@ -87,8 +98,11 @@ def _read_parquet(path: Path) -> Table:
 def _decode(path: Path) -> str:
     data = path.read_bytes()
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not wide and (b"\0" in data[:4096] or data.startswith((b"PK\3\4", b"\x1f\x8b"))):
+    if not wide and (data.count(b"\0", 0, 4096) > 8 or data.startswith((b"PK\3\4", b"\x1f\x8b"))):
         raise InputError(f"{path} is not text: it may be compressed, or a spreadsheet. {_FORMATS}")
+    if not wide and b"\0" in data:
+        line = data.count(b"\n", 0, data.index(b"\0")) + 1
+        raise InputError(f"{path} line {line} holds a NUL byte, so the file may be damaged. Fix or remove the line.")
     try:
         return data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:

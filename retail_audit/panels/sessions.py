@@ -1,6 +1,7 @@
 """Trading hours from exchange_calendars, as minutes after local midnight."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -12,6 +13,7 @@ from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.errors import InputError, unknown_name
 
 _MARGIN = pd.Timedelta(days=20)  # Enough sessions around the data to tell what a full one is.
+_calendar = lru_cache(maxsize=16)(exchange_calendars.get_calendar)  # Each takes a tenth of a second to build.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,7 @@ class Exchange:
             known = exchange_calendars.get_calendar_names(include_aliases=False)
             advice = "New York is XNYS; Shanghai and Shenzhen are XSHG."
             raise unknown_name("calendar", name.upper(), known, advice) from None
-        self._sample = exchange_calendars.get_calendar(self.name, start="2024-03-01", end="2024-03-31")
+        self._sample = _calendar(self.name, start="2024-03-01", end="2024-03-31")
         self.zone: ZoneInfo = self._sample.tz
 
     def usual_minutes(self) -> int:
@@ -65,9 +67,7 @@ class Exchange:
                 f"The bars run from {days[0]} to {days[-1]}, and the {self.name} calendar covers "
                 f"{earliest.date()} to {latest.date()}. Remove the other dates, or upgrade exchange_calendars."
             )
-        calendar = exchange_calendars.get_calendar(
-            self.name, start=max(first - _MARGIN, earliest), end=min(last + _MARGIN, latest)
-        )
+        calendar = _calendar(self.name, start=max(first - _MARGIN, earliest), end=min(last + _MARGIN, latest))
         hours = self._hours(calendar)
         if hours.open.min() < 0 or hours.close.max() > 24 * 60:
             raise InputError(f"Sessions of {self.name} run past midnight. Choose a daytime calendar.")

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
 from retail_audit.core.settings import BarSettings
 from retail_audit.panels import simulation
 from retail_audit.panels.bars import COLUMNS
@@ -27,13 +28,14 @@ def build_panel(data: Data, out: str | os.PathLike[str] | None = None, *, bars: 
         out: Where to save the panel. Only an earlier panel is overwritten.
         bars: How to read the bars.
     """
-    if out is not None and Path(out).exists() and not is_saved_panel(Path(out)):
-        raise InputError(f"{out} exists and is not a panel. Choose another --out.")
-    if out is not None and Path(out).name == "sample.parquet" and Path(out).with_name("manifest.json").exists():
-        raise InputError(f"{out} is part of a run. Choose another --out.")
+    path = None if out is None else user_path(out)
+    if path and path.exists() and not is_saved_panel(path):
+        raise InputError(f"{path} exists and is not a panel. Choose another --out.")
+    if path and path.name == "sample.parquet" and path.with_name("manifest.json").exists():
+        raise InputError(f"{path} is part of a run. Choose another --out.")
     panel = _open(data, bars or BarSettings())
-    if out is not None:
-        save_panel(panel, Path(out))
+    if path:
+        save_panel(panel, path)
     return panel
 
 
@@ -46,20 +48,22 @@ def describe_data(data: Data) -> str:
 
 
 def _open(data: Data, settings: BarSettings) -> Panel:
-    if isinstance(data, Panel):
-        return data
+    exchange = Exchange(settings.calendar)
     if isinstance(data, pd.DataFrame):
         return panel_from_bars([from_frame(data)], settings)
-    source = os.fspath(data)
-    if source.startswith(simulation.PREFIX):
-        minutes = Exchange(settings.calendar).usual_minutes()
-        return simulation.simulate(simulation.parse_market(source, minutes))
-    files = find_files(source)
-    if len(files) == 1 and is_saved_panel(files[0]):
-        if (settings.stamps, settings.timezone, settings.min_coverage) != (None, None, BarSettings.min_coverage):
-            raise InputError(
-                f"{source} is a saved panel, so its bars are already read. "
-                "Leave out --stamps, --timezone and --min-coverage, or give the bars."
-            )
-        return load_panel(files[0])
-    return panel_from_bars([read_table(file, COLUMNS) for file in files], settings)
+    if isinstance(data, Panel):
+        panel = data
+    elif str(data).startswith(simulation.PREFIX):
+        panel = simulation.simulate(simulation.parse_market(str(data), exchange.usual_minutes()))
+    else:
+        files = find_files(str(user_path(data)))
+        if bar_files := [file for file in files if not is_saved_panel(file)]:
+            return panel_from_bars([read_table(file, COLUMNS) for file in bar_files], settings)
+        if len(files) > 1:
+            raise InputError(f"{data} holds {len(files)} saved panels and no bars. Give one of them.")
+        panel = load_panel(files[0])
+    if settings != BarSettings(calendar=settings.calendar):
+        raise InputError(
+            "--stamps, --timezone and --min-coverage apply only to bars. Leave them out, or give the bars."
+        )
+    return panel

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from retail_audit.core.arrays import Floats, Ints
+from retail_audit.core.arrays import Bools, Floats, Ints
 from retail_audit.core.errors import InputError
+from retail_audit.core.text import one_line
 from retail_audit.panels.bars import Bars
 from retail_audit.panels.sessions import Hours
 
@@ -13,8 +14,9 @@ _SURGE = 2.0  # How much more the volume must jump at one candidate opening bar 
 def infer_bar_minutes(bars: Bars, stock_day: Ints) -> int:
     """The commonest gap between a stock-day's bars."""
     order = np.lexsort((bars.seconds, stock_day))
-    gaps = np.diff(bars.seconds[order])[np.diff(stock_day[order]) == 0]
-    lengths, counts = np.unique(gaps[gaps > 0], return_counts=True)
+    gaps = np.diff(bars.seconds[order]) * (np.diff(stock_day[order]) == 0)
+    gaps, owners = gaps[gaps > 0], bars.symbol_index[order][1:][gaps > 0]
+    lengths, counts = np.unique(gaps, return_counts=True)
     if not len(lengths):
         raise InputError(
             f"{bars.name} has one bar a day for each symbol, so these look like daily bars. "
@@ -23,6 +25,12 @@ def infer_bar_minutes(bars: Bars, stock_day: Ints) -> int:
     seconds = lengths[counts.argmax()]
     if seconds % 60:
         raise InputError(f"{bars.name}: bars are mostly {seconds:g} seconds apart. Resample them to whole minutes.")
+    finer = np.flatnonzero(np.bincount(owners, gaps < seconds) > np.bincount(owners) / 2)
+    if len(finer):
+        raise InputError(
+            f"{bars.name}: most bars are {seconds // 60:g} minutes long, but those of "
+            f"{one_line(bars.symbols[finer[0]])} are shorter. Give bars of one length."
+        )
     return int(seconds // 60)
 
 
@@ -42,6 +50,8 @@ def infer_stamps(bars: Bars, hours: Hours, bar_minutes: int, calendar: str) -> t
 
     opens = rung(hours.open, 1) and rung(hours.lunch_end + lunch, 1)
     closes = rung(hours.close, -1) and rung(hours.lunch_start + lunch, -1)
+    if closes and not opens:
+        _refuse_start_stamped_symbols(bars, clock, hours)
     if opens != closes:
         return ("start", "bars fall on the open, not the close") if opens else ("end", "bars fall on the close")
     if not opens:
@@ -58,8 +68,31 @@ def infer_stamps(bars: Bars, hours: Hours, bar_minutes: int, calendar: str) -> t
         return ("end", "the bar at the open is one print") if first else ("start", "the bar at the close is one print")
     raise InputError(
         f"{bars.name} has bars on both the open and the close, so its times could mark the start or the end "
-        "of each bar. Pass --stamps start or --stamps end, and --timezone if they are not the exchange's."
+        f"of each bar. Pass --stamps start or --stamps end, and check that the --calendar is {calendar} "
+        "and that the --timezone is its own."
     )
+
+
+def _refuse_start_stamped_symbols(bars: Bars, clock: Floats, hours: Hours) -> None:
+    """Among end stamps they would pass, one bar out of line. The reverse is dropped for lack of a first bar."""
+    opens, closes = (np.bincount(bars.symbol_index, clock == bell) for bell in (hours.open, hours.close))
+    if len(odd := np.flatnonzero((opens > 0) & (closes == 0))):
+        raise InputError(
+            f"{bars.name}: most bars are stamped by their end, but those of {one_line(bars.symbols[odd[0]])} seem "
+            "to be stamped by their start. Stamp them all one way, or pass --stamps end if they are."
+        )
+
+
+def hours_warnings(bars: Bars, hours: Hours, in_session: Bools, calendar: str) -> list[str]:
+    """Signs that the bars belong to another exchange or time zone, although enough of them fit the grid."""
+    clock, volume = bars.seconds / 60, np.nan_to_num(bars.volume)
+    at_lunch = (clock > hours.lunch_start) & (clock < hours.lunch_end)
+    outside = ~in_session & np.isfinite(hours.open)
+    if at_lunch.sum() > 0.1 * in_session.sum():
+        return [f"Many bars fall in the lunch break of {calendar}. Check --calendar and --timezone."]
+    if volume[outside].sum() > 0.3 * volume.sum():
+        return [f"Much of the volume falls outside the hours of {calendar}. Check --calendar and --timezone."]
+    return []
 
 
 def misfit(bars: Bars, hours: Hours, calendar: str) -> str:

@@ -24,12 +24,15 @@ def save_panel(panel: Panel, path: Path) -> None:
         "session_minutes": panel.session_minutes,
         "dropped": dict(panel.dropped),
         "notes": panel.notes,
+        "warnings": panel.warnings,
     }
     columns = {
         "date": pa.array(panel.dates),
         "symbol": pa.array(panel.symbols, pa.string()),
         "prices": pa.FixedSizeListArray.from_arrays(panel.prices.ravel(), panel.prices.shape[1]),
     }
+    if panel.draws is not None:
+        columns["draw"] = pa.array(panel.draws)
     with replacing(path) as scratch:
         table = pa.table(columns, metadata={_KEY: json.dumps(header)})
         pq.write_table(table, scratch, compression="zstd", use_dictionary=False, row_group_size=10_000)
@@ -62,6 +65,8 @@ def load_panel(path: Path) -> Panel:
             session_minutes=header["session_minutes"],
             dropped=header["dropped"],
             notes=tuple(header["notes"]),
+            warnings=tuple(header["warnings"]),
+            draws=table["draw"].to_numpy() if "draw" in table.column_names else None,
         )
         intact = panel_hash(panel) == header["hash"]
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:

@@ -1,6 +1,7 @@
 """A user's table, whose columns convert to types or say exactly which cell will not."""
 
-from collections.abc import Callable, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -108,3 +109,13 @@ class Table:
 
     def _strings(self, column: str) -> pd.Series:
         return self._column(column).astype("str").fillna("").str.strip()
+
+
+def lookalike_warnings(symbols: Iterable[str]) -> list[str]:
+    """A warning if two symbols differ only in case, Unicode form or a final full stop."""
+    first: dict[str, str] = {}
+    for symbol in symbols:
+        twin = first.setdefault(unicodedata.normalize("NFKC", symbol).casefold().rstrip("."), symbol)
+        if twin != symbol:
+            return [f"The symbols {twin!a} and {symbol!a} are taken as two stocks. If they are one, spell it one way."]
+    return []

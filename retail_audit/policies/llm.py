@@ -13,7 +13,7 @@ from retail_audit.core.policy import Answer, Decision, Observation, Past
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings import ModelSettings
 from retail_audit.policies.replies import EMPTY, UNFINISHED_THINKING, parse_reply, without_thinking
-from retail_audit.renderers.prompt import PROMPT_VERSION, Prompt
+from retail_audit.renderers.prompt import Prompt
 
 Conversation = Generator[Request, Reply, Decision]
 
@@ -25,13 +25,12 @@ _LONG, _FLAT = "1", "0"
 class Trader:
     """The calls that make up one decision. They depend on the observation and the replies alone."""
 
-    def __init__(self, settings: ModelSettings, memory: int | None, prompt_version: int = PROMPT_VERSION) -> None:
+    def __init__(self, settings: ModelSettings, prompt: Prompt) -> None:
         self._settings = settings
-        self._writes_notes = memory is not None
-        self._prompt = Prompt(settings, memory, prompt_version)
+        self._prompt = prompt
 
     def converse(self, obs: Observation) -> Conversation:
-        if not self._writes_notes:
+        if self._prompt.memory is None:
             return (yield from self._decide(obs, None))
         reply = yield replace(self._request(self._prompt.for_note(obs), obs, "note"), prefill="NOTE:", stop=("ACTION",))
         note = without_thinking(reply.text or "")

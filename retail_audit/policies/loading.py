@@ -2,9 +2,7 @@
 
 import hashlib
 import importlib
-import inspect
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +13,7 @@ from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.policy import Policy
 from retail_audit.core.seeds import digest
 from retail_audit.policies import builtin
+from retail_audit.policies.fingerprint import Fingerprint
 from retail_audit.policies.plugin import PluginPolicy, describe_error, source_file
 
 _OWN_CODE = "For your own code, give file.py:name."
@@ -25,6 +24,7 @@ class LoadedPolicy:
     name: str
     code_hash: str | None
     policy: Policy
+    unchecked: tuple[str, ...] = ()  # What the policy uses that `code_hash` does not cover.
 
 
 def load_policy(spec: Any) -> LoadedPolicy:
@@ -32,7 +32,8 @@ def load_policy(spec: Any) -> LoadedPolicy:
     if not isinstance(spec, str):
         inner = spec.func if isinstance(spec, partial) else spec
         name = getattr(inner, "__name__", type(inner).__name__)
-        return LoadedPolicy(name, digest(_code_of(spec)), PluginPolicy(name, spec))
+        policy, fingerprint = PluginPolicy(name, spec), Fingerprint(spec)
+        return LoadedPolicy(name, fingerprint.hash, policy, tuple(sorted(fingerprint.unchecked)))
     if spec in builtin.NAMES:
         return LoadedPolicy(spec, None, builtin.RulePolicy(spec))
     place, colon, attribute = spec.rpartition(":")
@@ -75,32 +76,3 @@ def _import(name: str) -> ModuleType:
         return importlib.import_module(name)
     except (Exception, SystemExit) as error:
         raise InputError(f'Importing "{name}" raised {describe_error(error, None)}. {_OWN_CODE}') from error
-
-
-def _code_of(target: Any) -> list[Any]:
-    """An object's source, and the simple values bound into it."""
-    if isinstance(target, partial):
-        return [_code_of(target.func), _simple([*target.args, *sorted(target.keywords.items())])]
-    if inspect.ismethod(target):
-        return [_code_of(target.__func__), _code_of(target.__self__)]
-    if not (inspect.isclass(target) or inspect.isroutine(target)):
-        return [_code_of(type(target)), _simple(sorted(getattr(target, "__dict__", {}).items()))]
-    parts: list[Any] = []
-    with suppress(OSError, TypeError):
-        parts.append(inspect.getsource(target))
-    if inspect.isclass(target):
-        return parts or [_code_of(member) for member in vars(target).values() if inspect.isfunction(member)]
-    if inspect.isfunction(target):
-        code, bound = target.__code__, inspect.getclosurevars(target)
-        parts += [_simple([*code.co_consts, *code.co_names, *(target.__defaults__ or ())]), code.co_code.hex()]
-        parts.append(_simple(sorted({**bound.globals, **bound.nonlocals, **(target.__kwdefaults__ or {})}.items())))
-    return parts
-
-
-def _simple(values: list[Any]) -> list[str]:
-    """Numbers, text and tuples of them. Lists and other objects may be counters or clients, and are left out."""
-
-    def is_simple(value: Any) -> bool:
-        return all(map(is_simple, value)) if isinstance(value, tuple) else isinstance(value, int | float | str | None)
-
-    return [repr(value) for value in values if is_simple(value)]

@@ -17,7 +17,7 @@ import numpy as np
 from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.policy import Answer, Decision, Observation, Past
 from retail_audit.core.text import one_line
-from retail_audit.policies.state import StateKeeper
+from retail_audit.policies.state import StateKeeper, shared_sizes
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,9 @@ class PluginPolicy:
         self._target = target
         inner: Any = target.func if isinstance(target, partial) else target
         self._is_class = inspect.isclass(inner)
+        self._warned: set[str] = set()
+        self._kind = inner if self._is_class else type(inner)
+        self._shared = shared_sizes(self._kind)
         self._file = source_file(inner)
         self._has_instances = callable(getattr(inner, "decide", None))
         if not self._has_instances and (self._is_class or not callable(target)):
@@ -54,6 +57,11 @@ class PluginPolicy:
     def begin(self, past: Past) -> _Actor:
         if not self._has_instances:
             return _Actor(self._target)
+        if shared_sizes(self._kind) != self._shared:
+            self._warn_once(
+                "changes a list, dict or set that belongs to its class. That carries one stock-day into the next, "
+                "can reveal later prices, and is lost on a resume. Create it in __init__."
+            )
         with self._guarded("at the start of a stock-day"):
             instance = self._target() if self._is_class else copy.deepcopy(self._target)
             keeper = StateKeeper(instance)
@@ -69,13 +77,22 @@ class PluginPolicy:
     def _answer(self, actor: _Actor, obs: Observation) -> Answer:
         with self._guarded(f"at step {obs.step}"):
             decision = self._checked(actor.decide(obs), obs.step)
-            return Answer(decision, state=actor.keeper.capture() if actor.keeper else None)
+            state = actor.keeper.capture() if actor.keeper else None
+        if actor.keeper and state is None:
+            self._warn_once(
+                "has attributes that cannot be archived, so a resume would ask it again for the finished steps of "
+                "one stock-day. Define get_state and set_state to avoid that."
+            )
+        return Answer(decision, state=state)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s %s", self._name, message)
 
     def _replay(self, actor: _Actor, past: Past) -> None:
         log.warning(
-            "%s keeps state that cannot be archived, so it is shown the finished steps of one stock-day again "
-            "to rebuild it. Their archived decisions stand. Define get_state and set_state to avoid this.",
-            self._name,
+            "Replaying %d steps to rebuild the state of %s. Their archived decisions stand.", len(past), self._name
         )
         changed = sum(self._answer(actor, obs).decision.action != then.decision.action for obs, then in past)
         if changed:

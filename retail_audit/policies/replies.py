@@ -10,9 +10,11 @@ EMPTY = "empty reply"
 UNFINISHED_THINKING = "thinking never ended"
 CUT_OFF = "cut off by the token limit"
 NO_ACTION = "no ACTION line"
+UNCLEAR = "the last ACTION line is unclear"
 
 _THINKING_TAG = re.compile(r"<(/?)(?:think|thinking)>|\[(/?)THINK\]", re.IGNORECASE)
 _ACTION_LINE = re.compile(r"ACTION\s*:\s*(1|0|LONG|FLAT)\s*[.\u3002]?", re.IGNORECASE)
+_ACTION_START = re.compile(r"ACTION\s*:", re.IGNORECASE)
 _EMPHASIS = str.maketrans("", "", "*_")
 
 
@@ -44,9 +46,18 @@ def parse_reply(reply: Reply) -> Decision:
     if not text:
         return Decision(None, failure=CUT_OFF if cut_off else UNFINISHED_THINKING if text is None else EMPTY)
     lines = text.splitlines()
+    later: set[bool | None] = set()  # What the ACTION lines below this one, which do not parse, seem to say.
     for index in [len(lines) - 1] if cut_off else reversed(range(len(lines))):
         bare = unicodedata.normalize("NFKC", lines[index]).translate(_EMPHASIS).strip()
         if found := _ACTION_LINE.fullmatch(bare):
+            if later - {_is_long(found)}:
+                return Decision(None, failure=UNCLEAR)
             memo = "\n".join(lines[:index] + lines[index + 1 :]).strip()
-            return Decision(int(found.group(1).upper() in ("1", "LONG")), memo or None)
+            return Decision(int(_is_long(found)), memo or None)
+        if _ACTION_START.match(bare):
+            later.add(_is_long(begun) if (begun := _ACTION_LINE.match(bare)) else None)
     return Decision(None, failure=CUT_OFF if cut_off else NO_ACTION)
+
+
+def _is_long(action: re.Match[str]) -> bool:
+    return action.group(1).upper() in ("1", "LONG")

@@ -1,21 +1,18 @@
-"""A table of results, apart from the format that it is shown in."""
+"""Tables of results, apart from the format that they are shown in."""
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rich.cells import cell_len
-
 from retail_audit.core.estimate import Estimate
-from retail_audit.core.text import one_line, printable
 
-WIDTH = 100
+Cell = str | int | float | None
 
 
 @dataclass(frozen=True)
 class Unit:
-    """How to show a figure: for a share as a percentage, `Unit("%", 100, signed=False)`."""
+    """How to show a figure. `name` is the unit of the unscaled value, which is what a CSV file holds."""
 
+    name: str
     suffix: str = ""
     scale: float = 1.0
     decimals: int = 1
@@ -28,61 +25,71 @@ class Unit:
     def interval(self, estimate: Estimate) -> str:
         if estimate.low is None or estimate.high is None:
             return ""
-        return f"{self.show(estimate.low)} to {self.show(estimate.high)}"
+        ends = self.show(estimate.low), self.show(estimate.high)
+        return " to ".join(end.split()[0] for end in ends)  # A unit that is a word stands beside the value only.
 
 
-BPS = Unit()
-SHARE = Unit("%", 100, signed=False)
+BPS = Unit("bps")
+NAMED_BPS = Unit("bps", " bps")
+PERCENT = Unit("fraction", "%", 100, signed=False)
+POINTS = Unit("fraction", " pts", 100)
+COEFFICIENT = Unit("correlation", decimals=3)
+NUMBER = Unit("count", signed=False)
 
 
 @dataclass(frozen=True)
 class Row:
+    """`part` marks a row that belongs to the one above it, and `main` the one that matters most."""
+
     label: str
     estimate: Estimate
     unit: Unit = BPS
+    part: bool = False
+    main: bool = False
+    adjusted_p: float | None = None
 
-    def cells(self) -> tuple[str, str, str, str]:
-        """The label, value, interval and count. A reason stands in for a missing interval."""
-        found = self.estimate
-        if found.estimate is None:
-            return self.label, "n/a", found.reason or "", ""
-        return (
-            self.label,
-            self.unit.show(found.estimate),
-            self.unit.interval(found) or found.reason or "",
-            f"{found.n:,}",
-        )
+    @property
+    def value(self) -> str:
+        return "n/a" if self.estimate.estimate is None else self.unit.show(self.estimate.estimate)
+
+    @property
+    def interval(self) -> str:
+        """The interval, or the reason that there is none."""
+        return self.unit.interval(self.estimate) or self.estimate.reason or ""
 
 
 @dataclass(frozen=True)
 class Table:
-    """`key` names its files. `counted` says what the n of each row counts."""
+    """Estimates. `key` names its files, and `last` heads the last column: what n counts, or `ADJUSTED_P`."""
 
     key: str
     title: str
     rows: Sequence[Row]
     note: str = ""
-    counted: str = "stock-days"
+    last: str = "stock-days"
+
+    def header(self) -> tuple[str, str, str, str]:
+        return self.title, "estimate", "95% interval", self.last
+
+    def cells(self, row: Row) -> tuple[str, str, str, str]:
+        if self.last == ADJUSTED_P:
+            last = "" if row.adjusted_p is None else "<0.001" if row.adjusted_p < 0.001 else f"{row.adjusted_p:.3f}"
+        else:
+            last = "" if row.estimate.estimate is None else f"{row.estimate.n:,}"
+        return row.label, row.value, row.interval, last
 
 
-def paragraph(text: str, indent: str = "") -> str:
-    return textwrap.fill(
-        printable(text),
-        WIDTH,
-        initial_indent=indent,
-        subsequent_indent=indent,
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
+ADJUSTED_P = "Holm p"
 
 
-def as_text(table: Table) -> str:
-    """Aligned columns. A reason runs on from the place of the interval."""
-    header = (table.title, "estimate", "95% interval", table.counted)
-    rows = [("  " + one_line(row.label, 200), *row.cells()[1:]) for row in table.rows]
-    label_width = max(48, *(cell_len(cells[0]) for cells in [header, *rows]))
-    lines = [
-        f"{label}{' ' * (label_width - cell_len(label))} {value:>9}   {interval:<22} {number:>10}".rstrip()
-        for label, value, interval, number in [header, *rows]
-    ]
-    return "\n".join([*lines, *([paragraph(table.note, "  ")] if table.note else [])])
+@dataclass(frozen=True)
+class Listing:
+    """Facts and text, in columns of their own."""
+
+    key: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+def cell_text(cell: Cell) -> str:
+    return "" if cell is None else cell if isinstance(cell, str) else f"{cell:,}"

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from datetime import timedelta
 from typing import Self
 
@@ -18,6 +19,7 @@ class Meter:
     def __init__(self, done: int, total: int, visible: bool) -> None:
         self.done = self._done_before = done
         self._total = total
+        self._failed = 0
         self._visible = visible
         self._started = self._shown = time.monotonic()
         self._bar: Progress | None = None
@@ -36,8 +38,9 @@ class Meter:
         if self._bar:
             self._bar.stop()
 
-    def advance(self, decisions: int) -> None:
+    def advance(self, decisions: int, failed: int) -> None:
         self.done += decisions
+        self._failed += failed
         if self._visible and time.monotonic() - self._shown > (_BAR_SECONDS if self._bar else _LOG_SECONDS):
             self._show()
 
@@ -46,10 +49,11 @@ class Meter:
         if self._bar:
             self._bar.update(self._task, completed=self.done, description=self._status())
         else:
-            print(self._status(), file=sys.stderr, flush=True)
+            with suppress(OSError):  # A log on a full disk must not stop the run.
+                print(self._status(), file=sys.stderr, flush=True)
 
     def _status(self) -> str:
-        status = f"{self.done:,}/{self._total:,} decisions"
+        status = f"{self.done:,}/{self._total:,} decisions" + (f" ({self._failed:,} failed)" if self._failed else "")
         if self.done == self._done_before:
             return status
         rate = (self.done - self._done_before) / max(time.monotonic() - self._started, 1e-6)

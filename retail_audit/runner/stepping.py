@@ -24,9 +24,9 @@ class Episode(Protocol):
 
 
 def run_episodes(
-    episodes: Iterable[Episode], policy: Policy, journal: Journal, advanced: Callable[[int], None]
+    episodes: Iterable[Episode], policy: Policy, journal: Journal, advanced: Callable[[int, int], None]
 ) -> None:
-    """Finish every episode, `policy.batch_size` at a time, telling `advanced` of each archived batch."""
+    """Finish every episode, `policy.batch_size` at a time, telling `advanced` each batch's size and failures."""
     waiting = iter(episodes)
     with Interrupts() as interrupts:
         while cohort := list(islice(waiting, policy.batch_size)):
@@ -35,5 +35,5 @@ def run_episodes(
                 answers = policy.decide([actor for _, actor in seats], [episode.observe() for episode, _ in seats])
                 interrupts.hold()
                 journal.append([seat[0].advance(answer) for seat, answer in zip(seats, answers, strict=True)])
-                advanced(len(answers))
+                advanced(len(answers), sum(answer.decision.action is None for answer in answers))
                 interrupts.release()

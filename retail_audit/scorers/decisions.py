@@ -64,6 +64,11 @@ class Decisions:
         return np.asarray(self.valid.any(axis=1))
 
     @cached_property
+    def varies(self) -> bool:
+        """Whether both actions occur anywhere."""
+        return bool((self.actions == 1).any() and (self.actions == 0).any())
+
+    @cached_property
     def has_both(self) -> Bools:
         return np.asarray((self.actions == 1).any(axis=1) & (self.actions == 0).any(axis=1))
 
@@ -76,6 +81,11 @@ class Decisions:
     def previous(self) -> Floats:
         """The last valid action before each step, and NaN before the first."""
         return lagged(carry_forward(self.actions))
+
+    @cached_property
+    def position(self) -> Floats:
+        """What is held going into each decision. The day starts flat."""
+        return np.nan_to_num(self.previous)
 
     @cached_property
     def switches(self) -> Bools:

@@ -13,15 +13,19 @@ from retail_audit.scorers.statistic import Statistic
 
 BOOTSTRAP_DRAWS = 3000
 ONE_DATE = "an interval needs at least two dates"
+SHARE, CORRELATION, POSITIVE, _ANY = (0.0, 1.0), (-1.0, 1.0), (0.0, np.inf), (-np.inf, np.inf)
 _WEIGHTS_AT_ONCE = 20_000  # Replicates times dates; a statistic may expand each by the number of steps.
 _DECIMALS = 10  # Rounding error must not put a zero-width interval to one side of zero.
 
 
-def estimate(statistic: Statistic, settings: ScoreSettings, if_undefined: str) -> Estimate:
+def estimate(
+    statistic: Statistic, settings: ScoreSettings, if_undefined: str, bounds: tuple[float, float] = _ANY
+) -> Estimate:
     """The statistic's value and interval, or `if_undefined` as the reason for having neither.
 
     The jackknife leaves out one date at a time and uses Student's t on one fewer degrees of freedom
     than there are dates. The bootstrap draws dates with replacement and takes percentiles.
+    An interval is cut off at the `bounds` of what is possible.
     """
     counts = Estimate(n=int(statistic.counts.sum()), dates=int(np.count_nonzero(statistic.counts)))
     value = statistic.value if counts.n else np.nan
@@ -49,8 +53,8 @@ def estimate(statistic: Statistic, settings: ScoreSettings, if_undefined: str) -
         p_value = min(1.0, 2 * (beyond + 1) / (len(replicates) + 1))
     return replace(
         point,
-        low=_tidy(low),
-        high=_tidy(high),
+        low=_tidy(max(low, bounds[0])),
+        high=_tidy(min(high, bounds[1])),
         standard_error=_tidy(error),
         p_value=float(p_value),
         method=settings.interval,

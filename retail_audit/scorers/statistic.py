@@ -11,9 +11,11 @@ from retail_audit.scorers.decisions import Decisions
 
 @dataclass(frozen=True, eq=False)
 class Statistic:
-    """Attributes:
-    at: Takes date weights as (replicates, dates), and gives one value for each replicate.
-    counts: How many units each date contributes.
+    """A figure that can be recomputed with some dates left out or repeated.
+
+    Attributes:
+        at: Takes date weights as (replicates, dates), and gives one value for each replicate.
+        counts: How many units each date contributes.
     """
 
     at: Callable[[Floats], Floats]
@@ -22,6 +24,9 @@ class Statistic:
     def __sub__(self, other: "Statistic") -> "Statistic":
         """The paired difference, for statistics over the same dates."""
         return Statistic(lambda weights: self.at(weights) - other.at(weights), np.maximum(self.counts, other.counts))
+
+    def __truediv__(self, other: "Statistic") -> "Statistic":
+        return Statistic(lambda weights: divide(self.at(weights), other.at(weights)), self.counts)
 
     @property
     def value(self) -> float:

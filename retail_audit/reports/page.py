@@ -1,0 +1,69 @@
+"""A report's content, apart from the format that it is written in."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from retail_audit.reports.tables import Listing, Table
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`draw` fills a matplotlib Axes. A `wide` chart spans the page, and is drawn again, narrower, for phones."""
+
+    key: str
+    title: str
+    draw: Callable[[Any], None]
+    height_inches: float = 2.8
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A chart with a listing beside it."""
+
+    title: str
+    chart: Chart
+    listing: Listing
+
+
+@dataclass(frozen=True)
+class Details:
+    """Tables that the page shows on request."""
+
+    title: str
+    tables: Sequence[Table]
+
+
+Block = str | Table | Listing | Exhibit | Details | tuple[Chart, ...]
+
+
+@dataclass(frozen=True)
+class Section:
+    """Text is a paragraph, and a tuple of charts stands side by side where there is room."""
+
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    """`tone` is "bad", "good" or "neutral", and colours the opening box."""
+
+    title: str
+    subtitle: str
+    headline: str
+    tone: str
+    opening: Sequence[str]
+    warnings: Sequence[str]
+    sections: Sequence[Section]
+
+    def parts(self) -> Iterator[Table | Listing | Chart]:
+        """Everything that can be exported as a file."""
+        for block in (block for section in self.sections for block in section.blocks):
+            if isinstance(block, Table | Listing):
+                yield block
+            elif isinstance(block, Exhibit):
+                yield from (block.chart, block.listing)
+            elif not isinstance(block, str):
+                yield from block.tables if isinstance(block, Details) else block

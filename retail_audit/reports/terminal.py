@@ -1,0 +1,30 @@
+"""Tables and paragraphs as plain text."""
+
+import textwrap
+
+from rich.cells import cell_len
+
+from retail_audit.core.text import one_line, printable
+from retail_audit.reports.tables import Table
+
+_WIDTH = 100
+
+
+def paragraph(text: str, indent: str = "") -> str:
+    lines = textwrap.wrap(printable(text), _WIDTH - len(indent), break_on_hyphens=False, break_long_words=False)
+    return "\n".join(indent + line for line in lines)
+
+
+def as_text(table: Table) -> str:
+    """Aligned columns. A reason runs on from the place of the interval."""
+    title, *heads = table.header()
+    rows = [[one_line(title, 200), *heads]]
+    for row in table.rows:
+        label, *rest = table.cells(row)
+        rows.append([("    " if row.part else "  ") + one_line(label, 200), *rest])
+    width = max(50, *(cell_len(cells[0]) for cells in rows))
+    lines = [
+        f"{label}{' ' * (width - cell_len(label))} {value:>10}   {interval:<24} {last:>10}".rstrip()
+        for label, value, interval, last in rows
+    ]
+    return "\n".join([*lines, *([paragraph(table.note, "  ")] if table.note else [])])
