@@ -3,16 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.estimate import Estimate
-from retail_audit.core.settings import BarSettings, ModelSettings, RunSettings, ScoreSettings
+from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings, ScoreSettings
 
 if TYPE_CHECKING:
     from retail_audit.audit.comparison import compare
     from retail_audit.audit.exporting import export
     from retail_audit.audit.generation import generate
-    from retail_audit.audit.results import Comparison, Score
+    from retail_audit.audit.preview import Preview, dry_run
+    from retail_audit.audit.results import Comparison, Score, Study
     from retail_audit.audit.scoring import score
+    from retail_audit.audit.study import dry_run_study, study
     from retail_audit.audit.transcript import show
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.panels.panel import Panel
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AuditError",
+    "BackendSettings",
     "BarSettings",
     "Comparison",
     "Decision",
@@ -28,16 +32,21 @@ __all__ = [
     "ModelSettings",
     "Observation",
     "Panel",
+    "Preview",
     "RunSettings",
     "RunStopped",
     "Score",
     "ScoreSettings",
+    "Study",
     "build_panel",
     "compare",
+    "dry_run",
+    "dry_run_study",
     "export",
     "generate",
     "score",
     "show",
+    "study",
 ]
 
 # Imported on first use, so that `--help` and a policy's own imports stay quick.
@@ -46,13 +55,18 @@ _HOMES = {
     "Decision": "core.policy",
     "Observation": "core.policy",
     "Panel": "panels.panel",
+    "Preview": "audit.preview",
     "Score": "audit.results",
+    "Study": "audit.results",
     "build_panel": "panels.sources",
     "compare": "audit.comparison",
+    "dry_run": "audit.preview",
+    "dry_run_study": "audit.study",
     "export": "audit.exporting",
     "generate": "audit.generation",
     "score": "audit.scoring",
     "show": "audit.transcript",
+    "study": "audit.study",
 }
 
 

@@ -1,6 +1,7 @@
 """Simulated inputs, and a slow, literal reading of the formulas to check the fast one against."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -112,9 +113,18 @@ class ScriptedModel:
     def complete(self, requests):
         self.requests += requests
         replies = [self.script(request) for request in requests]
-        return [reply if isinstance(reply, Reply) else Reply(reply) for reply in replies]
+        replies = [reply if isinstance(reply, Reply) else Reply(reply) for reply in replies]
+        return [
+            replace(reply, probabilities={choice: float(choice == reply.text) for choice in request.choices})
+            if request.choices and not reply.probabilities
+            else reply
+            for request, reply in zip(requests, replies, strict=True)
+        ]
+
+    def close(self):
+        pass
 
     def install(self, monkeypatch):
-        monkeypatch.setattr("retail_audit.audit.generation.pin_model", lambda settings, archived: settings)
-        monkeypatch.setattr("retail_audit.audit.generation.load_model", lambda settings: self)
+        monkeypatch.setattr("retail_audit.audit.planning.pin_model", lambda model, backend, archived: model)
+        monkeypatch.setattr("retail_audit.audit.driving.load_model", lambda model, backend: self)
         return self

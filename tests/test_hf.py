@@ -8,6 +8,7 @@ from helpers import SMALL, journal
 
 import retail_audit as ra
 from retail_audit.core.model import TOKEN_LIMIT, Message, Request
+from retail_audit.models.chat_format import ChatFormat
 from retail_audit.models.hf import HuggingFaceModel
 from retail_audit.models.hf_cache import PlainEngine, SlotEngine, choose_engine
 
@@ -87,8 +88,10 @@ def test_granites_archived_probabilities_equal_plain_forward_passes(tmp_path, mo
         return complete(self, batch)
 
     monkeypatch.setattr(HuggingFaceModel, "complete", spy)
-    model = ra.ModelSettings(name=f"hf:{GRANITE}", reply="action", summary=True, dtype="float32", batch_size=3)
-    records = journal(ra.generate("sim:dates=2,stocks=2,minutes=50", tmp_path, model=model))
+    model = ra.ModelSettings(name=f"hf:{GRANITE}", reply="action", summary=True, dtype="float32")
+    records = journal(
+        ra.generate("sim:dates=2,stocks=2,minutes=50", tmp_path, model=model, backend=ra.BackendSettings(batch_size=3))
+    )
 
     network = transformers.AutoModelForCausalLM.from_pretrained(GRANITE, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(GRANITE)
@@ -110,7 +113,7 @@ def test_batched_writing_equals_generate(smol):
         ask("What is the capital of France?", max_tokens=20),
         ask("Count upwards.", prefill="1, 2,", max_tokens=4),
     ]
-    replies = HuggingFaceModel(network, tokenizer).complete(requests)
+    replies = HuggingFaceModel(network, ChatFormat(tokenizer)).complete(requests)
     for request, reply in zip(requests, replies, strict=True):
         prompt = chat(tokenizer, request)
         tokens = network.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=request.max_tokens)[0]
@@ -122,7 +125,7 @@ def test_batched_writing_equals_generate(smol):
 
 @pytest.mark.model
 def test_sampling_follows_the_seed_not_the_batch_and_stop_text_is_left_out(smol):
-    model = HuggingFaceModel(*smol)
+    model = HuggingFaceModel(smol[0], ChatFormat(smol[1]))
     first, second = (ask("Tell a story.", max_tokens=8, temperature=1.0, seed=seed) for seed in (1, 2))
     together = model.complete([first, second, ask("Count.", prefill="1, 2, 3,", stop=("5",), max_tokens=12)])
     assert model.complete([second]) == [together[1]] != [together[0]]
@@ -150,8 +153,9 @@ def test_a_local_folder_is_identified_by_its_weights_and_a_long_prompt_is_never_
     smol[1].save_pretrained(tmp_path / "model")
     name = f"hf:{tmp_path / 'model'}"
     ra.generate(SMALL, tmp_path / "run", model=ra.ModelSettings(name=name, reply="action"))
-    with pytest.raises(ra.InputError, match="context holds 300"):
-        ra.generate(SMALL, tmp_path / "long", model=ra.ModelSettings(name=name, reply="action", price_list="minutes"))
+    ra.generate(SMALL, tmp_path / "long", model=ra.ModelSettings(name=name, reply="action", price_list="minutes"))
+    failed = {record["step"]: record.get("failure") for record in journal(tmp_path / "long")}
+    assert (failed[1], failed[5]) == (None, "prompt too long")
     network.lm_head.weight.data += 1
     network.save_pretrained(tmp_path / "model")
     with pytest.raises(ra.InputError, match="--revision was sha256"):

@@ -16,7 +16,7 @@ def test_a_failed_reply_is_archived_whole_and_counted_apart_from_flat(tmp_path, 
     found = ra.score(ra.generate(SMALL, tmp_path, model="hf:scripted"))
     assert found.failures == {"no ACTION line": 10, "empty reply": 10}
     assert found.exposure == 1
-    assert "--reply forced" in " ".join(found.warnings)
+    assert "--reply json, forced" in " ".join(found.warnings)
     assert [record["calls"][0]["text"] for record in journal(tmp_path)[:3]] == [
         "Up.\nACTION: 1",
         "I would rather not.",
@@ -79,8 +79,8 @@ def test_a_model_resumes_with_its_memory_and_repeats_no_finished_call(tmp_path, 
         return f"{request.prompt_hash()}" + ("" if request.stop else f"\nACTION: {request.seed % 2}")
 
     def generate(out, batch_size):
-        settings = ra.ModelSettings(name="hf:scripted", batch_size=batch_size)
-        return ra.generate(SMALL, tmp_path / out, model=settings, settings=ra.RunSettings(memory=2))
+        settings = {"settings": ra.RunSettings(memory=2), "backend": ra.BackendSettings(batch_size=batch_size)}
+        return ra.generate(SMALL, tmp_path / out, model="hf:scripted", **settings)
 
     model, stop_at = ScriptedModel(script).install(monkeypatch), 20
     with pytest.raises(KeyboardInterrupt):
@@ -91,7 +91,7 @@ def test_a_model_resumes_with_its_memory_and_repeats_no_finished_call(tmp_path, 
     assert len(model.requests) == 2 * (30 - 8)
     assert by_cell(tmp_path / "broken") == by_cell(generate("whole", 16))
 
-    monkeypatch.setattr("retail_audit.audit.generation.load_model", lambda settings: pytest.fail("loaded the model"))
+    monkeypatch.setattr("retail_audit.audit.driving.load_model", lambda *settings: pytest.fail("loaded the model"))
     generate("broken", 3)
 
 

@@ -118,7 +118,7 @@ def test_a_full_disk_keeps_even_the_decision_in_hand(cli, whole, monkeypatch):
     write = os.write
 
     def cramped(descriptor, data):
-        room = 2500 - os.fstat(descriptor).st_size if Path("run/.reserve").exists() else len(data)
+        room = 2500 - os.fstat(descriptor).st_size if Path("run/.decisions.reserve").exists() else len(data)
         if room <= 0:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return write(descriptor, data[:room])

@@ -33,6 +33,15 @@ class RunFolder:
     def sample(self) -> Path:
         return self.path / "sample.parquet"
 
+    @property
+    def pending_calls(self) -> Path:
+        return self.path / "pending-calls.jsonl"
+
+    def discard(self) -> None:
+        """Remove a run that holds nothing, so that a corrected command can use its place."""
+        for path in (self.journal, self.pending_calls, self.sample, self.manifest):
+            path.unlink(missing_ok=True)
+
     def check_usable(self) -> None:
         """Refuse a place that holds anything but a run."""
         if self.manifest.exists() or not self.path.exists():

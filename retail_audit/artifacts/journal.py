@@ -50,9 +50,10 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._reserve = path.with_name(".reserve")
+        self._reserve = path.with_name(f".{path.stem}.reserve")
         self._synced = time.monotonic()
         self.appended = 0
+        self._torn: RunStopped | None = None
         try:
             self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # Random, so it cannot be compressed away.
             self._file = path.open("a+b", buffering=0)
@@ -64,6 +65,8 @@ class Journal:
     def append(self, records: Sequence[Mapping[str, Any]]) -> None:
         data = "".join([_encode(record) + "\n" for record in records]).encode()
         full: OSError | None = None
+        if self._torn:  # More lines after a torn one would bury it in the middle of the file.
+            raise self._torn
         try:
             while data:
                 try:
@@ -79,6 +82,7 @@ class Journal:
             if time.monotonic() - self._synced > _SYNC_SECONDS:
                 self.sync()
         except OSError as error:
+            self._torn = self._stopped(error) if data else None
             raise self._stopped(error) from error
 
     def sync(self) -> None:

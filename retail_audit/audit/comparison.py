@@ -28,7 +28,7 @@ from retail_audit.scorers.statistic import Statistic, mean
 _MEASURES: dict[str, Callable[[Decisions], Statistic]] = {
     "timing_alpha": timing.timing_alpha,
     "timing_alpha_all": timing.timing_alpha_all,
-    "hindsight": lambda decisions: timing.timing_alpha_all(decisions) - timing.ex_ante(decisions),
+    "hindsight": timing.hindsight,
     "ex_ante": timing.ex_ante,
     "switch_timing": timing.switch_timing,
     "exposure": lambda decisions: mean(decisions, decisions.actions, decisions.valid),

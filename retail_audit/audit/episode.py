@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from retail_audit.audit.book import Book
 from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings import RunSettings
@@ -24,11 +25,11 @@ class StockDay:
         assert sample.draws is not None
         self._draw = int(sample.draws[number])
         self._prices = minute_prices(sample, number)
-        self._visible = self._prices.round(_DECIMALS).tobytes()
+        self._rounded = self._prices.round(_DECIMALS)
         self._settings = settings
         self._steps = steps_in(sample, settings.horizon)
         self._step = 1
-        self._position = 0
+        self._book = Book(settings.state)
         self._memory: tuple[str, ...] = ()
 
     @property
@@ -38,13 +39,13 @@ class StockDay:
     def observe(self) -> Observation:
         minutes = self._step * self._settings.horizon
         return Observation(
-            prices=np.frombuffer(self._visible[: 8 * minutes]),  # Slicing bytes copies, and they are immutable.
+            prices=np.frombuffer(self._rounded[:minutes].tobytes()),  # A copy, which cannot be made writeable.
             step=self._step,
             steps=self._steps,
             horizon=self._settings.horizon,
-            position=self._position,
-            seed=derive_seed(self._settings.seed, self._draw, self._step),
+            seed=derive_seed(self._settings.seed, self._draw, self._step, self._settings.repeat),
             memory=self._memory,
+            **self._book.shown(self._price_now()),
         )
 
     def advance(self, answer: Answer) -> dict[str, Any]:
@@ -60,12 +61,14 @@ class StockDay:
             "state": answer.state,
         }
         record.update((name, value) for name, value in extras.items() if value is not None)
-        if decision.action is not None:
-            self._position = decision.action
+        self._book.trade(self._step, decision.action, self._price_now())
         if self._settings.memory and decision.memo is not None:
             self._memory = (*self._memory, decision.memo)[-self._settings.memory :]
         self._step += 1
         return record
+
+    def _price_now(self) -> float:
+        return float(self._rounded[self._step * self._settings.horizon - 1])
 
     def restore(self, record: Mapping[str, Any]) -> None:
         """Pass over an archived step as though it had just been answered."""

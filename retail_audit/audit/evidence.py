@@ -3,9 +3,9 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,8 @@ from retail_audit.core.arrays import BPS, Bools, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.policy import Decision
-from retail_audit.core.text import count
+from retail_audit.core.text import count, one_line
+from retail_audit.core.usage import Usage
 from retail_audit.panels.panel import Panel, labels, take
 from retail_audit.panels.reading import from_frame, read_table
 from retail_audit.panels.storage import is_saved_panel
@@ -39,6 +40,8 @@ class Evidence:
         decisions_of: Fetches some rows' decisions in full, memos included, by row and step.
         run: The archive; None for a table.
         panel: The prices, row for row with `decisions`; None for a table.
+        episodes: Each row's number in the run's sample; None for a table.
+        usage: The run's model calls and tokens.
     """
 
     name: str
@@ -49,6 +52,8 @@ class Evidence:
     decisions_of: Callable[[Sequence[int]], dict[int, dict[int, Decision]]]
     run: Run | None = None
     panel: Panel | None = None
+    episodes: Ints | None = None
+    usage: Usage = field(default_factory=Usage)
 
     @property
     def unfinished(self) -> bool:
@@ -80,7 +85,11 @@ def _from_run(run: Run) -> Evidence:
     actions = np.full((len(run.sample), run.steps), np.nan)
     logged = np.zeros(actions.shape, dtype=bool)
     failures: Counter[str] = Counter()
+    usage, served_by = Usage(), set()
     for record in run.records():
+        for call in record.get("calls", ()):
+            usage.add([call])
+            served_by.add(call.get("served_by"))
         cell = record["episode"], record["step"] - 1
         logged[cell] = True
         if record["action"] is None:
@@ -97,10 +106,12 @@ def _from_run(run: Run) -> Evidence:
         decisions=Decisions(panel.dates, panel.symbols, actions[begun], returns_bps),
         logged=logged[begun],
         failures=dict(failures.most_common()),
-        warnings=tuple(_run_warnings(run, logged, failures.total())),
+        warnings=tuple(_run_warnings(run, logged, failures.total(), served_by - {None})),
         decisions_of=partial(_in_full, run, begun),
         run=run,
         panel=panel,
+        episodes=begun,
+        usage=usage,
     )
 
 
@@ -112,7 +123,7 @@ def _in_full(run: Run, episodes: Ints, rows: Sequence[int]) -> dict[int, dict[in
     return {row: found[int(episodes[row])] for row in rows}
 
 
-def _run_warnings(run: Run, logged: Bools, failed: int) -> list[str]:
+def _run_warnings(run: Run, logged: Bools, failed: int, served_by: set[Any]) -> list[str]:
     warnings = list(run.sample.warnings)
     if run.identity.settings.placebo:
         warnings.append("This run is on the placebo market, where any timing is mechanical or luck.")
@@ -123,7 +134,9 @@ def _run_warnings(run: Run, logged: Bools, failed: int) -> list[str]:
         )
     for change in run.manifest.get("code_changes", ()):
         warnings.append(f"The policy's code was changed after {count(change['after_decisions'], 'decision')}.")
+    if len(served_by) > 1:
+        warnings.append(f"The service answered as more than one model: {one_line(', '.join(sorted(served_by)), 200)}.")
     model = run.identity.model
     if model and model.reply == "free" and failed > logged.sum() / 2:
-        warnings.append("This model seldom ends with an ACTION line. Try --reply forced or --reply action.")
+        warnings.append("This model seldom ends with an ACTION line. Try --reply json, forced or action.")
     return warnings

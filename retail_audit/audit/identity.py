@@ -9,7 +9,6 @@ from retail_audit.core.settings import ModelSettings, RunSettings
 from retail_audit.renderers.prompt import Prompt
 
 CODE_CHANGED = "the policy's code has changed"
-_NO_EFFECT = ("batch_size",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +22,7 @@ class Identity:
     code_hash: str | None = None
     model: ModelSettings | None = None
     prompt_version: int | None = None
+    template_text: str | None = None  # The user's own template. The model's settings hold its hash.
 
     @classmethod
     def from_manifest(cls, manifest: Mapping[str, Any]) -> Self:
@@ -35,12 +35,12 @@ class Identity:
             code_hash=manifest["code_hash"],
             model=ModelSettings(**manifest["model"]) if manifest["model"] else None,
             prompt_version=manifest["prompt_version"],
+            template_text=manifest.get("template_text"),
         )
 
     def to_manifest(self) -> dict[str, Any]:
         fields = asdict(self)
-        model = fields["model"] and {name: value for name, value in fields["model"].items() if name not in _NO_EFFECT}
-        return {"identity_hash": digest({**fields, "model": model}), **fields}
+        return {"identity_hash": digest(fields), **fields}
 
     @property
     def name(self) -> str:
@@ -48,7 +48,7 @@ class Identity:
 
     def prompt(self, bar_minutes: int) -> Prompt:
         assert self.model and self.prompt_version
-        return Prompt(self.model, self.settings.memory, bar_minutes, self.prompt_version)
+        return Prompt(self.model, self.settings, bar_minutes, self.prompt_version, self.template_text)
 
     def changes_from(self, archived: "Identity") -> list[str]:
         """What differs, in the words of the command line."""
@@ -66,7 +66,7 @@ class Identity:
 
 def _changed(before: Any, now: Any) -> Iterator[str]:
     for name, value in vars(before).items():
-        if name not in _NO_EFFECT and value != getattr(now, name):
+        if value != getattr(now, name):
             yield f"--{name.replace('_', '-')} was {_shown(value)}, not {_shown(getattr(now, name))}"
 
 

@@ -16,6 +16,7 @@ from retail_audit.scorers.statistic import mean
 from retail_audit.scorers.timing import ex_ante
 from retail_audit.signals.rules import RULES
 
+NO_CROSS_SECTION = "needs a long and a flat stock at one time"
 NO_PRICES = "needs minute prices, which a table lacks"
 
 Estimates = dict[str, Estimate]
@@ -59,7 +60,7 @@ def measure_returns(decisions: Decisions, settings: ScoreSettings) -> Estimates:
 
 
 def measure_cross_section(decisions: Decisions, settings: ScoreSettings) -> Estimates:
-    reason = _or_failed(decisions, "needs a long and a flat stock at one time")
+    reason = _or_failed(decisions, NO_CROSS_SECTION)
     return {
         "ic": estimate(returns.information_coefficient(decisions), settings, reason, CORRELATION),
         "portfolio_return": estimate(returns.portfolio_return(decisions), settings, reason),

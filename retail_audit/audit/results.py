@@ -1,4 +1,4 @@
-"""The records that `score` and `compare` return."""
+"""The records that `score`, `compare` and `study` return."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -40,6 +40,7 @@ class Score:
     placebo: Mapping[str, Estimate] | None
     overlap: Mapping[str, Mapping[str, Estimate]] | None
     counterparty: Mapping[str, Mapping[str, Estimate]] | None
+    usage: Mapping[str, int]
     reasons: Mapping[str, str]
     warnings: tuple[str, ...]
     provenance: Mapping[str, Any]
@@ -98,6 +99,59 @@ class Comparison:
         from retail_audit.audit.comparison_view import comparison_text
 
         return comparison_text(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repeat:
+    """One run of a condition. `run` is its folder's name."""
+
+    run: str
+    timing_alpha: float | None
+    ex_ante: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Studied:
+    """One condition of a study, averaged over its repeats. `settings` are those that are not defaults."""
+
+    name: str
+    settings: Mapping[str, Any]
+    verdict: str
+    timing_alpha: Estimate
+    ex_ante: Estimate
+    hindsight: Estimate
+    switch_timing: Estimate
+    ic: Estimate
+    versus_first: Estimate
+    ex_ante_adjusted_p: float | None = None
+    versus_first_adjusted_p: float | None = None
+    exposure: float | None
+    switches: float | None
+    decisions: int
+    failed_decisions: int
+    repeats: tuple[Repeat, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """A study's results. docs/studies.md defines each field; `print(study)` lays them out."""
+
+    data: str
+    stock_days: int
+    dates: int
+    conditions: tuple[Studied, ...]
+    timing_ic_correlation: float | None
+    reasons: Mapping[str, str]
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `study --json` prints."""
+        return plain(asdict(self))
+
+    def __str__(self) -> str:
+        from retail_audit.audit.study_view import study_text
+
+        return study_text(self)
 
 
 def plain(value: Any) -> Any:

@@ -97,6 +97,7 @@ def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, setting
         power=power_of(basis, settings.effect_bps),
         overlap=learned.measure_overlap(evidence, paths, settings) if settings.full else None,
         counterparty=learned.measure_counterparty(decisions, paths, settings) if settings.full else None,
+        usage=asdict(evidence.usage),
         reasons=reasons,
         warnings=(*sample_warnings(evidence, settings), *placebo_warnings),
         provenance=_provenance(evidence, settings),
@@ -113,6 +114,8 @@ def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, .
     failed = sum(evidence.failures.values()) / evidence.logged.sum()
     if _MANY_FAILURES < failed < 1:
         warnings.append(f"{failed:.1%} of decisions failed. The scores describe only the rest.")
+    if (missing := np.mean(~evidence.logged)) > _MANY_FAILURES and not evidence.unfinished:
+        warnings.append(f"{missing:.1%} of scheduled steps have no record, and add nothing to the sums.")
     return tuple(warnings)
 
 

@@ -3,6 +3,7 @@
 import os
 import textwrap
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -10,16 +11,25 @@ from retail_audit.audit.archive import Run
 from retail_audit.audit.episode import StockDay
 from retail_audit.core.arrays import BPS
 from retail_audit.core.errors import InputError, unknown_name
+from retail_audit.core.files import replacing, user_path
 from retail_audit.core.model import TOKEN_LIMIT
 from retail_audit.core.policy import Answer, Observation
 from retail_audit.core.text import count, one_line, printable
-from retail_audit.policies.llm import Trader, rebuild_calls
+from retail_audit.policies.llm import Trader, archived_reply, rebuild_requests
 
 
 def show(
-    run: str | os.PathLike[str], *, symbol: str | None = None, date: str | None = None, step: int | None = None
+    run: str | os.PathLike[str],
+    *,
+    symbol: str | None = None,
+    date: str | None = None,
+    step: int | None = None,
+    charts_to: str | os.PathLike[str] | None = None,
 ) -> str:
-    """The transcript of the first stock-day that matches, as text that is safe to print."""
+    """The transcript of the first stock-day that matches, as text that is safe to print.
+
+    `charts_to` is a folder in which to save the charts that the model saw.
+    """
     opened = Run.open(run)
     identity = opened.identity
     number = _find(opened, symbol, date)
@@ -34,12 +44,12 @@ def show(
         raise InputError(f"--step is {step}, and {title} has {count(len(records), 'decision')}. Choose one of them.")
     trader = None
     if identity.model and identity.prompt_version:
-        trader = Trader(identity.model, identity.prompt(opened.sample.bar_minutes))
+        trader = Trader(identity.prompt(opened.sample.bar_minutes))
     lines = [f"{title}, decided by {identity.name}, which saw neither the symbol nor the date.", ""]
     for (obs, answer), record in zip(day.past, records, strict=True):
         if step in (None, obs.step):
             lines.append(_headline(obs, answer, record["return"] * BPS))
-            lines += _details(trader, obs, answer)
+            lines += _details(trader, obs, answer, None if charts_to is None else user_path(charts_to))
     return printable("\n".join(lines).rstrip())
 
 
@@ -64,20 +74,33 @@ def _headline(obs: Observation, answer: Answer, return_bps: float) -> str:
     return f"{moment}: {action}{chance}, next return {return_bps:+.1f} bps"
 
 
-def _details(trader: Trader | None, obs: Observation, answer: Answer) -> Iterator[str]:
+def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Path | None) -> Iterator[str]:
     if trader is None:
         if answer.decision.memo:
             yield _quoted("Memo", answer.decision.memo)
         return
-    for request, reply in rebuild_calls(trader, obs, answer):
+    for request, call in zip(rebuild_requests(trader, obs, answer), answer.calls, strict=True):
+        reply = archived_reply(call)
         if request is None:
             yield "  Prompt: not shown, because the rebuilt one does not match the archived hash."
         else:
-            yield from (_quoted("Prompt", message.text) for message in request.messages)
+            for png in request.images:
+                yield _chart(png, obs.step, charts, request.image_hash() == call.get("image_hash"))
+            for message in request.messages:
+                yield _quoted("Prompt" if message.role == "user" else "Its earlier reply", message.text)
             if request.prefill:
                 yield _quoted("The reply was started with", request.prefill)
         yield _quoted("Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or "")
     yield ""
+
+
+def _chart(png: bytes, step: int, folder: Path | None, same_bytes: bool) -> str:
+    caveat = "" if same_bytes else " It is redrawn by another version of Pillow, and may differ a little."
+    if folder is None:
+        return "  Chart: pass --charts-to DIR to save it."
+    with replacing(path := folder / f"chart-{step:03}.png") as scratch:
+        scratch.write_bytes(png)
+    return f"  Chart: {path}{caveat}"
 
 
 def _quoted(label: str, text: str) -> str:

@@ -53,9 +53,11 @@ def measure_split(decisions: Decisions, settings: ScoreSettings) -> Split:
 
 
 def judge(decisions: Decisions, split: Split) -> str:
-    if not decisions.has_both.any() or split.ex_ante.low is None:
-        return "unscorable"
-    return ("undetected", "favourable", "adverse")[split.ex_ante.sign]
+    return verdict_of(split.ex_ante if decisions.has_both.any() else Estimate())
+
+
+def verdict_of(ex_ante: Estimate) -> str:
+    return "unscorable" if ex_ante.low is None else ("undetected", "favourable", "adverse")[ex_ante.sign]
 
 
 def explain(decisions: Decisions, split: Split) -> tuple[str, ...]:

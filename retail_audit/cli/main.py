@@ -2,15 +2,17 @@
 
 import json
 import shlex
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
 import retail_audit as api
-from retail_audit.cli import options
+from retail_audit.cli import data_options, options
 from retail_audit.cli.console import Commands, note, say
-from retail_audit.cli.options import collect, collect_model
+from retail_audit.cli.options import collect_model
+from retail_audit.core.checks import from_flags
 from retail_audit.core.text import count
 
 PATH = click.Path(path_type=Path)
@@ -37,40 +39,60 @@ def demo(out: Path, no_model: bool) -> None:
 
 
 @main.command()
-@options.data
+@data_options.data
 @click.option("--out", type=PATH, help="Save the panel here, as Parquet.")
-@options.bars
+@data_options.bars
 def panel(data: str, out: Path | None, **flags: Any) -> None:
     """Turn bars into stock-days, and say what was kept and dropped."""
-    say(str(api.build_panel(data, out, bars=collect(api.BarSettings, flags))))
+    say(str(api.build_panel(data, out, bars=from_flags(api.BarSettings, flags))))
     if out:
         note(f"Saved {out}.")
 
 
 @main.command()
-@options.data
+@data_options.data
 @click.option(
     "--policy", help="file.py:name, or trend, contrarian, momentum, reversal, random, always-long or always-flat."
 )
-@click.option("--model", help="A language model, as hf:NAME_OR_FOLDER.")
-@click.option("--out", type=PATH, required=True, help="The run's folder.")
+@click.option("--model", help="hf:NAME_OR_FOLDER, vllm:NAME, openai:NAME or anthropic:NAME.")
+@click.option("--out", type=PATH, help="The run's folder.")
+@click.option("--dry-run", is_flag=True, help="Print the first prompt, and estimate calls, tokens and cost.")
 @options.run
-@options.bars
+@data_options.bars
 @options.model
+@options.backend
 @click.option("--accept-code-change", is_flag=True, help="Resume although the policy's file was edited.")
-def generate(data: str, policy: str | None, model: str | None, out: Path, **flags: Any) -> None:
+def generate(data: str, policy: str | None, model: str | None, out: Path | None, **flags: Any) -> None:
     """Record a policy's decisions. Repeat the command to resume."""
-    api.generate(
-        data,
-        out,
-        policy=policy,
-        model=collect_model(model, flags),
-        settings=collect(api.RunSettings, flags),
-        bars=collect(api.BarSettings, flags),
-        accept_code_change=flags["accept_code_change"],
-        progress=True,
-    )
+    job: dict[str, Any] = {
+        "policy": policy,
+        "model": collect_model(model, flags),
+        "settings": from_flags(api.RunSettings, flags),
+        "bars": from_flags(api.BarSettings, flags),
+        "backend": from_flags(api.BackendSettings, flags),
+    }
+    if flags["dry_run"]:
+        return say(str(api.dry_run(data, **job)))
+    if out is None:
+        raise click.UsageError("Missing option '--out'.")
+    api.generate(data, out, **job, accept_code_change=flags["accept_code_change"], progress=True)
     note(f"Done. Next: retail-audit score {shlex.quote(str(out))}")
+
+
+@main.command()
+@click.argument("file", type=PATH, metavar="FILE.toml")
+@click.option("--data", help="Takes the place of the file's data.")
+@click.option("--out", type=PATH, help="The study's folder.  [default: runs/FILE]")
+@click.option("--dry-run", is_flag=True, help="List the conditions, and estimate calls, tokens and cost.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def study(file: Path, data: str | None, out: Path | None, dry_run: bool, as_json: bool) -> None:
+    """Run a grid of models and conditions on one sample, and compare them. Repeat the command to resume."""
+    if dry_run and as_json:
+        say(json.dumps(asdict(api.dry_run_study(file, data=data)), indent=2))
+    elif dry_run:
+        say(str(api.dry_run_study(file, data=data)))
+    else:
+        _print(api.study(file, out or Path("runs", file.stem), data=data, progress=True), as_json)
 
 
 @main.command()
@@ -81,7 +103,9 @@ def generate(data: str, policy: str | None, model: str | None, out: Path, **flag
 @options.intervals
 def score(source: Path, placebo: Path | None, report: Path | None, export_to: Path | None, **flags: Any) -> None:
     """Give the verdict on a run, or on a table of date, symbol, step, action and return."""
-    result = api.score(source, collect(api.ScoreSettings, flags), placebo=placebo, report=report, export_to=export_to)
+    result = api.score(
+        source, from_flags(api.ScoreSettings, flags), placebo=placebo, report=report, export_to=export_to
+    )
     _print(result, flags["as_json"])
 
 
@@ -92,7 +116,7 @@ def score(source: Path, placebo: Path | None, report: Path | None, export_to: Pa
 def compare(sources: tuple[Path, ...], report: Path | None, export_to: Path | None, **flags: Any) -> None:
     """Give paired differences between runs or tables, on the stock-days that they share."""
     _print(
-        api.compare(sources, collect(api.ScoreSettings, flags), report=report, export_to=export_to), flags["as_json"]
+        api.compare(sources, from_flags(api.ScoreSettings, flags), report=report, export_to=export_to), flags["as_json"]
     )
 
 
@@ -109,12 +133,13 @@ def export(run: Path, out: Path) -> None:
 @click.option("--symbol", help="The stock.")
 @click.option("--date", help="The day, as 2024-03-01.")
 @click.option("--step", type=int, help="Show only this decision.")
-def show(run: Path, symbol: str | None, date: str | None, step: int | None) -> None:
+@click.option("--charts-to", type=PATH, metavar="DIR", help="Save the charts that the model saw.")
+def show(run: Path, symbol: str | None, date: str | None, step: int | None, charts_to: Path | None) -> None:
     """Print the prompts and replies of the first stock-day that matches."""
-    say(api.show(run, symbol=symbol, date=date, step=step))
+    say(api.show(run, symbol=symbol, date=date, step=step, charts_to=charts_to))
 
 
-def _print(result: "api.Score | api.Comparison", as_json: bool) -> None:
+def _print(result: "api.Score | api.Comparison | api.Study", as_json: bool) -> None:
     say(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else str(result))
     for warning in result.warnings:
         note(f"Warning: {warning}")

@@ -1,79 +1,87 @@
 """Groups of flags, each of which fills one settings record."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
+from retail_audit.cli.flags import Command, group
 from retail_audit.core import settings
+from retail_audit.core.checks import from_flags
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings import BarSettings, ModelSettings, RunSettings, ScoreSettings
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-Record = TypeVar("Record", BarSettings, ModelSettings, RunSettings, ScoreSettings)
+from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings, ScoreSettings
 
 
-def _group(record: type, flags: Mapping[str, tuple[Any, str]]) -> Callable[[Command], Command]:
-    """Flags named after a record's fields, with its defaults. Each is given as (type or choices, help)."""
+class _Json(click.ParamType[Any]):
+    name = "json"
 
-    def decorate(command: Command) -> Command:
-        for flag, (kind, text) in reversed(list(flags.items())):
-            default = getattr(record, flag.replace("-", "_"))
-            shape = (
-                {"is_flag": True} if kind is bool else {"type": click.Choice(kind) if isinstance(kind, tuple) else kind}
-            )
-            command = click.option(f"--{flag}", default=default, show_default=True, help=text, **shape)(command)
-        return command
-
-    return decorate
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return json.loads(value)
+        except ValueError as error:
+            self.fail(f"""this is not JSON ({error}). Write it like '{{"top_p": 0.8}}'.""", param, ctx)
 
 
-data = click.option(
-    "--data", required=True, help="A file, folder or glob of bars, a saved panel, or sim:dates=60,stocks=25."
-)
-bars = _group(
-    BarSettings,
-    {
-        "calendar": (str, "The exchange: XNYS for New York, XSHG for Shanghai."),
-        "stamps": (settings.STAMPS, "Which end of a bar its time marks. Inferred if left out."),
-        "timezone": (str, "The zone of times that have no offset, if not the exchange's."),
-        "min-coverage": (float, "The share of its bars that a stock-day must have."),
-    },
-)
-run = _group(
+run = group(
     RunSettings,
     {
         "horizon": (int, "Minutes between decisions."),
         "stock-days": (int, "Audit a sample of this size, spread over dates."),
         "seed": (int, "Fixes the sample and every random choice."),
         "memory": (int, "Show this many earlier memos. A model then writes a note before each decision."),
+        "state": (settings.STATES, "What the policy is shown of its own trading."),
+        "repeat": (int, "Another number gives other random choices on the same sample."),
         "placebo": (bool, "Give every return a random sign first, which leaves nothing to predict."),
     },
 )
-model = _group(
+model = group(
     ModelSettings,
     {
-        "reply": (settings.REPLY_MODES, "A memo and ACTION line; a memo, then the likelier action; or that alone."),
+        "input": (settings.INPUTS, "Show a list of prices, a chart, or both."),
+        "reply": (
+            settings.REPLY_MODES,
+            "A memo and ACTION line; a memo, then the likelier action; that alone; or JSON.",
+        ),
         "price-list": (settings.PRICE_LISTS, "List each interval's close, or every minute."),
+        "chart-minutes": (int, "Chart only this many of the latest minutes."),
         "summary": (bool, "Add a sentence that states the last move. Not in the paper."),
-        "max-tokens": (int, "The limit on each written reply."),
-        "temperature": (float, "0 is greedy."),
+        "consistency": (bool, "With --memory, tell the model to stay consistent with its notes."),
+        "template": (click.Path(), "Your own prompt, as a Jinja template."),
+        "max-tokens": (int, "The limit on each written reply.  [default: 160, or 320 with a chart]"),
+        "temperature": (float, "0 is greedy.  [default: 0, where there is one]"),
         "revision": (str, "The model's branch, tag or commit."),
         "dtype": (settings.DTYPES, "Chosen for the hardware if left out."),
-        "batch-size": (int, "Stock-days that a model steps together."),
+        "options": (_Json(), "More fields for each hosted request, or arguments for vLLM's engine."),
     },
 )
-intervals = _group(
+backend = group(
+    BackendSettings,
+    {
+        "batch-size": (int, "Stock-days worked on at once.  [default: 16, or 256 for vLLM]"),
+        "base-url": (str, "The server of a hosted model, as http://127.0.0.1:8000/v1."),
+        "timeout": (float, "Seconds to wait on a hosted call."),
+        "retries": (int, "Further tries after a rate limit or an outage."),
+        "device": (str, "For hf: models: cpu, cuda, cuda:1 or mps.  [default: a GPU if there is one]"),
+        "tensor-parallel": (int, "The GPUs that vLLM splits the model over."),
+        "context": (int, "The tokens that vLLM allows, or that a compatible server is known to."),
+        "input-price": (float, "The price of a million input tokens."),
+        "output-price": (float, "The price of a million output tokens."),
+        "max-cost": (float, "Stop, resumably, before the run costs more than this."),
+        "allow-failures": (bool, "Go on even if nearly every reply fails."),
+    },
+)
+intervals = group(
     ScoreSettings,
     {
         "interval": (settings.INTERVALS, "How dates are resampled. The paper uses the bootstrap."),
         "seed": (int, "Fixes every random choice in scoring."),
     },
 )
-scoring = _group(
+scoring = group(
     ScoreSettings,
     {
         "full": (bool, "Add signal overlap and the counterparty test, which train models."),
@@ -91,15 +99,12 @@ def outputs(command: Command) -> Command:
     return click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")(command)
 
 
-def collect(record: type[Record], flags: Mapping[str, Any]) -> Record:
-    return record(**{field.name: flags[field.name] for field in fields(record) if field.name in flags})
-
-
 def collect_model(name: str | None, flags: Mapping[str, Any]) -> ModelSettings | None:
     """The model's settings. Without a model, a flag that would do nothing is an error."""
     if name is not None:
-        return collect(ModelSettings, {**flags, "name": name})
-    for field in fields(ModelSettings):
-        if click.get_current_context().get_parameter_source(field.name) is ParameterSource.COMMANDLINE:
+        return from_flags(ModelSettings, {**flags, "name": name})
+    for field in (*fields(ModelSettings), *fields(BackendSettings)):
+        given = click.get_current_context().get_parameter_source(field.name) is ParameterSource.COMMANDLINE
+        if given and flags[field.name] != field.default:
             raise InputError(f"--{field.name.replace('_', '-')} applies only to a --model. Leave it out.")
     return None

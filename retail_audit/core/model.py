@@ -1,49 +1,90 @@
 """What a language model is asked, and what it answers."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from retail_audit.core.seeds import digest
 
+# Why a reply ended. After the last three there is nothing in it to act on.
 FINISHED = "stop"
 TOKEN_LIMIT = "length"
+TOO_LONG = "prompt too long"
+REFUSED = "refused"
+OFF_SCHEMA = "not in the schema"
+UNUSABLE = (TOO_LONG, REFUSED, OFF_SCHEMA)
 
 
 @dataclass(frozen=True)
 class Message:
+    """`images` are PNG files, and come before the text."""
+
     role: str
     text: str
+    images: tuple[bytes, ...] = ()
 
 
 @dataclass(frozen=True)
 class Request:
-    """One call. The reply continues `prefill`; with `choices` it is exactly one of them."""
+    """One call.
+
+    Attributes:
+        messages: The conversation so far.
+        prefill: The start of the reply, written for the model. Hosted back ends cannot take one.
+        choices: The reply is one of these, with the probability of each.
+        lead: What a hosted model may write before its choice, in place of a prefill.
+        schema: A JSON schema that the reply must follow.
+        stop: The reply ends before the first of these.
+        max_tokens: The limit on the reply.
+        temperature: 0 is greedy. None leaves it to a service that has no such setting.
+        seed: For sampling.
+    """
 
     messages: tuple[Message, ...]
     prefill: str = ""
     choices: tuple[str, ...] = ()
+    lead: str = ""
+    schema: Mapping[str, Any] | None = None
     stop: tuple[str, ...] = ()
     max_tokens: int = 1
-    temperature: float = 0.0
+    temperature: float | None = 0.0
     seed: int = 0
+
+    @property
+    def images(self) -> list[bytes]:
+        return [image for message in self.messages for image in message.images]
 
     def prompt_hash(self) -> str:
         """A short digest of the wording, archived so that a rebuilt prompt can be checked."""
         return digest([[[message.role, message.text] for message in self.messages], self.prefill])[:16]
 
+    def image_hash(self) -> str | None:
+        """Kept apart from the wording's, since another version of the image library may draw other bytes."""
+        return hashlib.sha256(b"".join(self.images)).hexdigest()[:16] if self.images else None
+
+    def key(self) -> str:
+        """A digest of the whole request."""
+        return digest({**vars(self), "messages": [self.prompt_hash(), self.image_hash()]})[:32]
+
 
 @dataclass(frozen=True)
 class Reply:
-    """`probabilities` are taken before temperature, and sum to 1 over the request's choices."""
+    """`probabilities` sum to 1 over the request's choices. `served_by` is a service's own name for its model."""
 
     text: str | None
     stop_reason: str = FINISHED
     input_tokens: int = 0
     output_tokens: int = 0
     probabilities: Mapping[str, float] | None = None
+    served_by: str | None = None
 
 
 class Model(Protocol):
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
-        """One reply for each request, in order. A prompt that does not fit is an error."""
+        """One reply for each request, in order. A prompt that does not fit is never cut: its reply is TOO_LONG."""
+
+
+class Backend(Model, Protocol):
+    def close(self) -> None:
+        """Give back memory and connections."""

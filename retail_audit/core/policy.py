@@ -2,9 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from retail_audit.core.arrays import Floats
+
+
+class Trade(NamedTuple):
+    """A buy (action 1) or a sale (0), at a price on the observation's scale."""
+
+    step: int
+    action: int
+    price: float
+
+
+class Account(NamedTuple):
+    cash: float
+    value: float
+    profit: float
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -19,6 +33,9 @@ class Observation:
         position: The last valid action, or 0 before the first.
         seed: For any random choice in this decision.
         memory: The policy's latest memos on this stock-day, oldest first, as many as the run allows.
+        entry_price: What an open position was bought at. None when flat, and in the state "price".
+        trades: The day's trades so far, in the states "ledger" and "account".
+        account: Cash, value and profit, in the state "account".
     """
 
     prices: Floats
@@ -28,6 +45,9 @@ class Observation:
     position: int = 0
     seed: int = 0
     memory: tuple[str, ...] = ()
+    entry_price: float | None = None
+    trades: tuple[Trade, ...] | None = None
+    account: Account | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,66 +1,22 @@
 """What a user chooses, as small frozen records that check themselves."""
 
-import math
-from dataclasses import dataclass
-from numbers import Integral, Real
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
-from retail_audit.core.errors import InputError, unknown_name
+from retail_audit.core.checks import check_choice, check_number, check_switches, check_texts, check_whole
+from retail_audit.core.errors import InputError
 
-STAMPS = ("start", "end")
-REPLY_MODES = ("free", "forced", "action")
+REPLY_MODES = ("free", "forced", "action", "json")
+INPUTS = ("text", "chart", "joint")
+STATES = ("price", "position", "ledger", "account")
 PRICE_LISTS = ("closes", "minutes")
 DTYPES = ("float32", "bfloat16", "float16")
 INTERVALS = ("jackknife", "bootstrap")
-
-
-def check_whole(record: Any, name: str, least: int) -> None:
-    """Require a whole number in a field of a frozen record, and store it as a plain int."""
-    value = getattr(record, name)
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{_spelled(name)} is {value!r}. Give a whole number, {least} or more.")
-    object.__setattr__(record, name, int(value))
-
-
-def check_number(record: Any, name: str, least: float, most: float = math.inf) -> None:
-    """Require a finite number in a field of a frozen record, and store it as a plain float."""
-    value = getattr(record, name)
-    if not isinstance(value, Real) or not math.isfinite(value) or not least <= float(value) <= most:
-        span = f"of {least:g} or more" if most == math.inf else f"from {least:g} to {most:g}"
-        raise InputError(f"{_spelled(name)} is {value!r}. Give a number {span}.")
-    object.__setattr__(record, name, float(value))
-
-
-def _check_choice(record: Any, name: str, choices: tuple[str, ...]) -> None:
-    value = getattr(record, name)
-    if value not in choices:
-        raise unknown_name(f"{_spelled(name)} setting", str(value), choices)
-
-
-def _spelled(name: str) -> str:
-    return name.replace("_", "-")
-
-
-@dataclass(frozen=True, kw_only=True)
-class BarSettings:
-    """How bars become stock-days.
-
-    Attributes:
-        calendar: An exchange_calendars name, such as XNYS or XSHG.
-        stamps: Whether a bar's time is its "start" or its "end". None infers it.
-        timezone: The zone of times written without one. None means the exchange's own.
-        min_coverage: The share of its bars that a stock-day must have.
-    """
-
-    calendar: str = "XNYS"
-    stamps: str | None = None
-    timezone: str | None = None
-    min_coverage: float = 0.9
-
-    def __post_init__(self) -> None:
-        if self.stamps is not None:
-            _check_choice(self, "stamps", STAMPS)
-        check_number(self, "min_coverage", 0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +29,8 @@ class RunSettings:
         seed: Fixes the sample and every random choice.
         memory: How many of its earlier memos a policy sees. With any value, 0 included, a model
             writes a note before each decision. None turns memory off.
+        state: What a policy is shown of its own trading: "price" (nothing), "position", "ledger" or "account".
+        repeat: Another number gives other random choices on the same sample.
         placebo: Give every return a random sign first, which leaves nothing to predict.
     """
 
@@ -80,9 +38,14 @@ class RunSettings:
     stock_days: int | None = None
     seed: int = 0
     memory: int | None = None
+    state: str = "price"
+    repeat: int = 0
     placebo: bool = False
 
     def __post_init__(self) -> None:
+        check_choice(self, "state", STATES)
+        check_switches(self, "placebo")
+        check_whole(self, "repeat", 0)
         check_whole(self, "horizon", 1)
         check_whole(self, "seed", 0)
         if self.stock_days is not None:
@@ -93,39 +56,122 @@ class RunSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
-    """A language model, and how it is asked.
+    """A language model, and how it is asked. All of it is part of a run's identity.
 
     Attributes:
-        name: `hf:NAME_OR_FOLDER`.
-        reply: "free" (a memo and an ACTION line), "forced" (a memo, then the likelier action) or
-            "action" (the likelier action alone).
+        name: `hf:NAME_OR_FOLDER`, `vllm:NAME_OR_FOLDER`, `openai:NAME` or `anthropic:NAME`.
+        input: "text" (a list of prices), "chart", or "joint" (the chart, then the list).
+        reply: "free" (a memo and an ACTION line), "forced" (a memo, then the likelier action),
+            "action" (the likelier action alone) or "json" (a memo and an action, under a schema).
         price_list: List each interval's close ("closes") or every minute ("minutes").
+        chart_minutes: The chart's trailing window. None shows the whole day so far.
         summary: Add a sentence that states the last interval's move. The paper has none.
-        max_tokens: The limit on each written reply.
-        temperature: 0 is greedy.
+        consistency: With memory, tell the model to stay consistent with its notes.
+        template: The path of a Jinja template to use in place of the built-in prompt.
+        max_tokens: The limit on each written reply. None is 160, or 320 with a chart.
+        temperature: None is 0, which is greedy, wherever the back end has a temperature.
         revision: A branch, tag or commit on the model hub. None takes the main branch.
         dtype: None picks the fastest type that the hardware supports.
-        batch_size: Stock-days stepped together. It may change when a run resumes.
+        options: More fields for each hosted request, or more arguments for vLLM's engine.
     """
 
     name: str
+    input: str = "text"
     reply: str = "free"
     price_list: str = "closes"
+    chart_minutes: int | None = None
     summary: bool = False
-    max_tokens: int = 160
-    temperature: float = 0.0
+    consistency: bool = False
+    template: str | os.PathLike[str] | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
     revision: str | None = None
     dtype: str | None = None
-    batch_size: int = 16
+    options: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        _check_choice(self, "reply", REPLY_MODES)
-        _check_choice(self, "price_list", PRICE_LISTS)
+        check_texts(self, "name", "revision")
+        check_choice(self, "input", INPUTS)
+        check_choice(self, "reply", REPLY_MODES)
+        check_choice(self, "price_list", PRICE_LISTS)
+        check_switches(self, "summary", "consistency")
         if self.dtype is not None:
-            _check_choice(self, "dtype", DTYPES)
-        check_whole(self, "max_tokens", 1)
-        check_whole(self, "batch_size", 1)
-        check_number(self, "temperature", 0)
+            check_choice(self, "dtype", DTYPES)
+        for name, least in (("max_tokens", 1), ("chart_minutes", 2)):
+            if getattr(self, name) is not None:
+                check_whole(self, name, least)
+        if self.temperature is not None:
+            check_number(self, "temperature", 0)
+        if self.options is not None:
+            object.__setattr__(self, "options", _archivable(self.options) or None)
+
+
+def _archivable(options: Any) -> dict[str, Any]:
+    try:
+        text = json.dumps({**options}, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError('options must be a JSON object, as in {"top_p": 0.8}.') from error
+    if found := re.search(
+        r'"([\w-]*(?:api.?key|hf.token|auth.token|secret|password|authorization))":', text, re.IGNORECASE
+    ):
+        raise InputError(f"options are archived, so they may not hold {found.group(1)}. Put keys in the environment.")
+    return json.loads(text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendSettings:
+    """Where and how fast a model runs, and what it may cost. Any of it may change when a run resumes.
+
+    Attributes:
+        batch_size: Stock-days worked on at once. None is 256 for vLLM, and otherwise 16.
+        base_url: The address of a hosted back end's server.
+        timeout: Seconds to wait on a hosted call.
+        retries: Further tries of a hosted call after a rate limit or an outage.
+        device: "cpu", "cuda", "cuda:1" or "mps", for `hf:`. None takes a GPU if there is one.
+        tensor_parallel: The number of GPUs that vLLM splits the model over.
+        context: The tokens that vLLM allows a prompt and its reply, or that a compatible server is known to.
+        input_price: The price of a million input tokens.
+        output_price: The price of a million output tokens.
+        max_cost: Stop, resumably, before the run costs more than this.
+        allow_failures: Go on even if nearly every reply fails.
+    """
+
+    batch_size: int | None = None
+    base_url: str | None = field(default=None, repr=False)
+    timeout: float = 120.0
+    retries: int = 6
+    device: str | None = None
+    tensor_parallel: int = 1
+    context: int | None = None
+    input_price: float | None = None
+    output_price: float | None = None
+    max_cost: float | None = None
+    allow_failures: bool = False
+
+    def __post_init__(self) -> None:
+        check_texts(self, "base_url", "device")
+        check_switches(self, "allow_failures")
+        check_number(self, "timeout", 0.001)
+        check_whole(self, "retries", 0)
+        check_whole(self, "tensor_parallel", 1)
+        for name in ("batch_size", "context"):
+            if getattr(self, name) is not None:
+                check_whole(self, name, 1)
+        money = [name for name in ("input_price", "output_price", "max_cost") if getattr(self, name) is not None]
+        for name in money:
+            check_number(self, name, 0)
+        if money and (self.input_price is None or self.output_price is None):
+            raise InputError("A cost needs both --input-price and --output-price, each for a million tokens.")
+        if self.base_url is not None and not _is_address(self.base_url):
+            raise InputError("base-url is not a web address. Give one like http://127.0.0.1:8000/v1.")
+
+
+def _is_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()
+    except ValueError:
+        return False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,7 +193,7 @@ class ScoreSettings:
     effect_bps: float = 10.0
 
     def __post_init__(self) -> None:
-        _check_choice(self, "interval", INTERVALS)
+        check_choice(self, "interval", INTERVALS)
         check_whole(self, "seed", 0)
         check_number(self, "cost_bps", 0, 10_000)
         check_number(self, "effect_bps", 0.001)

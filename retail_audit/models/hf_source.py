@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
 from retail_audit.core.seeds import digest
 from retail_audit.core.text import one_line
 
@@ -11,12 +12,16 @@ _MODEL_FILES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"}
 
 
 def is_folder(source: str) -> bool:
-    return Path(source).expanduser().is_dir()
+    return user_path(source).is_dir()
+
+
+def folder_path(source: str) -> str:
+    return str(user_path(source))
 
 
 def folder_digest(source: str) -> str:
     """A digest of a local model's weights, configuration and tokenizer."""
-    folder = Path(source).expanduser()
+    folder = user_path(source)
     if not (folder / "config.json").is_file():
         raise InputError(f"{folder} has no config.json. Give the folder that save_pretrained wrote.")
     contents = {}
@@ -41,6 +46,6 @@ def hub_commit(source: str, revision: str | None) -> str:
 def unavailable(source: str, error: Exception) -> InputError:
     detail = one_line(str(error).strip().split("\n")[0], 200)
     return InputError(
-        f"Cannot load the model hf:{source} ({type(error).__name__}: {detail}). "
+        f"Cannot load the model {source} ({type(error).__name__}: {detail}). "
         "Check its name and your connection, or give the folder of a downloaded copy."
     )

@@ -4,58 +4,129 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from retail_audit.core.errors import InputError, missing_extra, unknown_name
-from retail_audit.core.model import Model
-from retail_audit.core.settings import ModelSettings
+from retail_audit.core.model import Backend
+from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.models import hf_source
 
-_BACK_ENDS = ("hf",)
+# Each back end's extra, the packages that it brings, and the stock-days worked on at once.
+_BACK_ENDS = {
+    "hf": ("local", ("torch", "transformers"), 16),
+    "vllm": ("vllm", ("vllm",), 256),
+    "openai": ("api", ("openai", "jsonschema"), 16),
+    "anthropic": ("api", ("anthropic", "jsonschema"), 16),
+}
+HOSTED = ("openai", "anthropic")
+# The back ends that can honour each setting.
+_HONOURED_BY = {
+    "revision": ("hf", "vllm"),
+    "dtype": ("hf", "vllm"),
+    "temperature": ("hf", "vllm", "openai"),
+    "options": ("vllm", *HOSTED),
+    "base_url": HOSTED,
+    "timeout": HOSTED,
+    "retries": HOSTED,
+    "device": ("hf",),
+    "tensor_parallel": ("vllm",),
+    "context": ("vllm", "openai"),
+}
 
 
-def pin_model(settings: ModelSettings, archived: ModelSettings | None) -> ModelSettings:
-    """Fill in the exact revision and number type, without loading any weights.
-
-    What the user left open is taken from `archived`, so a run resumes on the weights that it began
-    with, and a finished run needs no network.
-    """
-    source = _source(settings.name)
-    earlier = archived if archived and archived.name == settings.name else None
-    if hf_source.is_folder(source):
-        if settings.revision:
-            raise InputError(f"{settings.name} is a folder, which has no revisions. Leave out --revision.")
-        revision = hf_source.folder_digest(source)
-    elif earlier and earlier.revision and settings.revision in (None, earlier.revision):
-        revision = earlier.revision
-    else:
-        _require_local_extra()
-        revision = hf_source.hub_commit(source, settings.revision)
-    dtype = settings.dtype or (archived.dtype if archived else None)
-    if dtype is None:
-        _require_local_extra()
-        from retail_audit.models.hf import fastest_dtype
-
-        dtype = fastest_dtype()
-    return replace(settings, revision=revision, dtype=dtype)
-
-
-def load_model(settings: ModelSettings) -> Model:
-    """Load the model that `pin_model` settled on."""
-    _require_local_extra()
-    from retail_audit.models.hf import HuggingFaceModel
-
-    source = _source(settings.name)
-    revision = None if hf_source.is_folder(source) else settings.revision
-    return HuggingFaceModel.load(source, revision, settings.dtype or "float32")
-
-
-def _source(name: str) -> str:
+def split_name(name: str) -> tuple[str, str]:
+    """The back end, and the model's name there."""
     back_end, colon, source = name.partition(":")
     if not colon or not source:
         raise InputError(f'The model "{name}" needs a back end and a name, as in hf:ibm-granite/granite-4.0-350m.')
     if back_end not in _BACK_ENDS:
         raise unknown_name("model back end", back_end, _BACK_ENDS)
-    return source
+    return back_end, source
 
 
-def _require_local_extra() -> None:
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise missing_extra("An hf: model", "local")
+def is_hosted(name: str) -> bool:
+    return split_name(name)[0] in HOSTED
+
+
+def honours(name: str, setting: str) -> bool:
+    return split_name(name)[0] in _HONOURED_BY.get(setting, _BACK_ENDS)
+
+
+def batch_size(model: ModelSettings, backend: BackendSettings) -> int:
+    return backend.batch_size or _BACK_ENDS[split_name(model.name)[0]][2]
+
+
+def with_defaults(model: ModelSettings, backend: BackendSettings) -> ModelSettings:
+    """Fill in the defaults that depend on other settings, and refuse what the back end cannot honour."""
+    back_end, _ = split_name(model.name)
+    for record in (model, backend):
+        for setting, value in vars(record).items():
+            if not honours(model.name, setting) and value != getattr(type(record), setting):
+                flag = setting.replace("_", "-")
+                raise InputError(f"The {back_end}: back end has no use for --{flag}. Leave it out.")
+    if back_end == "anthropic" and model.reply in ("forced", "action"):
+        raise InputError(f"--reply {model.reply} needs token probabilities, which anthropic: lacks. Use free or json.")
+    return replace(
+        model,
+        max_tokens=model.max_tokens or (160 if model.input == "text" else 320),
+        temperature=(model.temperature or 0.0) if honours(model.name, "temperature") else None,
+    )
+
+
+def pin_model(model: ModelSettings, backend: BackendSettings, archived: ModelSettings | None) -> ModelSettings:
+    """Fill in a local model's exact revision and number type, without loading any weights.
+
+    What the user left open is taken from `archived`, so a run resumes on the weights that it began
+    with, and a finished run needs no network.
+    """
+    back_end, source = split_name(model.name)
+    if back_end in HOSTED:
+        return model
+    earlier = archived if archived and archived.name == model.name else None
+    if hf_source.is_folder(source):
+        if model.revision:
+            raise InputError(f"{model.name} is a folder, which has no revisions. Leave out --revision.")
+        revision = hf_source.folder_digest(source)
+    elif earlier and earlier.revision and model.revision in (None, earlier.revision):
+        revision = earlier.revision
+    else:
+        require_packages(model.name)
+        revision = hf_source.hub_commit(source, model.revision)
+    dtype = model.dtype or (archived.dtype if archived else None)
+    if dtype is None and back_end == "hf":
+        require_packages(model.name)
+        from retail_audit.models.devices import choose_device, fastest_dtype
+
+        dtype = fastest_dtype(choose_device(backend.device))
+    return replace(model, revision=revision, dtype=dtype)
+
+
+def load_model(model: ModelSettings, backend: BackendSettings) -> Backend:
+    """Load the model that `pin_model` settled on."""
+    require_packages(model.name)
+    back_end, source = split_name(model.name)
+    if back_end == "openai":
+        from retail_audit.models.openai_api import OpenAiModel
+
+        return OpenAiModel(source, model, backend)
+    if back_end == "anthropic":
+        from retail_audit.models.anthropic_api import AnthropicModel
+
+        return AnthropicModel(source, model, backend)
+    if hf_source.is_folder(source):
+        source, model = hf_source.folder_path(source), replace(model, revision=None)
+    if back_end == "vllm":
+        from retail_audit.models.vllm_engine import VllmModel
+
+        return VllmModel(source, model, backend)
+    from retail_audit.models.hf import HuggingFaceModel
+
+    return HuggingFaceModel.load(source, model, backend)
+
+
+def packages_of(name: str) -> tuple[str, ...]:
+    return _BACK_ENDS[split_name(name)[0]][1]
+
+
+def require_packages(name: str) -> None:
+    back_end, _ = split_name(name)
+    extra, packages, _ = _BACK_ENDS[back_end]
+    if not all(map(find_spec, packages)):
+        raise missing_extra(f"The {back_end}: back end", extra)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from retail_audit.core.arrays import Bools, Floats, Ints, carry_forward
+from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings import BarSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars import Bars, read_bars
 from retail_audit.panels.panel import Panel

@@ -5,9 +5,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from retail_audit.core.arrays import BPS, Floats
+from retail_audit.core.checks import check_number, check_whole
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings import check_number, check_whole
 from retail_audit.panels.panel import Panel
 
 PREFIX = "sim:"

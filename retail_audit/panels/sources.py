@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 import pandas as pd
 
+from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
-from retail_audit.core.settings import BarSettings
 from retail_audit.panels import simulation
 from retail_audit.panels.bars import COLUMNS
 from retail_audit.panels.grid import panel_from_bars

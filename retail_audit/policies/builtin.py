@@ -21,8 +21,7 @@ class RulePolicy:
 
     def decide(self, actors: Sequence[Any], observations: Sequence[Observation]) -> list[Answer]:
         if self._name == "random":
-            return [
-                _ANSWERS[obs.seed % 2] for obs in observations
-            ]  # The seed is a hash, so its last bit is a fair coin.
+            # The seed is a hash, so its last bit is a fair coin.
+            return [_ANSWERS[obs.seed % 2] for obs in observations]
         rule = RULES[self._name]
         return [_ANSWERS[int(rule(obs.prices, obs.horizon))] for obs in observations]

@@ -4,64 +4,80 @@ One decision is a generator that yields a request and is sent its reply. It read
 code, and the policy batches the same call of many stock-days.
 """
 
-from collections.abc import Generator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import asdict, fields, replace
 from typing import Any
 
-from retail_audit.core.model import Message, Model, Reply, Request
+from retail_audit.core.model import UNUSABLE, Message, Model, Reply, Request
 from retail_audit.core.policy import Answer, Decision, Observation, Past
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings import ModelSettings
-from retail_audit.policies.replies import EMPTY, UNFINISHED_THINKING, parse_reply, without_thinking
+from retail_audit.models.loading import is_hosted
+from retail_audit.policies import replies
 from retail_audit.renderers.prompt import Prompt
 
 Conversation = Generator[Request, Reply, Decision]
 
 _ANSWER_PREFIX = "ACTION: "
-_MEMO_PREFIX = "MEMO:"
 _LONG, _FLAT = "1", "0"
+_ACTION_LINE_TOKENS = 8
 
 
 class Trader:
     """The calls that make up one decision. They depend on the observation and the replies alone."""
 
-    def __init__(self, settings: ModelSettings, prompt: Prompt) -> None:
-        self._settings = settings
+    def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
+        self._settings = prompt.model
+        self._can_prefill = not is_hosted(prompt.model.name)
+
+    @property
+    def calls_per_decision(self) -> int:
+        return 1 + (self._prompt.run.memory is not None) + (self._settings.reply == "forced")
 
     def converse(self, obs: Observation) -> Conversation:
-        if self._prompt.memory is None:
+        if self._prompt.run.memory is None:
             return (yield from self._decide(obs, None))
-        reply = yield replace(self._request(self._prompt.for_note(obs), obs, "note"), prefill="NOTE:", stop=("ACTION",))
-        note = without_thinking(reply.text or "")
-        if not note:
-            return Decision(None, failure=f"note: {UNFINISHED_THINKING if note is None else EMPTY}")
+        note, failure = replies.read_memo((yield self._writing(self._prompt.for_note(obs), obs, "note")))
+        if failure or not note:
+            return Decision(None, failure=f"note: {failure or replies.EMPTY}")
         return replace((yield from self._decide(obs, note)), memo=note)
 
     def _decide(self, obs: Observation, note: str | None) -> Conversation:
         messages = self._prompt.for_decision(obs, note)
         request = self._request(messages, obs, "decision")
         if self._settings.reply == "free":
-            return parse_reply((yield request))
-        memo, prefill = None, _ANSWER_PREFIX
+            return replies.parse_reply((yield request))
+        if self._settings.reply == "json":
+            return replies.parse_json_reply((yield replace(request, schema=replies.SCHEMA)))
+        memo = None
         if self._settings.reply == "forced":
-            written = yield replace(self._request(messages, obs, "memo"), prefill=_MEMO_PREFIX, stop=("ACTION",))
-            memo = without_thinking(written.text or "")
-            if memo is None:
-                return Decision(None, failure=UNFINISHED_THINKING)
-            prefill = f"{_MEMO_PREFIX} {memo}\n{_ANSWER_PREFIX}"
-        reply = yield replace(request, prefill=prefill, choices=(_LONG, _FLAT), max_tokens=1)
-        if reply.text not in (_LONG, _FLAT):
-            return Decision(None, memo or None, failure="the reply is neither answer")
-        probability = reply.probabilities[_LONG] if reply.probabilities else None
-        return Decision(int(reply.text == _LONG), memo or None, probability)
+            memo, failure = replies.read_memo((yield self._writing(messages, obs, "memo")))
+            if failure:
+                return Decision(None, failure=failure)
+        reply = yield self._choosing(replace(request, choices=(_LONG, _FLAT)), memo)
+        if reply.stop_reason in UNUSABLE or not reply.probabilities:
+            return Decision(
+                None, memo or None, failure=reply.stop_reason if reply.stop_reason in UNUSABLE else replies.NO_ACTION
+            )
+        return Decision(int(reply.text == _LONG), memo or None, reply.probabilities[_LONG])
+
+    def _writing(self, messages: tuple[Message, ...], obs: Observation, kind: str) -> Request:
+        """Asks for a note or a memo, which ends where an action would begin."""
+        prefill = f"{kind.upper()}:" if self._can_prefill else ""
+        return replace(self._request(messages, obs, kind), prefill=prefill, stop=("ACTION",))
+
+    def _choosing(self, request: Request, memo: str | None) -> Request:
+        """Asks for the token after "ACTION: ", which a hosted model has to write for itself."""
+        if self._can_prefill:
+            return replace(request, prefill=("" if memo is None else f"MEMO: {memo}\n") + _ANSWER_PREFIX, max_tokens=1)
+        turns = () if memo is None else (Message("assistant", memo or "MEMO:"), self._prompt.follow_up())
+        return replace(request, messages=request.messages + turns, lead=_ANSWER_PREFIX, max_tokens=_ACTION_LINE_TOKENS)
 
     def _request(self, messages: tuple[Message, ...], obs: Observation, call: str) -> Request:
+        assert self._settings.max_tokens
+        seed = derive_seed(obs.seed, call)
         return Request(
-            messages,
-            max_tokens=self._settings.max_tokens,
-            temperature=self._settings.temperature,
-            seed=derive_seed(obs.seed, call),
+            messages, max_tokens=self._settings.max_tokens, temperature=self._settings.temperature, seed=seed
         )
 
 
@@ -84,7 +100,8 @@ class ModelPolicy:
         while waiting:
             asked, waiting = waiting, {}
             for (row, request), reply in zip(asked.items(), self._model.complete(list(asked.values())), strict=True):
-                calls[row].append({"prompt_hash": request.prompt_hash(), **asdict(reply)})
+                call = {"prompt_hash": request.prompt_hash(), "image_hash": request.image_hash(), **asdict(reply)}
+                calls[row].append({name: value for name, value in call.items() if value is not None or name == "text"})
                 try:
                     waiting[row] = conversations[row].send(reply)
                 except StopIteration as done:
@@ -92,16 +109,19 @@ class ModelPolicy:
         return [answers[row] for row in range(len(observations))]
 
 
-def rebuild_calls(trader: Trader, obs: Observation, answer: Answer) -> list[tuple[Request | None, Reply]]:
-    """The requests behind an archived answer. One that does not match its archived hash is None."""
+def archived_reply(call: Mapping[str, Any]) -> Reply:
+    return Reply(**{field.name: call[field.name] for field in fields(Reply) if field.name in call})
+
+
+def rebuild_requests(trader: Trader, obs: Observation, answer: Answer) -> list[Request | None]:
+    """The request behind each archived call. One whose wording does not match its archived hash is None."""
     conversation = trader.converse(obs)
     request: Request | None = next(conversation)
     rebuilt = []
     for call in answer.calls:
-        reply = Reply(**{name: value for name, value in call.items() if name != "prompt_hash"})
-        rebuilt.append((request if request and request.prompt_hash() == call["prompt_hash"] else None, reply))
+        rebuilt.append(request if request and request.prompt_hash() == call["prompt_hash"] else None)
         try:
-            request = conversation.send(reply)
+            request = conversation.send(archived_reply(call))
         except StopIteration:
             request = None
     return rebuilt

@@ -1,9 +1,10 @@
 """Reads a model's reply. Whatever has no clear final action is a failure, never a flat."""
 
+import json
 import re
 import unicodedata
 
-from retail_audit.core.model import TOKEN_LIMIT, Reply
+from retail_audit.core.model import OFF_SCHEMA, TOKEN_LIMIT, UNUSABLE, Reply
 from retail_audit.core.policy import Decision
 
 EMPTY = "empty reply"
@@ -11,6 +12,13 @@ UNFINISHED_THINKING = "thinking never ended"
 CUT_OFF = "cut off by the token limit"
 NO_ACTION = "no ACTION line"
 UNCLEAR = "the last ACTION line is unclear"
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"memo": {"type": "string"}, "action": {"type": "integer", "enum": [1, 0]}},
+    "required": ["memo", "action"],
+    "additionalProperties": False,
+}
 
 _THINKING_TAG = re.compile(r"<(/?)(?:think|thinking)>|\[(/?)THINK\]", re.IGNORECASE)
 _ACTION_LINE = re.compile(r"ACTION\s*:\s*(1|0|LONG|FLAT)\s*[.\u3002]?", re.IGNORECASE)
@@ -41,6 +49,8 @@ def parse_reply(reply: Reply) -> Decision:
     A reply cut off by the token limit counts only if it ends on that line. Had it gone on, an
     earlier action line might have been a draft or a quotation.
     """
+    if reply.stop_reason in UNUSABLE:
+        return Decision(None, failure=reply.stop_reason)
     cut_off = reply.stop_reason == TOKEN_LIMIT
     text = without_thinking(reply.text or "")
     if not text:
@@ -57,6 +67,26 @@ def parse_reply(reply: Reply) -> Decision:
         if _ACTION_START.match(bare):
             later.add(_is_long(begun) if (begun := _ACTION_LINE.match(bare)) else None)
     return Decision(None, failure=CUT_OFF if cut_off else NO_ACTION)
+
+
+def parse_json_reply(reply: Reply) -> Decision:
+    if reply.stop_reason in UNUSABLE:
+        return Decision(None, failure=reply.stop_reason)
+    try:
+        answer = json.loads(reply.text or "")
+        if type(answer["action"]) in (int, float) and answer["action"] in (0, 1):
+            return Decision(int(answer["action"]), answer["memo"].strip() or None)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    return Decision(None, failure=CUT_OFF if reply.stop_reason == TOKEN_LIMIT else OFF_SCHEMA if reply.text else EMPTY)
+
+
+def read_memo(reply: Reply) -> tuple[str | None, str | None]:
+    """A note or memo written ahead of the action, or else why there is none. One that is cut short still serves."""
+    if reply.stop_reason in UNUSABLE or reply.text is None:
+        return None, reply.stop_reason if reply.stop_reason in UNUSABLE else EMPTY
+    memo = without_thinking(reply.text)
+    return memo, UNFINISHED_THINKING if memo is None else None
 
 
 def _is_long(action: re.Match[str]) -> bool:

@@ -1,7 +1,7 @@
 """The kinds of chart. Each function returns the `draw` of a `Chart`."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,6 +88,22 @@ def bars(x: Sequence[float], series: Series, labels: tuple[str, str]) -> Draw:
         axes.axhline(0, color=INK, linewidth=0.8)
         axes.axvline(0, color=INK, linewidth=0.8, linestyle="--")
         axes.use_sticky_edges = False
+        _finish(axes, labels, False)
+
+    return draw
+
+
+def scatter(points: Mapping[str, tuple[Estimate, Estimate]], labels: tuple[str, str]) -> Draw:
+    """Named points, each with its interval on both axes."""
+
+    def draw(axes: Any) -> None:
+        for name, (x, y) in points.items():
+            faint = {"color": BLUE, "alpha": 0.25, "linewidth": 1}
+            axes.plot([x.low, x.high], [y.estimate] * 2, [x.estimate] * 2, [y.low, y.high], **faint)
+            axes.plot(x.estimate, y.estimate, "o", color=BLUE, markersize=5)
+            axes.annotate(one_line(name), (x.estimate, y.estimate), (4, 4), textcoords="offset points")
+        axes.axhline(0, color=INK, linewidth=0.8, zorder=1)
+        axes.axvline(0, color=INK, linewidth=0.8, zorder=1)
         _finish(axes, labels, False)
 
     return draw

@@ -73,7 +73,7 @@ class Table:
 
     def cells(self, row: Row) -> tuple[str, str, str, str]:
         if self.last == ADJUSTED_P:
-            last = "" if row.adjusted_p is None else "<0.001" if row.adjusted_p < 0.001 else f"{row.adjusted_p:.3f}"
+            last = p_text(row.adjusted_p)
         else:
             last = "" if row.estimate.estimate is None else f"{row.estimate.n:,}"
         return row.label, row.value, row.interval, last
@@ -84,12 +84,17 @@ ADJUSTED_P = "Holm p"
 
 @dataclass(frozen=True)
 class Listing:
-    """Facts and text, in columns of their own."""
+    """Facts and text, in columns of their own. A `wide` one keeps each figure on one line, and scrolls if it must."""
 
     key: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    wide: bool = False
 
 
 def cell_text(cell: Cell) -> str:
     return "" if cell is None else cell if isinstance(cell, str) else f"{cell:,}"
+
+
+def p_text(p_value: float | None) -> str:
+    return "" if p_value is None else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"

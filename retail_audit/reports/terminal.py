@@ -5,7 +5,7 @@ import textwrap
 from rich.cells import cell_len
 
 from retail_audit.core.text import one_line, printable
-from retail_audit.reports.tables import Table
+from retail_audit.reports.tables import Listing, Table, cell_text
 
 _WIDTH = 100
 
@@ -28,3 +28,13 @@ def as_text(table: Table) -> str:
         for label, value, interval, last in rows
     ]
     return "\n".join([*lines, *([paragraph(table.note, "  ")] if table.note else [])])
+
+
+def listing_text(listing: Listing) -> str:
+    """Aligned columns. Each row's name has a line of its own, so that long names do not widen the table."""
+    rows = [[one_line(cell_text(cell), 200) for cell in row] for row in (listing.columns, *listing.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        f"{row[0]}\n   " + "  ".join(cell.rjust(width) for cell, width in zip(row[1:], widths[1:], strict=True))
+        for row in rows
+    )

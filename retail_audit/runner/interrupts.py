@@ -7,11 +7,14 @@ from typing import Any, Self
 
 
 class Interrupts:
-    """Inside the block either signal raises KeyboardInterrupt: at once, or at `release` after a `hold`."""
+    """Inside the block either signal raises KeyboardInterrupt: at once, or at `release` after a `hold`.
+
+    A second signal does not wait.
+    """
 
     def __init__(self) -> None:
         self._earlier: dict[int, Any] = {}
-        self._held = self._pending = False
+        self._held = self.pending = False
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -29,10 +32,10 @@ class Interrupts:
 
     def release(self) -> None:
         self._held = False
-        if self._pending:  # Also true if the policy's own code swallowed the first KeyboardInterrupt.
+        if self.pending:  # Also true if the policy's own code swallowed the first KeyboardInterrupt.
             raise KeyboardInterrupt
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
-        self._pending = True
-        if not self._held:
+        again, self.pending = self.pending, True
+        if again or not self._held:
             raise KeyboardInterrupt

@@ -34,17 +34,16 @@ class Meter:
 
     def __exit__(self, *_: object) -> None:
         if self._visible:
-            self._show()
+            self._draw()
         if self._bar:
             self._bar.stop()
 
-    def advance(self, decisions: int, failed: int) -> None:
-        self.done += decisions
-        self._failed += failed
+    def show(self, done: int, failed: int) -> None:
+        self.done, self._failed = done, failed
         if self._visible and time.monotonic() - self._shown > (_BAR_SECONDS if self._bar else _LOG_SECONDS):
-            self._show()
+            self._draw()
 
-    def _show(self) -> None:
+    def _draw(self) -> None:
         self._shown = time.monotonic()
         if self._bar:
             self._bar.update(self._task, completed=self.done, description=self._status())

@@ -1,12 +1,14 @@
 """Steps a policy through episodes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, Protocol
 
 from retail_audit.artifacts.journal import Journal
 from retail_audit.core.policy import Answer, Observation, Past, Policy
 from retail_audit.runner.interrupts import Interrupts
+
+Advanced = Callable[[Sequence[Answer]], None]
 
 
 class Episode(Protocol):
@@ -23,10 +25,8 @@ class Episode(Protocol):
         """Take the answer to the last observation, and return its record for the archive."""
 
 
-def run_episodes(
-    episodes: Iterable[Episode], policy: Policy, journal: Journal, advanced: Callable[[int, int], None]
-) -> None:
-    """Finish every episode, `policy.batch_size` at a time, telling `advanced` each batch's size and failures."""
+def run_episodes(episodes: Iterable[Episode], policy: Policy, journal: Journal, advanced: Advanced) -> None:
+    """Finish every episode, `policy.batch_size` at a time, and tell `advanced` of each archived batch."""
     waiting = iter(episodes)
     with Interrupts() as interrupts:
         while cohort := list(islice(waiting, policy.batch_size)):
@@ -35,5 +35,5 @@ def run_episodes(
                 answers = policy.decide([actor for _, actor in seats], [episode.observe() for episode, _ in seats])
                 interrupts.hold()
                 journal.append([seat[0].advance(answer) for seat, answer in zip(seats, answers, strict=True)])
-                advanced(len(answers), sum(answer.decision.action is None for answer in answers))
+                advanced(answers)
                 interrupts.release()

@@ -1,6 +1,6 @@
 """A statistic is a function of how often each date is counted, so any resampling can recompute it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,3 +44,9 @@ def mean(decisions: Decisions, values: Array, where: Bools) -> Statistic:
     rows = len(decisions)
     totals = np.where(where, values, 0.0).reshape(rows, -1).sum(axis=1)
     return ratio(decisions.by_date(totals), decisions.by_date(where.reshape(rows, -1).sum(axis=1)))
+
+
+def average(parts: Sequence[Statistic]) -> Statistic:
+    """The mean of statistics over the same dates. It is undefined wherever one of them is."""
+    counts = np.max([part.counts for part in parts], axis=0)
+    return Statistic(lambda weights: np.mean([part.at(weights) for part in parts], axis=0), counts)

@@ -56,6 +56,11 @@ def ex_ante(decisions: Decisions, schedule: Floats | None = None) -> Statistic:
     return Statistic(at, counts)
 
 
+def hindsight(decisions: Decisions) -> Statistic:
+    """The mean of H = A - F."""
+    return timing_alpha_all(decisions) - ex_ante(decisions)
+
+
 def expected_exposure(decisions: Decisions, schedule: Floats | None = None) -> Floats:
     """u[t] for every decision; NaN if there is no other date."""
     held = _held(decisions, schedule)

@@ -1,0 +1,80 @@
+"""Puts a loaded model, its wrappers and a runner together."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import ExitStack
+from threading import Event
+from typing import Any, Self
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.artifacts.journal import Journal
+from retail_audit.audit.planning import Plan
+from retail_audit.core.model import Backend, Model
+from retail_audit.models.budget import Capped
+from retail_audit.models.loading import batch_size, is_hosted, load_model
+from retail_audit.models.retrying import Retrying
+from retail_audit.policies.llm import ModelPolicy, Trader
+from retail_audit.runner.concurrent import run_concurrently
+from retail_audit.runner.pending import Remembering
+from retail_audit.runner.stepping import Advanced, Episode, run_episodes
+
+log = logging.getLogger(__name__)
+
+
+def weights_of(plan: Plan) -> Any:
+    """What plans must have in common to share a loaded model."""
+    model, backend = plan.identity.model, plan.backend
+    if model is None:
+        return None
+    placement = backend.base_url, backend.timeout, backend.device, backend.tensor_parallel, backend.context
+    return model.name, model.revision, model.dtype, repr(model.options), placement
+
+
+class Driver:
+    """Runs plans one after another, and keeps a model loaded for as long as they use it.
+
+    `spent` is the cost so far of everything that shares the plans' spending cap.
+    """
+
+    def __init__(self) -> None:
+        self.spent = 0.0
+        self._loaded: tuple[Any, Backend] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._loaded:
+            (_, backend), self._loaded = self._loaded, None
+            backend.close()
+
+    def load(self, plan: Plan) -> Backend | None:
+        model = plan.identity.model
+        if model is None:
+            return None
+        if self._loaded is None or self._loaded[0] != weights_of(plan):
+            self.__exit__()
+            log.info("Loading %s%s.", model.name, f" ({model.dtype})" if model.dtype else "")
+            self._loaded = weights_of(plan), load_model(model, plan.backend)
+        return self._loaded[1]
+
+    def run(
+        self, plan: Plan, folder: RunFolder, episodes: Iterable[Episode], journal: Journal, advanced: Advanced
+    ) -> None:
+        if plan.policy:
+            return run_episodes(episodes, plan.policy.policy, journal, advanced)
+        model: Model | None = self.load(plan)
+        assert model and plan.identity.model
+        trader = Trader(plan.identity.prompt(plan.sample.bar_minutes))
+        hosted, stopping = is_hosted(plan.identity.name), Event()
+        with ExitStack() as stack:
+            if hosted:
+                model = Retrying(model, plan.backend.retries, stopping)
+            if trader.calls_per_decision > 1:
+                model = stack.enter_context(Remembering(model, folder.pending_calls))
+            if plan.backend.max_cost is not None:  # Outermost, so that a remembered call is counted, once.
+                model = Capped(model, plan.backend, plan.backend.max_cost, self.spent)
+            policy = ModelPolicy(trader, model, batch_size(plan.identity.model, plan.backend))
+            if hosted:
+                return run_concurrently(episodes, policy, journal, advanced, stopping)
+            return run_episodes(episodes, policy, journal, advanced)

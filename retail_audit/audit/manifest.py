@@ -1,0 +1,64 @@
+"""Writes an intraday run's manifest, and holds a resumed run to it."""
+
+import logging
+import platform
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.artifacts.journal import read_journal
+from retail_audit.audit.archive import STUDY, read_identity
+from retail_audit.audit.identity import CODE_CHANGED
+from retail_audit.audit.planning import Plan
+from retail_audit.core.errors import InputError
+from retail_audit.core.text import count
+from retail_audit.models.loading import packages_of
+
+log = logging.getLogger(__name__)
+
+_PACKAGES = ("retail-audit", "numpy", "pandas", "exchange_calendars", "pillow")
+
+
+def new_manifest(plan: Plan, source: str) -> dict[str, Any]:
+    packages = {"python": platform.python_version()}
+    for name in (*_PACKAGES, *(packages_of(plan.identity.model.name) if plan.identity.model else ())):
+        with suppress(metadata.PackageNotFoundError):
+            packages[name] = metadata.version(name)
+    return {
+        "study": STUDY,
+        "status": "running",
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "data": source,
+        "steps": plan.steps,
+        **plan.identity.to_manifest(),
+        "code_changes": [],
+        "packages": packages,
+    }
+
+
+def check_resume(plan: Plan, folder: RunFolder, accept_code_change: bool) -> None:
+    """Refuse a folder that holds another run."""
+    manifest, archived = read_identity(folder)
+    if plan.policy and plan.policy.unchecked:
+        unchecked = ", ".join(plan.policy.unchecked)
+        log.warning("%s already holds a run, and a change to %s would go unnoticed.", folder.path, unchecked)
+    changes = plan.identity.changes_from(archived)
+    if not changes:
+        return
+    if changes != [CODE_CHANGED]:
+        raise InputError(
+            f"{folder.path} holds a different run: {'; '.join(changes)}. "
+            "Repeat its command to resume it, or choose another --out."
+        )
+    done = sum(1 for _ in read_journal(folder.journal))
+    if done == len(plan.sample) * manifest["steps"]:
+        raise InputError(f"{folder.path} is finished, and {CODE_CHANGED} since. Choose another --out.")
+    if done and not accept_code_change:
+        raise InputError(
+            f"{folder.path} holds {count(done, 'decision')}, and {CODE_CHANGED} since. Choose another --out, "
+            "or pass --accept-code-change if the edit would not have altered them."
+        )
+    noted = [{"after_decisions": done, "earlier_code_hash": archived.code_hash}] if done else []
+    folder.write_manifest({**manifest, **plan.identity.to_manifest(), "code_changes": manifest["code_changes"] + noted})

@@ -1,0 +1,103 @@
+"""From what a user asks for to a run that is ready to start."""
+
+import hashlib
+import logging
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.audit.archive import read_identity
+from retail_audit.audit.identity import Identity
+from retail_audit.controls.placebo import placebo_market
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import read_text, user_path
+from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings
+from retail_audit.models.loading import pin_model, with_defaults
+from retail_audit.panels.panel import Panel, panel_hash, sample, steps_in
+from retail_audit.policies.loading import LoadedPolicy, load_policy
+from retail_audit.renderers.prompt import PROMPT_VERSION
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A policy or a model, and the condition to run it under."""
+
+    policy: Any = None
+    model: ModelSettings | None = None
+    settings: RunSettings = field(default_factory=RunSettings)
+    backend: BackendSettings = field(default_factory=BackendSettings)
+
+    @classmethod
+    def of(
+        cls,
+        policy: Any,
+        model: str | ModelSettings | None,
+        settings: RunSettings | None,
+        backend: BackendSettings | None,
+    ) -> Self:
+        """From the optional arguments of the public functions."""
+        model = ModelSettings(name=model) if isinstance(model, str) else model
+        return cls(policy=policy, model=model, settings=settings or RunSettings(), backend=backend or BackendSettings())
+
+    def __post_init__(self) -> None:
+        if (self.policy is None) == (self.model is None):
+            raise InputError("Give either --policy or --model, as in --policy trend.")
+        if self.model is None and self.backend != BackendSettings():
+            raise InputError("Back-end settings apply only to a --model. Leave them out.")
+        if self.model and self.model.consistency and self.settings.memory is None:
+            raise InputError("--consistency is about the model's notes, so it needs --memory.")
+        if self.model and self.model.chart_minutes and self.model.input == "text":
+            raise InputError("--chart-minutes needs --input chart or --input joint.")
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A checked job on its sample. Making one loads no model and needs no network."""
+
+    identity: Identity
+    sample: Panel
+    backend: BackendSettings
+    policy: LoadedPolicy | None = None
+
+    @property
+    def steps(self) -> int:
+        return steps_in(self.sample, self.identity.settings.horizon)
+
+
+def draw_sample(panel: Panel, settings: RunSettings) -> Panel:
+    log.info("%s", panel)
+    if (settings.stock_days or 0) > len(panel):
+        log.warning("--stock-days is %d, but the data has only %d. Using them all.", settings.stock_days, len(panel))
+    return sample(panel, settings.stock_days or len(panel), settings.seed)
+
+
+def make_plan(job: Job, drawn: Panel) -> Plan:
+    steps_in(drawn, job.settings.horizon)
+    identity = Identity(settings=replace(job.settings, stock_days=len(drawn)), data_hash=panel_hash(drawn))
+    if job.settings.placebo:
+        drawn = placebo_market(drawn, job.settings.seed)
+        identity = replace(identity, data_hash=panel_hash(drawn), source_hash=identity.data_hash)
+    if job.model is None:
+        loaded = load_policy(job.policy)
+        return Plan(replace(identity, policy=loaded.name, code_hash=loaded.code_hash), drawn, job.backend, loaded)
+    model = with_defaults(job.model, job.backend)
+    identity = replace(identity, model=model, prompt_version=PROMPT_VERSION)
+    if model.template is not None:
+        text = read_text(user_path(model.template))
+        hashed = replace(model, template="sha256:" + hashlib.sha256(text.encode()).hexdigest())
+        identity = replace(identity, model=hashed, template_text=text)
+        identity.prompt(drawn.bar_minutes).check(str(model.template))
+    return Plan(identity, drawn, job.backend)
+
+
+def pinned(plan: Plan, folder: RunFolder) -> Plan:
+    """The plan with its exact weights and wording: those of the run in `folder`, if there is one."""
+    identity = plan.identity
+    if identity.model is None:
+        return plan
+    archived = read_identity(folder)[1] if folder.manifest.exists() else None
+    model = pin_model(identity.model, plan.backend, archived.model if archived else None)
+    version = (archived and archived.prompt_version) or identity.prompt_version
+    return replace(plan, identity=replace(identity, model=model, prompt_version=version))

@@ -1,0 +1,151 @@
+"""Reads a study file into its conditions."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from retail_audit.audit.planning import Job
+from retail_audit.core.bar_settings import BarSettings
+from retail_audit.core.checks import from_flags
+from retail_audit.core.errors import InputError, unknown_name
+from retail_audit.core.files import read_text, user_path
+from retail_audit.core.seeds import digest
+from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings
+from retail_audit.models.loading import honours
+from retail_audit.panels.simulation import PREFIX
+
+
+def _names(record: type) -> set[str]:
+    return {field.name for field in fields(record)}
+
+
+_SHARED = {"data", "stock_days", "seed", "max_cost"} | _names(BarSettings)
+_FOR_MODELS = (_names(ModelSettings) | _names(BackendSettings)) - {"name"}
+_KEYS = _SHARED | _FOR_MODELS | (_names(RunSettings) - {"repeat"}) | {"model", "policy", "repeats"}
+_OPTIONAL = {field.name for record in (ModelSettings, RunSettings) for field in fields(record) if field.default is None}
+_MOST_RUNS = 10_000
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One cell of the grid. Its `key` names its folders, and does not change when the grid is extended."""
+
+    key: str
+    settings: Mapping[str, Any]
+    jobs: tuple[Job, ...]
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    data: str | None
+    bars: BarSettings
+    conditions: tuple[Condition, ...]
+
+
+def read_study(path: Path) -> StudyFile:
+    """Top-level keys are defaults. Each [[grid]] table is the product of its lists, on top of them."""
+    try:
+        top = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Fix the file.") from error
+    grids = top.pop("grid", [{}])
+    grids = grids if isinstance(grids, list) else [grids]
+    if not grids or not all(isinstance(grid, dict) for grid in grids):
+        raise InputError(f"{path}: grid is not a list of tables. Start each with [[grid]].")
+    conditions: dict[str, Condition] = {}
+    place = str(path)
+    try:
+        top = _checked(top)
+        if listed := [name for name in _SHARED if isinstance(top.get(name), list)]:
+            raise InputError(
+                f"{listed[0]} is a list, but all runs share it. Give one value; for other seeds, set repeats."
+            )
+        bars = from_flags(BarSettings, top)
+        for number, grid in enumerate(grids, start=1):
+            place = f"{path}, grid {number}" if grid else str(path)
+            for cell in _cells(top, _checked(grid)):
+                condition = _condition(cell, path.parent)
+                conditions.setdefault(condition.key, condition)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+    data = top.get("data") and str(top["data"])
+    data = data if not data or data.startswith(PREFIX) else str(path.parent / user_path(data))
+    return StudyFile(data, bars, tuple(conditions.values()))
+
+
+def _checked(table: Mapping[str, Any]) -> dict[str, Any]:
+    table = {name.replace("-", "_"): value for name, value in table.items()}
+    for name, value in table.items():
+        if name not in _KEYS:
+            raise unknown_name("key", name, sorted(_KEYS))
+        if value == []:
+            raise InputError(f"{name} is an empty list. Give a value, or leave it out.")
+    return table
+
+
+def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    if shared := _SHARED & grid.keys():
+        raise InputError(f"{min(shared)} is shared by all runs. Move it above the first [[grid]].")
+    inherited = {n: v for n, v in top.items() if not (n in ("model", "policy") and grid.keys() & {"model", "policy"})}
+    axes = {name: value if isinstance(value, list) else [value] for name, value in {**inherited, **grid}.items()}
+    for number, values in enumerate(product(*axes.values())):
+        if number >= _MOST_RUNS:
+            raise InputError(f"the grid has over {_MOST_RUNS:,} cells. Make it smaller.")
+        cell = {n: v for n, v in zip(axes, values, strict=True) if not (n in _OPTIONAL and v == "off")}
+        for name in ("model", "policy", "template"):
+            if not isinstance(cell.get(name, ""), str):
+                raise InputError(f"{name} is {cell[name]!r}. Give text.")
+        # A default passes over a policy or back end that has no use for it. A grid's own key must apply.
+        idle = {n for n in cell.keys() & _FOR_MODELS if "model" not in cell or not honours(cell["model"], n)}
+        if "model" not in cell and idle & grid.keys():
+            raise InputError(f"{min(idle & grid.keys())} applies only to a model. Leave it out.")
+        yield {name: value for name, value in cell.items() if name in grid or name not in idle}
+
+
+def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
+    repeats = cell.get("repeats", 1)
+    if type(repeats) is not int or not 1 <= repeats <= _MOST_RUNS:
+        raise InputError(f"repeats is {repeats!r}. Give a whole number, 1 or more.")
+    model = from_flags(ModelSettings, {**cell, "name": cell["model"]}) if "model" in cell else None
+    job = Job(
+        policy=cell.get("policy"),
+        model=model,
+        settings=from_flags(RunSettings, cell),
+        backend=from_flags(BackendSettings, cell),
+    )
+    settings = {"model": model.name} if model else {"policy": job.policy}
+    for record in (job.settings, *([model] if model else [])):
+        settings |= {
+            n: v for n, v in vars(record).items() if n != "name" and n not in _SHARED and v != getattr(type(record), n)
+        }
+    name = re.sub(r"[^\w.]+", "-", re.split(r"[/\\]", model.name if model else job.policy)[-1]).strip(".-")[-40:]
+    # Files are named relative to the study file.
+    if model and model.template is not None:
+        job = replace(job, model=replace(model, template=folder / user_path(model.template)))
+    if not model and job.policy.rpartition(":")[0].endswith(".py"):
+        job = replace(job, policy=str(folder / user_path(job.policy)))
+    jobs = tuple(replace(job, settings=replace(job.settings, repeat=repeat)) for repeat in range(repeats))
+    return Condition(f"{name}-{digest(settings)[:8]}", settings, jobs)
+
+
+def label_conditions(conditions: tuple[Condition, ...]) -> list[str]:
+    """Each condition's model or policy, and those of its settings that not all of its kind share."""
+    labels = []
+    for condition in conditions:
+        kind = "model" if "model" in condition.settings else "policy"
+        peers = [other.settings for other in conditions if kind in other.settings]
+        name = condition.settings[kind]
+        short = name.rpartition("/")[2]
+        clashes = any(peer[kind] != name and peer[kind].rpartition("/")[2] == short for peer in peers)
+        details = [
+            key if value is True else f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+            for key, value in condition.settings.items()
+            if key != kind and any(peer.get(key) != value for peer in peers)
+        ]
+        labels.append(" ".join([name if clashes else short, *details]))
+    return labels

@@ -1,0 +1,74 @@
+"""How far a run has got, and what it has used."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from retail_audit.audit.archive import Run
+from retail_audit.audit.episode import StockDay, archived_answer
+from retail_audit.core.errors import RunStopped
+from retail_audit.core.model import TOO_LONG
+from retail_audit.core.policy import Answer
+from retail_audit.core.usage import Usage
+from retail_audit.policies.replies import CUT_OFF
+
+_ENOUGH_TO_JUDGE = 20
+_NEARLY_ALL = 0.9
+
+
+class MostlyFailing(RunStopped):
+    """The model's replies cannot be read, and going on would waste time and money."""
+
+
+class Tally:
+    """Starts from the archive, and is told of each further answer."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._finished: set[int] = set()
+        self._begun: dict[int, list[dict[str, Any]]] = {}
+        self.total = len(run.sample) * run.steps
+        self.done = 0
+        self.usage = Usage()
+        self.failures: Counter[str] = Counter()
+        steps = run.steps
+        for record in run.records():
+            self.add([archived_answer(record)])
+            self._begun.setdefault(record["episode"], []).append(record)
+            if record["step"] == steps:
+                self._finished.add(record["episode"])
+                del self._begun[record["episode"]]
+
+    def add(self, answers: Sequence[Answer]) -> None:
+        self.done += len(answers)
+        for answer in answers:
+            self.usage.add(answer.calls)
+            if answer.decision.action is None:
+                self.failures[str(answer.decision.failure)] += 1
+
+    def unfinished(self) -> Iterator[StockDay]:
+        """The stock-days still to do, those already begun first."""
+        untouched = (number for number in self._run.order.tolist() if number not in self._finished)
+        for number in dict.fromkeys([*self._begun, *untouched]):
+            episode = StockDay(self._run.sample, number, self._run.identity.settings)
+            for record in self._begun.get(number, ()):
+                episode.restore(record)
+            yield episode
+
+    def status(self, unless_complete: str) -> dict[str, Any]:
+        """Fields of the manifest."""
+        return {"status": "complete" if self.done == self.total else unless_complete, "usage": asdict(self.usage)}
+
+    def stop_if_failing(self) -> None:
+        failed = self.failures.total()
+        if _ENOUGH_TO_JUDGE <= self.done < self.total and failed >= _NEARLY_ALL * self.done:
+            reason = self.failures.most_common(1)[0][0]
+            if reason.endswith(TOO_LONG):
+                fix = "--price-list closes, less --memory or a model with a longer context"
+            else:
+                fix = "a higher --max-tokens, or " * (reason == CUT_OFF) + "another --reply: json, forced or action"
+            raise MostlyFailing(
+                f'{failed:,} of the first {self.done:,} decisions failed, mostly with "{reason}". Read them with '
+                f"retail-audit show, then start a new run with {fix}. To go on regardless, pass --allow-failures."
+            )

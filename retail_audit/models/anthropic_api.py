@@ -1,0 +1,80 @@
+"""The `anthropic:` back end. The service has no temperature, seed or token probabilities."""
+
+import base64
+import logging
+import os
+from typing import Any
+
+import anthropic
+
+from retail_audit.core.errors import InputError
+from retail_audit.core.model import FINISHED, OFF_SCHEMA, REFUSED, TOKEN_LIMIT, Message, Reply, Request
+from retail_audit.core.settings import BackendSettings, ModelSettings
+from retail_audit.models.hosted import HostedModel, Resend, whole_number
+
+log = logging.getLogger(__name__)
+
+_ENDINGS = {
+    "max_tokens": TOKEN_LIMIT,
+    "model_context_window_exceeded": TOKEN_LIMIT,
+    "pause_turn": TOKEN_LIMIT,
+    "refusal": REFUSED,
+    "schema_enforcement_failed": OFF_SCHEMA,
+}
+_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+class AnthropicModel(HostedModel):
+    key_variable = "ANTHROPIC_API_KEY"
+
+    def __init__(self, name: str, model: ModelSettings, backend: BackendSettings) -> None:
+        key = os.environ.get(self.key_variable, "").strip()
+        if not (key or backend.base_url):
+            raise InputError(f"Set {self.key_variable}.")
+        client = anthropic.Anthropic(
+            api_key=key or "none", base_url=backend.base_url, timeout=backend.timeout, max_retries=0
+        )
+        super().__init__(anthropic, client, name, model.options)
+        self._thinking: dict[str, str] | None = {"type": "disabled"}
+
+    def _send(self, request: Request) -> Any:
+        if request.choices or request.temperature is not None:
+            raise InputError("Anthropic's models have no temperature or token probabilities.")
+        fields = {
+            "thinking": self._thinking,
+            "system": "\n\n".join(message.text for message in request.messages if message.role == "system") or None,
+            "output_config": request.schema and {"format": {"type": "json_schema", "schema": request.schema}},
+        }
+        messages = [{"role": one.role, "content": _content(one)} for one in request.messages if one.role != "system"]
+        try:
+            create = self._client.messages.with_raw_response.create
+            return create(
+                model=self._name,
+                messages=messages,
+                max_tokens=request.max_tokens,
+                extra_body=self._with_options(fields),
+            )
+        except anthropic.BadRequestError as error:
+            if not fields["thinking"] or "thinking" in self._options or "thinking" not in str(error.body):
+                raise
+            log.warning("This model's thinking cannot be turned off, and counts toward --max-tokens.")
+            self._thinking = None
+        raise Resend
+
+    def _read(self, request: Request, body: Any) -> Reply:
+        usage = body.get("usage") or {}
+        return Reply(
+            text="".join(block["text"] for block in body["content"] if block["type"] == "text") or None,
+            stop_reason=_ENDINGS.get(body["stop_reason"], FINISHED),
+            input_tokens=sum(whole_number(usage.get(name)) for name in _INPUT_COUNTS),
+            output_tokens=whole_number(usage.get("output_tokens")),
+            served_by=str(body["model"]) if body.get("model") else None,
+        )
+
+
+def _content(message: Message) -> Any:
+    sources = [
+        {"type": "base64", "media_type": "image/png", "data": base64.b64encode(png).decode()} for png in message.images
+    ]
+    parts: list[Any] = [{"type": "image", "source": source} for source in sources]
+    return [*parts, {"type": "text", "text": message.text}] if parts else message.text

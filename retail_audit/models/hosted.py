@@ -1,0 +1,147 @@
+"""What the hosted back ends share: sorting a service's errors, and keeping keys out of everything."""
+
+import json
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from types import ModuleType
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import jsonschema
+
+from retail_audit.core.errors import InputError, RunStopped
+from retail_audit.core.model import FINISHED, OFF_SCHEMA, TOO_LONG, Reply, Request
+from retail_audit.core.text import one_line
+from retail_audit.models.retrying import Transient
+
+_BILLING = re.compile(r"insufficient_quota|billing_(not_active|error)|credit.balance|spend_limit|usage_limit_exceeded")
+_LENGTH = re.compile(r"context.(length|size|window)|maximum (model )?length|prompt is too long")
+_SHORTEST_SECRET = 8  # Shorter keys are placeholders, and striking them out would mangle replies.
+
+
+class Resend(Exception):
+    """The request has been changed to suit the service, and should go again."""
+
+
+class HostedModel(ABC):
+    """One call at a time, safe to use from many threads. `Transient` asks the caller to try again."""
+
+    key_variable: str
+
+    def __init__(self, sdk: ModuleType, client: Any, name: str, options: Mapping[str, Any] | None) -> None:
+        self._sdk = sdk
+        self._client = client
+        self._name = name
+        self._options = dict(options or {})
+        address = urlsplit(str(client.base_url))
+        self._host = address.netloc.rpartition("@")[2]
+        candidates = [client.api_key, getattr(client, "auth_token", None), unquote(address.password or "")]
+        candidates += [value.rstrip("/") for _, value in parse_qsl(address.query)]
+        self._secrets = [secret for secret in candidates if secret and len(secret) >= _SHORTEST_SECRET]
+
+    @abstractmethod
+    def _send(self, request: Request) -> Any:
+        """Make the call, and return the SDK's raw response."""
+
+    @abstractmethod
+    def _read(self, request: Request, body: Any) -> Reply:
+        """The reply in a response's JSON."""
+
+    def close(self) -> None:
+        self._client.close()
+
+    def complete(self, requests: Sequence[Request]) -> list[Reply]:
+        return [self._finish(request, self._call(request)) for request in requests]
+
+    def _call(self, request: Request) -> Reply:
+        if request.prefill:
+            raise InputError("A hosted model cannot be given the start of its reply.")
+        # The SDK's own errors can quote a key, so none is chained to ours.
+        try:
+            content = self._send(request).http_response.content
+        except Resend:
+            return self._call(request)
+        except self._sdk.APIStatusError as error:
+            problem: Exception | None = self._sorted(error)
+        except self._sdk.APITimeoutError:
+            problem = Transient(f"{self._host} timed out")
+        except self._sdk.APIConnectionError:
+            problem = Transient(f"the connection to {self._host} failed")
+        except (ValueError, TypeError, self._sdk.APIError) as error:
+            problem = InputError(f"The request could not be made: {self._quote(error)}. Check the model's settings.")
+        else:
+            try:
+                return self._read(request, json.loads(content))
+            except (ValueError, LookupError, TypeError, AttributeError):
+                problem = Transient(f"{self._host} sent something other than a model's reply")
+        if problem:
+            raise problem
+        return Reply(None, TOO_LONG)
+
+    def _sorted(self, error: Any) -> Exception | None:
+        """What to raise for an HTTP error; None if the prompt was too long."""
+        status, body = error.status_code, str(error.body).lower()
+        said = f"{self._host} answered {status} ({self._quote(_message(error.body))})"
+        if status == 402 or (status < 500 and _BILLING.search(body)):
+            return RunStopped(f"{said}. The account is out of credit or over its limit. Top it up.")
+        if status in (401, 403):
+            return InputError(f"{said}. Check the key in {self.key_variable}.")
+        if status in (408, 409, 429, 499) or (status >= 500 and status != 501):
+            return Transient(said, _retry_after(error.response.headers))
+        if status == 413 or _LENGTH.search(body):
+            return None
+        if status == 404:
+            return InputError(f'{said}. Check the model\'s name, "{self._name}", and --base-url.')
+        return InputError(f"{said}. Check the model's name and settings. A null in --options leaves a field out.")
+
+    def _finish(self, request: Request, reply: Reply) -> Reply:
+        """Apply stop strings, which not every model accepts, and check a schema, which not every server enforces."""
+        text = reply.text and self._scrub(reply.text)
+        reply = replace(reply, text=text, served_by=reply.served_by and self._scrub(reply.served_by))
+        if stops := [text.index(stop) for stop in request.stop if text and stop in text]:
+            return replace(reply, text=(text or "")[: min(stops)])
+        if request.schema is not None and text and reply.stop_reason == FINISHED:
+            try:
+                jsonschema.validate(json.loads(text), request.schema)
+            except (ValueError, jsonschema.ValidationError):
+                return replace(reply, stop_reason=OFF_SCHEMA)
+        return reply
+
+    def _with_options(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """The user's options on top of our fields. A null removes one."""
+        return {name: value for name, value in {**fields, **self._options}.items() if value is not None}
+
+    def _scrub(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        return text
+
+    def _quote(self, detail: object) -> str:
+        return one_line(re.sub(r"\bsk-[\w*.-]+", "[key]", self._scrub(str(detail))), 300).rstrip(".")
+
+
+def whole_number(value: Any) -> int:
+    """A token count, or 0 where a server gives none."""
+    return value if type(value) is int and value > 0 else 0
+
+
+def _message(body: Any) -> Any:
+    while isinstance(body, dict) and (inner := body.get("error") or body.get("message") or body.get("detail")):
+        body = inner
+    return body
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for header, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if not math.isnan(seconds := float(headers[header]) / scale):
+                return max(seconds, 0)
+    with suppress(KeyError, ValueError, TypeError):
+        return max((parsedate_to_datetime(headers["retry-after"]) - datetime.now(UTC)).total_seconds(), 0)
+    return None

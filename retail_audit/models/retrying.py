@@ -1,0 +1,49 @@
+"""Bounded retries. A service's trouble stops the run, and is never scored as the model's failure."""
+
+import random
+from collections.abc import Sequence
+from threading import Event
+
+from retail_audit.core.errors import RunStopped
+from retail_audit.core.model import Model, Reply, Request
+
+FIRST_WAIT_SECONDS = 0.5
+_LONGEST_BACKOFF_SECONDS = 30.0
+_LONGEST_RETRY_AFTER_SECONDS = 120.0
+
+
+class Transient(Exception):
+    """A rate limit, outage or garbled response: the same call may succeed later."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Retrying:
+    """Waits as long as the service asks, or else twice as long each time. Once `stopping` is set, no call starts."""
+
+    def __init__(self, model: Model, retries: int, stopping: Event) -> None:
+        self._model = model
+        self._retries = retries
+        self._stopping = stopping
+
+    def complete(self, requests: Sequence[Request]) -> list[Reply]:
+        return [self._persist(request) for request in requests]
+
+    def _persist(self, request: Request) -> Reply:
+        tries, wait, backoff = 0, 0.0, FIRST_WAIT_SECONDS
+        while not self._stopping.wait(wait):
+            try:
+                return self._model.complete([request])[0]
+            except Transient as trouble:
+                tries += 1
+                if tries > self._retries:
+                    advice = "If it is a rate limit, lower --batch-size or raise --retries."
+                    raise RunStopped(f"After {tries} tries, {trouble}. {advice}") from None
+                if (trouble.retry_after or 0) > _LONGEST_RETRY_AFTER_SECONDS:
+                    raise RunStopped(f"{trouble}, and asks for a wait of {trouble.retry_after:,.0f} seconds.") from None
+                wait = backoff if trouble.retry_after is None else trouble.retry_after
+                wait *= random.uniform(1, 1.25)  # So that calls refused together do not return together.
+                backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
+        raise RunStopped("The run is stopping.")
