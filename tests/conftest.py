@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 REAL_BARS = Path(__file__).parents[2] / "shared" / "data" / "minute"
+
+
+@pytest.fixture(autouse=True)
+def no_real_service(monkeypatch):
+    """A developer's own keys and addresses must never be used."""
+    for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("no_proxy", ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"])))
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 import retail_audit as ra
+from retail_audit.audit.comparison_view import _shortened
 from retail_audit.scorers.multiple import holm
 
 MARKET = "sim:dates=20,stocks=4,minutes=120"
@@ -53,6 +54,18 @@ def test_different_samples_are_cut_to_what_they_share_and_it_says_so():
 )
 def test_other_data_or_horizons_get_a_warning(data, horizon, phrase):
     assert phrase in ra.compare([rule_table(MARKET), rule_table(data, horizon=horizon)]).warnings[0]
+
+
+def test_steps_that_only_one_side_has_get_a_warning():
+    table = rule_table(MARKET)
+    assert "On 45.5% of steps only one of" in ra.compare([table, table.query("step > 5")]).warnings[-1]
+
+
+def test_long_names_keep_the_part_that_tells_them_apart(tmp_path):
+    names = [f"qwen-9b-joint-horizon-10-memory-{window}" for window in (1, 12)]
+    ra.compare(dict.fromkeys(names, rule_table(MARKET)), export_to=tmp_path)
+    assert [name[-9:] for name in _shortened(names)] == ["-memory-1", "memory-12"]
+    assert (tmp_path / "figure-differences.png").exists()
 
 
 def test_nothing_in_common():

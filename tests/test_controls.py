@@ -125,7 +125,7 @@ def test_the_placebo_agrees_with_trends_hindsight(tmp_path):
     found = ra.score(real, placebo=placebo).placebo
     assert found["timing_alpha_all"].high < -25
     assert covers(found["timing_alpha_all"], found["hindsight"].estimate)
-    assert covers(found["minus_hindsight"], 0)
+    assert covers(found["placebo_minus_hindsight"], 0)
     assert ra.compare([placebo, real]).pairs[0].placebo == found
     assert "placebo market" in " ".join(ra.score(placebo).warnings)
 
@@ -134,7 +134,7 @@ def test_the_placebo_on_real_bars(real_bars, tmp_path):
     real, placebo = real_and_placebo(real_bars("us_50_1min"), tmp_path, "trend")
     found = ra.score(real, placebo=placebo).placebo
     assert covers(found["timing_alpha_all"], -37)
-    assert covers(found["minus_hindsight"], 0)
+    assert covers(found["placebo_minus_hindsight"], 0)
 
 
 def test_the_placebo_removes_planted_predictability(tmp_path):

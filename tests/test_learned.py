@@ -156,8 +156,8 @@ def test_a_planted_disposition_effect(tmp_path):
             return obs.seed % 100 >= (60 if obs.prices[-1] > self.entry else 10)
 
     found = ra.score(ra.generate("sim:dates=30,stocks=10", tmp_path, policy=SellsWinners)).fingerprint
-    measured = [found[name].estimate for name in ("gains_realised", "losses_realised", "disposition", "open_profit")]
-    assert measured == pytest.approx([0.6, 0.1, 0.5, -0.5], abs=0.025)
+    measured = [found[name].estimate for name in ("gains_realised", "losses_realised", "disposition")]
+    assert measured == pytest.approx([0.6, 0.1, 0.5], abs=0.025)
     assert found["flat_steps"].estimate == 1
 
 

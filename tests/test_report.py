@@ -11,7 +11,7 @@ from helpers import SMALL, ScriptedModel, bars, ragged_table, rule_table
 from matplotlib.text import Text
 
 import retail_audit as ra
-from retail_audit.reports.table_files import as_latex
+from retail_audit.reports.latex_table import as_latex
 from retail_audit.reports.tables import Listing
 
 FULL = ra.ScoreSettings(full=True)
@@ -189,6 +189,22 @@ def test_hostile_text_stays_text_everywhere(cli, monkeypatch):
         terminal + latex + "".join(cells) + Path("run.html").read_text() + "".join(label.get_text() for label in drawn)
     )
     assert not {"\x1b", "\x07"} & set(everything)
+
+
+def test_an_export_says_what_it_holds_and_what_is_left_from_another(cli):
+    cli("generate", "--data", SMALL, "--policy", "momentum", "--out", "switching")
+    cli("generate", "--data", SMALL, "--policy", "always-long", "--out", "holding")
+    assert "earlier export" not in cli("score", "switching", "--export-to", "out").stderr
+    assert "earlier export, such as figure-by-date.pdf" in cli("score", "holding", "--export-to", "out").stderr
+    index = list(csv.DictReader(Path("out/index.csv").read_text().splitlines()))
+    assert {row["report"] for row in index} == {"Timing audit of always-long"}
+    assert "figure-by-date.pdf" not in {row["file"] for row in index}
+
+
+def test_latex_is_ascii_whatever_the_memo():
+    latex = as_latex(Listing("key", ["memo"], [["caf\u00e9 \u2192 \u4e70 \U0001f4c8"]]))
+    assert latex.isascii()
+    assert r"caf\'{e} \ensuremath{\rightarrow} {[}U+4E70{]}" in latex
 
 
 def test_latex_rows_cannot_swallow_a_bracket_or_a_blank_line():

@@ -25,6 +25,7 @@ from retail_audit.scorers.intervals import estimate
 from retail_audit.scorers.multiple import holm
 from retail_audit.scorers.statistic import Statistic, mean
 
+_UNEVEN_STEPS = 0.01
 _MEASURES: dict[str, Callable[[Decisions], Statistic]] = {
     "timing_alpha": timing.timing_alpha,
     "timing_alpha_all": timing.timing_alpha_all,
@@ -114,10 +115,18 @@ def _pair(
         if placebo_mismatch(real, masked) is None:
             placebo = measure_placebo(real, masked, settings)
     if sides[0].steps != sides[1].steps:
-        warnings.append(f"{both} have {sides[0].steps} and {sides[1].steps} decisions a day, so their horizons differ.")
+        warnings.append(
+            f"{both} have {sides[0].steps} and {sides[1].steps} decisions a day, "
+            "so their horizons or the hours that they cover differ."
+        )
     elif placebo is None and (np.abs(sides[0].returns_bps - sides[1].returns_bps) > 0.1).any():
         warnings.append(
             f"{both} have different returns on the same stock-days, so the data differ as well as the policy."
+        )
+    elif shared and (uneven := np.mean(sides[0].valid != sides[1].valid)) > _UNEVEN_STEPS:
+        warnings.append(
+            f"On {uneven:.1%} of steps only one of {both} has a valid decision. "
+            "Sums over fewer steps are smaller, so part of a difference may come from those gaps."
         )
     differences = {name: _difference(name, *sides, settings) for name in _MEASURES}
     return Pair(

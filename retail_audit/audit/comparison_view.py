@@ -1,5 +1,7 @@
 """A comparison, laid out for the terminal and as a page."""
 
+from itertools import takewhile
+
 from retail_audit.audit.report import LIMITS, forest_block
 from retail_audit.audit.results import Comparison
 from retail_audit.audit.score_tables import placebo_table
@@ -9,6 +11,7 @@ from retail_audit.reports.tables import ADJUSTED_P, BPS, NAMED_BPS, POINTS, Row,
 from retail_audit.reports.terminal import as_text, paragraph
 
 _LEVEL = 0.05
+_LABEL_CHARACTERS = 28
 _DIFFERENCES = {
     "timing_alpha": ("Timing alpha (the paper's measure)", NAMED_BPS),
     "timing_alpha_all": ("Timing alpha over all stock-days", NAMED_BPS),
@@ -30,15 +33,14 @@ def comparison_text(comparison: Comparison) -> str:
 
 
 def comparison_page(comparison: Comparison) -> Page:
+    names = [run.name for run in comparison.runs]
+    short = dict(zip(names, _shortened(names), strict=True))
     alone = [
-        [
-            Row(f"{one_line(run.name, 40)}: timing alpha", run.timing_alpha),
-            Row(f"{one_line(run.name, 40)}: ex-ante", run.ex_ante, main=True),
-        ]
+        [Row(f"{short[run.name]}: timing alpha", run.timing_alpha), Row("ex-ante", run.ex_ante, main=True)]
         for run in comparison.runs
     ]
     paired = [
-        Row(f"{one_line(pair.first, 28)} minus {one_line(pair.second, 28)}", pair.differences["ex_ante"], main=True)
+        Row(f"{short[pair.first]} minus {short[pair.second]}", pair.differences["ex_ante"], main=True)
         for pair in comparison.pairs
     ]
     return Page(
@@ -59,6 +61,16 @@ def comparison_page(comparison: Comparison) -> Page:
             Section("Limits", [LIMITS]),
         ],
     )
+
+
+def _shortened(names: list[str]) -> list[str]:
+    """Names that fit a chart. Long ones lose the start that they share, or else become numbers."""
+    if max(map(len, names)) <= _LABEL_CHARACTERS:
+        return names
+    same = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    shared = min(len(list(same)), max(map(len, names)) - _LABEL_CHARACTERS + 3)
+    cut = [one_line("..." * bool(shared) + name[shared:], _LABEL_CHARACTERS) for name in names]
+    return cut if len(set(cut)) == len(cut) else [f"run {number}" for number in range(1, len(names) + 1)]
 
 
 def _runs_table(comparison: Comparison) -> Table:

@@ -86,8 +86,9 @@ def _overlap(decisions: Decisions, signals: Sequence[Floats], settings: ScoreSet
         return dict.fromkeys(_OVERLAP, Estimate(reason=why_no_timing(decisions)))
     projection = vars(project(decisions, [signal[covered] for signal in signals]))
     found = {name: estimate(projection[name], settings, NO_OTHER_DATE) for name in _OVERLAP}
-    bounds = CORRELATION if len(signals) == 1 else SHARE
-    found["correlation"] = estimate(projection["correlation"], settings, NO_OTHER_DATE, bounds)
+    found["correlation"] = one = estimate(projection["correlation"], settings, NO_OTHER_DATE, CORRELATION)
+    if len(signals) > 1 and one.estimate is not None:  # It is above zero even with no overlap at all.
+        found["correlation"] = Estimate(estimate=one.estimate, n=one.n, dates=one.dates, reason="a fit, so not tested")
     if not found["timing"].sign:
         found["share_kept"] = Estimate(reason="the timing to be shared is not clear of zero")
     return found

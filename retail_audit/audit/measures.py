@@ -74,7 +74,6 @@ def measure_fingerprint(decisions: Decisions, paths: Paths, settings: ScoreSetti
     parts = {
         "last_return": (behaviour.response(decisions, paths.last_return), CORRELATION, both_ways),
         "day_return": (behaviour.response(decisions, paths.day_return), CORRELATION, both_ways),
-        "open_profit": (behaviour.response(decisions, profit), CORRELATION, both_sides),
         "time_of_day": (behaviour.response(decisions, lateness), CORRELATION, "needs both halves of the day"),
         "gains_realised": (behaviour.chance(decisions, 0, profit > 0), SHARE, "never holds an open gain"),
         "losses_realised": (behaviour.chance(decisions, 0, profit < 0), SHARE, "never holds an open loss"),

@@ -40,7 +40,7 @@ def measure_placebo(real: Evidence, placebo: Evidence, settings: ScoreSettings) 
         raise InputError(f"The --placebo run does not match: {mismatch}. Repeat the run's command with --placebo.")
     ours, theirs = shared_stock_days(real.decisions, placebo.decisions)
     if not len(ours):
-        names = ("timing_alpha_all", "hindsight", "minus_hindsight", "real_minus_placebo")
+        names = ("timing_alpha_all", "hindsight", "placebo_minus_hindsight", "real_minus_placebo")
         return dict.fromkeys(names, Estimate(reason=NOTHING_SHARED))
     whole, mechanical = timing_alpha_all(ours), timing_alpha_all(theirs)
     hindsight = whole - ex_ante(ours)
@@ -48,6 +48,6 @@ def measure_placebo(real: Evidence, placebo: Evidence, settings: ScoreSettings) 
     return {
         "timing_alpha_all": split_estimate(theirs, mechanical, settings),
         "hindsight": split_estimate(ours, hindsight, settings),
-        "minus_hindsight": split_estimate(either, mechanical - hindsight, settings),
+        "placebo_minus_hindsight": split_estimate(either, mechanical - hindsight, settings),
         "real_minus_placebo": split_estimate(either, whole - mechanical, settings),
     }

@@ -6,6 +6,14 @@ from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import BPS, PERCENT, Table
 from retail_audit.reports.terminal import as_text, paragraph
 
+# By whether the delayed figure is still clear of zero, and whether the delay clearly shrinks it.
+_DELAYED = {
+    (True, False): "survives, so it is not just bid-ask bounce",
+    (True, True): "shrinks but survives, so at most part of it is bid-ask bounce",
+    (False, True): "shrinks and is no longer clear, so it may be bid-ask bounce",
+    (False, False): "is no longer clear, though the delay changes it by no more than chance would",
+}
+
 
 def sample_sentence(score: Score) -> str:
     run = score.provenance["run"]
@@ -23,10 +31,14 @@ def condition_sentences(score: Score) -> list[str]:
     if not model:
         return []
     sentences = []
-    if model["reply"] != "free":
+    if model["reply"] == "json":
+        sentences.append("the reply was held to a JSON schema (--reply json)")
+    elif model["reply"] != "free":
         sentences.append(f"the action was read from the model's probabilities (--reply {model['reply']})")
     if model["summary"]:
         sentences.append("the prompt had a summary sentence stating the last move (--summary)")
+    if model.get("template"):
+        sentences.append("the prompt came from a template of the user's (--template)")
     return [f"Unlike in the paper, {', and '.join(sentences)}."] if sentences else []
 
 
@@ -64,6 +76,8 @@ def counterparty_sentence(score: Score) -> str:
     guessed = f"From prices and its past actions, its next action can be guessed {hits} of the time"
     if found["gain_over_usual"].sign <= 0:
         return f"{guessed}, which is not clearly better than always guessing its usual action."
+    repeating = found["accuracy"].estimate - (found["gain_over_repeat"].estimate or 0)
+    guessed += f", against {PERCENT.show(repeating)} by repeating its last one"
     earnings, cost = found["earnings"], found["break_even_cost"].estimate
     if earnings.estimate is None:
         return f"{guessed}."
@@ -75,15 +89,36 @@ def counterparty_sentence(score: Score) -> str:
     return f"{guessed}. {earned}, {'a loss' if earnings.sign < 0 else 'which cannot be told from zero'}."
 
 
+def overlap_sentence(score: Score) -> str:
+    """What is left, ex ante, of trading against the policy once all known signals are removed."""
+    rows = score.overlap or {}
+    name = next((name for name in ("all", "reversal") if name in rows and rows[name]["ex_ante"].low is not None), None)
+    if name is None:
+        return ""
+    before, after = rows[name]["ex_ante"], rows[name]["residual_ex_ante"]
+    if after.low is None:
+        return ""
+    left = f"With {tables.SIGNALS[name]} removed, it is {BPS.show(after.estimate or 0)} ({BPS.interval(after)})"
+    if after.sign:
+        meaning = "which these signals do not explain"
+    elif before.sign:
+        meaning = "so nothing clear is left beyond what is already known"
+    else:
+        meaning = "so there is no clear effect either before or after"
+    return (
+        f"Here the ex-ante timing of the opposite actions is {BPS.show(before.estimate or 0)} bps "
+        f"({BPS.interval(before)}). {left}, {meaning}."
+    )
+
+
 def verdict_sentences(score: Score) -> list[str]:
     """The summary, and what the delay adds to it."""
     sentences = list(score.summary)
     delayed = score.controls["delayed_ex_ante"]
     if score.verdict in ("adverse", "favourable") and delayed.low is not None:
-        if delayed.sign == score.ex_ante.sign:
-            sentences.append("The effect survives trading one minute late, so it is not just bid-ask bounce.")
-        else:
-            sentences.append("Traded one minute late, the effect is no longer clear, so it may be bid-ask bounce.")
+        survives = delayed.sign == score.ex_ante.sign
+        shrinks = score.controls["delay_effect"].sign == -score.ex_ante.sign
+        sentences.append(f"Traded one minute late, the effect {_DELAYED[survives, shrinks]}.")
     return sentences
 
 

@@ -26,7 +26,7 @@ def clock(paths: Paths, has_prices: bool) -> tuple[list[float], str]:
 def timing_charts(decisions: Decisions, times: tuple[list[float], str], settings: ScoreSettings) -> tuple[Chart, ...]:
     """Timing alpha and its ex-ante part, by date and through the day. With one date there is no ex-ante part."""
     ex_ante = np.where(decisions.valid, decisions.actions - timing.expected_exposure(decisions), 0)
-    parts = [("Timing alpha", timing.centred(decisions) * decisions.earned_bps, GREY)]
+    parts = [("Timing alpha, all days", timing.centred(decisions) * decisions.earned_bps, GREY)]
     if np.isfinite(ex_ante).all():
         parts.append(("Ex-ante part", ex_ante * decisions.earned_bps, BLUE))
     scored = decisions.by_date(decisions.scored)

@@ -10,7 +10,7 @@ from retail_audit.audit.exhibits import failure_blocks, stock_day_blocks
 from retail_audit.audit.paths import Paths
 from retail_audit.audit.results import Score
 from retail_audit.core.settings import ScoreSettings
-from retail_audit.core.text import one_line
+from retail_audit.core.text import count, one_line
 from retail_audit.reports.charts import forest, forest_height
 from retail_audit.reports.page import Block, Chart, Details, Page, Section
 from retail_audit.reports.tables import Listing, Row
@@ -20,6 +20,11 @@ _HEADLINES = {
     "favourable": ("Favourable: this policy tends to be long at the right times", "good"),
     "undetected": ("Undetected: no sign of good or bad timing", "neutral"),
     "unscorable": ("Unscorable: these decisions cannot support a verdict", "neutral"),
+}
+# For a clear ex-ante figure that switch timing does not confirm.
+_UNCONFIRMED = {
+    "adverse": "Adverse: this policy tends to hold the wrong stocks, or at the wrong times",
+    "favourable": "Favourable: this policy tends to hold the right stocks, or at the right times",
 }
 _NEEDS_FULL = "This needs models to be trained. Add --full to the score command."
 LIMITS = (
@@ -34,7 +39,8 @@ def score_page(score: Score, evidence: Evidence, paths: Paths, settings: ScoreSe
     around = list(when)
     if score.switching_stock_days:
         when = [
-            "A real effect should be spread over dates and hours, not owed to one of them. Bands are 95% intervals.",
+            "A real effect should be spread over dates and hours, not owed to one of them. Both charts average over "
+            "all stock-days, and bands are approximate 95% intervals.",
             profiles.timing_charts(decisions, times, settings),
         ]
         around = [
@@ -51,7 +57,7 @@ def score_page(score: Score, evidence: Evidence, paths: Paths, settings: ScoreSe
     return Page(
         title=f"Timing audit of {one_line(score.name, 200)}",
         subtitle=" ".join([presentation.sample_sentence(score), *presentation.condition_sentences(score)]),
-        headline=headline,
+        headline=headline if _owed_to_timing(score) else _UNCONFIRMED[score.verdict],
         tone=tone,
         opening=list(filter(None, opening)),
         warnings=score.warnings,
@@ -72,6 +78,10 @@ def score_page(score: Score, evidence: Evidence, paths: Paths, settings: ScoreSe
     )
 
 
+def _owed_to_timing(score: Score) -> bool:
+    return score.verdict not in _UNCONFIRMED or score.switch_timing.sign == score.ex_ante.sign
+
+
 def _in_a_traders_words(score: Score) -> str:
     effect = score.ex_ante.estimate
     if score.verdict == "unscorable" or effect is None:
@@ -79,7 +89,8 @@ def _in_a_traders_words(score: Score) -> str:
     size = f"{abs(effect):.1f} bps ({abs(effect) / 100:.2f}%) per stock per day"
     luck = "That could be luck." if score.verdict == "undetected" else "That is more than luck is likely to explain."
     verb = "cost" if effect < 0 else "earned"
-    return f"Judged on what it knew at the time, its timing {verb} {size}, before fees. {luck}"
+    cause = "timing" if _owed_to_timing(score) else "choice of what to hold and when"
+    return f"Judged on what it knew at the time, its {cause} {verb} {size}, before fees. {luck}"
 
 
 def forest_block(key: str, title: str, groups: list[list[Row]]) -> list[Block]:
@@ -100,7 +111,8 @@ def _estimate_blocks(score: Score) -> list[Block]:
     return [
         *forest_block("forest", "Estimates with 95% intervals. The verdict rests on the ex-ante part.", groups),
         "Timing alpha is what the policy earned beyond holding its own average position all day. The ex-ante part "
-        "measures the same against what could be expected of that position at each decision.",
+        "measures the same against what could be expected of that position at each decision. Switch timing compares "
+        "each action only with the same day's earlier ones, so picking good stock-days adds nothing to it.",
         presentation.power_sentence(score),
         timing,
         replace(controls, note=note),
@@ -116,9 +128,10 @@ def _overlap_blocks(score: Score) -> list[Block]:
         signal = tables.SIGNALS[name]
         groups.append(
             [
-                Row("The opposite actions", found["timing"]),
-                Row(f"after removing {signal}", found["residual_timing"]),
-                Row("its ex-ante part", found["residual_ex_ante"], main=True),
+                Row(f"Timing alpha ({count(found['timing'].n, 'stock-day')})", found["timing"]),
+                Row(f"less {signal}", found["residual_timing"]),
+                Row("Ex-ante", found["ex_ante"], main=True),
+                Row(f"less {signal}", found["residual_ex_ante"], main=True),
             ]
         )
         if found["timing"].estimate is None:
@@ -126,8 +139,10 @@ def _overlap_blocks(score: Score) -> list[Block]:
     return [
         "Is trading against this policy just a known signal? Each group takes the opposite actions, removes the part "
         "that a signal explains, and scores what is left. GBDT-38 and the GRU are forecasters trained on earlier "
-        "dates, so their rows cover only the later ones.",
-        *forest_block("overlap", "Timing before and after removing each signal", groups),
+        "dates, so their rows cover only the later ones. Timing alpha keeps its hindsight whatever is removed, so "
+        "only the ex-ante rows can show something new.",
+        *filter(None, [presentation.overlap_sentence(score)]),
+        *forest_block("overlap", "The opposite actions, before and after removing each signal", groups),
         *absent,
         Details("All overlap figures", tables.overlap_tables(score.overlap)),
     ]
@@ -165,6 +180,8 @@ def _provenance_blocks(score: Score, evidence: Evidence) -> list[Block]:
             "Run hash": run.manifest["identity_hash"],
         }
         blinding = "The policy was shown no symbol, date, price level or later price."
+        if run.identity.code_hash:
+            blinding += " Its code was not sandboxed, so nothing kept it from opening the data itself."
     return [
         Listing("provenance", ["Item", "Value"], list(facts.items())),
         LIMITS,

@@ -36,8 +36,9 @@ def controls_table(score: Score) -> Table:
         "matched_random": "Policy minus exposure-matched random",
         "undelayed_ex_ante": "Ex-ante without the last step",
         "delayed_ex_ante": "the same, traded one minute late",
+        "delay_effect": "what the delay changes",
     }
-    rows = [Row(label, score.controls[name], part=name == "delayed_ex_ante") for name, label in labels.items()]
+    rows = [Row(label, score.controls[name], part=name.startswith("delay")) for name, label in labels.items()]
     return Table("controls", "Controls, in bps per stock-day", rows)
 
 
@@ -45,10 +46,13 @@ def placebo_table(placebo: Mapping[str, Estimate], key: str = "placebo") -> Tabl
     labels = {
         "timing_alpha_all": "Timing alpha on the placebo",
         "hindsight": "Hindsight on the real prices",
-        "minus_hindsight": "Placebo minus hindsight",
+        "placebo_minus_hindsight": "Placebo minus hindsight",
         "real_minus_placebo": "Real minus placebo timing alpha",
     }
-    note = "The first two measure the mechanical part in different ways, and should agree."
+    note = (
+        "The first two measure the mechanical part in different ways. They agree where prices cannot be predicted; "
+        "real trends or reversals also change how the policy trades, and can move them apart."
+    )
     return Table(
         key, "Placebo market, in bps per stock-day", [Row(labels[name], placebo[name]) for name in labels], note
     )
@@ -63,7 +67,9 @@ def returns_table(score: Score) -> Table:
         Row("Trades (buys and sales)", found["trades"], NUMBER),
         Row(f"Return net of {cost:g} bps a trade", found["net"], NAMED_BPS),
     ]
-    return Table("returns", "Returns per stock-day", rows)
+    gaps = score.failed_decisions or score.missing_decisions
+    note = "A failed or missing decision earns nothing here, even if the position before it was long." if gaps else ""
+    return Table("returns", "Returns per stock-day", rows, note)
 
 
 def cross_section_table(score: Score) -> Table:
@@ -79,9 +85,8 @@ def fingerprint_table(score: Score) -> Table:
     rows = [
         Row("Chance of long: after a rise vs a fall", found["last_return"], POINTS),
         Row("Chance of long: day up vs day down", found["day_return"], POINTS),
-        Row("Chance of staying long: in profit vs at a loss", found["open_profit"], POINTS),
         Row("Chance of long: late vs early in the day", found["time_of_day"], POINTS),
-        Row("Disposition effect (sells winners sooner)", found["disposition"], POINTS),
+        Row("Disposition effect: sells gains vs losses", found["disposition"], POINTS),
         Row("open gains that it sells", found["gains_realised"], PERCENT, part=True),
         Row("open losses that it sells", found["losses_realised"], PERCENT, part=True),
         Row("Steps in a long spell", found["long_steps"], NUMBER),

@@ -20,6 +20,7 @@ from retail_audit.scorers.power import power_of
 
 _FEW_DATES = 10
 _MANY_FAILURES = 0.05
+_FEW_SWITCH = 0.25
 
 
 def score(
@@ -111,6 +112,12 @@ def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, .
         warnings.append(f"With only {count(dates, 'date')}, the intervals are rough. Score ten or more if you can.")
     if settings.interval == "bootstrap" and dates < 30:
         warnings.append("On under 30 dates the bootstrap's intervals are too narrow. Prefer the jackknife.")
+    switching, scored = int(evidence.decisions.has_both.sum()), int(evidence.decisions.scored.sum())
+    if 0 < switching < _FEW_SWITCH * scored:
+        warnings.append(
+            f"Only {switching:,} of {scored:,} stock-days switch, so the ex-ante figure mostly reflects what was "
+            "held. Switch timing shows the part that is owed to when."
+        )
     failed = sum(evidence.failures.values()) / evidence.logged.sum()
     if _MANY_FAILURES < failed < 1:
         warnings.append(f"{failed:.1%} of decisions failed. The scores describe only the rest.")

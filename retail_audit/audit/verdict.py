@@ -71,13 +71,14 @@ def explain(decisions: Decisions, split: Split) -> tuple[str, ...]:
         return (*sentences, "With only one date, skill cannot be told from that day's luck. Score more dates.")
     sentences.append(
         f"Over all stock-days it is {_bps(split.timing_alpha_all)}, of which {_bps(split.hindsight)} is "
-        "hindsight: a by-product of reacting to past prices, which nobody could trade against."
+        "hindsight: the effect of judging each action against an average that includes later ones. "
+        "Nobody could trade against that part."
     )
     rest = f"The rest, the ex-ante part, is {_with_interval(split.ex_ante)}"
     if split.ex_ante.sign == 0:
         sentences.append(
             f"{rest}, so neither good nor bad timing is detected. These data could still hide a loss of "
-            f"{-split.ex_ante.low:.1f} or a gain of {split.ex_ante.high:.1f} bps a stock-day."
+            f"{abs(split.ex_ante.low):.1f} or a gain of {split.ex_ante.high or 0:.1f} bps a stock-day."
         )
     elif split.ex_ante.sign < 0:
         sentences.append(
@@ -87,15 +88,18 @@ def explain(decisions: Decisions, split: Split) -> tuple[str, ...]:
     else:
         sentences.append(f"{rest}: the policy tends to be long before stronger returns, spread and costs aside.")
     if split.ex_ante.sign and split.switch_timing.sign != split.ex_ante.sign:
-        sentences.append("Switch timing does not confirm this, so the effect may come from what was held, not when.")
+        sentences.append(
+            "Switch timing, which compares each action only with the same day's earlier ones, does not confirm "
+            "this. So the effect may come from what was held, not when."
+        )
     return tuple(sentences)
 
 
 def _papers_figure(decisions: Decisions, alpha: Estimate) -> str:
     if alpha.estimate is None:
-        return f"The paper's timing alpha is undefined: {alpha.reason}."
+        return f"The RetailAgent paper's measure, timing alpha, is undefined: {alpha.reason}."
     return (
-        f"The paper's timing alpha is {_with_interval(alpha)} on the stock-days that switch "
+        f"By the RetailAgent paper's measure, timing alpha is {_with_interval(alpha)} on the stock-days that switch "
         f"({alpha.n:,} of {len(decisions):,})."
     )
 

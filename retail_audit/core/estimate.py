@@ -14,7 +14,7 @@ class Estimate:
         n: How many units the value averages: stock-days, unless its owner says otherwise.
         dates: How many dates those fall on. Intervals cluster by date.
         standard_error: The spread of the value over resampled dates.
-        p_value: Two-sided, against zero.
+        p_value: Two-sided, against zero. None for a share or a count.
         method: "jackknife" or "bootstrap".
         reason: Why the value or its interval is missing.
     """

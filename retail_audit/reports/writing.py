@@ -6,8 +6,11 @@ from pathlib import Path
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import replacing, user_path, write_text
+from retail_audit.core.text import count
+from retail_audit.reports.csv_table import as_csv
+from retail_audit.reports.latex_table import as_latex
 from retail_audit.reports.page import Chart, Page
-from retail_audit.reports.table_files import as_csv, as_latex
+from retail_audit.reports.tables import Listing
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +39,23 @@ def write_page(page: Page, report: Destination, export_to: Destination) -> None:
 def _export(page: Page, folder: Path) -> None:
     from retail_audit.reports.drawing import render
 
+    titles: dict[str, str] = {}
     for part in page.parts():
         if isinstance(part, Chart):
-            for kind in ("png", "pdf"):
-                with replacing(folder / f"figure-{part.key}.{kind}") as scratch:
-                    scratch.write_bytes(render(part, kind))
+            files = {f"figure-{part.key}.{kind}": render(part, kind) for kind in ("png", "pdf")}
         else:
-            write_text(folder / f"table-{part.key}.csv", as_csv(part))
-            write_text(folder / f"table-{part.key}.tex", as_latex(part))
+            files = {f"table-{part.key}.csv": as_csv(part).encode(), f"table-{part.key}.tex": as_latex(part).encode()}
+        for name, content in files.items():
+            with replacing(folder / name) as scratch:
+                scratch.write_bytes(content)
+            titles[name] = ", ".join(part.columns) if isinstance(part, Listing) else part.title
+    rows = [(name, title, page.title, page.subtitle) for name, title in titles.items()]
+    write_text(folder / "index.csv", as_csv(Listing("index", ["file", "shows", "report", "sample"], rows)))
+    earlier = {path.name for pattern in ("figure-*.p??", "table-*.csv", "table-*.tex") for path in folder.glob(pattern)}
+    if stale := sorted(earlier - titles.keys()):
+        log.warning(
+            "%s also holds %s from an earlier export, such as %s. index.csv lists those that belong to this one.",
+            folder,
+            count(len(stale), "file"),
+            stale[0],
+        )

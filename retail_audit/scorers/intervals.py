@@ -25,7 +25,7 @@ def estimate(
 
     The jackknife leaves out one date at a time and uses Student's t on one fewer degrees of freedom
     than there are dates. The bootstrap draws dates with replacement and takes percentiles.
-    An interval is cut off at the `bounds` of what is possible.
+    An interval is cut off at the `bounds` of what is possible. What cannot be negative has no p-value.
     """
     counts = Estimate(n=int(statistic.counts.sum()), dates=int(np.count_nonzero(statistic.counts)))
     value = statistic.value if counts.n else np.nan
@@ -56,7 +56,7 @@ def estimate(
         low=_tidy(max(low, bounds[0])),
         high=_tidy(min(high, bounds[1])),
         standard_error=_tidy(error),
-        p_value=float(p_value),
+        p_value=float(p_value) if bounds[0] < 0 else None,
         method=settings.interval,
     )
 
