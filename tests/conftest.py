@@ -3,8 +3,11 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from helpers import SMALL
 from hypothesis import settings
+from mock_service import Service
 
+import retail_audit as ra
 from retail_audit.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -39,3 +42,26 @@ def cli(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture
+def service():
+    mock = Service()
+    yield mock
+    mock.close()
+
+
+@pytest.fixture
+def hosted(service, tmp_path):
+    """Generates a run against the mock service. Each group of settings is a dict."""
+
+    def generate(back_end, out="run", *, data=SMALL, model=(), settings=(), backend=()):
+        return ra.generate(
+            data,
+            tmp_path / out,
+            model=ra.ModelSettings(name=f"{back_end}:mock", **dict(model)),
+            settings=ra.RunSettings(**dict(settings)),
+            backend=ra.BackendSettings(base_url=service.url, **dict(backend)),
+        )
+
+    return generate
