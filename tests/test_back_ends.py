@@ -69,7 +69,8 @@ class Loaded:
 
 def loaded(source, shown):
     @pytest.fixture(scope="class", params=["hf", pytest.param("vllm", marks=needs_vllm)])
-    def fixture(self, request):
+    @staticmethod
+    def fixture(request):
         before = dict(os.environ)
         one = Loaded(request.param, source, shown)
         yield one
@@ -134,7 +135,7 @@ class TestText:
     def test_a_json_reply_is_a_decision_unless_it_is_cut_off(self, back_end, tmp_path):
         for record in journal(back_end.generate(tmp_path, reply="json", max_tokens=48)):
             [call] = record["calls"]
-            assert call["text"].startswith('{"memo": "')
+            assert re.match(r'\{"memo": ?"', call["text"])
             assert record["action"] == (json.loads(call["text"])["action"] if call["stop_reason"] == FINISHED else None)
 
     def test_memory_shows_the_models_own_last_note(self, back_end, tmp_path):

@@ -63,7 +63,7 @@ def study_page(study: Study) -> Page:
             ),
             Section("Timing and IC", _ic_blocks(study)),
             Section("Repeats", _repeat_blocks(study)),
-            Section("Limits", [LIMITS]),
+            Section("Settings and limits", [_settings(study), LIMITS]),
         ],
     )
 
@@ -106,7 +106,21 @@ def _overview(study: Study) -> Listing:
 
 def _differences(study: Study) -> Table:
     rows = [Row(name, one.versus_first, adjusted_p=one.versus_first_adjusted_p) for name, one in _named(study)[1:]]
-    return Table("versus-first", "Ex-ante minus that of condition 1, in bps", rows, last=ADJUSTED_P)
+    constant = any(one.exposure in (0, 1) for one in study.conditions)
+    note = "A condition that is always long or always flat counts as zero here." if constant else ""
+    return Table("versus-first", "Ex-ante minus that of condition 1, in bps", rows, note, ADJUSTED_P)
+
+
+def _settings(study: Study) -> Listing:
+    rows = [
+        [
+            str(number),
+            ", ".join(f"{name}={value}" for name, value in one.settings.items()),
+            "\n".join(repeat.run for repeat in one.repeats),
+        ]
+        for number, one in enumerate(study.conditions, start=1)
+    ]
+    return Listing("settings", ["No.", "Settings other than the defaults", "Folders in runs/"], rows)
 
 
 def _spread(study: Study) -> Listing:
@@ -136,7 +150,11 @@ def _repeat_blocks(study: Study) -> list[Block]:
 def _against_ic(study: Study) -> str:
     if study.timing_ic_correlation is None:
         return f"The correlation of timing alpha and IC {study.reasons['timing_ic_correlation']}."
-    return f"Across conditions, timing alpha and IC have a correlation of {study.timing_ic_correlation:+.2f}."
+    points = sum(None not in (one.ic.estimate, one.timing_alpha.estimate) for one in study.conditions)
+    return (
+        f"Across {points} conditions, timing alpha and IC have a correlation of {study.timing_ic_correlation:+.2f}. "
+        "They share their prices, so this describes them and is no test."
+    )
 
 
 def _ic_blocks(study: Study) -> list[Block]:
@@ -158,7 +176,7 @@ def _findings(study: Study) -> list[str]:
     if not tested:
         return ["No condition can be scored: none switches, or there is only one date."]
     negative = sum(one.timing_alpha.sign < 0 for _, one in tested)
-    findings = [f"The paper's timing alpha is clearly negative in {negative} of {len(tested)} that can be scored."]
+    findings = [f"The paper's timing alpha is clearly negative in {negative} of the {len(tested)} that can be scored."]
     for sign, word in ((-1, "adverse"), (1, "favourable")):
         if names := [
             name for name, one in tested if (one.ex_ante_adjusted_p or 0) < _LEVEL and one.ex_ante.sign == sign
@@ -168,4 +186,13 @@ def _findings(study: Study) -> list[str]:
             )
     if len(findings) == 1:
         findings.append("With hindsight removed, and after correcting for their number, none shows good or bad timing.")
-    return findings
+    untested = [
+        f"{number} ({_why_untested(one)})"
+        for number, one in enumerate(study.conditions, start=1)
+        if one.ex_ante_adjusted_p is None
+    ]
+    return [*findings, f"These cannot be scored: {', '.join(untested)}."] if untested else findings
+
+
+def _why_untested(one: Studied) -> str | None:
+    return "always flat" if one.exposure == 0 else "always long" if one.exposure == 1 else one.ex_ante.reason

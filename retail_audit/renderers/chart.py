@@ -40,7 +40,7 @@ def draw_chart(prices: Floats, minutes: int | None) -> bytes:
     for ago in range(0, span + 1, max(1, round(_round_step(span / 6)))):
         x = round(x_of(ago))
         pen.line([(x, _TOP), (x, _BOTTOM)], _GRID)
-        pen.text((x, _BOTTOM + 7), str(ago or "now"), _INK, _font(), anchor="mt")
+        pen.text((x, _BOTTOM + 18), str(ago or "now"), _INK, _font(), anchor="ms")
     pen.line([(_LEFT, _TOP), (_LEFT, _BOTTOM), (_RIGHT, _BOTTOM)], _INK)
     pen.text((_LEFT, 10), "Change from the day's first price", _INK, _font())
     pen.text(((_LEFT + _RIGHT) // 2, _BOTTOM + 28), "Trading minutes ago", _INK, _font(), anchor="mt")

@@ -31,8 +31,8 @@ _SPELLED = {
     "\N{DOWNWARDS ARROW}": r"\ensuremath{\downarrow}",
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c\u0327", "`'^~\"vc", strict=True))
-_LINE_CHARACTERS, _GAP_CHARACTERS = 68, 2.5  # In a 10-point article.
-_SMALL_LINE_CHARACTERS = 92
+_NORMAL, _SMALL = (70, 2.5), (96, 1.2)  # A line, and the gap between columns, in characters of a 10-point article.
+_RAGGED = r"\rightskip=0pt plus 1fil\relax "
 _LONGEST_WORD = 16
 
 
@@ -44,28 +44,38 @@ def as_latex(table: Table | Listing) -> str:
     else:
         rows = [list(table.header()), *(list(table.cells(row)) for row in table.rows)]
         indents, aligns = [False, *(row.part for row in table.rows)], "lrrr"
-    head, *body = (
-        r"\quad " * indent + " & ".join(map(_escaped, row)) + r" \\" for row, indent in zip(rows, indents, strict=True)
-    )
     size, columns = _layout(rows, aligns)
-    lines = [r"\begin{tabular}{" + columns + "}", r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"]
+    starts = [_RAGGED * column.startswith("p") for column in columns]
+    head, *body = (
+        r"\quad " * indent
+        + " & ".join(start + _escaped(cell) for start, cell in zip(starts, row, strict=True))
+        + r" \\"
+        for row, indent in zip(rows, indents, strict=True)
+    )
+    lines = [
+        r"\begin{tabular}{" + "".join(columns) + "}",
+        r"\hline",
+        head,
+        r"\hline",
+        *body,
+        r"\hline",
+        r"\end{tabular}",
+    ]
     return ("{" + size if size else "") + "\n".join(lines) + "}" * bool(size) + "\n"
 
 
-def _layout(rows: list[list[str]], aligns: str) -> tuple[str, str]:
+def _layout(rows: list[list[str]], aligns: str) -> tuple[str, list[str]]:
     """A font size and the columns. The widest ones wrap until the table fits."""
     columns = list(zip(*rows, strict=True))
     natural = [max(map(len, cells)) + 2 * (at == 0) for at, cells in enumerate(columns)]
-    gaps = _GAP_CHARACTERS * len(columns)
-    small = sum(min(width, _LONGEST_WORD) for width in natural) + gaps > _LINE_CHARACTERS
-    line = _SMALL_LINE_CHARACTERS if small else _LINE_CHARACTERS
+    small = sum(min(width, _LONGEST_WORD) + _NORMAL[1] for width in natural) > _NORMAL[0]
+    line, gap = _SMALL if small else _NORMAL
     widest = line
-    while widest > 4 and sum(min(width, widest) for width in natural) + gaps * line / _LINE_CHARACTERS > line:
+    while widest > 4 and sum(min(width, widest) + gap for width in natural) > line:
         widest -= 1
     wrapping = rf"p{{{widest / line:.2f}\linewidth}}"
-    return r"\scriptsize" * small, "".join(
-        wrapping if width > widest else align for width, align in zip(natural, aligns, strict=True)
-    )
+    kinds = [wrapping if width > widest else align for width, align in zip(natural, aligns, strict=True)]
+    return r"\scriptsize\setlength{\tabcolsep}{2pt}" * small, kinds
 
 
 def _escaped(text: str) -> str:
