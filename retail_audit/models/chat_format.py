@@ -33,7 +33,9 @@ class ChatFormat:
     def __init__(self, tokenizer: Any, processor: Any = None) -> None:
         self.tokenizer = tokenizer
         self.processor = processor
-        self._templated = next((one for one in (processor, tokenizer) if one and one.chat_template), None)
+        # The tokenizer renders either. A processor would warn, on every call, of options that a template ignores.
+        template = getattr(processor, "chat_template", None) or tokenizer.chat_template
+        self._template = template.get("default") if isinstance(template, dict) else template
 
     def encode(self, request: Request) -> Encoded:
         """Choices are tokenized in place, since some vocabularies join the space before an answer to it."""
@@ -41,7 +43,7 @@ class ChatFormat:
             raise InputError("This model cannot read images. Use --input text, or a vision model.")
         text = self._chat_text(request) + request.prefill
         endings = request.choices or ("",)
-        options = {"add_special_tokens": self._templated is None, "verbose": False}
+        options = {"add_special_tokens": not self._template, "verbose": False}
         whole = self.tokenizer([text + ending for ending in endings], **options)["input_ids"]
         if not request.choices:
             return Encoded(text, whole[0], [])
@@ -54,12 +56,13 @@ class ChatFormat:
         return Encoded(text, prompt, last)
 
     def _chat_text(self, request: Request) -> str:
-        if self._templated is None:
+        if not self._template:
             return "".join(message.text + "\n\n" for message in request.messages)
         messages = [{"role": message.role, "content": self._content(message)} for message in request.messages]
         try:
-            return self._templated.apply_chat_template(
+            return self.tokenizer.apply_chat_template(
                 messages,
+                chat_template=self._template,
                 tokenize=False,
                 add_generation_prompt=True,
                 enable_thinking=False,
