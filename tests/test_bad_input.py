@@ -75,10 +75,10 @@ def test_a_doubtful_table_gets_a_warning(cli, change, phrase):
 
 def test_doubtful_bars_get_a_warning_that_reaches_the_score(cli):
     Path("bars").mkdir()
-    Path("bars/more.csv.gz").touch()
+    Path("bars/more.pdf").touch()
     bars().to_csv("bars/new-york.csv")
     flags = ["--calendar", "XSHG", "--stamps", "start", "--policy", "trend", "--out", "run"]
-    assert "Not read from bars: more.csv.gz" in cli("generate", "--data", "bars", *flags).stderr
+    assert "Not read from bars: more.pdf" in cli("generate", "--data", "bars", *flags).stderr
     assert "lunch break of XSHG" in cli("score", "run").stderr
 
 
@@ -102,7 +102,7 @@ def with_cell(frame, column, value):
         (pd.concat([bars("ABCDEFG", every=5), bars("Z")]), ["those of Z are shorter"]),
         (pd.concat([bars("ABC", hours=[("09:31", "16:00")]), bars("Z")]), ["those of Z seem to be stamped"]),
         (bars(every=0.5), ["30 seconds apart"]),
-        (bars(hours=[("09:31", "11:30"), ("13:01", "15:00")]), ["XSHG"]),
+        (bars(hours=[("09:15", "15:29")]), ["XBOM", "--calendar"]),
         (bars(hours=[("09:30", "11:00")]), ["No stock-day is usable", "--min-coverage"]),
         (bars(dates=["2024-03-03"]), ["shut"]),
     ],

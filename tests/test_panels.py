@@ -107,10 +107,10 @@ def test_zones_and_offsets_across_a_clock_change(tmp_path):
     for panel in (
         ra.build_panel(tmp_path / "offsets.csv"),
         ra.build_panel(naive_utc, bars=ra.BarSettings(timezone="UTC")),
+        ra.build_panel(naive_utc),
     ):
         np.testing.assert_array_equal(panel.prices, ra.build_panel(frame).prices)
-    with pytest.raises(ra.InputError, match="--timezone"):
-        ra.build_panel(naive_utc)
+    assert "Took times as UTC, since only then" in str(panel)
 
 
 def test_files_folders_globs_and_saved_panels_agree(tmp_path):
@@ -124,7 +124,7 @@ def test_files_folders_globs_and_saved_panels_agree(tmp_path):
         panel = ra.build_panel(tmp_path / source)
         np.testing.assert_array_equal(panel.prices, expected.prices)
         assert list(panel.symbols) == ["000001", "NA"] * 2
-        assert str(panel) == str(expected)
+        assert str(panel).replace("Read cells separated by semicolons.\n", "") == str(expected)
 
 
 def test_samples_are_seeded_nested_and_spread_over_dates():

@@ -12,12 +12,27 @@ from retail_audit.core.arrays import Array, Floats, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.core.policy import Decision
 from retail_audit.core.text import count, one_line
+from retail_audit.panels.columns import DATE, SYMBOL, Vocabulary
+from retail_audit.panels.numerals import BLANKS, normalized
 from retail_audit.panels.table import Table, lookalike_warnings
 from retail_audit.scorers.decisions import Decisions
 
-COLUMNS = ("date", "symbol", "step", "action", "return", "return_bps")
+COLUMNS: Vocabulary = {
+    **DATE,
+    **SYMBOL,
+    "step": ("step number", "步", "步数", "步骤"),
+    "action": ("decision", "position", "signal", "动作", "操作", "决策", "仓位", "持仓"),
+    # Not "ret" or "pct_change", which are as often the return before the decision.
+    "return": ("returns", "next return", "forward return", "fwd return", "收益", "收益率"),
+    "return_bps": ("returns bps", "return bp", "next return bps", "forward return bps"),
+    **dict.fromkeys(("steps", "memo", "failure"), ()),
+}
+_KEYS = ("date", "symbol", "step")
 _LAYOUT = "A decisions table has the columns date, symbol, step, action, and return or return_bps."
-_ACTIONS = {"long": 1.0, "true": 1.0, "flat": 0.0, "false": 0.0}
+_ACTIONS = {
+    **dict.fromkeys(("long", "true", "wahr", "vrai", "verdadero", "多", "做多", "多头"), 1.0),
+    **dict.fromkeys(("flat", "false", "falsch", "faux", "falso", "空仓"), 0.0),
+}
 _NUMBERING = "Number each stock-day's decisions 1, 2, 3 and so on."
 _MOST_STEPS = 86_400
 
@@ -50,7 +65,7 @@ class DecisionLog:
 
 
 def read_decisions(table: Table) -> DecisionLog:
-    table.require([*COLUMNS[:4], "return_bps" if table.has("return_bps") else "return"], _LAYOUT)
+    table.require([*_KEYS, "action", "return_bps" if table.has("return_bps") else "return"], _LAYOUT)
     days, day_index = np.unique(table.dates("date"), return_inverse=True)
     symbol_index, symbols = pd.factorize(table.labels("symbol"), sort=True)
     keys, stock_day = np.unique(day_index * len(symbols) + symbol_index, return_inverse=True)
@@ -89,9 +104,9 @@ def _steps(table: Table, stock_days: int) -> tuple[Ints, int]:
 
 
 def _actions(table: Table) -> Floats:
-    words = table.texts("action").str.lower()
+    words = normalized(table.texts("action")).str.lower()
     actions = np.where(words.isin(_ACTIONS), words.map(_ACTIONS).astype(float), table.loose_numbers("action"))
-    known = np.isin(actions, (0, 1)) | words.isin(["", "nan"]).to_numpy()
+    known = np.isin(actions, (0, 1)) | words.isin(BLANKS).to_numpy()
     table.refuse(~known, "action", ". Write 1 for long or 0 for flat, or leave it empty for a failed decision.")
     return actions
 
@@ -104,9 +119,9 @@ def _first_rows(table: Table, cells: Ints, *columns: Floats) -> Ints:
         clashes = np.flatnonzero(~np.isclose(values, values[twin], rtol=0, atol=0, equal_nan=True))
         if len(clashes):
             row = clashes[0]
-            date, symbol, step = (one_line(table.texts(name).iloc[row]) for name in COLUMNS[:3])
+            date, symbol, step = (one_line(table.texts(name).iloc[row]) for name in _KEYS)
             raise InputError(
                 f"{table.place(row)}: {symbol} on {date} has step {step} twice, with another action or return "
-                f"at {table.locate(twin[row])}. Remove one of these conflicting duplicates."
+                f"at {table.place(twin[row])}. Remove one of these conflicting duplicates."
             )
     return first_rows

@@ -1,28 +1,34 @@
 """What there is to score, read from a run or from a decisions table."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.archive import Run
 from retail_audit.audit.decisions_table import COLUMNS, read_decisions
 from retail_audit.audit.episode import archived_answer
 from retail_audit.core.arrays import BPS, Bools, Ints
+from retail_audit.core.bar_settings import TableSettings
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.policy import Decision
 from retail_audit.core.text import count, one_line
 from retail_audit.core.usage import Usage
 from retail_audit.panels.panel import Panel, labels, take
-from retail_audit.panels.reading import from_frame, read_table
+from retail_audit.panels.reading import from_frame, is_table, notes_on, read_table, with_symbols
 from retail_audit.panels.storage import is_saved_panel
 from retail_audit.scorers.decisions import Decisions
+
+logger = logging.getLogger(__name__)
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -60,17 +66,22 @@ class Evidence:
         return self.run is not None and int(self.logged.sum()) < len(self.run.sample) * self.run.steps
 
 
-def read_evidence(source: Source) -> Evidence:
+def read_evidence(source: Source, written: TableSettings | None = None) -> Evidence:
+    """`written` holds the flags for reading a table, if the command has any."""
     if isinstance(source, pd.DataFrame):
-        table, name = from_frame(source), "a data frame"
+        table, name = from_frame(source, COLUMNS, written), "a data frame"
     else:
         path = user_path(source)
-        if path.is_dir() or not path.exists():
+        if _is_run(path):
             return _from_run(Run.open(path))
         if is_saved_panel(path) or path.name == "manifest.json":
             raise InputError(f"{path} holds no decisions. Give a run's folder, or a decisions table.")
-        table, name = read_table(path, COLUMNS), path.name
+        table, name = read_table(path, COLUMNS, written), path.name or str(path)
+    if len(table.files) > 1:
+        [table] = with_symbols([table])
     log = read_decisions(table)
+    for note in notes_on([table]):
+        logger.info("%s", note)
     return Evidence(
         name=name,
         decisions=log.decisions,
@@ -79,6 +90,20 @@ def read_evidence(source: Source) -> Evidence:
         warnings=log.warnings,
         decisions_of=log.in_full,
     )
+
+
+def _is_run(path: Path) -> bool:
+    """Whether a path is meant as a run. A folder is not, if it holds no part of one and begins with decisions."""
+    if not path.is_dir():
+        return not path.exists() and not set(str(path)) & set("*?[")
+    folder = RunFolder(path)
+    first = next(filter(is_table, sorted(path.glob("[!.~]*"))), None)
+    if first is None or any(part.exists() for part in (folder.manifest, folder.journal, folder.sample)):
+        return True
+    try:
+        return not read_table(first, COLUMNS).has("step")
+    except InputError:
+        return False  # Reading the whole folder will say what is wrong.
 
 
 def _from_run(run: Run) -> Evidence:

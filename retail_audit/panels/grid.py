@@ -1,36 +1,38 @@
 """Lays bars on an exchange's minute grid, and accounts for everything left out."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from retail_audit.core.arrays import Bools, Floats, Ints, carry_forward
-from retail_audit.core.bar_settings import BarSettings
+from retail_audit.core.arrays import Array, Bools, Floats, Ints, carry_forward
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import count, one_line
-from retail_audit.panels.bars import Bars, read_bars
+from retail_audit.panels.bars import Bars
 from retail_audit.panels.panel import Panel
-from retail_audit.panels.sessions import Exchange
-from retail_audit.panels.stamps import hours_warnings, infer_bar_minutes, infer_stamps, misfit
-from retail_audit.panels.table import Table, lookalike_warnings
+from retail_audit.panels.stamps import hours_warnings, infer_bar_minutes, infer_stamps, infer_unbroken_stamps, misfit
+from retail_audit.panels.table import lookalike_warnings
+
+_JUMP = 1.45  # A 3-for-2 split or more, from one bar to the next.
 
 
-def panel_from_bars(tables: Sequence[Table], settings: BarSettings) -> Panel:
+def panel_from_bars(bars: Bars, min_coverage: float) -> Panel:
     """Build stock-days in which price m is the close of the bar that ends m bars after the open."""
-    exchange = Exchange(settings.calendar)
-    bars = read_bars(tables, exchange.zone, settings.timezone)
+    exchange, stated = bars.exchange, bars.stamps
+    bars = replace(bars, day_starts=exchange.day_starts)
+    bar_minutes = infer_bar_minutes(bars)
+    if exchange.never_shuts:
+        stated = stated or infer_unbroken_stamps(bars, bar_minutes)
+        if stated[0] == "end":  # The bar on the bell then closes the day before.
+            bars = replace(bars, day_starts=exchange.day_starts + 1 / 60)
     days, day_of_bar = np.unique(bars.days, return_inverse=True)
     keys, stock_day = np.unique(day_of_bar * len(bars.symbols) + bars.symbol_index, return_inverse=True)
     day, symbol = np.divmod(keys, len(bars.symbols))
-    bar_minutes = infer_bar_minutes(bars, stock_day)
 
     day_hours, session_minutes = exchange.hours_on(days)
     if np.isnan(day_hours.open).all():
         raise InputError(f"{exchange.name} was shut on every date in {bars.name}. Check the dates and --calendar.")
-    hours = day_hours.take(day_of_bar)
-    stamps, evidence = (
-        (settings.stamps, "as given") if settings.stamps else infer_stamps(bars, hours, bar_minutes, exchange.name)
-    )
+    hours, clocks_change = day_hours.take(day_of_bar), exchange.clocks_change(days, day_hours)
+    stamps, evidence = stated or infer_stamps(bars, hours, bar_minutes)
     width = session_minutes // bar_minutes
     if width < 3:
         raise InputError(f"{bars.name} has {bar_minutes}-minute bars, under three to a session. Use finer bars.")
@@ -39,7 +41,7 @@ def panel_from_bars(tables: Sequence[Table], settings: BarSettings) -> Panel:
     in_session = slot <= width
     on_grid = in_session & (slot == np.floor(slot))
     priced = on_grid & (bars.close > 0)
-    rows = np.flatnonzero(priced)
+    rows = np.flatnonzero(priced & ~clocks_change[day_of_bar])
     grid = _fill(bars, rows, stock_day[rows] * width + slot[rows].astype(np.int64) - 1, (len(keys), width))
     present = np.isfinite(grid)
 
@@ -47,20 +49,23 @@ def panel_from_bars(tables: Sequence[Table], settings: BarSettings) -> Panel:
     kept, dropped = _sift(
         {
             f"{exchange.name} was shut that day": np.isnan(length),
+            "the clocks changed during the session": clocks_change[day],
             "short session": length < session_minutes,
             "longer session than usual": length > session_minutes,
             "no price in the first bar": ~present[:, 0],
-            f"under {settings.min_coverage * 100:g}% of bars priced": (
-                present.sum(axis=1) < settings.min_coverage * width - 1e-9
-            ),
+            f"under {min_coverage * 100:g}% of bars priced": (present.sum(axis=1) < min_coverage * width - 1e-9),
         }
     )
     if not kept.any():
         reasons = "; ".join(f"{number:,}: {reason}" for reason, number in dropped.items())
-        raise InputError(
-            f"No stock-day is usable ({reasons}). {misfit(bars, hours, exchange.name)} "
-            "For sparse bars, lower --min-coverage."
-        )
+        advice = f"Give bars of full days, on which {exchange.name} trades for {session_minutes} minutes."
+        if (length == session_minutes).any():
+            fullest = present[length == session_minutes].mean(axis=1).max()
+            advice = (
+                f"The fullest has {fullest:.0%} of its bars. {misfit(bars, hours)} "
+                "For sparse bars, lower --min-coverage."
+            )
+        raise InputError(f"No stock-day is usable ({reasons}). {advice}")
 
     ignored = {
         "outside regular hours": np.sum(~in_session),
@@ -68,16 +73,16 @@ def panel_from_bars(tables: Sequence[Table], settings: BarSettings) -> Panel:
         "with an empty, zero or negative close": np.sum(on_grid & ~priced),
         "repeating another exactly": len(rows) - present.sum(),
     }
-    notes = [f"Read {bar_minutes}-minute bars on {exchange.name}, stamped by their {stamps} ({evidence})."]
+    notes = [*bars.notes, f"Read {bar_minutes}-minute bars on {exchange.name}, stamped by their {stamps} ({evidence})."]
     notes += [f"Ignored {count(int(number), 'bar')} {why}." for why, number in ignored.items() if number]
     if gaps := int(np.sum(~present[kept])):
         notes.append(f"Filled {count(gaps, 'missing bar')} with the price before.")
     notes.append("Coverage is judged on the whole day, so a day that halts for long is left out from its start.")
-    doubts = hours_warnings(bars, hours, in_session, exchange.name) + lookalike_warnings(bars.symbols)
-    prices = carry_forward(grid[kept])
+    prices, dates, symbols = carry_forward(grid[kept]), days[day[kept]], bars.symbols[symbol[kept]]
+    doubts = hours_warnings(bars, hours, in_session) + lookalike_warnings(bars.symbols) + _jumps(prices, dates, symbols)
     return Panel(
-        dates=days[day[kept]],
-        symbols=bars.symbols[symbol[kept]],
+        dates=dates,
+        symbols=symbols,
         prices=prices / prices[:, :1] * 100,
         bar_minutes=bar_minutes,
         session_minutes=session_minutes,
@@ -96,13 +101,20 @@ def _fill(bars: Bars, rows: Ints, cells: Ints, shape: tuple[int, int]) -> Floats
     if len(clashes):
         rivals = rows[cells == cells[clashes[0]]]
         first, second = rivals[0], rivals[bars.close[rivals] != bars.close[rivals[0]]][0]
-        moment = bars.days[first] + np.timedelta64(int(bars.seconds[first] // 60), "m")
-        raise InputError(
-            f"{bars.place(second)}: {one_line(bars.symbols[bars.symbol_index[first]])} at {moment} closes at "
-            f"{bars.close[second]}, but {bars.place(first)} says {bars.close[first]}. "
-            "Remove one of these conflicting duplicates."
-        )
+        raise bars.conflict(first, second)
     return grid.reshape(shape)
+
+
+def _jumps(prices: Floats, dates: Array, symbols: Array) -> list[str]:
+    """A warning if a price leaps within a day, as a bad print or a half-applied split makes it."""
+    leaps = np.abs(np.diff(np.log(prices), axis=1)).max(axis=1)
+    if not (number := int(np.sum(leaps > np.log(_JUMP)))):
+        return []
+    worst = leaps.argmax()
+    return [
+        f"On {count(number, 'stock-day')} the price leaps between two bars: by a factor of {np.exp(leaps[worst]):.3g} "
+        f"for {one_line(symbols[worst])} on {dates[worst]}. Check for a bad print or a split."
+    ]
 
 
 def _sift(faults: dict[str, Bools]) -> tuple[Bools, dict[str, int]]:

@@ -1,177 +1,175 @@
-"""Opens CSV, Parquet and JSON Lines files as tables."""
+"""The table reader: from a file, folder, glob or data frame to tables under the caller's column names."""
 
-import codecs
-import csv
 import glob
-import io
-import json
 import logging
 import re
-from collections.abc import Collection, Iterator
-from itertools import islice
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
+from retail_audit.core.bar_settings import TableSettings
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.text import one_line
-from retail_audit.panels.table import Table
+from retail_audit.panels.columns import Vocabulary
+from retail_audit.panels.file_names import symbols_in
+from retail_audit.panels.formats.decoding import as_utf8
+from retail_audit.panels.formats.delimited import read_delimited
+from retail_audit.panels.formats.layout import NotATable
+from retail_audit.panels.formats.records import is_json, read_frame, read_json, read_parquet
+from retail_audit.panels.formats.unpacking import PARQUET, Blob, has_table_name, is_hidden, unpack
+from retail_audit.panels.formats.workbook import read_workbook
+from retail_audit.panels.table import Reading, Table
 
 log = logging.getLogger(__name__)
 
 JSON_LINES = (".jsonl", ".ndjson")
-_SUFFIXES = (".csv", ".tsv", ".parquet", *JSON_LINES)
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN_LINES = 20
-_FORMATS = "Give a CSV, Parquet or JSON Lines file."
+# Ways to write a time that do not mix within one table: year first, with an offset, and as a count.
+_STYLES = tuple(map(re.compile, (r"\d{4}[-/.]\d\d?[-/.]\d", r":\d\d[.\d]* ?(Z|UTC|[+-]\d)", r"^\d{10}")))
 
 
 def find_files(source: str) -> list[Path]:
-    """The file itself, the tables in a folder, or the matches of a glob."""
+    """The file itself, the tables in a folder (or in its subfolders, if it has none), or the matches of a glob."""
     path = user_path(source)
     if path.is_dir():
-        entries = sorted(entry for entry in path.iterdir() if entry.name[0] != ".")
+        entries = sorted(entry for entry in path.iterdir() if not is_hidden(entry.name))
+        if not any(map(is_table, entries)):
+            below = (entry for entry in path.rglob("*") if not is_hidden(entry.relative_to(path).as_posix()))
+            entries = sorted(entry for entry in below if entry.is_file())
         files = [entry for entry in entries if is_table(entry)]
         if not files:
-            raise InputError(f"The folder {source} holds no CSV, Parquet or JSON Lines file. Check the path.")
+            raise InputError(f"The folder {source} holds no CSV, Parquet, JSON Lines or xlsx file. Check the path.")
         if skipped := [entry.name for entry in entries if not is_table(entry)]:
             log.warning("Not read from %s: %s. A glob can name them.", source, one_line(", ".join(skipped), 200))
         return files
     if path.exists():
         return [path]
     matches = sorted(Path(match) for match in glob.glob(str(path), recursive=True))  # noqa: PTH207
-    if not matches:
-        raise InputError(f"{source}: no such file or folder. Check the path.")
-    return matches
+    if not (files := [match for match in matches if not match.is_dir()]):
+        advice = "To read what is in the folders it matches, end it in /*." if matches else "Check the path."
+        raise InputError(f"{source}: no such file or folder. {advice}")
+    return files
 
 
 def is_table(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and path.is_file()
+    return has_table_name(path.name) and path.is_file()
 
 
 def is_parquet(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            return file.read(4) == b"PAR1"
+            return file.read(4) == PARQUET
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def read_table(path: Path, expected: Collection[str]) -> Table:
-    """Read one file. `expected` column names pick out a text file's header line and separator."""
-    if is_parquet(path):
-        table = _read_parquet(path)
-    elif path.suffix.lower() in JSON_LINES:
-        table = _read_json_lines(path)
-    else:
-        table = _read_delimited(path, expected)
-    return _with_rows(table)
+def read_tables(files: Iterable[Path], vocabulary: Vocabulary, settings: TableSettings | None = None) -> list[Table]:
+    """Every table in some files. Those that are written alike are joined, so one's dates can settle another's.
 
-
-def from_frame(frame: pd.DataFrame, name: str = "The data frame") -> Table:
-    """A table from a frame in memory. Named index levels count as columns."""
-    levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
-    frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
-    return _with_rows(Table(name, frame.rename(columns=_column_name), lambda row: f"row {row + 1}"))
-
-
-def _with_rows(table: Table) -> Table:
-    if table.frame.empty:
-        raise InputError(f"{table.name} has no rows. Give a table with a header and at least one row.")
-    return table
-
-
-def _column_name(name: object) -> str:
-    return re.sub(r"[\s-]+", "_", str(name).strip().lower())
-
-
-def _read_parquet(path: Path) -> Table:
-    try:
-        return from_frame(pq.read_table(path).to_pandas(), str(path))
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is a damaged Parquet file ({one_line(str(error))}). Write it again.") from error
-
-
-def _decode(path: Path) -> str:
-    data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not wide and (data.count(b"\0", 0, 4096) > 8 or data.startswith((b"PK\3\4", b"\x1f\x8b"))):
-        raise InputError(f"{path} is not text: it may be compressed, or a spreadsheet. {_FORMATS}")
-    if not wide and b"\0" in data:
-        line = data.count(b"\n", 0, data.index(b"\0")) + 1
-        raise InputError(f"{path} line {line} holds a NUL byte, so the file may be damaged. Fix or remove the line.")
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path} line {line} is not UTF-8 text. Save the file as UTF-8.") from error
-
-
-def _read_json_lines(path: Path) -> Table:
-    records, lines = [], []
-    for number, line in enumerate(io.StringIO(_decode(path), newline=None), start=1):
-        if not line.strip():
-            continue
+    Args:
+        files: From `find_files`.
+        vocabulary: The wanted columns and their other names. No other column is kept.
+        settings: The user's flags. Leave it out for a command that has none, and no message will name one.
+    """
+    reading = Reading(vocabulary, settings)
+    alike: dict[object, list[Table]] = {}
+    skipped: list[str] = []
+    others: list[NotATable] = []
+    for blob in (blob for file in files for blob in unpack(file, skipped)):
         try:
-            records.append({_column_name(key): value for key, value in json.loads(line).items()})
-        except (ValueError, AttributeError, RecursionError) as error:
-            raise InputError(f"{path} line {number} is not a JSON object. Write one object a line.") from error
-        lines.append(number)
-    return Table(str(path), pd.DataFrame(records, dtype=object), lambda row: f"line {lines[row]}")
+            for table in _read(blob, reading, skipped):
+                alike.setdefault(_style(table), []).append(table)
+        except NotATable as error:
+            if not blob.name.lower().endswith((".txt", ".json")):
+                raise
+            others.append(error)
+            skipped.append(Path(blob.name).name)
+    if not alike:
+        raise others[0]
+    if skipped:
+        log.warning("Not read, as they hold no such table: %s.", one_line(", ".join(skipped), 200))
+    return [_join(tables) for tables in alike.values()]
 
 
-def _read_delimited(path: Path, expected: Collection[str]) -> Table:
-    text = _decode(path)
-    if not text.strip():
-        raise InputError(f"{path} is empty. Give a table with a header and at least one row.")
-    stream = io.StringIO(text, newline=None)
-    skipped, separator = _find_header(list(islice(stream, _HEADER_WITHIN_LINES)), expected)
-    stream.seek(0)
-    for _ in range(skipped):
-        stream.readline()
-    rows, lines = [], []
-    for line, cells in _records(path, stream, separator, skipped):
-        rows.append(cells)
-        lines.append(line)
-    if not rows:
-        return Table(str(path), pd.DataFrame(), str)
-    header = [_column_name(name) for name in rows[0]]
-    width = max(index for index, name in enumerate(header) if name) + 1
-    for line, cells in zip(lines, rows, strict=True):
-        if len(cells) != width:
-            if len(cells) < width or "".join(cells[width:]).strip():
-                raise InputError(
-                    f"{path} line {line} has {len(cells)} of the header's {width} cells. Fix or remove the "
-                    f"line, and quote any cell that holds {separator!r}."
-                )
-            del cells[width:]
-    frame = pd.DataFrame(rows[1:], columns=header[:width], dtype="str")
-    return Table(str(path), frame, lambda row: f"line {lines[row + 1]}")
+def read_table(source: Path, vocabulary: Vocabulary, settings: TableSettings | None = None) -> Table:
+    """A file, folder or glob as one table. Its files must have the same wanted columns."""
+    first, *others = tables = read_tables(find_files(str(source)), vocabulary, settings)
+    for other in others:
+        if odd := set(first.frame.columns) ^ set(other.frame.columns):
+            raise InputError(f'Only one of {first.name} and {other.name} has a "{min(odd)}" column. Make them agree.')
+    return _join(tables)
 
 
-def _records(path: Path, stream: io.StringIO, separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
-    """Each record that holds anything, with the line on which it starts."""
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))  # A memo can pass the default of 128 kB.
-    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True)
-    line = skipped + 1
-    try:
-        for cells in reader:
-            if "".join(cells).strip():
-                yield line, cells
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path} line {line} is not valid CSV ({error}). Check its quotes.") from error
+def from_frame(frame: pd.DataFrame, vocabulary: Vocabulary, settings: TableSettings | None = None) -> Table:
+    """A table from a frame in memory."""
+    return read_frame("The data frame", frame, Reading(vocabulary, settings))
 
 
-def _find_header(lines: list[str], expected: Collection[str]) -> tuple[int, str]:
-    """The number of lines above the header, and the separator: the pair that names most columns."""
+def with_symbols(tables: Sequence[Table]) -> list[Table]:
+    """The tables, each with a symbol column: its own, or else one from the names of its files."""
+    files = [name for table in tables if not table.has("symbol") for name, _ in table.files]
+    named = dict(zip(files, symbols_in(files), strict=True)) if files else {}
+    listed = one_line(", ".join(dict.fromkeys(named.values())), 60)
+    for table in tables:
+        if not table.has("symbol"):
+            table.notes.append(f"Took symbols from the file names, since no column has them: {listed}.")
+    return [t if t.has("symbol") else with_column(t, "symbol", [named[name] for name, _ in t.files]) for t in tables]
 
-    def known_names(candidate: tuple[int, str]) -> int:
-        cells = lines[candidate[0]].split(candidate[1])
-        return len({_column_name(cell.strip().strip('"')) for cell in cells}.intersection(expected))
 
-    candidates = [(line, separator) for line in range(len(lines)) for separator in _SEPARATORS]
-    return max(candidates, key=known_names)
+def with_column(table: Table, column: str, values: Sequence[str]) -> Table:
+    """The table with another column, which has one of `values` for each of its files."""
+    rows = np.repeat(np.arange(len(values)), [size for _, size in table.files])
+    return replace(table, frame=table.frame.assign(**{column: pd.array(values, dtype="str").take(rows)}))
+
+
+def notes_on(tables: Iterable[Table]) -> list[str]:
+    """What was inferred, with one note of each kind. Ask after converting the columns."""
+    kinds: dict[str, str] = {}
+    for note in (note for table in tables for note in table.notes):
+        kinds.setdefault(re.sub(r"\d+ lines?|: .*", "", note), note)
+    return list(kinds.values())
+
+
+def _read(blob: Blob, reading: Reading, skipped: list[str]) -> list[Table]:
+    if blob.data.startswith(PARQUET):
+        return [read_parquet(blob, reading)]
+    if blob.is_workbook:
+        return read_workbook(blob, reading, skipped)
+    data, notes = as_utf8(blob, reading)
+    table = (read_json if is_json(blob.name, data) else read_delimited)(blob.name, data, reading)
+    return [replace(table, notes=[*notes, *table.notes])]
+
+
+def _style(table: Table) -> object:
+    first = [str(cells.iloc[0]) for name, cells in table.frame.items() if name in ("timestamp", "date", "time")]
+    styles = tuple(bool(style.search(cell)) for cell in first for style in _STYLES)
+    return table.header, table.separator, tuple(map(str, table.frame.dtypes)), styles
+
+
+def _join(tables: Sequence[Table]) -> Table:
+    if len(tables) == 1:
+        return tables[0]
+    for table in tables:
+        for column in table.frame.columns[table.frame.columns.duplicated()]:
+            table.texts(column)  # Refuses it.
+    starts = [0, *accumulate(len(table.frame) for table in tables)]
+    places = [table.place for table in tables]
+    files = tuple(file for table in tables for file in table.files)
+
+    def place(row: int) -> str:
+        which = bisect_right(starts, row) - 1
+        return places[which](row - starts[which])
+
+    return replace(
+        tables[0],
+        name=f"{files[0][0]} (and {len(files) - 1:,} more)",
+        frame=pd.concat([table.frame for table in tables], ignore_index=True),
+        place=place,
+        files=files,
+        notes=notes_on(tables),
+    )

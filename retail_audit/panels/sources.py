@@ -9,22 +9,24 @@ import pandas as pd
 from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
-from retail_audit.panels import simulation
-from retail_audit.panels.bars import COLUMNS
+from retail_audit.panels import simulation, yahoo
+from retail_audit.panels.bars import COLUMNS, Bars, read_bars
+from retail_audit.panels.columns import Vocabulary
 from retail_audit.panels.grid import panel_from_bars
 from retail_audit.panels.panel import Panel
-from retail_audit.panels.reading import find_files, from_frame, read_table
+from retail_audit.panels.reading import find_files, from_frame, read_tables
 from retail_audit.panels.sessions import Exchange
 from retail_audit.panels.storage import is_saved_panel, load_panel, save_panel
 
 Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Panel
+PREFIXES = (simulation.PREFIX, yahoo.PREFIX)  # Data that is not a path.
 
 
 def build_panel(data: Data, out: str | os.PathLike[str] | None = None, *, bars: BarSettings | None = None) -> Panel:
     """Turn bars into anonymised stock-days. `print(panel)` says what was kept and dropped.
 
     Args:
-        data: A file, folder or glob of bars, a data frame of them, a saved panel, or `sim:...`.
+        data: A file, folder or glob of bars, a data frame of them, a saved panel, `yahoo:...` or `sim:...`.
         out: Where to save the panel. Only an earlier panel is overwritten.
         bars: How to read the bars.
     """
@@ -44,26 +46,42 @@ def describe_data(data: Data) -> str:
     if isinstance(data, Panel | pd.DataFrame):
         return "data in memory"
     name = os.fspath(data)
-    return name if name.startswith(simulation.PREFIX) else Path(name).name or name
+    return name if name.startswith(PREFIXES) else Path(name).name or name
+
+
+def load_bars(
+    data: str | os.PathLike[str] | pd.DataFrame, settings: BarSettings, columns: Vocabulary = COLUMNS
+) -> Bars:
+    """Bars of any length, from a file, folder, glob, data frame or `yahoo:`. Saved panels are passed over."""
+    if isinstance(data, pd.DataFrame):
+        return read_bars([from_frame(data, columns, settings)], settings)
+    if str(data).startswith(yahoo.PREFIX):
+        return yahoo.yahoo_bars(str(data), settings)
+    return _bars_in(find_files(str(user_path(data))), settings, columns)
+
+
+def _bars_in(files: list[Path], settings: BarSettings, columns: Vocabulary = COLUMNS) -> Bars:
+    if not (bar_files := [file for file in files if not is_saved_panel(file)]):
+        raise InputError(f"{files[0]} is a saved panel, which keeps no times or price levels. Give the bars.")
+    return read_bars(read_tables(bar_files, columns, settings), settings)
 
 
 def _open(data: Data, settings: BarSettings) -> Panel:
-    exchange = Exchange(settings.calendar)
-    if isinstance(data, pd.DataFrame):
-        return panel_from_bars([from_frame(data)], settings)
+    exchange = Exchange(settings.calendar, settings.timezone)
     if isinstance(data, Panel):
         panel = data
+    elif isinstance(data, pd.DataFrame) or str(data).startswith(yahoo.PREFIX):
+        return panel_from_bars(load_bars(data, settings), settings.min_coverage)
     elif str(data).startswith(simulation.PREFIX):
         panel = simulation.simulate(simulation.parse_market(str(data), exchange.usual_minutes()))
     else:
         files = find_files(str(user_path(data)))
-        if bar_files := [file for file in files if not is_saved_panel(file)]:
-            return panel_from_bars([read_table(file, COLUMNS) for file in bar_files], settings)
+        if not all(map(is_saved_panel, files)):
+            return panel_from_bars(_bars_in(files, settings), settings.min_coverage)
         if len(files) > 1:
             raise InputError(f"{data} holds {len(files)} saved panels and no bars. Give one of them.")
         panel = load_panel(files[0])
-    if settings != BarSettings(calendar=settings.calendar):
-        raise InputError(
-            "--stamps, --timezone and --min-coverage apply only to bars. Leave them out, or give the bars."
-        )
+    usual = vars(BarSettings(calendar=settings.calendar))
+    for name in (name for name, value in vars(settings).items() if value != usual[name]):
+        raise InputError(f"--{name.replace('_', '-')} applies only to bars. Leave it out, or give the bars.")
     return panel

@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from retail_audit.core.arrays import Bools, Floats, Ints
+from retail_audit.core.arrays import Bools, Floats
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import one_line
 from retail_audit.panels.bars import Bars
-from retail_audit.panels.sessions import Hours
+from retail_audit.panels.sessions import DAY, Hours, clock_text
 
-_SURGE = 2.0  # How much more the volume must jump at one candidate opening bar than at the other.
+_SURGE = 2.0  # The jump in volume from one bar to the next that marks an auction.
+_NEARLY = 1.25  # How much more than the first bar the second may trade.
 
 
-def infer_bar_minutes(bars: Bars, stock_day: Ints) -> int:
+def infer_bar_minutes(bars: Bars) -> int:
     """The commonest gap between a stock-day's bars."""
+    stock_day = bars.days.astype(np.int64) * len(bars.symbols) + bars.symbol_index
     order = np.lexsort((bars.seconds, stock_day))
     gaps = np.diff(bars.seconds[order]) * (np.diff(stock_day[order]) == 0)
     gaps, owners = gaps[gaps > 0], bars.symbol_index[order][1:][gaps > 0]
@@ -34,7 +36,7 @@ def infer_bar_minutes(bars: Bars, stock_day: Ints) -> int:
     return int(seconds // 60)
 
 
-def infer_stamps(bars: Bars, hours: Hours, bar_minutes: int, calendar: str) -> tuple[str, str]:
+def infer_stamps(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, str]:
     """Either "start" or "end", and the evidence. `hours` has one entry for each bar.
 
     Start stamps put a bar on every opening bell, and end stamps on every closing bell. Extended
@@ -55,21 +57,55 @@ def infer_stamps(bars: Bars, hours: Hours, bar_minutes: int, calendar: str) -> t
     if opens != closes:
         return ("start", "bars fall on the open, not the close") if opens else ("end", "bars fall on the close")
     if not opens:
-        raise InputError(f"{misfit(bars, hours, calendar)} If they are right, pass --stamps start or --stamps end.")
+        on_open, after_open, near_close = (
+            np.sum(clock == bell) for bell in (hours.open, hours.open + bar_minutes, hours.close - bar_minutes)
+        )
+        if after_open and not on_open and not near_close and not np.any(clock < hours.open):
+            return "end", "each day's first bar falls one bar after the open"
+        raise InputError(f"{misfit(bars, hours)} If they are right, pass --stamps start or --stamps end.")
 
-    before, at, after = (np.nansum(bars.volume[clock == hours.open + k * bar_minutes]) for k in (-1, 0, 1))
-    if before > 0 and at > 0 and after > 0:
-        if at / before > _SURGE * max(after / at, 1):
-            return "start", "volume surges in the bar stamped at the open"
-        if after / at > _SURGE * max(at / before, 1):
-            return "end", "volume surges one bar after the open"
+    if by_volume := _stamps_by_volume(bars, hours, bar_minutes):
+        return by_volume
     first, last = (bars.single_print[clock == bell].mean() > 0.9 for bell in (hours.open, hours.close))
     if first != last:
         return ("end", "the bar at the open is one print") if first else ("start", "the bar at the close is one print")
     raise InputError(
         f"{bars.name} has bars on both the open and the close, so its times could mark the start or the end "
-        f"of each bar. Pass --stamps start or --stamps end, and check that the --calendar is {calendar} "
+        f"of each bar. Pass --stamps start or --stamps end, and check that the --calendar is {bars.exchange.name} "
         "and that the --timezone is its own."
+    )
+
+
+def _stamps_by_volume(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, str] | None:
+    """The session's first bar holds the opening auction, so it trades far more than the bar before."""
+    clock = bars.seconds / 60
+
+    def volume(bell: Floats, later: int) -> float:
+        return float(np.nansum(bars.volume[clock == bell + later * bar_minutes]))
+
+    before, at, after = (volume(hours.open, later) for later in (-1, 0, 1))
+    if not after or not np.any(clock < hours.open):  # With no bars before it, the one on the open may be the auction.
+        return None
+    if at > _SURGE * before and at * _NEARLY > after:
+        return "start", "volume surges in the bar stamped at the open"
+    # Trading also picks up in the minute before the open. Then the closing auction, one bar late, must agree.
+    late_close = volume(hours.close, 1) > max(volume(hours.close, 0), _SURGE * volume(hours.close, 2))
+    if after > _SURGE * at and (after * before >= _SURGE * at * at or late_close):
+        return "end", "volume surges one bar after the open"
+    return None
+
+
+def infer_unbroken_stamps(bars: Bars, bar_minutes: int) -> tuple[str, str]:
+    """For a market that never shuts, where only the first and last bars can tell."""
+    bell = bars.exchange.usual.open[0]
+    first, last = ((bars.seconds[row] / 60 - bell) % DAY for row in (bars.times.argmin(), bars.times.argmax()))
+    if (first, last) == (0, DAY - bar_minutes):
+        return "start", "the bars begin on the turn of a day, and stop one short of it"
+    if (first, last) == (bar_minutes, 0):
+        return "end", "the bars begin one after the turn of a day, and stop on it"
+    raise InputError(
+        f"{bars.exchange.name} never shuts, so nothing shows whether the times in {bars.name} mark the start or "
+        "the end of each bar. Pass --stamps start or --stamps end."
     )
 
 
@@ -83,9 +119,10 @@ def _refuse_start_stamped_symbols(bars: Bars, clock: Floats, hours: Hours) -> No
         )
 
 
-def hours_warnings(bars: Bars, hours: Hours, in_session: Bools, calendar: str) -> list[str]:
+def hours_warnings(bars: Bars, hours: Hours, in_session: Bools) -> list[str]:
     """Signs that the bars belong to another exchange or time zone, although enough of them fit the grid."""
     clock, volume = bars.seconds / 60, np.nan_to_num(bars.volume)
+    calendar = bars.exchange.name
     at_lunch = (clock > hours.lunch_start) & (clock < hours.lunch_end)
     outside = ~in_session & np.isfinite(hours.open)
     if at_lunch.sum() > 0.1 * in_session.sum():
@@ -95,14 +132,11 @@ def hours_warnings(bars: Bars, hours: Hours, in_session: Bools, calendar: str) -
     return []
 
 
-def misfit(bars: Bars, hours: Hours, calendar: str) -> str:
+def misfit(bars: Bars, hours: Hours) -> str:
     """Sets the bars' clock times beside the exchange's."""
-
-    def clock(minutes: float) -> str:
-        return f"{int(minutes) // 60:02}:{int(minutes) % 60:02}"
-
     return (
-        f"The bars in {bars.name} run from {clock(bars.seconds.min() / 60)} to {clock(bars.seconds.max() / 60)}, "
-        f"and {calendar} trades from {clock(np.nanmin(hours.open))} to {clock(np.nanmax(hours.close))}. "
+        f"The bars in {bars.name} run from {clock_text(bars.seconds.min() / 60)} to "
+        f"{clock_text(bars.seconds.max() / 60)}, and {bars.exchange.name} trades from "
+        f"{clock_text(np.nanmin(hours.open))} to {clock_text(np.nanmax(hours.close))}. "
         "Check --calendar (XNYS for New York, XSHG for Shanghai) and --timezone."
     )
