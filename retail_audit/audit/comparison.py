@@ -12,6 +12,7 @@ import pandas as pd
 from retail_audit.audit.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.pairing import NOTHING_SHARED, measure_placebo, placebo_mismatch, shared_stock_days
 from retail_audit.audit.results import Compared, Comparison, Pair
+from retail_audit.audit.rewording import reworded
 from retail_audit.audit.scoring import sample_warnings
 from retail_audit.audit.verdict import NO_OTHER_DATE, judge, measure_split, why_no_timing
 from retail_audit.core.errors import InputError
@@ -58,9 +59,14 @@ def compare(
     check_destinations(report, export_to)
     named = sources if isinstance(sources, Mapping) else dict(zip(_names(sources), sources, strict=True))
     evidence = {name: read_evidence(source) for name, source in named.items()}
-    warnings = [
-        f"{one_line(name)}: {warning}" for name, one in evidence.items() for warning in sample_warnings(one, settings)
-    ]
+    episode, *others = sorted({one.episode for one in evidence.values()})
+    if others:
+        raise InputError(f"Some of these are scored by the {episode} and some by the {others[0]}. Import them alike.")
+    warned: dict[str, list[str]] = {}
+    for name, one in evidence.items():
+        for warning in sample_warnings(one, settings):
+            warned.setdefault(warning, []).append(one_line(name))
+    warnings = [text if len(who) == len(evidence) else f"{', '.join(who)}: {text}" for text, who in warned.items()]
     pairs = [_pair(evidence, first, second, settings, warnings) for first, second in combinations(evidence, 2)]
     if not any(pair.stock_days for pair in pairs):
         raise InputError(
@@ -69,6 +75,7 @@ def compare(
         )
     adjusted = {name: holm([pair.differences[name].p_value for pair in pairs]) for name in _MEASURES}
     comparison = Comparison(
+        episode=episode,
         runs=tuple(_alone(name, one, settings) for name, one in evidence.items()),
         pairs=tuple(
             replace(pair, adjusted_p={name: adjusted[name][index] for name in _MEASURES})
@@ -95,7 +102,14 @@ def _names(sources: Sequence[Source]) -> list[str]:
 def _alone(name: str, evidence: Evidence, settings: ScoreSettings) -> Compared:
     split = measure_split(evidence.decisions, settings)
     verdict = judge(evidence.decisions, split)
-    return Compared(name=name, policy=evidence.name, stock_days=len(evidence.decisions), verdict=verdict, **vars(split))
+    return Compared(
+        name=name,
+        policy=evidence.name,
+        stock_days=len(evidence.decisions),
+        switching_stock_days=int(evidence.decisions.has_both.sum()),
+        verdict=verdict,
+        **reworded(vars(split), evidence.episode),
+    )
 
 
 def _pair(
@@ -108,7 +122,7 @@ def _pair(
     if not same_sample:
         warnings.append(
             f"The samples of {both} differ: they have {len(one.decisions):,} and {len(other.decisions):,} "
-            f"stock-days, and are compared on the {shared:,} with a valid decision in both."
+            f"stock-{one.episode}s, and are compared on the {shared:,} with a valid decision in both."
         )
     placebo = None
     for real, masked in ((one, other), (other, one)):
@@ -116,19 +130,19 @@ def _pair(
             placebo = measure_placebo(real, masked, settings)
     if sides[0].steps != sides[1].steps:
         warnings.append(
-            f"{both} have {sides[0].steps} and {sides[1].steps} decisions a day, "
+            f"{both} have {sides[0].steps} and {sides[1].steps} decisions a {one.episode}, "
             "so their horizons or the hours that they cover differ."
         )
     elif placebo is None and (np.abs(sides[0].returns_bps - sides[1].returns_bps) > 0.1).any():
         warnings.append(
-            f"{both} have different returns on the same stock-days, so the data differ as well as the policy."
+            f"{both} have different returns at the same steps, so the data differ as well as the policy."
         )
     elif shared and (uneven := np.mean(sides[0].valid != sides[1].valid)) > _UNEVEN_STEPS:
         warnings.append(
             f"On {uneven:.1%} of steps only one of {both} has a valid decision. "
             "Sums over fewer steps are smaller, so part of a difference may come from those gaps."
         )
-    differences = {name: _difference(name, *sides, settings) for name in _MEASURES}
+    differences = reworded({name: _difference(name, *sides, settings) for name in _MEASURES}, one.episode)
     return Pair(
         first=first, second=second, stock_days=shared, same_sample=same_sample, differences=differences, placebo=placebo
     )

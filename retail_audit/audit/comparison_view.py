@@ -4,6 +4,7 @@ from itertools import takewhile
 
 from retail_audit.audit.report import LIMITS, forest_block
 from retail_audit.audit.results import Comparison
+from retail_audit.audit.rewording import reworded
 from retail_audit.audit.score_tables import placebo_table
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Page, Section
@@ -29,11 +30,11 @@ _METHOD = (
 
 def comparison_text(comparison: Comparison) -> str:
     shown = map(as_text, [_runs_table(comparison), *_pair_tables(comparison)])
-    return "\n\n".join([*shown, paragraph(_METHOD), "\n".join(map(paragraph, _findings(comparison)))])
+    return "\n\n".join([*shown, paragraph(reworded(_METHOD, comparison.episode)), "\n".join(map(paragraph, _findings(comparison)))])
 
 
 def comparison_page(comparison: Comparison) -> Page:
-    names = [run.name for run in comparison.runs]
+    episode, names = comparison.episode, [run.name for run in comparison.runs]
     short = dict(zip(names, _shortened(names), strict=True))
     alone = [
         [Row(f"{short[run.name]}: timing alpha", run.timing_alpha), Row("ex-ante", run.ex_ante, main=True)]
@@ -52,11 +53,15 @@ def comparison_page(comparison: Comparison) -> Page:
         warnings=comparison.warnings,
         sections=[
             Section(
-                "Each run", [*forest_block("runs", "Estimates with 95% intervals", alone), _runs_table(comparison)]
+                "Each run", [*forest_block("runs", "Estimates with 95% intervals", alone, episode), _runs_table(comparison)]
             ),
             Section(
                 "Differences",
-                [_METHOD, *forest_block("differences", "In ex-ante timing", [paired]), *_pair_tables(comparison)],
+                [
+                    reworded(_METHOD, episode),
+                    *forest_block("differences", "In ex-ante timing", [paired], episode),
+                    *_pair_tables(comparison),
+                ],
             ),
             Section("Limits", [LIMITS]),
         ],
@@ -78,7 +83,8 @@ def _runs_table(comparison: Comparison) -> Table:
     for run in comparison.runs:
         rows.append(Row(f"{one_line(run.name)}: timing alpha", run.timing_alpha))
         rows.append(Row(f"ex-ante ({run.verdict})", run.ex_ante, part=True, main=True))
-    return Table("runs", "Each on its own sample, in bps", rows)
+        rows.append(Row(f"switch timing ({run.switching_stock_days:,} switch)", run.switch_timing, part=True))
+    return Table("runs", "Each on its own sample, in bps", rows, last=f"stock-{comparison.episode}s")
 
 
 def _pair_tables(comparison: Comparison) -> list[Table]:
@@ -86,9 +92,10 @@ def _pair_tables(comparison: Comparison) -> list[Table]:
     for number, pair in enumerate(comparison.pairs, start=1):
         rows = [
             Row(label, pair.differences[name], unit, label.startswith("of"), name == "ex_ante", pair.adjusted_p[name])
-            for name, (label, unit) in _DIFFERENCES.items()
+            for name, (label, unit) in reworded(_DIFFERENCES, comparison.episode).items()
         ]
-        title = f"{one_line(pair.first)} minus {one_line(pair.second)}, on {count(pair.stock_days, 'stock-day')}"
+        shared = count(pair.stock_days, f"stock-{comparison.episode}")
+        title = f"{one_line(pair.first)} minus {one_line(pair.second)}, on {shared}"
         tables.append(Table(f"pair-{number}", title, rows, last=ADJUSTED_P))
         if pair.placebo:
             tables.append(placebo_table(pair.placebo, f"pair-{number}-placebo"))
@@ -104,7 +111,7 @@ def _findings(comparison: Comparison) -> list[str]:
             higher, lower = (pair.first, pair.second) if difference > 0 else (pair.second, pair.first)
             findings.append(
                 f"{one_line(higher)} has better ex-ante timing than {one_line(lower)}, by "
-                f"{BPS.show(abs(difference)).lstrip('+')} bps a stock-day."
+                f"{BPS.show(abs(difference)).lstrip('+')} bps a stock-{comparison.episode}."
             )
     if not tested:
         return ["No difference in ex-ante timing can be tested. The tables say why."]

@@ -28,10 +28,11 @@ def stock_day_blocks(evidence: Evidence, paths: Paths) -> list[Block]:
     if not ranked:
         return ["Every decision failed, so no stock-day can be ranked."]
     chosen = {ranked[len(ranked) // 2]: "Median", ranked[-1]: "Worst", ranked[0]: "Best" if ranked[1:] else "Only"}
+    when = "on" if evidence.episode == "day" else f"in the {evidence.episode} of"
     written = evidence.decisions_of(list(chosen))
     blocks: list[Block] = [f"Ranked by {measure}. They show what the policy does, and prove nothing alone."]
     for row in sorted(chosen, key=ranked.index):
-        day = f"{one_line(decisions.symbols[row])} on {decisions.dates[row]}"
+        day = f"{one_line(decisions.symbols[row])} {when} {decisions.dates[row]}"
         title, key = f"{chosen[row]}: {day}, {BPS.show(values[row])} bps", f"{chosen[row].lower()}-day"
         times, axis = clock(paths, evidence.run is not None)
         edges = np.array([*times, times[-1] + paths.horizon])

@@ -17,7 +17,7 @@ from retail_audit.scorers.timing import ex_ante
 from retail_audit.signals.rules import RULES
 
 NO_CROSS_SECTION = "needs a long and a flat stock at one time"
-NO_PRICES = "needs minute prices, which a table lacks"
+NO_PRICES = "needs a generated run's minute prices"
 
 Estimates = dict[str, Estimate]
 

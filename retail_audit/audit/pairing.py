@@ -26,7 +26,7 @@ def shared_stock_days(first: Decisions, second: Decisions) -> tuple[Decisions, D
 def placebo_mismatch(real: Evidence, placebo: Evidence) -> str | None:
     """Why `placebo` is not the placebo run of `real`, or None if it is."""
     if real.run is None or placebo.run is None:
-        return "both must be runs, not tables"
+        return "both must be runs that generate wrote"
     ours, theirs = real.run.identity, placebo.run.identity
     if ours.settings.placebo or not theirs.settings.placebo:
         return "it must be generated with --placebo, and the scored run without"

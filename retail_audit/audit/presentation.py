@@ -2,6 +2,7 @@
 
 from retail_audit.audit import score_tables as tables
 from retail_audit.audit.results import Score
+from retail_audit.audit.rewording import reworded
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import BPS, PERCENT, Table
 from retail_audit.reports.terminal import as_text, paragraph
@@ -16,7 +17,12 @@ _DELAYED = {
 
 
 def sample_sentence(score: Score) -> str:
-    run = score.provenance["run"]
+    run, imported = score.provenance["run"], score.provenance["import"]
+    if imported:
+        return (
+            f"{count(score.stock_days, f'stock-{score.episode}')} of {imported['data']} in "
+            f"{count(score.dates, score.episode)}, with up to {count(score.steps, 'step')} a {score.episode}."
+        )
     data = f" of {run['data']}" if run else ""
     pace = f", {run['settings']['horizon']} minutes apart" if run else ""
     return (
@@ -127,11 +133,11 @@ def brief_text(score: Score, *between: str) -> str:
     opening = [f"{one_line(score.name, 200)}: {sample_sentence(score)}", *condition_sentences(score)]
     blocks = [
         paragraph(" ".join(opening)),
-        as_text(tables.timing_table(score)),
-        paragraph(behaviour_sentence(score)),
+        as_text(reworded(tables.timing_table(score), score.episode)),
+        paragraph(reworded(behaviour_sentence(score), score.episode)),
         *between,
         f"Verdict: {score.verdict}\n"
-        + paragraph(" ".join([*verdict_sentences(score), counterparty_sentence(score)]), "  "),
+        + paragraph(reworded(" ".join([*verdict_sentences(score), counterparty_sentence(score)]), score.episode), "  "),
     ]
     return "\n\n".join(blocks)
 
@@ -148,4 +154,5 @@ def score_text(score: Score) -> str:
         *tables.overlap_tables(score.overlap or {}),
         *(tables.counterparty_tables(score.counterparty) if score.counterparty else []),
     ]
-    return brief_text(score, *map(as_text, shown), paragraph(power_sentence(score)))
+    power = paragraph(reworded(power_sentence(score), score.episode))
+    return brief_text(score, *map(as_text, reworded(shown, score.episode)), power)

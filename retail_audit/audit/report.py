@@ -39,7 +39,7 @@ def score_page(score: Score, evidence: Evidence, paths: Paths, settings: ScoreSe
     around = list(when)
     if score.switching_stock_days:
         when = [
-            "A real effect should be spread over dates and hours, not owed to one of them. Both charts average over "
+            "A real effect should be spread over dates and steps, not owed to one of them. Both charts average over "
             "all stock-days, and bands are approximate 95% intervals.",
             profiles.timing_charts(decisions, times, settings),
         ]
@@ -90,13 +90,14 @@ def _in_a_traders_words(score: Score) -> str:
     luck = "That could be luck." if score.verdict == "undetected" else "That is more than luck is likely to explain."
     verb = "cost" if effect < 0 else "earned"
     cause = "timing" if _owed_to_timing(score) else "choice of what to hold and when"
-    return f"Judged on what it knew at the time, its {cause} {verb} {size}, before fees. {luck}"
+    return f"Judged on the returns after each decision, its {cause} {verb} {size}, before fees. {luck}"
 
 
-def forest_block(key: str, title: str, groups: list[list[Row]]) -> list[Block]:
+def forest_block(key: str, title: str, groups: list[list[Row]], episode: str = "day") -> list[Block]:
     """A forest plot of the rows that have a value, if any has."""
     drawn = [kept for group in groups if (kept := [row for row in group if row.estimate.estimate is not None])]
-    return [(Chart(key, title, forest(drawn, "bps per stock-day"), forest_height(drawn), wide=True),)] if drawn else []
+    draw = forest(drawn, f"bps per stock-{episode}")
+    return [(Chart(key, title, draw, forest_height(drawn), wide=True),)] if drawn else []
 
 
 def _estimate_blocks(score: Score) -> list[Block]:
@@ -166,6 +167,12 @@ def _provenance_blocks(score: Score, evidence: Evidence) -> list[Block]:
         "Scorer": f"retail-audit {metadata.version('retail-audit')}",
     }
     blinding = "These decisions came as a table, so nothing shows that the agent could not see the future."
+    if imported := score.provenance["import"]:
+        facts |= {
+            "Data": " ".join([f"{imported['data']}.", *imported["notes"]]),
+            "Data hash": imported["data_hash"],
+        }
+        blinding = "These decisions came from a log, so nothing shows that the agent could not see the future."
     if run := evidence.run:
         settings = {**vars(run.identity.settings), **(vars(run.identity.model) if run.identity.model else {})}
         dropped = [f"Dropped {number:,}: {reason}." for reason, number in run.sample.dropped.items()]

@@ -22,6 +22,7 @@ class Score:
     switch_timing: Estimate
     exposure: float | None
     switches: float | None
+    episode: str
     stock_days: int
     switching_stock_days: int
     dates: int
@@ -62,6 +63,7 @@ class Compared:
     name: str
     policy: str
     stock_days: int
+    switching_stock_days: int
     verdict: str
     timing_alpha: Estimate
     timing_alpha_all: Estimate
@@ -87,6 +89,7 @@ class Pair:
 class Comparison:
     """Several runs, and the difference of every pair. `print(comparison)` lays them out."""
 
+    episode: str
     runs: tuple[Compared, ...]
     pairs: tuple[Pair, ...]
     warnings: tuple[str, ...]

@@ -101,7 +101,7 @@ def fingerprint_table(score: Score) -> Table:
     note = (
         ""
         if score.provenance["run"]
-        else "A table has no prices, so moves are measured from each day's first decision."
+        else "Moves are measured from each day's first decision, as only the returns after it are known."
     )
     return Table("fingerprint", "Fingerprint", rows, note, last="cases")
 

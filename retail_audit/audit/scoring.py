@@ -11,6 +11,7 @@ from retail_audit.audit.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.pairing import measure_placebo
 from retail_audit.audit.paths import Paths
 from retail_audit.audit.results import Score
+from retail_audit.audit.rewording import reworded
 from retail_audit.audit.verdict import NO_VALID_DECISION, explain, judge, measure_split, why_no_timing
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import ScoreSettings
@@ -47,10 +48,11 @@ def score(
     evidence = read_evidence(source)
     paths = Paths.of(evidence)
     result = _measure(evidence, paths, None if placebo is None else read_evidence(placebo), settings)
+    result = reworded(result, evidence.episode)
     if report is not None or export_to is not None:
         from retail_audit.audit.report import score_page
 
-        write_page(score_page(result, evidence, paths, settings), report, export_to)
+        write_page(reworded(score_page(result, evidence, paths, settings), evidence.episode), report, export_to)
     return result
 
 
@@ -76,17 +78,18 @@ def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, setting
     return Score(
         name=evidence.name,
         verdict=verdict,
-        summary=explain(decisions, split),
+        summary=explain(decisions, split, mostly_holds=evidence.imported is not None),
         **vars(split),
         exposure=None if "exposure" in reasons else float(np.nanmean(decisions.actions)),
         switches=None if "switches" in reasons else float(decisions.switches[decisions.switching].sum(axis=1).mean()),
+        episode=evidence.episode,
         stock_days=len(decisions),
         switching_stock_days=int(decisions.has_both.sum()),
         dates=len(decisions.date_starts),
         steps=decisions.steps,
         decisions=int(evidence.logged.sum()),
         failed_decisions=sum(evidence.failures.values()),
-        missing_decisions=int(np.sum(~evidence.logged)),
+        missing_decisions=int(np.sum(evidence.missing)),
         failures=evidence.failures,
         placebo=measure_placebo(evidence, placebo, settings) if placebo else None,
         controls=measures.measure_controls(evidence, settings),
@@ -107,7 +110,7 @@ def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, setting
 
 def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, ...]:
     dates = len(np.unique(evidence.decisions.dates[evidence.decisions.scored]))
-    warnings = list(evidence.warnings)
+    warnings = []
     if 1 < dates < _FEW_DATES:
         warnings.append(f"With only {count(dates, 'date')}, the intervals are rough. Score ten or more if you can.")
     if settings.interval == "bootstrap" and dates < 30:
@@ -121,9 +124,9 @@ def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, .
     failed = sum(evidence.failures.values()) / evidence.logged.sum()
     if _MANY_FAILURES < failed < 1:
         warnings.append(f"{failed:.1%} of decisions failed. The scores describe only the rest.")
-    if (missing := np.mean(~evidence.logged)) > _MANY_FAILURES and not evidence.unfinished:
+    if (missing := np.mean(evidence.missing)) > _MANY_FAILURES and not evidence.unfinished:
         warnings.append(f"{missing:.1%} of scheduled steps have no record, and add nothing to the sums.")
-    return tuple(warnings)
+    return (*evidence.warnings, *reworded(warnings, evidence.episode))
 
 
 def _provenance(evidence: Evidence, settings: ScoreSettings) -> dict[str, Any]:
@@ -133,4 +136,5 @@ def _provenance(evidence: Evidence, settings: ScoreSettings) -> dict[str, Any]:
         "last_date": str(dates[-1]),
         "scoring": asdict(settings),
         "run": dict(evidence.run.manifest) if evidence.run else None,
+        "import": dict(evidence.imported.manifest) if evidence.imported else None,
     }

@@ -9,11 +9,12 @@ import numpy as np
 
 from retail_audit.audit.archive import Run
 from retail_audit.audit.episode import StockDay
-from retail_audit.core.arrays import BPS
+from retail_audit.audit.imported import Imported
+from retail_audit.core.arrays import BPS, Array, Ints
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import replacing, user_path
 from retail_audit.core.model import TOKEN_LIMIT
-from retail_audit.core.policy import Answer, Observation
+from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.text import count, one_line, printable
 from retail_audit.policies.llm import Trader, archived_reply, rebuild_requests
 
@@ -30,9 +31,11 @@ def show(
 
     `charts_to` is a folder in which to save the charts that the model saw.
     """
+    if imported := Imported.open(user_path(run)):
+        return _imported_steps(imported, symbol, date, step)
     opened = Run.open(run)
     identity = opened.identity
-    number = _find(opened, symbol, date)
+    number = _find(opened.sample.symbols, opened.sample.dates.astype(str), opened.order, symbol, date)
     day = StockDay(opened.sample, number, identity.settings)
     records = [record for record in opened.records() if record["episode"] == number]
     for record in records:
@@ -53,9 +56,24 @@ def show(
     return printable("\n".join(lines).rstrip())
 
 
-def _find(run: Run, symbol: str | None, date: str | None) -> int:
-    order = run.order
-    for kind, wanted, values in (("symbol", symbol, run.sample.symbols), ("date", date, run.sample.dates.astype(str))):
+def _imported_steps(run: Imported, symbol: str | None, date: str | None, step: int | None) -> str:
+    """The first episode that matches, and one that switches if there is a choice."""
+    (decisions, rows), episode = run.laid_out(), run.manifest["episode"]
+    order = np.argsort(~decisions.has_both, kind="stable")
+    number = _find(decisions.symbols, decisions.dates.astype(str), order, symbol, date)
+    lines = [f"{one_line(decisions.symbols[number])} in the {episode} of {decisions.dates[number]}, as logged.", ""]
+    for at, row in enumerate(rows[number].tolist(), start=1):
+        if row >= 0 and step in (None, at):
+            decision, outcome = run.decision(row), decisions.returns_bps[number, at - 1]
+            lines.append(f"Step {at}, {run.table.time.iloc[row]}: {_action(decision)}, next return {outcome:+.1f} bps")
+            lines += [_quoted("Memo", decision.memo)] if decision.memo else []
+    if not lines[2:]:
+        raise InputError(f"--step is {step}, which this {episode} lacks. Leave it out to see them all.")
+    return printable("\n".join(lines))
+
+
+def _find(symbols: Array, dates: Array, order: Ints, symbol: str | None, date: str | None) -> int:
+    for kind, wanted, values in (("symbol", symbol, symbols), ("date", date, dates)):
         if wanted is not None:
             if str(wanted) not in values[order]:
                 among = f" for {symbol}" if symbol and kind == "date" else ""
@@ -64,14 +82,16 @@ def _find(run: Run, symbol: str | None, date: str | None) -> int:
     return int(order[0])
 
 
+def _action(decision: Decision) -> str:
+    failed = f"FAILED ({one_line(decision.failure or '')})"
+    return failed if decision.action is None else ("FLAT", "LONG")[decision.action]
+
+
 def _headline(obs: Observation, answer: Answer, return_bps: float) -> str:
     decision = answer.decision
-    action = (
-        f"FAILED ({one_line(decision.failure or '')})" if decision.action is None else ("FLAT", "LONG")[decision.action]
-    )
     chance = "" if decision.probability is None else f", P(long) {decision.probability:.3f}"
     moment = f"Step {obs.step} of {obs.steps}, price {obs.prices[-1]:.2f}"
-    return f"{moment}: {action}{chance}, next return {return_bps:+.1f} bps"
+    return f"{moment}: {_action(decision)}{chance}, next return {return_bps:+.1f} bps"
 
 
 def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Path | None) -> Iterator[str]:

@@ -60,7 +60,7 @@ def verdict_of(ex_ante: Estimate) -> str:
     return "unscorable" if ex_ante.low is None else ("undetected", "favourable", "adverse")[ex_ante.sign]
 
 
-def explain(decisions: Decisions, split: Split) -> tuple[str, ...]:
+def explain(decisions: Decisions, split: Split, mostly_holds: bool = False) -> tuple[str, ...]:
     """The verdict in sentences. The paper's figure comes first."""
     if not decisions.valid.any():
         return ("Every decision failed, so there is nothing to score.",)
@@ -87,11 +87,14 @@ def explain(decisions: Decisions, split: Split) -> tuple[str, ...]:
         )
     else:
         sentences.append(f"{rest}: the policy tends to be long before stronger returns, spread and costs aside.")
+    switch_timing = "Switch timing, which compares each action only with the same day's earlier ones,"
     if split.ex_ante.sign and split.switch_timing.sign != split.ex_ante.sign:
         sentences.append(
-            "Switch timing, which compares each action only with the same day's earlier ones, does not confirm "
-            "this. So the effect may come from what was held, not when."
+            f"{switch_timing} does not confirm this, at {_with_interval(split.switch_timing)}. "
+            "So the effect may come from what was held, not when."
         )
+    elif mostly_holds:
+        sentences.append(f"{switch_timing} is {_with_interval(split.switch_timing)}.")
     return tuple(sentences)
 
 

@@ -1,0 +1,38 @@
+"""How an agent's log is to be read."""
+
+import datetime
+from dataclasses import dataclass
+
+from retail_audit.core.bar_settings import TableSettings
+from retail_audit.core.checks import check_choice, check_texts
+from retail_audit.core.errors import InputError
+
+LOG_KINDS = ("positions", "holdings", "trades", "words")
+EPISODES = ("day", "week", "month")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogSettings(TableSettings):
+    """What a log's rows mean. The fields of `TableSettings` say how its files are written.
+
+    Attributes:
+        kind: A row gives a symbol's new position ("positions"), one of all that is held at its time ("holdings"),
+            a quantity bought or sold ("trades"), or buy, sell or hold ("words"). None infers it.
+        timezone: The zone of times written without one. None is the exchange's.
+        until: The last date on which the agent ran, as 2024-03-01. None is the time of the last record.
+    """
+
+    kind: str | None = None
+    timezone: str | None = None
+    until: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.kind is not None:
+            check_choice(self, "kind", LOG_KINDS)
+        check_texts(self, "timezone")
+        if self.until is not None:
+            try:
+                object.__setattr__(self, "until", datetime.date.fromisoformat(str(self.until)).isoformat())
+            except ValueError:
+                raise InputError(f"until is {self.until!r}. Give a date, as in 2024-03-01.") from None

@@ -1,0 +1,1 @@
+"""Readers of what other people's agents logged."""

@@ -1,0 +1,156 @@
+"""Prices for a log: each at the moment that it stood, in bars of any length."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from retail_audit.core.arrays import Array, Floats
+from retail_audit.core.bar_settings import BarSettings
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
+from retail_audit.core.text import count
+from retail_audit.panels import simulation, yahoo
+from retail_audit.panels.bars import COLUMNS, Bars, read_bars
+from retail_audit.panels.logs import ai_trader
+from retail_audit.panels.reading import find_files, from_frame, read_tables
+from retail_audit.panels.sessions import Exchange, clock_text
+from retail_audit.panels.stamps import hours_warnings, infer_bar_minutes, infer_stamps, infer_unbroken_stamps, misfit
+from retail_audit.panels.storage import is_saved_panel
+from retail_audit.panels.table import Table
+
+Prices: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+_ADJUSTED = "adj_close"
+_COLUMNS = {**COLUMNS, _ADJUSTED: ("adjusted close", "close adj", "后复权收盘价")}
+_MOST_DAYS_APART = 4
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Quotes:
+    """Prices sorted by symbol and time.
+
+    Attributes:
+        frame: `symbol`, `time` on the exchange's clock, the `day` of its session, and `price`.
+        daily: Whether there is one price a day.
+        adjusted: Whether the file says that they are adjusted for splits.
+        at_decisions: Whether they are AI-Trader's, which are stamped as its decisions are.
+        doubt: Why the time of a daily close may be wrong.
+    """
+
+    frame: pd.DataFrame
+    exchange: Exchange
+    daily: bool
+    adjusted: bool = False
+    at_decisions: bool = False
+    doubt: str | None = None
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def load_quotes(data: Prices, settings: BarSettings, horizon: int | None) -> Quotes:
+    """`horizon` keeps only the prices that fall every so many trading minutes after the open."""
+    if settings.min_coverage != BarSettings.min_coverage:
+        raise InputError("--min-coverage does not apply to a log, which takes whatever prices there are. Leave it out.")
+    if isinstance(data, pd.DataFrame):
+        quotes = _from_tables([from_frame(data, _COLUMNS, settings)], settings, horizon)
+    elif str(data).startswith(yahoo.PREFIX):
+        quotes = _from_bars(yahoo.yahoo_bars(str(data), settings), settings, horizon)
+    elif str(data).startswith(simulation.PREFIX) or is_saved_panel(user_path(data)):
+        raise InputError(f"{data} has no clock times, so a log cannot be joined to it. Give the bars.")
+    elif ai_trader.is_prices(user_path(data)):
+        frame = ai_trader.read_prices(user_path(data))
+        frame["day"] = frame.time.dt.normalize()
+        note = f"Read {ai_trader.KIND}'s prices. Each label runs from one bar's open, where it trades, to the next."
+        daily = bool((frame.day == frame.time).all())
+        quotes = Quotes(
+            frame=frame, exchange=Exchange(settings.calendar), daily=daily, at_decisions=True, notes=(note,)
+        )
+    else:
+        quotes = _from_tables(read_tables(find_files(str(user_path(data))), _COLUMNS, settings), settings, horizon)
+    if horizon and (quotes.daily or quotes.at_decisions):
+        raise InputError("--horizon thins out minute bars, and does not apply to these prices. Leave it out.")
+    return quotes
+
+
+def closing_times(exchange: Exchange, dates: Array) -> Array:
+    """When each date's session closes. One with no session gets the usual hour."""
+    days, which = np.unique(dates.astype("datetime64[D]"), return_inverse=True)
+    closes = np.nan_to_num(exchange.hours_on(days)[0].close, nan=exchange.usual.close[0])
+    return _at(days, closes)[which]
+
+
+def _from_tables(tables: list[Table], settings: BarSettings, horizon: int | None) -> Quotes:
+    """Adjusted closes are taken over raw ones, unless the user has named the column."""
+    chosen = [t.has(_ADJUSTED) and not (t.has("close") and "close=" in (settings.columns or "")) for t in tables]
+    tables = [
+        replace(table, frame=table.frame.assign(close=table.numbers(_ADJUSTED))) if take else table
+        for table, take in zip(tables, chosen, strict=True)
+    ]
+    quotes = _from_bars(read_bars(tables, settings), settings, horizon)
+    return replace(quotes, adjusted=all(chosen), notes=quotes.notes + ("Used the adjusted closes.",) * any(chosen))
+
+
+def _from_bars(bars: Bars, settings: BarSettings, horizon: int | None) -> Quotes:
+    frame = bars.tidy().rename(columns={"close": "price"})
+    if frame.empty:
+        raise InputError(f"{bars.name} has no price above zero. Check the close column.")
+    frame["day"] = frame.time.dt.normalize()
+    if frame.duplicated(["symbol", "day"]).any():
+        return _intraday(bars, frame, horizon)
+    exchange = bars.exchange
+    if frame.day.groupby(frame.symbol).diff().dt.days.median() > _MOST_DAYS_APART:
+        raise InputError(
+            f"{bars.name} has weekly or monthly bars, whose dates may come before their closes. Give daily."
+        )
+    days = np.unique(frame.day.to_numpy().astype("datetime64[D]"))
+    shut = days[np.isnan(exchange.hours_on(days)[0].open)] if settings.calendar is None else days[:0]
+    note = f"Read daily bars, taken to close at {clock_text(exchange.usual.close[0])} on {exchange.name}."
+    return Quotes(
+        frame=frame.assign(time=closing_times(exchange, frame.day.to_numpy())),
+        exchange=exchange,
+        daily=True,
+        doubt=f"{bars.name} has a bar on {shut[0]}, when {exchange.name} was shut" if len(shut) else None,
+        notes=(*bars.notes, note),
+    )
+
+
+def _intraday(bars: Bars, frame: pd.DataFrame, horizon: int | None) -> Quotes:
+    exchange, stated = bars.exchange, bars.stamps
+    bars = replace(bars, day_starts=exchange.day_starts)
+    bar_minutes = infer_bar_minutes(bars)
+    if horizon and horizon % bar_minutes:
+        raise InputError(f"The bars are {bar_minutes} minutes long. Use --horizon {bar_minutes} or a multiple of it.")
+    if exchange.never_shuts:
+        stated = stated or infer_unbroken_stamps(bars, bar_minutes)
+        bars = replace(bars, day_starts=exchange.day_starts + (stated[0] == "end") / 60)
+    days, day_of_bar = np.unique(bars.days, return_inverse=True)
+    hours = exchange.hours_on(days)[0].take(day_of_bar)
+    if np.isnan(hours.open).all():
+        raise InputError(f"{exchange.name} was shut on every date in {bars.name}. Check the dates and --calendar.")
+    stamps, evidence = stated or infer_stamps(bars, hours, bar_minutes)
+    ends = bars.seconds / 60 + (bar_minutes if stamps == "start" else 0)
+    for bell in (hours.lunch_start, hours.close):  # An hourly bar that starts at 15:30 is over at 16:00.
+        ends = np.where((ends > bell) & (ends - bar_minutes < bell), bell, ends)
+    elapsed = hours.trading_minutes(ends)
+    in_session = np.isfinite(elapsed)
+    kept = (elapsed % horizon == 0) | (elapsed == hours.length) if horizon else in_session
+    frame = frame.assign(time=_at(bars.days, ends)[frame.index], day=bars.days[frame.index])[kept[frame.index]]
+    if frame.empty:
+        raise InputError(f"No bar is usable. {misfit(bars, hours)}")
+    notes = [*bars.notes, f"Read {bar_minutes}-minute bars on {exchange.name}, stamped by their {stamps} ({evidence})."]
+    if outside := int(np.sum(~in_session)):
+        notes.append(f"Ignored {count(outside, 'bar')} outside regular hours.")
+    return Quotes(
+        frame=frame.drop_duplicates(["symbol", "time"], keep="last"),
+        exchange=exchange,
+        daily=False,
+        notes=tuple(notes),
+        warnings=tuple(hours_warnings(bars, hours, in_session)),
+    )
+
+
+def _at(days: Array, minutes: Floats) -> Array:
+    return days.astype("datetime64[us]") + (minutes * 60).round().astype("timedelta64[s]")
