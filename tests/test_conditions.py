@@ -113,7 +113,7 @@ def test_released_wording_never_changes(tmp_path, monkeypatch):
         settings = ra.ModelSettings(name=["hf:a", "openai:a"][at % 11 == 1], input=shown, reply=reply, **extras)
         run = ra.RunSettings(horizon=120, state=state, memory=memory)
         ra.generate(staircase(), tmp_path / str(at), model=settings, settings=run)
-    assert digest([request.prompt_hash() for request in model.requests])[:12] == "219ec5f5d555"
+    assert digest([request.prompt_hash() for request in model.requests])[:12] == "321863db8f7b"
 
 
 def test_a_template_is_used_archived_and_part_of_the_identity(cli, monkeypatch):

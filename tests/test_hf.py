@@ -8,7 +8,7 @@ from helpers import SMALL, journal
 
 import retail_audit as ra
 from retail_audit.core.model import TOKEN_LIMIT, Message, Request
-from retail_audit.models.chat_format import ChatFormat
+from retail_audit.models.chat_format import ChatFormat, choice_reply
 from retail_audit.models.hf import HuggingFaceModel
 from retail_audit.models.hf_cache import PlainEngine, SlotEngine, choose_engine
 
@@ -102,6 +102,24 @@ def test_granites_archived_probabilities_equal_plain_forward_passes(tmp_path, mo
         assert record["action"] == (expected > 0.5)
     assert len(records) == 16
     assert ra.score(tmp_path).switches > 0
+
+
+@pytest.mark.model
+def test_in_16_bits_the_two_answers_do_not_tie(smol):
+    network = tiny("llama", vocab_size=len(smol[1])).to(torch.bfloat16)
+    long, flat = smol[1].convert_tokens_to_ids(["1", "0"])
+    weight = network.lm_head.weight.data
+    weight[flat] = weight[long]
+    weight[flat, 0] *= 1.01
+    requests = [ask(f"Day {day}.", prefill="ACTION: ", choices=("1", "0")) for day in range(12)]
+    assert any(plain_logits(network, chat(smol[1], one))[[long, flat]].diff() == 0 for one in requests)
+    replies = HuggingFaceModel(network, ChatFormat(smol[1])).complete(requests)
+    assert all(reply.probabilities["1"] != 0.5 for reply in replies)
+
+
+def test_an_exact_tie_favours_neither_answer():
+    replies = [choice_reply(ask("", choices=("1", "0"), seed=seed), np.zeros(2), 1) for seed in range(400)]
+    assert 170 < sum(reply.text == "1" for reply in replies) < 230
 
 
 @pytest.mark.model

@@ -85,6 +85,10 @@ def test_a_schema_is_sent_and_checked_again(hosted, service, back_end):
         ([("1", {"1": 0.9, "0": 0.1})], 1, 0.9),
         (["1", "00", ".", "2", " is", " high"], None, None),
         (["I", " see", " ", "1", " rise"], None, None),
+        (["0", "%", " change", " so", " far"], None, None),
+        (["1", ".", " **", "Trend"], None, None),
+        (["ACTION", ":", " ", "0", " or", " ", "1"], None, None),
+        (["ACTION", ":", " LONG"], 1, None),
     ],
 )
 def test_p_long_is_read_at_the_action_and_nowhere_else(hosted, service, tokens, action, probability):
@@ -92,6 +96,28 @@ def test_p_long_is_read_at_the_action_and_nowhere_else(hosted, service, tokens, 
     service.behave = lambda call: call.says(text, logprobs=logprobs(*tokens))
     record = journal(hosted("openai", model={"reply": "action"}, settings={"stock_days": 1}))[0]
     assert (record["action"], record.get("probability")) == (action, pytest.approx(probability))
+    assert record["calls"][0]["text"] == text
+
+
+@both
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("PRICE ACTION is strong.\nACTION: 1", "PRICE ACTION is strong."),
+        ("**ACTION: 1**\nUptrend intact.", "Uptrend intact."),
+        ("<think>No\nACTION: line yet.</think>Uptrend.", "Uptrend."),
+        ("Up \ud83d", "Up \\ud83d"),
+    ],
+)
+def test_a_note_loses_only_thinking_and_action_lines_and_is_archived_as_written(hosted, service, back_end, text, note):
+    service.behave = lambda call: call.says(text if "Write your note" in call.prompt else "ACTION: 0")
+    record = journal(hosted(back_end, settings={"memory": 1, "stock_days": 1}))[0]
+    assert (record["action"], record["memo"], record["calls"][0]["text"]) == (0, note, text)
+
+
+def test_thinking_that_a_service_reports_is_archived(hosted, service):
+    service.behave = lambda call: call.says(None, message={"content": "ACTION: 1", "reasoning_content": "Hmm."})
+    assert "Its reasoning:\n  | Hmm." in ra.show(hosted("openai"))
 
 
 def test_a_forced_action_is_asked_for_after_the_memo(hosted, service):
@@ -132,18 +158,31 @@ def test_a_server_that_cuts_prompts_is_noticed_and_no_cut_reply_is_scored(hosted
         ("openai", lambda call: call.says(None, "length"), "cut off by the token limit"),
         ("openai", lambda call: call.says(None, message={"content": None, "refusal": "ACTION: 0"}), "refused"),
         ("openai", lambda call: call.says("ACTION: 0", "content_filter"), "refused"),
-        ("openai", lambda call: error(400, code="context_length_exceeded"), "prompt too long"),
-        ("openai", lambda call: error(400, "exceed_context_size_error"), "prompt too long"),
         ("anthropic", lambda call: call.says(None), "empty reply"),
         ("anthropic", lambda call: call.says("ACTION: 0", "refusal"), "refused"),
         ("anthropic", lambda call: call.says("ACTION: 1\nBut then", "max_tokens"), "cut off by the token limit"),
-        ("anthropic", lambda call: error(400, message="prompt is too long: 300000 tokens"), "prompt too long"),
     ],
 )
 def test_a_reply_with_no_action_is_a_counted_failure(hosted, service, back_end, reply, failure):
     service.behave = lambda call: reply(call) if call.number == 3 else None
     assert ra.score(hosted(back_end)).failures == {failure: 1}
     assert len(service.calls) == 30
+
+
+@pytest.mark.parametrize(
+    ("back_end", "refusal"),
+    [
+        ("openai", error(400, code="context_length_exceeded")),
+        ("openai", error(400, "exceed_context_size_error")),
+        ("anthropic", error(400, message="prompt is too long: 300000 tokens")),
+    ],
+)
+def test_a_prompt_past_the_context_is_a_counted_failure(hosted, service, back_end, refusal):
+    service.behave = lambda call: (
+        refusal if len(call.prompt) > 2200 else call.says("ACTION: 1", tokens=len(call.prompt))
+    )
+    run = hosted(back_end, data="sim:dates=1,stocks=2", model={"price_list": "minutes"}, settings={"horizon": 60})
+    assert [record.get("failure") for record in by_cell(run)] == ([None] * 3 + ["prompt too long"] * 2) * 2
 
 
 @pytest.mark.parametrize(

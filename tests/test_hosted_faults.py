@@ -18,6 +18,8 @@ import retail_audit as ra
 both = pytest.mark.parametrize("back_end", ["openai", "anthropic"])
 TROUBLE = {
     "429": lambda: error(429, "rate_limit_error", code="rate_limit_exceeded"),
+    "413 for a rate limit": lambda: error(413, code="rate_limit_exceeded"),
+    "a shared context that is full": lambda: error(400, message="Context size has been exceeded."),
     "500": lambda: error(500),
     "529": lambda: error(529, "overloaded_error"),
     "a gateway's page": lambda: Response(502, b"<html>Bad gateway</html>", {"content-type": "text/html"}),
@@ -84,6 +86,21 @@ def test_retry_after_is_honoured(hosted, service, monkeypatch, back_end, headers
     service.behave = lambda call: refuse() if call.number == 1 else None
     hosted(back_end)
     assert seconds * 0.95 <= max(waits) <= seconds * 1.3
+
+
+@both
+@pytest.mark.parametrize("ending", ["insufficient_system_resource", "error"])
+def test_a_reply_that_the_service_gave_up_on_is_asked_again_and_its_tokens_count(hosted, service, back_end, ending):
+    service.behave = lambda call: call.says("Well,", ending) if call.number % 5 == 0 else None
+    found = ra.score(hosted(back_end))
+    assert (found.failed_decisions, found.usage["output_tokens"]) == (0, 7 * len(service.calls))
+
+
+def test_a_cap_holds_when_charts_cost_far_more_than_expected(hosted, service):
+    service.behave = lambda call: call.says("ACTION: 1", tokens=8700)
+    with pytest.raises(ra.RunStopped, match="--max-cost"):
+        hosted("openai", model={"input": "chart"}, backend={**PRICES, "max_cost": 40})
+    assert len(service.calls) == 4
 
 
 @both

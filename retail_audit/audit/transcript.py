@@ -90,6 +90,8 @@ def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Pa
                 yield _quoted("Prompt" if message.role == "user" else "Its earlier reply", message.text)
             if request.prefill:
                 yield _quoted("The reply was started with", request.prefill)
+        if reply.reasoning:
+            yield _quoted("Its reasoning", reply.reasoning)
         yield _quoted("Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or "")
     yield ""
 

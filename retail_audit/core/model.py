@@ -32,10 +32,10 @@ class Request:
     Attributes:
         messages: The conversation so far.
         prefill: The start of the reply, written for the model. Hosted back ends cannot take one.
-        choices: The reply is one of these, with the probability of each.
+        choices: Asks for the probability of each. A local model's reply is then one of them.
         lead: What a hosted model may write before its choice, in place of a prefill.
         schema: A JSON schema that the reply must follow.
-        stop: The reply ends before the first of these.
+        stop: A local model is stopped before the first of these. A hosted reply is paid for, and kept whole.
         max_tokens: The limit on the reply.
         temperature: 0 is greedy. None leaves it to a service that has no such setting.
         seed: For sampling.
@@ -70,7 +70,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    """`probabilities` sum to 1 over the request's choices. `served_by` is a service's own name for its model."""
+    """`probabilities` sum to 1 over the request's choices.
+
+    `served_by` is a service's own name for its model, and `reasoning` is any thinking that it reports beside the text.
+    """
 
     text: str | None
     stop_reason: str = FINISHED
@@ -78,6 +81,7 @@ class Reply:
     output_tokens: int = 0
     probabilities: Mapping[str, float] | None = None
     served_by: str | None = None
+    reasoning: str | None = None
 
 
 class Model(Protocol):

@@ -11,10 +11,12 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, REFUSED, TOKEN_LIMIT, Message, Reply, Request
 from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.models.hosted import HostedModel, Resend, whole_number
+from retail_audit.models.retrying import Transient
 
 log = logging.getLogger(__name__)
 
 _ENDINGS = {
+    **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), FINISHED),
     "max_tokens": TOKEN_LIMIT,
     "model_context_window_exceeded": TOKEN_LIMIT,
     "pause_turn": TOKEN_LIMIT,
@@ -63,13 +65,18 @@ class AnthropicModel(HostedModel):
 
     def _read(self, request: Request, body: Any) -> Reply:
         usage = body.get("usage") or {}
-        return Reply(
+        thoughts = [block.get("thinking") or "[hidden]" for block in body["content"] if "thinking" in block["type"]]
+        reply = Reply(
             text="".join(block["text"] for block in body["content"] if block["type"] == "text") or None,
             stop_reason=_ENDINGS.get(body["stop_reason"], FINISHED),
             input_tokens=sum(whole_number(usage.get(name)) for name in _INPUT_COUNTS),
             output_tokens=whole_number(usage.get("output_tokens")),
             served_by=str(body["model"]) if body.get("model") else None,
+            reasoning="\n".join(thoughts) or None,
         )
+        if body["stop_reason"] not in _ENDINGS:
+            raise Transient(f"{self._host} gave up on a reply ({self._quote(body['stop_reason'])})", billed=reply)
+        return reply
 
 
 def _content(message: Message) -> Any:

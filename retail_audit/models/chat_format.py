@@ -89,7 +89,11 @@ def pick(logits: Floats, temperature: float | None, random: np.random.Generator)
 
 
 def choice_reply(request: Request, logits: Floats, input_tokens: int) -> Reply:
-    """The reply to a request with choices, given their logits. Probabilities are taken before temperature."""
-    chosen = pick(logits, request.temperature, np.random.default_rng(request.seed))
+    """The reply to a request with choices, given their logits. Probabilities are taken before temperature.
+
+    Logits in 16 bits often tie. The seed then decides, since taking the first choice would favour it.
+    """
+    random, best = np.random.default_rng(request.seed), np.flatnonzero(logits == logits.max())
+    chosen = pick(logits, request.temperature, random) if request.temperature else random.choice(best)
     probabilities = dict(zip(request.choices, softmax(logits.astype(float)).tolist(), strict=True))
     return Reply(request.choices[chosen], FINISHED, input_tokens, 1, probabilities)

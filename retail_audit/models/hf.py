@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -34,6 +34,15 @@ class _Row:
     reply: Reply | None = None
 
 
+def _sharpen(tokens: list[int], head: torch.nn.Linear, inputs: Any, logits: torch.Tensor) -> torch.Tensor:
+    """Work out the choices' logits again in 32 bits. In 16 they come in steps of an eighth, and often tie."""
+    logits = logits.float()
+    if tokens:
+        bias = None if head.bias is None else head.bias[tokens].float()
+        logits[..., tokens] = torch.nn.functional.linear(inputs[0].float(), head.weight[tokens].float(), bias)
+    return logits
+
+
 class HuggingFaceModel:
     """Answers text requests as one batch, and keeps their cache for the next. Those with images go one by one."""
 
@@ -44,6 +53,10 @@ class HuggingFaceModel:
         ends = network.generation_config.eos_token_id
         ends = [chat.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self._end_tokens = [token for token in dict.fromkeys(ends) if token is not None]
+        self._choice_tokens: list[int] = []
+        head = network.get_output_embeddings()
+        if type(head) is torch.nn.Linear and head.weight.dtype in (torch.float16, torch.bfloat16):
+            head.register_forward_hook(partial(_sharpen, self._choice_tokens))
 
     @classmethod
     def load(cls, source: str, model: ModelSettings, backend: BackendSettings) -> Self:
@@ -57,6 +70,7 @@ class HuggingFaceModel:
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         rows = [self._prepare(request) for request in requests]
+        self._choice_tokens[:] = {token for row in rows for token in row.prompt.choice_tokens}
         try:
             for row in rows:
                 if row.request.images:

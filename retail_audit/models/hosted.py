@@ -19,9 +19,12 @@ from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, TOO_LONG, Reply, Request
 from retail_audit.core.text import one_line
 from retail_audit.models.retrying import Transient
+from retail_audit.models.tokens import most_tokens
 
 _BILLING = re.compile(r"insufficient_quota|billing_(not_active|error)|credit.balance|spend_limit|usage_limit_exceeded")
 _LENGTH = re.compile(r"context.(length|size|window)|maximum (model )?length|prompt is too long")
+_RATE = re.compile(r"rate.limit|per.minute")
+_SURELY_FITS = 1024  # Tokens, at a high estimate.
 _SHORTEST_SECRET = 8  # Shorter keys are placeholders, and striking them out would mangle replies.
 
 
@@ -38,6 +41,7 @@ class HostedModel(ABC):
         self._sdk = sdk
         self._client = client
         self._name = name
+        self._longest_answered = 0
         self._options = dict(options or {})
         address = urlsplit(str(client.base_url))
         self._host = address.netloc.rpartition("@")[2]
@@ -68,7 +72,7 @@ class HostedModel(ABC):
         except Resend:
             return self._call(request)
         except self._sdk.APIStatusError as error:
-            problem: Exception | None = self._sorted(error)
+            problem: Exception | None = self._sorted(error, request)
         except self._sdk.APITimeoutError:
             problem = Transient(f"{self._host} timed out")
         except self._sdk.APIConnectionError:
@@ -77,14 +81,16 @@ class HostedModel(ABC):
             problem = InputError(f"The request could not be made: {self._quote(error)}. Check the model's settings.")
         else:
             try:
-                return self._read(request, json.loads(content))
+                reply = self._read(request, json.loads(content))
+                self._longest_answered = max(self._longest_answered, _size(request))
+                return reply
             except (ValueError, LookupError, TypeError, AttributeError):
                 problem = Transient(f"{self._host} sent something other than a model's reply")
         if problem:
             raise problem
         return Reply(None, TOO_LONG)
 
-    def _sorted(self, error: Any) -> Exception | None:
+    def _sorted(self, error: Any, request: Request) -> Exception | None:
         """What to raise for an HTTP error; None if the prompt was too long."""
         status, body = error.status_code, str(error.body).lower()
         said = f"{self._host} answered {status} ({self._quote(_message(error.body))})"
@@ -92,20 +98,22 @@ class HostedModel(ABC):
             return RunStopped(f"{said}. The account is out of credit or over its limit. Top it up.")
         if status in (401, 403):
             return InputError(f"{said}. Check the key in {self.key_variable}.")
-        if status in (408, 409, 429, 499) or (status >= 500 and status != 501):
+        if status in (408, 409, 429, 499) or (status >= 500 and status != 501) or _RATE.search(body):
             return Transient(said, _retry_after(error.response.headers))
         if status == 413 or _LENGTH.search(body):
-            return None
+            # A server whose calls share one context says the same when it is merely busy.
+            fits = _size(request) <= max(_SURELY_FITS, 0.8 * self._longest_answered)
+            return Transient(said) if fits else None
         if status == 404:
             return InputError(f'{said}. Check the model\'s name, "{self._name}", and --base-url.')
         return InputError(f"{said}. Check the model's name and settings. A null in --options leaves a field out.")
 
     def _finish(self, request: Request, reply: Reply) -> Reply:
-        """Apply stop strings, which not every model accepts, and check a schema, which not every server enforces."""
-        text = reply.text and self._scrub(reply.text)
-        reply = replace(reply, text=text, served_by=reply.served_by and self._scrub(reply.served_by))
-        if stops := [text.index(stop) for stop in request.stop if text and stop in text]:
-            return replace(reply, text=(text or "")[: min(stops)])
+        """Strike out keys, and check a schema, which not every server enforces."""
+        text, served_by, reasoning = (
+            one and self._scrub(one) for one in (reply.text, reply.served_by, reply.reasoning)
+        )
+        reply = replace(reply, text=text, served_by=served_by, reasoning=reasoning)
         if request.schema is not None and text and reply.stop_reason == FINISHED:
             try:
                 jsonschema.validate(json.loads(text), request.schema)
@@ -129,6 +137,10 @@ class HostedModel(ABC):
 def whole_number(value: Any) -> int:
     """A token count, or 0 where a server gives none."""
     return value if type(value) is int and value > 0 else 0
+
+
+def _size(request: Request) -> int:
+    return most_tokens(request) + request.max_tokens
 
 
 def _message(body: Any) -> Any:

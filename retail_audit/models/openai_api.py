@@ -19,7 +19,12 @@ from retail_audit.models.tokens import fewest_tokens, most_tokens
 
 log = logging.getLogger(__name__)
 
-_ENDINGS = {"length": TOKEN_LIMIT, "content_filter": REFUSED}
+# With the names that compatible servers use. Any other ending is the service's own trouble.
+_ENDINGS = {
+    **dict.fromkeys(("stop", "stop_sequence", "eos", "eos_token", "end_turn", "tool_calls", "function_call"), FINISHED),
+    **dict.fromkeys(("length", "model_length", "max_tokens", "repetition"), TOKEN_LIMIT),
+    "content_filter": REFUSED,
+}
 _SMALLEST_CUT = 256  # No real context is so short that a prompt would be cut to less.
 _DECORATION = re.compile(r"[\s*_]")
 
@@ -38,7 +43,8 @@ class OpenAiModel(HostedModel):
         # Ollama ignores the newer name without a word, and OpenAI's reasoning models refuse the older.
         self._limit_field = "max_tokens" if base_url else "max_completion_tokens"
         self._effort: str | None = "none"
-        self._longest = (0, 0)  # The fewest tokens of the longest prompt so far, and the server's count of it.
+        # By the number of images: the fewest tokens of the longest prompt so far, and the server's count of it.
+        self._longest: dict[int, tuple[int, int]] = {}
         self._doubted = False
 
     def _send(self, request: Request) -> Any:
@@ -77,32 +83,34 @@ class OpenAiModel(HostedModel):
         text, ending = choice["message"].get("content"), choice.get("finish_reason")
         if isinstance(text, list):
             text = "".join(part["text"] for part in text if part["type"] == "text")
-        if ending in ("abort", "error") or not isinstance(text, str | None):
-            raise Transient(f"{self._host} gave up on a reply")
         if refusal := choice["message"].get("refusal"):
             text, ending = str(refusal), "content_filter"
         reply = Reply(
             text=text,
-            stop_reason=_ENDINGS.get(ending, FINISHED),
+            stop_reason=_ENDINGS.get(str(ending).lower(), FINISHED),
             input_tokens=whole_number(usage.get("prompt_tokens")),
             output_tokens=whole_number(usage.get("completion_tokens")),
             served_by=str(body["model"]) if body.get("model") else None,
+            reasoning=_reasoning(choice["message"], usage),
         )
+        if not (str(ending).lower() in _ENDINGS or (text and not ending)) or not isinstance(text, str | None):
+            raise Transient(f"{self._host} gave up on a reply ({self._quote(ending)})", billed=reply)
         self._check_whole_prompt(request, reply.input_tokens)
         if not (request.choices and text) or reply.stop_reason == REFUSED:
             return reply
         tokens = (choice.get("logprobs") or {}).get("content")
         if not tokens or not tokens[0].get("top_logprobs"):
             raise InputError(f"{self._host} ignores logprobs, so P(long) cannot be read. Use --reply free or json.")
-        return _with_choice(request, reply, tokens)
+        return replace(reply, probabilities=_probabilities(request, tokens))
 
     def _check_whole_prompt(self, request: Request, counted: int) -> None:
         """Stop if the server counted too few tokens for this prompt, or far fewer than for a shorter one."""
-        fewest, (earlier_fewest, earlier_counted) = fewest_tokens(request), self._longest
+        fewest, images = fewest_tokens(request), len(request.images)
+        earlier_fewest, earlier_counted = longest = self._longest.get(images, (0, 0))
         if not counted or (self._context and most_tokens(request) + request.max_tokens <= self._context):
             return
         if counted >= 0.75 * fewest and not (fewest >= earlier_fewest and counted < 0.7 * earlier_counted):
-            self._longest = max(self._longest, (fewest, counted))
+            self._longest[images] = max(longest, (fewest, counted))
             return
         finding = f"{self._host} counted only {counted:,} tokens in a prompt of over {max(fewest, earlier_counted):,}"
         if counted >= _SMALLEST_CUT:
@@ -121,18 +129,23 @@ def _content(message: Message) -> Any:
     return [*parts, {"type": "text", "text": message.text}] if parts else message.text
 
 
-def _with_choice(request: Request, reply: Reply, tokens: list[Any]) -> Reply:
-    """Read the choice, and the probabilities, at the token after the lead. With neither there, leave the text."""
+def _reasoning(message: Any, usage: Any) -> str | None:
+    hidden = whole_number((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+    text = str(message.get("reasoning") or message.get("reasoning_content") or "").strip()
+    return text or (f"[{hidden} hidden tokens]" if hidden else None)
+
+
+def _probabilities(request: Request, tokens: list[Any]) -> dict[str, float] | None:
+    """Of each choice, at the token after the lead, if a choice stands there."""
     allowed, before = ("", _DECORATION.sub("", request.lead).upper()), ""
-    for at, token in enumerate(tokens):
-        word, after = token["token"].strip(), "".join(later["token"] for later in tokens[at + 1 :])
-        if word in request.choices and before in allowed and not re.match(r"\.?\w", after):
+    for token in tokens:
+        word = token["token"].strip()
+        if word in request.choices and before in allowed:
             mass = dict.fromkeys(request.choices, 0.0)
             for spelling, logprob in {one["token"]: one["logprob"] for one in [*token["top_logprobs"], token]}.items():
                 if spelling.strip() in mass:
                     mass[spelling.strip()] += math.exp(min(logprob, 0))
             total = sum(mass.values())
-            probabilities = {choice: share / total for choice, share in mass.items()} if total > 0 else None
-            return replace(reply, text=word, stop_reason=FINISHED, probabilities=probabilities)
+            return {choice: share / total for choice, share in mass.items()} if total > 0 else None
         before += _DECORATION.sub("", word).upper()
-    return reply
+    return None

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from threading import Event
 
 from retail_audit.core.errors import RunStopped
@@ -13,11 +14,12 @@ _LONGEST_RETRY_AFTER_SECONDS = 120.0
 
 
 class Transient(Exception):
-    """A rate limit, outage or garbled response: the same call may succeed later."""
+    """A rate limit, outage or garbled response: the same call may succeed later. `billed` is what it used."""
 
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
+    def __init__(self, message: str, retry_after: float | None = None, billed: Reply | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+        self.billed = billed
 
 
 class Retrying:
@@ -32,11 +34,14 @@ class Retrying:
         return [self._persist(request) for request in requests]
 
     def _persist(self, request: Request) -> Reply:
+        """The reply's token counts include those of the tries that were thrown away."""
         tries, wait, backoff = 0, 0.0, FIRST_WAIT_SECONDS
+        wasted = Reply(None)
         while not self._stopping.wait(wait):
             try:
-                return self._model.complete([request])[0]
+                return _with_usage(self._model.complete([request])[0], wasted)
             except Transient as trouble:
+                wasted = _with_usage(wasted, trouble.billed or Reply(None))
                 tries += 1
                 if tries > self._retries:
                     advice = "If it is a rate limit, lower --batch-size or raise --retries."
@@ -47,3 +52,11 @@ class Retrying:
                 wait *= random.uniform(1, 1.25)  # So that calls refused together do not return together.
                 backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
         raise RunStopped("The run is stopping.")
+
+
+def _with_usage(reply: Reply, other: Reply) -> Reply:
+    return replace(
+        reply,
+        input_tokens=reply.input_tokens + other.input_tokens,
+        output_tokens=reply.output_tokens + other.output_tokens,
+    )

@@ -8,7 +8,7 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any
 
-from retail_audit.core.model import UNUSABLE, Message, Model, Reply, Request
+from retail_audit.core.model import Message, Model, Reply, Request
 from retail_audit.core.policy import Answer, Decision, Observation, Past
 from retail_audit.core.seeds import derive_seed
 from retail_audit.models.loading import is_hosted
@@ -55,16 +55,12 @@ class Trader:
             if failure:
                 return Decision(None, failure=failure)
         reply = yield self._choosing(replace(request, choices=(_LONG, _FLAT)), memo)
-        if reply.stop_reason in UNUSABLE or not reply.probabilities:
-            return Decision(
-                None, memo or None, failure=reply.stop_reason if reply.stop_reason in UNUSABLE else replies.NO_ACTION
-            )
-        return Decision(int(reply.text == _LONG), memo or None, reply.probabilities[_LONG])
+        return replace(replies.parse_choice(reply), memo=memo or None)
 
     def _writing(self, messages: tuple[Message, ...], obs: Observation, kind: str) -> Request:
         """Asks for a note or a memo, which ends where an action would begin."""
         prefill = f"{kind.upper()}:" if self._can_prefill else ""
-        return replace(self._request(messages, obs, kind), prefill=prefill, stop=("ACTION",))
+        return replace(self._request(messages, obs, kind), prefill=prefill, stop=("\nACTION:",))
 
     def _choosing(self, request: Request, memo: str | None) -> Request:
         """Asks for the token after "ACTION: ", which a hosted model has to write for itself."""

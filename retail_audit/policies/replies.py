@@ -58,7 +58,7 @@ def parse_reply(reply: Reply) -> Decision:
     lines = text.splitlines()
     later: set[bool | None] = set()  # What the ACTION lines below this one, which do not parse, seem to say.
     for index in [len(lines) - 1] if cut_off else reversed(range(len(lines))):
-        bare = unicodedata.normalize("NFKC", lines[index]).translate(_EMPHASIS).strip()
+        bare = _bare(lines[index])
         if found := _ACTION_LINE.fullmatch(bare):
             if later - {_is_long(found)}:
                 return Decision(None, failure=UNCLEAR)
@@ -82,11 +82,36 @@ def parse_json_reply(reply: Reply) -> Decision:
 
 
 def read_memo(reply: Reply) -> tuple[str | None, str | None]:
-    """A note or memo written ahead of the action, or else why there is none. One that is cut short still serves."""
+    """A note or memo written ahead of the action, less any ACTION line; or else why there is none.
+
+    One that is cut short still serves.
+    """
     if reply.stop_reason in UNUSABLE or reply.text is None:
         return None, reply.stop_reason if reply.stop_reason in UNUSABLE else EMPTY
-    memo = without_thinking(reply.text)
-    return memo, UNFINISHED_THINKING if memo is None else None
+    text = without_thinking(reply.text)
+    if text is None:
+        return None, UNFINISHED_THINKING
+    memo = "".join(line for line in text.splitlines(keepends=True) if not _ACTION_LINE.fullmatch(_bare(line)))
+    return memo.strip().encode(errors="backslashreplace").decode(), None  # No prompt can hold a lone surrogate.
+
+
+def parse_choice(reply: Reply) -> Decision:
+    """The answer to a request for the action alone: one digit, or a first line that is an ACTION line."""
+    if reply.stop_reason in UNUSABLE:
+        return Decision(None, failure=reply.stop_reason)
+    lines = [_bare(line) for line in (without_thinking(reply.text or "") or "").splitlines()]
+    if lines in (["1"], ["0"]):
+        lines = [f"ACTION: {lines[0]}"]
+    found = _ACTION_LINE.fullmatch(lines[0]) if lines else None
+    if not found:
+        return Decision(None, failure=NO_ACTION if lines else parse_reply(reply).failure)
+    if any(_ACTION_START.match(line) and line != lines[0] for line in lines):
+        return Decision(None, failure=UNCLEAR)
+    return Decision(int(_is_long(found)), probability=(reply.probabilities or {}).get("1"))
+
+
+def _bare(line: str) -> str:
+    return unicodedata.normalize("NFKC", line).translate(_EMPHASIS).strip()
 
 
 def _is_long(action: re.Match[str]) -> bool:

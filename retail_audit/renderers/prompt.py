@@ -17,6 +17,7 @@ from retail_audit.core.text import one_line
 
 PROMPT_VERSION = 1
 _ENVIRONMENT = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
+del _ENVIRONMENT.filters["random"], _ENVIRONMENT.globals["lipsum"]  # A prompt must come out the same when rebuilt.
 
 
 @dataclass(frozen=True)
