@@ -9,6 +9,8 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings, ScoreSettings
 
 if TYPE_CHECKING:
+    from retail_audit.audit.check_result import Check
+    from retail_audit.audit.checking import check
     from retail_audit.audit.comparison import compare
     from retail_audit.audit.exporting import export
     from retail_audit.audit.generation import generate
@@ -25,6 +27,7 @@ __all__ = [
     "AuditError",
     "BackendSettings",
     "BarSettings",
+    "Check",
     "Comparison",
     "Decision",
     "Estimate",
@@ -39,6 +42,7 @@ __all__ = [
     "ScoreSettings",
     "Study",
     "build_panel",
+    "check",
     "compare",
     "dry_run",
     "dry_run_study",
@@ -51,6 +55,7 @@ __all__ = [
 
 # Imported on first use, so that `--help` and a policy's own imports stay quick.
 _HOMES = {
+    "Check": "audit.check_result",
     "Comparison": "audit.results",
     "Decision": "core.policy",
     "Observation": "core.policy",
@@ -59,6 +64,7 @@ _HOMES = {
     "Score": "audit.results",
     "Study": "audit.results",
     "build_panel": "panels.sources",
+    "check": "audit.checking",
     "compare": "audit.comparison",
     "dry_run": "audit.preview",
     "dry_run_study": "audit.study",

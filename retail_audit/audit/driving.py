@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from itertools import groupby
 from threading import Event
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from retail_audit.models.budget import Capped
 from retail_audit.models.loading import batch_size, is_hosted, load_model
 from retail_audit.models.retrying import Retrying
 from retail_audit.policies.llm import ModelPolicy, Trader
+from retail_audit.policies.loading import LoadedPolicy
 from retail_audit.runner.concurrent import run_concurrently
 from retail_audit.runner.pending import Remembering
 from retail_audit.runner.stepping import Advanced, Episode, run_episodes
@@ -50,8 +52,8 @@ class Driver:
 
     def load(self, plan: Plan) -> Backend | None:
         model = plan.identity.model
-        if model is None:
-            return None
+        if model is None or plan.function:
+            return plan.function
         if self._loaded is None or self._loaded[0] != weights_of(plan):
             self.__exit__()
             log.info("Loading %s%s.", model.name, f" ({model.dtype})" if model.dtype else "")
@@ -62,19 +64,33 @@ class Driver:
         self, plan: Plan, folder: RunFolder, episodes: Iterable[Episode], journal: Journal, advanced: Advanced
     ) -> None:
         if plan.policy:
-            return run_episodes(episodes, plan.policy.policy, journal, advanced)
+            return _run_policy(plan.policy, episodes, journal, advanced)
         model: Model | None = self.load(plan)
         assert model and plan.identity.model
         trader = Trader(plan.identity.prompt(plan.sample.bar_minutes))
-        hosted, stopping = is_hosted(plan.identity.name), Event()
+        width = plan.function.batch_size if plan.function else batch_size(plan.identity.model, plan.backend)
+        concurrent = width > 1 if plan.function else is_hosted(plan.identity.model.name)
+        stopping = Event()
         with ExitStack() as stack:
-            if hosted:
+            if plan.function:
+                stack.enter_context(closing(plan.function))
+            if concurrent:
                 model = Retrying(model, plan.backend.retries, stopping)
             if trader.calls_per_decision > 1:
                 model = stack.enter_context(Remembering(model, folder.pending_calls))
             if plan.backend.max_cost is not None:  # Outermost, so that a remembered call is counted, once.
                 model = Capped(model, plan.backend, plan.backend.max_cost, self.spent)
-            policy = ModelPolicy(trader, model, batch_size(plan.identity.model, plan.backend))
-            if hosted:
+            policy = ModelPolicy(trader, model, width)
+            if concurrent:
                 return run_concurrently(episodes, policy, journal, advanced, stopping)
             return run_episodes(episodes, policy, journal, advanced)
+
+
+def _run_policy(loaded: LoadedPolicy, episodes: Iterable[Episode], journal: Journal, advanced: Advanced) -> None:
+    stopping = Event()
+    with loaded.start(stopping) as policy:
+        if loaded.concurrent:
+            return run_concurrently(episodes, policy, journal, advanced, stopping)
+        # A batch never mixes steps, even on a resume: one stock's later prices say something of another's future.
+        for _, level in groupby(episodes, key=lambda episode: len(episode.past)):
+            run_episodes(level, policy, journal, advanced)

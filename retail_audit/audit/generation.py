@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,13 @@ from retail_audit.artifacts.journal import Journal
 from retail_audit.audit.archive import Run
 from retail_audit.audit.driving import Driver
 from retail_audit.audit.manifest import check_resume, new_manifest
-from retail_audit.audit.planning import Job, Plan, draw_sample, make_plan, pinned
+from retail_audit.audit.planning import Job, ModelChoice, Plan, draw_sample, make_plan, pinned
 from retail_audit.audit.tally import MostlyFailing, Tally
 from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.policy import Answer
-from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings
+from retail_audit.core.settings import BackendSettings, RunSettings
 from retail_audit.core.text import count
 from retail_audit.models.budget import cost
 from retail_audit.panels.sources import Data, build_panel, describe_data
@@ -33,7 +33,8 @@ def generate(
     out: str | os.PathLike[str],
     *,
     policy: Any = None,
-    model: str | ModelSettings | None = None,
+    model: ModelChoice | None = None,
+    args: Mapping[str, Any] | None = None,
     settings: RunSettings | None = None,
     bars: BarSettings | None = None,
     backend: BackendSettings | None = None,
@@ -45,11 +46,13 @@ def generate(
     Args:
         data: A file, folder or glob of bars, a data frame of them, a panel, or `sim:...`.
         out: A new folder, or one that holds this same run.
-        policy: A built-in name, `file.py:name`, `module:name`, or a function or class.
-        model: A language model, in place of `policy`.
+        policy: A built-in name, an entry point, `file.py:name`, `module:name`, `cmd:COMMAND`, a URL,
+            or a function or class.
+        model: A language model or a function from prompt to text, in place of `policy`.
+        args: Arguments for the policy or that function. They are archived, so give a key as "env:VARIABLE".
         settings: The sample and the condition.
         bars: How to read the bars.
-        backend: Where the model runs, how fast, and under what spending cap.
+        backend: Where the model runs, how fast it or the policy does, and under what spending cap.
         accept_code_change: Resume although the policy's code was edited. The run records that.
         progress: Show the rate and the time left on standard error.
 
@@ -57,7 +60,7 @@ def generate(
         InputError: The input is bad, or `out` holds another run or is being written to.
         RunStopped: The policy raised, a service or the disk failed, or the cap was reached. Nothing is lost.
     """
-    job = Job.of(policy, model, settings, backend)
+    job = Job.of(policy, model, settings, backend, args)
     folder = RunFolder(user_path(out))
     folder.check_usable()
     plan = pinned(make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings)), folder)
@@ -86,7 +89,7 @@ def execute(
     with folder.locked():
         if folder.manifest.exists():
             check_resume(plan, folder, accept_code_change)
-        else:
+        if not folder.manifest.exists():
             folder.write_manifest(new_manifest(plan, source))
         if not folder.sample.exists():
             save_panel(plan.sample, folder.sample)

@@ -1,11 +1,14 @@
 """What makes a run the run it is: everything that can change a decision."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from retail_audit.core.arguments import spell_arguments
 from retail_audit.core.seeds import digest
 from retail_audit.core.settings import ModelSettings, RunSettings
+from retail_audit.core.text import one_line
 from retail_audit.renderers.prompt import Prompt
 
 CODE_CHANGED = "the policy's code has changed"
@@ -20,6 +23,7 @@ class Identity:
     source_hash: str | None = None  # For a placebo run, the hash of the real sample.
     policy: str | None = None
     code_hash: str | None = None
+    args: Mapping[str, Any] | None = None  # Of the policy or the model function. Keys appear as env:VARIABLE.
     model: ModelSettings | None = None
     prompt_version: int | None = None
     template_text: str | None = None  # The user's own template. The model's settings hold its hash.
@@ -33,6 +37,7 @@ class Identity:
             source_hash=manifest.get("source_hash"),
             policy=manifest["policy"],
             code_hash=manifest["code_hash"],
+            args=manifest.get("args"),
             model=ModelSettings(**manifest["model"]) if manifest["model"] else None,
             prompt_version=manifest["prompt_version"],
             template_text=manifest.get("template_text"),
@@ -40,10 +45,16 @@ class Identity:
 
     def to_manifest(self) -> dict[str, Any]:
         fields = asdict(self)
+        if not self.args:  # So that a run without arguments has the hash that it always had.
+            del fields["args"]
         return {"identity_hash": digest(fields), **fields}
 
     @property
     def name(self) -> str:
+        return name_with(self._subject, self.args)
+
+    @property
+    def _subject(self) -> str:
         return self.model.name if self.model else str(self.policy)
 
     def prompt(self, bar_minutes: int) -> Prompt:
@@ -53,15 +64,29 @@ class Identity:
     def changes_from(self, archived: "Identity") -> list[str]:
         """What differs, in the words of the command line."""
         changes = list(_changed(archived.settings, self.settings))
-        if self.name != archived.name:
-            changes.append(f"it audits {archived.name}, not {self.name}")
-        elif self.model and archived.model:
-            changes += _changed(archived.model, self.model)
-        elif self.code_hash != archived.code_hash:
-            changes.append(CODE_CHANGED)
+        if self._subject != archived._subject:
+            changes.append(f"it audits {archived._subject}, not {self._subject}")
+        else:
+            if self.model and archived.model:
+                changes += _changed(archived.model, self.model)
+            changes += _changed_arguments(archived.args or {}, self.args or {})
+            if self.code_hash != archived.code_hash:
+                changes.append(CODE_CHANGED)
         if self.data_hash != archived.data_hash:
             changes.append("its stock-days or their prices differ")
         return changes
+
+
+def name_with(subject: str, args: Mapping[str, Any] | None) -> str:
+    return f"{subject} ({one_line(spell_arguments(args), 120)})" if args else subject
+
+
+def _changed_arguments(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    for name in sorted({*before, *now}):
+        # Compared as text, since 1, 1.0 and true are equal in Python and need not be to a policy.
+        old, new = (json.dumps(side[name]) if name in side else "unset" for side in (before, now))
+        if old != new:
+            yield f"--arg {name} was {one_line(old)}, not {one_line(new)}"
 
 
 def _changed(before: Any, now: Any) -> Iterator[str]:

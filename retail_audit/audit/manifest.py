@@ -39,15 +39,17 @@ def new_manifest(plan: Plan, source: str) -> dict[str, Any]:
 
 
 def check_resume(plan: Plan, folder: RunFolder, accept_code_change: bool) -> None:
-    """Refuse a folder that holds another run."""
+    """Refuse a folder that holds another run, unless that is one of the user's code that never decided."""
     manifest, archived = read_identity(folder)
-    if plan.policy and plan.policy.unchecked:
-        unchecked = ", ".join(plan.policy.unchecked)
+    if plan.unchecked:
+        unchecked = ", ".join(plan.unchecked)
         log.warning("%s already holds a run, and a change to %s would go unnoticed.", folder.path, unchecked)
     changes = plan.identity.changes_from(archived)
     if not changes:
         return
     if changes != [CODE_CHANGED]:
+        if (archived.policy or archived.code_hash) and manifest["status"] == "stopped" and _is_blank(folder):
+            return folder.discard()  # So that a mistyped address or argument can be corrected in place.
         raise InputError(
             f"{folder.path} holds a different run: {'; '.join(changes)}. "
             "Repeat its command to resume it, or choose another --out."
@@ -62,3 +64,8 @@ def check_resume(plan: Plan, folder: RunFolder, accept_code_change: bool) -> Non
         )
     noted = [{"after_decisions": done, "earlier_code_hash": archived.code_hash}] if done else []
     folder.write_manifest({**manifest, **plan.identity.to_manifest(), "code_changes": manifest["code_changes"] + noted})
+
+
+def _is_blank(folder: RunFolder) -> bool:
+    is_empty = [path.stat().st_size == 0 for path in (folder.journal, folder.pending_calls) if path.exists()]
+    return folder.journal.exists() and all(is_empty)

@@ -2,30 +2,40 @@
 
 import hashlib
 import logging
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, TypeAlias
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.archive import read_identity
 from retail_audit.audit.identity import Identity
 from retail_audit.controls.placebo import placebo_market
+from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import read_text, user_path
 from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings
-from retail_audit.models.loading import pin_model, with_defaults
+from retail_audit.models.function import FunctionModel
+from retail_audit.models.loading import FUNCTION, is_function, pin_model, split_name, with_defaults
 from retail_audit.panels.panel import Panel, panel_hash, sample, steps_in
-from retail_audit.policies.loading import LoadedPolicy, load_policy
+from retail_audit.policies.finding import given_code, named_code
+from retail_audit.policies.loading import LoadedPolicy, PolicyChoice, load_policy
 from retail_audit.renderers.prompt import PROMPT_VERSION
 
 log = logging.getLogger(__name__)
+
+ModelChoice: TypeAlias = str | ModelSettings | Callable[..., Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """A policy or a model, and the condition to run it under."""
 
-    policy: Any = None
+    policy: Any = field(default=None, repr=False)
     model: ModelSettings | None = None
+    function: Callable[..., Any] | None = None  # A model that was passed as a function, not by name.
+    args: Mapping[str, Any] | None = None
+    home: Path | None = None  # Where the code's relative paths start, if not the working folder.
     settings: RunSettings = field(default_factory=RunSettings)
     backend: BackendSettings = field(default_factory=BackendSettings)
 
@@ -33,19 +43,32 @@ class Job:
     def of(
         cls,
         policy: Any,
-        model: str | ModelSettings | None,
+        model: ModelChoice | None,
         settings: RunSettings | None,
         backend: BackendSettings | None,
+        args: Mapping[str, Any] | None = None,
     ) -> Self:
         """From the optional arguments of the public functions."""
-        model = ModelSettings(name=model) if isinstance(model, str) else model
-        return cls(policy=policy, model=model, settings=settings or RunSettings(), backend=backend or BackendSettings())
+        function = None
+        if callable(model):
+            function, model = model, f"{FUNCTION}:function"
+        if not isinstance(model, str | ModelSettings | None):
+            raise InputError(f"model is a {type(model).__name__}. Give a name, ModelSettings or a function.")
+        return cls(
+            policy=policy,
+            model=ModelSettings(name=model) if isinstance(model, str) else model,
+            function=function,
+            args=args,
+            settings=settings or RunSettings(),
+            backend=backend or BackendSettings(),
+        )
 
     def __post_init__(self) -> None:
         if (self.policy is None) == (self.model is None):
             raise InputError("Give either --policy or --model, as in --policy trend.")
-        if self.model is None and self.backend != BackendSettings():
-            raise InputError("Back-end settings apply only to a --model. Leave them out.")
+        object.__setattr__(self, "args", archivable_arguments(self.args))
+        if self.args and self.model and not is_function(self.model.name):
+            raise InputError(f"--arg is for your own code, and {self.model.name} takes none. Use --options.")
         if self.model and self.model.consistency and self.settings.memory is None:
             raise InputError("--consistency is about the model's notes, so it needs --memory.")
         if self.model and self.model.chart_minutes and self.model.input == "text":
@@ -54,12 +77,14 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A checked job on its sample. Making one loads no model and needs no network."""
+    """A checked job on its sample. Making one loads no weights, starts no agent and needs no network."""
 
     identity: Identity
     sample: Panel
     backend: BackendSettings
     policy: LoadedPolicy | None = None
+    function: FunctionModel | None = None
+    unchecked: tuple[str, ...] = ()  # What the user's code uses that the identity does not cover.
 
     @property
     def steps(self) -> int:
@@ -75,21 +100,28 @@ def draw_sample(panel: Panel, settings: RunSettings) -> Panel:
 
 def make_plan(job: Job, drawn: Panel) -> Plan:
     steps_in(drawn, job.settings.horizon)
-    identity = Identity(settings=replace(job.settings, stock_days=len(drawn)), data_hash=panel_hash(drawn))
+    identity = Identity(
+        settings=replace(job.settings, stock_days=len(drawn)), data_hash=panel_hash(drawn), args=job.args
+    )
     if job.settings.placebo:
         drawn = placebo_market(drawn, job.settings.seed)
         identity = replace(identity, data_hash=panel_hash(drawn), source_hash=identity.data_hash)
     if job.model is None:
-        loaded = load_policy(job.policy)
-        return Plan(replace(identity, policy=loaded.name, code_hash=loaded.code_hash), drawn, job.backend, loaded)
-    model = with_defaults(job.model, job.backend)
-    identity = replace(identity, model=model, prompt_version=PROMPT_VERSION)
+        loaded = load_policy(PolicyChoice(spec=job.policy, arguments=job.args, backend=job.backend, home=job.home))
+        identity = replace(identity, policy=loaded.name, code_hash=loaded.code_hash)
+        return Plan(identity, drawn, job.backend, loaded, unchecked=loaded.code.unchecked if loaded.code else ())
+    model, function, code = with_defaults(job.model, job.backend), None, None
+    if is_function(model.name):
+        code = given_code(job.function) if job.function else named_code(split_name(model.name)[1], job.home, "model")
+        function = FunctionModel(code.target, job.args, replace(job.model, name=f"{FUNCTION}:{code.name}"), job.backend)
+        model = function.settings
+    identity = replace(identity, model=model, prompt_version=PROMPT_VERSION, code_hash=code.hash if code else None)
     if model.template is not None:
         text = read_text(user_path(model.template))
         hashed = replace(model, template="sha256:" + hashlib.sha256(text.encode()).hexdigest())
         identity = replace(identity, model=hashed, template_text=text)
         identity.prompt(drawn.bar_minutes).check(str(model.template))
-    return Plan(identity, drawn, job.backend)
+    return Plan(identity, drawn, job.backend, function=function, unchecked=code.unchecked if code else ())
 
 
 def pinned(plan: Plan, folder: RunFolder) -> Plan:

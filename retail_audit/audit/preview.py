@@ -1,16 +1,16 @@
 """`--dry-run`: the first prompt, and what a run would take. It calls no model and writes nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from retail_audit.audit.episode import StockDay
-from retail_audit.audit.planning import Job, Plan, draw_sample, make_plan
+from retail_audit.audit.planning import Job, ModelChoice, Plan, draw_sample, make_plan
 from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.model import Reply, Request
-from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings
+from retail_audit.core.settings import BackendSettings, RunSettings
 from retail_audit.core.text import count, printable
 from retail_audit.models.budget import cost
 from retail_audit.models.tokens import fewest_tokens, most_tokens
@@ -49,13 +49,14 @@ def dry_run(
     data: Data,
     *,
     policy: Any = None,
-    model: str | ModelSettings | None = None,
+    model: ModelChoice | None = None,
+    args: Mapping[str, Any] | None = None,
     settings: RunSettings | None = None,
     bars: BarSettings | None = None,
     backend: BackendSettings | None = None,
 ) -> Preview:
     """What `generate` would take from the start with these arguments."""
-    job = Job.of(policy, model, settings, backend)
+    job = Job.of(policy, model, settings, backend, args)
     return preview([make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings))])
 
 

@@ -15,9 +15,11 @@ from retail_audit.core.checks import from_flags
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import read_text, user_path
 from retail_audit.core.seeds import digest
-from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings
-from retail_audit.models.loading import honours
+from retail_audit.core.settings import POLICY_PACING, BackendSettings, ModelSettings, RunSettings
+from retail_audit.models.loading import honours, is_function
 from retail_audit.panels.simulation import PREFIX
+from retail_audit.policies import builtin
+from retail_audit.policies.loading import is_outside, pacing_of, public_name
 
 
 def _names(record: type) -> set[str]:
@@ -26,7 +28,7 @@ def _names(record: type) -> set[str]:
 
 _SHARED = {"data", "stock_days", "seed", "max_cost"} | _names(BarSettings)
 _FOR_MODELS = (_names(ModelSettings) | _names(BackendSettings)) - {"name"}
-_KEYS = _SHARED | _FOR_MODELS | (_names(RunSettings) - {"repeat"}) | {"model", "policy", "repeats"}
+_KEYS = _SHARED | _FOR_MODELS | (_names(RunSettings) - {"repeat"}) | {"model", "policy", "args", "repeats"}
 _OPTIONAL = {field.name for record in (ModelSettings, RunSettings) for field in fields(record) if field.default is None}
 _MOST_RUNS = 10_000
 
@@ -101,10 +103,21 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
             if not isinstance(cell.get(name, ""), str):
                 raise InputError(f"{name} is {cell[name]!r}. Give text.")
         # A default passes over a policy or back end that has no use for it. A grid's own key must apply.
-        idle = {n for n in cell.keys() & _FOR_MODELS if "model" not in cell or not honours(cell["model"], n)}
-        if "model" not in cell and idle & grid.keys():
-            raise InputError(f"{min(idle & grid.keys())} applies only to a model. Leave it out.")
+        idle = {name for name in cell if not _has_use_for(cell, name)}
+        if "model" not in cell and (misplaced := idle & grid.keys() - {"args", *POLICY_PACING}):
+            raise InputError(f"{min(misplaced)} applies only to a model. Leave it out.")
         yield {name: value for name, value in cell.items() if name in grid or name not in idle}
+
+
+def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
+    if key == "args":
+        return is_function(cell["model"]) if "model" in cell else cell.get("policy") not in builtin.NAMES
+    if key not in _FOR_MODELS:
+        return True
+    if "model" not in cell:
+        return key in pacing_of(cell.get("policy", ""))
+    # Python code may not be safe in threads, so only its own grid sets its pace.
+    return honours(cell["model"], key) and not (key in POLICY_PACING and is_function(cell["model"]))
 
 
 def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
@@ -115,20 +128,24 @@ def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
     job = Job(
         policy=cell.get("policy"),
         model=model,
+        args=cell.get("args"),
+        home=folder,
         settings=from_flags(RunSettings, cell),
         backend=from_flags(BackendSettings, cell),
     )
-    settings = {"model": model.name} if model else {"policy": job.policy}
+    settings: dict[str, Any] = {"model": model.name} if model else {"policy": public_name(job.policy)}
     for record in (job.settings, *([model] if model else [])):
         settings |= {
             n: v for n, v in vars(record).items() if n != "name" and n not in _SHARED and v != getattr(type(record), n)
         }
-    name = re.sub(r"[^\w.]+", "-", re.split(r"[/\\]", model.name if model else job.policy)[-1]).strip(".-")[-40:]
+    if job.args:
+        settings["args"] = job.args
+    subject = model.name if model else settings["policy"]
+    name = re.sub(r"[^\w.]+", "-", re.split(r"[/\\]", subject.rstrip("/") if is_outside(subject) else subject)[-1])
+    name = name.strip(".-")[-40:]
     # Files are named relative to the study file.
     if model and model.template is not None:
         job = replace(job, model=replace(model, template=folder / user_path(model.template)))
-    if not model and job.policy.rpartition(":")[0].endswith(".py"):
-        job = replace(job, policy=str(folder / user_path(job.policy)))
     jobs = tuple(replace(job, settings=replace(job.settings, repeat=repeat)) for repeat in range(repeats))
     return Condition(f"{name}-{digest(settings)[:8]}", settings, jobs)
 
@@ -140,7 +157,7 @@ def label_conditions(conditions: tuple[Condition, ...]) -> list[str]:
         kind = "model" if "model" in condition.settings else "policy"
         peers = [other.settings for other in conditions if kind in other.settings]
         name = condition.settings[kind]
-        short = name.rpartition("/")[2]
+        short = name if is_outside(name) else name.rpartition("/")[2]
         clashes = any(peer[kind] != name and peer[kind].rpartition("/")[2] == short for peer in peers)
         details = [
             key if value is True else f"{key}={value if isinstance(value, str) else json.dumps(value)}"

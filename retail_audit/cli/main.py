@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import sys
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import retail_audit as api
 from retail_audit.cli import data_options, options
 from retail_audit.cli.console import Commands, note, say
 from retail_audit.cli.options import collect_model
+from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.checks import from_flags
 from retail_audit.core.text import count
 
@@ -52,9 +55,12 @@ def panel(data: str, out: Path | None, **flags: Any) -> None:
 @main.command()
 @data_options.data
 @click.option(
-    "--policy", help="file.py:name, or trend, contrarian, momentum, reversal, random, always-long or always-flat."
+    "--policy",
+    help="file.py:name, module:name, an entry point, cmd:COMMAND or a URL; or trend, contrarian, momentum, "
+    "reversal, random, always-long or always-flat.",
 )
-@click.option("--model", help="hf:NAME_OR_FOLDER, vllm:NAME, openai:NAME or anthropic:NAME.")
+@click.option("--model", help="hf:NAME_OR_FOLDER, vllm:NAME, openai:NAME, anthropic:NAME, or file.py:function.")
+@options.args
 @click.option("--out", type=PATH, help="The run's folder.")
 @click.option("--dry-run", is_flag=True, help="Print the first prompt, and estimate calls, tokens and cost.")
 @options.run
@@ -67,6 +73,7 @@ def generate(data: str, policy: str | None, model: str | None, out: Path | None,
     job: dict[str, Any] = {
         "policy": policy,
         "model": collect_model(model, flags),
+        "args": parse_arguments(flags["pairs"]),
         "settings": from_flags(api.RunSettings, flags),
         "bars": from_flags(api.BarSettings, flags),
         "backend": from_flags(api.BackendSettings, flags),
@@ -80,6 +87,22 @@ def generate(data: str, policy: str | None, model: str | None, out: Path | None,
 
 
 @main.command()
+@click.argument("policy")
+@options.args
+@options.trial
+@options.pacing
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Try a policy on simulated stock-days, and report every fault. Exits with status 2 if it finds one."""
+    settings, backend = from_flags(api.RunSettings, flags), from_flags(api.BackendSettings, flags)
+    with redirect_stdout(sys.stderr):  # What a policy prints is not part of the result.
+        found = api.check(policy, args=parse_arguments(pairs), settings=settings, backend=backend)
+    say(json.dumps(found.to_dict(), indent=2, allow_nan=False) if as_json else str(found))
+    if not found.passed:
+        sys.exit(2)
+
+
+@main.command()
 @click.argument("file", type=PATH, metavar="FILE.toml")
 @click.option("--data", help="Takes the place of the file's data.")
 @click.option("--out", type=PATH, help="The study's folder.  [default: runs/FILE]")
@@ -87,12 +110,16 @@ def generate(data: str, policy: str | None, model: str | None, out: Path | None,
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def study(file: Path, data: str | None, out: Path | None, dry_run: bool, as_json: bool) -> None:
     """Run a grid of models and conditions on one sample, and compare them. Repeat the command to resume."""
-    if dry_run and as_json:
-        say(json.dumps(asdict(api.dry_run_study(file, data=data)), indent=2))
-    elif dry_run:
-        say(str(api.dry_run_study(file, data=data)))
+    result: api.Preview | api.Study
+    with redirect_stdout(sys.stderr):
+        if dry_run:
+            result = api.dry_run_study(file, data=data)
+        else:
+            result = api.study(file, out or Path("runs", file.stem), data=data, progress=True)
+    if isinstance(result, api.Study):
+        _print(result, as_json)
     else:
-        _print(api.study(file, out or Path("runs", file.stem), data=data, progress=True), as_json)
+        say(json.dumps(asdict(result), indent=2) if as_json else str(result))
 
 
 @main.command()

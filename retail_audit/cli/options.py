@@ -13,7 +13,7 @@ from retail_audit.cli.flags import Command, group
 from retail_audit.core import settings
 from retail_audit.core.checks import from_flags
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings, ScoreSettings
+from retail_audit.core.settings import POLICY_PACING, BackendSettings, ModelSettings, RunSettings, ScoreSettings
 
 
 class _Json(click.ParamType[Any]):
@@ -26,14 +26,18 @@ class _Json(click.ParamType[Any]):
             self.fail(f"""this is not JSON ({error}). Write it like '{{"top_p": 0.8}}'.""", param, ctx)
 
 
+_CONDITION = {
+    "horizon": (int, "Minutes between decisions."),
+    "seed": (int, "Fixes the sample and every random choice."),
+    "memory": (int, "Show this many earlier memos. A model then writes a note before each decision."),
+    "state": (settings.STATES, "What the policy is shown of its own trading."),
+}
+trial = group(RunSettings, {"stock-days": (int, "Simulated stock-days to try it on.  [default: 6]"), **_CONDITION})
 run = group(
     RunSettings,
     {
-        "horizon": (int, "Minutes between decisions."),
         "stock-days": (int, "Audit a sample of this size, spread over dates."),
-        "seed": (int, "Fixes the sample and every random choice."),
-        "memory": (int, "Show this many earlier memos. A model then writes a note before each decision."),
-        "state": (settings.STATES, "What the policy is shown of its own trading."),
+        **_CONDITION,
         "repeat": (int, "Another number gives other random choices on the same sample."),
         "placebo": (bool, "Give every return a random sign first, which leaves nothing to predict."),
     },
@@ -58,13 +62,24 @@ model = group(
         "options": (_Json(), "More fields for each hosted request, or arguments for vLLM's engine."),
     },
 )
+args = click.option(
+    "--arg",
+    "pairs",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="An argument for your own policy or model function. Give a key as NAME=env:VARIABLE. May be repeated.",
+)
+_PACING = {
+    "batch-size": (int, "Stock-days worked on at once.  [default: to suit the model or policy]"),
+    "timeout": (float, "Seconds to wait on a hosted call, an outside agent or async code."),
+    "retries": (int, "Further tries after a rate limit or an outage."),
+}
+pacing = group(BackendSettings, _PACING)
 backend = group(
     BackendSettings,
     {
-        "batch-size": (int, "Stock-days worked on at once.  [default: 16, or 256 for vLLM]"),
+        **_PACING,
         "base-url": (str, "The server of a hosted model, as http://127.0.0.1:8000/v1."),
-        "timeout": (float, "Seconds to wait on a hosted call."),
-        "retries": (int, "Further tries after a rate limit or an outage."),
         "device": (str, "For hf: models: cpu, cuda, cuda:1 or mps.  [default: a GPU if there is one]"),
         "tensor-parallel": (int, "The GPUs that vLLM splits the model over."),
         "context": (int, "The tokens that vLLM allows, or that a compatible server is known to."),
@@ -105,6 +120,6 @@ def collect_model(name: str | None, flags: Mapping[str, Any]) -> ModelSettings |
         return from_flags(ModelSettings, {**flags, "name": name})
     for field in (*fields(ModelSettings), *fields(BackendSettings)):
         given = click.get_current_context().get_parameter_source(field.name) is ParameterSource.COMMANDLINE
-        if given and flags[field.name] != field.default:
+        if given and flags[field.name] != field.default and field.name not in POLICY_PACING:
             raise InputError(f"--{field.name.replace('_', '-')} applies only to a --model. Leave it out.")
     return None

@@ -6,6 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 from retail_audit.core.arrays import Floats
 
+# The limit on one reply from a user's agent or model function. A reply of 100,000 tokens is a tenth of it.
+MOST_REPLY_BYTES = 4 << 20
+REPLY_LIMIT = f"the limit of {MOST_REPLY_BYTES >> 20} MiB"
+
 
 class Trade(NamedTuple):
     """A buy (action 1) or a sale (0), at a price on the observation's scale."""

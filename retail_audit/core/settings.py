@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,6 +16,7 @@ INPUTS = ("text", "chart", "joint")
 STATES = ("price", "position", "ledger", "account")
 PRICE_LISTS = ("closes", "minutes")
 DTYPES = ("float32", "bfloat16", "float16")
+POLICY_PACING = ("batch_size", "timeout", "retries")  # The back-end settings that some policies take too.
 INTERVALS = ("jackknife", "bootstrap")
 
 
@@ -59,7 +60,8 @@ class ModelSettings:
     """A language model, and how it is asked. All of it is part of a run's identity.
 
     Attributes:
-        name: `hf:NAME_OR_FOLDER`, `vllm:NAME_OR_FOLDER`, `openai:NAME` or `anthropic:NAME`.
+        name: `hf:NAME_OR_FOLDER`, `vllm:NAME_OR_FOLDER`, `openai:NAME` or `anthropic:NAME`, or a function
+            from prompt to text as `file.py:name` or `py:module:name`.
         input: "text" (a list of prices), "chart", or "joint" (the chart, then the list).
         reply: "free" (a memo and an ACTION line), "forced" (a memo, then the likelier action),
             "action" (the likelier action alone) or "json" (a memo and an action, under a schema).
@@ -122,11 +124,13 @@ def _archivable(options: Any) -> dict[str, Any]:
 class BackendSettings:
     """Where and how fast a model runs, and what it may cost. Any of it may change when a run resumes.
 
+    `batch_size`, `timeout` and `retries` also apply to the policies that have a use for them.
+
     Attributes:
-        batch_size: Stock-days worked on at once. None is 256 for vLLM, and otherwise 16.
+        batch_size: Stock-days worked on at once. None suits the back end or the kind of policy.
         base_url: The address of a hosted back end's server.
-        timeout: Seconds to wait on a hosted call.
-        retries: Further tries of a hosted call after a rate limit or an outage.
+        timeout: Seconds to wait on a hosted call, an outside agent or async code.
+        retries: Further tries of a hosted call or a URL agent after a rate limit or an outage.
         device: "cpu", "cuda", "cuda:1" or "mps", for `hf:`. None takes a GPU if there is one.
         tensor_parallel: The number of GPUs that vLLM splits the model over.
         context: The tokens that vLLM allows a prompt and its reply, or that a compatible server is known to.
@@ -162,11 +166,17 @@ class BackendSettings:
             check_number(self, name, 0)
         if money and (self.input_price is None or self.output_price is None):
             raise InputError("A cost needs both --input-price and --output-price, each for a million tokens.")
-        if self.base_url is not None and not _is_address(self.base_url):
+        if self.base_url is not None and not is_address(self.base_url):
             raise InputError("base-url is not a web address. Give one like http://127.0.0.1:8000/v1.")
 
+    def refuse_unused(self, user: str, used: Collection[str]) -> None:
+        """Refuse a setting that was changed from its default, and is not among those `used`."""
+        for name, value in vars(self).items():
+            if name not in used and value != getattr(BackendSettings, name):
+                raise InputError(f"{user} has no use for --{name.replace('_', '-')}. Leave it out.")
 
-def _is_address(url: str) -> bool:
+
+def is_address(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()

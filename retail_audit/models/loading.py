@@ -14,20 +14,27 @@ _BACK_ENDS = {
     "vllm": ("vllm", ("vllm",), 256),
     "openai": ("api", ("openai", "jsonschema"), 16),
     "anthropic": ("api", ("anthropic", "jsonschema"), 16),
+    "py": ("", (), 1),
 }
 HOSTED = ("openai", "anthropic")
+FUNCTION = "py"
+_COUNTING_TOKENS = ("hf", "vllm", *HOSTED)
+_OWN_FUNCTION = "For a function of your own, give file.py:name or py:module:name."
 # The back ends that can honour each setting.
 _HONOURED_BY = {
     "revision": ("hf", "vllm"),
     "dtype": ("hf", "vllm"),
-    "temperature": ("hf", "vllm", "openai"),
+    "temperature": ("hf", "vllm", "openai", FUNCTION),
     "options": ("vllm", *HOSTED),
     "base_url": HOSTED,
-    "timeout": HOSTED,
+    "timeout": (*HOSTED, FUNCTION),
     "retries": HOSTED,
     "device": ("hf",),
     "tensor_parallel": ("vllm",),
     "context": ("vllm", "openai"),
+    "input_price": _COUNTING_TOKENS,
+    "output_price": _COUNTING_TOKENS,
+    "max_cost": _COUNTING_TOKENS,
 }
 
 
@@ -36,13 +43,22 @@ def split_name(name: str) -> tuple[str, str]:
     back_end, colon, source = name.partition(":")
     if not colon or not source:
         raise InputError(f'The model "{name}" needs a back end and a name, as in hf:ibm-granite/granite-4.0-350m.')
-    if back_end not in _BACK_ENDS:
-        raise unknown_name("model back end", back_end, _BACK_ENDS)
-    return back_end, source
+    if back_end in _BACK_ENDS:
+        return back_end, source
+    if back_end in ("cmd", "http", "https"):
+        raise InputError("A command or a URL is an agent, so pass it as --policy. A model's server is a --base-url.")
+    if name.rpartition(":")[0].endswith(".py"):
+        return FUNCTION, name
+    raise unknown_name("model back end", back_end, _BACK_ENDS, _OWN_FUNCTION)
 
 
 def is_hosted(name: str) -> bool:
-    return split_name(name)[0] in HOSTED
+    """Whether the model is reached only through prompts and text: a service, or a user's function."""
+    return split_name(name)[0] in (*HOSTED, FUNCTION)
+
+
+def is_function(name: str) -> bool:
+    return split_name(name)[0] == FUNCTION
 
 
 def honours(name: str, setting: str) -> bool:
@@ -61,8 +77,8 @@ def with_defaults(model: ModelSettings, backend: BackendSettings) -> ModelSettin
             if not honours(model.name, setting) and value != getattr(type(record), setting):
                 flag = setting.replace("_", "-")
                 raise InputError(f"The {back_end}: back end has no use for --{flag}. Leave it out.")
-    if back_end == "anthropic" and model.reply in ("forced", "action"):
-        raise InputError(f"--reply {model.reply} needs token probabilities, which anthropic: lacks. Use free or json.")
+    if back_end in ("anthropic", FUNCTION) and model.reply in ("forced", "action"):
+        raise InputError(f"--reply {model.reply} needs token probabilities, which {back_end}: lacks. Use free or json.")
     return replace(
         model,
         max_tokens=model.max_tokens or (160 if model.input == "text" else 320),
@@ -77,7 +93,7 @@ def pin_model(model: ModelSettings, backend: BackendSettings, archived: ModelSet
     with, and a finished run needs no network.
     """
     back_end, source = split_name(model.name)
-    if back_end in HOSTED:
+    if is_hosted(model.name):
         return model
     earlier = archived if archived and archived.name == model.name else None
     if hf_source.is_folder(source):

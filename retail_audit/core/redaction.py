@@ -1,0 +1,85 @@
+"""Recognises keys and passwords, and keeps them out of messages and archives."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from retail_audit.core.text import one_line
+
+_SURE_NAME = re.compile(
+    r"(api|access|secret|private|auth).?key$|secret$|passw(or)?d$|passphrase$|credentials?$|authorization$", re.I
+)
+_LIKELY_NAME = re.compile(r"(token|bearer)$", re.I)
+_POSSIBLE_NAME = re.compile(r"(key|auth|pass|sig|signature)$", re.I)
+_NOT_A_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}|\S{20,}")
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_KEY_SHAPE = re.compile(r"\b(?:sk-|hf_|ghp_)[\w*-]{16,}|\bBearer [\w.~+/=-]{12,}|(?<=://)[^/\s:@]*:[^/\s]+(?=@)")
+_QUERY_FIELD = re.compile(r"[?&]([\w-]+)=([^&\s]+)")
+_SHORTEST = 6  # Anything shorter is a placeholder, and striking it out would mangle ordinary text.
+_SHORTEST_INHERITED = 12
+_STRUCK = "[key]"
+
+
+def is_secret(name: str, value: Any) -> bool:
+    """Whether a named value seems to be a key or a password. `max_tokens=100` and `sort_key="close"` are not."""
+    if isinstance(value, bool) or value is None or value == "":
+        return False
+    if _SURE_NAME.search(name):
+        return True
+    if not isinstance(value, str):
+        return False
+    return bool(
+        (_LIKELY_NAME.search(name) and len(value) >= _SHORTEST and value[0].isalnum())
+        or (_POSSIBLE_NAME.search(name) and _NOT_A_WORD.fullmatch(value))
+    )
+
+
+def embeds_secret(text: str) -> bool:
+    """Whether some text holds a well-known kind of key, or an address with a password or a token."""
+    return bool(_KEY_SHAPE.search(text)) or any(is_secret(*field) for field in _QUERY_FIELD.findall(text))
+
+
+def looks_random(text: str) -> bool:
+    """Whether some text, with no name to go by, has the look of a token."""
+    return any(not run.isalpha() and not run.isdigit() for run in _LONG_RUN.findall(text))
+
+
+class Secrets:
+    """What must not be repeated: the `known` values, and the keys in the environment.
+
+    `doubtful` values might be secret. They are struck out of messages, and left in an agent's own memos.
+    """
+
+    def __init__(self, known: Iterable[str] = (), doubtful: Iterable[str] = ()) -> None:
+        inherited = [v for name, v in os.environ.items() if len(v) >= _SHORTEST_INHERITED and is_secret(name, v)]
+        self._known = _longest_first([*known, *inherited])
+        self._all = _longest_first([*self._known, *doubtful])
+
+    def scrub(self, text: str) -> str:
+        """`text`, fit to archive."""
+        return _strike(text, self._known)
+
+    def hide(self, text: str) -> str:
+        """`text`, fit to show."""
+        return _KEY_SHAPE.sub(_STRUCK, _strike(text, self._all))
+
+    def quote(self, text: str, limit: int = 300) -> str:
+        """The start of `text`, fit to put in a message."""
+        return one_line(self.hide(text[: limit + 10_000]), limit)
+
+    def within(self, data: Any) -> bool:
+        """Whether some JSON data holds one."""
+        text = json.dumps(data) if self._known else ""
+        return any(json.dumps(secret)[1:-1] in text for secret in self._known)
+
+
+def _longest_first(values: Iterable[str]) -> list[str]:
+    return sorted({value for value in values if len(value) >= _SHORTEST}, key=lambda value: (-len(value), value))
+
+
+def _strike(text: str, values: Iterable[str]) -> str:
+    for value in values:
+        text = text.replace(value, _STRUCK)
+    return text
