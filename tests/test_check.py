@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,7 @@ class p:
     def decide_batch(self, many): return [Decision(obs.seed % 2, probability=0.5 + 1e-7) for obs in many]""",
     "some failures": "def p(obs): return None if obs.step == 3 else obs.seed % 2",
 }
+FIXED = "class p:\n def __init__(self): self.dice = {}\n def decide(self, obs): return self.dice.random() < 0.5"
 FAULTY = [
     ("answer", "def p(obs): return -1 if obs.prices[-1] < 100 else 1"),
     ("answer", "def p(obs): int(obs.prices[-1] > 100)"),
@@ -52,14 +54,13 @@ FAULTY = [
         "state",
         "class p:\n seen = []\n def decide(self, obs): self.seen.append(1); return len(self.seen) % 7 < 3",
     ),
+    ("state", "n = [0]\ndef p(obs): n[0] += 1; return n[0] % 2"),
     ("seed", "def p(obs): return random.random() < 0.5"),
     ("seed", "def p(obs): return Decision(1, probability=np.random.rand())"),
     ("seed", "def p(obs): return np.random.default_rng().integers(2)"),
     ("seed", "dice = random.Random(0)\ndef p(obs): return dice.random() < 0.5"),
-    (
-        "seed",
-        "class p:\n def __init__(self): self.dice = random.Random(0)\n def decide(self, obs): return self.dice.random() < 0.5",  # noqa: E501
-    ),
+    ("seed", FIXED.format("random.Random(0)")),
+    ("seed", FIXED.format("np.random.RandomState(0)")),
     ("batch", "def p(obs): return obs.seed % 2\np.decide_batch = lambda many: [obs.seed % 2 for obs in many][::-1]"),
     (
         "batch",
@@ -116,7 +117,7 @@ def planted(request, tmp_path):
 
 @pytest.mark.parametrize("name", builtin.NAMES)
 def test_the_built_ins_pass(name):
-    assert ra.check(name).faults == ()
+    assert ra.check(name, settings=SHORT).faults == ()
 
 
 @pytest.mark.parametrize("name", SOUND)
@@ -147,7 +148,7 @@ HIDDEN = "seen.append(request['observation']['prices'][-1]); reply['action'] = i
 )
 def test_commands(cli, expected, each):
     backend = ra.BackendSettings(timeout=2) if "sleep" in each else None
-    found = ra.check(command(each, first="seen = []"), settings=SHORT, backend=backend)
+    found = ra.check(command(each, first="seen = []"), settings=replace(SHORT, stock_days=3), backend=backend)
     assert kinds(found) == expected, str(found)
 
 
@@ -171,7 +172,7 @@ def test_urls():
     }
     for expected, respond in agents.items():
         with serving(respond) as server:
-            found = ra.check(server.url, settings=SHORT)
+            found = ra.check(server.url, settings=replace(SHORT, stock_days=3))
         assert kinds(found).removesuffix(" batch") == expected, str(found)
         assert found.decisions == len(server.requests)
     assert kinds(ra.check(server.url)) == "error"

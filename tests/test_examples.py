@@ -38,7 +38,7 @@ def test_the_agent_with_memory_follows_only_while_that_has_paid(tmp_path):
 @pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
 def test_the_javascript_agent(tmp_path):
     policy = f"cmd:node {shlex.quote(str(EXAMPLES / 'trailing_stop.js'))}"
-    found = ra.check(policy, backend=ra.BackendSettings(batch_size=3))
+    found = ra.check(policy, settings=ra.RunSettings(stock_days=3), backend=ra.BackendSettings(batch_size=3))
     assert (found.faults, found.notes) == ((), ())
     twin = decided(tmp_path / "py", f"{EXAMPLES}/trailing_stop.py:TrailingStop")
     assert decided(tmp_path / "js", policy) == twin != decided(tmp_path / "wide", policy, args={"slack": 0.01})

@@ -1,11 +1,11 @@
 """Compares the passes of a `check`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import combinations
-from typing import Any
 
 from retail_audit.audit.rehearsal import STUMBLED, Cell, Take
 from retail_audit.core.policy import Decision
+from retail_audit.policies.leftovers import SHARED
 
 _PROBABILITY_TOLERANCE = 1e-4  # Single-precision arithmetic depends a little on the size of a batch.
 _MARGIN = 0.15
@@ -42,33 +42,27 @@ def describe(first: Take, second: Take) -> str:
 
 
 def draws_on_shared_generators(take: Take) -> bool:
-    return any(dice != take.dice[row, 0] for (row, _), dice in take.dice.items())
+    return any(dice[name] != take.dice[row, 0][name] for (row, _), dice in take.dice.items() for name in SHARED)
 
 
 def follows_the_salt(first: Take, second: Take) -> bool:
     """Whether the policy leaves a shared generator that it draws on unseeded, given passes with different salts."""
     return any(
-        now not in (first.dice[row, 0][which], second.dice[row, step][which])
+        dice[name] not in (first.dice[row, 0][name], second.dice[row, step][name])
         for (row, step), dice in first.dice.items()
-        for which, now in enumerate(dice)
+        for name in SHARED
     )
 
 
-def has_fixed_seed(take: Take) -> bool:
-    """Whether some generator that the policy draws on stands in the same place after every stock-day's first step."""
+def fixed_seeds(take: Take) -> list[str]:
+    """The generators that the policy draws on, and that stand in the same place after every stock-day's first step."""
     rows, last = sorted({row for row, _ in take.answers}), max(step for _, step in take.answers)
-    opening = [_generators(take, (row, 1)) for row in rows]
-    return any(
-        all(other.get(name) == place for other in opening) and _generators(take, (rows[0], last)).get(name) != place
-        for name, place in opening[0].items()
-    )
-
-
-def _generators(take: Take, cell: Cell) -> dict[Any, Any]:
-    """Where the shared generators stood, and those among an instance's archived attributes."""
-    attributes = (take.answers[cell].state or {}).get("attributes", {})
-    own = {n: v for n, v in attributes.items() if isinstance(v, Mapping) and v.keys() & {"Random", "Generator"}}
-    return {**dict(enumerate(take.dice[cell])), **own}
+    return [
+        name
+        for name, place in take.dice[rows[0], 1].items()
+        if all(take.dice[row, 1].get(name) == place for row in rows)
+        and any(take.dice[row, last].get(name) != place for row in rows)
+    ]
 
 
 def _shared(first: Take, second: Take) -> list[Cell]:

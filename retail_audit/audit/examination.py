@@ -50,15 +50,14 @@ class Examination:
         if differing(first, second):
             self._usual.append(third := self._again())
             changes = f"On the same stock-days with the same seeds, {describe(first, second)}."
-            if not differing(second, third) or (self._kept and not self._reloads and not self._generators):
+            if not differing(second, third):
                 self._carried(changes)
+            elif self._reloads or self._generators:
+                self._seed(changes + self._shared_generator())
+            elif self._kept:
+                self._carried(f"{changes} Randomness that is not drawn from obs.seed would look the same.")
             else:
-                other = (
-                    ""
-                    if self._reloads or self._generators
-                    else " State that builds up across stock-days does this too."
-                )
-                self._seed(f"{changes}{self._shared_generator()}{other}")
+                self._seed(f"{changes} State that builds up across stock-days would look the same.")
         backwards = self._rehearsal.one_by_one(_singly(self._load()), [self._rehearsal.decoy, *self._rows[::-1]])
         if stands_apart(backwards, self._usual):
             changes = f"After other stock-days than before, {describe(first, backwards)}."
@@ -80,8 +79,8 @@ class Examination:
                     f"When that stood elsewhere, {describe(first, salted)}."
                 )
             self._usual.append(salted)
-        if differences.has_fixed_seed(first):
-            self._seed("Its random generator starts from the same seed on every stock-day.")
+        if fixed := differences.fixed_seeds(first):
+            self._seed(f"The generator {fixed[0]} starts from the same seed on every stock-day.")
 
     def batching(self) -> None:
         loaded = self._load()

@@ -19,7 +19,9 @@ from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings import RunSettings
 from retail_audit.core.user_code import Unanswered
 from retail_audit.panels.panel import Panel
+from retail_audit.policies.leftovers import generator_positions
 from retail_audit.policies.loading import Start
+from retail_audit.policies.plugin import attributes_of
 from retail_audit.policies.protocol import OutsidePolicy
 
 Cell = tuple[int, int]  # A stock-day's row, and a step.
@@ -34,10 +36,10 @@ class GaveUp(Exception):
 
 @dataclass
 class Take:
-    """One pass. `dice` is where Python's and NumPy's shared generators stood after each step, from step 0."""
+    """One pass. `dice` is where the random generators stood after each step, from step 0."""
 
     answers: dict[Cell, Answer] = field(default_factory=dict)
-    dice: dict[Cell, Any] = field(default_factory=dict)
+    dice: dict[Cell, dict[str, Any]] = field(default_factory=dict)
     seconds: list[float] = field(default_factory=list)  # For each step, or round of steps.
 
 
@@ -67,14 +69,17 @@ class Rehearsal:
                     day.restore(_as_archived(resuming.answers[row, obs.step]))
                 random.seed(seed := derive_seed(salt, row))
                 np.random.seed(seed)
-                take.dice[row, 0] = _dice()
+                take.dice[row, 0] = generator_positions({})
                 actor = stage().begin(day.past)
                 while not day.done:
                     obs, began = day.observe(), time.perf_counter()
                     [answer] = self._ask(stage(), [actor], [obs])
                     take.seconds.append(time.perf_counter() - began)
-                    take.answers[row, obs.step], take.dice[row, obs.step] = answer, _dice()
+                    take.answers[row, obs.step] = answer
+                    take.dice[row, obs.step] = generator_positions(attributes_of(actor))
                     day.advance(answer)
+                    if row == self.decoy and obs.step == obs.steps - 1:
+                        break  # One step short, which puts any count of calls out of phase.
         return take
 
     def together(self, start: Start, in_threads: bool) -> Take:
@@ -134,11 +139,6 @@ class Rehearsal:
 
 def _as_archived(answer: Answer) -> dict[str, Any]:
     return json.loads(json.dumps({**asdict(answer.decision), "state": answer.state}))
-
-
-def _dice() -> tuple[int, int]:
-    state: Any = np.random.get_state()
-    return hash(random.getstate()[1]), hash((state[1].tobytes(), state[2]))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ A change there is no fault in itself, since caches and counters are harmless. It
 import inspect
 import random
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +14,8 @@ import numpy as np
 
 from retail_audit.core.user_code import unbound
 
-GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+SHARED = ("random", "numpy.random")
 _DEEPEST = 3
 _MOST_ITEMS = 200
 
@@ -24,13 +25,22 @@ class Leftovers:
 
     def __init__(self, target: Any) -> None:
         self._target = target
-        self._before = {name: summary(value) for name, value in _places(target)}
+        self._before = {name: _summary(value) for name, value in _places(target)}
 
     def changed(self) -> tuple[list[str], list[str]]:
         """The names of the random generators that have moved on, and of the other values that have changed."""
-        moved = {name: value for name, value in _places(self._target) if summary(value) != self._before.get(name)}
-        generators = [name for name, value in moved.items() if isinstance(value, GENERATORS)]
+        moved = {name: value for name, value in _places(self._target) if _summary(value) != self._before.get(name)}
+        generators = [name for name, value in moved.items() if isinstance(value, _GENERATORS)]
         return generators, [name for name in moved if name not in generators]
+
+
+def generator_positions(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Where Python's and NumPy's shared generators stand, and each generator among `attributes`."""
+    own = {f"self.{name}": _position(value) for name, value in attributes.items() if isinstance(value, _GENERATORS)}
+    return {
+        **dict(zip(SHARED, (hash(random.getstate()[1]), _hashed(np.random.get_state(legacy=False))), strict=True)),
+        **own,
+    }
 
 
 def _places(target: Any) -> Iterator[tuple[str, Any]]:
@@ -58,9 +68,9 @@ def _places(target: Any) -> Iterator[tuple[str, Any]]:
         yield f"a default argument of {function.__name__}", (function.__defaults__, function.__kwdefaults__)
 
 
-def summary(value: Any, depth: int = 0) -> Any:
+def _summary(value: Any, depth: int = 0) -> Any:
     """Something that differs when `value` has changed, and is cheap however large `value` is."""
-    if isinstance(value, GENERATORS):
+    if isinstance(value, _GENERATORS):
         return _position(value)
     if isinstance(value, int | float | str | bytes | np.generic | None):
         return repr(value)
@@ -70,13 +80,19 @@ def summary(value: Any, depth: int = 0) -> Any:
         return None
     if isinstance(value, list | tuple | deque | set | dict):
         items = list(value.values() if isinstance(value, dict) else value)
-        return len(items), [summary(item, depth + 1) for item in items[-_MOST_ITEMS:]]
-    return None if depth else summary(getattr(value, "__dict__", None), _DEEPEST - 1)
+        return len(items), [_summary(item, depth + 1) for item in items[-_MOST_ITEMS:]]
+    return None if depth else _summary(getattr(value, "__dict__", None), _DEEPEST - 1)
 
 
 def _position(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
-        return repr(generator.bit_generator.state)
+        return _hashed(generator.bit_generator.state)
     if isinstance(generator, np.random.RandomState):
-        return repr(generator.get_state(legacy=False))
+        return _hashed(generator.get_state(legacy=False))
     return None if isinstance(generator, random.SystemRandom) else hash(generator.getstate()[1])
+
+
+def _hashed(state: Any) -> int:
+    if isinstance(state, dict):
+        return hash(tuple(map(_hashed, state.values())))
+    return hash(state.tobytes() if isinstance(state, np.ndarray) else state)

@@ -25,7 +25,13 @@ class _Actor:
 
     past: Past
     decide: Callable[[Observation], Any] | None = None
+    instance: Any = None
     keeper: StateKeeper | None = None
+
+
+def attributes_of(actor: Any) -> Mapping[str, Any]:
+    """Those of a stock-day's own instance, if it has one."""
+    return getattr(actor.instance, "__dict__", {}) if isinstance(actor, _Actor) else {}
 
 
 def decides_singly(target: Any) -> bool:
@@ -75,7 +81,7 @@ class PluginPolicy:
 
         def build() -> bool:
             instance = self._target(**arguments) if self._is_class else copy.deepcopy(self._target)
-            actor.keeper = StateKeeper(instance)
+            actor.instance, actor.keeper = instance, StateKeeper(instance)
             restored = not actor.past or actor.keeper.restore(actor.past[-1][1].state)
             actor.decide = instance.decide if self._is_class else partial(instance.decide, **arguments)
             return restored
