@@ -75,7 +75,7 @@ def test_trouble_stops_the_run_unscored_and_a_resume_asks_nothing_twice(cli, ser
     assert phrase in generate(cli, server.url, "--batch-size", 1, "--retries", 2, "--timeout", 2, status=status)
     assert len(journal("run")) == 13
     server.respond = lambda request, handler: decide(request)
-    generate(cli, server.url)
+    assert "a change to the agent's code would go unnoticed" in generate(cli, server.url)
     assert actions("run") == expected_actions()
     assert len(server.requests) == 30 + tries
 

@@ -136,7 +136,7 @@ def _decide_the_rest(plan: Plan, run: Run, tally: Tally, driver: Driver, progres
                 error.add_note(held)
             raise
         finally:
-            if (usage := tally.usage).calls:
+            if (usage := tally.usage).calls and not plan.function:  # A function reports no tokens.
                 spent = cost(plan.backend, usage.input_tokens, usage.output_tokens)
                 tokens = f"{usage.input_tokens:,} input and {usage.output_tokens:,} output tokens"
                 log.info(

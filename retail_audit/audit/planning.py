@@ -16,7 +16,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import read_text, user_path
 from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings
 from retail_audit.models.function import FunctionModel
-from retail_audit.models.loading import FUNCTION, is_function, pin_model, split_name, with_defaults
+from retail_audit.models.loading import FUNCTION, OWN_FUNCTION, is_function, pin_model, split_name, with_defaults
 from retail_audit.panels.panel import Panel, panel_hash, sample, steps_in
 from retail_audit.policies.finding import given_code, named_code
 from retail_audit.policies.loading import LoadedPolicy, PolicyChoice, load_policy
@@ -109,10 +109,11 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
     if job.model is None:
         loaded = load_policy(PolicyChoice(spec=job.policy, arguments=job.args, backend=job.backend, home=job.home))
         identity = replace(identity, policy=loaded.name, code_hash=loaded.code_hash)
-        return Plan(identity, drawn, job.backend, loaded, unchecked=loaded.code.unchecked if loaded.code else ())
+        return Plan(identity, drawn, job.backend, loaded, unchecked=loaded.unchecked)
     model, function, code = with_defaults(job.model, job.backend), None, None
     if is_function(model.name):
-        code = given_code(job.function) if job.function else named_code(split_name(model.name)[1], job.home, "model")
+        source = split_name(model.name)[1]
+        code = given_code(job.function) if job.function else named_code(source, job.home, "model", OWN_FUNCTION)
         function = FunctionModel(code.target, job.args, replace(job.model, name=f"{FUNCTION}:{code.name}"), job.backend)
         model = function.settings
     identity = replace(identity, model=model, prompt_version=PROMPT_VERSION, code_hash=code.hash if code else None)

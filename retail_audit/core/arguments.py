@@ -1,4 +1,4 @@
-"""The arguments of a user's policy or model function. They are archived, so a key is given by reference."""
+"""What a user passes through to their own code or to a back end. It is archived, so it may hold no key."""
 
 import ast
 import json
@@ -70,6 +70,19 @@ def archivable_arguments(arguments: Any) -> dict[str, Any] | None:
     return plain or None
 
 
+def archivable_options(options: Any) -> dict[str, Any]:
+    """A back end's options, as the archive will hold them."""
+    try:
+        text = json.dumps({**options}, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError('options must be a JSON object, as in {"top_p": 0.8}.') from error
+    if found := re.search(
+        r'"([\w-]*(?:api.?key|hf.token|auth.token|secret|password|authorization))":', text, re.IGNORECASE
+    ):
+        raise InputError(f"options are archived, so they may not hold {found.group(1)}. Put keys in the environment.")
+    return json.loads(text)
+
+
 def resolve_arguments(arguments: Mapping[str, Any] | None) -> tuple[dict[str, Any], list[str]]:
     """The arguments with each `env:VARIABLE` filled in, and the values that were filled in."""
     filled: list[str] = []
@@ -111,7 +124,7 @@ def _refuse_other_keys(value: Any) -> None:
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for inner, item in value.items():
-            yield from _leaves(inner, item)
+            yield from _leaves(name if is_secret(name, 1) else inner, item)  # All that is under "credentials".
     elif isinstance(value, list):
         for item in value:
             yield from _leaves(name, item)

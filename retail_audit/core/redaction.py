@@ -9,7 +9,8 @@ from typing import Any
 from retail_audit.core.text import one_line
 
 _SURE_NAME = re.compile(
-    r"(api|access|secret|private|auth).?key$|secret$|passw(or)?d$|passphrase$|credentials?$|authorization$", re.I
+    r"(api|access|secret|private|auth).?key$|secret$|passw(or)?d$|passphrase$|(?-i:pwd)$|credentials?$|authorization$",
+    re.I,
 )
 _LIKELY_NAME = re.compile(r"(token|bearer)$", re.I)
 _POSSIBLE_NAME = re.compile(r"(key|auth|pass|sig|signature)$", re.I)

@@ -1,13 +1,12 @@
 """What a user chooses, as small frozen records that check themselves."""
 
-import json
 import os
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
+from retail_audit.core.arguments import archivable_options
 from retail_audit.core.checks import check_choice, check_number, check_switches, check_texts, check_whole
 from retail_audit.core.errors import InputError
 
@@ -105,19 +104,7 @@ class ModelSettings:
         if self.temperature is not None:
             check_number(self, "temperature", 0)
         if self.options is not None:
-            object.__setattr__(self, "options", _archivable(self.options) or None)
-
-
-def _archivable(options: Any) -> dict[str, Any]:
-    try:
-        text = json.dumps({**options}, allow_nan=False)
-    except (TypeError, ValueError) as error:
-        raise InputError('options must be a JSON object, as in {"top_p": 0.8}.') from error
-    if found := re.search(
-        r'"([\w-]*(?:api.?key|hf.token|auth.token|secret|password|authorization))":', text, re.IGNORECASE
-    ):
-        raise InputError(f"options are archived, so they may not hold {found.group(1)}. Put keys in the environment.")
-    return json.loads(text)
+            object.__setattr__(self, "options", archivable_options(self.options) or None)
 
 
 @dataclass(frozen=True, kw_only=True)

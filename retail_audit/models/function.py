@@ -18,6 +18,7 @@ from retail_audit.models.loading import with_defaults
 
 # The parts of a request that a function gets if it has parameters of these names.
 _ON_REQUEST = ("seed", "temperature", "max_tokens", "images", "schema")
+_HONOURED = ("batch_size", "allow_failures", "input_price", "output_price")  # Prices serve a dry run.
 _INTERFACE = "Give a function that takes the prompt and returns the reply's text."
 
 
@@ -35,7 +36,7 @@ class FunctionModel:
         fixed = function.keywords if isinstance(function, partial) else {}
         self._wanted = [name for name in parameters_of(function)[1:] if name in _ON_REQUEST and name not in fixed]
         self._check(model)
-        backend.refuse_unused(model.name, ["batch_size", "allow_failures"] + ["timeout"] * is_async(function))
+        backend.refuse_unused(model.name, [*_HONOURED, *["timeout"] * is_async(function)])
         self.batch_size = backend.batch_size or (ASYNC_BATCH_SIZE if is_async(function) else 1)
         self.settings = with_defaults(model, backend)
         if "temperature" not in self._wanted:

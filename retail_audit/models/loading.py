@@ -18,8 +18,7 @@ _BACK_ENDS = {
 }
 HOSTED = ("openai", "anthropic")
 FUNCTION = "py"
-_COUNTING_TOKENS = ("hf", "vllm", *HOSTED)
-_OWN_FUNCTION = "For a function of your own, give file.py:name or py:module:name."
+OWN_FUNCTION = "For a function of your own, give file.py:name or py:module:name."
 # The back ends that can honour each setting.
 _HONOURED_BY = {
     "revision": ("hf", "vllm"),
@@ -32,9 +31,7 @@ _HONOURED_BY = {
     "device": ("hf",),
     "tensor_parallel": ("vllm",),
     "context": ("vllm", "openai"),
-    "input_price": _COUNTING_TOKENS,
-    "output_price": _COUNTING_TOKENS,
-    "max_cost": _COUNTING_TOKENS,
+    "max_cost": ("hf", "vllm", *HOSTED),
 }
 
 
@@ -49,7 +46,7 @@ def split_name(name: str) -> tuple[str, str]:
         raise InputError("A command or a URL is an agent, so pass it as --policy. A model's server is a --base-url.")
     if name.rpartition(":")[0].endswith(".py"):
         return FUNCTION, name
-    raise unknown_name("model back end", back_end, _BACK_ENDS, _OWN_FUNCTION)
+    raise unknown_name("model back end", back_end, _BACK_ENDS, OWN_FUNCTION)
 
 
 def is_hosted(name: str) -> bool:

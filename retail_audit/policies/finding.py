@@ -35,14 +35,14 @@ def given_code(target: Any, name: str | None = None) -> Code:
     return Code(name, target, fingerprint.hash, tuple(sorted(fingerprint.unchecked)))
 
 
-def named_code(spec: str, home: Path | None, kind: str = "policy") -> Code:
+def named_code(spec: str, home: Path | None, kind: str = "policy", advice: str = OWN_CODE) -> Code:
     """Load `file.py:name` or `module:name`. A relative path starts from `home`, or else the working folder."""
     place, _, attribute = spec.rpartition(":")
     is_file = place.endswith(".py")
     if not is_file and not all(word.isidentifier() for word in [*place.split("."), *attribute.split(".")]):
-        raise InputError(f"The {kind} names no Python file or module. {OWN_CODE}")  # Unquoted: it may hold a key.
+        raise InputError(f"The {kind} names no Python file or module. {advice}")  # Unquoted: it may hold a key.
     path = (home or Path()) / user_path(place)
-    target = module = _run_file(path, kind) if is_file else _import(place)
+    target = module = _run_file(path, kind) if is_file else _import(place, advice)
     for part in attribute.split("."):
         if not hasattr(target, part):
             own = [n for n, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
@@ -82,10 +82,10 @@ def _run_file(path: Path, kind: str) -> ModuleType:
     return module
 
 
-def _import(name: str) -> ModuleType:
+def _import(name: str, advice: str) -> ModuleType:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
         return importlib.import_module(name)
     except (Exception, SystemExit) as error:
-        raise InputError(f'Importing "{name}" raised {describe_error(error, None)}. {OWN_CODE}') from error
+        raise InputError(f'Importing "{name}" raised {describe_error(error, None)}. {advice}') from error

@@ -51,6 +51,13 @@ class LoadedPolicy:
     code: Code | None = None
     start_singly: Start | None = None  # The `decide` of a policy that runs through its `decide_batch`.
 
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        """What the policy uses that `code_hash` does not cover."""
+        if self.code:
+            return self.code.unchecked
+        return ("the agent's code",) if is_outside(self.name) and self.code_hash is None else ()
+
 
 def load_policy(choice: PolicyChoice) -> LoadedPolicy:
     """Load a built-in name, an entry point, `file.py:name`, `module:name`, `cmd:...`, a URL, or a callable."""

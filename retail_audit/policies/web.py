@@ -48,7 +48,7 @@ class Web:
         self._opener.add_handler(urllib.request.ProxyHandler({} if address.is_local else None))
         self._opener.add_handler(urllib.request.HTTPHandler())
         self._opener.add_handler(urllib.request.UnknownHandler())
-        if address.url.startswith("https:"):
+        if address.url.startswith("https:") or not address.is_local:  # A proxy may itself use TLS.
             self._opener.add_handler(urllib.request.HTTPSHandler(context=create_default_context()))
 
     def ask(self, number: int, request: bytes, when: str) -> Mapping[str, Any]:
