@@ -168,7 +168,7 @@ def test_a_finished_run_and_a_dry_run_start_nothing(cli):
 )
 def test_a_key_in_the_command_reaches_no_archive_or_message(cli, flags):
     agent = command(ONCE + "print(sys.argv); sys.exit(str(sys.argv))", flags=flags.format("hunter2"))
-    said = generate(cli, agent, status=1) + cli("score", "run", "--report", "run/r.html").output
+    said = generate(cli, agent, status=1) + cli("score", "run").output
     assert "agent.py" in said
     assert "hunter2" not in said
     assert not holds("run", "hunter2")
