@@ -126,5 +126,6 @@ class ScriptedModel:
 
     def install(self, monkeypatch):
         monkeypatch.setattr("retail_audit.audit.planning.pin_model", lambda model, backend, archived: model)
+        monkeypatch.setattr("retail_audit.audit.study.check_model", lambda model, backend: None)
         monkeypatch.setattr("retail_audit.audit.driving.load_model", lambda model, backend: self)
         return self

@@ -43,10 +43,9 @@ class Loaded:
     def __init__(self, back_end, source, shown):
         self.name, self.source = f"{back_end}:{source}", source
         self.tolerance = 1e-4 if back_end == "hf" else 0.08  # vLLM runs in 16 bits.
-        self.own = (
-            {"dtype": "float32"} if back_end == "hf" else {"dtype": "bfloat16", "options": {"enforce_eager": True}}
-        )
-        backend = ra.BackendSettings(context=2048 if back_end == "vllm" else None)
+        self.own = {"dtype": "float32"} if back_end == "hf" else {"dtype": "bfloat16", "options": {"top_k": 50}}
+        engine = {"context": 2048, "engine_options": {"enforce_eager": True}} if back_end == "vllm" else {}
+        backend = ra.BackendSettings(**engine)
         self.model = load_model(ra.ModelSettings(name=self.name, input=shown, **self.own), backend)
         self.requests = {}
 

@@ -141,6 +141,8 @@ def test_a_template_is_used_archived_and_part_of_the_identity(cli, monkeypatch):
         ("{{ prices }}", "--memory 1", "--memory would have no effect"),
         ("{{ prices.__class__.__mro__ }}", "", "The template failed at step 1"),
         ("{{ prices }} {% include 'own.jinja' %}", "", "The template failed at step 1"),
+        ("{{ prices }} {{ 1 / (4 - step) }}", "", "The template failed at step 4"),
+        ("{{ prices }} {{ [1, 2] | random }}", "", "No filter named 'random'"),
         (None, "", "own.jinja"),
     ],
 )

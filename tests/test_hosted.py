@@ -45,6 +45,9 @@ def test_what_each_service_is_sent(hosted, service):
     sent = service.calls[-1].body
     assert sent.keys() == {"model", "messages", "max_tokens", "temperature", "reasoning_effort", "top_p"}
     assert (sent["model"], sent["max_tokens"], sent["temperature"], sent["top_p"]) == ("mock", 160, 0, 0.8)
+    run = hosted("openai", "untempered", model={"options": {"temperature": None}})
+    assert "temperature" not in service.calls[-1].body
+    assert ra.score(run).provenance["run"]["model"]["temperature"] is None
     hosted("anthropic", "second")
     assert service.calls[-1].body.keys() == {"model", "messages", "max_tokens", "thinking"}
 
@@ -256,6 +259,10 @@ def test_a_key_reaches_the_service_and_nothing_else(cli, service, monkeypatch, b
         ("--model hf:some/model --base-url http://127.0.0.1:1", "no use for --base-url"),
         ("--model openai:mock --base-url 127.0.0.1:1", "not a web address"),
         ("--model openai:mock --max-cost 5", "needs both --input-price and --output-price"),
+        ('--model openai:mock --options {"max_completion_tokens":4000}', "may not set max_completion_tokens"),
+        ('--model openai:mock --options {"temperature":1}', "may not set temperature"),
+        ('--model vllm:some/model --engine-options {"quantization":"fp8"}', "could change answers"),
+        ('--model openai:mock --options {"access_token":"x"}', "environment"),
         ('--model openai:mock --options {"api_key":"x"}', "Put keys in the environment"),
     ],
 )

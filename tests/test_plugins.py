@@ -104,7 +104,7 @@ def test_every_form_takes_arguments(cli, mine, policy):
         ("--model mine.py:model --temperature 1", "a parameter named temperature"),
         ("--model mine.py:model --max-tokens 9", "a parameter named max_tokens"),
         ("--model mine.py:model --input chart", "a parameter named images"),
-        ("--model mine.py:model --input-price 1 --output-price 1 --max-cost 1", "no use for --max-cost"),
+        ("--model mine.py:model --input-price 1 --output-price 1 --max-cost 1", "no use for --input-price"),
     ],
 )
 def test_bad_use(cli, mine, flags, phrase):

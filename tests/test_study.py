@@ -103,6 +103,29 @@ def test_a_condition_that_cannot_be_read_does_not_stop_the_others(cli, loads):
     assert "1 run stopped early" in cli("study", write(text), "--out", "out", status=1).stderr
     conditions = json.loads(Path("out/study.json").read_text())["conditions"]
     assert [one["verdict"] == "unscorable" for one in conditions] == [True, False, True]
+    assert conditions[1]["versus_first"]["reason"] == "the baseline stopped early"
+
+
+def test_conditions_that_come_to_the_same_run_are_one_with_the_most_repeats(cli, loads):
+    grids = "[[grid]]\n[[grid]]\ntemperature = 0\nrepeats = 2\n[[grid]]\nmax_tokens = 160\n"
+    grids += '[[grid]]\nmemory = ["off", 1]\nconsistency = [false, true]'
+    found = ra.study(write(TOP + 'model = "hf:one"\n' + grids), "out")
+    runs = {"hf:one": 2, "hf:one memory=1": 1, "hf:one memory=1 consistency": 1}
+    assert {one.name: len(one.repeats) for one in found.conditions} == runs
+
+
+def test_an_edited_template_is_a_new_condition_and_the_rest_stand(cli, loads):
+    for wording in ("Old", "New"):
+        write(wording + " {{ prices }}", "own.jinja")
+        cli("study", write(TOP + 'model = "hf:one"\ntemplate = ["off", "own.jinja"]'), "--out", "out")
+    assert len(loads[1].requests) == 3 * 40
+
+
+def test_a_local_model_beside_a_hosted_one_is_free(cli, service):
+    hosted = f'[[grid]]\nmodel = "openai:mock"\nbase_url = "{service.url}"\ninput_price = 1\noutput_price = 5\n'
+    alone = ra.dry_run_study(write(TOP + "max_cost = 1\n" + hosted))
+    mixed = ra.dry_run_study(write(TOP + "max_cost = 1\n" + hosted + '[[grid]]\nmodel = "vllm:some/model"'))
+    assert (mixed.cost, mixed.calls) == (alone.cost, 2 * alone.calls)
 
 
 def test_one_cap_covers_the_whole_study(cli, service):
@@ -110,6 +133,8 @@ def test_one_cap_covers_the_whole_study(cli, service):
     text = TOP + prices + 'model = "openai:mock"\nstate = ["price", "position"]\n'
     assert "--max-cost of 9" in cli("study", write(text + "max_cost = 9"), "--out", "out", status=1).stderr
     assert len(service.calls) > 40
+    assert sum(len(call.prompt) // 3 for call in service.calls) <= 9000
+    cli("study", write(text + "max_cost = 9\nsummary = true"), "--out", "out", status=1)
     assert sum(len(call.prompt) // 3 for call in service.calls) <= 9000
     service.behave = lambda call: error(429) if call.number == 70 else None
     cli("study", write(text + "max_cost = 90"), "--out", "out")
@@ -138,6 +163,8 @@ def test_files_are_found_beside_the_study_file(cli, loads):
         (TOP + '[[grid]]\npolicy = "trend"\nseed = 1', "Move it above"),
         (TOP + '[[grid]]\npolicy = "trend"\nsummary = true', "applies only to a model"),
         (TOP + '[[grid]]\npolicy = "trend"\n[[grid]]\npolicy = "trend"\nhorizon = "ten"', "grid 2: horizon is 'ten'"),
+        (TOP + '[[grid]]\npolicy = "trend"\n[[grid]]\nmodel = "anthropic:mock"', "Set ANTHROPIC_API_KEY"),
+        (TOP + 'model = "openai:mock"\nbase_url = ["http://127.0.0.1:1", "http://127.0.0.1:2"]', "two servers"),
         (TOP + 'policy = ["trend", "trned"]', 'Did you mean "trend"?'),
         (TOP + 'policy = "trend"\nhorizon = [10, 50]', "horizon=50"),
     ],

@@ -29,7 +29,7 @@ def weights_of(plan: Plan) -> Any:
     if model is None:
         return None
     placement = backend.base_url, backend.timeout, backend.device, backend.tensor_parallel, backend.context
-    return model.name, model.revision, model.dtype, repr(model.options), placement
+    return model.name, model.revision, model.dtype, repr(backend.engine_options), placement
 
 
 class Driver:

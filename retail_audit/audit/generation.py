@@ -13,6 +13,7 @@ from retail_audit.audit.archive import Run
 from retail_audit.audit.driving import Driver
 from retail_audit.audit.manifest import check_resume, new_manifest
 from retail_audit.audit.planning import Job, ModelChoice, Plan, draw_sample, make_plan, pinned
+from retail_audit.audit.preview import rehearse_template
 from retail_audit.audit.tally import MostlyFailing, Tally
 from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.errors import InputError
@@ -64,6 +65,7 @@ def generate(
     folder = RunFolder(user_path(out))
     folder.check_usable()
     plan = pinned(make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings)), folder)
+    rehearse_template(plan)
     with Driver() as driver:
         driver.spent = spent_on(plan, folder)
         execute(

@@ -13,6 +13,7 @@ from retail_audit.core.model import Reply, Request
 from retail_audit.core.settings import BackendSettings, RunSettings
 from retail_audit.core.text import count, printable
 from retail_audit.models.budget import cost
+from retail_audit.models.loading import honours
 from retail_audit.models.tokens import fewest_tokens, most_tokens
 from retail_audit.panels.sources import Data, build_panel
 from retail_audit.policies.llm import ModelPolicy, Trader
@@ -41,7 +42,7 @@ class Preview:
             priced = self.cost and "{:,.{digits}f} to {:,.{digits}f}".format(
                 *self.cost, digits=2 if self.cost[0] >= 1 else 4
             )
-            lines.append(f"Cost: {priced or 'give --input-price and --output-price for an estimate'}.")
+            lines.append(f"Cost: {priced or 'for a hosted model, give --input-price and --output-price'}.")
         return "\n".join(lines)
 
 
@@ -61,7 +62,7 @@ def dry_run(
 
 
 def preview(plans: Sequence[Plan]) -> Preview:
-    """The plans' totals. There is a cost only if every model has its prices."""
+    """The plans' totals. There is a cost only if every hosted model has its prices."""
     calls, tokens, costs, first = 0, np.zeros((2, 2), dtype=int), np.zeros(2), None
     asking = [plan for plan in plans if plan.identity.model]
     for plan in asking:
@@ -73,7 +74,11 @@ def preview(plans: Sequence[Plan]) -> Preview:
             costs[dear] += cost(plan.backend, *used)
         calls += len(plan.sample) * len(stand_in.requests)
         first = first or stand_in.requests[0]
-    priced = [plan.backend.input_price is not None for plan in asking]
+    priced = [
+        plan.backend.input_price is not None
+        for plan in asking
+        if plan.identity.model and honours(plan.identity.model.name, "input_price")
+    ]
     return Preview(
         decisions=sum(len(plan.sample) * plan.steps for plan in plans),
         calls=calls,
@@ -82,6 +87,12 @@ def preview(plans: Sequence[Plan]) -> Preview:
         cost=(float(costs[0]), float(costs[1])) if priced and all(priced) else None,
         first_prompt="\n".join(_lines(first)) if first else None,
     )
+
+
+def rehearse_template(plan: Plan) -> None:
+    """Render a user's template through a whole day, so that a slip in it costs no call."""
+    if plan.identity.template_text is not None:
+        _StandIn(dear=True).play(plan)
 
 
 class _StandIn:

@@ -3,37 +3,28 @@
 import json
 import logging
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from retail_audit.artifacts.folder import RunFolder
+from retail_audit.audit.archive import read_identity
 from retail_audit.audit.driving import Driver, weights_of
 from retail_audit.audit.generation import execute, spent_on
 from retail_audit.audit.manifest import check_resume
-from retail_audit.audit.planning import Plan, draw_sample, make_plan, pinned
+from retail_audit.audit.planning import Plan, pinned
 from retail_audit.audit.preview import Preview, preview
 from retail_audit.audit.results import Study
-from retail_audit.audit.study_file import Condition, label_conditions, read_study
+from retail_audit.audit.study_plan import plan_study
 from retail_audit.audit.study_scores import score_study
 from retail_audit.audit.study_view import study_page
 from retail_audit.audit.tally import MostlyFailing
-from retail_audit.core.errors import InputError, RunStopped
+from retail_audit.core.errors import RunStopped
 from retail_audit.core.files import user_path, write_text
 from retail_audit.core.text import count, one_line
-from retail_audit.panels.sources import Data, build_panel, describe_data
+from retail_audit.models.loading import check_model, is_hosted
+from retail_audit.panels.sources import Data
 from retail_audit.reports.writing import write_page
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, eq=False)
-class _Cell:
-    label: str
-    condition: Condition
-    plans: tuple[Plan, ...]
-
-    def folders(self, out: Path) -> list[RunFolder]:
-        return [RunFolder(out / "runs" / f"{self.condition.key}-{repeat}") for repeat in range(len(self.plans))]
 
 
 def study(
@@ -53,18 +44,18 @@ def study(
         RunStopped: As for `generate`. If a condition's replies could not be read, only after the rest are done.
     """
     folder = user_path(out)
-    cells, source = _plan(user_path(file), data)
+    cells, source = plan_study(user_path(file), data)
     runs = [(cell.label, *pair) for cell in cells for pair in zip(cell.plans, cell.folders(folder), strict=True)]
     runs = [(label, _checked(plan, place), place) for label, plan, place in runs]
     models = list(dict.fromkeys(weights_of(plan) for _, plan, _ in runs))
     runs.sort(key=lambda run: models.index(weights_of(run[1])))
     costs = [spent_on(plan, place) for _, plan, place in runs]
-    abandoned = []
+    earlier, abandoned = _spent_on_others(folder, runs), []
     with Driver() as driver:
         for number, (label, plan, place) in enumerate(runs):
             repeat = plan.identity.settings.repeat
             log.info("Run %d of %d: %s%s", number + 1, len(runs), label, f", repeat {repeat + 1}" if repeat else "")
-            driver.spent = sum(costs)
+            driver.spent = earlier + sum(costs)
             try:
                 execute(plan, place, driver, source=source, progress=progress)
             except MostlyFailing as error:
@@ -76,6 +67,7 @@ def study(
     write_text(folder / "study.json", json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
     write_page(study_page(result), folder / "study.html", folder / "exports")
     if abandoned:
+        log.info("%s", result)
         raise RunStopped(
             f"{count(len(abandoned), 'run')} stopped early because nearly every reply failed: {', '.join(abandoned)}. "
             f"The rest are in {folder / 'study.html'}. Change those conditions, or set allow_failures = true."
@@ -85,34 +77,31 @@ def study(
 
 def dry_run_study(file: str | os.PathLike[str], *, data: Data | None = None) -> Preview:
     """What the whole study would take from the start."""
-    cells, _ = _plan(user_path(file), data)
+    cells, _ = plan_study(user_path(file), data)
     log.info("%s:\n%s", count(len(cells), "condition"), "\n".join(f"  {one_line(cell.label, 200)}" for cell in cells))
     return preview([plan for cell in cells for plan in cell.plans])
 
 
-def _plan(file: Path, data: Data | None) -> tuple[list[_Cell], str]:
-    """Every run, checked before any starts."""
-    read = read_study(file)
-    data = read.data if data is None else data
-    if data is None:
-        raise InputError(f"{file} names no data. Pass --data, or add a data key.")
-    drawn = draw_sample(build_panel(data, bars=read.bars), read.conditions[0].jobs[0].settings)
-    cells = []
-    for label, condition in zip(label_conditions(read.conditions), read.conditions, strict=True):
-        try:
-            cells.append(_Cell(label, condition, tuple(make_plan(job, drawn) for job in condition.jobs)))
-        except InputError as error:
-            raise InputError(f"{file}, {one_line(label, 200)}: {error}") from error
-        if len(condition.jobs) > 1 and (model := cells[-1].plans[0].identity.model) and model.temperature == 0:
-            log.warning("%s is greedy, so its repeats will hardly differ. Set a temperature.", label)
-    return cells, describe_data(data)
-
-
 def _checked(plan: Plan, folder: RunFolder) -> Plan:
-    """The plan, pinned. A folder that would refuse it does so now, not after hours of other runs."""
+    """The plan, pinned. A folder or a model that would refuse it does so now, not after hours of other runs."""
     folder.check_usable()
     plan = pinned(plan, folder)
     if folder.manifest.exists():
         with folder.locked():
             check_resume(plan, folder, accept_code_change=False)
+    finished = folder.manifest.exists() and folder.read_manifest()["status"] == "complete"
+    if plan.identity.model and not (finished or plan.function):
+        check_model(plan.identity.model, plan.backend)
     return plan
+
+
+def _spent_on_others(folder: Path, runs: list[tuple[str, Plan, RunFolder]]) -> float:
+    """What conditions cost that have since left the file: at their model's prices, or else at the highest."""
+    priced = [plan for _, plan, _ in runs if plan.backend.max_cost is not None]
+    spent = 0.0
+    for path in set(folder.glob("runs/*/manifest.json")) - {place.manifest for _, _, place in runs} if priced else ():
+        model = read_identity(place := RunFolder(path.parent))[1].model
+        if model and is_hosted(model.name):
+            alike = [plan for plan in priced if plan.identity.name == model.name]
+            spent += max(spent_on(plan, place) for plan in alike[:1] or priced)
+    return spent

@@ -14,7 +14,6 @@ from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.checks import from_flags
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import read_text, user_path
-from retail_audit.core.seeds import digest
 from retail_audit.core.settings import POLICY_PACING, BackendSettings, ModelSettings, RunSettings
 from retail_audit.models.loading import honours, is_function
 from retail_audit.panels.simulation import PREFIX
@@ -30,14 +29,16 @@ _SHARED = {"data", "stock_days", "seed", "max_cost"} | _names(BarSettings)
 _FOR_MODELS = (_names(ModelSettings) | _names(BackendSettings)) - {"name"}
 _KEYS = _SHARED | _FOR_MODELS | (_names(RunSettings) - {"repeat"}) | {"model", "policy", "args", "repeats"}
 _OPTIONAL = {field.name for record in (ModelSettings, RunSettings) for field in fields(record) if field.default is None}
+# Settings that mean nothing under some values of another, which a product may pair them with.
+_IDLE_WHEN = {"chart_minutes": ("input", (None, "text")), "consistency": ("memory", (None,))}
 _MOST_RUNS = 10_000
 
 
 @dataclass(frozen=True)
 class Condition:
-    """One cell of the grid. Its `key` names its folders, and does not change when the grid is extended."""
+    """One cell of the grid. `stem` begins its folders' names."""
 
-    key: str
+    stem: str
     settings: Mapping[str, Any]
     jobs: tuple[Job, ...]
 
@@ -59,7 +60,7 @@ def read_study(path: Path) -> StudyFile:
     grids = grids if isinstance(grids, list) else [grids]
     if not grids or not all(isinstance(grid, dict) for grid in grids):
         raise InputError(f"{path}: grid is not a list of tables. Start each with [[grid]].")
-    conditions: dict[str, Condition] = {}
+    conditions: list[Condition] = []
     place = str(path)
     try:
         top = _checked(top)
@@ -70,14 +71,12 @@ def read_study(path: Path) -> StudyFile:
         bars = from_flags(BarSettings, top)
         for number, grid in enumerate(grids, start=1):
             place = f"{path}, grid {number}" if grid else str(path)
-            for cell in _cells(top, _checked(grid)):
-                condition = _condition(cell, path.parent)
-                conditions.setdefault(condition.key, condition)
+            conditions += [_condition(cell, path.parent) for cell in _cells(top, _checked(grid))]
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
     data = top.get("data") and str(top["data"])
     data = data if not data or data.startswith(PREFIX) else str(path.parent / user_path(data))
-    return StudyFile(data, bars, tuple(conditions.values()))
+    return StudyFile(data, bars, tuple(conditions))
 
 
 def _checked(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,7 +105,8 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
         idle = {name for name in cell if not _has_use_for(cell, name)}
         if "model" not in cell and (misplaced := idle & grid.keys() - {"args", *POLICY_PACING}):
             raise InputError(f"{min(misplaced)} applies only to a model. Leave it out.")
-        yield {name: value for name, value in cell.items() if name in grid or name not in idle}
+        insisted = grid.keys() - {name for name, (other, _) in _IDLE_WHEN.items() if axes.get(other, [])[1:]}
+        yield {name: value for name, value in cell.items() if name in insisted or name not in idle}
 
 
 def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
@@ -114,6 +114,8 @@ def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
         return is_function(cell["model"]) if "model" in cell else cell.get("policy") not in builtin.NAMES
     if key not in _FOR_MODELS:
         return True
+    if key in _IDLE_WHEN and cell.get(_IDLE_WHEN[key][0]) in _IDLE_WHEN[key][1]:
+        return False
     if "model" not in cell:
         return key in pacing_of(cell.get("policy", ""))
     # Python code may not be safe in threads, so only its own grid sets its pace.
@@ -147,7 +149,7 @@ def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
     if model and model.template is not None:
         job = replace(job, model=replace(model, template=folder / user_path(model.template)))
     jobs = tuple(replace(job, settings=replace(job.settings, repeat=repeat)) for repeat in range(repeats))
-    return Condition(f"{name}-{digest(settings)[:8]}", settings, jobs)
+    return Condition(name, settings, jobs)
 
 
 def label_conditions(conditions: tuple[Condition, ...]) -> list[str]:

@@ -23,6 +23,7 @@ from retail_audit.scorers.returns import information_coefficient
 from retail_audit.scorers.statistic import Statistic, average
 
 _SETTINGS = ScoreSettings()
+_UNFINISHED = "it stopped early"
 
 
 def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path]]], data: str) -> Study:
@@ -33,9 +34,14 @@ def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path
     for label, settings, folders in conditions:
         evidence = [read_evidence(folder) for folder in folders]
         repeats = [_on_whole_sample(one) for one in evidence]
-        difference = _difference(repeats, baseline) if rows else Estimate(reason="this is the baseline")
-        baseline = baseline or repeats
-        rows.append(_studied(label, settings, evidence, repeats, difference))
+        if not rows:
+            baseline, difference = repeats, Estimate(reason="this is the baseline")
+        elif rows[0].ex_ante.reason == _UNFINISHED:
+            difference = Estimate(reason="the baseline stopped early")
+        else:
+            difference = _difference(repeats, baseline)
+        row = _studied(label, settings, evidence, repeats, difference)
+        rows.append(_unscored(row) if any(one.unfinished for one in evidence) else row)
         for warning in dict.fromkeys(warning for one in evidence for warning in sample_warnings(one, _SETTINGS)):
             warnings.setdefault(warning, []).append(label)
     corrected = zip(
@@ -58,6 +64,15 @@ def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path
             text if len(who) == len(rows) else f"{', '.join(who)}: {text}" for text, who in warnings.items()
         ),
     )
+
+
+def _unscored(row: Studied) -> Studied:
+    """A few stock-days must not be set beside the others' whole sample."""
+    estimates: dict[str, Any] = {
+        name: Estimate(reason=_UNFINISHED) for name, one in vars(row).items() if isinstance(one, Estimate)
+    }
+    repeats = tuple(replace(repeat, timing_alpha=None, ex_ante=None) for repeat in row.repeats)
+    return replace(row, **estimates, verdict="unscorable", repeats=repeats)
 
 
 def _on_whole_sample(evidence: Evidence) -> Decisions:

@@ -2,6 +2,7 @@
 
 from retail_audit.audit.report import LIMITS, forest_block
 from retail_audit.audit.results import Studied, Study
+from retail_audit.audit.verdict import NO_SWITCH
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count, one_line
 from retail_audit.reports import charts
@@ -74,7 +75,7 @@ def _named(study: Study) -> list[tuple[str, Studied]]:
 
 def _sample(study: Study) -> str:
     size, dates = count(study.stock_days, "stock-day"), count(study.dates, "date")
-    return f"Every condition ran on the same {size} of {study.data}, on {dates}."
+    return f"The shared sample is {size} of {study.data}, on {dates}."
 
 
 def _shown(value: float | None, unit: Unit) -> str:
@@ -195,4 +196,6 @@ def _findings(study: Study) -> list[str]:
 
 
 def _why_untested(one: Studied) -> str | None:
-    return "always flat" if one.exposure == 0 else "always long" if one.exposure == 1 else one.ex_ante.reason
+    if one.ex_ante.reason == NO_SWITCH and one.exposure in (0, 1):
+        return "always long" if one.exposure else "always flat"
+    return one.ex_ante.reason

@@ -11,6 +11,7 @@ from retail_audit.core.errors import RunStopped
 from retail_audit.core.model import TOO_LONG
 from retail_audit.core.policy import Answer
 from retail_audit.core.usage import Usage
+from retail_audit.models.loading import is_hosted
 from retail_audit.policies.replies import CUT_OFF
 
 _ENOUGH_TO_JUDGE = 20
@@ -67,8 +68,14 @@ class Tally:
             if reason.endswith(TOO_LONG):
                 fix = "--price-list closes, less --memory or a model with a longer context"
             else:
-                fix = "a higher --max-tokens, or " * (reason == CUT_OFF) + "another --reply: json, forced or action"
+                fix = "a higher --max-tokens, or " * (reason == CUT_OFF) + f"--reply {self._other_replies()}"
             raise MostlyFailing(
                 f'{failed:,} of the first {self.done:,} decisions failed, mostly with "{reason}". Read them with '
                 f"retail-audit show, then start a new run with {fix}. To go on regardless, pass --allow-failures."
             )
+
+    def _other_replies(self) -> str:
+        model = self._run.identity.model
+        assert model
+        modes = ("json", "free") if is_hosted(model.name) else ("forced", "action", "json")
+        return " or ".join(mode for mode in modes if mode != model.reply)

@@ -59,7 +59,7 @@ model = group(
         "temperature": (float, "0 is greedy.  [default: 0, where there is one]"),
         "revision": (str, "The model's branch, tag or commit."),
         "dtype": (settings.DTYPES, "Chosen for the hardware if left out."),
-        "options": (_Json(), "More fields for each hosted request, or arguments for vLLM's engine."),
+        "options": (_Json(), "More fields for each hosted request or for vLLM's sampling, such as top_p."),
     },
 )
 args = click.option(
@@ -83,6 +83,7 @@ backend = group(
         "device": (str, "For hf: models: cpu, cuda, cuda:1 or mps.  [default: a GPU if there is one]"),
         "tensor-parallel": (int, "The GPUs that vLLM splits the model over."),
         "context": (int, "The tokens that vLLM allows, or that a compatible server is known to."),
+        "engine-options": (_Json(), "Memory and speed arguments for vLLM's engine."),
         "input-price": (float, "The price of a million input tokens."),
         "output-price": (float, "The price of a million output tokens."),
         "max-cost": (float, "Stop, resumably, before the run costs more than this."),

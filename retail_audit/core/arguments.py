@@ -76,9 +76,7 @@ def archivable_options(options: Any) -> dict[str, Any]:
         text = json.dumps({**options}, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise InputError('options must be a JSON object, as in {"top_p": 0.8}.') from error
-    if found := re.search(
-        r'"([\w-]*(?:api.?key|hf.token|auth.token|secret|password|authorization))":', text, re.IGNORECASE
-    ):
+    if found := re.search(r'"([\w-]*(?:api.?key|[_-]token|secret|password|authorization))":', text, re.IGNORECASE):
         raise InputError(f"options are archived, so they may not hold {found.group(1)}. Put keys in the environment.")
     return json.loads(text)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from retail_audit.core.seeds import digest
@@ -39,6 +39,7 @@ class Request:
         max_tokens: The limit on the reply.
         temperature: 0 is greedy. None leaves it to a service that has no such setting.
         seed: For sampling.
+        options: The user's further settings, in the back end's own terms.
     """
 
     messages: tuple[Message, ...]
@@ -50,6 +51,7 @@ class Request:
     max_tokens: int = 1
     temperature: float | None = 0.0
     seed: int = 0
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def images(self) -> list[bytes]:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from retail_audit.core.arguments import archivable_options
 from retail_audit.core.checks import check_choice, check_number, check_switches, check_texts, check_whole
-from retail_audit.core.errors import InputError
+from retail_audit.core.errors import InputError, unknown_name
 
 REPLY_MODES = ("free", "forced", "action", "json")
 INPUTS = ("text", "chart", "joint")
@@ -16,6 +16,11 @@ STATES = ("price", "position", "ledger", "account")
 PRICE_LISTS = ("closes", "minutes")
 DTYPES = ("float32", "bfloat16", "float16")
 POLICY_PACING = ("batch_size", "timeout", "retries")  # The back-end settings that some policies take too.
+_ENGINE_OPTIONS = (
+    *("gpu_memory_utilization", "kv_cache_memory_bytes", "cpu_offload_gb", "max_num_seqs", "max_num_batched_tokens"),
+    *("enforce_eager", "pipeline_parallel_size", "distributed_executor_backend", "disable_custom_all_reduce"),
+    *("language_model_only", "limit_mm_per_prompt", "download_dir"),
+)
 INTERVALS = ("jackknife", "bootstrap")
 
 
@@ -73,7 +78,7 @@ class ModelSettings:
         temperature: None is 0, which is greedy, wherever the back end has a temperature.
         revision: A branch, tag or commit on the model hub. None takes the main branch.
         dtype: None picks the fastest type that the hardware supports.
-        options: More fields for each hosted request, or more arguments for vLLM's engine.
+        options: More fields for each hosted request or for vLLM's sampling, such as {"top_p": 0.8}.
     """
 
     name: str
@@ -121,7 +126,8 @@ class BackendSettings:
         device: "cpu", "cuda", "cuda:1" or "mps", for `hf:`. None takes a GPU if there is one.
         tensor_parallel: The number of GPUs that vLLM splits the model over.
         context: The tokens that vLLM allows a prompt and its reply, or that a compatible server is known to.
-        input_price: The price of a million input tokens.
+        engine_options: Those arguments of vLLM's engine that set only its memory and speed.
+        input_price: The price of a million input tokens of a hosted model.
         output_price: The price of a million output tokens.
         max_cost: Stop, resumably, before the run costs more than this.
         allow_failures: Go on even if nearly every reply fails.
@@ -134,6 +140,7 @@ class BackendSettings:
     device: str | None = None
     tensor_parallel: int = 1
     context: int | None = None
+    engine_options: Mapping[str, Any] | None = None
     input_price: float | None = None
     output_price: float | None = None
     max_cost: float | None = None
@@ -148,6 +155,10 @@ class BackendSettings:
         for name in ("batch_size", "context"):
             if getattr(self, name) is not None:
                 check_whole(self, name, 1)
+        if self.engine_options is not None:
+            object.__setattr__(self, "engine_options", archivable_options(self.engine_options) or None)
+        for name in (self.engine_options or {}).keys() - set(_ENGINE_OPTIONS):
+            raise unknown_name("engine option", name, _ENGINE_OPTIONS, "Others could change answers, unrecorded.")
         money = [name for name in ("input_price", "output_price", "max_cost") if getattr(self, name) is not None]
         for name in money:
             check_number(self, name, 0)

@@ -9,8 +9,8 @@ import anthropic
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, REFUSED, TOKEN_LIMIT, Message, Reply, Request
-from retail_audit.core.settings import BackendSettings, ModelSettings
-from retail_audit.models.hosted import HostedModel, Resend, whole_number
+from retail_audit.core.settings import BackendSettings
+from retail_audit.models.hosted import HostedModel, Resend, whole_number, with_options
 from retail_audit.models.retrying import Transient
 
 log = logging.getLogger(__name__)
@@ -29,14 +29,14 @@ _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 class AnthropicModel(HostedModel):
     key_variable = "ANTHROPIC_API_KEY"
 
-    def __init__(self, name: str, model: ModelSettings, backend: BackendSettings) -> None:
+    def __init__(self, name: str, backend: BackendSettings) -> None:
         key = os.environ.get(self.key_variable, "").strip()
         if not (key or backend.base_url):
             raise InputError(f"Set {self.key_variable}.")
         client = anthropic.Anthropic(
             api_key=key or "none", base_url=backend.base_url, timeout=backend.timeout, max_retries=0
         )
-        super().__init__(anthropic, client, name, model.options)
+        super().__init__(anthropic, client, name)
         self._thinking: dict[str, str] | None = {"type": "disabled"}
 
     def _send(self, request: Request) -> Any:
@@ -54,10 +54,10 @@ class AnthropicModel(HostedModel):
                 model=self._name,
                 messages=messages,
                 max_tokens=request.max_tokens,
-                extra_body=self._with_options(fields),
+                extra_body=with_options(fields, request),
             )
         except anthropic.BadRequestError as error:
-            if not fields["thinking"] or "thinking" in self._options or "thinking" not in str(error.body):
+            if not fields["thinking"] or "thinking" in request.options or "thinking" not in str(error.body):
                 raise
             log.warning("This model's thinking cannot be turned off, and counts toward --max-tokens.")
             self._thinking = None

@@ -37,12 +37,11 @@ class HostedModel(ABC):
 
     key_variable: str
 
-    def __init__(self, sdk: ModuleType, client: Any, name: str, options: Mapping[str, Any] | None) -> None:
+    def __init__(self, sdk: ModuleType, client: Any, name: str) -> None:
         self._sdk = sdk
         self._client = client
         self._name = name
         self._longest_answered = 0
-        self._options = dict(options or {})
         address = urlsplit(str(client.base_url))
         self._host = address.netloc.rpartition("@")[2]
         candidates = [client.api_key, getattr(client, "auth_token", None), unquote(address.password or "")]
@@ -121,10 +120,6 @@ class HostedModel(ABC):
                 return replace(reply, stop_reason=OFF_SCHEMA)
         return reply
 
-    def _with_options(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """The user's options on top of our fields. A null removes one."""
-        return {name: value for name, value in {**fields, **self._options}.items() if value is not None}
-
     def _scrub(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "[key]")
@@ -132,6 +127,11 @@ class HostedModel(ABC):
 
     def _quote(self, detail: object) -> str:
         return one_line(re.sub(r"\bsk-[\w*.-]+", "[key]", self._scrub(str(detail))), 300).rstrip(".")
+
+
+def with_options(fields: Mapping[str, Any], request: Request) -> dict[str, Any]:
+    """The user's options on top of our fields. A null removes one."""
+    return {name: value for name, value in {**fields, **request.options}.items() if value is not None}
 
 
 def whole_number(value: Any) -> int:

@@ -31,7 +31,13 @@ _HONOURED_BY = {
     "device": ("hf",),
     "tensor_parallel": ("vllm",),
     "context": ("vllm", "openai"),
-    "max_cost": ("hf", "vllm", *HOSTED),
+    "engine_options": ("vllm",),
+    **dict.fromkeys(("input_price", "output_price", "max_cost"), HOSTED),
+}
+# Request fields that a run's own settings govern. An option would make its manifest, or its cap, untrue.
+_OUR_FIELDS = {
+    *("model", "messages", "n", "stream", "stop", "max_tokens", "max_completion_tokens", "temperature"),
+    *("logprobs", "top_logprobs", "response_format", "structured_outputs"),
 }
 
 
@@ -76,10 +82,14 @@ def with_defaults(model: ModelSettings, backend: BackendSettings) -> ModelSettin
                 raise InputError(f"The {back_end}: back end has no use for --{flag}. Leave it out.")
     if back_end in ("anthropic", FUNCTION) and model.reply in ("forced", "action"):
         raise InputError(f"--reply {model.reply} needs token probabilities, which {back_end}: lacks. Use free or json.")
+    options = model.options or {}
+    untempered = back_end == "openai" and options.get("temperature", 0) is None and model.temperature is None
+    if ours := options.keys() & _OUR_FIELDS - ({"temperature"} if untempered else set()):
+        raise InputError(f"--options may not set {min(ours)}, which the run's own settings govern. Leave it out.")
     return replace(
         model,
         max_tokens=model.max_tokens or (160 if model.input == "text" else 320),
-        temperature=(model.temperature or 0.0) if honours(model.name, "temperature") else None,
+        temperature=(model.temperature or 0.0) if honours(model.name, "temperature") and not untempered else None,
     )
 
 
@@ -111,6 +121,27 @@ def pin_model(model: ModelSettings, backend: BackendSettings, archived: ModelSet
     return replace(model, revision=revision, dtype=dtype)
 
 
+def check_model(model: ModelSettings, backend: BackendSettings) -> None:
+    """Refuse a pinned model that lacks a package, a key or sight, without loading weights or making a call."""
+    require_packages(model.name)
+    back_end, source = split_name(model.name)
+    if back_end in HOSTED:
+        load_model(model, backend).close()
+    elif model.input != "text":
+        from retail_audit.models.hf_weights import load_format
+
+        load_format(*_located(source, model))
+
+
+def _located(source: str, model: ModelSettings) -> tuple[str, ModelSettings]:
+    """A folder's revision is our own digest, which its loader must not be given."""
+    return (
+        (hf_source.folder_path(source), replace(model, revision=None))
+        if hf_source.is_folder(source)
+        else (source, model)
+    )
+
+
 def load_model(model: ModelSettings, backend: BackendSettings) -> Backend:
     """Load the model that `pin_model` settled on."""
     require_packages(model.name)
@@ -118,13 +149,12 @@ def load_model(model: ModelSettings, backend: BackendSettings) -> Backend:
     if back_end == "openai":
         from retail_audit.models.openai_api import OpenAiModel
 
-        return OpenAiModel(source, model, backend)
+        return OpenAiModel(source, backend)
     if back_end == "anthropic":
         from retail_audit.models.anthropic_api import AnthropicModel
 
-        return AnthropicModel(source, model, backend)
-    if hf_source.is_folder(source):
-        source, model = hf_source.folder_path(source), replace(model, revision=None)
+        return AnthropicModel(source, backend)
+    source, model = _located(source, model)
     if back_end == "vllm":
         from retail_audit.models.vllm_engine import VllmModel
 

@@ -12,8 +12,8 @@ import openai
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, REFUSED, TOKEN_LIMIT, Message, Reply, Request
-from retail_audit.core.settings import BackendSettings, ModelSettings
-from retail_audit.models.hosted import HostedModel, Resend, whole_number
+from retail_audit.core.settings import BackendSettings
+from retail_audit.models.hosted import HostedModel, Resend, whole_number, with_options
 from retail_audit.models.retrying import Transient
 from retail_audit.models.tokens import fewest_tokens, most_tokens
 
@@ -32,13 +32,13 @@ _DECORATION = re.compile(r"[\s*_]")
 class OpenAiModel(HostedModel):
     key_variable = "OPENAI_API_KEY"
 
-    def __init__(self, name: str, model: ModelSettings, backend: BackendSettings) -> None:
+    def __init__(self, name: str, backend: BackendSettings) -> None:
         base_url = backend.base_url or os.environ.get("OPENAI_BASE_URL")
         key = os.environ.get(self.key_variable, "").strip()
         if not (key or base_url):
             raise InputError(f"Set {self.key_variable}, or give the --base-url of your own server.")
         client = openai.OpenAI(api_key=key or "none", base_url=base_url, timeout=backend.timeout, max_retries=0)
-        super().__init__(openai, client, name, model.options)
+        super().__init__(openai, client, name)
         self._context = backend.context
         # Ollama ignores the newer name without a word, and OpenAI's reasoning models refuse the older.
         self._limit_field = "max_tokens" if base_url else "max_completion_tokens"
@@ -62,13 +62,13 @@ class OpenAiModel(HostedModel):
         messages = [{"role": message.role, "content": _content(message)} for message in request.messages]
         try:
             create = self._client.chat.completions.with_raw_response.create
-            return create(model=self._name, messages=messages, extra_body=self._with_options(fields))
+            return create(model=self._name, messages=messages, extra_body=with_options(fields, request))
         except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
             complaint = str(error.body)
             if (
                 fields["reasoning_effort"]
                 and "reasoning_effort" in complaint
-                and "reasoning_effort" not in self._options
+                and "reasoning_effort" not in request.options
             ):
                 log.info("This model does not take reasoning_effort=none, so any thinking that it does stays on.")
                 self._effort = None

@@ -46,13 +46,13 @@ class VllmModel:
         }
         if hasattr(getattr(self._chat.processor, "image_processor", None), "do_image_splitting"):
             arguments["mm_processor_kwargs"] = {"do_image_splitting": False}
-        arguments |= model.options or {}
+        arguments |= backend.engine_options or {}
         try:
             self._engine = LLM(source, **arguments)
         except Exception as error:  # Its start-up raises many kinds, some from other processes.
             raise InputError(
                 f"vLLM could not start {source} ({type(error).__name__}: {one_line(str(error), 400)}). "
-                "Check --tensor-parallel, --context and --options."
+                "Check --tensor-parallel, --context and --engine-options."
             ) from error
         self._context = self._engine.llm_engine.model_config.max_model_len
 
@@ -82,7 +82,13 @@ class VllmModel:
             for one, prompt in batch
         ]
         try:
-            return self._engine.generate(prompts, [_sampling(*pair) for pair in batch], use_tqdm=False)
+            sampling = [_sampling(*pair) for pair in batch]
+        except (VLLMValidationError, ValueError, TypeError) as error:
+            raise InputError(
+                f"vLLM refused the sampling settings: {one_line(str(error), 200)}. Check --options."
+            ) from error
+        try:
+            return self._engine.generate(prompts, sampling, use_tqdm=False)
         except (VLLMValidationError, ValueError) as error:
             if "maximum" not in str(error) or "length" not in str(error):
                 raise InputError(f"vLLM refused a request: {one_line(str(error), 400)}") from error
@@ -114,10 +120,13 @@ def _sampling(request: Request, prompt: Encoded) -> Any:
     if request.choices:
         return SamplingParams(max_tokens=1, temperature=0, logprob_token_ids=prompt.choice_tokens)
     return SamplingParams(
+        **{
+            "seed": request.seed,
+            "skip_special_tokens": False,
+            **request.options,
+        },  # Some thinking tags are special tokens.
         max_tokens=request.max_tokens,
         temperature=request.temperature or 0,
-        seed=request.seed,
         stop=list(request.stop),
-        skip_special_tokens=False,  # Some models' thinking tags are special tokens.
         structured_outputs=None if request.schema is None else StructuredOutputsParams(json=dict(request.schema)),
     )

@@ -71,9 +71,12 @@ class Trader:
 
     def _request(self, messages: tuple[Message, ...], obs: Observation, call: str) -> Request:
         assert self._settings.max_tokens
-        seed = derive_seed(obs.seed, call)
         return Request(
-            messages, max_tokens=self._settings.max_tokens, temperature=self._settings.temperature, seed=seed
+            messages,
+            max_tokens=self._settings.max_tokens,
+            temperature=self._settings.temperature,
+            seed=derive_seed(obs.seed, call),
+            options=self._settings.options or {},
         )
 
 

@@ -51,8 +51,11 @@ def run_concurrently(
                 if problem:
                     stopping.set()
                 while not problem and under_way < width and (episode := next(waiting, None)):
-                    work.put(((episode, policy.begin(episode.past)), episode.observe()))
-                    under_way += 1
+                    try:
+                        work.put(((episode, policy.begin(episode.past)), episode.observe()))
+                        under_way += 1
+                    except Exception as error:
+                        problem = error
                 if not under_way:
                     break
                 try:
