@@ -1,18 +1,19 @@
 """`--dry-run`: the first prompt, and what a run would take. It calls no model and writes nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from retail_audit.audit.episode import StockDay
-from retail_audit.audit.planning import Job, Plan, draw_sample, make_plan
+from retail_audit.audit.planning import Job, ModelChoice, Plan, draw_sample, make_plan
 from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.model import Reply, Request
-from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings
+from retail_audit.core.settings import BackendSettings, RunSettings
 from retail_audit.core.text import count, printable
 from retail_audit.models.budget import cost
+from retail_audit.models.loading import honours
 from retail_audit.models.tokens import fewest_tokens, most_tokens
 from retail_audit.panels.sources import Data, build_panel
 from retail_audit.policies.llm import ModelPolicy, Trader
@@ -41,7 +42,7 @@ class Preview:
             priced = self.cost and "{:,.{digits}f} to {:,.{digits}f}".format(
                 *self.cost, digits=2 if self.cost[0] >= 1 else 4
             )
-            lines.append(f"Cost: {priced or 'give --input-price and --output-price for an estimate'}.")
+            lines.append(f"Cost: {priced or 'for a hosted model, give --input-price and --output-price'}.")
         return "\n".join(lines)
 
 
@@ -49,18 +50,19 @@ def dry_run(
     data: Data,
     *,
     policy: Any = None,
-    model: str | ModelSettings | None = None,
+    model: ModelChoice | None = None,
+    args: Mapping[str, Any] | None = None,
     settings: RunSettings | None = None,
     bars: BarSettings | None = None,
     backend: BackendSettings | None = None,
 ) -> Preview:
     """What `generate` would take from the start with these arguments."""
-    job = Job.of(policy, model, settings, backend)
+    job = Job.of(policy, model, settings, backend, args)
     return preview([make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings))])
 
 
 def preview(plans: Sequence[Plan]) -> Preview:
-    """The plans' totals. There is a cost only if every model has its prices."""
+    """The plans' totals. There is a cost only if every hosted model has its prices."""
     calls, tokens, costs, first = 0, np.zeros((2, 2), dtype=int), np.zeros(2), None
     asking = [plan for plan in plans if plan.identity.model]
     for plan in asking:
@@ -72,7 +74,11 @@ def preview(plans: Sequence[Plan]) -> Preview:
             costs[dear] += cost(plan.backend, *used)
         calls += len(plan.sample) * len(stand_in.requests)
         first = first or stand_in.requests[0]
-    priced = [plan.backend.input_price is not None for plan in asking]
+    priced = [
+        plan.backend.input_price is not None
+        for plan in asking
+        if plan.identity.model and honours(plan.identity.model.name, "input_price")
+    ]
     return Preview(
         decisions=sum(len(plan.sample) * plan.steps for plan in plans),
         calls=calls,
@@ -81,6 +87,12 @@ def preview(plans: Sequence[Plan]) -> Preview:
         cost=(float(costs[0]), float(costs[1])) if priced and all(priced) else None,
         first_prompt="\n".join(_lines(first)) if first else None,
     )
+
+
+def rehearse_template(plan: Plan) -> None:
+    """Render a user's template through a whole day, so that a slip in it costs no call."""
+    if plan.identity.template_text is not None:
+        _StandIn(dear=True).play(plan)
 
 
 class _StandIn:

@@ -14,10 +14,11 @@ from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.checks import from_flags
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import read_text, user_path
-from retail_audit.core.seeds import digest
-from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings
-from retail_audit.models.loading import honours
+from retail_audit.core.settings import POLICY_PACING, BackendSettings, ModelSettings, RunSettings
+from retail_audit.models.loading import honours, is_function
 from retail_audit.panels.simulation import PREFIX
+from retail_audit.policies import builtin
+from retail_audit.policies.loading import is_outside, pacing_of, public_name
 
 
 def _names(record: type) -> set[str]:
@@ -26,16 +27,18 @@ def _names(record: type) -> set[str]:
 
 _SHARED = {"data", "stock_days", "seed", "max_cost"} | _names(BarSettings)
 _FOR_MODELS = (_names(ModelSettings) | _names(BackendSettings)) - {"name"}
-_KEYS = _SHARED | _FOR_MODELS | (_names(RunSettings) - {"repeat"}) | {"model", "policy", "repeats"}
+_KEYS = _SHARED | _FOR_MODELS | (_names(RunSettings) - {"repeat"}) | {"model", "policy", "args", "repeats"}
 _OPTIONAL = {field.name for record in (ModelSettings, RunSettings) for field in fields(record) if field.default is None}
+# Settings that mean nothing under some values of another, which a product may pair them with.
+_IDLE_WHEN = {"chart_minutes": ("input", (None, "text")), "consistency": ("memory", (None,))}
 _MOST_RUNS = 10_000
 
 
 @dataclass(frozen=True)
 class Condition:
-    """One cell of the grid. Its `key` names its folders, and does not change when the grid is extended."""
+    """One cell of the grid. `stem` begins its folders' names."""
 
-    key: str
+    stem: str
     settings: Mapping[str, Any]
     jobs: tuple[Job, ...]
 
@@ -57,7 +60,7 @@ def read_study(path: Path) -> StudyFile:
     grids = grids if isinstance(grids, list) else [grids]
     if not grids or not all(isinstance(grid, dict) for grid in grids):
         raise InputError(f"{path}: grid is not a list of tables. Start each with [[grid]].")
-    conditions: dict[str, Condition] = {}
+    conditions: list[Condition] = []
     place = str(path)
     try:
         top = _checked(top)
@@ -68,14 +71,12 @@ def read_study(path: Path) -> StudyFile:
         bars = from_flags(BarSettings, top)
         for number, grid in enumerate(grids, start=1):
             place = f"{path}, grid {number}" if grid else str(path)
-            for cell in _cells(top, _checked(grid)):
-                condition = _condition(cell, path.parent)
-                conditions.setdefault(condition.key, condition)
+            conditions += [_condition(cell, path.parent) for cell in _cells(top, _checked(grid))]
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
     data = top.get("data") and str(top["data"])
     data = data if not data or data.startswith(PREFIX) else str(path.parent / user_path(data))
-    return StudyFile(data, bars, tuple(conditions.values()))
+    return StudyFile(data, bars, tuple(conditions))
 
 
 def _checked(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,10 +102,24 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
             if not isinstance(cell.get(name, ""), str):
                 raise InputError(f"{name} is {cell[name]!r}. Give text.")
         # A default passes over a policy or back end that has no use for it. A grid's own key must apply.
-        idle = {n for n in cell.keys() & _FOR_MODELS if "model" not in cell or not honours(cell["model"], n)}
-        if "model" not in cell and idle & grid.keys():
-            raise InputError(f"{min(idle & grid.keys())} applies only to a model. Leave it out.")
-        yield {name: value for name, value in cell.items() if name in grid or name not in idle}
+        idle = {name for name in cell if not _has_use_for(cell, name)}
+        if "model" not in cell and (misplaced := idle & grid.keys() - {"args", *POLICY_PACING}):
+            raise InputError(f"{min(misplaced)} applies only to a model. Leave it out.")
+        insisted = grid.keys() - {name for name, (other, _) in _IDLE_WHEN.items() if axes.get(other, [])[1:]}
+        yield {name: value for name, value in cell.items() if name in insisted or name not in idle}
+
+
+def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
+    if key == "args":
+        return is_function(cell["model"]) if "model" in cell else cell.get("policy") not in builtin.NAMES
+    if key not in _FOR_MODELS:
+        return True
+    if key in _IDLE_WHEN and cell.get(_IDLE_WHEN[key][0]) in _IDLE_WHEN[key][1]:
+        return False
+    if "model" not in cell:
+        return key in pacing_of(cell.get("policy", ""))
+    # Python code may not be safe in threads, so only its own grid sets its pace.
+    return honours(cell["model"], key) and not (key in POLICY_PACING and is_function(cell["model"]))
 
 
 def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
@@ -115,22 +130,26 @@ def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
     job = Job(
         policy=cell.get("policy"),
         model=model,
+        args=cell.get("args"),
+        home=folder,
         settings=from_flags(RunSettings, cell),
         backend=from_flags(BackendSettings, cell),
     )
-    settings = {"model": model.name} if model else {"policy": job.policy}
+    settings: dict[str, Any] = {"model": model.name} if model else {"policy": public_name(job.policy)}
     for record in (job.settings, *([model] if model else [])):
         settings |= {
             n: v for n, v in vars(record).items() if n != "name" and n not in _SHARED and v != getattr(type(record), n)
         }
-    name = re.sub(r"[^\w.]+", "-", re.split(r"[/\\]", model.name if model else job.policy)[-1]).strip(".-")[-40:]
+    if job.args:
+        settings["args"] = job.args
+    subject = model.name if model else settings["policy"]
+    name = re.sub(r"[^\w.]+", "-", re.split(r"[/\\]", subject.rstrip("/") if is_outside(subject) else subject)[-1])
+    name = name.strip(".-")[-40:]
     # Files are named relative to the study file.
     if model and model.template is not None:
         job = replace(job, model=replace(model, template=folder / user_path(model.template)))
-    if not model and job.policy.rpartition(":")[0].endswith(".py"):
-        job = replace(job, policy=str(folder / user_path(job.policy)))
     jobs = tuple(replace(job, settings=replace(job.settings, repeat=repeat)) for repeat in range(repeats))
-    return Condition(f"{name}-{digest(settings)[:8]}", settings, jobs)
+    return Condition(name, settings, jobs)
 
 
 def label_conditions(conditions: tuple[Condition, ...]) -> list[str]:
@@ -140,7 +159,7 @@ def label_conditions(conditions: tuple[Condition, ...]) -> list[str]:
         kind = "model" if "model" in condition.settings else "policy"
         peers = [other.settings for other in conditions if kind in other.settings]
         name = condition.settings[kind]
-        short = name.rpartition("/")[2]
+        short = name if is_outside(name) else name.rpartition("/")[2]
         clashes = any(peer[kind] != name and peer[kind].rpartition("/")[2] == short for peer in peers)
         details = [
             key if value is True else f"{key}={value if isinstance(value, str) else json.dumps(value)}"

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from retail_audit.core.seeds import digest
@@ -32,13 +32,14 @@ class Request:
     Attributes:
         messages: The conversation so far.
         prefill: The start of the reply, written for the model. Hosted back ends cannot take one.
-        choices: The reply is one of these, with the probability of each.
+        choices: Asks for the probability of each. A local model's reply is then one of them.
         lead: What a hosted model may write before its choice, in place of a prefill.
         schema: A JSON schema that the reply must follow.
-        stop: The reply ends before the first of these.
+        stop: A local model is stopped before the first of these. A hosted reply is paid for, and kept whole.
         max_tokens: The limit on the reply.
         temperature: 0 is greedy. None leaves it to a service that has no such setting.
         seed: For sampling.
+        options: The user's further settings, in the back end's own terms.
     """
 
     messages: tuple[Message, ...]
@@ -50,6 +51,7 @@ class Request:
     max_tokens: int = 1
     temperature: float | None = 0.0
     seed: int = 0
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def images(self) -> list[bytes]:
@@ -70,7 +72,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    """`probabilities` sum to 1 over the request's choices. `served_by` is a service's own name for its model."""
+    """`probabilities` sum to 1 over the request's choices.
+
+    `served_by` is a service's own name for its model, and `reasoning` is any thinking that it reports beside the text.
+    """
 
     text: str | None
     stop_reason: str = FINISHED
@@ -78,6 +83,7 @@ class Reply:
     output_tokens: int = 0
     probabilities: Mapping[str, float] | None = None
     served_by: str | None = None
+    reasoning: str | None = None
 
 
 class Model(Protocol):

@@ -9,12 +9,14 @@ import anthropic
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, REFUSED, TOKEN_LIMIT, Message, Reply, Request
-from retail_audit.core.settings import BackendSettings, ModelSettings
-from retail_audit.models.hosted import HostedModel, Resend, whole_number
+from retail_audit.core.settings import BackendSettings
+from retail_audit.models.hosted import HostedModel, Resend, whole_number, with_options
+from retail_audit.models.retrying import Transient
 
 log = logging.getLogger(__name__)
 
 _ENDINGS = {
+    **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), FINISHED),
     "max_tokens": TOKEN_LIMIT,
     "model_context_window_exceeded": TOKEN_LIMIT,
     "pause_turn": TOKEN_LIMIT,
@@ -27,14 +29,14 @@ _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 class AnthropicModel(HostedModel):
     key_variable = "ANTHROPIC_API_KEY"
 
-    def __init__(self, name: str, model: ModelSettings, backend: BackendSettings) -> None:
+    def __init__(self, name: str, backend: BackendSettings) -> None:
         key = os.environ.get(self.key_variable, "").strip()
         if not (key or backend.base_url):
             raise InputError(f"Set {self.key_variable}.")
         client = anthropic.Anthropic(
             api_key=key or "none", base_url=backend.base_url, timeout=backend.timeout, max_retries=0
         )
-        super().__init__(anthropic, client, name, model.options)
+        super().__init__(anthropic, client, name)
         self._thinking: dict[str, str] | None = {"type": "disabled"}
 
     def _send(self, request: Request) -> Any:
@@ -52,10 +54,10 @@ class AnthropicModel(HostedModel):
                 model=self._name,
                 messages=messages,
                 max_tokens=request.max_tokens,
-                extra_body=self._with_options(fields),
+                extra_body=with_options(fields, request),
             )
         except anthropic.BadRequestError as error:
-            if not fields["thinking"] or "thinking" in self._options or "thinking" not in str(error.body):
+            if not fields["thinking"] or "thinking" in request.options or "thinking" not in str(error.body):
                 raise
             log.warning("This model's thinking cannot be turned off, and counts toward --max-tokens.")
             self._thinking = None
@@ -63,13 +65,18 @@ class AnthropicModel(HostedModel):
 
     def _read(self, request: Request, body: Any) -> Reply:
         usage = body.get("usage") or {}
-        return Reply(
+        thoughts = [block.get("thinking") or "[hidden]" for block in body["content"] if "thinking" in block["type"]]
+        reply = Reply(
             text="".join(block["text"] for block in body["content"] if block["type"] == "text") or None,
             stop_reason=_ENDINGS.get(body["stop_reason"], FINISHED),
             input_tokens=sum(whole_number(usage.get(name)) for name in _INPUT_COUNTS),
             output_tokens=whole_number(usage.get("output_tokens")),
             served_by=str(body["model"]) if body.get("model") else None,
+            reasoning="\n".join(thoughts) or None,
         )
+        if body["stop_reason"] not in _ENDINGS:
+            raise Transient(f"{self._host} gave up on a reply ({self._quote(body['stop_reason'])})", billed=reply)
+        return reply
 
 
 def _content(message: Message) -> Any:

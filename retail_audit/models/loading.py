@@ -14,20 +14,30 @@ _BACK_ENDS = {
     "vllm": ("vllm", ("vllm",), 256),
     "openai": ("api", ("openai", "jsonschema"), 16),
     "anthropic": ("api", ("anthropic", "jsonschema"), 16),
+    "py": ("", (), 1),
 }
 HOSTED = ("openai", "anthropic")
+FUNCTION = "py"
+OWN_FUNCTION = "For a function of your own, give file.py:name or py:module:name."
 # The back ends that can honour each setting.
 _HONOURED_BY = {
     "revision": ("hf", "vllm"),
     "dtype": ("hf", "vllm"),
-    "temperature": ("hf", "vllm", "openai"),
+    "temperature": ("hf", "vllm", "openai", FUNCTION),
     "options": ("vllm", *HOSTED),
     "base_url": HOSTED,
-    "timeout": HOSTED,
+    "timeout": (*HOSTED, FUNCTION),
     "retries": HOSTED,
     "device": ("hf",),
     "tensor_parallel": ("vllm",),
     "context": ("vllm", "openai"),
+    "engine_options": ("vllm",),
+    **dict.fromkeys(("input_price", "output_price", "max_cost"), HOSTED),
+}
+# Request fields that a run's own settings govern. An option would make its manifest, or its cap, untrue.
+_OUR_FIELDS = {
+    *("model", "messages", "n", "stream", "stop", "max_tokens", "max_completion_tokens", "temperature"),
+    *("logprobs", "top_logprobs", "response_format", "structured_outputs"),
 }
 
 
@@ -36,13 +46,22 @@ def split_name(name: str) -> tuple[str, str]:
     back_end, colon, source = name.partition(":")
     if not colon or not source:
         raise InputError(f'The model "{name}" needs a back end and a name, as in hf:ibm-granite/granite-4.0-350m.')
-    if back_end not in _BACK_ENDS:
-        raise unknown_name("model back end", back_end, _BACK_ENDS)
-    return back_end, source
+    if back_end in _BACK_ENDS:
+        return back_end, source
+    if back_end in ("cmd", "http", "https"):
+        raise InputError("A command or a URL is an agent, so pass it as --policy. A model's server is a --base-url.")
+    if name.rpartition(":")[0].endswith(".py"):
+        return FUNCTION, name
+    raise unknown_name("model back end", back_end, _BACK_ENDS, OWN_FUNCTION)
 
 
 def is_hosted(name: str) -> bool:
-    return split_name(name)[0] in HOSTED
+    """Whether the model is reached only through prompts and text: a service, or a user's function."""
+    return split_name(name)[0] in (*HOSTED, FUNCTION)
+
+
+def is_function(name: str) -> bool:
+    return split_name(name)[0] == FUNCTION
 
 
 def honours(name: str, setting: str) -> bool:
@@ -61,12 +80,16 @@ def with_defaults(model: ModelSettings, backend: BackendSettings) -> ModelSettin
             if not honours(model.name, setting) and value != getattr(type(record), setting):
                 flag = setting.replace("_", "-")
                 raise InputError(f"The {back_end}: back end has no use for --{flag}. Leave it out.")
-    if back_end == "anthropic" and model.reply in ("forced", "action"):
-        raise InputError(f"--reply {model.reply} needs token probabilities, which anthropic: lacks. Use free or json.")
+    if back_end in ("anthropic", FUNCTION) and model.reply in ("forced", "action"):
+        raise InputError(f"--reply {model.reply} needs token probabilities, which {back_end}: lacks. Use free or json.")
+    options = model.options or {}
+    untempered = back_end == "openai" and options.get("temperature", 0) is None and model.temperature is None
+    if ours := options.keys() & _OUR_FIELDS - ({"temperature"} if untempered else set()):
+        raise InputError(f"--options may not set {min(ours)}, which the run's own settings govern. Leave it out.")
     return replace(
         model,
         max_tokens=model.max_tokens or (160 if model.input == "text" else 320),
-        temperature=(model.temperature or 0.0) if honours(model.name, "temperature") else None,
+        temperature=(model.temperature or 0.0) if honours(model.name, "temperature") and not untempered else None,
     )
 
 
@@ -77,7 +100,7 @@ def pin_model(model: ModelSettings, backend: BackendSettings, archived: ModelSet
     with, and a finished run needs no network.
     """
     back_end, source = split_name(model.name)
-    if back_end in HOSTED:
+    if is_hosted(model.name):
         return model
     earlier = archived if archived and archived.name == model.name else None
     if hf_source.is_folder(source):
@@ -98,6 +121,27 @@ def pin_model(model: ModelSettings, backend: BackendSettings, archived: ModelSet
     return replace(model, revision=revision, dtype=dtype)
 
 
+def check_model(model: ModelSettings, backend: BackendSettings) -> None:
+    """Refuse a pinned model that lacks a package, a key or sight, without loading weights or making a call."""
+    require_packages(model.name)
+    back_end, source = split_name(model.name)
+    if back_end in HOSTED:
+        load_model(model, backend).close()
+    elif model.input != "text":
+        from retail_audit.models.hf_weights import load_format
+
+        load_format(*_located(source, model))
+
+
+def _located(source: str, model: ModelSettings) -> tuple[str, ModelSettings]:
+    """A folder's revision is our own digest, which its loader must not be given."""
+    return (
+        (hf_source.folder_path(source), replace(model, revision=None))
+        if hf_source.is_folder(source)
+        else (source, model)
+    )
+
+
 def load_model(model: ModelSettings, backend: BackendSettings) -> Backend:
     """Load the model that `pin_model` settled on."""
     require_packages(model.name)
@@ -105,13 +149,12 @@ def load_model(model: ModelSettings, backend: BackendSettings) -> Backend:
     if back_end == "openai":
         from retail_audit.models.openai_api import OpenAiModel
 
-        return OpenAiModel(source, model, backend)
+        return OpenAiModel(source, backend)
     if back_end == "anthropic":
         from retail_audit.models.anthropic_api import AnthropicModel
 
-        return AnthropicModel(source, model, backend)
-    if hf_source.is_folder(source):
-        source, model = hf_source.folder_path(source), replace(model, revision=None)
+        return AnthropicModel(source, backend)
+    source, model = _located(source, model)
     if back_end == "vllm":
         from retail_audit.models.vllm_engine import VllmModel
 
