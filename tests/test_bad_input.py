@@ -95,6 +95,8 @@ def with_cell(frame, column, value):
         (bars().head(0), ["no rows"]),
         (with_cell(bars(), "close", "n/a"), ['bars.csv line 88: close is "n/a", not a number']),
         (with_cell(bars(), "close", "inf"), ["line 88", "finite"]),
+        (with_cell(bars(), "close", "1.7e308"), ["line 88", "no price"]),
+        (with_cell(bars(), "timestamp", "9999-12-31 09:30"), ["line 88", "not a time"]),
         (with_cell(bars(), "timestamp", "noon"), ['line 88: timestamp is "noon"']),
         (with_cell(bars(), "timestamp", "2024-03-04 10:56:00Z"), ["line 88", "UTC offset"]),
         (with_cell(bars(), "timestamp", "2024-03-04 09:31:00"), ["line 88", "line 3", "conflicting duplicates"]),

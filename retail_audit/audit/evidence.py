@@ -23,6 +23,7 @@ from retail_audit.core.files import user_path
 from retail_audit.core.policy import Decision
 from retail_audit.core.text import count, one_line
 from retail_audit.core.usage import Usage
+from retail_audit.panels.formats.layout import NotATable
 from retail_audit.panels.panel import Panel, labels, take
 from retail_audit.panels.reading import from_frame, is_table, notes_on, read_table, with_symbols
 from retail_audit.panels.storage import is_saved_panel
@@ -102,8 +103,8 @@ def _is_run(path: Path) -> bool:
         return True
     try:
         return not read_table(first, COLUMNS).has("step")
-    except InputError:
-        return False  # Reading the whole folder will say what is wrong.
+    except InputError as error:
+        return isinstance(error, NotATable)  # Otherwise, reading the whole folder will say what is wrong.
 
 
 def _from_run(run: Run) -> Evidence:

@@ -31,6 +31,7 @@ COLUMNS: Vocabulary = {
     "low": ("low price", "l", "最低", "最低价"),
     "volume": ("vol", "v", "tick volume", "成交量"),
 }
+_VAST = 1e30  # Programs write the largest float where they have no value.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,10 +81,12 @@ class Bars:
 
     def conflict(self, first: int, second: int) -> InputError:
         """The error for two rows that give one bar two closes."""
+        unnamed = all("symbol" not in table.written_as for table in self.tables)
         return InputError(
             f"{self.place(second)}: {one_line(self.symbols[self.symbol_index[first]])} at "
             f"{self.times[first].astype('datetime64[m]')} closes at {self.close[second]}, but {self.place(first)} "
             f"says {self.close[first]}. Remove one of these conflicting duplicates."
+            + (" If a file holds several symbols, name their column with --columns symbol=NAME." if unnamed else "")
         )
 
     def tidy(self) -> pd.DataFrame:
@@ -105,17 +108,17 @@ def read_bars(tables: Sequence[Table], settings: BarSettings) -> Bars:
     tables = with_symbols(tables)
     symbol_index, symbols = pd.factorize(pd.concat([t.labels("symbol") for t in tables]), sort=True)
     moments = [_dated(table).moments() for table in tables]
-    close = np.concatenate([table.numbers("close") for table in tables])
+    close = np.concatenate([_closes(table) for table in tables])
 
     def optional(column: str) -> list[Floats]:
         return [t.loose_numbers(column) if t.has(column) else np.full(len(t.frame), np.nan) for t in tables]
 
+    volumes = [np.where((one >= 0) & (one < _VAST), one, np.nan) for one in optional("volume")]
     if settings.calendar:
         exchange, notes = Exchange(settings.calendar, settings.timezone), list[str]()
     else:
         largest = max(range(len(tables)), key=lambda which: len(tables[which].frame))
-        exchange, notes = infer_exchange(tables[largest].name, moments[largest], settings.timezone)
-    volumes = optional("volume")
+        exchange, notes = infer_exchange(tables[largest].name, moments[largest], volumes[largest], settings.timezone)
     times = [exchange_times(*one, exchange, settings.timezone) for one in zip(tables, moments, volumes, strict=True)]
     return Bars(
         tables=tables,
@@ -129,6 +132,12 @@ def read_bars(tables: Sequence[Table], settings: BarSettings) -> Bars:
         stamps=(settings.stamps, "as given") if settings.stamps else _stated_stamps(tables, moments),
         notes=(*notes, *notes_on(tables)),
     )
+
+
+def _closes(table: Table) -> Floats:
+    close = table.numbers("close")
+    table.refuse((close > _VAST) | ((close > 0) & (close < 1 / _VAST)), "close", ", which is no price. Fix the row.")
+    return close
 
 
 def _dated(table: Table) -> Table:

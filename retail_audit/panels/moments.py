@@ -29,6 +29,7 @@ _REWRITES = (
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: month for month, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
 _EPOCHS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+_FIRST_YEAR, _LAST_YEAR = 1800, 2199
 _DAY = 86_400
 _SERIAL_1970 = 25_569
 
@@ -54,6 +55,8 @@ class Moments:
 
     @classmethod
     def of(cls, times: pd.DatetimeIndex) -> "Moments":
+        years = times.to_numpy(f"datetime64[{times.unit}]").astype("datetime64[Y]").astype(np.int64) + 1970
+        times = times.where((years >= _FIRST_YEAR) & (years <= _LAST_YEAR))
         written = times.tz_localize(None).to_numpy().astype("datetime64[us]")
         utc = times.tz_convert(None).to_numpy() if times.tz else np.full(len(times), "NaT", written.dtype)
         return cls(written, utc.astype(written.dtype))
@@ -125,7 +128,7 @@ class Dates:
         day = np.where(year_first, c, np.where(month_first, b, a))
         digits = np.where(year_first, self._parts.a.str.len(), self._parts.c.str.len())
         year = np.where(digits == 2, year + np.where(year < 70, 2000, 1900), year)
-        valid = (year >= 1800) & (year < 2200) & (month >= 1) & (month <= 12) & (day >= 1)
+        valid = (year >= _FIRST_YEAR) & (year <= _LAST_YEAR) & (month >= 1) & (month <= 12) & (day >= 1)
         months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype(np.int64).astype("datetime64[M]")
         days = months.astype("datetime64[D]") + np.where(valid, day - 1, 0).astype(np.int64).astype("timedelta64[D]")
         return np.where(valid & (days.astype(months.dtype) == months), days, np.datetime64("NaT", "D"))

@@ -11,7 +11,7 @@ import pandas as pd
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.bar_settings import TableSettings
 from retail_audit.core.errors import InputError
-from retail_audit.core.text import one_line
+from retail_audit.core.text import one_line, printable
 from retail_audit.panels.columns import Matcher, Vocabulary
 from retail_audit.panels.moments import Dates, Moments, counted_moments, times_of_day
 from retail_audit.panels.numerals import BLANKS, Numerals, plain_numbers
@@ -78,18 +78,20 @@ class Table:
         """Raise for the first row that `bad` marks, quoting its cell."""
         rows = np.flatnonzero(bad)
         if len(rows):
-            cell = _trimmed(self._column(column).iloc[rows[:1]]).iloc[0]
+            cell = trimmed(self._column(column).iloc[rows[:1]]).iloc[0]
             shown = f'"{one_line(cell)}"' if cell else "empty"
             others = f" The same goes for {len(rows) - 1:,} more." if len(rows) > 1 else ""
             raise InputError(f"{self.place(rows[0])}: {column} is {shown}{problem}{others}")
 
     def texts(self, column: str) -> pd.Series:
         """Trimmed text, with "" for an empty cell."""
-        return _trimmed(self._column(column))
+        return trimmed(self._column(column))
 
     def labels(self, column: str) -> pd.Series:
         """Text that may not be empty, with accents composed."""
         values = self.texts(column)
+        if values.str.startswith('="').any():  # How exports keep a spreadsheet from dropping leading zeros.
+            values = values.str.replace(r'^="(.*)"$', r"\1", regex=True)
         self.refuse(values == "", column, ". Fill it in or remove the row.")
         return values if values.str.isascii().all() else values.str.normalize("NFC")
 
@@ -108,7 +110,8 @@ class Table:
         cells = self._column(column)
         if pd.api.types.is_numeric_dtype(cells):
             return cells.to_numpy(dtype=float, na_value=np.nan)
-        texts, given = _trimmed(cells), self.reading.given.decimal
+        stored = pd.api.types.infer_dtype(cells) in ("floating", "integer", "mixed-integer-float", "decimal")
+        texts, given = trimmed(cells), "point" if stored else self.reading.given.decimal
         if given != "comma" and (values := plain_numbers(texts)) is not None:
             return values
         codes, distinct = pd.factorize(texts)
@@ -172,7 +175,7 @@ class Table:
         if pd.api.types.is_datetime64_any_dtype(cells):
             moments = Moments.of(pd.DatetimeIndex(cells))
         else:
-            codes, distinct = pd.factorize(_trimmed(cells))
+            codes, distinct = pd.factorize(trimmed(cells))
             if counted := counted_moments(pd.Series(distinct)):
                 self.notes.append(f"Read {column} as {counted[1]}.")
                 moments = counted[0].take(codes)
@@ -198,7 +201,7 @@ class Table:
     def _mark_elsewhere(self) -> str | None:
         """The decimal mark that the table's other numbers agree on."""
         texts = [cells[:1000] for name, cells in self.frame.items() if name not in ("symbol", "memo")]
-        marks = {Numerals(_trimmed(cells)).shown_mark() for cells in texts if cells.dtype == "str"} - {None}
+        marks = {Numerals(trimmed(cells)).shown_mark() for cells in texts if cells.dtype == "str"} - {None}
         return marks.pop() if len(marks) == 1 else None
 
     def _column(self, column: str) -> pd.Series:
@@ -208,8 +211,11 @@ class Table:
         return cells
 
 
-def _trimmed(cells: pd.Series) -> pd.Series:
-    return cells.astype("str").fillna("").str.strip()
+def trimmed(cells: pd.Series) -> pd.Series:
+    try:
+        return cells.astype("str").fillna("").str.strip()
+    except UnicodeError:  # JSON can hold a lone surrogate, and Parquet any bytes.
+        return trimmed(cells.map(lambda cell: printable(str(cell)), na_action="ignore"))
 
 
 def lookalike_warnings(symbols: Iterable[str]) -> list[str]:

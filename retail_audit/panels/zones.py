@@ -18,6 +18,8 @@ from retail_audit.panels.table import Table
 UTC = ZoneInfo("UTC")
 _KNOWN_BY_LUNCH = ("XSHG", "XHKG", "XTKS")  # No other exchange keeps their hours.
 _FEWEST_CLOCKS = 8  # Daily and hourly bars say too little.
+_SAMPLE = 20_000  # The latest distinct times are enough to tell an exchange by.
+_STRAYS = 0.02  # The share of bars that may fall outside its hours, as auctions do.
 _WORSE, _AS_GOOD, _FITS = 0.1, 0.02, 0.8  # Shares of the volume that fall within the session.
 
 
@@ -40,26 +42,27 @@ def wall_times(table: Table, moments: Moments, zone: ZoneInfo | None, written_in
     return times
 
 
-def infer_exchange(name: str, moments: Moments, timezone: str | None) -> tuple[Exchange, list[str]]:
+def infer_exchange(name: str, moments: Moments, volume: Floats, timezone: str | None) -> tuple[Exchange, list[str]]:
     """New York, unless the bars keep another exchange's hours. Only a lunch break identifies one beyond doubt."""
-    rows = np.unique(moments.written, return_index=True)[1]
-    moments = moments.take(rows[-20_000:])
+    _, rows, which = np.unique(moments.written, return_index=True, return_inverse=True)
+    moments, traded = moments.take(rows[-_SAMPLE:]), np.bincount(which, np.nan_to_num(volume))[-_SAMPLE:]
     if len(np.unique(_minute_of_day(moments.written))) < _FEWEST_CLOCKS:
         return Exchange(NEW_YORK), []
     times, zone = (moments.utc, UTC) if moments.zoned[0] else (moments.written, timezone and named_zone(timezone))
     last_day = pd.Timestamp(moments.written[-1])
-    fitting, strays = [], 0.0
+    fitting, like_new_york = [], True
     for calendar in _calendars(exchange_calendars.ExchangeCalendar):
         clocks = _minute_of_day(_converted(times, zone, calendar.tz) if zone else times)
         spans = _spans(calendar, last_day)
-        outside = float(np.mean(~_open_minutes(spans)[clocks]))
+        outside = ~_open_minutes(spans)[clocks]
         if calendar.name == NEW_YORK:
-            strays = outside
-        if outside < 0.02 and _fills(clocks, spans):
+            extended = clocks.max() > spans[0][1] and traded[outside].sum() < _WORSE * traded.sum()
+            like_new_york = bool(outside.mean() < _STRAYS or extended)
+        if outside.mean() < _STRAYS and _fills(clocks, spans):
             fitting.append(calendar.name)
     if known := [one for one in _KNOWN_BY_LUNCH if one in fitting]:
         return Exchange(known[0]), [f"Took the calendar as {known[0]}, whose hours and lunch break the bars keep."]
-    if fitting and NEW_YORK not in fitting and strays > 0.02:
+    if fitting and not like_new_york:
         names = sorted(set(fitting))
         raise InputError(
             f"The bars in {name} keep the hours of {', '.join(names[:20])}, not New York's. Pass their --calendar, "
@@ -125,7 +128,7 @@ def _open_minutes(spans: list[tuple[float, float]]) -> Bools:
 
 def _shares_by_shift(times: Array, volume: Floats, is_open: Bools) -> Floats:
     """The share of volume, or else of bars, within the session, with the clock moved on by each half hour."""
-    weights = np.nan_to_num(volume, posinf=0).clip(0)
+    weights = np.nan_to_num(volume)
     totals = np.bincount(_minute_of_day(times), weights if weights.any() else None, DAY)
     return np.array([np.roll(totals, shift)[is_open].sum() for shift in range(0, DAY, 30)]) / totals.sum()
 

@@ -95,4 +95,4 @@ def _narrow_encoding(data: bytes) -> str:
 
 
 def _is_hanzi(run: bytes) -> bool:
-    return len(run) == 2 and 0xB0 <= run[0] <= 0xD7 and run[1] >= 0xA1
+    return len(run) == 2 and 0xA1 <= run[0] <= 0xD7 and run[1] >= 0xA1

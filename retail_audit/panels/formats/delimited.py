@@ -80,7 +80,7 @@ def _split_head(lines: list[str], reading: Reading) -> tuple[str, list[list[str]
 
 def _find_footer(data: bytes, start: int, separator: str, width: int) -> tuple[int, list[list[str]]]:
     """Where the rows end, and the lines after them."""
-    end, footer = len(data), []
+    end, footer = len(data), list[list[str]]()
     blank = b" \n\t" + separator.encode()
     for _ in range(layouts.FOOT_ROWS):
         tail = max(start, end - (1 << 16))

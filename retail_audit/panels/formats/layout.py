@@ -10,14 +10,16 @@ import pandas as pd
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.columns import TIME, name_key
-from retail_audit.panels.table import Reading, Table
+from retail_audit.panels.table import Reading, Table, trimmed
 
 HEAD_ROWS, FOOT_ROWS = 60, 20
 MOST_COLUMNS = 20_000
 _DIGIT = re.compile(r"\d")
 _DATED = re.compile(r"\d+[-/.年]\d+[-/.月]\d+|\d:\d\d")
-_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|average|mean|count|合计|总计)\b")
-_CODE = re.compile(r"[\d.^]*[A-Z][A-Z\d.^=/-]*")
+_FIGURE = re.compile(r"[ +$-]*\d(?!\. [A-Za-z])")  # "4. close" is a name.
+_TOTAL = re.compile(
+    r"(?i:(grand |sub)?totals?|summe|gesamt|合计|总计)\W*|(Sum|Average|Mean|Count)\W*"
+)  # SUM is a ticker.
 
 Rows = Sequence[Sequence[str]]
 
@@ -37,7 +39,7 @@ class Layout:
 
 
 def is_data(cells: Sequence[str]) -> bool:
-    return sum(bool(_DIGIT.match(cell.strip().lstrip("+-$"))) for cell in cells) >= 2
+    return sum(bool(_FIGURE.match(cell)) for cell in cells) >= 2
 
 
 def best_header(rows: Rows, reading: Reading) -> tuple[int, int]:
@@ -46,7 +48,7 @@ def best_header(rows: Rows, reading: Reading) -> tuple[int, int]:
     for row, cells in enumerate(rows):
         if max(scores, default=0) > 1 and is_data(cells) and is_data(rows[row - 1]):
             break  # The table has begun, so a better header would belong to another.
-        scores.append(0 if is_data(cells) else len(reading.matcher.match(cells)))
+        scores.append(len(reading.matcher.match(cells)))
     return max(scores, default=0), int(np.argmax(scores or [0]))
 
 
@@ -88,7 +90,8 @@ def _unknown_header(name: str, rows: Rows, first_data: int | None, reading: Read
         fix = reading.fix("Give a table with a header", "--separator and --columns")
         raise NotATable(f'{name} does not look like a table: it begins "{start}". {fix}')
     for row in reversed(range(first_data)):
-        if sum(bool(cell.strip()) for cell in rows[row]) > max(len(rows[first_data]) / 2, 1):
+        named = sum(bool(cell.strip()) for cell in rows[row])
+        if named > max(len(rows[first_data]) / 2, 1) or (named and reading.matcher.match(rows[row])):
             return row
     fix = reading.fix("Add a header line", "--columns with their names in order, as in timestamp,open,high,low,close")
     raise InputError(
@@ -111,8 +114,8 @@ def is_footer(cells: Sequence[str], width: int) -> bool:
     filled = [cell.strip() for cell in cells if cell.strip()]
     if not filled or not _DIGIT.search("".join(filled)):
         return True
-    if _TOTAL.match(filled[0]) and not _DATED.search(" ".join(filled)):
-        return len(filled) < width or not _CODE.fullmatch(filled[0])  # SUM is a ticker too.
+    if _TOTAL.fullmatch(filled[0]) and not _DATED.search(" ".join(filled)):
+        return len(filled) < width or width == 2
     in_words = not filled[0][0].isdigit() and bool(re.search("[ :\uff1a#]", filled[0]))
     return (
         (in_words or bool(re.fullmatch(r"\d+ \D+", filled[0]))) and len(filled) < min(width, 3) and not is_data(filled)
@@ -204,7 +207,7 @@ def _without_fillers(frame: pd.DataFrame, written_as: dict[str, str]) -> pd.Data
         cells = suspects.iloc[:, place]
         filler = cells.isna()
         if pd.api.types.is_string_dtype(cells.dtype):
-            filler |= cells.astype("str").str.strip().str.lstrip("\ufeff").isin(["", written_as.get(wanted, "")])
+            filler |= trimmed(cells).str.lstrip("\ufeff").isin(["", written_as.get(wanted, "")])
         if wanted in written_as:
             suspects = suspects[filler.to_numpy()]
     return frame[~frame.index.isin(suspects.index)] if len(suspects) and written_as else frame

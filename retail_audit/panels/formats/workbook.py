@@ -19,6 +19,13 @@ from retail_audit.panels.table import Reading, Table
 MOST_CELLS = 20_000_000  # Empty ones count, since one stray cell can make a row 16,384 long.
 
 
+class _Number(str):
+    """The text of a cell that is stored as a number."""
+
+    def __init__(self, value: float) -> None:
+        self.value = value
+
+
 def read_workbook(blob: Blob, reading: Reading, skipped: list[str]) -> list[Table]:
     """The sheets that name most of the wanted columns. The others' titles are added to `skipped`."""
     try:
@@ -50,9 +57,17 @@ def _table(name: str, numbered: dict[int, list[str]], reading: Reading) -> Table
     named, end = sum(map(bool, layout.names)), len(rows)
     while end > max(layout.starts + 1, len(rows) - layouts.FOOT_ROWS) and layouts.is_footer(rows[end - 1], named):
         end -= 1
-    cells = pd.DataFrame([row[:width] for row in rows[layout.starts : end]], dtype="str").reindex(columns=range(width))
+    body = [(row + [""] * width)[:width] for row in rows[layout.starts : end]]
+    cells = pd.DataFrame(dict(enumerate(map(_column, zip(*body, strict=True)))), columns=range(width))
     layout = replace(layout, notes=(*layout.notes, *layouts.footer_notes(rows[end:])))
     return layouts.build_table(name, cells, layout, lambda row: f"row {numbers[layout.starts + row]}", reading)
+
+
+def _column(cells: tuple[str, ...]) -> pd.Series:
+    """Text, unless the sheet stores the whole column as numbers, which no decimal mark can then change."""
+    if all(isinstance(cell, _Number) or not cell for cell in cells):
+        return pd.Series([cell.value if isinstance(cell, _Number) else None for cell in cells], dtype=object)
+    return pd.Series(list(map(str, cells)), dtype="str")
 
 
 def _sheets(blob: Blob) -> Iterator[tuple[str, dict[int, list[str]]]]:
@@ -84,4 +99,4 @@ def _text(cell: Any) -> str:
         return str(value).zfill(len(cell.number_format))
     if isinstance(value, datetime.timedelta):
         return str(value / datetime.timedelta(days=1))
-    return "" if value is None else str(value)
+    return _Number(value) if type(value) in (int, float) else "" if value is None else str(value)
