@@ -222,6 +222,14 @@ def test_stamps_from_the_auctions(opening, closing, stamps):
             panel(frame)
 
 
+def test_a_start_stamped_symbol_does_not_hide_among_extended_end_stamped_ones():
+    extended = bars("AB", hours=[("08:01", "17:00")])
+    regular = extended.timestamp.between("2024-03-04 09:31", "2024-03-04 16:00")
+    frame = pd.concat([extended.assign(volume=np.where(regular, 5000, 50)), bars("Z").assign(volume=10)])
+    with pytest.raises(ra.InputError, match="those of Z seem to be stamped by their start"):
+        panel(frame)
+
+
 def test_daily_bars_are_tidied_with_their_dates_kept_and_refused_by_the_intraday_audit():
     days = pd.to_datetime(["2024-03-05", "2024-03-04", "2024-03-04", "2024-03-06"], utc=True)
     frame = pd.DataFrame({"Ticker": "A", "Date": days, "Adj Close": 9.0, "Close": [2.0, 1.0, 1.0, 0.0]})

@@ -9,7 +9,6 @@ import pandas as pd
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.archive import Run
-from retail_audit.audit.decisions_table import COLUMNS
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import replacing, user_path
 from retail_audit.core.text import spreadsheet_text
@@ -66,6 +65,6 @@ def _check_destination(path: Path) -> None:
         raise InputError(f"{path} is part of a run. Choose another --out.")
     if path.is_file() and path.stat().st_size:
         try:
-            read_table(path, COLUMNS).require(["step", "action"], "")
+            read_table(path, dict.fromkeys(_TYPES, ())).require(["step", "action"], "")
         except InputError:
             raise InputError(f"{path} exists and holds no decisions. Remove it, or choose another --out.") from None

@@ -3,7 +3,7 @@
 import click
 
 from retail_audit.cli.flags import group
-from retail_audit.core.bar_settings import DATE_ORDERS, DECIMALS, STAMPS, BarSettings
+from retail_audit.core.bar_settings import DATE_ORDERS, DECIMALS, STAMPS, BarSettings, TableSettings
 
 _TABLE_FLAGS = {
     "columns": (str, "Which column is which (close=Last), or all of them in order for a file with no header."),
@@ -18,6 +18,7 @@ data = click.option(
     required=True,
     help="A file, folder or glob of bars, a saved panel, yahoo:AAPL,MSFT or sim:dates=60,stocks=25.",
 )
+table = group(TableSettings, _TABLE_FLAGS)
 bars = group(
     BarSettings,
     {

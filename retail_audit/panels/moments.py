@@ -49,10 +49,6 @@ class Moments:
     def take(self, rows: Array) -> "Moments":
         return Moments(self.written[rows], self.utc[rows], self.epoch)
 
-    def index(self) -> pd.DatetimeIndex:
-        """In UTC if they carry a zone, and otherwise as written."""
-        return pd.DatetimeIndex(self.utc, tz="UTC") if self.zoned.all() else pd.DatetimeIndex(self.written)
-
     @classmethod
     def of(cls, times: pd.DatetimeIndex) -> "Moments":
         years = times.to_numpy(f"datetime64[{times.unit}]").astype("datetime64[Y]").astype(np.int64) + 1970
@@ -166,7 +162,7 @@ def times_of_day(texts: pd.Series) -> pd.Series | None:
 
 
 def _extract(texts: pd.Series, pattern: str) -> pd.DataFrame:
-    found = pc.extract_regex(pa.chunked_array([pa.array(texts.tolist(), pa.string())]), pattern)
+    found = pc.extract_regex(pa.array(texts, pa.large_string()), pattern)
     return pd.DataFrame({field.name: pc.struct_field(found, field.name).to_pandas() for field in found.type}).fillna("")
 
 

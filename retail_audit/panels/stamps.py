@@ -43,6 +43,13 @@ def infer_stamps(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, str]:
     hours and auction prints put one on both; then the opening surge in volume decides, or else the
     auction print gives itself away by having no range.
     """
+    stamps, evidence = _stamps_by_bells(bars, hours, bar_minutes)
+    if stamps == "end":
+        _refuse_start_stamped_symbols(bars, bars.seconds / 60, hours)
+    return stamps, evidence
+
+
+def _stamps_by_bells(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, str]:
     clock = bars.seconds / 60
     lunch = np.where(hours.lunch_end > hours.lunch_start, 0, np.nan)
 
@@ -52,8 +59,6 @@ def infer_stamps(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, str]:
 
     opens = rung(hours.open, 1) and rung(hours.lunch_end + lunch, 1)
     closes = rung(hours.close, -1) and rung(hours.lunch_start + lunch, -1)
-    if closes and not opens:
-        _refuse_start_stamped_symbols(bars, clock, hours)
     if opens != closes:
         return ("start", "bars fall on the open, not the close") if opens else ("end", "bars fall on the close")
     if not opens:

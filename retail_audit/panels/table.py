@@ -16,6 +16,7 @@ from retail_audit.panels.columns import Matcher, Vocabulary
 from retail_audit.panels.moments import Dates, Moments, counted_moments, times_of_day
 from retail_audit.panels.numerals import BLANKS, Numerals, plain_numbers
 
+_DATED = r"\d+[-/.]\d+[-/.]\d+"
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
@@ -154,9 +155,10 @@ class Table:
 
     def times_of_day(self, column: str) -> pd.Series | None:
         """The column as text, if it holds times of day with no date."""
-        if pd.api.types.is_datetime64_any_dtype(self._column(column)):
+        cells = self._column(column)
+        if pd.api.types.is_datetime64_any_dtype(cells) or trimmed(cells[:100]).str.match(_DATED).all():
             return None
-        codes, distinct = pd.factorize(self.texts(column).str.replace(r"^0 days ", "", regex=True))
+        codes, distinct = pd.factorize(trimmed(cells).str.replace(r"^0 days ", "", regex=True))
         clocks = times_of_day(pd.Series(distinct))
         return None if clocks is None else clocks.take(codes).reset_index(drop=True)
 

@@ -55,7 +55,8 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _split_head(lines: list[str], reading: Reading) -> tuple[str, list[list[str]]]:
     """The separator, and the first lines as cells. It is the one under which a line names most columns."""
-    marks = [reading.given.separator] if reading.given.separator else list(_SEPARATORS)
+    text = "".join(lines)
+    marks = [reading.given.separator] if reading.given.separator else [m for m in _SEPARATORS if m in text] or [","]
     split = {mark: [_split(line, mark) for line in lines] for mark in marks}
     headers = {mark: layouts.best_header(rows, reading) for mark, rows in split.items()}
 
@@ -104,12 +105,14 @@ def _read_regular(body: bytes, separator: str, width: int) -> pd.DataFrame | Non
     try:
         cells = pyarrow.csv.read_csv(
             pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2 * LONGEST_LINE),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=min(len(body) + 1, 2 * LONGEST_LINE)),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in body),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         ).to_pandas()
     except pa.ArrowInvalid:
         return None
+    if len(names) == width:
+        return cells
     return None if (cells.iloc[:, width:] != "").any(axis=None) else cells.iloc[:, :width]
 
 

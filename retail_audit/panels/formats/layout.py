@@ -204,10 +204,11 @@ def _without_fillers(frame: pd.DataFrame, written_as: dict[str, str]) -> pd.Data
     """Without blank rows, or the copies of the header that are left when files are joined end to end."""
     suspects = frame
     for place, wanted in enumerate(frame.columns):
-        cells = suspects.iloc[:, place]
-        filler = cells.isna()
-        if pd.api.types.is_string_dtype(cells.dtype):
-            filler |= trimmed(cells).str.lstrip("\ufeff").isin(["", written_as.get(wanted, "")])
-        if wanted in written_as:
-            suspects = suspects[filler.to_numpy()]
+        if wanted in written_as and len(suspects):
+            cells = suspects.iloc[:, place]
+            if pd.api.types.is_string_dtype(cells.dtype):
+                texts = trimmed(cells).str.lstrip("\ufeff")
+                suspects = suspects[(texts == "").to_numpy() | (texts == written_as[wanted]).to_numpy()]
+            else:
+                suspects = suspects[cells.isna().to_numpy()]
     return frame[~frame.index.isin(suspects.index)] if len(suspects) and written_as else frame
