@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from retail_audit.core.bar_settings import BarSettings
+from retail_audit.core.bar_settings import BarSettings, TableSettings
 from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.estimate import Estimate
+from retail_audit.core.log_settings import LogSettings
 from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings, ScoreSettings
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from retail_audit.audit.comparison import compare
     from retail_audit.audit.exporting import export
     from retail_audit.audit.generation import generate
+    from retail_audit.audit.importing import import_log
     from retail_audit.audit.preview import Preview, dry_run
     from retail_audit.audit.results import Comparison, Score, Study
     from retail_audit.audit.scoring import score
@@ -32,6 +34,7 @@ __all__ = [
     "Decision",
     "Estimate",
     "InputError",
+    "LogSettings",
     "ModelSettings",
     "Observation",
     "Panel",
@@ -41,6 +44,7 @@ __all__ = [
     "Score",
     "ScoreSettings",
     "Study",
+    "TableSettings",
     "build_panel",
     "check",
     "compare",
@@ -48,6 +52,7 @@ __all__ = [
     "dry_run_study",
     "export",
     "generate",
+    "import_log",
     "score",
     "show",
     "study",
@@ -70,6 +75,7 @@ _HOMES = {
     "dry_run_study": "audit.study",
     "export": "audit.exporting",
     "generate": "audit.generation",
+    "import_log": "audit.importing",
     "score": "audit.scoring",
     "show": "audit.transcript",
     "study": "audit.study",

@@ -120,7 +120,8 @@ def test_a_note_loses_only_thinking_and_action_lines_and_is_archived_as_written(
 
 def test_thinking_that_a_service_reports_is_archived(hosted, service):
     service.behave = lambda call: call.says(None, message={"content": "ACTION: 1", "reasoning_content": "Hmm."})
-    assert "Its reasoning:\n  | Hmm." in ra.show(hosted("openai"))
+    assert "Its reasoning:\n  | Hmm." in ra.show(run := hosted("openai"))
+    assert "thinking in 30 calls" in ra.score(run).warnings[0]
 
 
 def test_a_forced_action_is_asked_for_after_the_memo(hosted, service):

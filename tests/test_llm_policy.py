@@ -16,7 +16,7 @@ def test_a_failed_reply_is_archived_whole_and_counted_apart_from_flat(tmp_path, 
     found = ra.score(ra.generate(SMALL, tmp_path, model="hf:scripted"))
     assert found.failures == {"no ACTION line": 10, "empty reply": 10}
     assert found.exposure == 1
-    assert "--reply json, forced" in " ".join(found.warnings)
+    assert "Try --reply json" in " ".join(found.warnings)
     assert [record["calls"][0]["text"] for record in journal(tmp_path)[:3]] == [
         "Up.\nACTION: 1",
         "I would rather not.",

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import ScriptedModel, journal
-from mock_service import error
+from mock_service import Response, error
 from statsmodels.stats.multitest import multipletests
 
 import retail_audit as ra
@@ -139,6 +139,12 @@ def test_one_cap_covers_the_whole_study(cli, service):
     service.behave = lambda call: error(429) if call.number == 70 else None
     cli("study", write(text + "max_cost = 90"), "--out", "out")
     assert len(service.answered) == 80
+
+
+def test_a_change_of_served_model_between_conditions_gets_a_warning(cli, service):
+    service.behave = lambda call: Response(200, {**call.trades().body, "model": f"mock-{(call.number - 1) // 40}"})
+    text = TOP + f'base_url = "{service.url}"\nmodel = "openai:mock"\nstate = ["price", "position"]'
+    assert "may explain a difference: mock-0, mock-1" in ra.study(write(text), "out").warnings[-1]
 
 
 def test_files_are_found_beside_the_study_file(cli, loads):

@@ -15,6 +15,7 @@ from retail_audit.audit.results import Compared, Comparison, Pair
 from retail_audit.audit.rewording import reworded
 from retail_audit.audit.scoring import sample_warnings
 from retail_audit.audit.verdict import NO_OTHER_DATE, judge, measure_split, why_no_timing
+from retail_audit.core.bar_settings import TableSettings
 from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import ScoreSettings
@@ -42,6 +43,7 @@ def compare(
     sources: Sequence[Source] | Mapping[str, Source],
     settings: ScoreSettings | None = None,
     *,
+    table: TableSettings | None = None,
     report: str | os.PathLike[str] | None = None,
     export_to: str | os.PathLike[str] | None = None,
 ) -> Comparison:
@@ -50,6 +52,7 @@ def compare(
     Args:
         sources: Two or more, as a list, or as a mapping from the names to show.
         settings: The interval method and its seed.
+        table: How the tables among them are written, where that cannot be inferred.
         report: Where to write an HTML page.
         export_to: A folder for the figures and tables as files.
     """
@@ -58,7 +61,7 @@ def compare(
         raise InputError("There is nothing to compare. Give two or more runs or tables.")
     check_destinations(report, export_to)
     named = sources if isinstance(sources, Mapping) else dict(zip(_names(sources), sources, strict=True))
-    evidence = {name: read_evidence(source) for name, source in named.items()}
+    evidence = {name: read_evidence(source, table or TableSettings()) for name, source in named.items()}
     episode, *others = sorted({one.episode for one in evidence.values()})
     if others:
         raise InputError(f"Some of these are scored by the {episode} and some by the {others[0]}. Import them alike.")
@@ -134,9 +137,7 @@ def _pair(
             "so their horizons or the hours that they cover differ."
         )
     elif placebo is None and (np.abs(sides[0].returns_bps - sides[1].returns_bps) > 0.1).any():
-        warnings.append(
-            f"{both} have different returns at the same steps, so the data differ as well as the policy."
-        )
+        warnings.append(f"{both} have different returns at the same steps, so the data differ as well as the policy.")
     elif shared and (uneven := np.mean(sides[0].valid != sides[1].valid)) > _UNEVEN_STEPS:
         warnings.append(
             f"On {uneven:.1%} of steps only one of {both} has a valid decision. "

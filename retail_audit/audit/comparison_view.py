@@ -30,7 +30,9 @@ _METHOD = (
 
 def comparison_text(comparison: Comparison) -> str:
     shown = map(as_text, [_runs_table(comparison), *_pair_tables(comparison)])
-    return "\n\n".join([*shown, paragraph(reworded(_METHOD, comparison.episode)), "\n".join(map(paragraph, _findings(comparison)))])
+    return "\n\n".join(
+        [*shown, paragraph(reworded(_METHOD, comparison.episode)), "\n".join(map(paragraph, _findings(comparison)))]
+    )
 
 
 def comparison_page(comparison: Comparison) -> Page:
@@ -53,7 +55,8 @@ def comparison_page(comparison: Comparison) -> Page:
         warnings=comparison.warnings,
         sections=[
             Section(
-                "Each run", [*forest_block("runs", "Estimates with 95% intervals", alone, episode), _runs_table(comparison)]
+                "Each run",
+                [*forest_block("runs", "Estimates with 95% intervals", alone, episode), _runs_table(comparison)],
             ),
             Section(
                 "Differences",

@@ -16,6 +16,7 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.archive import Run
 from retail_audit.audit.decisions_table import COLUMNS, read_decisions
 from retail_audit.audit.episode import archived_answer
+from retail_audit.audit.imported import NOT_BLINDED, Imported
 from retail_audit.core.arrays import BPS, Bools, Ints
 from retail_audit.core.bar_settings import TableSettings
 from retail_audit.core.errors import InputError
@@ -49,6 +50,8 @@ class Evidence:
         panel: The prices, row for row with `decisions`; None for a table.
         episodes: Each row's number in the run's sample; None for a table.
         usage: The run's model calls and tokens.
+        served_by: The names under which a service answered.
+        imported: The archive of an imported log, whose episodes need not be days.
     """
 
     name: str
@@ -61,6 +64,17 @@ class Evidence:
     panel: Panel | None = None
     episodes: Ints | None = None
     usage: Usage = field(default_factory=Usage)
+    served_by: frozenset[str] = frozenset()
+    imported: Imported | None = None
+
+    @property
+    def episode(self) -> str:
+        return self.imported.manifest["episode"] if self.imported else "day"
+
+    @property
+    def missing(self) -> Bools:
+        """Scheduled steps with no record. A log has none: its positions stand, and its weeks differ in length."""
+        return np.zeros_like(self.logged) if self.imported else ~self.logged
 
     @property
     def unfinished(self) -> bool:
@@ -74,7 +88,8 @@ def read_evidence(source: Source, written: TableSettings | None = None) -> Evide
     else:
         path = user_path(source)
         if _is_run(path):
-            return _from_run(Run.open(path))
+            imported = Imported.open(path)
+            return _from_imported(imported) if imported else _from_run(Run.open(path))
         if is_saved_panel(path) or path.name == "manifest.json":
             raise InputError(f"{path} holds no decisions. Give a run's folder, or a decisions table.")
         table, name = read_table(path, COLUMNS, written), path.name or str(path)
@@ -107,15 +122,34 @@ def _is_run(path: Path) -> bool:
         return isinstance(error, NotATable)  # Otherwise, reading the whole folder will say what is wrong.
 
 
+def _from_imported(run: Imported) -> Evidence:
+    decisions, rows = run.laid_out()
+
+    def in_full(chosen: Sequence[int]) -> dict[int, dict[int, Decision]]:
+        steps = {one: np.flatnonzero(rows[one] >= 0).tolist() for one in chosen}
+        return {one: {step + 1: run.decision(rows[one, step]) for step in steps[one]} for one in chosen}
+
+    return Evidence(
+        name=run.manifest["log"],
+        decisions=decisions,
+        logged=rows >= 0,
+        failures=dict(Counter(run.table.failure.dropna()).most_common()),
+        warnings=(NOT_BLINDED, *run.manifest["warnings"]),
+        decisions_of=in_full,
+        imported=run,
+    )
+
+
 def _from_run(run: Run) -> Evidence:
     actions = np.full((len(run.sample), run.steps), np.nan)
     logged = np.zeros(actions.shape, dtype=bool)
     failures: Counter[str] = Counter()
-    usage, served_by = Usage(), set()
+    usage, served_by, reasoned = Usage(), set(), 0
     for record in run.records():
         for call in record.get("calls", ()):
             usage.add([call])
             served_by.add(call.get("served_by"))
+            reasoned += "reasoning" in call
         cell = record["episode"], record["step"] - 1
         logged[cell] = True
         if record["action"] is None:
@@ -132,12 +166,13 @@ def _from_run(run: Run) -> Evidence:
         decisions=Decisions(panel.dates, panel.symbols, actions[begun], returns_bps),
         logged=logged[begun],
         failures=dict(failures.most_common()),
-        warnings=tuple(_run_warnings(run, logged, failures.total(), served_by - {None})),
+        warnings=tuple(_run_warnings(run, logged, failures.total(), served_by - {None}, reasoned)),
         decisions_of=partial(_in_full, run, begun),
         run=run,
         panel=panel,
         episodes=begun,
         usage=usage,
+        served_by=frozenset(served_by - {None}),
     )
 
 
@@ -149,7 +184,7 @@ def _in_full(run: Run, episodes: Ints, rows: Sequence[int]) -> dict[int, dict[in
     return {row: found[int(episodes[row])] for row in rows}
 
 
-def _run_warnings(run: Run, logged: Bools, failed: int, served_by: set[Any]) -> list[str]:
+def _run_warnings(run: Run, logged: Bools, failed: int, served_by: set[Any], reasoned: int) -> list[str]:
     warnings = list(run.sample.warnings)
     if run.identity.settings.placebo:
         warnings.append("This run is on the placebo market, where any timing is mechanical or luck.")
@@ -162,7 +197,9 @@ def _run_warnings(run: Run, logged: Bools, failed: int, served_by: set[Any]) -> 
         warnings.append(f"The policy's code was changed after {count(change['after_decisions'], 'decision')}.")
     if len(served_by) > 1:
         warnings.append(f"The service answered as more than one model: {one_line(', '.join(sorted(served_by)), 200)}.")
+    if reasoned:
+        warnings.append(f"The model was thinking in {count(reasoned, 'call')}. The paper has thinking off.")
     model = run.identity.model
     if model and model.reply == "free" and failed > logged.sum() / 2:
-        warnings.append("This model seldom ends with an ACTION line. Try --reply json, forced or action.")
+        warnings.append("This model seldom ends with an ACTION line. Try --reply json, or with a local model forced.")
     return warnings

@@ -4,11 +4,13 @@ import json
 import logging
 import os
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.archive import Run
+from retail_audit.audit.imported import TABLE, Imported
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import replacing, user_path
 from retail_audit.core.text import spreadsheet_text
@@ -31,16 +33,11 @@ _TEXT = ("symbol", "memo", "failure")
 
 def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> pd.DataFrame:
     """A run's decisions as a table that `score` reads. `out` may end in .csv, .parquet or .jsonl."""
-    opened = Run.open(run)
+    imported = Imported.open(user_path(run))
+    rows, types = _imported_rows(imported) if imported else _generated_rows(Run.open(run))
     path = None if out is None else user_path(out)
     if path:
         _check_destination(path)
-    rows = [{name: record.get(name) for name in _TYPES} for record in opened.records()]
-    rows.sort(key=lambda row: (row["date"], row["symbol"], row["step"]))
-    types = dict(_TYPES)
-    if len(rows) < len(opened.sample) * opened.steps:
-        log.warning("The run is unfinished, so the table has a steps column with the scheduled length of a day.")
-        types["steps"], rows = "int64", [{**row, "steps": opened.steps} for row in rows]
     # A lone surrogate, which JSON can hold and UTF-8 cannot, is spelled out.
     cells = [[v.encode(errors="backslashreplace").decode() if type(v) is str else v for v in r.values()] for r in rows]
     frame = pd.DataFrame(cells, columns=list(types), dtype=object).astype(types)
@@ -56,12 +53,29 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = Non
     return frame
 
 
+def _generated_rows(run: Run) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    rows = [{name: record.get(name) for name in _TYPES} for record in run.records()]
+    rows.sort(key=lambda row: (row["date"], row["symbol"], row["step"]))
+    if len(rows) == len(run.sample) * run.steps:
+        return rows, _TYPES
+    log.warning("The run is unfinished, so the table has a steps column with the scheduled length of a day.")
+    return [{**row, "steps": run.steps} for row in rows], _TYPES | {"steps": "int64"}
+
+
+def _imported_rows(run: Imported) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    """With the `time` at which each label starts. `date` is the first day of its episode."""
+    types = _TYPES | {"steps": "int64", "time": "str"}
+    times = run.table.time.dt.strftime("%Y-%m-%d %H:%M:%S")
+    table = run.table.assign(probability=None, steps=run.manifest["steps"], time=times)[list(types)].astype(object)
+    return table.where(table.notna(), None).to_dict("records"), types
+
+
 def _check_destination(path: Path) -> None:
     """Only an earlier decisions table may be overwritten."""
     if path.suffix.lower() not in (".csv", ".parquet", *JSON_LINES):
         raise InputError(f"Cannot tell the format of {path}. End it in .csv, .parquet or .jsonl.")
     beside = RunFolder(path.parent)
-    if beside.manifest.exists() and path in (beside.journal, beside.sample):
+    if beside.manifest.exists() and path in (beside.journal, beside.sample, path.with_name(TABLE)):
         raise InputError(f"{path} is part of a run. Choose another --out.")
     if path.is_file() and path.stat().st_size:
         try:

@@ -8,7 +8,7 @@ from numbers import Integral
 from pathlib import Path
 
 from retail_audit.artifacts.folder import RunFolder
-from retail_audit.audit.imported import STUDY, Imported, table_hash
+from retail_audit.audit.imported import NOT_BLINDED, STUDY, Imported, table_hash
 from retail_audit.audit.joining import Joining, join
 from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.errors import InputError, unknown_name
@@ -91,5 +91,5 @@ def _report(run: Imported) -> None:
         f"Imported {count(len(run.table), 'step')}: {size}, of which {decisions.has_both.sum():,} switch.",
     ]
     logger.info("%s", "\n".join(lines))
-    for warning in run.manifest["warnings"]:
+    for warning in (NOT_BLINDED, *run.manifest["warnings"]):
         logger.warning("%s", warning)

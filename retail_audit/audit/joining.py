@@ -44,8 +44,8 @@ def join(log: Log, quotes: Quotes, how: Joining) -> Joined:
     scheduled = steps.groupby("date").step.transform("max")
 
     # The last record earns the first label that starts at or after it.
-    starts = steps.time[steps.time >= records.time.max()]
-    last = starts.min() if len(starts) else steps.time.max()
+    starts = prices.time[prices.time >= records.time.max()]
+    last = starts.min() if len(starts) else prices.time.max()
     covered = steps.next_day <= pd.Timestamp(how.until) if how.until else steps.time <= last
     table = _with_positions(steps.assign(scheduled=scheduled)[covered], records)
     if table.empty:

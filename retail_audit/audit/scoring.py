@@ -13,6 +13,7 @@ from retail_audit.audit.paths import Paths
 from retail_audit.audit.results import Score
 from retail_audit.audit.rewording import reworded
 from retail_audit.audit.verdict import NO_VALID_DECISION, explain, judge, measure_split, why_no_timing
+from retail_audit.core.bar_settings import TableSettings
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import ScoreSettings
 from retail_audit.core.text import count
@@ -28,6 +29,7 @@ def score(
     source: Source,
     settings: ScoreSettings | None = None,
     *,
+    table: TableSettings | None = None,
     placebo: str | os.PathLike[str] | None = None,
     report: str | os.PathLike[str] | None = None,
     export_to: str | os.PathLike[str] | None = None,
@@ -37,6 +39,7 @@ def score(
     Args:
         source: A run's folder, or a table of `date, symbol, step, action, return` in a file or a data frame.
         settings: The interval method, the cost of a trade, and whether to train the slower controls.
+        table: How a table is written, where that cannot be inferred.
         placebo: The same run, generated on the placebo market.
         report: Where to write a self-contained HTML page.
         export_to: A folder for the report's figures (PNG, PDF) and tables (CSV, LaTeX).
@@ -45,7 +48,7 @@ def score(
     check_destinations(report, export_to)
     if settings.full:
         learned.require_lightgbm()
-    evidence = read_evidence(source)
+    evidence = read_evidence(source, table or TableSettings())
     paths = Paths.of(evidence)
     result = _measure(evidence, paths, None if placebo is None else read_evidence(placebo), settings)
     result = reworded(result, evidence.episode)

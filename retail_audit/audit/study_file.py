@@ -16,7 +16,7 @@ from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import read_text, user_path
 from retail_audit.core.settings import POLICY_PACING, BackendSettings, ModelSettings, RunSettings
 from retail_audit.models.loading import honours, is_function
-from retail_audit.panels.simulation import PREFIX
+from retail_audit.panels.sources import PREFIXES
 from retail_audit.policies import builtin
 from retail_audit.policies.loading import is_outside, pacing_of, public_name
 
@@ -75,7 +75,7 @@ def read_study(path: Path) -> StudyFile:
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
     data = top.get("data") and str(top["data"])
-    data = data if not data or data.startswith(PREFIX) else str(path.parent / user_path(data))
+    data = data if not data or data.startswith(PREFIXES) else str(path.parent / user_path(data))
     return StudyFile(data, bars, tuple(conditions))
 
 

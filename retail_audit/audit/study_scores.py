@@ -15,6 +15,7 @@ from retail_audit.audit.scoring import sample_warnings
 from retail_audit.audit.verdict import NO_OTHER_DATE, verdict_of, why_no_timing
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import ScoreSettings
+from retail_audit.core.text import one_line
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.intervals import CORRELATION, estimate
@@ -31,8 +32,10 @@ def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path
     rows: list[Studied] = []
     warnings: dict[str, list[str]] = {}
     baseline: list[Decisions] = []
+    served: dict[str, set[str]] = {}
     for label, settings, folders in conditions:
         evidence = [read_evidence(folder) for folder in folders]
+        served.setdefault(evidence[0].name, set()).update(*(one.served_by for one in evidence))
         repeats = [_on_whole_sample(one) for one in evidence]
         if not rows:
             baseline, difference = repeats, Estimate(reason="this is the baseline")
@@ -44,6 +47,10 @@ def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path
         rows.append(_unscored(row) if any(one.unfinished for one in evidence) else row)
         for warning in dict.fromkeys(warning for one in evidence for warning in sample_warnings(one, _SETTINGS)):
             warnings.setdefault(warning, []).append(label)
+    for name, models in served.items():
+        if len(models) > 1:
+            listed = one_line(", ".join(sorted(models)), 200)
+            warnings[f"{name} was served as more than one model, which may explain a difference: {listed}."] = []
     corrected = zip(
         holm([row.ex_ante.p_value for row in rows]), holm([row.versus_first.p_value for row in rows]), strict=True
     )
@@ -61,7 +68,7 @@ def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path
         timing_ic_correlation=float(np.corrcoef(points.T)[0, 1]) if varied else None,
         reasons={} if varied else {"timing_ic_correlation": "needs three conditions that differ in both figures"},
         warnings=tuple(
-            text if len(who) == len(rows) else f"{', '.join(who)}: {text}" for text, who in warnings.items()
+            text if len(who) in (0, len(rows)) else f"{', '.join(who)}: {text}" for text, who in warnings.items()
         ),
     )
 

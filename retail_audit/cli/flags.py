@@ -8,7 +8,7 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def group(record: type, flags: Mapping[str, tuple[Any, str]]) -> Callable[[Command], Command]:
+def group(record: type, flags: Mapping[str, tuple[Any, str]], prefix: str = "") -> Callable[[Command], Command]:
     """Flags named after a record's fields, with its defaults. Each is given as (type or choices, help)."""
 
     def decorate(command: Command) -> Command:
@@ -17,7 +17,7 @@ def group(record: type, flags: Mapping[str, tuple[Any, str]]) -> Callable[[Comma
             shape = (
                 {"is_flag": True} if kind is bool else {"type": click.Choice(kind) if isinstance(kind, tuple) else kind}
             )
-            command = click.option(f"--{flag}", default=default, show_default=True, help=text, **shape)(command)
+            command = click.option(f"--{prefix}{flag}", default=default, show_default=True, help=text, **shape)(command)
         return command
 
     return decorate

@@ -16,6 +16,7 @@ from retail_audit.cli.console import Commands, note, say
 from retail_audit.cli.options import collect_model
 from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.checks import from_flags
+from retail_audit.core.log_settings import EPISODES
 from retail_audit.core.text import count
 
 PATH = click.Path(path_type=Path)
@@ -122,17 +123,42 @@ def study(file: Path, data: str | None, out: Path | None, dry_run: bool, as_json
         say(json.dumps(asdict(result), indent=2) if as_json else str(result))
 
 
+@main.command("import")
+@click.argument("log", type=PATH)
+@click.option("--data", required=True, help="Minute, hourly or daily bars, or AI-Trader's own prices.")
+@click.option("--out", type=PATH, required=True, help="The run's folder.")
+@click.option(
+    "--episode",
+    type=click.Choice(EPISODES),
+    help="The span within which timing is judged.  [default: day, or week without times of day]",
+)
+@click.option("--horizon", type=int, help="Minutes between steps.  [default: every bar]")
+@click.option("--keep-jumps", is_flag=True, help="Score overnight moves that are as large as a split.")
+@data_options.log
+@data_options.prices
+def import_log(log: Path, data: str, out: Path, **flags: Any) -> None:
+    """Join a log of positions or trades to prices, as a run that can be scored.
+
+    LOG is a table, AI-Trader's position.jsonl, or TradingAgents' results folder.
+    """
+    how = {name: flags[name] for name in ("episode", "horizon", "keep_jumps")}
+    api.import_log(
+        log, data, out, **how, settings=data_options.log_settings(flags), bars=from_flags(api.BarSettings, flags)
+    )
+    note(f"Done. Next: retail-audit score {shlex.quote(str(out))}")
+
+
 @main.command()
 @click.argument("source", type=PATH, metavar="(RUN | TABLE)")
 @options.outputs
 @options.scoring
 @click.option("--placebo", type=PATH, metavar="RUN", help="The same run, generated with --placebo.")
 @options.intervals
+@data_options.table
 def score(source: Path, placebo: Path | None, report: Path | None, export_to: Path | None, **flags: Any) -> None:
     """Give the verdict on a run, or on a table of date, symbol, step, action and return."""
-    result = api.score(
-        source, from_flags(api.ScoreSettings, flags), placebo=placebo, report=report, export_to=export_to
-    )
+    settings, table = from_flags(api.ScoreSettings, flags), from_flags(api.TableSettings, flags)
+    result = api.score(source, settings, table=table, placebo=placebo, report=report, export_to=export_to)
     _print(result, flags["as_json"])
 
 
@@ -140,11 +166,11 @@ def score(source: Path, placebo: Path | None, report: Path | None, export_to: Pa
 @click.argument("sources", type=PATH, nargs=-1, metavar="RUN RUN...")
 @options.outputs
 @options.intervals
+@data_options.table
 def compare(sources: tuple[Path, ...], report: Path | None, export_to: Path | None, **flags: Any) -> None:
     """Give paired differences between runs or tables, on the stock-days that they share."""
-    _print(
-        api.compare(sources, from_flags(api.ScoreSettings, flags), report=report, export_to=export_to), flags["as_json"]
-    )
+    settings, table = from_flags(api.ScoreSettings, flags), from_flags(api.TableSettings, flags)
+    _print(api.compare(sources, settings, table=table, report=report, export_to=export_to), flags["as_json"])
 
 
 @main.command()

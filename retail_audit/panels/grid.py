@@ -1,7 +1,5 @@
 """Lays bars on an exchange's minute grid, and accounts for everything left out."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from retail_audit.core.arrays import Array, Bools, Floats, Ints, carry_forward
@@ -9,7 +7,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars import Bars
 from retail_audit.panels.panel import Panel
-from retail_audit.panels.stamps import hours_warnings, infer_bar_minutes, infer_stamps, infer_unbroken_stamps, misfit
+from retail_audit.panels.stamps import hours_warnings, misfit, settle_stamps
 from retail_audit.panels.table import lookalike_warnings
 
 _JUMP = 1.45  # A 3-for-2 split or more, from one bar to the next.
@@ -17,27 +15,17 @@ _JUMP = 1.45  # A 3-for-2 split or more, from one bar to the next.
 
 def panel_from_bars(bars: Bars, min_coverage: float) -> Panel:
     """Build stock-days in which price m is the close of the bar that ends m bars after the open."""
-    exchange, stated = bars.exchange, bars.stamps
-    bars = replace(bars, day_starts=exchange.day_starts)
-    bar_minutes = infer_bar_minutes(bars)
-    if exchange.never_shuts:
-        stated = stated or infer_unbroken_stamps(bars, bar_minutes)
-        if stated[0] == "end":  # The bar on the bell then closes the day before.
-            bars = replace(bars, day_starts=exchange.day_starts + 1 / 60)
-    days, day_of_bar = np.unique(bars.days, return_inverse=True)
+    stamped = settle_stamps(bars)
+    bars, bar_minutes, session_minutes = stamped.bars, stamped.minutes, stamped.session_minutes
+    exchange, days, day_of_bar, day_hours = bars.exchange, stamped.days, stamped.day_of_bar, stamped.day_hours
     keys, stock_day = np.unique(day_of_bar * len(bars.symbols) + bars.symbol_index, return_inverse=True)
     day, symbol = np.divmod(keys, len(bars.symbols))
-
-    day_hours, session_minutes = exchange.hours_on(days)
-    if np.isnan(day_hours.open).all():
-        raise InputError(f"{exchange.name} was shut on every date in {bars.name}. Check the dates and --calendar.")
     hours, clocks_change = day_hours.take(day_of_bar), exchange.clocks_change(days, day_hours)
-    stamps, evidence = stated or infer_stamps(bars, hours, bar_minutes)
     width = session_minutes // bar_minutes
     if width < 3:
         raise InputError(f"{bars.name} has {bar_minutes}-minute bars, under three to a session. Use finer bars.")
 
-    slot = hours.trading_minutes(bars.seconds / 60 + (bar_minutes if stamps == "start" else 0)) / bar_minutes
+    slot = hours.trading_minutes(stamped.ends) / bar_minutes
     in_session = slot <= width
     on_grid = in_session & (slot == np.floor(slot))
     priced = on_grid & (bars.close > 0)
@@ -73,7 +61,7 @@ def panel_from_bars(bars: Bars, min_coverage: float) -> Panel:
         "with an empty, zero or negative close": np.sum(on_grid & ~priced),
         "repeating another exactly": len(rows) - present.sum(),
     }
-    notes = [*bars.notes, f"Read {bar_minutes}-minute bars on {exchange.name}, stamped by their {stamps} ({evidence})."]
+    notes = [*bars.notes, stamped.note]
     notes += [f"Ignored {count(int(number), 'bar')} {why}." for why, number in ignored.items() if number]
     if gaps := int(np.sum(~present[kept])):
         notes.append(f"Filled {count(gaps, 'missing bar')} with the price before.")

@@ -17,7 +17,7 @@ from retail_audit.panels.bars import COLUMNS, Bars, read_bars
 from retail_audit.panels.logs import ai_trader
 from retail_audit.panels.reading import find_files, from_frame, read_tables
 from retail_audit.panels.sessions import Exchange, clock_text
-from retail_audit.panels.stamps import hours_warnings, infer_bar_minutes, infer_stamps, infer_unbroken_stamps, misfit
+from retail_audit.panels.stamps import hours_warnings, misfit, settle_stamps
 from retail_audit.panels.storage import is_saved_panel
 from retail_audit.panels.table import Table
 
@@ -118,20 +118,15 @@ def _from_bars(bars: Bars, settings: BarSettings, horizon: int | None) -> Quotes
 
 
 def _intraday(bars: Bars, frame: pd.DataFrame, horizon: int | None) -> Quotes:
-    exchange, stated = bars.exchange, bars.stamps
-    bars = replace(bars, day_starts=exchange.day_starts)
-    bar_minutes = infer_bar_minutes(bars)
+    stamped = settle_stamps(bars)
+    bars, bar_minutes, ends, hours = (
+        stamped.bars,
+        stamped.minutes,
+        stamped.ends,
+        stamped.day_hours.take(stamped.day_of_bar),
+    )
     if horizon and horizon % bar_minutes:
         raise InputError(f"The bars are {bar_minutes} minutes long. Use --horizon {bar_minutes} or a multiple of it.")
-    if exchange.never_shuts:
-        stated = stated or infer_unbroken_stamps(bars, bar_minutes)
-        bars = replace(bars, day_starts=exchange.day_starts + (stated[0] == "end") / 60)
-    days, day_of_bar = np.unique(bars.days, return_inverse=True)
-    hours = exchange.hours_on(days)[0].take(day_of_bar)
-    if np.isnan(hours.open).all():
-        raise InputError(f"{exchange.name} was shut on every date in {bars.name}. Check the dates and --calendar.")
-    stamps, evidence = stated or infer_stamps(bars, hours, bar_minutes)
-    ends = bars.seconds / 60 + (bar_minutes if stamps == "start" else 0)
     for bell in (hours.lunch_start, hours.close):  # An hourly bar that starts at 15:30 is over at 16:00.
         ends = np.where((ends > bell) & (ends - bar_minutes < bell), bell, ends)
     elapsed = hours.trading_minutes(ends)
@@ -140,12 +135,12 @@ def _intraday(bars: Bars, frame: pd.DataFrame, horizon: int | None) -> Quotes:
     frame = frame.assign(time=_at(bars.days, ends)[frame.index], day=bars.days[frame.index])[kept[frame.index]]
     if frame.empty:
         raise InputError(f"No bar is usable. {misfit(bars, hours)}")
-    notes = [*bars.notes, f"Read {bar_minutes}-minute bars on {exchange.name}, stamped by their {stamps} ({evidence})."]
+    notes = [*bars.notes, stamped.note]
     if outside := int(np.sum(~in_session)):
         notes.append(f"Ignored {count(outside, 'bar')} outside regular hours.")
     return Quotes(
         frame=frame.drop_duplicates(["symbol", "time"], keep="last"),
-        exchange=exchange,
+        exchange=bars.exchange,
         daily=False,
         notes=tuple(notes),
         warnings=tuple(hours_warnings(bars, hours, in_session)),

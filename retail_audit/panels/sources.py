@@ -11,7 +11,6 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.panels import simulation, yahoo
 from retail_audit.panels.bars import COLUMNS, Bars, read_bars
-from retail_audit.panels.columns import Vocabulary
 from retail_audit.panels.grid import panel_from_bars
 from retail_audit.panels.panel import Panel
 from retail_audit.panels.reading import find_files, from_frame, read_tables
@@ -49,21 +48,19 @@ def describe_data(data: Data) -> str:
     return name if name.startswith(PREFIXES) else Path(name).name or name
 
 
-def load_bars(
-    data: str | os.PathLike[str] | pd.DataFrame, settings: BarSettings, columns: Vocabulary = COLUMNS
-) -> Bars:
+def load_bars(data: str | os.PathLike[str] | pd.DataFrame, settings: BarSettings) -> Bars:
     """Bars of any length, from a file, folder, glob, data frame or `yahoo:`. Saved panels are passed over."""
     if isinstance(data, pd.DataFrame):
-        return read_bars([from_frame(data, columns, settings)], settings)
+        return read_bars([from_frame(data, COLUMNS, settings)], settings)
     if str(data).startswith(yahoo.PREFIX):
         return yahoo.yahoo_bars(str(data), settings)
-    return _bars_in(find_files(str(user_path(data))), settings, columns)
+    return _bars_in(find_files(str(user_path(data))), settings)
 
 
-def _bars_in(files: list[Path], settings: BarSettings, columns: Vocabulary = COLUMNS) -> Bars:
+def _bars_in(files: list[Path], settings: BarSettings) -> Bars:
     if not (bar_files := [file for file in files if not is_saved_panel(file)]):
         raise InputError(f"{files[0]} is a saved panel, which keeps no times or price levels. Give the bars.")
-    return read_bars(read_tables(bar_files, columns, settings), settings)
+    return read_bars(read_tables(bar_files, COLUMNS, settings), settings)
 
 
 def _open(data: Data, settings: BarSettings) -> Panel:

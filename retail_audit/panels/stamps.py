@@ -1,8 +1,10 @@
 """Infers how long a file's bars are, and whether each is stamped by its start or its end."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
-from retail_audit.core.arrays import Bools, Floats
+from retail_audit.core.arrays import Array, Bools, Floats, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import one_line
 from retail_audit.panels.bars import Bars
@@ -10,6 +12,38 @@ from retail_audit.panels.sessions import DAY, Hours, clock_text
 
 _SURGE = 2.0  # The jump in volume from one bar to the next that marks an auction.
 _NEARLY = 1.25  # How much more than the first bar the second may trade.
+
+
+@dataclass(frozen=True, eq=False)
+class Stamped:
+    """Intraday bars whose length and stamps are settled. `days` are the sessions' dates, with their `day_hours`."""
+
+    bars: Bars
+    minutes: int
+    days: Array
+    day_of_bar: Ints
+    day_hours: Hours
+    session_minutes: int
+    ends: Floats  # When each bar ends, in minutes after its day's midnight.
+    note: str
+
+
+def settle_stamps(bars: Bars) -> Stamped:
+    exchange, stated = bars.exchange, bars.stamps
+    bars = replace(bars, day_starts=exchange.day_starts)
+    minutes = infer_bar_minutes(bars)
+    if exchange.never_shuts:
+        stated = stated or infer_unbroken_stamps(bars, minutes)
+        if stated[0] == "end":  # The bar on the bell then closes the day before.
+            bars = replace(bars, day_starts=exchange.day_starts + 1 / 60)
+    days, day_of_bar = np.unique(bars.days, return_inverse=True)
+    day_hours, session_minutes = exchange.hours_on(days)
+    if np.isnan(day_hours.open).all():
+        raise InputError(f"{exchange.name} was shut on every date in {bars.name}. Check the dates and --calendar.")
+    stamps, evidence = stated or infer_stamps(bars, day_hours.take(day_of_bar), minutes)
+    ends = bars.seconds / 60 + (minutes if stamps == "start" else 0)
+    note = f"Read {minutes}-minute bars on {exchange.name}, stamped by their {stamps} ({evidence})."
+    return Stamped(bars, minutes, days, day_of_bar, day_hours, session_minutes, ends, note)
 
 
 def infer_bar_minutes(bars: Bars) -> int:
