@@ -26,6 +26,7 @@ lint: $(READY)
 
 calibration: $(READY)
 	$(BIN)/python benchmarks/calibration.py $(ARGS)
+	$(BIN)/python benchmarks/carried_positions.py
 
 wheel: $(READY)
 	PYTHON=$(PYTHON) bash .ci/check-wheel

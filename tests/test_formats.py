@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import FIXTURES, ScriptedModel, journal, literal_scores
 
@@ -29,6 +30,25 @@ def test_a_version_1_run_resumes(tmp_path, monkeypatch):
     settings = ra.ModelSettings(name="hf:ibm-granite/granite-4.0-350m", reply="forced", summary=True, max_tokens=24)
     ra.generate(FIXTURES / "panel-v1.parquet", run, model=settings, settings=ra.RunSettings(memory=1))
     assert [record["memo"] for record in journal(run)] == [record["memo"] for record in original]
+
+
+def test_the_shipped_run_scores_as_a_plain_reading_of_its_lines_does(cli):
+    run = FIXTURES.parents[1] / "examples" / "granite-run"
+    table = pd.DataFrame(journal(run)).assign(return_bps=lambda rows: rows["return"] * 1e4)
+    found = json.loads(cli("score", run, "--json").stdout)
+    assert found["ex_ante"]["estimate"] == pytest.approx(literal_scores(table, found["steps"]).ex_ante.mean())
+    assert (found["decisions"], found["switching_stock_days"] > 10) == (len(table), True)
+    assert cli("show", run).stdout.count("Prices so far") == found["steps"]
+
+
+def test_a_version_1_import_scores_and_shows():
+    run = FIXTURES / "import-v1"
+    table = pd.read_parquet(run / "decisions.parquet")
+    truth = literal_scores(table.assign(return_bps=table["return"] * 1e4, action=table.action.astype(float)), 5)
+    found = ra.score(run)
+    assert (found.episode, found.failures) == ("week", {"empty action": 2})
+    assert found.ex_ante.estimate == pytest.approx(truth.ex_ante.mean())
+    assert "| reason" in ra.show(run)
 
 
 def test_a_version_1_panel_opens():

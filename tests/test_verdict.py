@@ -80,7 +80,7 @@ def test_picking_is_not_reported_as_timing(tmp_path):
     table.loc[0, "action"] = 1 - table.action[0]
     found = ra.score(table, report=tmp_path / "page.html")
     assert found.verdict == "favourable"
-    assert "Only 1 of 300 stock-days switch" in found.warnings[0]
+    assert "Under a quarter of the stock-days switch" in found.warnings[0]
     assert "its choice of what to hold and when earned" in (tmp_path / "page.html").read_text()
     assert "what was held, not when" in found.summary[-1]
 

@@ -88,7 +88,7 @@ def _report(run: Imported) -> None:
     size = f"{count(len(decisions), f'stock-{episode}')} in {count(len(decisions.date_starts), episode)}"
     lines = [
         *run.manifest["notes"],
-        f"Imported {count(len(run.table), 'step')}: {size}, of which {decisions.has_both.sum():,} switch.",
+        f"Imported {count(len(run.table), 'step')}: {size}, {decisions.has_both.sum():,} of them with a switch.",
     ]
     logger.info("%s", "\n".join(lines))
     for warning in (NOT_BLINDED, *run.manifest["warnings"]):

@@ -9,6 +9,7 @@ from retail_audit.audit.evidence import Evidence
 from retail_audit.audit.exhibits import failure_blocks, stock_day_blocks
 from retail_audit.audit.paths import Paths
 from retail_audit.audit.results import Score
+from retail_audit.audit.rewording import reworded
 from retail_audit.core.settings import ScoreSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.charts import forest, forest_height
@@ -28,7 +29,7 @@ _UNCONFIRMED = {
 }
 _NEEDS_FULL = "This needs models to be trained. Add --full to the score command."
 LIMITS = (
-    "Returns here are research labels, from one close to another on a fixed path. They are not executable: they "
+    "Returns here are research labels, from one price to another on a fixed path. They are not executable: they "
     "leave out spread, latency, market impact and trading rules, and only the rows that say so include a cost."
 )
 
@@ -162,8 +163,8 @@ def _provenance_blocks(score: Score, evidence: Evidence) -> list[Block]:
     scoring = score.provenance["scoring"]
     facts = {
         "Audited": score.name,
-        "Dates": f"{score.provenance['first_date']} to {score.provenance['last_date']}",
-        "Intervals": f"95%, {scoring['interval']} over dates, seed {scoring['seed']}",
+        reworded("Dates", score.episode): f"{score.provenance['first_date']} to {score.provenance['last_date']}",
+        "Intervals": f"95%, {scoring['interval']} over {reworded('dates', score.episode)}, seed {scoring['seed']}",
         "Scorer": f"retail-audit {metadata.version('retail-audit')}",
     }
     blinding = "These decisions came as a table, so nothing shows that the agent could not see the future."

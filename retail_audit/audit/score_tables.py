@@ -69,7 +69,11 @@ def returns_table(score: Score) -> Table:
     ]
     gaps = score.failed_decisions or score.missing_decisions
     note = "A failed or missing decision earns nothing here, even if the position before it was long." if gaps else ""
-    return Table("returns", "Returns per stock-day", rows, note)
+    if score.provenance["import"]:
+        note += (
+            " Each day is charged as if it began and ended flat, which overstates the trades of an agent that holds."
+        )
+    return Table("returns", "Returns per stock-day", rows, note.strip())
 
 
 def cross_section_table(score: Score) -> Table:
@@ -103,6 +107,8 @@ def fingerprint_table(score: Score) -> Table:
         if score.provenance["run"]
         else "Moves are measured from each day's first decision, as only the returns after it are known."
     )
+    if score.provenance["import"]:
+        note += " Positions carry over between days, so these intervals may be too narrow."
     return Table("fingerprint", "Fingerprint", rows, note, last="cases")
 
 

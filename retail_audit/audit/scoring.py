@@ -121,7 +121,7 @@ def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, .
     switching, scored = int(evidence.decisions.has_both.sum()), int(evidence.decisions.scored.sum())
     if 0 < switching < _FEW_SWITCH * scored:
         warnings.append(
-            f"Only {switching:,} of {scored:,} stock-days switch, so the ex-ante figure mostly reflects what was "
+            "Under a quarter of the stock-days switch, so the ex-ante figure mostly reflects what was "
             "held. Switch timing shows the part that is owed to when."
         )
     failed = sum(evidence.failures.values()) / evidence.logged.sum()

@@ -61,7 +61,8 @@ def _imported_steps(run: Imported, symbol: str | None, date: str | None, step: i
     (decisions, rows), episode = run.laid_out(), run.manifest["episode"]
     order = np.argsort(~decisions.has_both, kind="stable")
     number = _find(decisions.symbols, decisions.dates.astype(str), order, symbol, date)
-    lines = [f"{one_line(decisions.symbols[number])} in the {episode} of {decisions.dates[number]}, as logged.", ""]
+    when = "on" if episode == "day" else f"in the {episode} of"
+    lines = [f"{one_line(decisions.symbols[number])} {when} {decisions.dates[number]}, as logged.", ""]
     for at, row in enumerate(rows[number].tolist(), start=1):
         if row >= 0 and step in (None, at):
             decision, outcome = run.decision(row), decisions.returns_bps[number, at - 1]
