@@ -79,7 +79,7 @@ def as_trades(log):
 def test_a_runs_own_log_imports_to_the_runs_own_scores(audited, tmp_path, written):
     prices, run, log = audited
     written(log).to_csv(tmp_path / "log.csv", index=False)
-    until = ra.LogSettings(until=DATES[-1])
+    until = ra.LogSettings(until=DATES[-1], stamps="decision")
     again = ra.import_log(tmp_path / "log.csv", prices, tmp_path / "run", horizon=10, settings=until)
     assert figures(again) == pytest.approx(figures(run))
 
@@ -92,7 +92,9 @@ def test_a_label_starts_at_the_first_price_at_or_after_the_decision(tmp_path_fac
         prices["timestamp"] = known_at
     moment = pd.Timestamp(DATES[0] + " 09:30") + pd.Timedelta(seconds=seconds)
     log = pd.DataFrame({"symbol": "AAA", "time": [moment], "position": 1})
-    [step] = imported(tmp_path_factory.mktemp("runs"), log, prices, episode="week").to_dict("records")
+    [step] = imported(
+        tmp_path_factory.mktemp("runs"), log, prices, episode="week", settings={"stamps": "decision"}
+    ).to_dict("records")
     at = int(np.argmax(known_at >= moment))
     assert step["time"] == str(known_at[at])
     assert step["return"] == pytest.approx(prices.close[at + 1] / prices.close[at] - 1)
@@ -104,6 +106,88 @@ def test_an_agent_that_trades_on_the_bar_just_seen_earns_none_of_it(tmp_path):
     for name, seen in (("honest", moves), ("cheating", moves.groupby(prices.symbol).shift(-1))):
         ra.import_log(prices.assign(position=(seen > 0).astype(int)).drop(columns="close"), prices, tmp_path / name)
     assert [ra.score(tmp_path / name).verdict for name in ("honest", "cheating")] == ["undetected", "favourable"]
+
+
+@pytest.mark.parametrize("every", [1, 30])
+def test_a_backtesters_log_stamped_like_its_bars_is_not_credited_with_them(tmp_path, every):
+    prices = bars("ABCD", DATES, every=every)
+    log = prices.assign(position=(prices.close.diff() > 0).astype(int)).drop(columns="close")
+    cautious = ra.score(ra.import_log(log, prices, tmp_path / "a"))
+    literal = ra.score(ra.import_log(log, prices, tmp_path / "b", settings=ra.LogSettings(stamps="decision")))
+    assert (cautious.verdict, literal.verdict) == ("undetected", "favourable")
+    assert "--log-stamps decision" in cautious.warnings[1]
+
+
+def test_a_short_first_bar_ends_where_the_next_begins(tmp_path):
+    prices = pd.concat([bars(dates=DATES, hours=[("09:30", "09:30"), ("10:00", "15:00")], every=60)])
+    log = log_of("symbol,time,action", f"AAA,{DATES[0]} 10:29:30,buy")
+    assert imported(tmp_path, log, prices).time[0] == f"{DATES[0]} 11:00:00"
+
+
+def test_hourly_bars_with_extended_hours_need_their_stamps(tmp_path):
+    prices = bars(dates=DATES, hours=[("08:00", "18:00")], every=60)
+    log = log_of("symbol,time,action", f"AAA,{DATES[0]} 10:29:30,buy")
+    with pytest.raises(ra.InputError, match="--stamps start or"):
+        imported(tmp_path, log, prices, bars=ra.BarSettings(timezone="America/New_York"))
+
+
+@pytest.mark.parametrize(
+    ("column", "first", "second", "timezone"),
+    [
+        ("time", "2024-03-07", "2024-03-08 11:00:30", None),
+        ("time", "2024-03-07", "2024-03-08 10:00:30", "America/Chicago"),
+        ("time", "2024-03-07T05:00:00Z", "2024-03-08T16:00:30Z", None),
+        ("Time (UTC)", "2024-03-07 20:59:30", "2024-03-08 16:00:30", None),
+    ],
+)
+def test_a_bare_date_among_times_waits_for_the_close_in_any_zone(tmp_path, column, first, second, timezone):
+    log = log_of(f"symbol,{column},action", f"AAA,{first},buy", f"AAA,{second},sell")
+    table = imported(tmp_path, log, bars(dates=DATES), episode="week", settings={"timezone": timezone})
+    assert (table.time.iloc[0], table.time.iloc[-1]) == ("2024-03-07 16:00:00", "2024-03-08 11:01:00")
+
+
+def test_a_log_in_pacific_time_is_noticed(tmp_path, audited):
+    prices, _, log = audited
+    with pytest.raises(ra.InputError, match="fall outside the hours of XNYS"):
+        imported(tmp_path, log.assign(time=log.time - pd.Timedelta(hours=3)), prices)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "symbol,filled_at,side,filled_qty,status\nAAA,2024-04-01 10:00,buy,5,filled\nAAA,,buy,0,canceled\n"
+        "AAA,2024-04-03 10:00,sell,5,canceled\nAAA,2024-04-04 10:00,buy,5,filled",
+        "DataDiscriminator,Symbol,Date/Time,Quantity\nOrder,AAA,20240401;100001,5\nOrder,AAA,2024-04-03;10:00:01,-5\n"
+        "Order,AAA,20240404;100001,5\n,AAA,,5",
+        "Date,Action,Symbol,Quantity\n2024-04-01,Buy,aaa.us,5\n2024-04-02,Cash Dividend,aaa.us,\n"
+        "2024-04-02,Bank Interest,,\n2024-04-03,Sell,aaa.us,5\n2024-04-04,Buy,aaa.us,5",
+        "Symbol,Size,EntryTime,ExitTime\nAAA,5,2024-04-01,2024-04-03\nAAA,5,2024-04-04,",
+        "证券代码,成交日期,买卖标志,成交数量\nAAA,20240401,买入,100\nAAA,20240403,卖出,100\nAAA,20240404,买入,100",
+        "symbol,date,side,position\nAAA,2024-04-01,long,9\nAAA,2024-04-03,short,9\nAAA,2024-04-04,long,9",
+    ],
+    ids=["orders", "a statement", "cash rows", "round trips", "Chinese", "a short's size"],
+)
+def test_brokers_and_backtesters_exports(tmp_path, text):
+    (tmp_path / "log.csv").write_text(text + "\n", encoding="utf-8")
+    assert actions(imported(tmp_path, tmp_path / "log.csv", daily(), bars=ra.BarSettings(calendar="XNYS"))) == "1101"
+
+
+def test_a_short_week_counts_in_timing_alpha_and_a_long_gap_is_no_step(tmp_path):
+    prices = daily(first="2024-06-17", last="2024-08-09").loc[lambda rows: rows.date != "2024-06-19"]
+    log = prices.assign(position=np.arange(len(prices)) % 2).drop(columns="close")
+    found = ra.score(ra.import_log(log, prices[~prices.date.between("2024-07-01", "2024-07-21")], tmp_path))
+    assert found.timing_alpha.n == found.switching_stock_days == 5
+    assert "gap in the prices, such as AAA from 2024-06-28 to 2024-07-22" in found.warnings[1]
+
+
+def test_round_trips_between_two_closes_and_a_split_in_a_holding_get_warnings(tmp_path):
+    prices = daily().assign(adj_close=lambda rows: rows.close)
+    prices["close"] *= np.where(prices.date < "2024-04-17", 4, 1)
+    trips = [f"AAA,2024-04-0{day} {hour}:00,{size}" for day in (1, 2, 3) for hour, size in ((10, 5), (11, -5))]
+    log = log_of("symbol,time,qty", *trips, "AAA,2024-04-15 10:00,5", "AAA,2024-04-19 10:00,-20")
+    said = " ".join(ra.score(ra.import_log(log, prices, tmp_path, bars=ra.BarSettings(calendar="XNYS"))).warnings)
+    assert "6 of 8 changes of position were undone" in said
+    assert "AAA split on 2024-04-17 while it was held" in said
 
 
 def test_a_missing_price_is_never_filled_from_before_the_decision(tmp_path):
@@ -179,6 +263,7 @@ def test_the_episode_sets_the_scores_the_clusters_and_the_wording(cli, episode, 
     assert all(own in page for own in ("day.csv", "a day to date", f": day in the {episode} of"))
     cli("export", "run", "--out", "table.csv")
     assert figures("table.csv") == pytest.approx(figures("run"))
+    assert (ra.score("table.csv").episode, ra.score("table.csv").warnings) == (episode, ra.score("run").warnings)
     assert "| a day to date" in cli("show", "run", "--symbol", "day").stdout
 
 
@@ -242,14 +327,24 @@ def test_a_days_episode_leaves_out_the_night(tmp_path, audited):
         ("symbol,date,signal\nAAA,2024-04-01,0\nAAA,2024-04-02,-1", "", "0 could mean flat or hold"),
         ("symbol,date,side,qty\nAAA,2024-04-01,buy,", "", "line 2: quantity is empty"),
         ("symbol,date,side,qty\nAAA,2024-04-01,,5", "", "a trade needs a side"),
-        ("symbol,date,action\naaa.us,2024-04-01,buy", "", "(aaa.us, ...) has prices (AAA, ...)"),
+        ("symbol,date,action\nAAB,2024-04-01,buy", "", "(AAB, ...) has prices (AAA, ...)"),
+        ("symbol,date,qty\nAAA,2024-04-01,5", "--log-kind trades", "--log-columns action=NAME"),
+        ("symbol,date,side,qty\nAAA,2024-04-01,2,5", "", "a trade needs a side"),
+        ("symbol,date,action\nAAA,2024-04-01,2", "", "actions such as 2"),
+        (
+            "symbol,date,action,weight\nAAA,2024-04-01,buy,0.2\nAAA,2024-04-02,sell,0.2",
+            "",
+            "nothing would ever be sold",
+        ),
+        ("symbol,date,qty,status\nAAA,2024-04-01,-5,odd", "", 'status is "odd"'),
+        ("symbol,time,action\nAAA,2024-04-01 15:30,buy", "", "Nothing in prices.csv shows its exchange"),
         ("symbol,date,action\nAAA,2025-04-01,buy", "", "no step to score"),
         ("symbol,date,action\nAAA,2024-04-01,buy", "--episode day", "Use --episode week or month"),
         ("symbol,date,action\nAAA,2024-04-01,buy", "--horizon 10", "does not apply to these prices"),
         ("symbol,date,action\nAAA,2024-04-01,buy", "--log-until soon", "Give a date"),
         ("symbol,date,action\nAAA,2024-04-01,buy", "--data sim:", "no clock times"),
         ("symbol,date,action\nAAA,2024-04-01,buy", "--data weekly.csv", "weekly or monthly bars"),
-        ("symbol,time,action\nAAA,2024-04-01 15:30,buy", "--data abroad.csv", "Pass their --calendar"),
+        ("symbol,time,action\nAAA,2024-04-01 15:30,buy", "--data abroad.csv", "when XNYS was shut"),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_no_run(cli, log, flags, phrase):

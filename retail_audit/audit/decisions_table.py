@@ -10,6 +10,7 @@ import pandas as pd
 from retail_audit.audit.units import read_returns_bps
 from retail_audit.core.arrays import Array, Floats, Ints
 from retail_audit.core.errors import InputError
+from retail_audit.core.log_settings import EPISODES
 from retail_audit.core.policy import Decision
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.columns import DATE, SYMBOL, Vocabulary
@@ -25,7 +26,7 @@ COLUMNS: Vocabulary = {
     # Not "ret" or "pct_change", which are as often the return before the decision.
     "return": ("returns", "next return", "forward return", "fwd return", "收益", "收益率"),
     "return_bps": ("returns bps", "return bp", "next return bps", "forward return bps"),
-    **dict.fromkeys(("steps", "memo", "failure"), ()),
+    **dict.fromkeys(("steps", "memo", "failure", "imported_by"), ()),
 }
 _KEYS = ("date", "symbol", "step")
 _LAYOUT = "A decisions table has the columns date, symbol, step, action, and return or return_bps."
@@ -34,6 +35,7 @@ _ACTIONS = {
     **dict.fromkeys(("flat", "false", "falsch", "faux", "falso", "空仓"), 0.0),
 }
 _NUMBERING = "Number each stock-day's decisions 1, 2, 3 and so on."
+_DAYS = {"day": 1, "week": 5, "month": 21}
 _MOST_STEPS = 86_400
 
 
@@ -45,6 +47,7 @@ class DecisionLog:
     decisions: Decisions
     source_rows: Ints
     warnings: tuple[str, ...]
+    imported_by: str | None
 
     def failures(self) -> dict[str, int]:
         reasons = self._texts("failure")[self.source_rows[(self.source_rows >= 0) & ~self.decisions.valid]]
@@ -70,22 +73,24 @@ def read_decisions(table: Table) -> DecisionLog:
     symbol_index, symbols = pd.factorize(table.labels("symbol"), sort=True)
     keys, stock_day = np.unique(day_index * len(symbols) + symbol_index, return_inverse=True)
     step, steps = _steps(table, len(keys))
-    actions = _actions(table)
-    returns_bps, warnings = read_returns_bps(table, actions, steps)
+    actions, imported_by = _actions(table), _imported_by(table)
+    returns_bps, warnings = read_returns_bps(table, actions, max(1, steps // _DAYS[imported_by or "day"]))
 
     cells = stock_day * steps + step - 1
     first_rows = _first_rows(table, cells, actions, returns_bps)
     source_rows = np.full((len(keys), steps), -1)
     source_rows.flat[cells[first_rows]] = first_rows
-    laid_out = (np.append(values, np.nan)[source_rows] for values in (actions, returns_bps))
+    grid_actions, grid_returns = (np.append(values, np.nan)[source_rows] for values in (actions, returns_bps))
     day, symbol = np.divmod(keys, len(symbols))
 
     if repeats := len(cells) - len(first_rows):
         warnings.append(f"Ignored {count(repeats, 'row')} repeating another exactly.")
-    if (source_rows[:, :2] >= 0).mean(axis=0).min() < 0.5:
+    if not imported_by and (source_rows[:, :2] >= 0).mean(axis=0).min() < 0.5:
         warnings.append(f"Most stock-days lack step 1 or 2, and each is taken to have {steps} steps. {_NUMBERING}")
-    decisions = Decisions(days[day], symbols.to_numpy(dtype=object)[symbol], *laid_out)
-    return DecisionLog(table, decisions, source_rows, (*warnings, *lookalike_warnings(symbols)))
+    decisions = Decisions(
+        days[day], symbols.to_numpy(dtype=object)[symbol], grid_actions, grid_returns, uneven=bool(imported_by)
+    )
+    return DecisionLog(table, decisions, source_rows, (*warnings, *lookalike_warnings(symbols)), imported_by)
 
 
 def _steps(table: Table, stock_days: int) -> tuple[Ints, int]:
@@ -101,6 +106,16 @@ def _steps(table: Table, stock_days: int) -> tuple[Ints, int]:
     if step.max() > 2 * len(np.unique(step)) + 10 or step.max() * stock_days > max(20 * len(step), 1e6):
         table.refuse(step == step.max(), "step", f", far more than the stock-days have rows for. {_NUMBERING}")
     return step.astype(np.int64), int(step.max())
+
+
+def _imported_by(table: Table) -> str | None:
+    """The episode of the imported run that this table was exported from."""
+    if not table.has("imported_by"):
+        return None
+    episodes = table.texts("imported_by").str.lower()
+    wrong = ~episodes.isin(EPISODES) | (episodes != episodes.iloc[0])
+    table.refuse(wrong, "imported_by", ". Give day, week or month, the same on every row.")
+    return episodes.iloc[0]
 
 
 def _actions(table: Table) -> Floats:

@@ -51,7 +51,8 @@ class Evidence:
         episodes: Each row's number in the run's sample; None for a table.
         usage: The run's model calls and tokens.
         served_by: The names under which a service answered.
-        imported: The archive of an imported log, whose episodes need not be days.
+        imported: The archive of an imported log.
+        imported_by: Its episode, which a table exported from it keeps too.
     """
 
     name: str
@@ -66,15 +67,16 @@ class Evidence:
     usage: Usage = field(default_factory=Usage)
     served_by: frozenset[str] = frozenset()
     imported: Imported | None = None
+    imported_by: str | None = None
 
     @property
     def episode(self) -> str:
-        return self.imported.manifest["episode"] if self.imported else "day"
+        return self.imported_by or "day"
 
     @property
     def missing(self) -> Bools:
         """Scheduled steps with no record. A log has none: its positions stand, and its weeks differ in length."""
-        return np.zeros_like(self.logged) if self.imported else ~self.logged
+        return np.zeros_like(self.logged) if self.imported_by else ~self.logged
 
     @property
     def unfinished(self) -> bool:
@@ -103,8 +105,9 @@ def read_evidence(source: Source, written: TableSettings | None = None) -> Evide
         decisions=log.decisions,
         logged=log.source_rows >= 0,
         failures=log.failures(),
-        warnings=log.warnings,
+        warnings=(NOT_BLINDED,) * bool(log.imported_by) + log.warnings,
         decisions_of=log.in_full,
+        imported_by=log.imported_by,
     )
 
 
@@ -137,6 +140,7 @@ def _from_imported(run: Imported) -> Evidence:
         warnings=(NOT_BLINDED, *run.manifest["warnings"]),
         decisions_of=in_full,
         imported=run,
+        imported_by=run.manifest["episode"],
     )
 
 

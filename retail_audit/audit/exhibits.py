@@ -38,7 +38,7 @@ def stock_day_blocks(evidence: Evidence, paths: Paths) -> list[Block]:
         edges = np.array([*times, times[-1] + paths.horizon])
         scale = "Price (first = 100)" if evidence.run else "Returns compounded from 100"
         prices, actions = paths.prices[row], decisions.actions[row]
-        if evidence.imported:  # A short week has no later steps to miss.
+        if evidence.imported_by:  # A short week has no later steps to miss.
             prices, actions = prices[: max(written[row]) + 1], actions[: max(written[row])]
         draw = shaded_path(np.arange(1, len(prices) + 1), prices, edges, actions, (axis, scale))
         listing = _steps(key, written[row], paths.horizon if evidence.run else None)

@@ -64,9 +64,11 @@ def _generated_rows(run: Run) -> tuple[list[dict[str, Any]], dict[str, str]]:
 
 def _imported_rows(run: Imported) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """With the `time` at which each label starts. `date` is the first day of its episode."""
-    types = _TYPES | {"steps": "int64", "time": "str"}
+    types = _TYPES | {"steps": "int64", "time": "str", "imported_by": "str"}
     times = run.table.time.dt.strftime("%Y-%m-%d %H:%M:%S")
-    table = run.table.assign(probability=None, steps=run.manifest["steps"], time=times)[list(types)].astype(object)
+    table = run.table.assign(
+        probability=None, steps=run.manifest["steps"], time=times, imported_by=run.manifest["episode"]
+    )[list(types)].astype(object)
     return table.where(table.notna(), None).to_dict("records"), types
 
 

@@ -66,7 +66,7 @@ class Imported:
             np.append(table[name].to_numpy(float, na_value=np.nan), np.nan)[rows] for name in ("action", "return")
         )
         dates = keys.date.to_numpy().astype("datetime64[D]")
-        return Decisions(dates, keys.symbol.to_numpy(dtype=object), actions, returns * BPS), rows
+        return Decisions(dates, keys.symbol.to_numpy(dtype=object), actions, returns * BPS, uneven=True), rows
 
     def decision(self, row: int) -> Decision:
         action, memo, failure = (self.table[name].iloc[row] for name in ("action", "memo", "failure"))

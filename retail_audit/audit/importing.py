@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
 from numbers import Integral
@@ -57,7 +58,9 @@ def import_log(
     episode = episode or ("week" if quotes.daily or read.records.dated.all() else "day")
     if episode == "day" and quotes.daily:
         raise InputError("Daily prices give a day only one step, and so no timing. Use --episode week or month.")
-    joined = join(read, quotes, Joining(episode=episode, until=settings.until, keep_jumps=keep_jumps))
+    joined = join(
+        read, quotes, Joining(episode=episode, stamps=settings.stamps, until=settings.until, keep_jumps=keep_jumps)
+    )
     table = joined.table.assign(date=joined.table.date.dt.strftime("%Y-%m-%d")).astype({"action": "Int8"})
     manifest = {
         "status": "complete",
@@ -67,6 +70,10 @@ def import_log(
         "data": describe_data(data),
         "episode": episode,
         "horizon": horizon and int(horizon),
+        "keep_jumps": bool(keep_jumps),
+        "settings": asdict(settings),
+        "bars": asdict(bars or BarSettings()),
+        "calendar": None if quotes.at_decisions else quotes.exchange.name,
         "steps": joined.steps,
         "data_hash": table_hash(table),
         "notes": [*read.notes, *quotes.notes],

@@ -1,23 +1,26 @@
 """Joins a log to prices. A label starts at or after the decision that earns it, never before."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from retail_audit.audit.aligning import aligned
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import count, one_line
-from retail_audit.panels.logs import ai_trader
 from retail_audit.panels.logs.log import Log
-from retail_audit.panels.quotes import Quotes, closing_times
+from retail_audit.panels.quotes import Quotes
 
 _SPLIT = 1.4  # A 3-for-2 split or more, give or take that night's move.
+_LONGEST_GAP = pd.Timedelta(days=12)  # Longer than any exchange's holidays.
 _PERIODS = {"day": "D", "week": "W", "month": "M"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Joining:
     episode: str
+    stamps: str | None
     until: str | None
     keep_jumps: bool
 
@@ -33,13 +36,9 @@ class Joined:
 
 def join(log: Log, quotes: Quotes, how: Joining) -> Joined:
     """Each price starts a step, which takes the position then held and runs to the symbol's next price."""
-    records, warnings = _timed(log, quotes), list[str]()
+    warnings: list[str] = []
+    records = aligned(log, quotes, how.stamps, warnings)
     prices = quotes.frame[quotes.frame.symbol.isin(records.symbol)].astype({"time": "datetime64[us]"})
-    if prices.empty:
-        ours, theirs = (one_line(", ".join(frame.symbol.unique()[:3])) for frame in (records, quotes.frame))
-        raise InputError(f"No symbol in the log ({ours}, ...) has prices ({theirs}, ...). Spell them the same way.")
-    if unpriced := sorted(set(records.symbol.unique()) - set(prices.symbol.unique())):
-        warnings.append(f"Left out {count(len(unpriced), 'symbol')} with no prices: {one_line(', '.join(unpriced))}.")
     steps = _steps(prices, how.episode)
     scheduled = steps.groupby("date").step.transform("max")
 
@@ -53,39 +52,23 @@ def join(log: Log, quotes: Quotes, how: Joining) -> Joined:
             f"The log runs from {records.time.min()} to {records.time.max()}, and the prices from {prices.time.min()} "
             f"to {prices.time.max()}, which leaves no step to score. Check the dates, --episode and --log-until."
         )
+    if (gaps := table.next_day - table.day > _LONGEST_GAP).any():
+        first = table[gaps].iloc[0]
+        gap = f"{one_line(first.symbol)} from {first.day.date()} to {first.next_day.date()}"
+        if gaps.all():
+            raise InputError(f"Every step spans a long gap in the prices, such as {gap}. Give fuller prices.")
+        warnings.append(f"Left out {count(int(gaps.sum()), 'step')} across a long gap in the prices, such as {gap}.")
+        table = table[~gaps]
     if not (how.keep_jumps or quotes.adjusted):
         _refuse_splits(table)
-    for side, outside in (("before", records.time < prices.day.min()), ("after", records.time > prices.time.max())):
-        if outside.mean() > 0.05:
-            warnings.append(f"{outside.mean():.0%} of the log's records come {side} the prices, and have no label.")
-    held = records.groupby("symbol").action.last().eq(1).sum()
-    if log.kind == "trades" and held and not how.until and (steps.time > last).any():
-        warnings.append(
-            f"The audit ends at the last trade, with {count(int(held), 'position')} open. That can flatter an agent "
-            "which sits on its losses. If it ran for longer, pass --log-until DATE."
-        )
+    warnings += _doubts(records, prices, table)
+    if not how.until and (steps.time > last).any():
+        warnings += _open_ended(log, records)
+    if log.kind == "trades" and quotes.splits is not None:
+        warnings += _split_while_held(quotes.splits, table)
     columns = ["date", "symbol", "step", "time", "action", "return", "memo", "failure"]
     ordered = table.sort_values(columns[:3], ignore_index=True)[columns]
     return Joined(ordered, int(table.scheduled.max()), tuple(warnings))
-
-
-def _timed(log: Log, quotes: Quotes) -> pd.DataFrame:
-    """The records, in time order. One with only a date may have used that day's close, and so takes effect then."""
-    records = log.records
-    if quotes.at_decisions and log.kind != ai_trader.KIND:
-        raise InputError(
-            f"{ai_trader.KIND}'s prices are read at each bar's open, which suits only its own logs. Give bars."
-        )
-    if quotes.at_decisions and records.dated.any() != quotes.daily:
-        raise InputError(
-            "One of the log and the prices is daily, and the other is not. Give the prices that it ran on."
-        )
-    if quotes.doubt and not records.dated.all():
-        raise InputError(f"{quotes.doubt}, so the hour of its closes is in doubt. Pass their --calendar.")
-    if records.dated.any() and not quotes.at_decisions:
-        closes = closing_times(quotes.exchange, records.time.to_numpy())
-        records = records.assign(time=np.where(records.dated, closes, records.time))
-    return records.astype({"time": "datetime64[us]", "symbol": "str"}).sort_values("time", kind="stable")
 
 
 def _steps(prices: pd.DataFrame, episode: str) -> pd.DataFrame:
@@ -123,4 +106,38 @@ def _refuse_splits(table: pd.DataFrame) -> None:
             f"{one_line(first.symbol)} moves by {first['return']:+.0%} from {first.day.date()} to "
             f"{first.next_day.date()}, which looks like a split and would be scored as a return.{others} "
             "Give adjusted closes, or pass --keep-jumps if the moves are real."
+        )
+
+
+def _changes(records: pd.DataFrame) -> pd.DataFrame:
+    valid = records.dropna(subset="action")
+    return valid[valid.action != valid.groupby("symbol").action.shift(fill_value=0)]
+
+
+def _doubts(records: pd.DataFrame, prices: pd.DataFrame, table: pd.DataFrame) -> Iterator[str]:
+    """How much of the log no label reflects."""
+    early, late = records.time < prices.day.min(), records.time > prices.time.max()
+    for side, outside in (("before", early), ("after", late)):
+        if outside.mean() > 0.05:
+            yield f"{outside.mean():.0%} of the log's records come {side} the prices, and have no label."
+    made = int(_changes(records).time.between(prices.day.min(), table.time.max()).sum())
+    if (unseen := made - len(_changes(table))) > max(0.1 * made, 1):
+        yield f"{unseen:,} of {made:,} changes of position were undone before the next price. Give finer prices."
+
+
+def _open_ended(log: Log, records: pd.DataFrame) -> Iterator[str]:
+    only_changes = log.kind == "trades" or len(_changes(records)) >= len(records) - records.symbol.nunique()
+    if only_changes and (held := int(records.groupby("symbol").action.last().eq(1).sum())):
+        yield (
+            f"The audit ends at the last trade, with {count(held, 'position')} open. That can flatter an agent "
+            "which sits on its losses. If it ran for longer, pass --log-until DATE."
+        )
+
+
+def _split_while_held(splits: pd.DataFrame, table: pd.DataFrame) -> Iterator[str]:
+    held = table[table.action == 1].merge(splits[["symbol", "day"]].rename(columns={"day": "next_day"}))
+    for first in held.head(1).itertuples():
+        yield (
+            f"{one_line(first.symbol)} split on {first.next_day.date()} while it was held. Unless the log has the "
+            "new shares as a trade, its later positions are wrong."
         )

@@ -18,9 +18,10 @@ _DELAYED = {
 
 def sample_sentence(score: Score) -> str:
     run, imported = score.provenance["run"], score.provenance["import"]
-    if imported:
+    if imported or score.episode != "day":
+        prices = f" of {imported['data']}" if imported else ""
         return (
-            f"{count(score.stock_days, f'stock-{score.episode}')} of {imported['data']} in "
+            f"{count(score.stock_days, f'stock-{score.episode}')}{prices} in "
             f"{count(score.dates, score.episode)}, with up to {count(score.steps, 'step')} a {score.episode}."
         )
     data = f" of {run['data']}" if run else ""

@@ -81,7 +81,7 @@ def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, setting
     return Score(
         name=evidence.name,
         verdict=verdict,
-        summary=explain(decisions, split, mostly_holds=evidence.imported is not None),
+        summary=explain(decisions, split, mostly_holds=bool(evidence.imported_by)),
         **vars(split),
         exposure=None if "exposure" in reasons else float(np.nanmean(decisions.actions)),
         switches=None if "switches" in reasons else float(decisions.switches[decisions.switching].sum(axis=1).mean()),

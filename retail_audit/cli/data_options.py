@@ -8,7 +8,7 @@ import click
 
 from retail_audit.cli.flags import group
 from retail_audit.core.bar_settings import DATE_ORDERS, DECIMALS, STAMPS, BarSettings, TableSettings
-from retail_audit.core.log_settings import LOG_KINDS, LogSettings
+from retail_audit.core.log_settings import LOG_KINDS, LOG_STAMPS, LogSettings
 
 _CLOCK_FLAGS: dict[str, tuple[Any, str]] = {
     "calendar": (str, "The exchange (XNYS, XSHG, 24/7), or hours (09:00-17:30). XNYS unless the bars differ."),
@@ -38,6 +38,7 @@ log = group(
     LogSettings,
     {
         "kind": (LOG_KINDS, "What the log's rows are. Inferred if left out."),
+        "stamps": (LOG_STAMPS, "Whether a time is the decision's own, or that of the bar seen before it."),
         "until": (str, "The last date on which the agent ran, if after its last record."),
         "timezone": (str, "The zone of the log's times, if not the exchange's."),
         **{flag: (kind, f"As --{flag}, for the log.") for flag, (kind, _) in _TABLE_FLAGS.items()},

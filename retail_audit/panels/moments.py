@@ -16,13 +16,13 @@ _CLOCK = (
 )
 _ZONE = r" ?(?P<zone>(?:UTC|GMT)? ?[+-]\d\d?(?::?\d\d)?|Z|UTC|GMT|E[SD]?T|[A-Za-z]+/[A-Za-z_/]+)?"
 _DATE = r"(?P<a>\d{1,4}|[A-Za-z]{3,9})(?P<mark>[-/. ]) ?(?P<b>\d\d?|[A-Za-z]{3,9})[-/., ]+(?P<c>\d{4}|\d\d?)"
-_MOMENT = rf"^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?{_DATE}(?:[T,_ -]+{_CLOCK}{_ZONE})?$"
+_MOMENT = rf"^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?{_DATE}(?:[T,;_ -]+{_CLOCK}{_ZONE})?$"
 _COMPACT_DATE = r"((?:19|20)\d\d)(\d\d)(\d\d)"
 _REWRITES = (
     (r"^(\d+) ?年 ?(\d+) ?月 ?(\d+) ?日 ?", r"\1-\2-\3 "),
     ("上午", "AM"),
     ("下午", "PM"),
-    (rf"^{_COMPACT_DATE}[T ]*(\d\d)(\d\d)(\d\d)(?:\d{{3}})?(Z?)$", r"\1-\2-\3 \4:\5:\6\7"),
+    (rf"^{_COMPACT_DATE}[T; ]*(\d\d)(\d\d)(\d\d)(?:\d{{3}})?(Z?)$", r"\1-\2-\3 \4:\5:\6\7"),
     (rf"^{_COMPACT_DATE}[T ]*(\d\d)(\d\d)$", r"\1-\2-\3 \4:\5"),
     (rf"^{_COMPACT_DATE}(?:\.0+$|$|([T -]))", r"\1-\2-\3\4"),
 )

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from retail_audit.core.arrays import Array, Floats
+from retail_audit.core.arrays import Array
 from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
@@ -16,7 +16,7 @@ from retail_audit.panels import simulation, yahoo
 from retail_audit.panels.bars import COLUMNS, Bars, read_bars
 from retail_audit.panels.logs import ai_trader
 from retail_audit.panels.reading import find_files, from_frame, read_tables
-from retail_audit.panels.sessions import Exchange, clock_text
+from retail_audit.panels.sessions import Exchange, clock_text, wall_clock
 from retail_audit.panels.stamps import hours_warnings, misfit, settle_stamps
 from retail_audit.panels.storage import is_saved_panel
 from retail_audit.panels.table import Table
@@ -38,6 +38,8 @@ class Quotes:
         adjusted: Whether the file says that they are adjusted for splits.
         at_decisions: Whether they are AI-Trader's, which are stamped as its decisions are.
         doubt: Why the time of a daily close may be wrong.
+        spans: The `start` and `end` of each bar, if bars are stamped by their start.
+        splits: The `symbol` and `day` at which adjusted closes part from raw ones.
     """
 
     frame: pd.DataFrame
@@ -46,6 +48,8 @@ class Quotes:
     adjusted: bool = False
     at_decisions: bool = False
     doubt: str | None = None
+    spans: pd.DataFrame | None = None
+    splits: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -75,21 +79,19 @@ def load_quotes(data: Prices, settings: BarSettings, horizon: int | None) -> Quo
     return quotes
 
 
-def closing_times(exchange: Exchange, dates: Array) -> Array:
-    """When each date's session closes. One with no session gets the usual hour."""
-    days, which = np.unique(dates.astype("datetime64[D]"), return_inverse=True)
-    closes = np.nan_to_num(exchange.hours_on(days)[0].close, nan=exchange.usual.close[0])
-    return _at(days, closes)[which]
-
-
 def _from_tables(tables: list[Table], settings: BarSettings, horizon: int | None) -> Quotes:
     """Adjusted closes are taken over raw ones, unless the user has named the column."""
     chosen = [t.has(_ADJUSTED) and not (t.has("close") and "close=" in (settings.columns or "")) for t in tables]
+    raw = [table.loose_numbers("close" if table.has("close") else _ADJUSTED) for table in tables] if all(chosen) else []
     tables = [
         replace(table, frame=table.frame.assign(close=table.numbers(_ADJUSTED))) if take else table
         for table, take in zip(tables, chosen, strict=True)
     ]
     quotes = _from_bars(read_bars(tables, settings), settings, horizon)
+    if raw:
+        frame = quotes.frame
+        factor = np.log(np.concatenate(raw)[frame.index].clip(1e-9) / frame.price)
+        quotes = replace(quotes, splits=frame[factor.groupby(frame.symbol).diff().abs() > np.log(1.2)])
     return replace(quotes, adjusted=all(chosen), notes=quotes.notes + ("Used the adjusted closes.",) * any(chosen))
 
 
@@ -106,15 +108,27 @@ def _from_bars(bars: Bars, settings: BarSettings, horizon: int | None) -> Quotes
             f"{bars.name} has weekly or monthly bars, whose dates may come before their closes. Give daily."
         )
     days = np.unique(frame.day.to_numpy().astype("datetime64[D]"))
-    shut = days[np.isnan(exchange.hours_on(days)[0].open)] if settings.calendar is None else days[:0]
+    if settings.calendar is None and len(weekend := days[~np.is_busday(days)]):
+        raise InputError(
+            f"{bars.name} has a bar on {weekend[0]}, a weekend in New York. Pass its --calendar, such as XSHG or 24/7."
+        )
     note = f"Read daily bars, taken to close at {clock_text(exchange.usual.close[0])} on {exchange.name}."
     return Quotes(
-        frame=frame.assign(time=closing_times(exchange, frame.day.to_numpy())),
+        frame=frame.assign(time=exchange.closing_times(frame.day.to_numpy())),
         exchange=exchange,
         daily=True,
-        doubt=f"{bars.name} has a bar on {shut[0]}, when {exchange.name} was shut" if len(shut) else None,
+        doubt=None if settings.calendar else _why_not_sure(bars, days),
         notes=(*bars.notes, note),
     )
+
+
+def _why_not_sure(bars: Bars, days: Array) -> str | None:
+    """Daily bars show their exchange only by keeping its holidays."""
+    weekdays = pd.bdate_range(days[0], days[-1]).to_numpy().astype("datetime64[D]")
+    holidays = weekdays[np.isnan(bars.exchange.hours_on(weekdays)[0].open)]
+    if len(traded := np.intersect1d(holidays, days)):
+        return f"{bars.name} has a bar on {traded[0]}, when {bars.exchange.name} was shut"
+    return None if len(holidays) else f"Nothing in {bars.name} shows its exchange"
 
 
 def _intraday(bars: Bars, frame: pd.DataFrame, horizon: int | None) -> Quotes:
@@ -129,10 +143,15 @@ def _intraday(bars: Bars, frame: pd.DataFrame, horizon: int | None) -> Quotes:
         raise InputError(f"The bars are {bar_minutes} minutes long. Use --horizon {bar_minutes} or a multiple of it.")
     for bell in (hours.lunch_start, hours.close):  # An hourly bar that starts at 15:30 is over at 16:00.
         ends = np.where((ends > bell) & (ends - bar_minutes < bell), bell, ends)
+    spans = None  # Nor can a bar outlast the next one's start, as a short first bar would seem to.
+    if (stamped.ends != bars.seconds / 60).any():
+        starts, which = np.unique(bars.times, return_inverse=True)
+        ends = np.minimum(ends, bars.seconds / 60 + np.append(np.diff(starts) / np.timedelta64(1, "m"), np.inf)[which])
+        spans = pd.DataFrame({"start": bars.times, "end": wall_clock(bars.days, ends)}).drop_duplicates("start")
     elapsed = hours.trading_minutes(ends)
     in_session = np.isfinite(elapsed)
     kept = (elapsed % horizon == 0) | (elapsed == hours.length) if horizon else in_session
-    frame = frame.assign(time=_at(bars.days, ends)[frame.index], day=bars.days[frame.index])[kept[frame.index]]
+    frame = frame.assign(time=wall_clock(bars.days, ends)[frame.index], day=bars.days[frame.index])[kept[frame.index]]
     if frame.empty:
         raise InputError(f"No bar is usable. {misfit(bars, hours)}")
     notes = [*bars.notes, stamped.note]
@@ -142,10 +161,7 @@ def _intraday(bars: Bars, frame: pd.DataFrame, horizon: int | None) -> Quotes:
         frame=frame.drop_duplicates(["symbol", "time"], keep="last"),
         exchange=bars.exchange,
         daily=False,
+        spans=spans,
         notes=tuple(notes),
         warnings=tuple(hours_warnings(bars, hours, in_session)),
     )
-
-
-def _at(days: Array, minutes: Floats) -> Array:
-    return days.astype("datetime64[us]") + (minutes * 60).round().astype("timedelta64[s]")

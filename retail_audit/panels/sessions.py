@@ -106,6 +106,11 @@ class Exchange:
         shut_last = Hours(*(np.append(column, np.nan) for column in vars(hours).values()))
         return shut_last.take(rows), _commonest(hours.length)
 
+    def closing_times(self, dates: Array) -> Array:
+        """When each date's session closes. One with no session gets the usual hour."""
+        days, which = np.unique(dates.astype("datetime64[D]"), return_inverse=True)
+        return wall_clock(days, np.nan_to_num(self.hours_on(days)[0].close, nan=self.usual.close[0]))[which]
+
     def clocks_change(self, days: Array, hours: Hours) -> Bools:
         """Whether daylight saving begins or ends within each day's session."""
         if self.zone is None:
@@ -132,6 +137,10 @@ def named_zone(name: str) -> ZoneInfo:
         return ZoneInfo("UTC" if name.upper() == "UTC" else name)
     except (KeyError, ValueError, OSError) as error:
         raise InputError(f'Unknown time zone "{name}". Give a name such as UTC or America/Chicago.') from error
+
+
+def wall_clock(days: Array, minutes: Floats) -> Array:
+    return days.astype("datetime64[us]") + (minutes * 60).round().astype("timedelta64[s]")
 
 
 def clock_text(minutes: float) -> str:

@@ -93,6 +93,12 @@ def _stamps_by_bells(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, s
 
     opens = rung(hours.open, 1) and rung(hours.lunch_end + lunch, 1)
     closes = rung(hours.close, -1) and rung(hours.lunch_start + lunch, -1)
+    off_grid = np.nanmedian((hours.open - clock) % bar_minutes) > 0
+    if closes and off_grid and np.any((clock < hours.open) | (clock > hours.close)):
+        raise InputError(
+            f"{bars.name} has extended hours, and no bar can fall on the open, so its times could mark the start or "
+            "the end of each bar. Pass --stamps start or --stamps end."
+        )
     if opens != closes:
         return ("start", "bars fall on the open, not the close") if opens else ("end", "bars fall on the close")
     if not opens:

@@ -81,8 +81,7 @@ def exchange_times(table: Table, moments: Moments, volume: Floats, exchange: Exc
     naive = Moments(moments.written, np.full_like(moments.utc, "NaT"))
     as_utc = _converted(moments.written, UTC, zone)
     local = moments.written if not given else _converted(moments.written, given, zone)
-    says_utc = any(mark in " ".join(table.written_as.values()).lower() for mark in ("utc", "gmt"))
-    usual, other = (as_utc, local) if moments.epoch or says_utc else (local, as_utc)
+    usual, other = (as_utc, local) if moments.epoch or names_utc(table) else (local, as_utc)
     chosen = usual
     if len(np.unique(_minute_of_day(moments.written))) >= _FEWEST_CLOCKS:
         hours = exchange.usual
@@ -103,6 +102,10 @@ def exchange_times(table: Table, moments: Moments, volume: Floats, exchange: Exc
     if reason or not moments.epoch:
         table.notes.append(f"Took times as {UTC if chosen is as_utc else given or zone}{reason}.")
     return as_utc if chosen is as_utc else wall_times(table, naive, zone, given)
+
+
+def names_utc(table: Table) -> bool:
+    return any(mark in " ".join(table.written_as.values()).lower() for mark in ("utc", "gmt"))
 
 
 def calendars_in(zone: str) -> list[str]:

@@ -19,18 +19,20 @@ class Decisions:
         symbols: Each stock-day's symbol.
         actions: 1 or 0, and NaN where a decision failed or was never logged.
         returns_bps: The return after each decision, and NaN where it is unknown.
+        uneven: Whether episodes differ in length, as weeks do, so that a step with no return is no failure.
     """
 
     dates: Array
     symbols: Array
     actions: Floats
     returns_bps: Floats
+    uneven: bool = False
 
     def __len__(self) -> int:
         return len(self.actions)
 
     def take(self, rows: Array) -> "Decisions":
-        return Decisions(self.dates[rows], self.symbols[rows], self.actions[rows], self.returns_bps[rows])
+        return Decisions(self.dates[rows], self.symbols[rows], self.actions[rows], self.returns_bps[rows], self.uneven)
 
     @property
     def steps(self) -> int:
@@ -75,7 +77,10 @@ class Decisions:
     @cached_property
     def switching(self) -> Bools:
         """The stock-days in the paper's timing alpha."""
-        return self.has_both & (self.valid.sum(axis=1) >= min(MIN_VALID_WITH_FAILURES, self.steps))
+        enough = self.valid.sum(axis=1) >= min(MIN_VALID_WITH_FAILURES, self.steps)
+        if self.uneven:
+            enough |= (self.valid | np.isnan(self.returns_bps)).all(axis=1)
+        return self.has_both & enough
 
     @cached_property
     def previous(self) -> Floats:

@@ -6,31 +6,50 @@ from retail_audit.core.arrays import Array, Bools
 from retail_audit.core.errors import InputError
 from retail_audit.panels.sessions import DAY, Exchange, named_zone
 from retail_audit.panels.table import Table
-from retail_audit.panels.zones import UTC, wall_times
+from retail_audit.panels.zones import names_utc, wall_times
 
-_FEWEST_TO_JUDGE = 5
+_FEWEST_CLOCKS = 5  # An agent that runs at one hour of the night says nothing of its zone.
 
 
 def log_times(table: Table, exchange: Exchange, timezone: str | None) -> tuple[Array, Bools]:
-    """Each row's time, and whether that is only a date."""
+    """Each row's time, and whether it gave only a date. Such a row may have used the close, and is put there."""
     moments = table.moments()
-    midnight = moments.written == moments.written.astype("datetime64[D]")
-    if midnight.all():
+    written, zoned = moments.written, bool(moments.zoned[0])
+    if _is_midnight(written).all():
         table.notes.append("The log has dates and no times, so each decision takes effect at that day's close.")
-        return moments.written, midnight
+        return exchange.closing_times(written), _is_midnight(written)
+    timezone = timezone or ("UTC" if names_utc(table) else None)
     times = wall_times(table, moments, exchange.zone, named_zone(timezone) if timezone else None)
-    if timezone or moments.zoned[0]:
-        return times, np.zeros(len(times), dtype=bool)
-    if exchange.zone and not exchange.never_shuts and len(np.unique(times[~midnight])) >= _FEWEST_TO_JUDGE:
-        as_utc = wall_times(table, moments, exchange.zone, UTC)
-        shares = [_in_hours(one[~midnight], exchange).mean() for one in (times, as_utc)]
-        if shares[1] > 0.9 and shares[0] < shares[1] - 0.2:
-            raise InputError(
-                f"The times in {table.name} have no zone, and fit the hours of {exchange.name} better as UTC. "
-                f"Pass --log-timezone UTC, or --log-timezone {exchange.zone} if they are local after all."
-            )
-    table.notes.append(f"Took the log's times as {exchange.zone or 'those of the prices'}.")
-    return times, midnight & (not exchange.never_shuts)
+    times = np.where(_is_midnight(written) & (not zoned) & ~_in_hours(times, exchange), written, times)
+    dated = _is_midnight(times) & ~_in_hours(times, exchange)
+    if not zoned:
+        table.notes.append(f"Took the log's times as {timezone or exchange.zone or 'those of the prices'}.")
+        if not timezone:
+            _refuse_another_zone(table, times[~dated], exchange)
+    if dated.any():
+        table.notes.append("Rows with a date and no time take effect at that day's close.")
+        times = np.where(dated, exchange.closing_times(times), times)
+    if (outside := np.mean(~dated & ~_in_hours(times, exchange))) > 0.05:
+        table.notes.append(
+            f"{outside:.0%} of its rows fall outside the hours of {exchange.name}, and wait for a price."
+        )
+    return times, dated
+
+
+def _refuse_another_zone(table: Table, times: Array, exchange: Exchange) -> None:
+    if len(np.unique(times - times.astype("datetime64[D]"))) < _FEWEST_CLOCKS:
+        return
+    shares = [_in_hours(times + np.timedelta64(shift, "m"), exchange).mean() for shift in range(0, DAY, 30)]
+    if max(shares) > 0.9 and shares[0] < max(shares) - 0.1:
+        raise InputError(
+            f"The times in {table.name} have no zone, and {1 - shares[0]:.0%} fall outside the hours of "
+            f"{exchange.name}, which they would fit in another. Pass their zone, as in --log-timezone UTC, or "
+            f"--log-timezone {exchange.zone or 'UTC'} if they are local after all."
+        )
+
+
+def _is_midnight(times: Array) -> Bools:
+    return np.asarray(times == times.astype("datetime64[D]"))
 
 
 def _in_hours(times: Array, exchange: Exchange) -> Bools:

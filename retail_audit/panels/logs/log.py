@@ -17,7 +17,7 @@ class Log:
     Attributes:
         name: The file or folder.
         kind: How it was read.
-        records: `symbol`, `time` on the exchange's clock, `dated` (whether that is only a date), `action`
+        records: `symbol`, `time` on the exchange's clock, `dated` (whether only a date was given), `action`
             (1, 0, or NaN for a failure), `memo` and `failure`.
         notes: What was inferred.
         warnings: Signs that it may not mean what it was taken to.

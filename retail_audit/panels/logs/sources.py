@@ -15,6 +15,7 @@ from retail_audit.core.files import user_path
 from retail_audit.core.log_settings import LogSettings
 from retail_audit.panels.logs import ai_trader, table_log, trading_agents
 from retail_audit.panels.logs.log import Log
+from retail_audit.panels.logs.words import COLUMNS
 from retail_audit.panels.reading import from_frame, read_table, with_symbols
 from retail_audit.panels.sessions import Exchange
 
@@ -25,7 +26,7 @@ _TABLE_FLAGS = "|".join(field.name.replace("_", "-") for field in fields(TableSe
 def load_log(source: LogSource, exchange: Exchange, settings: LogSettings) -> Log:
     if isinstance(source, pd.DataFrame):
         with _naming_log_flags():
-            table = from_frame(source, table_log.COLUMNS, settings)
+            table = from_frame(source, COLUMNS, settings)
             table.require(["symbol"], "A log names a symbol on each row.")
             return table_log.read_log("a data frame", table, exchange, settings)
     path = user_path(source)
@@ -37,9 +38,11 @@ def load_log(source: LogSource, exchange: Exchange, settings: LogSettings) -> Lo
         log = trading_agents.read_log(name, files)
     else:
         with _naming_log_flags():
-            [table] = with_symbols([read_table(path, table_log.COLUMNS, settings)])
+            [table] = with_symbols([read_table(path, COLUMNS, settings)])
             return table_log.read_log(name, table, exchange, settings)
-    for flag in (name for name, value in vars(settings).items() if value is not None and name != "until"):
+    for flag in (
+        name for name, value in vars(settings).items() if value is not None and name not in ("until", "stamps")
+    ):
         raise InputError(f"--log-{flag.replace('_', '-')} does not apply to a log of {log.kind}. Leave it out.")
     return log
 
