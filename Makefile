@@ -16,7 +16,7 @@ demo: $(READY)
 	$(BIN)/retail-audit demo $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -28,5 +28,5 @@ calibration: $(READY)
 	$(BIN)/python benchmarks/calibration.py $(ARGS)
 	$(BIN)/python benchmarks/carried_positions.py
 
-wheel: $(READY)
+wheel:
 	PYTHON=$(PYTHON) bash .ci/check-wheel

@@ -202,3 +202,30 @@ def test_notes_and_no_trace_left(planted, caplog):
     assert "get_state" in ra.check(planted(SOUND["state that must be replayed"]), settings=SHORT).notes[0]
     assert "Replaying" not in caplog.text
     assert random.getstate() == before
+
+
+def test_the_batch_form_is_what_is_checked_since_it_is_what_runs():
+    class Smoothing:
+        level = 100.0
+
+        def decide(self, obs):
+            return obs.prices[-1] > 100
+
+        def decide_batch(self, many):
+            answers = [obs.prices[-1] > self.level for obs in many]
+            self.level = many[0].prices[-1]
+            return answers
+
+    assert "state" in {fault.kind for fault in ra.check(Smoothing, settings=SHORT).faults}
+
+
+def test_a_server_that_raises_is_checked_to_the_end():
+    def respond(request, handler):
+        step = request["observation"]["step"]
+        return (
+            handler.send_error(500) if step == 5 else {"action": "buy" if step == 9 else 1, "error": "", "failure": ""}
+        )
+
+    with serving() as server:
+        server.respond = respond
+        assert [fault.kind for fault in ra.check(server.url, settings=SHORT).faults] == ["error", "answer"]

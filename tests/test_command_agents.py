@@ -213,3 +213,8 @@ def test_a_bad_command(cli, policy, phrase):
     assert phrase in errors
     assert "hunter2" not in errors
     assert not Path("run/manifest.json").exists()
+
+
+def test_an_argument_that_is_merely_named_like_a_key_is_part_of_the_identity(cli):
+    generate(cli, command(flags="--signal-key momentum_20"))
+    assert "holds a different run" in generate(cli, command(flags="--signal-key reversal_60"), status=2)

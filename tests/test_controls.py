@@ -84,7 +84,7 @@ def test_the_delay_removes_bounce_and_keeps_slower_timing(tmp_path):
 
     slow = ra.score(ra.generate(f"{market},reversal=0.2", tmp_path / "slow", policy="reversal"))
     assert slow.controls["delayed_ex_ante"].low > 0.6 * slow.controls["undelayed_ex_ante"].estimate > 0
-    assert "not just bid-ask bounce" in " ".join(str(slow).split())
+    assert "survives, so" in " ".join(str(slow).split())
 
 
 def test_delayed_labels_are_one_minute_later_at_both_ends(tmp_path):

@@ -157,10 +157,11 @@ def test_a_real_model_writes_memos(tmp_path, reply):
     for record in journal(ra.generate("sim:dates=2,stocks=1,minutes=30", tmp_path, model=model)):
         assert record["calls"][0]["text"]
         if reply == "forced":
-            assert record["memo"]
+            assert record.get("memo", "") in record["calls"][0]["text"]
             assert record["action"] == (record["probability"] > 0.5)
         else:
             assert (record["action"] is None) == ("failure" in record)
+    assert reply == "free" or any("memo" in record for record in journal(tmp_path))
     assert "Prices so far" in ra.show(tmp_path)
 
 

@@ -168,3 +168,10 @@ def test_real_files_are_fully_accounted_for(real_bars, file, calendar, stock_day
     assert dropped in panel.dropped.items()
     assert f"stamped by their {stamps}" in str(panel)
     assert (panel.prices > 0).all()
+
+
+def test_a_place_in_the_draw_does_not_tell_which_others_share_its_date():
+    drawn = sample(ra.build_panel("sim:dates=20,stocks=5,minutes=30"), 100, 0)
+    rounds = drawn.dates[np.argsort(drawn.draws)].reshape(5, 20)
+    assert all(len(set(dates)) == 20 for dates in rounds)
+    assert np.mean(rounds[1:] == rounds[:-1]) < 0.2

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import signal
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -254,3 +256,55 @@ def test_a_bad_batch(tmp_path, answers, phrase):
     policy.decide_batch = lambda observations: answers
     with pytest.raises(ra.InputError, match=phrase):
         ra.generate(SMALL, tmp_path, policy=policy)
+
+
+def test_two_folders_neighbours_of_one_name_are_kept_apart(cli):
+    for folder, action in (("v1", 1), ("v2", 0)):
+        Path(folder).mkdir()
+        Path(folder, "rule_.py").write_text(f"ACTION = {action}")
+        Path(folder, "late_.py").write_text(f"MEMO = '{folder}'")
+        Path(folder, "agent.py").write_text(
+            "from retail_audit import Decision\nfrom rule_ import ACTION\n"
+            "def decide(obs):\n    from late_ import MEMO\n    return Decision(ACTION, MEMO)"
+        )
+    Path("study.toml").write_text(f'data = "{SMALL}"\npolicy = ["v1/agent.py:decide", "v2/agent.py:decide"]')
+    runs = [Path("out/runs", one.repeats[0].run) for one in ra.study("study.toml", "out").conditions]
+    assert [{(one["action"], one["memo"]) for one in journal(run)} for run in runs] == [{(1, "v1")}, {(0, "v2")}]
+
+
+def test_an_edit_to_the_module_that_makes_the_policy_is_noticed(cli):
+    Path("maker_.py").write_text("def make(n):\n    return lambda obs: obs.step % n == 0")
+    command = ["generate", "--data", SMALL, "--policy", "made_:decide", "--out", "run"]
+    for size, status in ((2, 0), (3, 2)):
+        Path("made_.py").write_text(f"from maker_ import make\ndecide = make({size})")
+        errors = cli(*command, status=status).stderr
+    assert "code has changed" in errors
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_answer_spoilt_by_ctrl_c_is_not_archived(tmp_path, threads):
+    def decide(obs):
+        try:
+            if obs.step == 3 and not signalled:
+                signalled.append(True)
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                time.sleep(0.3)
+                return 0
+        except KeyboardInterrupt:
+            return 0
+        return 1
+
+    signalled = []
+    with pytest.raises(KeyboardInterrupt):
+        ra.generate(SMALL, tmp_path, policy=decide, backend=ra.BackendSettings(batch_size=threads))
+    assert {record["action"] for record in journal(tmp_path)} == {1}
+
+
+def test_ordinary_arguments_pass_and_a_vendors_key_never_reaches_the_archive(tmp_path):
+    key = "sk-proj-" + "a1B2" * 8
+    args = {"sort_key": "return_20d", "base_token": "ETHUSDT", "signal": "hf_momentum_reversal_v2"}
+    run = ra.generate(SMALL, tmp_path / "a", policy=lambda obs, **_: ra.Decision(None, failure=f"Bad {key}"), args=args)
+    assert ra.score(run).failures == {"Bad [key]": 30}
+    for keyed in ({"api_keys": ["abc"]}, {"api_key_fallback": "abc"}, {"gemini": "AIza" + "x" * 35}):
+        with pytest.raises(ra.InputError, match="seems to hold a key"):
+            ra.generate(SMALL, tmp_path / "b", policy=lambda obs, **_: 1, args=keyed)

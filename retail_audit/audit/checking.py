@@ -22,7 +22,7 @@ from retail_audit.core.text import count
 from retail_audit.panels.panel import Panel, sample, steps_in
 from retail_audit.panels.simulation import Market, simulate
 from retail_audit.policies import pipes, plugin, protocol
-from retail_audit.policies.loading import PolicyChoice, load_policy
+from retail_audit.policies.loading import PolicyChoice, load_policy, pacing_of
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,10 @@ def check(
         InputError: The policy cannot be loaded, or a setting is bad.
     """
     settings = settings or RunSettings()
-    choice = PolicyChoice(spec=policy, arguments=archivable_arguments(args), backend=backend or BackendSettings())
+    backend = backend or BackendSettings()
+    if isinstance(policy, str) and "retries" in pacing_of(policy) and backend.retries == BackendSettings.retries:
+        backend = replace(backend, retries=0)  # An agent that raises would be waited on in every pass.
+    choice = PolicyChoice(spec=policy, arguments=archivable_arguments(args), backend=backend)
     days = _trial_days(settings)
     steps, loaded = steps_in(days, settings.horizon), load_policy(choice)
     rehearsal = Rehearsal(days, settings)
@@ -70,6 +73,8 @@ def check(
             found.seeding()
             found.batching()
             found.resuming()
+            if loaded.start_singly:
+                found.single_form()
     except GaveUp as reason:
         found.notes.append(f"The check ended early, because {reason}. Check again once that is mended.")
     faults = (*_grouped(rehearsal.errors), *found.faults)

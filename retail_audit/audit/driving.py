@@ -16,6 +16,7 @@ from retail_audit.models.loading import batch_size, is_hosted, load_model
 from retail_audit.models.retrying import Retrying
 from retail_audit.policies.llm import ModelPolicy, Trader
 from retail_audit.policies.loading import LoadedPolicy
+from retail_audit.policies.neighbours import use_folder
 from retail_audit.runner.concurrent import run_concurrently
 from retail_audit.runner.pending import Remembering
 from retail_audit.runner.stepping import Advanced, Episode, run_episodes
@@ -63,6 +64,8 @@ class Driver:
     def run(
         self, plan: Plan, folder: RunFolder, episodes: Iterable[Episode], journal: Journal, advanced: Advanced
     ) -> None:
+        if plan.code and plan.code.folder:
+            use_folder(plan.code.folder)
         if plan.policy:
             return _run_policy(plan.policy, episodes, journal, advanced)
         model: Model | None = self.load(plan)
@@ -82,7 +85,7 @@ class Driver:
                 model = Capped(model, plan.backend, plan.backend.max_cost, self.spent)
             policy = ModelPolicy(trader, model, width)
             if concurrent:
-                return run_concurrently(episodes, policy, journal, advanced, stopping)
+                return run_concurrently(episodes, policy, journal, advanced, stopping, own_code=bool(plan.code))
             return run_episodes(episodes, policy, journal, advanced)
 
 
@@ -90,7 +93,7 @@ def _run_policy(loaded: LoadedPolicy, episodes: Iterable[Episode], journal: Jour
     stopping = Event()
     with loaded.start(stopping) as policy:
         if loaded.concurrent:
-            return run_concurrently(episodes, policy, journal, advanced, stopping)
+            return run_concurrently(episodes, policy, journal, advanced, stopping, own_code=bool(loaded.code))
         # A batch never mixes steps, even on a resume: one stock's later prices say something of another's future.
         for _, level in groupby(episodes, key=lambda episode: len(episode.past)):
             run_episodes(level, policy, journal, advanced)

@@ -1,6 +1,7 @@
 """The passes of a `check`, and what each difference between them means."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from retail_audit.audit import differences
 from retail_audit.audit.check_result import Fault
@@ -8,8 +9,9 @@ from retail_audit.audit.differences import describe, differing, stands_apart
 from retail_audit.audit.rehearsal import STUMBLED, GaveUp, Rehearsal, Take
 from retail_audit.core.text import one_line
 from retail_audit.policies.leftovers import Leftovers
-from retail_audit.policies.loading import LoadedPolicy, Start
+from retail_audit.policies.loading import LoadedPolicy
 
+_KINDS = ("answer", "state", "seed", "batch", "resume")
 _USE_THE_SEED = "Draw every random choice from obs.seed, so that a run can be repeated and --repeat varies it."
 _KEEP_STATE = (
     "Keep what a stock-day remembers in an instance, set in __init__, or in an outside agent's returned state."
@@ -33,7 +35,7 @@ class Examination:
 
     def first_pass(self, loaded: LoadedPolicy) -> None:
         leftovers = Leftovers(loaded.code.target) if loaded.code else None
-        take = self._rehearsal.one_by_one(_singly(loaded), self._rows)
+        take = self._rehearsal.one_by_one(loaded.start, self._rows)
         if all(answer is STUMBLED for answer in take.answers.values()):
             raise GaveUp("none of its answers could be used")
         self._usual.append(take)
@@ -42,7 +44,7 @@ class Examination:
         self._review(take)
         again = self._load()
         self._reloads = bool(loaded.code and again.code and loaded.code.target is not again.code.target)
-        self._usual.append(self._rehearsal.one_by_one(_singly(again), self._rows))
+        self._usual.append(self._rehearsal.one_by_one(again.start, self._rows))
 
     def repeatability(self) -> None:
         """Sorts answers that change into randomness, and state carried between stock-days."""
@@ -58,7 +60,7 @@ class Examination:
                 self._carried(f"{changes} Randomness that is not drawn from obs.seed would look the same.")
             else:
                 self._seed(f"{changes} State that builds up across stock-days would look the same.")
-        backwards = self._rehearsal.one_by_one(_singly(self._load()), [self._rehearsal.decoy, *self._rows[::-1]])
+        backwards = self._rehearsal.one_by_one(self._load().start, [self._rehearsal.decoy, *self._rows[::-1]])
         if stands_apart(backwards, self._usual):
             changes = f"After other stock-days than before, {describe(first, backwards)}."
             if self._generators:
@@ -98,20 +100,42 @@ class Examination:
                     "Each answer must rest on its own observation alone, and come in the same order."
                 )
             self.faults.append(Fault("batch", message))
-        elif loaded.start_singly and differences.answers_where_all_erred(take, self._usual):
-            self.faults.append(Fault("batch", "decide_batch answers where decide goes wrong. Make the two agree."))
+        elif start_singly := self._load().start_singly:
+            singly = self._rehearsal.one_by_one(start_singly, self._rows)
+            if differences.answers_where_all_erred(take, [singly]):
+                self.faults.append(Fault("batch", "decide_batch answers where decide goes wrong. Make the two agree."))
+            elif stands_apart(singly, self._usual):
+                changes = describe(self._usual[0], singly)
+                self.faults.append(
+                    Fault("batch", f"With decide in place of decide_batch, {changes}. Make the two agree.")
+                )
 
     def resuming(self) -> None:
         first = self._usual[0]
-        take = self._rehearsal.one_by_one(_singly(self._load()), self._rows[::-1], resuming=first)
+        take = self._rehearsal.one_by_one(self._load().start, self._rows[::-1], resuming=first)
         if self._varies():
             self.notes.append("While its answers vary, smaller faults can hide. Check again once that is mended.")
         elif differing(first, take):
             changes = f"When resumed in the middle of each stock-day, {describe(first, take)}."
             self.faults.append(Fault("resume", f"{changes} {_KEEP_STATE} A get_state must return all of it."))
 
+    def single_form(self) -> None:
+        """The `decide` of a policy that runs through its `decide_batch` may have faults of its own."""
+
+        def load() -> LoadedPolicy:
+            loaded = self._load()
+            return replace(loaded, start=loaded.start_singly or loaded.start)
+
+        single = Examination(load, self._rehearsal)
+        single.first_pass(load())
+        single.repeatability()
+        single.seeding()
+        for fault in single.faults:
+            self._add_once(Fault(fault.kind, f"In decide: {fault.message}"))
+        self.faults.sort(key=lambda fault: _KINDS.index(fault.kind))
+
     def _again(self, salt: int = 0) -> Take:
-        return self._rehearsal.one_by_one(_singly(self._load()), self._rows, salt)
+        return self._rehearsal.one_by_one(self._load().start, self._rows, salt)
 
     def _varies(self) -> bool:
         return any(differing(self._usual[0], other) for other in self._usual[1:])
@@ -153,7 +177,3 @@ class Examination:
             self.notes.append("It never switched between long and flat, so it would have no timing to score.")
         elif actions and len(actions) == len({step for step, _ in actions}):
             self.notes.append("It acted alike on every stock-day, whatever the prices and seeds.")
-
-
-def _singly(loaded: LoadedPolicy) -> Start:
-    return loaded.start_singly or loaded.start

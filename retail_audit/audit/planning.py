@@ -18,7 +18,7 @@ from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettin
 from retail_audit.models.function import FunctionModel
 from retail_audit.models.loading import FUNCTION, OWN_FUNCTION, is_function, pin_model, split_name, with_defaults
 from retail_audit.panels.panel import Panel, panel_hash, sample, steps_in
-from retail_audit.policies.finding import given_code, named_code
+from retail_audit.policies.finding import Code, given_code, named_code
 from retail_audit.policies.loading import LoadedPolicy, PolicyChoice, load_policy
 from retail_audit.renderers.prompt import PROMPT_VERSION
 
@@ -85,6 +85,7 @@ class Plan:
     policy: LoadedPolicy | None = None
     function: FunctionModel | None = None
     unchecked: tuple[str, ...] = ()  # What the user's code uses that the identity does not cover.
+    code: Code | None = None
 
     @property
     def steps(self) -> int:
@@ -109,7 +110,7 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
     if job.model is None:
         loaded = load_policy(PolicyChoice(spec=job.policy, arguments=job.args, backend=job.backend, home=job.home))
         identity = replace(identity, policy=loaded.name, code_hash=loaded.code_hash)
-        return Plan(identity, drawn, job.backend, loaded, unchecked=loaded.unchecked)
+        return Plan(identity, drawn, job.backend, loaded, unchecked=loaded.unchecked, code=loaded.code)
     model, function, code = with_defaults(job.model, job.backend), None, None
     if is_function(model.name):
         source = split_name(model.name)[1]
@@ -122,7 +123,7 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
         hashed = replace(model, template="sha256:" + hashlib.sha256(text.encode()).hexdigest())
         identity = replace(identity, model=hashed, template_text=text)
         identity.prompt(drawn.bar_minutes).check(str(model.template))
-    return Plan(identity, drawn, job.backend, function=function, unchecked=code.unchecked if code else ())
+    return Plan(identity, drawn, job.backend, function=function, unchecked=code.unchecked if code else (), code=code)
 
 
 def pinned(plan: Plan, folder: RunFolder) -> Plan:

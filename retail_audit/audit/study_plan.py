@@ -43,7 +43,8 @@ def plan_study(file: Path, data: Data | None) -> tuple[list[Cell], str]:
         try:
             plans = tuple(make_plan(job, drawn) for job in condition.jobs)
             rehearse_template(plans[0])
-            key = f"{condition.stem}-{digest(_what_sets_it_apart(plans[0].identity))[:8]}"
+            subject = condition.settings.get("policy") or condition.settings["model"]
+            key = f"{condition.stem}-{digest([subject, _what_sets_it_apart(plans[0].identity)])[:8]}"
             first, known = distinct.get(key, (condition, plans))
             if known[0].backend.base_url != plans[0].backend.base_url:
                 raise InputError("it is run on two servers, which a run cannot tell apart. Use two study folders.")
@@ -66,4 +67,4 @@ def _what_sets_it_apart(identity: Identity) -> dict[str, Any]:
         for name, value in vars(record).items()
         if name not in ("stock_days", "seed", "repeat") and value != getattr(type(record), name, None)
     }
-    return {**settings, "policy": identity.policy, "code": identity.code_hash, "args": identity.args}
+    return {**settings, "code": identity.code_hash, "args": identity.args}

@@ -65,7 +65,7 @@ def archivable_arguments(arguments: Any) -> dict[str, Any] | None:
         ):
             raise InputError(
                 f"The argument {name} seems to hold a key or password, and arguments are archived. "
-                f"Put it in an environment variable, and give {name}=env:VARIABLE."
+                f"Put it in an environment variable, and give {name}=env:VARIABLE. If it is no key, rename it."
             )
     return plain or None
 

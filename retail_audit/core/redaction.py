@@ -9,14 +9,18 @@ from typing import Any
 from retail_audit.core.text import one_line
 
 _SURE_NAME = re.compile(
-    r"(api|access|secret|private|auth).?key$|secret$|passw(or)?d$|passphrase$|(?-i:pwd)$|credentials?$|authorization$",
+    r"api.?keys?(?![a-z])(?!.*(file|path|env|name)$)|(access|secret|private|auth).?keys?$|secret$|"
+    r"passw(or)?d$|passphrase$|(?-i:pwd)$|credentials?$|authorization$",
     re.I,
 )
 _LIKELY_NAME = re.compile(r"(token|bearer)$", re.I)
 _POSSIBLE_NAME = re.compile(r"(key|auth|pass|sig|signature)$", re.I)
 _NOT_A_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}|\S{20,}")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_KEY_SHAPE = re.compile(r"\b(?:sk-|hf_|ghp_)[\w*-]{16,}|\bBearer [\w.~+/=-]{12,}|(?<=://)[^/\s:@]*:[^/\s]+(?=@)")
+_VENDORS_KEY = re.compile(
+    r"\b(?:sk-(?=[\w*-]*[\dA-Z*])[\w*-]{16,}|(?:hf_|ghp_|gsk_|xai-)[A-Za-z0-9]{16,}|AIza[\w-]{30,}|AKIA[A-Z0-9]{16})"
+)
+_KEY_SHAPE = re.compile(rf"{_VENDORS_KEY.pattern}|\bBearer [\w.~+/=-]{{12,}}|(?<=://)[^/\s:@]*:[^/\s]+(?=@)")
 _QUERY_FIELD = re.compile(r"[?&]([\w-]+)=([^&\s]+)")
 _SHORTEST = 6  # Anything shorter is a placeholder, and striking it out would mangle ordinary text.
 _SHORTEST_INHERITED = 12
@@ -24,7 +28,7 @@ _STRUCK = "[key]"
 
 
 def is_secret(name: str, value: Any) -> bool:
-    """Whether a named value seems to be a key or a password. `max_tokens=100` and `sort_key="close"` are not."""
+    """Whether a named value seems to be a key or a password. `max_tokens=100` and `sort_key="return_20d"` are not."""
     if isinstance(value, bool) or value is None or value == "":
         return False
     if _SURE_NAME.search(name):
@@ -32,8 +36,8 @@ def is_secret(name: str, value: Any) -> bool:
     if not isinstance(value, str):
         return False
     return bool(
-        (_LIKELY_NAME.search(name) and len(value) >= _SHORTEST and value[0].isalnum())
-        or (_POSSIBLE_NAME.search(name) and _NOT_A_WORD.fullmatch(value))
+        (_LIKELY_NAME.search(name) and _NOT_A_WORD.fullmatch(value) and value[0].isalnum())
+        or (_POSSIBLE_NAME.search(name) and looks_random(value))
     )
 
 
@@ -60,7 +64,7 @@ class Secrets:
 
     def scrub(self, text: str) -> str:
         """`text`, fit to archive."""
-        return _strike(text, self._known)
+        return _VENDORS_KEY.sub(_STRUCK, _strike(text, self._known))
 
     def hide(self, text: str) -> str:
         """`text`, fit to show."""
@@ -72,8 +76,8 @@ class Secrets:
 
     def within(self, data: Any) -> bool:
         """Whether some JSON data holds one."""
-        text = json.dumps(data) if self._known else ""
-        return any(json.dumps(secret)[1:-1] in text for secret in self._known)
+        text = json.dumps(data)
+        return bool(_VENDORS_KEY.search(text)) or any(json.dumps(secret)[1:-1] in text for secret in self._known)
 
 
 def _longest_first(values: Iterable[str]) -> list[str]:

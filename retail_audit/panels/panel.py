@@ -89,13 +89,15 @@ def labels(panel: Panel, horizon: int) -> Floats:
 
 
 def _spread_over_dates(panel: Panel, seed: int) -> Ints:
-    """A seeded order of the rows in which every date has a turn before any has another."""
+    """A seeded order of the rows in which every date has a turn before any has another.
+
+    The dates go in a new order each round, so that a row's place says nothing of which others share its date.
+    """
     lots = np.random.default_rng(derive_seed(seed, "sample")).random(len(panel))
     _, date_index, sizes = np.unique(panel.dates, return_inverse=True, return_counts=True)
-    date_lots = np.random.default_rng(derive_seed(seed, "dates")).random(len(sizes))
     turn = np.empty(len(panel), dtype=np.int64)
     turn[np.lexsort((lots, date_index))] = np.arange(len(panel)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return np.lexsort((date_lots[date_index], turn))
+    return np.lexsort((np.random.default_rng(derive_seed(seed, "dates")).random(len(panel)), turn))
 
 
 def sample(panel: Panel, stock_days: int, seed: int) -> Panel:

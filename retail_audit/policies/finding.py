@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib
-import inspect
 import sys
 from dataclasses import dataclass
 from importlib import metadata
@@ -15,6 +14,7 @@ from retail_audit.core.files import user_path
 from retail_audit.core.seeds import digest
 from retail_audit.core.user_code import describe_error, source_file, unbound
 from retail_audit.policies.fingerprint import Fingerprint
+from retail_audit.policies.neighbours import use_folder
 
 ENTRY_POINTS = "retail_audit.policies"
 OWN_CODE = "For your own agent, give file.py:name, module:name, cmd:COMMAND or a URL that starts with http."
@@ -26,6 +26,7 @@ class Code:
     target: Any
     hash: str
     unchecked: tuple[str, ...] = ()  # What the code uses that `hash` does not cover.
+    folder: Path | None = None  # Where a file's neighbours are.
 
 
 def given_code(target: Any, name: str | None = None) -> Code:
@@ -50,11 +51,12 @@ def named_code(spec: str, home: Path | None, kind: str = "policy", advice: str =
         target = getattr(target, part)
     name = f"{path.name}:{attribute}"
     files = [path] if is_file else [source_file(unbound(target))]
-    if not is_file and not (inspect.isclass(target) or inspect.isroutine(target)):
-        files.append(Path(getattr(module, "__file__", None) or ""))  # An object's settings are where it is made.
+    if not is_file and (named := Path(getattr(module, "__file__", None) or "")) not in files:
+        files.append(named)  # Its settings may be where it is made or wrapped.
     if not all(file and file.is_file() for file in files):
         return given_code(target, name)
-    return Code(name, target, hashlib.sha256(b"".join(file.read_bytes() for file in files if file)).hexdigest())
+    code_hash = hashlib.sha256(b"".join(file.read_bytes() for file in files if file)).hexdigest()
+    return Code(name, target, code_hash, folder=path.resolve().parent if is_file else None)
 
 
 def installed_policies() -> dict[str, set[str]]:
@@ -72,8 +74,7 @@ def _run_file(path: Path, kind: str) -> ModuleType:
     module = ModuleType(f"retail_audit_policy_{digest(str(path))[:8]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # Dataclasses look their module up while it loads.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # The file may import its neighbours.
+    use_folder(path.parent)
     try:
         # Compiled afresh: cached bytecode can outlive an edit, and then would not match the digest.
         exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))

@@ -156,5 +156,5 @@ class Pipes:
 def _is_reply(found: Mapping[str, Any]) -> bool:
     """Other objects, such as structured logs and echoes of the request, are noise."""
     if "id" in found:
-        return "action" in found or found.get("error") is not None
+        return "action" in found or bool(found.get("error"))
     return found.get("action", "absent") in (0, 1, None)

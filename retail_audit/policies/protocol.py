@@ -78,12 +78,12 @@ class OutsidePolicy:
             raise InputError(
                 f"{self._name} speaks protocol {spoken}, and this release speaks {VERSION}. Upgrade the older one."
             )
-        if reply.get("error") is not None:
+        if reply.get("error"):
             raise RunStopped(f"{self._name} reported an error {when}: {self._secrets.quote(str(reply['error']))}")
         if "action" not in reply:
             shown = self._secrets.quote(json.dumps(reply), 80)
             raise InputError(f'{self._name} replied {shown} {when}, with no "action". Give 1, 0 or null.')
-        given = Decision(reply["action"], reply.get("memo"), reply.get("probability"), reply.get("failure"))
+        given = Decision(reply["action"], reply.get("memo"), reply.get("probability"), reply.get("failure") or None)
         decision = checked_decision(given, self._name, obs.step, self._secrets, "null")
         if "state" in reply:
             if problem := _unfit(reply["state"]) or ("a key" if self._secrets.within(reply["state"]) else None):

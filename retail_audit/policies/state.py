@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.redaction import embeds_secret
 from retail_audit.core.seeds import digest
 from retail_audit.policies.encoding import NotData, decode, encode
 
@@ -40,7 +41,7 @@ class StateKeeper:
             for name, data in now.items()
             if name not in self._initial or self._initial[name] != data or isinstance(values[name], int | float)
         }
-        if _may_hold_secret({name: values[name] for name in saved}):
+        if _may_hold_secret({name: values[name] for name in saved}) or embeds_secret(str(saved)):
             return None
         return {"attributes": saved, "others": self._digest_without(saved)}
 
@@ -80,7 +81,12 @@ def shared_sizes(kind: type) -> dict[str, int]:
 def _may_hold_secret(value: Any) -> bool:
     if isinstance(value, dict):
         return any(
-            (_SECRET_NAME.search(str(name)) and isinstance(item, str | list | tuple | dict)) or _may_hold_secret(item)
+            (_SECRET_NAME.search(str(name)) and _has_text(item)) or _may_hold_secret(item)
             for name, item in value.items()
         )
     return isinstance(value, list | tuple) and any(map(_may_hold_secret, value))
+
+
+def _has_text(value: Any) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return isinstance(value, str) or any(map(_has_text, items))

@@ -4,6 +4,7 @@ import json
 import urllib.request
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from http.client import HTTPException, IncompleteRead
 from queue import Empty, SimpleQueue
 from ssl import SSLCertVerificationError, create_default_context
@@ -52,10 +53,13 @@ class Web:
             self._opener.add_handler(urllib.request.HTTPSHandler(context=create_default_context()))
 
     def ask(self, number: int, request: bytes, when: str) -> Mapping[str, Any]:
-        persistent = Retrying(_Attempts(self, when), self._retries, self._stopping)
+        attempts = _Attempts(self, when)
+        persistent = Retrying(attempts, self._retries, self._stopping)
         try:
             text = persistent.complete([Request((Message("user", request.decode()),))])[0].text or ""
         except RunStopped as error:
+            if attempts.raised:  # It is up, and may answer the next request.
+                raise RunStopped(f"{attempts.raised}. Look for an exception in the agent's log.") from None
             raise Unanswered(str(error)) from None
         if (reply := read_object(text.encode())) is None:
             shown = self._secrets.quote(text, 80)
@@ -80,6 +84,8 @@ class Web:
         if 300 <= status < 400:
             raise InputError(f"{self._name} answered {status}, and redirects are not followed. Give the final address.")
         said = f"{self._name} answered {status}" + (f" ({self._secrets.quote(text.strip(), 200)})" if text else "")
+        if status == 500:
+            raise _Raised(f"{said} {when}", retry_after)
         if status in (408, 429) or (status >= 500 and status != 501):
             raise Transient(f"{said} {when}", retry_after)
         if status == 402:
@@ -121,14 +127,25 @@ class Web:
             return error
 
 
-class _Attempts(NamedTuple):
+class _Raised(Transient):
+    """Status 500, which is how most servers report an exception in their own code."""
+
+
+@dataclass
+class _Attempts:
     """Presents an agent as text in and text out, which is what `Retrying` wraps."""
 
     web: Web
     when: str
+    raised: _Raised | None = None  # What the latest try ended in, if it was that.
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
-        return [Reply(self.web.attempt(request.messages[0].text.encode(), self.when)) for request in requests]
+        self.raised = None
+        try:
+            return [Reply(self.web.attempt(request.messages[0].text.encode(), self.when)) for request in requests]
+        except _Raised as error:
+            self.raised = error
+            raise
 
 
 def _seconds(header: str | None) -> float | None:

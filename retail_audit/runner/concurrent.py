@@ -18,12 +18,19 @@ _POLL_SECONDS = 0.1
 
 
 def run_concurrently(
-    episodes: Iterable[Episode], policy: Policy, journal: Journal, advanced: Advanced, stopping: Event
+    episodes: Iterable[Episode],
+    policy: Policy,
+    journal: Journal,
+    advanced: Advanced,
+    stopping: Event,
+    *,
+    own_code: bool,
 ) -> None:
     """Keep `policy.batch_size` decisions under way. The first goes alone, so a bad key costs one call.
 
     An error or a signal sets `stopping`. Decisions already under way are still awaited and archived,
-    unless a second signal comes.
+    unless a second signal comes. Those of the user's `own_code` are dropped after a signal, which may
+    have reached its child processes and so spoilt its answers.
     """
     waiting = iter(episodes)
     work: SimpleQueue[tuple[Seat, Observation] | None] = SimpleQueue()
@@ -63,6 +70,8 @@ def run_concurrently(
                 except Empty:
                     continue
                 under_way -= 1
+                if own_code and interrupts.pending:
+                    continue
                 try:
                     if isinstance(outcome, BaseException):
                         raise outcome

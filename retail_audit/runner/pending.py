@@ -38,5 +38,6 @@ class Remembering:
         new = {key: request for key, request in zip(keys, requests, strict=True) if key not in self._known}
         replies = dict(zip(new, self._model.complete(list(new.values())), strict=True))
         with self._writing:
-            self._journal.append([{"key": key, **asdict(reply)} for key, reply in replies.items()])
+            # An empty reply may be a function's answer to Ctrl-C, and ends its decision in any case.
+            self._journal.append([{"key": key, **asdict(reply)} for key, reply in replies.items() if reply.text])
         return [replies.get(key) or self._known[key] for key in keys]

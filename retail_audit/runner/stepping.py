@@ -33,6 +33,7 @@ def run_episodes(episodes: Iterable[Episode], policy: Policy, journal: Journal, 
             seats = [(episode, policy.begin(episode.past)) for episode in cohort]
             while seats := [(episode, actor) for episode, actor in seats if not episode.done]:
                 answers = policy.decide([actor for _, actor in seats], [episode.observe() for episode, _ in seats])
+                interrupts.release()  # Code that swallowed a signal has answered for the signal, not for itself.
                 interrupts.hold()
                 journal.append([seat[0].advance(answer) for seat, answer in zip(seats, answers, strict=True)])
                 advanced(answers)

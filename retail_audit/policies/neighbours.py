@@ -1,0 +1,34 @@
+"""Lets a user's file import its neighbours, and keeps one folder's apart from another's of the same name."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+
+@dataclass
+class _Folder:
+    path: Path
+    earlier: frozenset[str]  # What was imported before it was on the path, and so is not its own.
+    modules: dict[str, ModuleType] = field(default_factory=dict)
+
+    def owns(self, name: str, module: ModuleType) -> bool:
+        top, details = name.partition(".")[0], getattr(module, "__dict__", {})
+        place = details.get("__file__") or next(iter(details.get("__path__") or ()), "")
+        inside = Path(place).is_relative_to(self.path / top) or Path(place) == self.path / f"{top}.py"
+        return inside and top not in self.earlier
+
+
+_folders: dict[Path, _Folder] = {}
+
+
+def use_folder(path: Path) -> None:
+    """Make `path` the only such folder that imports can see. One that was on Python's own path is left alone."""
+    for other in _folders.values():
+        if other.path != path and str(other.path) in sys.path:
+            owned = [name for name, module in list(sys.modules.items()) if other.owns(name, module)]
+            other.modules = {name: sys.modules.pop(name) for name in owned}
+            sys.path.remove(str(other.path))
+    if str(path) not in sys.path:
+        sys.path.append(str(path))
+        sys.modules.update(_folders.setdefault(path, _Folder(path, frozenset(sys.modules))).modules)
