@@ -330,6 +330,7 @@ def test_a_days_episode_leaves_out_the_night(tmp_path, audited):
         ("symbol,date,action\nAAB,2024-04-01,buy", "", "(AAB, ...) has prices (AAA, ...)"),
         ("symbol,date,qty\nAAA,2024-04-01,5", "--log-kind trades", "--log-columns action=NAME"),
         ("symbol,date,side,qty\nAAA,2024-04-01,2,5", "", "a trade needs a side"),
+        ("symbol,date,action,shares\nAAA,2024-04-01,buy,5\nAAA,2024-04-02,sell,0", "", "may be what is held"),
         ("symbol,date,action\nAAA,2024-04-01,2", "", "actions such as 2"),
         (
             "symbol,date,action,weight\nAAA,2024-04-01,buy,0.2\nAAA,2024-04-02,sell,0.2",

@@ -122,7 +122,7 @@ def _doubts(records: pd.DataFrame, prices: pd.DataFrame, table: pd.DataFrame) ->
             yield f"{outside.mean():.0%} of the log's records come {side} the prices, and have no label."
     made = int(_changes(records).time.between(prices.day.min(), table.time.max()).sum())
     if (unseen := made - len(_changes(table))) > max(0.1 * made, 1):
-        yield f"{unseen:,} of {made:,} changes of position were undone before the next price. Give finer prices."
+        yield f"{unseen:,} of {made:,} changes of position were undone before the next step, and go unscored."
 
 
 def _open_ended(log: Log, records: pd.DataFrame) -> Iterator[str]:

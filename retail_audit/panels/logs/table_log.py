@@ -48,7 +48,7 @@ def read_log(name: str, table: Table, exchange: Exchange, settings: LogSettings)
         calls = _from_words(table) if kind == "words" else _from_positions(table)
         order = _order_made(rows, calls, warnings)
     if shorts := int(np.sum(calls == SHORT)):
-        began = " If the agent began with holdings, add them as its first trades." * (kind == "trades")
+        began = " Opening holdings, and new shares from a split, must be in the log as trades." * (kind == "trades")
         warnings.append(f"The position is short after {count(shorts, 'row')}, and counts as flat.{began}")
     calls = np.where(calls == SHORT, FLAT, calls)
     memos = table.texts("memo").to_numpy() if table.has("memo") else np.full(len(calls), "")
@@ -73,6 +73,14 @@ def _infer_kind(rows: _Rows) -> str:
             "time lists all that is held, --log-kind words to go by an action column, or else --log-kind positions."
         )
     if table.has("quantity"):
+        if table.has("action"):
+            sides, sizes = looked_up(table, "action", SIDES)[0], table.numbers("quantity")
+            table.refuse(
+                ((sides == 0) & (sizes > 0)) | ((sides < 0) & (sizes == 0)),
+                "quantity",
+                " beside this action, so it may be what is held, not what was traded. "
+                "Pass --log-kind positions if it is held, or else --log-kind trades.",
+            )
         if table.has("action") or (table.numbers("quantity") < 0).any():
             return "trades"
         raise _no_side(table)
