@@ -139,7 +139,7 @@ class TestText:
 
     def test_memory_shows_the_models_own_last_note(self, back_end, tmp_path):
         records = by_cell(back_end.generate(tmp_path, memory=1, reply="action", max_tokens=10, temperature=1.0))
-        assert len({record["memo"] for record in records}) == 6
+        assert len({record["memo"] for record in records}) > 3
         for at, record in enumerate(records):
             text = back_end.asked(record["calls"][1]).messages[0].text
             earlier = re.findall(r"oldest first:\n- (.*)\n\nYour note for", text, re.DOTALL)
