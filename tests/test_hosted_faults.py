@@ -96,6 +96,11 @@ def test_a_reply_that_the_service_gave_up_on_is_asked_again_and_its_tokens_count
     assert (found.failed_decisions, found.usage["output_tokens"]) == (0, 7 * len(service.calls))
 
 
+def test_a_full_shared_context_is_no_failure_however_long_replies_may_be(hosted, service):
+    service.behave = lambda call: TROUBLE["a shared context that is full"]() if call.number % 5 == 0 else None
+    assert ra.score(hosted("openai", model={"max_tokens": 2000})).failed_decisions == 0
+
+
 def test_a_cap_holds_when_charts_cost_far_more_than_expected(hosted, service):
     service.behave = lambda call: call.says("ACTION: 1", tokens=8700)
     with pytest.raises(ra.RunStopped, match="--max-cost"):

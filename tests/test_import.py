@@ -146,6 +146,13 @@ def test_a_bare_date_among_times_waits_for_the_close_in_any_zone(tmp_path, colum
     assert (table.time.iloc[0], table.time.iloc[-1]) == ("2024-03-07 16:00:00", "2024-03-08 11:01:00")
 
 
+def test_where_the_market_never_shuts_a_bare_date_still_waits_for_the_days_end(tmp_path):
+    prices = bars(dates=["2024-03-03", "2024-03-04"], hours=[("00:00", "23:00")], every=60)
+    log = log_of("symbol,time,position", "AAA,2024-03-03,1", "AAA,2024-03-04 05:10,0")
+    table = imported(tmp_path, log, prices, episode="month", bars=ra.BarSettings(calendar="24/7"))
+    assert table.time[0] == "2024-03-04 00:00:00"
+
+
 def test_a_log_in_pacific_time_is_noticed(tmp_path, audited):
     prices, _, log = audited
     with pytest.raises(ra.InputError, match="fall outside the hours of XNYS"):
@@ -163,9 +170,16 @@ def test_a_log_in_pacific_time_is_noticed(tmp_path, audited):
         "2024-04-02,Bank Interest,,\n2024-04-03,Sell,aaa.us,5\n2024-04-04,Buy,aaa.us,5",
         "Symbol,Size,EntryTime,ExitTime\nAAA,5,2024-04-01,2024-04-03\nAAA,5,2024-04-04,",
         "证券代码,成交日期,买卖标志,成交数量\nAAA,20240401,买入,100\nAAA,20240403,卖出,100\nAAA,20240404,买入,100",
+        "date,symbol,side,qty,entry_date\n2024-04-01,AAA,buy,5,2024-04-01\n2024-04-03,AAA,sell,5,2024-04-01\n"
+        "2024-04-04,AAA,buy,5,2024-04-04",
+        "symbol,open_date,exit_date,position\nAAA,2024-04-01,2024-04-03,long\nAAA,2024-04-03,2024-04-04,short\n"
+        "AAA,2024-04-04,,long",
+        "symbol,open_time,close_time,position\nAAA,2024-03-28,2024-04-01,1\nAAA,2024-04-02,2024-04-03,0\n"
+        "AAA,2024-04-03,2024-04-04,1",
+        "date,symbol,side,status\n2024-04-01,AAA,buy,filled\n2024-04-02,AAA,sell,cancelled\n"
+        "2024-04-03,AAA,sell,\n2024-04-04,AAA,buy,filled",
         "symbol,date,side,position\nAAA,2024-04-01,long,9\nAAA,2024-04-03,short,9\nAAA,2024-04-04,long,9",
     ],
-    ids=["orders", "a statement", "cash rows", "round trips", "Chinese", "a short's size"],
 )
 def test_brokers_and_backtesters_exports(tmp_path, text):
     (tmp_path / "log.csv").write_text(text + "\n", encoding="utf-8")
@@ -284,6 +298,7 @@ def test_a_list_of_holdings_implies_the_sales(tmp_path):
     held = {"01": "AB", "02": "BC", "03": "BC", "04": "AC"}
     log = log_of("symbol,date,position", *(f"{one},2024-04-{day},10" for day, some in held.items() for one in some))
     assert actions(imported(tmp_path, log, daily("ABC"))) == "1001" + "1110" + "111"
+    assert actions(imported(tmp_path, log.assign(shares=7), daily("ABC"))) == "1001" + "1110" + "111"
     assert actions(imported(tmp_path, log, daily("ABC"), settings={"kind": "positions"})) == "1" * 11
 
 
@@ -331,6 +346,9 @@ def test_a_days_episode_leaves_out_the_night(tmp_path, audited):
         ("symbol,date,qty\nAAA,2024-04-01,5", "--log-kind trades", "--log-columns action=NAME"),
         ("symbol,date,side,qty\nAAA,2024-04-01,2,5", "", "a trade needs a side"),
         ("symbol,date,action,shares\nAAA,2024-04-01,buy,5\nAAA,2024-04-02,sell,0", "", "may be what is held"),
+        ("symbol,date,side,qty\nAAA,2024-04-01,Sell (a dividend cut),5", "", "a trade needs a side"),
+        ("symbol,date,action\nAAA,2024-04-01,Divest", "", 'action is "Divest"'),
+        ("symbol,opened,exit_date,qty\nAAA,2024-04-01,2024-04-03,5", "", "--log-columns entry_time=NAME"),
         ("symbol,date,action\nAAA,2024-04-01,2", "", "actions such as 2"),
         (
             "symbol,date,action,weight\nAAA,2024-04-01,buy,0.2\nAAA,2024-04-02,sell,0.2",

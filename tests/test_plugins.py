@@ -264,6 +264,7 @@ def test_two_folders_neighbours_of_one_name_are_kept_apart(cli):
         Path(folder, "rule_.py").write_text(f"ACTION = {action}")
         Path(folder, "late_.py").write_text(f"MEMO = '{folder}'")
         Path(folder, "agent.py").write_text(
+            "import os, sys\nsys.path.insert(0, os.path.dirname(__file__))\n"
             "from retail_audit import Decision\nfrom rule_ import ACTION\n"
             "def decide(obs):\n    from late_ import MEMO\n    return Decision(ACTION, MEMO)"
         )
@@ -298,6 +299,22 @@ def test_an_answer_spoilt_by_ctrl_c_is_not_archived(tmp_path, threads):
     with pytest.raises(KeyboardInterrupt):
         ra.generate(SMALL, tmp_path, policy=decide, backend=ra.BackendSettings(batch_size=threads))
     assert {record["action"] for record in journal(tmp_path)} == {1}
+
+
+def test_a_model_functions_reply_to_ctrl_c_is_not_remembered(tmp_path):
+    def reply(prompt):
+        try:
+            if "Your note for" in prompt and not signalled:
+                signalled.append(True)
+                signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            return "ACTION: 0"
+        return "A note.\nACTION: 1"
+
+    signalled, arguments = [], {"model": reply, "settings": ra.RunSettings(memory=1)}
+    with pytest.raises(KeyboardInterrupt):
+        ra.generate(SMALL, tmp_path, **arguments)
+    assert {record["action"] for record in journal(ra.generate(SMALL, tmp_path, **arguments))} == {1}
 
 
 def test_ordinary_arguments_pass_and_a_vendors_key_never_reaches_the_archive(tmp_path):

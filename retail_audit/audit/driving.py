@@ -80,7 +80,7 @@ class Driver:
             if concurrent:
                 model = Retrying(model, plan.backend.retries, stopping)
             if trader.calls_per_decision > 1:
-                model = stack.enter_context(Remembering(model, folder.pending_calls))
+                model = stack.enter_context(Remembering(model, folder.pending_calls, own_code=bool(plan.code)))
             if plan.backend.max_cost is not None:  # Outermost, so that a remembered call is counted, once.
                 model = Capped(model, plan.backend, plan.backend.max_cost, self.spent)
             policy = ModelPolicy(trader, model, width)

@@ -24,7 +24,7 @@ from retail_audit.models.tokens import most_tokens
 _BILLING = re.compile(r"insufficient_quota|billing_(not_active|error)|credit.balance|spend_limit|usage_limit_exceeded")
 _LENGTH = re.compile(r"context.(length|size|window)|maximum (model )?length|prompt is too long")
 _RATE = re.compile(r"rate.limit|per.minute")
-_SURELY_FITS = 1024  # Tokens, at a high estimate.
+_SURELY_FITS = 1000  # Tokens, at a high estimate.
 _SHORTEST_SECRET = 8  # Shorter keys are placeholders, and striking them out would mangle replies.
 
 
@@ -81,7 +81,7 @@ class HostedModel(ABC):
         else:
             try:
                 reply = self._read(request, json.loads(content))
-                self._longest_answered = max(self._longest_answered, _size(request))
+                self._longest_answered = max(self._longest_answered, most_tokens(request))
                 return reply
             except (ValueError, LookupError, TypeError, AttributeError):
                 problem = Transient(f"{self._host} sent something other than a model's reply")
@@ -101,7 +101,7 @@ class HostedModel(ABC):
             return Transient(said, _retry_after(error.response.headers))
         if status == 413 or _LENGTH.search(body):
             # A server whose calls share one context says the same when it is merely busy.
-            fits = _size(request) <= max(_SURELY_FITS, 0.8 * self._longest_answered)
+            fits = most_tokens(request) <= max(_SURELY_FITS, 0.8 * self._longest_answered)
             return Transient(said) if fits else None
         if status == 404:
             return InputError(f'{said}. Check the model\'s name, "{self._name}", and --base-url.')
@@ -137,10 +137,6 @@ def with_options(fields: Mapping[str, Any], request: Request) -> dict[str, Any]:
 def whole_number(value: Any) -> int:
     """A token count, or 0 where a server gives none."""
     return value if type(value) is int and value > 0 else 0
-
-
-def _size(request: Request) -> int:
-    return most_tokens(request) + request.max_tokens
 
 
 def _message(body: Any) -> Any:

@@ -10,6 +10,7 @@ from types import ModuleType
 class _Folder:
     path: Path
     earlier: frozenset[str]  # What was imported before it was on the path, and so is not its own.
+    entries: frozenset[str]  # The path as it was then. Its own code may add it again, in any spelling.
     modules: dict[str, ModuleType] = field(default_factory=dict)
 
     def owns(self, name: str, module: ModuleType) -> bool:
@@ -28,7 +29,8 @@ def use_folder(path: Path) -> None:
         if other.path != path and str(other.path) in sys.path:
             owned = [name for name, module in list(sys.modules.items()) if other.owns(name, module)]
             other.modules = {name: sys.modules.pop(name) for name in owned}
-            sys.path.remove(str(other.path))
+            sys.path[:] = [entry for entry in sys.path if entry in other.entries or Path(entry).resolve() != other.path]
     if str(path) not in sys.path:
+        folder = _folders.setdefault(path, _Folder(path, frozenset(sys.modules), frozenset(sys.path)))
         sys.path.append(str(path))
-        sys.modules.update(_folders.setdefault(path, _Folder(path, frozenset(sys.modules))).modules)
+        sys.modules.update(folder.modules)

@@ -3,7 +3,7 @@
 import signal
 import threading
 from types import FrameType
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 
 class Interrupts:
@@ -12,18 +12,23 @@ class Interrupts:
     A second signal does not wait.
     """
 
+    active: ClassVar["Interrupts | None"] = None
+
     def __init__(self) -> None:
         self._earlier: dict[int, Any] = {}
         self._held = self.pending = False
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
+            Interrupts.active = self
             for number in (signal.SIGINT, signal.SIGTERM):
                 if signal.getsignal(number) in (signal.default_int_handler, signal.SIG_DFL):
                     self._earlier[number] = signal.signal(number, self._interrupt)
         return self
 
     def __exit__(self, *_: object) -> None:
+        if Interrupts.active is self:
+            Interrupts.active = None
         for number, handler in self._earlier.items():
             signal.signal(number, handler)
 
@@ -39,3 +44,8 @@ class Interrupts:
         again, self.pending = self.pending, True
         if again or not self._held:
             raise KeyboardInterrupt
+
+
+def signalled() -> bool:
+    """Whether the run under way has had a signal."""
+    return bool(Interrupts.active and Interrupts.active.pending)

@@ -9,6 +9,7 @@ from typing import Self
 
 from retail_audit.artifacts.journal import Journal, read_journal
 from retail_audit.core.model import Model, Reply, Request
+from retail_audit.runner.interrupts import signalled
 
 _RECENT = 20_000  # Far more calls than can be under way at once.
 
@@ -16,10 +17,12 @@ _RECENT = 20_000  # Far more calls than can be under way at once.
 class Remembering:
     """Answers from the file where it can, and adds every new reply to it. It is removed when the run is complete.
 
-    The file belongs to one run, so a request's key need not name the model.
+    The file belongs to one run, so a request's key need not name the model. What the user's `own_code`
+    replies after a signal is not kept.
     """
 
-    def __init__(self, model: Model, path: Path) -> None:
+    def __init__(self, model: Model, path: Path, own_code: bool) -> None:
+        self._own_code = own_code
         self._model = model
         recent = deque((record for _, record in read_journal(path)), maxlen=_RECENT)
         self._known = {record.pop("key"): Reply(**record) for record in recent}
@@ -37,7 +40,7 @@ class Remembering:
         keys = [request.key() for request in requests]
         new = {key: request for key, request in zip(keys, requests, strict=True) if key not in self._known}
         replies = dict(zip(new, self._model.complete(list(new.values())), strict=True))
-        with self._writing:
-            # An empty reply may be a function's answer to Ctrl-C, and ends its decision in any case.
-            self._journal.append([{"key": key, **asdict(reply)} for key, reply in replies.items() if reply.text])
+        if not (self._own_code and signalled()):
+            with self._writing:
+                self._journal.append([{"key": key, **asdict(reply)} for key, reply in replies.items()])
         return [replies.get(key) or self._known[key] for key in keys]

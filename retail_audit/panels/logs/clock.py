@@ -4,6 +4,7 @@ import numpy as np
 
 from retail_audit.core.arrays import Array, Bools
 from retail_audit.core.errors import InputError
+from retail_audit.panels.columns import TIME
 from retail_audit.panels.sessions import DAY, Exchange, named_zone
 from retail_audit.panels.table import Table
 from retail_audit.panels.zones import names_utc, wall_times
@@ -20,8 +21,9 @@ def log_times(table: Table, exchange: Exchange, timezone: str | None) -> tuple[A
         return exchange.closing_times(written), _is_midnight(written)
     timezone = timezone or ("UTC" if names_utc(table) else None)
     times = wall_times(table, moments, exchange.zone, named_zone(timezone) if timezone else None)
-    times = np.where(_is_midnight(written) & (not zoned) & ~_in_hours(times, exchange), written, times)
-    dated = _is_midnight(times) & ~_in_hours(times, exchange)
+    bare = _is_midnight(written) & (not zoned) & (_has_no_clock(table) | ~_in_hours(times, exchange))
+    times = np.where(bare, written, times)
+    dated = bare | (_is_midnight(times) & ~_in_hours(times, exchange))
     if not zoned:
         table.notes.append(f"Took the log's times as {timezone or exchange.zone or 'those of the prices'}.")
         if not timezone:
@@ -46,6 +48,12 @@ def _refuse_another_zone(table: Table, times: Array, exchange: Exchange) -> None
             f"{exchange.name}, which they would fit in another. Pass their zone, as in --log-timezone UTC, or "
             f"--log-timezone {exchange.zone or 'UTC'} if they are local after all."
         )
+
+
+def _has_no_clock(table: Table) -> Bools:
+    """In a market that is open at midnight, only the cell's length tells a date from that hour."""
+    columns = [column for column in TIME if table.has(column)]
+    return np.asarray(table.texts(columns[0]).str.len() <= len("2024-03-01")) & (len(columns) == 1)
 
 
 def _is_midnight(times: Array) -> Bools:

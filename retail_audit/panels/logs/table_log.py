@@ -11,7 +11,7 @@ from retail_audit.core.log_settings import LogSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.logs.clock import log_times
 from retail_audit.panels.logs.log import FAILED, FLAT, HOLD, LONG, Log, records_of
-from retail_audit.panels.logs.statements import both_legs, only_fills
+from retail_audit.panels.logs.statements import only_fills, timed
 from retail_audit.panels.logs.words import CALLS, SHORT, SIDES, looked_up
 from retail_audit.panels.reading import notes_on
 from retail_audit.panels.sessions import Exchange
@@ -39,7 +39,7 @@ class _Rows:
 
 
 def read_log(name: str, table: Table, exchange: Exchange, settings: LogSettings) -> Log:
-    table = both_legs(only_fills(table))
+    table = timed(only_fills(table), settings.kind)
     rows = _Rows(table, table.labels("symbol").to_numpy(), *log_times(table, exchange, settings.timezone))
     kind, warnings = settings.kind or _infer_kind(rows), lookalike_warnings(pd.unique(rows.symbols))
     if kind == "trades":
@@ -64,7 +64,8 @@ def _infer_kind(rows: _Rows) -> str:
     table = rows.table
     if table.has("position"):
         calls = _from_positions(table)
-        if np.isin(calls, (FLAT, SHORT)).any() or table.has("quantity") or len(calls) == 1:
+        traded = table.has("quantity") and (table.has("action") or (table.loose_numbers("quantity") < 0).any())
+        if np.isin(calls, (FLAT, SHORT)).any() or traded or len(calls) == 1:
             return "positions"
         if not table.has("action") and (pd.Series(rows.times).value_counts() > 1).mean() > 0.5:
             return "holdings"
@@ -143,7 +144,7 @@ def _from_trades(rows: _Rows, warnings: list[str]) -> Floats:
         table.refuse(np.isnan(sides) & ~failed, "action", ", but a trade needs a side. Write buy, sell or hold.")
         table.refuse((sides > 0) & (change < 0), column, ", but the row is a purchase. Fix one or the other.")
         change = np.where(failed | (sides == 0), 0, sides * np.abs(change))
-    elif not (change < 0).any() and "exit_time" not in table.written_as:
+    elif not (change < 0).any() and not table.written_as.keys() >= {"entry_time", "exit_time"}:
         raise _no_side(table)
     table.refuse(np.isnan(change), column, ". Fill it in or remove the row.")
     trades = pd.DataFrame({"symbol": rows.symbols, "time": rows.times, "change": change, "size": np.abs(change)})

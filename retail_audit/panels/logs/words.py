@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from retail_audit.core.arrays import Bools, Floats
-from retail_audit.panels.columns import ENDS, SYMBOL, TIME, Vocabulary, name_key
+from retail_audit.panels.columns import STARTS, SYMBOL, TIME, Vocabulary, name_key
 from retail_audit.panels.logs.log import FLAT, HOLD, LONG
 from retail_audit.panels.numerals import BLANKS, normalized
 from retail_audit.panels.table import Table
@@ -15,19 +15,22 @@ COLUMNS: Vocabulary = {
     **SYMBOL,
     "timestamp": (
         *("filled at", "fill time", "executed at", "execution time", "exec time", "transaction time", "成交时间"),
-        *("decision time", "entry time", "entry timestamp", "entry date"),
-        *(name for name in TIME["timestamp"] if name not in ENDS),
+        "decision time",
+        *(name for name in TIME["timestamp"] if name not in (*STARTS, "close time")),
+        *(name for name in STARTS if name != "open time"),  # Last, since a span's start may precede its decision.
     ),
     "date": (*TIME["date"], "activity date", "成交日期"),
     "time": TIME["time"],
-    "exit_time": ("exit timestamp", "exit date", *ENDS),
+    "entry_time": ("entry timestamp", "entry date", "open time", "open date"),
+    "exit_time": ("exit timestamp", "exit date", "close time", "close date"),
     "position": ("position after", "target position", "pos", "holding", "holdings", "weight", "持仓", "仓位"),
     "quantity": ("filled qty", "filled quantity", "qty", "shares", "size", "units", "成交数量", "数量"),
     "action": (
         *("side", "order side", "buy/sell", "decision", "signal", "direction", "rating", "trans code"),
         *("transaction type", "买卖方向", "买卖标志", "买卖", "操作", "方向"),
     ),
-    "status": ("order status", "data discriminator", "状态", "委托状态"),
+    "status": ("order status", "状态", "委托状态"),
+    "data_discriminator": (),  # In Interactive Brokers' statements, "Order" or "Trade" unless the row is a total.
     "memo": ("reason", "reasoning", "rationale", "note", "comment", "备注"),
 }
 SHORT = -1.0
@@ -50,14 +53,15 @@ CALLS = _meanings(
     (HOLD, _HOLDS),
 )
 SIDES = _meanings((1, _BUYS + _COVERS), (-1, _SELLS + _SHORTS), (0, _HOLDS))
-# Whether a row is a fill. The last few of each kind are how Interactive Brokers marks its statements' rows.
 FILLED = _meanings(
     (1, ("filled", "partially filled", "executed", "complete", "completed", "done", "ok", "success", "已成", "部成")),
-    (1, ("order", "trade")),
     (0, ("canceled", "cancelled", "rejected", "expired", "invalid", "new", "pending", "submitted", "accepted")),
-    (0, ("replaced", "已撤", "废单", "closed lot", "")),
+    (0, ("replaced", "已撤", "废单")),
 )
-CASH_EVENTS = r"div|interest|fee|tax|transfer|journal|deposit|withdraw|股息|红利|利息|银行转|转银行"
+CASH_EVENTS = (
+    r"\b(?:c?div|dividend|interest|fee|tax|transfer|journal|deposit|withdrawal)s?\b|股息|红利|利息|银行转|转银行"
+)
+TRADING_WORDS = r"\b(?:buy|sell|bought|sold|short|cover)\b|买|卖"
 
 
 def looked_up(table: Table, column: str, meanings: Mapping[str, float]) -> tuple[Floats, Bools]:
