@@ -13,7 +13,7 @@ from retail_audit.audit.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.pairing import NOTHING_SHARED, measure_placebo, placebo_mismatch, shared_stock_days
 from retail_audit.audit.results import Compared, Comparison, Pair
 from retail_audit.audit.rewording import reworded
-from retail_audit.audit.scoring import sample_warnings
+from retail_audit.audit.scoring import attribute_warnings, sample_warnings
 from retail_audit.audit.verdict import NO_OTHER_DATE, judge, measure_split, why_no_timing
 from retail_audit.core.bar_settings import TableSettings
 from retail_audit.core.errors import InputError
@@ -65,11 +65,7 @@ def compare(
     episode, *others = sorted({one.episode for one in evidence.values()})
     if others:
         raise InputError(f"Some of these are scored by the {episode} and some by the {others[0]}. Import them alike.")
-    warned: dict[str, list[str]] = {}
-    for name, one in evidence.items():
-        for warning in sample_warnings(one, settings):
-            warned.setdefault(warning, []).append(one_line(name))
-    warnings = [text if len(who) == len(evidence) else f"{', '.join(who)}: {text}" for text, who in warned.items()]
+    warnings = attribute_warnings([(one_line(name), sample_warnings(one, settings)) for name, one in evidence.items()])
     pairs = [_pair(evidence, first, second, settings, warnings) for first, second in combinations(evidence, 2)]
     if not any(pair.stock_days for pair in pairs):
         raise InputError(

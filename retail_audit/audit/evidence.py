@@ -160,6 +160,7 @@ def _from_run(run: Run) -> Evidence:
             failures[str(record.get("failure"))] += 1
         else:
             actions[cell] = record["action"]
+    served_by.discard(None)
     begun = np.flatnonzero(logged.any(axis=1))
     if not len(begun):
         raise InputError(f"{run.folder.path} holds no decisions yet. Repeat its generate command.")
@@ -170,13 +171,13 @@ def _from_run(run: Run) -> Evidence:
         decisions=Decisions(panel.dates, panel.symbols, actions[begun], returns_bps),
         logged=logged[begun],
         failures=dict(failures.most_common()),
-        warnings=tuple(_run_warnings(run, logged, failures.total(), served_by - {None}, reasoned)),
+        warnings=tuple(_run_warnings(run, logged, failures.total(), served_by, reasoned)),
         decisions_of=partial(_in_full, run, begun),
         run=run,
         panel=panel,
         episodes=begun,
         usage=usage,
-        served_by=frozenset(served_by - {None}),
+        served_by=frozenset(served_by),
     )
 
 

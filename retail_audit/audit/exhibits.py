@@ -6,7 +6,7 @@ from retail_audit.audit.evidence import Evidence
 from retail_audit.audit.paths import Paths
 from retail_audit.audit.profiles import clock
 from retail_audit.core.policy import Decision
-from retail_audit.core.text import one_line
+from retail_audit.core.text import episode_title
 from retail_audit.reports.charts import shaded_path
 from retail_audit.reports.page import Block, Chart, Exhibit
 from retail_audit.reports.tables import BPS, Cell, Listing
@@ -28,11 +28,10 @@ def stock_day_blocks(evidence: Evidence, paths: Paths) -> list[Block]:
     if not ranked:
         return ["Every decision failed, so no stock-day can be ranked."]
     chosen = {ranked[len(ranked) // 2]: "Median", ranked[-1]: "Worst", ranked[0]: "Best" if ranked[1:] else "Only"}
-    when = "on" if evidence.episode == "day" else f"in the {evidence.episode} of"
     written = evidence.decisions_of(list(chosen))
     blocks: list[Block] = [f"Ranked by {measure}. They show what the policy does, and prove nothing alone."]
     for row in sorted(chosen, key=ranked.index):
-        day = f"{one_line(decisions.symbols[row])} {when} {decisions.dates[row]}"
+        day = episode_title(decisions.symbols[row], decisions.dates[row], evidence.episode)
         title, key = f"{chosen[row]}: {day}, {BPS.show(values[row])} bps", f"{chosen[row].lower()}-day"
         times, axis = clock(paths, evidence.run is not None)
         edges = np.array([*times, times[-1] + paths.horizon])

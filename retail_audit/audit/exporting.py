@@ -13,7 +13,7 @@ from retail_audit.audit.archive import Run
 from retail_audit.audit.imported import TABLE, Imported
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import replacing, user_path
-from retail_audit.core.text import spreadsheet_text
+from retail_audit.core.text import encodable, spreadsheet_text
 from retail_audit.panels.reading import JSON_LINES, read_table
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = Non
     path = None if out is None else user_path(out)
     if path:
         _check_destination(path)
-    # A lone surrogate, which JSON can hold and UTF-8 cannot, is spelled out.
-    cells = [[v.encode(errors="backslashreplace").decode() if type(v) is str else v for v in r.values()] for r in rows]
+    cells = [[encodable(value) if type(value) is str else value for value in row.values()] for row in rows]
     frame = pd.DataFrame(cells, columns=list(types), dtype=object).astype(types)
     if path:
         with replacing(path) as scratch:

@@ -53,7 +53,8 @@ def import_log(
     if horizon is not None and (not isinstance(horizon, Integral) or horizon < 1):
         raise InputError(f"horizon is {horizon!r}. Give a whole number, 1 or more.")
     folder.check_usable()
-    quotes = load_quotes(data, bars or BarSettings(), horizon)
+    bars = bars or BarSettings()
+    quotes = load_quotes(data, bars, horizon)
     read = load_log(log, quotes.exchange, settings)
     episode = episode or ("week" if quotes.daily or read.records.dated.all() else "day")
     if episode == "day" and quotes.daily:
@@ -72,7 +73,7 @@ def import_log(
         "horizon": horizon and int(horizon),
         "keep_jumps": bool(keep_jumps),
         "settings": asdict(settings),
-        "bars": asdict(bars or BarSettings()),
+        "bars": asdict(bars),
         "calendar": None if quotes.at_decisions else quotes.exchange.name,
         "steps": joined.steps,
         "data_hash": table_hash(table),

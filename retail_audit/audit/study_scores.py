@@ -1,6 +1,6 @@
 """Scores a study's conditions, each averaged over its repeats."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from retail_audit.audit.evidence import Evidence, read_evidence
 from retail_audit.audit.measures import NO_CROSS_SECTION
 from retail_audit.audit.pairing import NOTHING_SHARED
 from retail_audit.audit.results import Repeat, Studied, Study
-from retail_audit.audit.scoring import sample_warnings
+from retail_audit.audit.scoring import attribute_warnings, sample_warnings
 from retail_audit.audit.verdict import NO_OTHER_DATE, verdict_of, why_no_timing
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import ScoreSettings
@@ -30,7 +30,7 @@ _UNFINISHED = "it stopped early"
 def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path]]], data: str) -> Study:
     """Each condition is its label, its settings and its repeats' folders. The first is the baseline."""
     rows: list[Studied] = []
-    warnings: dict[str, list[str]] = {}
+    warned: list[tuple[str, Iterable[str]]] = []
     baseline: list[Decisions] = []
     served: dict[str, set[str]] = {}
     for label, settings, folders in conditions:
@@ -45,12 +45,12 @@ def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path
             difference = _difference(repeats, baseline)
         row = _studied(label, settings, evidence, repeats, difference)
         rows.append(_unscored(row) if any(one.unfinished for one in evidence) else row)
-        for warning in dict.fromkeys(warning for one in evidence for warning in sample_warnings(one, _SETTINGS)):
-            warnings.setdefault(warning, []).append(label)
+        warned.append((label, dict.fromkeys(text for one in evidence for text in sample_warnings(one, _SETTINGS))))
+    warnings = attribute_warnings(warned)
     for name, models in served.items():
         if len(models) > 1:
             listed = one_line(", ".join(sorted(models)), 200)
-            warnings[f"{name} was served as more than one model, which may explain a difference: {listed}."] = []
+            warnings.append(f"{name} was served as more than one model, which may explain a difference: {listed}.")
     corrected = zip(
         holm([row.ex_ante.p_value for row in rows]), holm([row.versus_first.p_value for row in rows]), strict=True
     )
@@ -67,9 +67,7 @@ def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path
         ),
         timing_ic_correlation=float(np.corrcoef(points.T)[0, 1]) if varied else None,
         reasons={} if varied else {"timing_ic_correlation": "needs three conditions that differ in both figures"},
-        warnings=tuple(
-            text if len(who) in (0, len(rows)) else f"{', '.join(who)}: {text}" for text, who in warnings.items()
-        ),
+        warnings=tuple(warnings),
     )
 
 

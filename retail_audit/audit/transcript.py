@@ -15,7 +15,7 @@ from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import replacing, user_path
 from retail_audit.core.model import TOKEN_LIMIT
 from retail_audit.core.policy import Answer, Decision, Observation
-from retail_audit.core.text import count, one_line, printable
+from retail_audit.core.text import count, episode_title, one_line, printable
 from retail_audit.policies.llm import Trader, archived_reply, rebuild_requests
 
 
@@ -61,8 +61,7 @@ def _imported_steps(run: Imported, symbol: str | None, date: str | None, step: i
     (decisions, rows), episode = run.laid_out(), run.manifest["episode"]
     order = np.argsort(~decisions.has_both, kind="stable")
     number = _find(decisions.symbols, decisions.dates.astype(str), order, symbol, date)
-    when = "on" if episode == "day" else f"in the {episode} of"
-    lines = [f"{one_line(decisions.symbols[number])} {when} {decisions.dates[number]}, as logged.", ""]
+    lines = [f"{episode_title(decisions.symbols[number], decisions.dates[number], episode)}, as logged.", ""]
     for at, row in enumerate(rows[number].tolist(), start=1):
         if row >= 0 and step in (None, at):
             decision, outcome = run.decision(row), decisions.returns_bps[number, at - 1]

@@ -1,4 +1,4 @@
-"""Keeps users' and models' text inert, and words counts."""
+"""Keeps users' and models' text inert, and words counts and titles."""
 
 import re
 
@@ -11,6 +11,11 @@ def printable(text: str) -> str:
     return _ACTIVE.sub(lambda found: found.group().encode("unicode_escape").decode(), text)
 
 
+def encodable(text: str) -> str:
+    """`text` with lone surrogates spelled out, since JSON can hold them and UTF-8 cannot."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def one_line(text: str, limit: int = 80) -> str:
     """`text` made fit to quote in a message or a label."""
     flat = printable(text).replace("\n", "\\n").replace("\t", "\\t")
@@ -21,6 +26,12 @@ def spreadsheet_text(text: str) -> str:
     """`text` as a CSV cell that a spreadsheet will not run as a formula."""
     text = printable(text)
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] == "\t" else text
+
+
+def episode_title(symbol: str, date: object, episode: str) -> str:
+    """For example "AAPL on 2025-10-01", or "AAPL in the week of 2025-09-29"."""
+    when = "on" if episode == "day" else f"in the {episode} of"
+    return f"{one_line(symbol)} {when} {date}"
 
 
 def count(number: int, noun: str) -> str:

@@ -18,7 +18,7 @@ from retail_audit.models.loading import with_defaults
 
 # The parts of a request that a function gets if it has parameters of these names.
 _ON_REQUEST = ("seed", "temperature", "max_tokens", "images", "schema")
-_HONOURED = ("batch_size", "allow_failures", "input_price", "output_price")  # Prices serve a dry run.
+_HONOURED = ("batch_size", "allow_failures")
 _INTERFACE = "Give a function that takes the prompt and returns the reply's text."
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from retail_audit.core.user_code import unbound
+from retail_audit.policies.state import class_members
 
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 SHARED = ("random", "numpy.random")
@@ -54,7 +55,7 @@ def _places(target: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{inner.__name__}.{name}", value) for name, value in vars(inner).items())
     else:
         kind = inner if inspect.isclass(inner) else type(inner)
-        members = {name: value for base in reversed(kind.__mro__) for name, value in vars(base).items()}
+        members = class_members(kind)
         functions = [getattr(value, "__func__", value) for value in members.values()]
         yield from ((f"{kind.__name__}.{name}", value) for name, value in members.items() if name[:2] != "__")
         if inner is not kind:

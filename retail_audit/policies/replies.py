@@ -6,6 +6,7 @@ import unicodedata
 
 from retail_audit.core.model import OFF_SCHEMA, TOKEN_LIMIT, UNUSABLE, Reply
 from retail_audit.core.policy import Decision
+from retail_audit.core.text import encodable
 
 EMPTY = "empty reply"
 UNFINISHED_THINKING = "thinking never ended"
@@ -92,7 +93,7 @@ def read_memo(reply: Reply) -> tuple[str | None, str | None]:
     if text is None:
         return None, UNFINISHED_THINKING
     memo = "".join(line for line in text.splitlines(keepends=True) if not _ACTION_LINE.fullmatch(_bare(line)))
-    return memo.strip().encode(errors="backslashreplace").decode(), None  # No prompt can hold a lone surrogate.
+    return encodable(memo.strip()), None  # No prompt can hold a lone surrogate.
 
 
 def parse_choice(reply: Reply) -> Decision:

@@ -72,9 +72,14 @@ class StateKeeper:
             return None
 
 
+def class_members(kind: type) -> dict[str, Any]:
+    """What a class defines or inherits, read without running any descriptor."""
+    return {name: value for base in reversed(kind.__mro__) for name, value in vars(base).items()}
+
+
 def shared_sizes(kind: type) -> dict[str, int]:
     """The sizes of the containers that all instances of a class share."""
-    members = {name: value for base in reversed(kind.__mro__) for name, value in vars(base).items()}
+    members = class_members(kind)
     return {n: len(value) for n, value in members.items() if type(value) in (list, dict, set) and n[:2] != "__"}
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.text import one_line
+from retail_audit.core.text import encodable, one_line
 from retail_audit.panels.formats.layout import MOST_COLUMNS, Layout, NotATable, build_table
 from retail_audit.panels.formats.unpacking import Blob, check_size
 from retail_audit.panels.table import Reading, Table
@@ -91,4 +91,4 @@ def _record(item: Any) -> dict[str, Any]:
 @lru_cache(maxsize=4096)
 def _key(key: str) -> str:
     """One spelling for a key that changes case from line to line."""
-    return key.strip().lower().encode(errors="backslashreplace").decode()
+    return encodable(key.strip().lower())

@@ -40,10 +40,9 @@ def load_log(source: LogSource, exchange: Exchange, settings: LogSettings) -> Lo
         with _naming_log_flags():
             [table] = with_symbols([read_table(path, COLUMNS, settings)])
             return table_log.read_log(name, table, exchange, settings)
-    for flag in (
-        name for name, value in vars(settings).items() if value is not None and name not in ("until", "stamps")
-    ):
-        raise InputError(f"--log-{flag.replace('_', '-')} does not apply to a log of {log.kind}. Leave it out.")
+    for flag, value in vars(settings).items():
+        if value is not None and flag not in ("until", "stamps"):
+            raise InputError(f"--log-{flag.replace('_', '-')} does not apply to a log of {log.kind}. Leave it out.")
     return log
 
 

@@ -86,7 +86,8 @@ def _infer_kind(rows: _Rows) -> str:
             return "trades"
         raise _no_side(table)
     table.require(["action"], "A log needs a position, a quantity, or an action such as buy, sell or hold.")
-    numbers = set(np.unique(table.loose_numbers("action")[np.isfinite(table.loose_numbers("action"))]).tolist())
+    actions = table.loose_numbers("action")
+    numbers = set(np.unique(actions[np.isfinite(actions)]).tolist())
     if not numbers <= {-1, 0, 1}:
         raise InputError(
             f"{table.name} has actions such as {min(numbers - {-1, 0, 1}):g}, whose meaning is not known. Pass "

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.text import count
+from retail_audit.core.text import count, encodable
 from retail_audit.panels.logs.json_files import json_file
 from retail_audit.panels.logs.log import FAILED, FLAT, HOLD, LONG, Log, records_of
 
@@ -86,4 +86,4 @@ def _decision(file: Path) -> tuple[tuple[str, date], str]:
         raise InputError(f"{file} has no final_trade_decision. Remove it, or give the files that {KIND} wrote.")
     symbol = str(state.get("company_of_interest") or file.resolve().parent.parent.name).strip()
     text = state["final_trade_decision"]
-    return (symbol, day), text.encode(errors="backslashreplace").decode() if isinstance(text, str) else ""
+    return (symbol, day), encodable(text) if isinstance(text, str) else ""
