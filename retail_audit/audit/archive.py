@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,30 +12,45 @@ import numpy as np
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import read_journal
 from retail_audit.audit.identity import Identity
-from retail_audit.core.arrays import Ints
+from retail_audit.core.arrays import Floats, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
-from retail_audit.panels.panel import Panel, labels, panel_hash, steps_in
-from retail_audit.panels.storage import load_panel
+from retail_audit.panels.panel import Panel, closing_bars, labels, returns_between, steps_in
+from retail_audit.panels.storage import SavedPanel
 
 STUDY = "intraday"
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """The sample's prices are read, and checked against their hash, only when something asks for them."""
+
     folder: RunFolder
     manifest: Mapping[str, Any]
     identity: Identity
-    sample: Panel
+    saved: SavedPanel
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
+    def open(cls, path: str | os.PathLike[str], sample: Panel | None = None) -> Self:
+        """`sample` is the run's sample, if the caller has just saved it."""
         folder = RunFolder(user_path(path))
         manifest, identity = read_identity(folder)
-        sample = load_panel(folder.sample)
-        if sample.draws is None or panel_hash(sample) != identity.data_hash:
+        saved = SavedPanel.open(folder.sample)
+        if saved.outline.draws is None or saved.digest != identity.data_hash:
             raise InputError(f"{folder.sample} is not the sample that this run was made on. Restore it from a copy.")
-        return cls(folder, manifest, identity, sample)
+        run = cls(folder, manifest, identity, saved)
+        if sample is not None:
+            vars(run)["sample"] = sample
+        return run
+
+    @cached_property
+    def sample(self) -> Panel:
+        return self.saved.load()
+
+    @property
+    def outline(self) -> Panel:
+        """The sample without its prices."""
+        return self.saved.outline
 
     @property
     def horizon(self) -> int:
@@ -42,17 +58,25 @@ class Run:
 
     @property
     def steps(self) -> int:
-        return steps_in(self.sample, self.horizon)
+        return steps_in(self.outline, self.horizon)
 
     @property
     def order(self) -> Ints:
         """The sample's rows as they were drawn. Dates take turns, so a run that stops early can still be scored."""
-        return np.argsort(np.asarray(self.sample.draws))
+        return np.argsort(np.asarray(self.outline.draws))
+
+    def labels(self) -> Floats:
+        if "sample" in vars(self):
+            return labels(self.sample, self.horizon)
+        closes = closing_bars(self.outline, self.horizon)
+        return self.saved.map(lambda prices: returns_between(prices[:, closes]))
 
     def records(self) -> Iterator[dict[str, Any]]:
         """The archived decisions, each checked against the sample and the steps before it."""
-        returns = labels(self.sample, self.horizon)
-        finished = [0] * len(self.sample)
+        if not self.folder.journal.exists():
+            return
+        returns = self.labels()
+        finished = [0] * len(self.outline)
         for line, record in read_journal(self.folder.journal):
             episode, step, label = record.get("episode"), record.get("step"), record.get("return")
             if type(episode) is not int or type(step) is not int or not 0 <= episode < len(finished):

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from retail_audit.core.arrays import Array, Floats, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.text import count
+
+# Prices that cannot change, under the digests of their panel's keys and of the whole panel.
+_sealed: WeakValueDictionary[tuple[str, str], Floats] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,6 +57,9 @@ class Panel:
 
 
 def take(panel: Panel, rows: Array) -> Panel:
+    """Some rows, by mask or by number. Taking all of them copies nothing."""
+    if len(rows) == len(panel) and (rows if rows.dtype == bool else rows == np.arange(len(rows))).all():
+        return panel
     draws = None if panel.draws is None else panel.draws[rows]
     return replace(panel, draws=draws, dates=panel.dates[rows], symbols=panel.symbols[rows], prices=panel.prices[rows])
 
@@ -83,8 +90,16 @@ def minute_prices(panel: Panel, rows: int | slice | Array = slice(None)) -> Floa
 
 def labels(panel: Panel, horizon: int) -> Floats:
     """The simple return that follows each decision, as (stock-days, steps)."""
+    return returns_between(panel.prices[:, closing_bars(panel, horizon)])
+
+
+def closing_bars(panel: Panel, horizon: int) -> slice:
+    """The bar at which each decision is made, and the one at which the last label ends."""
     steps, bars = steps_in(panel, horizon), horizon // panel.bar_minutes
-    closes = panel.prices[:, bars - 1 :: bars][:, : steps + 1]
+    return slice(bars - 1, (steps + 1) * bars, bars)
+
+
+def returns_between(closes: Floats) -> Floats:
     return closes[:, 1:] / closes[:, :-1] - 1
 
 
@@ -102,13 +117,34 @@ def _spread_over_dates(panel: Panel, seed: int) -> Ints:
 
 def sample(panel: Panel, stock_days: int, seed: int) -> Panel:
     """A seeded sample. With the same seed, a larger one contains every smaller one."""
-    draws = np.argsort(_spread_over_dates(panel, seed))
+    draws = np.empty(len(panel), dtype=np.int64)
+    draws[_spread_over_dates(panel, seed)] = np.arange(len(panel))
     return take(replace(panel, draws=draws), draws < stock_days)
 
 
-def panel_hash(panel: Panel) -> str:
-    """A digest of the stock-days themselves, wherever they were read from."""
-    keys = [panel.dates.astype(str).tolist(), panel.symbols.tolist(), panel.bar_minutes, panel.session_minutes]
-    digest = hashlib.sha256(json.dumps(keys).encode())
-    digest.update(np.ascontiguousarray(panel.prices, dtype="<f8").data)
+def panel_hash(panel: Panel, prices: Iterable[Floats] | None = None) -> str:
+    """A digest of the stock-days themselves, wherever they were read from.
+
+    Blocks of rows may be given as `prices`, in place of the panel's own.
+    """
+    digest = _keys_digest(panel)
+    for (keys, whole), sealed in list(_sealed.items()):
+        if prices is None and sealed is panel.prices and keys == digest.hexdigest():
+            return whole
+    for block in [panel.prices] if prices is None else prices:
+        digest.update(np.ascontiguousarray(block, dtype="<f8").data)
     return digest.hexdigest()
+
+
+def seal(panel: Panel, digest: str) -> Panel:
+    """The panel with read-only prices, so that its `digest` need not be computed again. Nobody else may hold them."""
+    prices = np.asarray(panel.prices.data.toreadonly())
+    _sealed[_keys_digest(panel).hexdigest(), digest] = prices
+    return replace(panel, prices=prices)
+
+
+def _keys_digest(panel: Panel) -> "hashlib._Hash":
+    dates, date_index = np.unique(panel.dates, return_inverse=True)
+    spelled = dates.astype(str).astype(object)[date_index]
+    keys = [spelled.tolist(), panel.symbols.tolist(), panel.bar_minutes, panel.session_minutes]
+    return hashlib.sha256(json.dumps(keys).encode())
