@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from retail_audit.audit.exporting import export
     from retail_audit.audit.generation import generate
     from retail_audit.audit.importing import import_log
+    from retail_audit.audit.merging import merge
     from retail_audit.audit.preview import Preview, dry_run
     from retail_audit.audit.results import Comparison, Score, Study
     from retail_audit.audit.scoring import score
@@ -53,6 +54,7 @@ __all__ = [
     "export",
     "generate",
     "import_log",
+    "merge",
     "score",
     "show",
     "study",
@@ -76,6 +78,7 @@ _HOMES = {
     "export": "audit.exporting",
     "generate": "audit.generation",
     "import_log": "audit.importing",
+    "merge": "audit.merging",
     "score": "audit.scoring",
     "show": "audit.transcript",
     "study": "audit.study",

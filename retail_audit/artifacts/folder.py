@@ -1,6 +1,8 @@
 """A run's folder: its manifest, and the lock that admits one writer."""
 
 import json
+import secrets
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -50,6 +52,24 @@ class RunFolder:
             entry.name != _LOCK and entry.suffix != PARTIAL_SUFFIX for entry in self.path.iterdir()
         ):
             raise InputError(f"{self.path} exists and is not a run. Choose a new or empty folder for --out.")
+
+    @contextmanager
+    def built_aside(self) -> Iterator["RunFolder"]:
+        """Yield a scratch folder that becomes this one, which must be new or empty, once the block succeeds."""
+        place = self.path.resolve()
+        scratch = place.parent / f".{place.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}"
+        try:
+            if place.exists() and (not place.is_dir() or any(place.iterdir())):
+                raise InputError(f"{self.path} already exists. Choose a new or empty folder for --out.")
+            scratch.mkdir(parents=True)
+            yield RunFolder(scratch)
+            if place.exists():
+                place.rmdir()
+            scratch.rename(place)
+        except OSError as error:
+            raise unwritable(self.path, error) from error
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from retail_audit.audit.driving import Driver
 from retail_audit.audit.manifest import check_resume, new_manifest
 from retail_audit.audit.planning import Job, ModelChoice, Plan, draw_sample, make_plan, pinned
 from retail_audit.audit.preview import rehearse_template
+from retail_audit.audit.shards import Shard
 from retail_audit.audit.tally import MostlyFailing, Tally
 from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.errors import InputError
@@ -39,6 +41,7 @@ def generate(
     settings: RunSettings | None = None,
     bars: BarSettings | None = None,
     backend: BackendSettings | None = None,
+    shard: str | tuple[int, int] | None = None,
     accept_code_change: bool = False,
     progress: bool = False,
 ) -> Path:
@@ -54,6 +57,7 @@ def generate(
         settings: The sample and the condition.
         bars: How to read the bars.
         backend: Where the model runs, how fast it or the policy does, and under what spending cap.
+        shard: "I/N" or (I, N), with I from 1. Decide only that part of the sample, for `merge` to join.
         accept_code_change: Resume although the policy's code was edited. The run records that.
         progress: Show the rate and the time left on standard error.
 
@@ -62,9 +66,11 @@ def generate(
         RunStopped: The policy raised, a service or the disk failed, or the cap was reached. Nothing is lost.
     """
     job = Job.of(policy, model, settings, backend, args)
+    part = None if shard is None else Shard.parse(shard)
     folder = RunFolder(user_path(out))
     folder.check_usable()
-    plan = pinned(make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings)), folder)
+    plan = make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings))
+    plan = pinned(replace(plan, shard=part), folder)
     rehearse_template(plan)
     with Driver() as driver:
         driver.spent = spent_on(plan, folder)

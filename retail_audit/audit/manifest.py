@@ -3,6 +3,7 @@
 import logging
 import platform
 from contextlib import suppress
+from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
@@ -12,6 +13,7 @@ from retail_audit.artifacts.journal import read_journal
 from retail_audit.audit.archive import STUDY, read_identity
 from retail_audit.audit.identity import CODE_CHANGED
 from retail_audit.audit.planning import Plan
+from retail_audit.audit.shards import Shard, rows_of
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import count
 from retail_audit.models.loading import packages_of
@@ -33,6 +35,7 @@ def new_manifest(plan: Plan, source: str) -> dict[str, Any]:
         "data": source,
         "steps": plan.steps,
         **plan.identity.to_manifest(),
+        **({"shard": asdict(plan.shard)} if plan.shard else {}),
         "code_changes": [],
         "packages": packages,
     }
@@ -45,6 +48,8 @@ def check_resume(plan: Plan, folder: RunFolder, accept_code_change: bool) -> Non
         unchecked = ", ".join(plan.unchecked)
         log.warning("%s already holds a run, and a change to %s would go unnoticed.", folder.path, unchecked)
     changes = plan.identity.changes_from(archived)
+    if (shard := Shard.of(manifest)) != plan.shard:
+        changes.append(f"it is {shard or 'a whole run'}, not {plan.shard or 'a whole run'}")
     if not changes:
         return
     if changes != [CODE_CHANGED]:
@@ -55,7 +60,7 @@ def check_resume(plan: Plan, folder: RunFolder, accept_code_change: bool) -> Non
             "Repeat its command to resume it, or choose another --out."
         )
     done = sum(1 for _ in read_journal(folder.journal))
-    if done == len(plan.sample) * manifest["steps"]:
+    if done == rows_of(plan.shard, plan.sample).sum() * manifest["steps"]:
         raise InputError(f"{folder.path} is finished, and {CODE_CHANGED} since. Choose another --out.")
     if done and not accept_code_change:
         raise InputError(

@@ -10,11 +10,13 @@ from typing import Any, Self, TypeAlias
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.archive import read_identity
 from retail_audit.audit.identity import Identity
+from retail_audit.audit.shards import Shard
 from retail_audit.controls.placebo import placebo_market
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import read_text, user_path
 from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings
+from retail_audit.core.text import count
 from retail_audit.models.function import FunctionModel
 from retail_audit.models.loading import FUNCTION, OWN_FUNCTION, is_function, pin_model, split_name, with_defaults
 from retail_audit.panels.panel import Panel, panel_hash, sample, steps_in
@@ -86,6 +88,13 @@ class Plan:
     function: FunctionModel | None = None
     unchecked: tuple[str, ...] = ()  # What the user's code uses that the identity does not cover.
     code: Code | None = None
+    shard: Shard | None = None
+
+    def __post_init__(self) -> None:
+        if self.shard and self.shard.count > len(self.sample):
+            raise InputError(
+                f"--shard asks for {self.shard.count} shards of {count(len(self.sample), 'stock-day')}. Use fewer."
+            )
 
     @property
     def steps(self) -> int:

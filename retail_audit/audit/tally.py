@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 from retail_audit.audit.archive import Run
 from retail_audit.audit.episode import StockDay, archived_answer
-from retail_audit.core.errors import RunStopped
+from retail_audit.audit.shards import Shard, rows_of
+from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import TOO_LONG
 from retail_audit.core.policy import Answer
 from retail_audit.core.usage import Usage
@@ -27,18 +29,20 @@ class Tally:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._finished: set[int] = set()
+        self._left = rows_of(Shard.of(run.manifest), run.sample)
         self._begun: dict[int, list[dict[str, Any]]] = {}
-        self.total = len(run.sample) * run.steps
+        self.total = int(self._left.sum()) * run.steps
         self.done = 0
         self.usage = Usage()
         self.failures: Counter[str] = Counter()
         steps = run.steps
         for record in run.records():
+            if not self._left[record["episode"]]:
+                raise InputError(f"{run.folder.journal} holds another shard's decisions. Restore it from a copy.")
             self.add([archived_answer(record)])
             self._begun.setdefault(record["episode"], []).append(record)
             if record["step"] == steps:
-                self._finished.add(record["episode"])
+                self._left[record["episode"]] = False
                 del self._begun[record["episode"]]
 
     def add(self, answers: Sequence[Answer]) -> None:
@@ -50,8 +54,9 @@ class Tally:
 
     def unfinished(self) -> Iterator[StockDay]:
         """The stock-days still to do, those already begun first."""
-        untouched = (number for number in self._run.order.tolist() if number not in self._finished)
-        for number in dict.fromkeys([*self._begun, *untouched]):
+        order = self._run.order
+        untouched = (number for number in map(int, order[self._left[order]]) if number not in self._begun)
+        for number in chain(self._begun, untouched):
             episode = StockDay(self._run.sample, number, self._run.identity.settings)
             for record in self._begun.get(number, ()):
                 episode.restore(record)

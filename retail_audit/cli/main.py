@@ -68,6 +68,7 @@ def panel(data: str, out: Path | None, **flags: Any) -> None:
 @data_options.bars
 @options.model
 @options.backend
+@click.option("--shard", metavar="I/N", help="Decide only part I of N, from 1, for merge to join.")
 @click.option("--accept-code-change", is_flag=True, help="Resume although the policy's file was edited.")
 def generate(data: str, policy: str | None, model: str | None, out: Path | None, **flags: Any) -> None:
     """Record a policy's decisions. Repeat the command to resume."""
@@ -80,10 +81,23 @@ def generate(data: str, policy: str | None, model: str | None, out: Path | None,
         "backend": from_flags(api.BackendSettings, flags),
     }
     if flags["dry_run"]:
+        if flags["shard"] is not None:
+            note("The estimate is for all the shards together.")
         return say(str(api.dry_run(data, **job)))
     if out is None:
         raise click.UsageError("Missing option '--out'.")
-    api.generate(data, out, **job, accept_code_change=flags["accept_code_change"], progress=True)
+    api.generate(data, out, **job, **{name: flags[name] for name in ("shard", "accept_code_change")}, progress=True)
+    if flags["shard"]:
+        return note("Done. Once every shard is: retail-audit merge SHARD... --out RUN")
+    note(f"Done. Next: retail-audit score {shlex.quote(str(out))}")
+
+
+@main.command()
+@click.argument("shards", type=PATH, nargs=-1, required=True, metavar="SHARD...")
+@click.option("--out", type=PATH, required=True, help="A new folder for the whole run.")
+def merge(shards: tuple[Path, ...], out: Path) -> None:
+    """Join the folders that generate --shard wrote into one run."""
+    api.merge(shards, out)
     note(f"Done. Next: retail-audit score {shlex.quote(str(out))}")
 
 
