@@ -13,7 +13,7 @@ from retail_audit.audit.imported import Imported
 from retail_audit.core.arrays import BPS, Array, Ints
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import replacing, user_path
-from retail_audit.core.model import TOKEN_LIMIT
+from retail_audit.core.model import TOKEN_LIMIT, hash_images
 from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.text import count, episode_title, one_line, printable
 from retail_audit.policies.llm import Trader, archived_reply, rebuild_requests
@@ -105,7 +105,7 @@ def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Pa
             yield "  Prompt: not shown, because the rebuilt one does not match the archived hash."
         else:
             for png in request.images:
-                yield _chart(png, obs.step, charts, request.image_hash() == call.get("image_hash"))
+                yield _chart(png, obs.step, charts, call.get("image_hash"))
             for message in request.messages:
                 yield _quoted("Prompt" if message.role == "user" else "Its earlier reply", message.text)
             if request.prefill:
@@ -116,12 +116,15 @@ def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Pa
     yield ""
 
 
-def _chart(png: bytes, step: int, folder: Path | None, same_bytes: bool) -> str:
-    caveat = "" if same_bytes else " It is redrawn by another version of Pillow, and may differ a little."
+def _chart(png: bytes, step: int, folder: Path | None, archived_hash: str | None) -> str:
     if folder is None:
         return "  Chart: pass --charts-to DIR to save it."
+    from retail_audit.renderers.png import as_pillow_writes
+
+    seen = next((file for file in (png, as_pillow_writes(png)) if hash_images([file]) == archived_hash), None)
+    caveat = "" if seen else " It is redrawn by another version of Pillow or zlib, and may differ a little."
     with replacing(path := folder / f"chart-{step:03}.png") as scratch:
-        scratch.write_bytes(png)
+        scratch.write_bytes(seen or png)
     return f"  Chart: {path}{caveat}"
 
 

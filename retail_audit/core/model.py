@@ -63,7 +63,7 @@ class Request:
 
     def image_hash(self) -> str | None:
         """Kept apart from the wording's, since another version of the image library may draw other bytes."""
-        return hashlib.sha256(b"".join(self.images)).hexdigest()[:16] if self.images else None
+        return hash_images(self.images)
 
     def key(self) -> str:
         """A digest of the whole request."""
@@ -84,6 +84,10 @@ class Reply:
     probabilities: Mapping[str, float] | None = None
     served_by: str | None = None
     reasoning: str | None = None
+
+
+def hash_images(images: Sequence[bytes]) -> str | None:
+    return hashlib.sha256(b"".join(images)).hexdigest()[:16] if images else None
 
 
 class Model(Protocol):

@@ -1,18 +1,21 @@
 """The chart that a model sees. It is drawn from the observation alone, and its file has no metadata."""
 
-import io
 import math
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from retail_audit.core.arrays import Floats
+from retail_audit.core.arrays import Floats, Ints
+from retail_audit.renderers.png import encode_png
 
 SIZE = 512, 384
 _LEFT, _TOP, _RIGHT, _BOTTOM = 70, 34, 490, 332
 _FINER = 2  # The line is drawn larger and scaled down, which smooths it.
+_DOT = 4  # The radius of the mark on the latest price.
+_REACH = _DOT + 2  # No ink lies further from the line's middle.
+_STRIP = 36  # The width that is blended at a time.
 _SMALLEST_SPAN = 0.05  # In percent, so that a flat price still has an axis.
 _INK, _GRID, _LINE = "#222222", "#e2e2e2", "#1f5fa8"
 
@@ -36,24 +39,48 @@ def draw_chart(prices: Floats, minutes: int | None) -> bytes:
     for index in range(math.ceil(low / step), math.floor(high / step) + 1):
         y = round(y_of(index * step))
         pen.line([(_LEFT, y), (_RIGHT, y)], _GRID if index else "#999999")
-        pen.text((_LEFT - 7, y), f"{index * step:+.{decimals}f}%" if index else "0%", _INK, _font(), anchor="rm")
+        _write(pen, _LEFT - 7, y, f"{index * step:+.{decimals}f}%" if index else "0%", "rm")
     for ago in range(0, span + 1, max(1, round(_round_step(span / 6)))):
         x = round(x_of(ago))
         pen.line([(x, _TOP), (x, _BOTTOM)], _GRID)
-        pen.text((x, _BOTTOM + 18), str(ago or "now"), _INK, _font(), anchor="ms")
+        _write(pen, x, _BOTTOM + 18, str(ago or "now"), "ms")
     pen.line([(_LEFT, _TOP), (_LEFT, _BOTTOM), (_RIGHT, _BOTTOM)], _INK)
-    pen.text((_LEFT, 10), "Change from the day's first price", _INK, _font())
-    pen.text(((_LEFT + _RIGHT) // 2, _BOTTOM + 28), "Trading minutes ago", _INK, _font(), anchor="mt")
+    _write(pen, _LEFT, 10, "Change from the day's first price", "la")
+    _write(pen, (_LEFT + _RIGHT) // 2, _BOTTOM + 28, "Trading minutes ago", "mt")
 
-    mask = Image.new("L", (SIZE[0] * _FINER, SIZE[1] * _FINER))
     points = (np.column_stack([x_of(np.arange(len(change))[::-1]), y_of(change)]) * _FINER).round().astype(int)
-    line = ImageDraw.Draw(mask)
-    line.line(points.ravel().tolist(), 255, 2 * _FINER)
-    line.circle(points[-1].tolist(), 4 * _FINER, 255)
-    image.paste(_LINE, mask=mask.reduce(_FINER))
-    file = io.BytesIO()
-    image.save(file, "PNG", compress_level=3)
-    return file.getvalue()
+    _trace(image, points)
+    return encode_png(image)
+
+
+def _trace(image: Image.Image, points: Ints) -> None:
+    """Blending costs as much for a blank pixel as for any other, so it is done only where the line passes."""
+    fine = Image.new("L", (SIZE[0] * _FINER, SIZE[1] * _FINER))
+    pen = ImageDraw.Draw(fine)
+    pen.line(points.ravel().tolist(), 255, 2 * _FINER)
+    pen.circle(points[-1].tolist(), _DOT * _FINER, 255)
+    xs, ys = (points / _FINER).T
+    edges = np.arange(_LEFT - _REACH, _RIGHT + _REACH, _STRIP)
+    firsts, lasts = xs.searchsorted(edges - _REACH) - 1, xs.searchsorted(edges + _STRIP + _REACH)
+    for left, first, last in zip(edges.tolist(), firsts.clip(0).tolist(), lasts.tolist(), strict=True):
+        heights = ys[first : last + 1].tolist()
+        top, right, bottom = int(min(heights)) - _REACH, left + _STRIP, int(max(heights)) + _REACH
+        mask = fine.reduce(_FINER, (left * _FINER, top * _FINER, right * _FINER, bottom * _FINER))
+        image.paste(_LINE, (left, top), mask)
+
+
+def _write(pen: ImageDraw.ImageDraw, x: int, y: int, text: str, anchor: str) -> None:
+    left, top, mask = _lettering(text, anchor)
+    pen.bitmap((x + left, y + top), mask, _INK)
+
+
+@lru_cache(maxsize=2048)
+def _lettering(text: str, anchor: str) -> tuple[int, int, Image.Image]:
+    """A label's offset from its anchor, and its mask, which is only ever read."""
+    left, top, right, bottom = _font().getbbox(text, anchor=anchor)
+    mask = Image.new("L", (right - left, bottom - top))
+    ImageDraw.Draw(mask).text((-left, -top), text, 255, _font(), anchor=anchor)
+    return left, top, mask
 
 
 def _round_step(rough: float) -> float:
