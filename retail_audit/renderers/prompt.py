@@ -98,7 +98,7 @@ class Prompt:
         every_minute = self.model.price_list == "minutes" or obs.horizon == 1
         has_opening = obs.horizon > self.bar_minutes  # Otherwise the first price is the first interval's close.
         closes = [*obs.prices[: int(has_opening)], *obs.prices[obs.horizon - 1 :: obs.horizon]]
-        listed = () if self.model.input == "chart" else obs.prices if every_minute else closes
+        listed = () if self.model.input == "chart" else obs.prices.tolist() if every_minute else closes
         trades = obs.trades and [
             {"action": trade.action, "price": trade.price, "minutes_ago": (obs.step - trade.step) * obs.horizon}
             for trade in obs.trades
@@ -111,7 +111,7 @@ class Prompt:
             "period": "minute" if obs.horizon == 1 else f"{obs.horizon} minutes",
             "reply": self.model.reply,
             "chart": self.model.input != "text",
-            "prices": ", ".join(f"{price:.2f}" for price in listed),
+            "prices": ", ".join(["%.2f"] * len(listed)) % tuple(listed),
             "every_minute": every_minute,
             "opening": ("minute" if self.bar_minutes == 1 else "bar") if has_opening else None,
             "summary": self.model.summary and len(closes) > 1,
