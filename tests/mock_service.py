@@ -25,6 +25,7 @@ class Call:
     body: dict
     headers: dict
     time: float
+    path: str
 
     @property
     def prompt(self):
@@ -74,7 +75,7 @@ class Service:
 
     def respond(self, path, body, headers):
         with self._lock:
-            call = Call(len(self.calls) + 1, path.endswith("/messages"), body, headers, time.monotonic())
+            call = Call(len(self.calls) + 1, "/messages" in path, body, headers, time.monotonic(), path)
             self.calls.append(call)
         response = self.behave(call) or call.trades()
         if response is HANG:

@@ -39,7 +39,7 @@ class AnthropicModel(HostedModel):
         super().__init__(anthropic, client, name)
         self._thinking: dict[str, str] | None = {"type": "disabled"}
 
-    def _send(self, request: Request) -> Any:
+    def _send(self, client: Any, request: Request) -> Any:
         if request.choices or request.temperature is not None:
             raise InputError("Anthropic's models have no temperature or token probabilities.")
         fields = {
@@ -49,7 +49,7 @@ class AnthropicModel(HostedModel):
         }
         messages = [{"role": one.role, "content": _content(one)} for one in request.messages if one.role != "system"]
         try:
-            create = self._client.messages.with_raw_response.create
+            create = client.messages.with_raw_response.create
             return create(
                 model=self._name,
                 messages=messages,

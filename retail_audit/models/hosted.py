@@ -18,6 +18,7 @@ import jsonschema
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, TOO_LONG, Reply, Request
 from retail_audit.core.text import one_line
+from retail_audit.models.clients import Clients
 from retail_audit.models.retrying import Transient
 from retail_audit.models.tokens import most_tokens
 
@@ -39,7 +40,7 @@ class HostedModel(ABC):
 
     def __init__(self, sdk: ModuleType, client: Any, name: str) -> None:
         self._sdk = sdk
-        self._client = client
+        self._clients = Clients(sdk, client)
         self._name = name
         self._longest_answered = 0
         address = urlsplit(str(client.base_url))
@@ -49,7 +50,7 @@ class HostedModel(ABC):
         self._secrets = [secret for secret in candidates if secret and len(secret) >= _SHORTEST_SECRET]
 
     @abstractmethod
-    def _send(self, request: Request) -> Any:
+    def _send(self, client: Any, request: Request) -> Any:
         """Make the call, and return the SDK's raw response."""
 
     @abstractmethod
@@ -57,7 +58,7 @@ class HostedModel(ABC):
         """The reply in a response's JSON."""
 
     def close(self) -> None:
-        self._client.close()
+        self._clients.close()
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         return [self._finish(request, self._call(request)) for request in requests]
@@ -67,7 +68,8 @@ class HostedModel(ABC):
             raise InputError("A hosted model cannot be given the start of its reply.")
         # The SDK's own errors can quote a key, so none is chained to ours.
         try:
-            content = self._send(request).http_response.content
+            with self._clients.borrow() as client:
+                content = self._send(client, request).http_response.content
         except Resend:
             return self._call(request)
         except self._sdk.APIStatusError as error:

@@ -47,7 +47,7 @@ class OpenAiModel(HostedModel):
         self._longest: dict[int, tuple[int, int]] = {}
         self._doubted = False
 
-    def _send(self, request: Request) -> Any:
+    def _send(self, client: Any, request: Request) -> Any:
         fields: dict[str, Any] = {
             self._limit_field: request.max_tokens,
             "temperature": request.temperature,
@@ -61,8 +61,9 @@ class OpenAiModel(HostedModel):
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         messages = [{"role": message.role, "content": _content(message)} for message in request.messages]
         try:
-            create = self._client.chat.completions.with_raw_response.create
-            return create(model=self._name, messages=messages, extra_body=with_options(fields, request))
+            # The SDK sends `extra_body` as it is, and would walk `messages` against every type of message.
+            body = {"messages": messages, **with_options(fields, request)}
+            return client.chat.completions.with_raw_response.create(model=self._name, messages=[], extra_body=body)
         except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
             complaint = str(error.body)
             if (
