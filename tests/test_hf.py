@@ -11,6 +11,7 @@ from retail_audit.core.model import TOKEN_LIMIT, Message, Request
 from retail_audit.models.chat_format import ChatFormat, choice_reply
 from retail_audit.models.hf import HuggingFaceModel
 from retail_audit.models.hf_cache import PlainEngine, SlotEngine, choose_engine
+from retail_audit.models.hf_linear import pack_weights
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -34,14 +35,17 @@ def plain_logits(network, tokens):
         ("llama", {"num_key_value_heads": 2}, SlotEngine),
         ("qwen3", {"num_key_value_heads": 2, "head_dim": 8}, SlotEngine),
         ("gpt2", {}, SlotEngine),
+        ("bloom", {}, PlainEngine),
         ("mistral", {"num_key_value_heads": 2, "sliding_window": 8}, PlainEngine),
         ("lfm2", {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]}, PlainEngine),
     ],
 )
 def test_any_order_of_growing_shrinking_and_shared_prompts_gives_plain_logits(kind, options, engine_type):
-    network = tiny(kind, **options)
-    engine, random = choose_engine(network), np.random.default_rng(0)
+    network, fast = tiny(kind, **options), tiny(kind, **options)
+    pack_weights(fast)
+    engine, random = choose_engine(fast), np.random.default_rng(0)
     assert type(engine) is engine_type
+    as_on_a_gpu = [SlotEngine(network, padded=True)] * (engine_type is SlotEngine)
     known = [random.integers(1, 64, 30).tolist()]
     for _ in range(25):
         batch = []
@@ -50,8 +54,26 @@ def test_any_order_of_growing_shrinking_and_shared_prompts_gives_plain_logits(ki
             stem = stem[: random.integers(1, len(stem) + 1)] if random.random() < 0.3 else stem
             batch.append(stem + random.integers(1, 64, random.choice([0, 1, 1, 9, 190 * (len(stem) < 99)])).tolist())
         expected = torch.stack([plain_logits(network, tokens) for tokens in batch])
-        torch.testing.assert_close(engine.logits(batch), expected, atol=2e-4, rtol=1e-4)
+        for one in (engine, *as_on_a_gpu):
+            torch.testing.assert_close(one.logits(batch), expected, atol=2e-4, rtol=1e-4)
         known += batch
+
+
+@pytest.mark.parametrize("shift", [-400.0, 400.0])
+def test_attention_scores_too_large_for_a_bare_exponential_give_plain_logits(shift):
+    network = tiny("gpt2")
+    network.transformer.h[0].attn.c_attn.bias.data[:64] = torch.tensor([shift / 16] * 32 + [8.0] * 32)
+    tokens = list(range(1, 60))
+    torch.testing.assert_close(
+        SlotEngine(network).logits([tokens])[0], plain_logits(network, tokens), atol=2e-3, rtol=0
+    )
+
+
+def test_a_network_that_reads_its_own_weights_survives_packing():
+    network = tiny("mamba")
+    expected = plain_logits(network, [3, 4, 5])
+    pack_weights(network)
+    torch.testing.assert_close(plain_logits(network, [3, 4, 5]), expected)
 
 
 def test_each_token_is_computed_once():

@@ -15,6 +15,7 @@ from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.models.chat_format import ChatFormat, Encoded, choice_reply, open_images, pick
 from retail_audit.models.devices import choose_device
 from retail_audit.models.hf_cache import Engine, choose_engine
+from retail_audit.models.hf_linear import pack_weights
 from retail_audit.models.hf_weights import load_format, load_network
 
 if TYPE_CHECKING:
@@ -61,7 +62,9 @@ class HuggingFaceModel:
     @classmethod
     def load(cls, source: str, model: ModelSettings, backend: BackendSettings) -> Self:
         chat = load_format(source, model)
-        return cls(load_network(source, model, chat.processor is not None, choose_device(backend.device)), chat)
+        network = load_network(source, model, chat.processor is not None, choose_device(backend.device))
+        pack_weights(network)
+        return cls(network, chat)
 
     def close(self) -> None:
         vars(self).clear()

@@ -1,21 +1,24 @@
 """Next-token logits for a batch of sequences, computing only the tokens not seen before."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from transformers import DynamicCache
-from transformers.cache_utils import Cache, DynamicLayer
+from transformers.cache_utils import DynamicLayer
 
 from retail_audit.core.arrays import Ints
+from retail_audit.models.hf_attention import KeyValues, Pass, Piece, packed_attention
 
 log = logging.getLogger(__name__)
 
-_TOKENS_PER_PASS = 1024  # Bounds the memory of one forward pass.
-_GROWTH = 128  # The buffers grow by this many positions at a time.
+_TOKENS_PER_PASS = {False: 640, True: 8192}  # What stays in a processor's cache, and what keeps a GPU busy.
+_TOKENS_PER_PIECE = 128
 _WORTH_SHARING = 8  # A shorter common prefix is cheaper to repeat than to compute in a pass of its own.
 
 Tokens = Sequence[int]
@@ -30,128 +33,91 @@ class SlotEngine:
     """Keeps the keys and values of one sequence in each row ("slot") of a preallocated cache.
 
     Slots are matched to sequences by their tokens alone, so what is reused is always a true prefix,
-    whichever stock-day left it there. Rows have their own lengths, under an explicit attention mask.
+    whichever stock-day left it there. The new tokens of all sequences go through the network end to end.
     """
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, padded: bool | None = None) -> None:
         self.tokens_computed = 0
+        self.cache = KeyValues()
         self._network = network
+        self._padded = network.device.type != "cpu" if padded is None else padded
         self._held: list[Ints] = []
-        self._layers = [_SlotLayer() for _ in DynamicCache(config=network.config).layers]
-        self._cache = Cache(layers=self._layers)
 
     @torch.inference_mode()
     def logits(self, sequences: Sequence[Tokens]) -> torch.Tensor:
         wanted = [np.asarray(sequence, dtype=np.int64) for sequence in sequences]
         self._held += [np.empty(0, dtype=np.int64)] * (len(wanted) - len(self._held))
-        for layer in self._layers:
-            layer.reserve(len(self._held), max(map(len, wanted)))
+        self.cache.reserve(len(self._held), max(map(len, wanted)))
         try:
-            self._compute_common_prefix(wanted)
-            order = self._seat(wanted)
-            return self._extend([wanted[row] for row in order])[np.argsort(order).tolist()]
+            if (slots := self._continued(wanted)) is None:
+                self._compute_common_prefix(wanted)
+                slots = self._seat(wanted)
+            return self._extend(slots, wanted)
         except BaseException:
             self._held = [held[:0] for held in self._held]  # An unfinished pass leaves nothing to trust.
             raise
+
+    def _continued(self, wanted: list[Ints]) -> list[int] | None:
+        """The slots, if each sequence is one of them with a token added, as it is while replies are written."""
+        holding = defaultdict(list)
+        for slot, held in enumerate(self._held):
+            holding[held.tobytes()].append(slot)
+        try:
+            return [holding[sequence[:-1].tobytes()].pop() for sequence in wanted]
+        except IndexError:
+            return None
 
     def _compute_common_prefix(self, wanted: list[Ints]) -> None:
         if len(wanted) > 1:
             common = wanted[0][: min(_shared(wanted[0], other) for other in wanted[1:])]
             if len(common) >= _WORTH_SHARING + max(_shared(common, held) for held in self._held):
-                self._seat([common])
-                self._extend([common])
+                self._extend(self._seat([common]), [common])
 
     def _seat(self, wanted: list[Ints]) -> list[int]:
-        """Put the longest known prefix of each sequence in one of the first slots; say whose is where."""
+        """Give each sequence a slot of its own, with the longest known prefix of it there."""
         shared = np.array([[_shared(sequence, held) for held in self._held] for sequence in wanted])
-        in_front = np.arange(len(self._held)) < len(wanted)
-        slots = linear_sum_assignment(2 * shared + in_front, maximize=True)[1].tolist()
+        slots: list[int] = linear_sum_assignment(shared, maximize=True)[1].tolist()
         for row, slot in enumerate(slots):
-            overlaps = [_shared(wanted[row], self._held[donor]) for donor in (slot, shared[row].argmax())]
-            if overlaps[1] > overlaps[0] + 1:
-                self._move([int(shared[row].argmax())], [slot])
-        vacant = [slot for slot in range(len(wanted)) if slot not in slots]
-        for row, slot in enumerate(slots):
-            if slot >= len(wanted):
-                slots[row] = vacant.pop()
-                self._move([slot, slots[row]], [slots[row], slot])
-        return np.argsort(slots).tolist()
+            donor = int(shared[row].argmax())
+            if (length := _shared(wanted[row], self._held[donor])) > shared[row, slot] + 1:
+                self.cache.copy(donor, slot, length)
+                self._held[slot] = wanted[row][:length]
+        return slots
 
-    def _move(self, sources: list[int], targets: list[int]) -> None:
-        moved = [self._held[source] for source in sources]
-        for layer in self._layers:
-            layer.move(sources, targets, max(map(len, moved)))
-        for target, tokens in zip(targets, moved, strict=True):
-            self._held[target] = tokens
+    def _extend(self, slots: list[int], wanted: list[Ints]) -> torch.Tensor:
+        """Bring each slot up to its sequence."""
+        pieces = []
+        for slot, sequence in zip(slots, wanted, strict=True):
+            known = min(_shared(sequence, self._held[slot]), len(sequence) - 1)
+            starts = range(known, len(sequence), _TOKENS_PER_PIECE)
+            pieces += [Piece(slot, *span) for span in pairwise([*starts, len(sequence)])]
+            self._held[slot] = sequence
+            self.tokens_computed += len(sequence) - known
+        most = _TOKENS_PER_PASS[self._padded]
+        return torch.cat([self._forward(group) for group in _passes(pieces, most)])
 
-    def _extend(self, wanted: list[Ints]) -> torch.Tensor:
-        """Bring slot i up to `wanted[i]`. New tokens are padded on the left, so all end in one column."""
-        ends = np.array([len(sequence) for sequence in wanted])
-        known = np.minimum([_shared(new, held) for new, held in zip(wanted, self._held, strict=False)], ends - 1)
-        width = int((ends - known).max())
-        positions = ends[:, None] - width + np.arange(width)
-        real = positions >= known[:, None]
-        positions = np.where(real, positions, 0)
-        tokens = np.stack([sequence[at] for sequence, at in zip(wanted, positions, strict=True)])
-        columns = max(1, _TOKENS_PER_PASS // len(wanted))
-        for start in range(0, width, columns):
-            part = np.s_[:, start : start + columns]
-            logits = self._forward(tokens[part], positions[part], real[part])
-        self._held[: len(wanted)] = wanted
-        self.tokens_computed += int(real.sum())
-        return logits
-
-    def _forward(self, tokens: Ints, positions: Ints, real: Any) -> torch.Tensor:
-        device, dtype = self._network.device, self._network.dtype
-        at = torch.as_tensor(positions, device=device)
-        rows, columns = torch.as_tensor(real, device=device).nonzero(as_tuple=True)
-        visible = int(positions.max()) + 1
-        for layer in self._layers:
-            layer.aim(rows, columns, at[rows, columns], visible)
-        hidden = torch.arange(visible, device=device) > at[:, None, :, None]
-        mask = torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill_(hidden, torch.finfo(dtype).min)
-        output = self._network(
-            input_ids=torch.as_tensor(tokens, device=device),
-            position_ids=at,
-            attention_mask=mask,
-            cache=self._cache,
-            use_cache=True,
-            logits_to_keep=1,
-        )
-        return output.logits[:, -1].float().cpu()
+    def _forward(self, pieces: list[Piece]) -> torch.Tensor:
+        """The logits after each piece that ends its sequence."""
+        device = self._network.device
+        tokens = np.concatenate([self._held[slot][start:end] for slot, start, end in pieces])
+        lasts = np.cumsum([end - start for _, start, end in pieces]) - 1
+        ends = [end == len(self._held[slot]) for slot, _, end in pieces]
+        packed = Pass(pieces, self.cache, device, self._padded)
+        with packed_attention(self._network, packed):
+            output = self._network(
+                input_ids=torch.as_tensor(tokens, device=device)[None],
+                position_ids=packed.positions[None],
+                use_cache=False,
+                logits_to_keep=torch.as_tensor(lasts[ends], device=device),
+            )
+        return output.logits[0].float().cpu()
 
 
-class _SlotLayer(DynamicLayer):  # type: ignore[misc]
-    """One layer's keys and values, as (slot, head, position, feature), written in place."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._buffers: list[torch.Tensor] = []
-        self._slots = self._capacity = self._visible = 0
-
-    def reserve(self, slots: int, length: int) -> None:
-        if slots > self._slots or length > self._capacity:
-            self._slots, self._capacity = slots, max(self._capacity, -(-length // _GROWTH) * _GROWTH)
-            smaller, self._buffers = self._buffers, [self._empty_like(old) for old in self._buffers]
-            for new, old in zip(self._buffers, smaller, strict=True):
-                new[: old.shape[0], :, : old.shape[2]] = old
-
-    def move(self, sources: list[int], targets: list[int], length: int) -> None:
-        for buffer in self._buffers:
-            buffer[targets, :, :length] = buffer[sources, :, :length]
-
-    def aim(self, rows: torch.Tensor, columns: torch.Tensor, positions: torch.Tensor, visible: int) -> None:
-        """Say which of the next pass's tokens are real, and where each belongs."""
-        self._rows, self._columns, self._positions, self._visible = rows, columns, positions, visible
-
-    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, ...]:
-        self._buffers = self._buffers or [self._empty_like(keys), self._empty_like(values)]
-        for buffer, states in zip(self._buffers, (keys, values), strict=True):
-            buffer[self._rows, :, self._positions] = states[self._rows, :, self._columns]
-        return tuple(buffer[: len(keys), :, : self._visible] for buffer in self._buffers)
-
-    def _empty_like(self, states: torch.Tensor) -> torch.Tensor:
-        return states.new_zeros(self._slots, states.shape[1], self._capacity, states.shape[3])
+def _passes(pieces: list[Piece], most: int) -> list[list[Piece]]:
+    """The pieces in order, in about equal groups of about `most` tokens or fewer."""
+    ends = np.cumsum([piece.end - piece.start for piece in pieces])
+    numbers = (ends - 1) * -(-ends[-1] // most) // ends[-1]
+    return [[pieces[at] for at in np.flatnonzero(numbers == number)] for number in np.unique(numbers)]
 
 
 class PlainEngine:
@@ -202,6 +168,8 @@ def _slots_agree(network: Any) -> bool:
         engine.logits(first)
         cached = engine.logits(second)
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
+        return False
+    if len(engine.cache) < len(DynamicCache(config=network.config).layers):  # Some layer kept to its own attention.
         return False
     tolerance = 1e-3 if network.dtype == torch.float32 else 0.1
     return bool((cached - plain).norm() <= tolerance * plain.norm())
