@@ -63,7 +63,10 @@ class Journal:
             raise self._stopped(error) from error
 
     def append(self, records: Sequence[Mapping[str, Any]]) -> None:
-        data = "".join([_encode(record) + "\n" for record in records]).encode()
+        self.append_lines(memoryview("".join([_encode(record) + "\n" for record in records]).encode()), len(records))
+
+    def append_lines(self, data: memoryview, records: int) -> None:
+        """Append records that are already whole lines of JSON."""
         full: OSError | None = None
         if self._torn:  # More lines after a torn one would bury it in the middle of the file.
             raise self._torn
@@ -76,7 +79,7 @@ class Journal:
                         raise
                     full = error
                     self._release_reserve()
-            self.appended += len(records)
+            self.appended += records
             if full:
                 raise full
             if time.monotonic() - self._synced > _SYNC_SECONDS:
