@@ -19,6 +19,7 @@ from retail_audit.panels.panel import Panel, closing_bars, labels, returns_betwe
 from retail_audit.panels.storage import SavedPanel
 
 STUDY = "intraday"
+LABEL_TOLERANCE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,9 @@ class Run:
                 problem = f"holds step {step} of a stock-day that stood at step {finished[episode]}"
             elif record.get("action", "absent") not in (0, 1, None):
                 problem = "has an action other than 1, 0 or null"
-            elif type(label) is not float or not math.isclose(label, returns[episode, step - 1], abs_tol=1e-12):
+            elif type(label) is not float or not math.isclose(
+                label, returns[episode, step - 1], abs_tol=LABEL_TOLERANCE
+            ):
                 problem = "has a return that the run's prices do not give"
             else:
                 finished[episode] = step

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,15 +17,17 @@ from retail_audit.audit.archive import Run
 from retail_audit.audit.decisions_table import COLUMNS, read_decisions
 from retail_audit.audit.episode import archived_answer
 from retail_audit.audit.imported import NOT_BLINDED, Imported
-from retail_audit.core.arrays import BPS, Bools, Ints
+from retail_audit.audit.ledger import Ledger
+from retail_audit.audit.run_warnings import run_warnings
+from retail_audit.controls.delay import late_returns_bps
+from retail_audit.core.arrays import BPS, Bools, Floats, Ints
 from retail_audit.core.bar_settings import TableSettings
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.policy import Decision
-from retail_audit.core.text import count, one_line
 from retail_audit.core.usage import Usage
 from retail_audit.panels.formats.layout import NotATable
-from retail_audit.panels.panel import Panel, labels, take
+from retail_audit.panels.panel import closing_bars, returns_between
 from retail_audit.panels.reading import from_frame, is_table, notes_on, read_table, with_symbols
 from retail_audit.panels.storage import is_saved_panel
 from retail_audit.scorers.decisions import Decisions
@@ -47,7 +49,9 @@ class Evidence:
         warnings: What the reader should know about the source.
         decisions_of: Fetches some rows' decisions in full, memos included, by row and step.
         run: The archive; None for a table.
-        panel: The prices, row for row with `decisions`; None for a table.
+        closes: The price at minute 1, at each decision and where the last label ends; None for a table.
+        late_returns_bps: The labels a minute later, but for the last; None without one-minute prices.
+        failed_replies: The first reply of a model that failed for each reason.
         episodes: Each row's number in the run's sample; None for a table.
         usage: The run's model calls and tokens.
         served_by: The names under which a service answered.
@@ -62,7 +66,9 @@ class Evidence:
     warnings: tuple[str, ...]
     decisions_of: Callable[[Sequence[int]], dict[int, dict[int, Decision]]]
     run: Run | None = None
-    panel: Panel | None = None
+    closes: Floats | None = None
+    late_returns_bps: Floats | None = None
+    failed_replies: Mapping[str, str] = field(default_factory=dict)
     episodes: Ints | None = None
     usage: Usage = field(default_factory=Usage)
     served_by: frozenset[str] = frozenset()
@@ -80,7 +86,7 @@ class Evidence:
 
     @property
     def unfinished(self) -> bool:
-        return self.run is not None and int(self.logged.sum()) < len(self.run.sample) * self.run.steps
+        return self.run is not None and int(self.logged.sum()) < len(self.run.outline) * self.run.steps
 
 
 def read_evidence(source: Source, written: TableSettings | None = None) -> Evidence:
@@ -145,66 +151,46 @@ def _from_imported(run: Imported) -> Evidence:
 
 
 def _from_run(run: Run) -> Evidence:
-    actions = np.full((len(run.sample), run.steps), np.nan)
-    logged = np.zeros(actions.shape, dtype=bool)
-    failures: Counter[str] = Counter()
-    usage, served_by, reasoned = Usage(), set(), 0
-    for record in run.records():
-        for call in record.get("calls", ()):
-            usage.add([call])
-            served_by.add(call.get("served_by"))
-            reasoned += "reasoning" in call
-        cell = record["episode"], record["step"] - 1
-        logged[cell] = True
-        if record["action"] is None:
-            failures[str(record.get("failure"))] += 1
-        else:
-            actions[cell] = record["action"]
-    served_by.discard(None)
-    begun = np.flatnonzero(logged.any(axis=1))
-    if not len(begun):
+    closes, late_bps = _read_prices(run)
+    returns = returns_between(closes[:, 1:])
+    ledger = Ledger(run, returns)
+    episodes = np.flatnonzero(ledger.finished)
+    if not len(episodes):
         raise InputError(f"{run.folder.path} holds no decisions yet. Repeat its generate command.")
-    panel = take(run.sample, begun)
-    returns_bps = np.where(logged[begun], labels(panel, run.horizon) * BPS, np.nan)
+    logged = np.arange(run.steps) < ledger.finished[:, None]
+    returns *= BPS
+    returns[~logged] = np.nan
+    begun = slice(None) if len(episodes) == len(logged) else episodes  # A slice copies nothing.
     return Evidence(
         name=run.identity.name,
-        decisions=Decisions(panel.dates, panel.symbols, actions[begun], returns_bps),
+        decisions=Decisions(run.outline.dates, run.outline.symbols, ledger.actions, returns)[begun],
         logged=logged[begun],
-        failures=dict(failures.most_common()),
-        warnings=tuple(_run_warnings(run, logged, failures.total(), served_by, reasoned)),
-        decisions_of=partial(_in_full, run, begun),
+        failures=dict(ledger.failures.most_common()),
+        warnings=tuple(run_warnings(run, ledger)),
+        decisions_of=partial(_in_full, ledger, episodes),
         run=run,
-        panel=panel,
-        episodes=begun,
-        usage=usage,
-        served_by=frozenset(served_by),
+        closes=closes[begun],
+        late_returns_bps=late_bps[begun] if run.outline.bar_minutes == 1 else None,
+        failed_replies=ledger.failed_replies if run.identity.model else {},
+        episodes=episodes,
+        usage=ledger.usage,
+        served_by=frozenset(ledger.served_by),
     )
 
 
-def _in_full(run: Run, episodes: Ints, rows: Sequence[int]) -> dict[int, dict[int, Decision]]:
+def _read_prices(run: Run) -> list[Floats]:
+    """The sample's `closes` and `late_returns_bps`, in one pass over its prices."""
+    bars = closing_bars(run.outline, run.horizon)
+
+    def keep(prices: Floats) -> Floats:
+        late = [late_returns_bps(prices, run.horizon, run.steps)] if run.outline.bar_minutes == 1 else []
+        return np.hstack([prices[:, :1], prices[:, bars], *late])
+
+    return np.hsplit(run.saved.map(keep), [run.steps + 2])
+
+
+def _in_full(ledger: Ledger, episodes: Ints, rows: Sequence[int]) -> dict[int, dict[int, Decision]]:
     found: dict[int, dict[int, Decision]] = {int(episodes[row]): {} for row in rows}
-    for record in run.records():
-        if record["episode"] in found:
-            found[record["episode"]][record["step"]] = archived_answer(record).decision
+    for record in ledger.records_of(found):
+        found[record["episode"]][record["step"]] = archived_answer(record).decision
     return {row: found[int(episodes[row])] for row in rows}
-
-
-def _run_warnings(run: Run, logged: Bools, failed: int, served_by: set[Any], reasoned: int) -> list[str]:
-    warnings = list(run.sample.warnings)
-    if run.identity.settings.placebo:
-        warnings.append("This run is on the placebo market, where any timing is mechanical or luck.")
-    if not logged.all():
-        warnings.append(
-            f"The run is unfinished: it holds {logged.sum():,} of {logged.size:,} decisions. "
-            "Repeat its generate command to finish it."
-        )
-    for change in run.manifest.get("code_changes", ()):
-        warnings.append(f"The policy's code was changed after {count(change['after_decisions'], 'decision')}.")
-    if len(served_by) > 1:
-        warnings.append(f"The service answered as more than one model: {one_line(', '.join(sorted(served_by)), 200)}.")
-    if reasoned:
-        warnings.append(f"The model was thinking in {count(reasoned, 'call')}. The paper has thinking off.")
-    model = run.identity.model
-    if model and model.reply == "free" and failed > logged.sum() / 2:
-        warnings.append("This model seldom ends with an ACTION line. Try --reply json, or with a local model forced.")
-    return warnings

@@ -29,6 +29,7 @@ def stock_day_blocks(evidence: Evidence, paths: Paths) -> list[Block]:
         return ["Every decision failed, so no stock-day can be ranked."]
     chosen = {ranked[len(ranked) // 2]: "Median", ranked[-1]: "Worst", ranked[0]: "Best" if ranked[1:] else "Only"}
     written = evidence.decisions_of(list(chosen))
+    path_of = dict(zip(chosen, paths.prices_of(list(chosen)), strict=True))
     blocks: list[Block] = [f"Ranked by {measure}. They show what the policy does, and prove nothing alone."]
     for row in sorted(chosen, key=ranked.index):
         day = episode_title(decisions.symbols[row], decisions.dates[row], evidence.episode)
@@ -36,7 +37,7 @@ def stock_day_blocks(evidence: Evidence, paths: Paths) -> list[Block]:
         times, axis = clock(paths, evidence.run is not None)
         edges = np.array([*times, times[-1] + paths.horizon])
         scale = "Price (first = 100)" if evidence.run else "Returns compounded from 100"
-        prices, actions = paths.prices[row], decisions.actions[row]
+        prices, actions = path_of[row], decisions.actions[row]
         if evidence.imported_by:  # A short week has no later steps to miss.
             prices, actions = prices[: max(written[row]) + 1], actions[: max(written[row])]
         draw = shaded_path(np.arange(1, len(prices) + 1), prices, edges, actions, (axis, scale))
@@ -62,11 +63,10 @@ def failure_blocks(evidence: Evidence) -> list[Block]:
     failed, logged = sum(evidence.failures.values()), int(evidence.logged.sum())
     if not failed:
         return [f"None of the {logged:,} decisions failed."]
-    examples: dict[str, str] = {}
-    for record in evidence.run.records() if evidence.run and evidence.run.identity.model else ():
-        if record["action"] is None and record.get("calls"):
-            reply = record["calls"][-1]["text"] or ""
-            examples.setdefault(record["failure"], reply[:_REPLY_CHARACTERS] + "..." * (len(reply) > _REPLY_CHARACTERS))
+    examples = {
+        reason: reply[:_REPLY_CHARACTERS] + "..." * (len(reply) > _REPLY_CHARACTERS)
+        for reason, reply in evidence.failed_replies.items()
+    }
     columns = ["Reason", "Decisions", "The first such reply"][: 3 if examples else 2]
     rows = [(reason, number, examples.get(reason))[: len(columns)] for reason, number in evidence.failures.items()]
     more = f" The {_MOST_REASONS} commonest of {len(rows):,} reasons are listed." if len(rows) > _MOST_REASONS else ""

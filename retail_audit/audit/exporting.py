@@ -55,7 +55,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = Non
 def _generated_rows(run: Run) -> tuple[list[dict[str, Any]], dict[str, str]]:
     rows = [{name: record.get(name) for name in _TYPES} for record in run.records()]
     rows.sort(key=lambda row: (row["date"], row["symbol"], row["step"]))
-    if len(rows) == len(run.sample) * run.steps:
+    if len(rows) == len(run.outline) * run.steps:
         return rows, _TYPES
     log.warning("The run is unfinished, so the table has a steps column with the scheduled length of a day.")
     return [{**row, "steps": run.steps} for row in rows], _TYPES | {"steps": "int64"}

@@ -63,14 +63,14 @@ def measure_overlap(evidence: Evidence, paths: Paths, settings: ScoreSettings) -
 def _forecasts(evidence: Evidence, paths: Paths, seed: int) -> dict[str, Floats | str]:
     """Each learned forecast, or why there is none."""
     decisions, names = evidence.decisions, ("gbdt", "gru")
-    if evidence.panel is None:
+    if evidence.run is None or evidence.episodes is None:
         return dict.fromkeys(names, NO_PRICES)
     if not decisions.switching.any():
         return dict.fromkeys(names, why_no_timing(decisions))
     if len(decisions.date_starts) < 2:
         return dict.fromkeys(names, _NO_EARLIER_DATE)
     log.info("Training the forecasters.")
-    returns_bps = labels(evidence.panel, paths.horizon) * BPS
+    returns_bps = labels(evidence.run.sample, paths.horizon)[evidence.episodes] * BPS
     trees = forecast_with_trees(paths.features, returns_bps, decisions.date_index, seed)
     if find_spec("torch") is None:
         return {"gbdt": trees, "gru": _NO_TORCH}

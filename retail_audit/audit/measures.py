@@ -10,9 +10,10 @@ from retail_audit.controls.delay import delay_arms
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import ScoreSettings
 from retail_audit.scorers import behaviour, returns
+from retail_audit.scorers.blocks import in_blocks
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.intervals import CORRELATION, POSITIVE, SHARE, estimate
-from retail_audit.scorers.statistic import mean
+from retail_audit.scorers.statistic import Ratio, mean
 from retail_audit.scorers.timing import ex_ante
 from retail_audit.signals.rules import RULES
 
@@ -41,18 +42,16 @@ def measure_controls(evidence: Evidence, settings: ScoreSettings) -> Estimates:
 
 
 def _delay(evidence: Evidence, settings: ScoreSettings) -> list[Estimate]:
-    if evidence.run is None or evidence.panel is None:
-        return [Estimate(reason=NO_PRICES)] * 3
-    if evidence.panel.bar_minutes > 1:
-        return [Estimate(reason="needs one-minute bars")] * 3
-    on_time, late = delay_arms(evidence.decisions, evidence.panel, evidence.run.horizon)
+    if evidence.late_returns_bps is None:
+        return [Estimate(reason="needs one-minute bars" if evidence.run else NO_PRICES)] * 3
+    on_time, late = delay_arms(evidence.decisions, evidence.late_returns_bps)
     prompt, delayed = ex_ante(on_time), ex_ante(late)
     return [split_estimate(on_time, statistic, settings) for statistic in (prompt, delayed, delayed - prompt)]
 
 
 def measure_returns(decisions: Decisions, settings: ScoreSettings) -> Estimates:
     parts = returns.long_only(decisions, settings.cost_bps)
-    if not (decisions.actions == 1).any():
+    if not decisions.long.any():
         return dict.fromkeys(parts, Estimate(reason=_or_failed(decisions, "the policy is never long")))
     found = {name: estimate(part, settings, NO_VALID_DECISION) for name, part in parts.items()}
     found["trades"] = estimate(parts["trades"], settings, NO_VALID_DECISION, POSITIVE)
@@ -68,16 +67,15 @@ def measure_cross_section(decisions: Decisions, settings: ScoreSettings) -> Esti
 
 
 def measure_fingerprint(decisions: Decisions, paths: Paths, settings: ScoreSettings) -> Estimates:
-    profit = behaviour.open_profit(decisions, paths.levels)
-    lateness = np.broadcast_to(np.arange(decisions.steps) - (decisions.steps - 1) / 2, profit.shape)
+    chances = _chances(decisions, paths)
     both_ways, both_sides = "needs both rises and falls", "needs both open gains and open losses"
     parts = {
-        "last_return": (behaviour.response(decisions, paths.last_return), CORRELATION, both_ways),
-        "day_return": (behaviour.response(decisions, paths.day_return), CORRELATION, both_ways),
-        "time_of_day": (behaviour.response(decisions, lateness), CORRELATION, "needs both halves of the day"),
-        "gains_realised": (behaviour.chance(decisions, 0, profit > 0), SHARE, "never holds an open gain"),
-        "losses_realised": (behaviour.chance(decisions, 0, profit < 0), SHARE, "never holds an open loss"),
-        "disposition": (behaviour.response(decisions, profit, action=0), CORRELATION, both_sides),
+        "last_return": (behaviour.response(*chances["last_return"]), CORRELATION, both_ways),
+        "day_return": (behaviour.response(*chances["day_return"]), CORRELATION, both_ways),
+        "time_of_day": (behaviour.response(*chances["lateness"]), CORRELATION, "needs both halves of the day"),
+        "gains_realised": (chances["profit"][0], SHARE, "never holds an open gain"),
+        "losses_realised": (chances["profit"][1], SHARE, "never holds an open loss"),
+        "disposition": (behaviour.response(*chances["profit"]), CORRELATION, both_sides),
         "long_steps": (behaviour.holding_steps(decisions, 1), POSITIVE, "the policy is never long"),
         "flat_steps": (behaviour.holding_steps(decisions, 0), POSITIVE, "the policy is never flat"),
     }
@@ -87,15 +85,27 @@ def measure_fingerprint(decisions: Decisions, paths: Paths, settings: ScoreSetti
     }
 
 
+@in_blocks
+def _chances(decisions: Decisions, paths: Paths) -> dict[str, tuple[Ratio, Ratio]]:
+    return {
+        "last_return": behaviour.chances(decisions, paths.last_return),
+        "day_return": behaviour.chances(decisions, paths.day_return),
+        "lateness": behaviour.chances(decisions, np.arange(decisions.steps) - (decisions.steps - 1) / 2),
+        "profit": behaviour.chances(decisions, behaviour.open_profit(decisions, paths.levels), action=0),
+    }
+
+
 def measure_rule_agreement(decisions: Decisions, paths: Paths, settings: ScoreSettings) -> Estimates:
     """How often each built-in rule takes the same action, the nearest first."""
     reason = _or_failed(decisions, "needs the return before a decision")
-    where = decisions.valid & paths.known
-    found = {
-        name: estimate(mean(decisions, paths.signal(rule) == decisions.actions, where), settings, reason, SHARE)
-        for name, rule in RULES.items()
-    }
+    found = {name: estimate(share, settings, reason, SHARE) for name, share in _agreement(decisions, paths).items()}
     return dict(sorted(found.items(), key=lambda item: -(item[1].estimate or 0)))
+
+
+@in_blocks
+def _agreement(decisions: Decisions, paths: Paths) -> dict[str, Ratio]:
+    where = decisions.valid & paths.known
+    return {name: mean(decisions, paths.signal(rule) == decisions.long, where) for name, rule in RULES.items()}
 
 
 def _or_failed(decisions: Decisions, reason: str) -> str:

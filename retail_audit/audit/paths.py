@@ -1,55 +1,83 @@
 """The price paths behind some evidence, as they stood at each decision."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from retail_audit.audit.evidence import Evidence
-from retail_audit.core.arrays import BPS, Array, Bools, Floats, lagged
-from retail_audit.panels.panel import minute_prices
+from retail_audit.core.arrays import BPS, Array, Bools, Floats
+from retail_audit.panels.panel import minute_prices, take
+from retail_audit.scorers.blocks import in_blocks
+from retail_audit.scorers.decisions import Decisions
 from retail_audit.signals.features import at_decisions, tabular_features
 from retail_audit.signals.rules import day_return, last_return
 
 
 @dataclass(frozen=True, eq=False)
 class Paths:
-    """Decision t sees `prices[:, : t * horizon]`.
+    """The price at each decision, which is all that the built-in rules and the fingerprint read.
 
-    A run has every minute. For a table the path is compounded from its returns, with one price for each
-    step from the first decision on, and `known` is false where the return before a decision is missing.
+    For a run, `closes` has minute 1's ahead of these. For a table the path is compounded from its returns,
+    and `known` is false where the return before a decision is missing.
     """
 
-    prices: Floats
-    horizon: int
+    evidence: Evidence
+    closes: Floats
     known: Bools
 
     @classmethod
     def of(cls, evidence: Evidence) -> Self:
-        returns = evidence.decisions.returns_bps / BPS
-        if evidence.run and evidence.panel is not None:
-            return cls(minute_prices(evidence.panel), evidence.run.horizon, np.ones(returns.shape, dtype=bool))
-        growth = np.pad(np.nan_to_num(1 + returns, nan=1), ((0, 0), (1, 0)), constant_values=1)
-        levels = np.exp(np.log(growth.clip(1e-9)).cumsum(axis=1).clip(-50, 50))  # Finite even after a total loss.
-        return cls(100 * levels, 1, np.isfinite(lagged(returns)))
+        known = np.ones(evidence.logged.shape, dtype=bool)
+        if evidence.closes is not None:
+            return cls(evidence, evidence.closes, known)
+        known[:, 0], known[:, 1:] = False, np.isfinite(evidence.decisions.returns_bps[:, :-1])
+        return cls(evidence, _compounded(evidence.decisions), known)
+
+    def __getitem__(self, rows: slice) -> Self:
+        """Some rows' signals. Ask the whole for `prices` and `features`."""
+        return replace(self, closes=self.closes[rows], known=self.known[rows])
+
+    @property
+    def horizon(self) -> int:
+        return self.evidence.run.horizon if self.evidence.run else 1
 
     def signal(self, signal: Callable[[Floats, int], Array]) -> Array:
-        return at_decisions(signal, self.prices, self.horizon, self.known.shape[1])
+        """A signal of the day's first price and those at decisions."""
+        return at_decisions(signal, self.closes, 1, self.closes.shape[1] - 1)[:, -self.known.shape[1] :]
 
-    @cached_property
+    @property
     def levels(self) -> Floats:
-        return self.signal(lambda prices, _: prices[:, -1])
+        return self.closes[:, -self.known.shape[1] - 1 : -1]
 
-    @cached_property
+    @property
     def last_return(self) -> Floats:
         return np.where(self.known, self.signal(last_return), np.nan)
 
-    @cached_property
+    @property
     def day_return(self) -> Floats:
         return np.where(self.known, self.signal(lambda prices, _: day_return(prices)), np.nan)
 
     @cached_property
+    def prices(self) -> Floats:
+        """Decision t sees `prices[:, : t * horizon]`. For a run, this loads every minute of the sample."""
+        run, episodes = self.evidence.run, self.evidence.episodes
+        return self.closes if run is None or episodes is None else minute_prices(take(run.sample, episodes))
+
+    def prices_of(self, rows: list[int]) -> Floats:
+        """A few rows of `prices`, without loading the others."""
+        run, episodes = self.evidence.run, self.evidence.episodes
+        return self.closes[rows] if run is None or episodes is None else minute_prices(run.saved.take(episodes[rows]))
+
+    @cached_property
     def features(self) -> Array:
-        return self.signal(tabular_features)
+        return at_decisions(tabular_features, self.prices, self.horizon, self.known.shape[1])
+
+
+@in_blocks
+def _compounded(decisions: Decisions) -> Floats:
+    growth = np.ones((len(decisions), decisions.steps + 1))
+    np.copyto(growth[:, 1:], 1 + decisions.returns_bps / BPS, where=~np.isnan(decisions.returns_bps))
+    return 100 * np.exp(np.log(growth.clip(1e-9)).cumsum(axis=1).clip(-50, 50))  # Finite even after a total loss.

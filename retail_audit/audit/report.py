@@ -176,9 +176,9 @@ def _provenance_blocks(score: Score, evidence: Evidence) -> list[Block]:
         blinding = "These decisions came from a log, so nothing shows that the agent could not see the future."
     if run := evidence.run:
         settings = {**vars(run.identity.settings), **(vars(run.identity.model) if run.identity.model else {})}
-        dropped = [f"Dropped {number:,}: {reason}." for reason, number in run.sample.dropped.items()]
+        dropped = [f"Dropped {number:,}: {reason}." for reason, number in run.outline.dropped.items()]
         facts |= {
-            "Data": " ".join([f"{run.manifest['data']}.", *dropped, *run.sample.notes]),
+            "Data": " ".join([f"{run.manifest['data']}.", *dropped, *run.outline.notes]),
             "Settings": ", ".join(
                 f"{name}={value}" for name, value in settings.items() if name != "name" and value is not None
             ),

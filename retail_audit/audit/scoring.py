@@ -84,7 +84,7 @@ def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, setting
         verdict=verdict,
         summary=explain(decisions, split, mostly_holds=bool(evidence.imported_by)),
         **vars(split),
-        exposure=None if "exposure" in reasons else float(np.nanmean(decisions.actions)),
+        exposure=None if "exposure" in reasons else decisions.exposure,
         switches=None if "switches" in reasons else float(decisions.switches[decisions.switching].sum(axis=1).mean()),
         episode=evidence.episode,
         stock_days=len(decisions),
@@ -113,7 +113,7 @@ def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, setting
 
 
 def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, ...]:
-    dates = len(np.unique(evidence.decisions.dates[evidence.decisions.scored]))
+    dates = int(np.count_nonzero(evidence.decisions.by_date(evidence.decisions.scored)))
     warnings = []
     if 1 < dates < _FEW_DATES:
         warnings.append(f"With only {count(dates, 'date')}, the intervals are rough. Score ten or more if you can.")

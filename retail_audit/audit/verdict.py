@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import ScoreSettings
 from retail_audit.reports.tables import BPS
@@ -108,8 +106,7 @@ def _papers_figure(decisions: Decisions, alpha: Estimate) -> str:
 
 
 def _without_switches(decisions: Decisions, split: Split) -> tuple[str, ...]:
-    exposure = float(np.nanmean(decisions.actions))
-    doing = {0.0: "is always flat", 1.0: "is always long"}.get(exposure, "holds one position all day")
+    doing = {0.0: "is always flat", 1.0: "is always long"}.get(decisions.exposure, "holds one position all day")
     sentences = [f"The policy {doing}. No stock-day switches, so there is no timing to score."]
     if split.ex_ante.sign:
         sentences.append(f"Its ex-ante figure of {_with_interval(split.ex_ante)} comes from what was held, not when.")

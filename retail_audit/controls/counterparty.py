@@ -6,7 +6,7 @@ from retail_audit.core.arrays import Array, Floats, divide, lagged
 from retail_audit.scorers.behaviour import open_profit
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.statistic import Statistic, mean
-from retail_audit.scorers.timing import ex_ante, expected_exposure
+from retail_audit.scorers.timing import ex_ante, expected_exposure, usual_actions
 from retail_audit.signals.gbdt import fit_trees
 from retail_audit.signals.walk_forward import WalkForward
 
@@ -46,7 +46,8 @@ def trade_against(decisions: Decisions, guesses: Floats) -> tuple[Statistic, Sta
     are ex-ante timing, with no hindsight in them. A trade is one unit bought or sold.
     """
     against = 1 - guesses
-    position = np.where(decisions.valid, against - expected_exposure(decisions, against), 0)
+    usual = usual_actions(decisions, against)[decisions.date_index]
+    position = np.where(decisions.valid, against - expected_exposure(decisions, usual, against), 0)
     trades = np.abs(np.diff(position, axis=1, prepend=0, append=0)).sum(axis=1)
     earnings = ex_ante(decisions, against)
     return earnings, earnings / mean(decisions, trades, decisions.scored)

@@ -15,13 +15,25 @@ BPS = 1e4
 
 def divide(top: ArrayLike, bottom: ArrayLike, fill: float = np.nan) -> Floats:
     """`top / bottom`, with `fill` where the bottom is zero."""
-    top, bottom = np.broadcast_arrays(np.asarray(top, dtype=float), np.asarray(bottom, dtype=float))
-    return np.divide(top, bottom, out=np.full(top.shape, fill, dtype=float), where=bottom != 0)
+    bottom = np.asarray(bottom)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        quotient = np.asarray(np.divide(top, bottom, dtype=float))
+    if not bottom.all():
+        np.copyto(quotient, fill, where=bottom == 0)
+    return quotient
+
+
+def keeps_all(rows: Array, length: int) -> bool:
+    """Whether a mask or a list of row numbers would give back every row, in order."""
+    return len(rows) == length and bool((rows if rows.dtype == bool else rows == np.arange(length)).all())
 
 
 def carry_forward(values: Floats) -> Floats:
     """Replace each NaN in a row by the last number to its left. Leading NaNs stay."""
-    source = np.where(np.isnan(values), 0, np.arange(values.shape[1]))
+    missing = np.isnan(values)
+    if not missing.any():
+        return values.copy()
+    source = np.where(missing, 0, np.arange(values.shape[1]))
     return np.take_along_axis(values, np.maximum.accumulate(source, axis=1), axis=1)
 
 

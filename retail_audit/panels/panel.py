@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from retail_audit.core.arrays import Array, Floats, Ints
+from retail_audit.core.arrays import Array, Floats, Ints, keeps_all
 from retail_audit.core.errors import InputError
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.text import count
@@ -58,7 +58,7 @@ class Panel:
 
 def take(panel: Panel, rows: Array) -> Panel:
     """Some rows, by mask or by number. Taking all of them copies nothing."""
-    if len(rows) == len(panel) and (rows if rows.dtype == bool else rows == np.arange(len(rows))).all():
+    if keeps_all(rows, len(panel)):
         return panel
     draws = None if panel.draws is None else panel.draws[rows]
     return replace(panel, draws=draws, dates=panel.dates[rows], symbols=panel.symbols[rows], prices=panel.prices[rows])

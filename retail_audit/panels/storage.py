@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from retail_audit.core.arrays import Floats
+from retail_audit.core.arrays import Floats, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import replacing
-from retail_audit.panels.panel import Panel, panel_hash, seal
+from retail_audit.panels.panel import Panel, panel_hash, seal, take
 from retail_audit.panels.reading import is_parquet
 
 FORMAT_VERSION = 1
@@ -124,13 +124,24 @@ class SavedPanel:
     def load(self) -> Panel:
         return seal(replace(self.outline, prices=self.map(lambda prices: prices)), self.digest)
 
+    def take(self, rows: Ints) -> Panel:
+        """A few rows, without holding the others' prices."""
+        kept = np.empty((len(rows), self.bars))
+
+        def visit(block: slice, prices: Floats) -> None:
+            here = (rows >= block.start) & (rows < block.stop)
+            kept[here] = prices[rows[here] - block.start]
+
+        self._scan(visit)
+        return replace(take(self.outline, rows), prices=kept)
+
     def map(self, keep: Callable[[Floats], Floats]) -> Floats:
         """What `keep` makes of each block of rows, row for row. Only one block of prices is held at a time."""
         kept = np.empty((len(self.outline), keep(np.empty((0, self.bars))).shape[1]))
-        self.scan(lambda rows, prices: np.copyto(kept[rows], keep(prices)))
+        self._scan(lambda rows, prices: np.copyto(kept[rows], keep(prices)))
         return kept
 
-    def scan(self, visit: Callable[[slice, Floats], None]) -> None:
+    def _scan(self, visit: Callable[[slice, Floats], None]) -> None:
         """Show `visit` each block of rows with its prices. They are known to be sound only once this returns."""
 
         def blocks() -> Iterator[Floats]:

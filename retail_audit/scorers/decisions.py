@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from retail_audit.core.arrays import Array, Bools, Floats, Ints, carry_forward, lagged
+from retail_audit.core.arrays import Array, Bools, Floats, Ints, carry_forward, keeps_all, lagged
+from retail_audit.scorers.blocks import in_blocks
 
 MIN_VALID_WITH_FAILURES = 5
 
@@ -31,8 +32,11 @@ class Decisions:
     def __len__(self) -> int:
         return len(self.actions)
 
-    def take(self, rows: Array) -> "Decisions":
+    def __getitem__(self, rows: Array | slice) -> "Decisions":
         return Decisions(self.dates[rows], self.symbols[rows], self.actions[rows], self.returns_bps[rows], self.uneven)
+
+    def take(self, rows: Array) -> "Decisions":
+        return self if keeps_all(rows, len(self)) else self[rows]
 
     @property
     def steps(self) -> int:
@@ -40,44 +44,66 @@ class Decisions:
 
     @cached_property
     def date_index(self) -> Ints:
-        return np.unique(self.dates, return_inverse=True)[1]
+        return np.repeat(np.arange(len(self.date_starts)), np.diff(self.date_starts, append=len(self)))
 
     @cached_property
     def date_starts(self) -> Ints:
         """The first row of each date."""
-        return np.flatnonzero(np.diff(self.date_index, prepend=-1))
+        return np.flatnonzero(np.append(True, self.dates[1:] != self.dates[:-1])[: len(self)])
 
     def by_date(self, values: Array) -> Floats:
         """Sums of stock-days' values over each date."""
         return np.add.reduceat(values, self.date_starts, axis=0, dtype=float)
+
+    def total_by_date(self, values: Array) -> Floats:
+        """The same, summed over steps too."""
+        starts, whole = self.date_starts * (values.size // max(len(self), 1)), values.dtype == bool
+        return np.add.reduceat(values.ravel(), starts, dtype=np.uint32 if whole else float).astype(float)
 
     @cached_property
     def valid(self) -> Bools:
         return ~np.isnan(self.actions)
 
     @cached_property
+    def long(self) -> Bools:
+        return self.actions == 1
+
+    @cached_property
+    def valid_steps(self) -> Ints:
+        return np.einsum("ds->d", self.valid, dtype=np.int64)
+
+    @cached_property
+    def long_steps(self) -> Ints:
+        return np.einsum("ds->d", self.long, dtype=np.int64)
+
+    @property
+    def exposure(self) -> float:
+        """The mean valid action."""
+        return float(self.long_steps.sum() / self.valid_steps.sum())
+
+    @cached_property
     def earned_bps(self) -> Floats:
         """Returns after valid decisions, and zero elsewhere."""
-        return np.where(self.valid, self.returns_bps, 0.0)
+        return self.returns_bps if self.valid.all() else np.where(self.valid, self.returns_bps, 0.0)
 
     @cached_property
     def scored(self) -> Bools:
         """Stock-days with a valid decision."""
-        return np.asarray(self.valid.any(axis=1))
+        return self.valid_steps > 0
 
     @cached_property
     def varies(self) -> bool:
         """Whether both actions occur anywhere."""
-        return bool((self.actions == 1).any() and (self.actions == 0).any())
+        return bool(0 < self.long_steps.sum() < self.valid_steps.sum())
 
     @cached_property
     def has_both(self) -> Bools:
-        return np.asarray((self.actions == 1).any(axis=1) & (self.actions == 0).any(axis=1))
+        return (self.long_steps > 0) & (self.long_steps < self.valid_steps)
 
     @cached_property
     def switching(self) -> Bools:
         """The stock-days in the paper's timing alpha."""
-        enough = self.valid.sum(axis=1) >= min(MIN_VALID_WITH_FAILURES, self.steps)
+        enough = self.valid_steps >= min(MIN_VALID_WITH_FAILURES, self.steps)
         if self.uneven:
             enough |= (self.valid | np.isnan(self.returns_bps)).all(axis=1)
         return self.has_both & enough
@@ -90,9 +116,10 @@ class Decisions:
     @cached_property
     def position(self) -> Floats:
         """What is held going into each decision. The day starts flat."""
-        return np.nan_to_num(self.previous)
+        return (self.previous == 1).astype(float)
 
     @cached_property
+    @in_blocks
     def switches(self) -> Bools:
         """Where a valid action differs from the valid one before it."""
         return np.abs(self.actions - self.previous) == 1

@@ -1,11 +1,13 @@
 """95% intervals that cluster by date."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from retail_audit.core.arrays import Floats
+from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings import ScoreSettings
@@ -14,7 +16,7 @@ from retail_audit.scorers.statistic import Statistic
 BOOTSTRAP_DRAWS = 3000
 ONE_DATE = "an interval needs at least two dates"
 SHARE, CORRELATION, POSITIVE, _ANY = (0.0, 1.0), (-1.0, 1.0), (0.0, np.inf), (-np.inf, np.inf)
-_WEIGHTS_AT_ONCE = 20_000  # Replicates times dates; a statistic may expand each by the number of steps.
+_WEIGHTS_AT_ONCE = 100_000  # Replicates times dates.
 _DECIMALS = 10  # Rounding error must not put a zero-width interval to one side of zero.
 
 
@@ -34,9 +36,7 @@ def estimate(
     point = replace(counts, estimate=_tidy(value))
     if counts.dates < 2:
         return replace(point, reason=ONE_DATE)
-    weights = _leave_one_out(statistic) if settings.interval == "jackknife" else _draws(statistic, settings.seed)
-    rows = max(1, _WEIGHTS_AT_ONCE // weights.shape[1])
-    replicates = np.concatenate([statistic.at(weights[at : at + rows]) for at in range(0, len(weights), rows)])
+    replicates = np.concatenate([statistic.at(weights) for weights in _weights(statistic.counts, settings)])
     defined = np.isfinite(replicates)
     if defined.mean() < (1 if settings.interval == "jackknife" else 0.95):
         return replace(point, reason="too few dates contribute for an interval")
@@ -61,19 +61,30 @@ def estimate(
     )
 
 
-def _leave_one_out(statistic: Statistic) -> Floats:
-    dates = np.flatnonzero(statistic.counts)
-    weights = np.ones((len(dates), len(statistic.counts)))
-    weights[np.arange(len(dates)), dates] = 0
-    return weights
+def _weights(counts: Floats, settings: ScoreSettings) -> Iterator[Floats]:
+    """How often each date is counted, a few replicates at a time. One that contributes nothing is counted once."""
+    dates, rows = np.flatnonzero(counts), max(1, _WEIGHTS_AT_ONCE // len(counts))
+    if settings.interval == "jackknife":
+        for start in range(0, len(dates), rows):
+            left_out = dates[start : start + rows]
+            weights = np.ones((len(left_out), len(counts)))
+            weights[np.arange(len(left_out)), left_out] = 0
+            yield weights
+        return
+    draws = bootstrap_draws(len(dates), settings.seed)
+    if len(dates) < len(counts):
+        drawn, draws = draws, np.ones((BOOTSTRAP_DRAWS, len(counts)), dtype=draws.dtype)
+        draws[:, dates] = drawn
+    for start in range(0, BOOTSTRAP_DRAWS, rows):
+        yield draws[start : start + rows].astype(float)
 
 
-def _draws(statistic: Statistic, seed: int) -> Floats:
-    dates = np.flatnonzero(statistic.counts)
-    random = np.random.default_rng(derive_seed(seed, "bootstrap"))
-    weights = np.ones((BOOTSTRAP_DRAWS, len(statistic.counts)))
-    weights[:, dates] = random.multinomial(len(dates), np.full(len(dates), 1 / len(dates)), BOOTSTRAP_DRAWS)
-    return weights
+@lru_cache(maxsize=4)
+def bootstrap_draws(dates: int, seed: int) -> Array:
+    """Drawing costs more than most statistics do, so they share the draws. No date comes up 256 times in one."""
+    random, chances = np.random.default_rng(derive_seed(seed, "bootstrap")), np.full(dates, 1 / dates)
+    batches = [random.multinomial(dates, chances, 100).astype(np.uint8) for _ in range(BOOTSTRAP_DRAWS // 100)]
+    return np.concatenate(batches)
 
 
 def _tidy(value: float) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from retail_audit.core.arrays import Array, Bools, Floats, divide
+from retail_audit.scorers.blocks import in_blocks
 from retail_audit.scorers.decisions import Decisions
 
 
@@ -34,16 +35,26 @@ class Statistic:
         return float(self.at(np.ones((1, len(self.counts))))[0])
 
 
-def ratio(totals: Floats, counts: Floats) -> Statistic:
+@dataclass(frozen=True, eq=False)
+class Ratio(Statistic):
+    totals: Floats
+
+    @staticmethod
+    def joined(parts: Sequence["Ratio"]) -> "Ratio":
+        """Over the dates of all the parts."""
+        return ratio(np.concatenate([part.totals for part in parts]), np.concatenate([part.counts for part in parts]))
+
+
+def ratio(totals: Floats, counts: Floats) -> Ratio:
     """A mean, from each date's total and count."""
-    return Statistic(lambda weights: divide(weights @ totals, weights @ counts), counts)
+    return Ratio(lambda weights: divide(weights @ totals, weights @ counts), counts, totals)
 
 
-def mean(decisions: Decisions, values: Array, where: Bools) -> Statistic:
+@in_blocks
+def mean(decisions: Decisions, values: Array, where: Bools) -> Ratio:
     """The mean of the marked values, which are either one for each stock-day or one for each decision."""
-    rows = len(decisions)
-    totals = np.where(where, values, 0.0).reshape(rows, -1).sum(axis=1)
-    return ratio(decisions.by_date(totals), decisions.by_date(where.reshape(rows, -1).sum(axis=1)))
+    marked = values & where if values.dtype == bool else np.where(where, values, 0.0)
+    return ratio(decisions.total_by_date(marked), decisions.total_by_date(where))
 
 
 def average(parts: Sequence[Statistic]) -> Statistic:

@@ -6,23 +6,24 @@ Each is linear in the schedule, so a function may be given any schedule in place
 import numpy as np
 
 from retail_audit.core.arrays import Floats, divide
+from retail_audit.scorers.blocks import CELLS, in_blocks
 from retail_audit.scorers.decisions import Decisions
-from retail_audit.scorers.statistic import Statistic, mean
+from retail_audit.scorers.statistic import Ratio, Statistic, mean
 
 
 def centred(decisions: Decisions, schedule: Floats | None = None) -> Floats:
     """A schedule less its mean over the stock-day's valid steps, and zero at the others."""
     held = _held(decisions, schedule)
-    exposure = divide(held.sum(axis=1), decisions.valid.sum(axis=1), fill=0)
-    return (held - exposure[:, None]) * decisions.valid
+    return (held - divide(np.einsum("ds->d", held), decisions.valid_steps, fill=0)[:, None]) * decisions.valid
 
 
+@in_blocks
 def alpha_by_day(decisions: Decisions, schedule: Floats | None = None) -> Floats:
     """A = sum of (p[t] - e) r[t], for each stock-day (RetailAgent, arXiv 2608.28399)."""
-    return (centred(decisions, schedule) * decisions.earned_bps).sum(axis=1)
+    return np.einsum("ds,ds->d", centred(decisions, schedule), decisions.earned_bps)
 
 
-def timing_alpha(decisions: Decisions, schedule: Floats | None = None) -> Statistic:
+def timing_alpha(decisions: Decisions, schedule: Floats | None = None) -> Ratio:
     """The mean of A over the stock-days that switch."""
     return mean(decisions, alpha_by_day(decisions, schedule), decisions.switching)
 
@@ -39,21 +40,48 @@ def ex_ante(decisions: Decisions, schedule: Floats | None = None) -> Statistic:
     the rest. So F = known - sum over s of c[s] x loading[s], and both terms add up by date. That
     lets every replicate recompute c at a cost that does not grow with the number of stocks.
     """
-    held, earned, steps = _held(decisions, schedule), decisions.earned_bps, decisions.steps
-    known = decisions.by_date(((held - held.cumsum(axis=1) / steps) * earned).sum(axis=1))
-    from_here_on = earned[:, ::-1].cumsum(axis=1)[:, ::-1]
-    loading = decisions.by_date((from_here_on[:, :1] - decisions.valid * from_here_on) / steps)
-    sums, valid = decisions.by_date(held), decisions.by_date(decisions.valid)
-    counts = decisions.by_date(decisions.scored)
+    known, loading, sums, valid, counts = _ex_ante_sums(decisions, schedule)
     whole_sample = _usual_actions(np.ones((1, len(counts))), sums, valid)
+    alike: dict[bytes, list[int]] = {}  # Steps with the same valid counts. With no failures, that is all of them.
+    for step, column in enumerate(valid.T):
+        alike.setdefault(column.tobytes(), []).append(step)
+    groups = [(valid[:, steps[0]].copy(), sums[:, steps], loading[:, steps]) for steps in alike.values()]
+    at_once = max(1, CELLS // max(valid.size, 1))
 
     def at(weights: Floats) -> Floats:
-        usual = _usual_actions(weights, sums, valid)
-        usual = np.where(np.isnan(usual), whole_sample, usual)  # A replicate of one date keeps the sample's c.
-        by_date = np.where(counts > 0, known - np.einsum("rgs,gs->rg", usual, loading), 0)
-        return divide((weights * by_date).sum(axis=1), weights @ counts)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            totals = weights @ known - sum(_expected(weights, *group) for group in groups)
+        undefined = np.flatnonzero(~np.isfinite(totals))
+        for start in range(0, len(undefined), at_once):
+            odd = undefined[start : start + at_once]
+            usual = _usual_actions(weights[odd], sums, valid)
+            usual = np.where(np.isnan(usual), whole_sample, usual)  # A replicate of one date keeps the sample's c.
+            by_date = np.where(counts > 0, known - np.einsum("rgs,gs->rg", usual, loading), 0)
+            totals[odd] = (weights[odd] * by_date).sum(axis=1)
+        return divide(totals, weights @ counts)
 
     return Statistic(at, counts)
+
+
+@in_blocks
+def _ex_ante_sums(decisions: Decisions, schedule: Floats | None) -> tuple[Floats, ...]:
+    held, earned, steps = _held(decisions, schedule), decisions.earned_bps, decisions.steps
+    from_here_on = earned[:, ::-1].cumsum(axis=1)[:, ::-1] / steps
+    known = decisions.total_by_date(np.einsum("ds,ds->d", held, earned - from_here_on))
+    loading = decisions.by_date(from_here_on[:, :1]) - decisions.by_date(decisions.valid * from_here_on)
+    return known, loading, *map(decisions.by_date, (held, decisions.valid, decisions.scored))
+
+
+def _expected(weights: Floats, valid: Floats, sums: Floats, loading: Floats) -> Floats:
+    """The weighted sum of c x loading, over steps that share their `valid` counts and so the divisor of c.
+
+    It is not finite for a replicate in which some date has no other with these steps.
+    """
+    above = np.dot(weights @ sums, loading.T)
+    scratch = weights * np.einsum("gs,gs->g", sums, loading)
+    above -= scratch
+    np.subtract((weights @ valid)[:, None], np.multiply(weights, valid, out=scratch), out=scratch)
+    return np.einsum("rg,rg->r", weights, np.divide(above, scratch, out=above))
 
 
 def hindsight(decisions: Decisions) -> Statistic:
@@ -61,25 +89,30 @@ def hindsight(decisions: Decisions) -> Statistic:
     return timing_alpha_all(decisions) - ex_ante(decisions)
 
 
-def expected_exposure(decisions: Decisions, schedule: Floats | None = None) -> Floats:
-    """u[t] for every decision; NaN if there is no other date."""
-    held = _held(decisions, schedule)
-    sums, valid = decisions.by_date(held), decisions.by_date(decisions.valid)
-    usual = _usual_actions(np.ones((1, len(sums))), sums, valid)[0][decisions.date_index]
-    surprises = (held - usual) * decisions.valid
+def usual_actions(decisions: Decisions, schedule: Floats | None = None) -> Floats:
+    """c as (dates, steps); NaN if there is no other date."""
+    _, _, sums, valid, _ = _ex_ante_sums(decisions, schedule)
+    return _usual_actions(np.ones((1, len(sums))), sums, valid)[0]
+
+
+def expected_exposure(decisions: Decisions, usual: Floats, schedule: Floats | None = None) -> Floats:
+    """u[t] for every decision, given c for each stock-day."""
+    surprises = (_held(decisions, schedule) - usual) * decisions.valid
     return (usual.sum(axis=1, keepdims=True) + surprises.cumsum(axis=1)) / decisions.steps
 
 
-def switch_timing(decisions: Decisions) -> Statistic:
+@in_blocks
+def switch_timing(decisions: Decisions) -> Ratio:
     """The mean of (1/T) sum over t of r[t] x (sum over valid s < t of p[t] - p[s])."""
-    held = _held(decisions, None)
-    against_earlier = held * decisions.valid.cumsum(axis=1) - held.cumsum(axis=1)
-    by_day = (against_earlier * decisions.earned_bps).sum(axis=1) / decisions.steps
+    long = decisions.long
+    against_earlier = long * decisions.valid.cumsum(axis=1, dtype=np.int32) - long.cumsum(axis=1, dtype=np.int32)
+    by_day = np.einsum("ds,ds->d", against_earlier, decisions.earned_bps) / decisions.steps
     return mean(decisions, by_day, decisions.scored)
 
 
 def _held(decisions: Decisions, schedule: Floats | None) -> Floats:
-    return np.where(decisions.valid, decisions.actions if schedule is None else schedule, 0.0)
+    held = decisions.actions if schedule is None else schedule
+    return np.asarray(held, dtype=float) if decisions.valid.all() else np.where(decisions.valid, held, 0.0)
 
 
 def _usual_actions(weights: Floats, sums: Floats, valid: Floats) -> Floats:
