@@ -9,8 +9,8 @@ import json
 import subprocess
 import sys
 import tempfile
-from itertools import pairwise
-from os.path import commonprefix
+from itertools import pairwise, takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +97,8 @@ def multiply_rate() -> float:
 
 def distinct_tokens(prompts: list[list[int]]) -> int:
     """The size of the prompts' prefix tree."""
-    return sum(len(later) - len(commonprefix([earlier, later])) for earlier, later in pairwise([[], *sorted(prompts)]))
+    shared = (takewhile(bool, map(eq, earlier, later)) for earlier, later in pairwise(sorted(prompts)))
+    return sum(map(len, prompts)) - sum(map(sum, shared))
 
 
 def against_generate(reply: str, out: Path, seconds: float) -> None:

@@ -147,7 +147,7 @@ def _attend_to_one(queries: Tensor, keys: Tensor, values: Tensor, piece: Piece, 
         weights[..., piece.start :] += _causal_mask(tokens, group, length - piece.start, weights.dtype)
         totals = weights.exp2_().sum(-1, keepdim=True)
         least, most = totals.aminmax()
-        if 1 / _SAFE_TOTAL < least.item() and most.item() < _SAFE_TOTAL:
+        if least.item() > 1 / _SAFE_TOTAL and most.item() < _SAFE_TOTAL:
             return (weights @ values).div_(totals).unflatten(1, (tokens, group))
     mask = pad(_causal_mask(tokens, group, length - piece.start, queries.dtype), (piece.start, 0))
     mixed = scaled_dot_product_attention(queries[None], keys[None], values[None], attn_mask=mask, scale=scale)
