@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from itertools import groupby
 from threading import Event
 from typing import Any, Self
 
-from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal
+from retail_audit.audit.manifest import package_versions
 from retail_audit.audit.planning import Plan
 from retail_audit.core.model import Backend, Model
 from retail_audit.models.budget import Capped
@@ -18,7 +18,7 @@ from retail_audit.policies.llm import ModelPolicy, Trader
 from retail_audit.policies.loading import LoadedPolicy
 from retail_audit.policies.neighbours import use_folder
 from retail_audit.runner.concurrent import run_concurrently
-from retail_audit.runner.pending import Remembering
+from retail_audit.runner.pending import Pending, Remembering
 from retail_audit.runner.stepping import Advanced, Episode, run_episodes
 
 log = logging.getLogger(__name__)
@@ -51,19 +51,31 @@ class Driver:
             (_, backend), self._loaded = self._loaded, None
             backend.close()
 
+    package_versions = staticmethod(package_versions)
+
+    def has_loaded(self, plan: Plan) -> bool:
+        return self._loaded is not None and self._loaded[0] == weights_of(plan)
+
     def load(self, plan: Plan) -> Backend | None:
         model = plan.identity.model
         if model is None or plan.function:
             return plan.function
-        if self._loaded is None or self._loaded[0] != weights_of(plan):
+        if not self.has_loaded(plan):
             self.__exit__()
             log.info("Loading %s%s.", model.name, f" ({model.dtype})" if model.dtype else "")
             self._loaded = weights_of(plan), load_model(model, plan.backend)
+        assert self._loaded
         return self._loaded[1]
 
     def run(
-        self, plan: Plan, folder: RunFolder, episodes: Iterable[Episode], journal: Journal, advanced: Advanced
+        self,
+        plan: Plan,
+        pending: AbstractContextManager[Pending],
+        episodes: Iterable[Episode],
+        journal: Journal,
+        advanced: Advanced,
     ) -> None:
+        """The one place where a plan meets a runner, here or on a cluster's worker."""
         if plan.code and plan.code.folder:
             use_folder(plan.code.folder)
         if plan.policy:
@@ -80,7 +92,7 @@ class Driver:
             if concurrent:
                 model = Retrying(model, plan.backend.retries, stopping)
             if trader.calls_per_decision > 1:
-                model = stack.enter_context(Remembering(model, folder.pending_calls, own_code=bool(plan.code)))
+                model = Remembering(model, stack.enter_context(pending), own_code=bool(plan.code))
             if plan.backend.max_cost is not None:  # Outermost, so that a remembered call is counted, once.
                 model = Capped(model, plan.backend, plan.backend.max_cost, self.spent)
             policy = ModelPolicy(trader, model, width)

@@ -20,6 +20,7 @@ class StockDay:
 
     def __init__(self, sample: Panel, number: int, settings: RunSettings) -> None:
         self.past: list[tuple[Observation, Answer]] = []
+        self.number = number
         self._keys = {"episode": number, "date": str(sample.dates[number]), "symbol": sample.symbols[number]}
         # Seeds follow the place in the shuffled draw, which hides date and symbol, and holds in a larger sample.
         assert sample.draws is not None
@@ -35,6 +36,10 @@ class StockDay:
     @property
     def done(self) -> bool:
         return self._step > self._steps
+
+    @property
+    def steps_left(self) -> int:
+        return self._steps - self._step + 1
 
     def observe(self) -> Observation:
         minutes = self._step * self._settings.horizon

@@ -5,8 +5,9 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal
@@ -18,7 +19,7 @@ from retail_audit.audit.preview import rehearse_template
 from retail_audit.audit.shards import Shard
 from retail_audit.audit.tally import MostlyFailing, Tally
 from retail_audit.core.bar_settings import BarSettings
-from retail_audit.core.errors import InputError
+from retail_audit.core.errors import InputError, missing_extra
 from retail_audit.core.files import user_path
 from retail_audit.core.policy import Answer
 from retail_audit.core.settings import BackendSettings, RunSettings
@@ -26,7 +27,11 @@ from retail_audit.core.text import count
 from retail_audit.models.budget import cost
 from retail_audit.panels.sources import Data, build_panel, describe_data
 from retail_audit.panels.storage import save_panel
+from retail_audit.runner.pending import PendingFile
 from retail_audit.runner.progress import Meter
+
+if TYPE_CHECKING:
+    from retail_audit.audit.spreading import ClusterDriver
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +47,7 @@ def generate(
     bars: BarSettings | None = None,
     backend: BackendSettings | None = None,
     shard: str | tuple[int, int] | None = None,
+    cluster: str | None = None,
     accept_code_change: bool = False,
     progress: bool = False,
 ) -> Path:
@@ -58,6 +64,7 @@ def generate(
         bars: How to read the bars.
         backend: Where the model runs, how fast it or the policy does, and under what spending cap.
         shard: "I/N" or (I, N), with I from 1. Decide only that part of the sample, for `merge` to join.
+        cluster: The address of a Dask scheduler whose workers are to decide, or "local:N" to start N here.
         accept_code_change: Resume although the policy's code was edited. The run records that.
         progress: Show the rate and the time left on standard error.
 
@@ -67,17 +74,29 @@ def generate(
     """
     job = Job.of(policy, model, settings, backend, args)
     part = None if shard is None else Shard.parse(shard)
+    remote = driver_for(cluster)
     folder = RunFolder(user_path(out))
     folder.check_usable()
-    plan = make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings))
-    plan = pinned(replace(plan, shard=part), folder)
-    rehearse_template(plan)
-    with Driver() as driver:
+    plan = replace(make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings)), shard=part)
+    with remote or Driver() as driver:
+        plan = remote.accept(plan, folder) if remote else pinned(plan, folder)
+        rehearse_template(plan)
         driver.spent = spent_on(plan, folder)
         execute(
             plan, folder, driver, source=describe_data(data), progress=progress, accept_code_change=accept_code_change
         )
     return folder.path
+
+
+def driver_for(cluster: str | None) -> "ClusterDriver | None":
+    """Dask is imported only here, and only if it is needed."""
+    if cluster is None:
+        return None
+    if not find_spec("distributed"):
+        raise missing_extra("--cluster", "cluster")
+    from retail_audit.audit.spreading import ClusterDriver
+
+    return ClusterDriver(cluster)
 
 
 def spent_on(plan: Plan, folder: RunFolder) -> float:
@@ -89,7 +108,13 @@ def spent_on(plan: Plan, folder: RunFolder) -> float:
 
 
 def execute(
-    plan: Plan, folder: RunFolder, driver: Driver, *, source: str, progress: bool, accept_code_change: bool = False
+    plan: Plan,
+    folder: RunFolder,
+    driver: "Driver | ClusterDriver",
+    *,
+    source: str,
+    progress: bool,
+    accept_code_change: bool = False,
 ) -> None:
     """Start or resume a pinned plan's run."""
     if not folder.manifest.exists():
@@ -98,10 +123,10 @@ def execute(
         if folder.manifest.exists():
             check_resume(plan, folder, accept_code_change)
         if not folder.manifest.exists():
-            folder.write_manifest(new_manifest(plan, source))
-        if not folder.sample.exists():
+            folder.write_manifest(new_manifest(plan, source, driver.package_versions(plan.identity.model)))
+        if is_new := not folder.sample.exists():
             save_panel(plan.sample, folder.sample)
-        run = Run.open(folder.path)
+        run = Run.open(folder.path, plan.sample if is_new else None)
         tally = Tally(run)
         try:
             if tally.done == tally.total:
@@ -117,7 +142,7 @@ def execute(
         folder.pending_calls.unlink(missing_ok=True)
 
 
-def _decide_the_rest(plan: Plan, run: Run, tally: Tally, driver: Driver, progress: bool) -> None:
+def _decide_the_rest(plan: Plan, run: Run, tally: Tally, driver: "Driver | ClusterDriver", progress: bool) -> None:
     watched = plan.identity.model is not None and not plan.backend.allow_failures
     if watched:
         tally.stop_if_failing()
@@ -135,7 +160,7 @@ def _decide_the_rest(plan: Plan, run: Run, tally: Tally, driver: Driver, progres
     with Journal(run.folder.journal) as journal:
         try:
             with Meter(tally.done, tally.total, progress) as meter:
-                driver.run(plan, run.folder, tally.unfinished(), journal, advanced)
+                driver.run(plan, PendingFile(run.folder.pending_calls), tally.unfinished(), journal, advanced)
         except BaseException as error:
             held = f"{run.folder.path} holds {done_before + journal.appended:,} of {tally.total:,} decisions."
             if not isinstance(error, InputError | MostlyFailing):

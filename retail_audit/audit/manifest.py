@@ -15,6 +15,7 @@ from retail_audit.audit.identity import CODE_CHANGED
 from retail_audit.audit.planning import Plan
 from retail_audit.audit.shards import Shard, rows_of
 from retail_audit.core.errors import InputError
+from retail_audit.core.settings import ModelSettings
 from retail_audit.core.text import count
 from retail_audit.models.loading import packages_of
 
@@ -23,11 +24,15 @@ log = logging.getLogger(__name__)
 _PACKAGES = ("retail-audit", "numpy", "pandas", "exchange_calendars", "pillow")
 
 
-def new_manifest(plan: Plan, source: str) -> dict[str, Any]:
+def package_versions(model: ModelSettings | None) -> dict[str, str]:
     packages = {"python": platform.python_version()}
-    for name in (*_PACKAGES, *(packages_of(plan.identity.model.name) if plan.identity.model else ())):
+    for name in (*_PACKAGES, *(packages_of(model.name) if model else ())):
         with suppress(metadata.PackageNotFoundError):
             packages[name] = metadata.version(name)
+    return packages
+
+
+def new_manifest(plan: Plan, source: str, packages: dict[str, str]) -> dict[str, Any]:
     return {
         "study": STUDY,
         "status": "running",

@@ -125,7 +125,7 @@ def _listed(numbers: Sequence[int]) -> str:
 
 def _copy(part: _Part, sample: Panel, journal: Journal, usage: Usage) -> None:
     run = Run.open(part.folder.path)
-    if not np.array_equal(np.asarray(run.sample.draws), np.asarray(sample.draws)):
+    if not np.array_equal(np.asarray(run.outline.draws), np.asarray(sample.draws)):
         raise InputError(
             f"{part.folder.path} drew its stock-days from other data, so its seeds differ. "
             "Generate every shard with the same --data."

@@ -27,6 +27,7 @@ from retail_audit.renderers.prompt import PROMPT_VERSION
 log = logging.getLogger(__name__)
 
 ModelChoice: TypeAlias = str | ModelSettings | Callable[..., Any]
+Pin: TypeAlias = Callable[[ModelSettings, BackendSettings, ModelSettings | None], ModelSettings]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +84,7 @@ class Plan:
 
     identity: Identity
     sample: Panel
-    backend: BackendSettings
+    job: Job
     policy: LoadedPolicy | None = None
     function: FunctionModel | None = None
     unchecked: tuple[str, ...] = ()  # What the user's code uses that the identity does not cover.
@@ -95,6 +96,10 @@ class Plan:
             raise InputError(
                 f"--shard asks for {self.shard.count} shards of {count(len(self.sample), 'stock-day')}. Use fewer."
             )
+
+    @property
+    def backend(self) -> BackendSettings:
+        return self.job.backend
 
     @property
     def steps(self) -> int:
@@ -116,10 +121,21 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
     if job.settings.placebo:
         drawn = placebo_market(drawn, job.settings.seed)
         identity = replace(identity, data_hash=panel_hash(drawn), source_hash=identity.data_hash)
+    plan = load_agent(job, identity, drawn)
+    if (model := plan.identity.model) and model.template is not None:
+        text = read_text(user_path(model.template))
+        hashed = replace(model, template="sha256:" + hashlib.sha256(text.encode()).hexdigest())
+        plan = replace(plan, identity=replace(plan.identity, model=hashed, template_text=text))
+        plan.identity.prompt(drawn.bar_minutes).check(str(model.template))
+    return plan
+
+
+def load_agent(job: Job, identity: Identity, drawn: Panel) -> Plan:
+    """A plan with the job's policy or model as this machine has it, and an identity that names that."""
     if job.model is None:
         loaded = load_policy(PolicyChoice(spec=job.policy, arguments=job.args, backend=job.backend, home=job.home))
         identity = replace(identity, policy=loaded.name, code_hash=loaded.code_hash)
-        return Plan(identity, drawn, job.backend, loaded, unchecked=loaded.unchecked, code=loaded.code)
+        return Plan(identity, drawn, job, loaded, unchecked=loaded.unchecked, code=loaded.code)
     model, function, code = with_defaults(job.model, job.backend), None, None
     if is_function(model.name):
         source = split_name(model.name)[1]
@@ -127,20 +143,18 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
         function = FunctionModel(code.target, job.args, replace(job.model, name=f"{FUNCTION}:{code.name}"), job.backend)
         model = function.settings
     identity = replace(identity, model=model, prompt_version=PROMPT_VERSION, code_hash=code.hash if code else None)
-    if model.template is not None:
-        text = read_text(user_path(model.template))
-        hashed = replace(model, template="sha256:" + hashlib.sha256(text.encode()).hexdigest())
-        identity = replace(identity, model=hashed, template_text=text)
-        identity.prompt(drawn.bar_minutes).check(str(model.template))
-    return Plan(identity, drawn, job.backend, function=function, unchecked=code.unchecked if code else (), code=code)
+    return Plan(identity, drawn, job, function=function, unchecked=code.unchecked if code else (), code=code)
 
 
-def pinned(plan: Plan, folder: RunFolder) -> Plan:
-    """The plan with its exact weights and wording: those of the run in `folder`, if there is one."""
+def pinned(plan: Plan, folder: RunFolder, pin: Pin | None = None) -> Plan:
+    """The plan with its exact weights and wording: those of the run in `folder`, if there is one.
+
+    `pin` settles the weights, if they are to run on another machine.
+    """
     identity = plan.identity
     if identity.model is None:
         return plan
     archived = read_identity(folder)[1] if folder.manifest.exists() else None
-    model = pin_model(identity.model, plan.backend, archived.model if archived else None)
+    model = (pin or pin_model)(identity.model, plan.backend, archived.model if archived else None)
     version = (archived and archived.prompt_version) or identity.prompt_version
     return replace(plan, identity=replace(identity, model=model, prompt_version=version))

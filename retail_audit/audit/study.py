@@ -4,11 +4,12 @@ import json
 import logging
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.archive import read_identity
 from retail_audit.audit.driving import Driver, weights_of
-from retail_audit.audit.generation import execute, spent_on
+from retail_audit.audit.generation import driver_for, execute, spent_on
 from retail_audit.audit.manifest import check_resume
 from retail_audit.audit.planning import Plan, pinned
 from retail_audit.audit.preview import Preview, preview
@@ -24,11 +25,19 @@ from retail_audit.models.loading import check_model, is_hosted
 from retail_audit.panels.sources import Data
 from retail_audit.reports.writing import write_page
 
+if TYPE_CHECKING:
+    from retail_audit.audit.spreading import ClusterDriver
+
 log = logging.getLogger(__name__)
 
 
 def study(
-    file: str | os.PathLike[str], out: str | os.PathLike[str], *, data: Data | None = None, progress: bool = False
+    file: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    data: Data | None = None,
+    cluster: str | None = None,
+    progress: bool = False,
 ) -> Study:
     """Run or resume every condition in a study file, and compare them.
 
@@ -38,20 +47,21 @@ def study(
         file: The study, in TOML.
         out: Its folder.
         data: Takes the place of the file's `data`.
+        cluster: As for `generate`. Its workers do each run in turn.
         progress: Show each run's rate and time left on standard error.
 
     Raises:
         RunStopped: As for `generate`. If a condition's replies could not be read, only after the rest are done.
     """
-    folder = user_path(out)
+    folder, remote = user_path(out), driver_for(cluster)
     cells, source = plan_study(user_path(file), data)
     runs = [(cell.label, *pair) for cell in cells for pair in zip(cell.plans, cell.folders(folder), strict=True)]
-    runs = [(label, _checked(plan, place), place) for label, plan, place in runs]
-    models = list(dict.fromkeys(weights_of(plan) for _, plan, _ in runs))
-    runs.sort(key=lambda run: models.index(weights_of(run[1])))
-    costs = [spent_on(plan, place) for _, plan, place in runs]
-    earlier, abandoned = _spent_on_others(folder, runs), []
-    with Driver() as driver:
+    with remote or Driver() as driver:
+        runs = [(label, _checked(plan, place, remote), place) for label, plan, place in runs]
+        models = list(dict.fromkeys(weights_of(plan) for _, plan, _ in runs))
+        runs.sort(key=lambda run: models.index(weights_of(run[1])))
+        costs = [spent_on(plan, place) for _, plan, place in runs]
+        earlier, abandoned = _spent_on_others(folder, runs), []
         for number, (label, plan, place) in enumerate(runs):
             repeat = plan.identity.settings.repeat
             log.info("Run %d of %d: %s%s", number + 1, len(runs), label, f", repeat {repeat + 1}" if repeat else "")
@@ -82,16 +92,16 @@ def dry_run_study(file: str | os.PathLike[str], *, data: Data | None = None) -> 
     return preview([plan for cell in cells for plan in cell.plans])
 
 
-def _checked(plan: Plan, folder: RunFolder) -> Plan:
+def _checked(plan: Plan, folder: RunFolder, remote: "ClusterDriver | None") -> Plan:
     """The plan, pinned. A folder or a model that would refuse it does so now, not after hours of other runs."""
     folder.check_usable()
-    plan = pinned(plan, folder)
+    plan = remote.accept(plan, folder) if remote else pinned(plan, folder)
     if folder.manifest.exists():
         with folder.locked():
             check_resume(plan, folder, accept_code_change=False)
     finished = folder.manifest.exists() and folder.read_manifest()["status"] == "complete"
     if plan.identity.model and not (finished or plan.function):
-        check_model(plan.identity.model, plan.backend)
+        (remote.check_model if remote else check_model)(plan.identity.model, plan.backend)
     return plan
 
 

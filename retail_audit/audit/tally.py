@@ -1,14 +1,15 @@
 """How far a run has got, and what it has used."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from itertools import chain
 from typing import Any
 
 from retail_audit.audit.archive import Run
 from retail_audit.audit.episode import StockDay, archived_answer
 from retail_audit.audit.shards import Shard, rows_of
+from retail_audit.core.arrays import Bools
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import TOO_LONG
 from retail_audit.core.policy import Answer
@@ -24,12 +25,33 @@ class MostlyFailing(RunStopped):
     """The model's replies cannot be read, and going on would waste time and money."""
 
 
+@dataclass(frozen=True, eq=False)
+class Unfinished:
+    """The stock-days still to do, those already begun first. Each is made when it is asked for."""
+
+    run: Run
+    rows: Bools
+    begun: Mapping[int, Sequence[Mapping[str, Any]]]  # Their archived records, by row.
+
+    def __len__(self) -> int:
+        return int(self.rows.sum())
+
+    def __iter__(self) -> Iterator[StockDay]:
+        order = self.run.order
+        untouched = (number for number in map(int, order[self.rows[order]]) if number not in self.begun)
+        for number in chain(self.begun, untouched):
+            episode = StockDay(self.run.sample, number, self.run.identity.settings)
+            for record in self.begun.get(number, ()):
+                episode.restore(record)
+            yield episode
+
+
 class Tally:
     """Starts from the archive, and is told of each further answer."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._left = rows_of(Shard.of(run.manifest), run.sample)
+        self._left = rows_of(Shard.of(run.manifest), run.outline)
         self._begun: dict[int, list[dict[str, Any]]] = {}
         self.total = int(self._left.sum()) * run.steps
         self.done = 0
@@ -52,15 +74,8 @@ class Tally:
             if answer.decision.action is None:
                 self.failures[str(answer.decision.failure)] += 1
 
-    def unfinished(self) -> Iterator[StockDay]:
-        """The stock-days still to do, those already begun first."""
-        order = self._run.order
-        untouched = (number for number in map(int, order[self._left[order]]) if number not in self._begun)
-        for number in chain(self._begun, untouched):
-            episode = StockDay(self._run.sample, number, self._run.identity.settings)
-            for record in self._begun.get(number, ()):
-                episode.restore(record)
-            yield episode
+    def unfinished(self) -> Unfinished:
+        return Unfinished(self._run, self._left, self._begun)
 
     def status(self, unless_complete: str) -> dict[str, Any]:
         """Fields of the manifest."""

@@ -69,6 +69,7 @@ def panel(data: str, out: Path | None, **flags: Any) -> None:
 @options.model
 @options.backend
 @click.option("--shard", metavar="I/N", help="Decide only part I of N, from 1, for merge to join.")
+@options.cluster
 @click.option("--accept-code-change", is_flag=True, help="Resume although the policy's file was edited.")
 def generate(data: str, policy: str | None, model: str | None, out: Path | None, **flags: Any) -> None:
     """Record a policy's decisions. Repeat the command to resume."""
@@ -86,7 +87,8 @@ def generate(data: str, policy: str | None, model: str | None, out: Path | None,
         return say(str(api.dry_run(data, **job)))
     if out is None:
         raise click.UsageError("Missing option '--out'.")
-    api.generate(data, out, **job, **{name: flags[name] for name in ("shard", "accept_code_change")}, progress=True)
+    how = {name: flags[name] for name in ("shard", "cluster", "accept_code_change")}
+    api.generate(data, out, **job, **how, progress=True)
     if flags["shard"]:
         return note("Done. Once every shard is: retail-audit merge SHARD... --out RUN")
     note(f"Done. Next: retail-audit score {shlex.quote(str(out))}")
@@ -121,16 +123,17 @@ def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @click.argument("file", type=PATH, metavar="FILE.toml")
 @click.option("--data", help="Takes the place of the file's data.")
 @click.option("--out", type=PATH, help="The study's folder.  [default: runs/FILE]")
+@options.cluster
 @click.option("--dry-run", is_flag=True, help="List the conditions, and estimate calls, tokens and cost.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def study(file: Path, data: str | None, out: Path | None, dry_run: bool, as_json: bool) -> None:
+def study(file: Path, data: str | None, out: Path | None, cluster: str | None, dry_run: bool, as_json: bool) -> None:
     """Run a grid of models and conditions on one sample, and compare them. Repeat the command to resume."""
     result: api.Preview | api.Study
     with redirect_stdout(sys.stderr):
         if dry_run:
             result = api.dry_run_study(file, data=data)
         else:
-            result = api.study(file, out or Path("runs", file.stem), data=data, progress=True)
+            result = api.study(file, out or Path("runs", file.stem), data=data, cluster=cluster, progress=True)
     if isinstance(result, api.Study):
         _print(result, as_json)
     else:

@@ -69,6 +69,11 @@ args = click.option(
     metavar="NAME=VALUE",
     help="An argument for your own policy or model function. Give a key as NAME=env:VARIABLE. May be repeated.",
 )
+cluster = click.option(
+    "--cluster",
+    metavar="ADDRESS",
+    help="Decide on the workers of a Dask scheduler (tcp://HOST:PORT), or start N workers here with local:N.",
+)
 _PACING = {
     "batch-size": (int, "Stock-days worked on at once.  [default: to suit the model or policy]"),
     "timeout": (float, "Seconds to wait on a hosted call, an outside agent or async code."),

@@ -3,7 +3,8 @@
 import hashlib
 import importlib
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -14,7 +15,7 @@ from retail_audit.core.files import user_path
 from retail_audit.core.seeds import digest
 from retail_audit.core.user_code import describe_error, source_file, unbound
 from retail_audit.policies.fingerprint import Fingerprint
-from retail_audit.policies.neighbours import use_folder
+from retail_audit.policies.neighbours import neighbours_of, use_folder
 
 ENTRY_POINTS = "retail_audit.policies"
 OWN_CODE = "For your own agent, give file.py:name, module:name, cmd:COMMAND or a URL that starts with http."
@@ -27,6 +28,7 @@ class Code:
     hash: str
     unchecked: tuple[str, ...] = ()  # What the code uses that `hash` does not cover.
     folder: Path | None = None  # Where a file's neighbours are.
+    sources: Mapping[Path, bytes] = field(default_factory=dict, repr=False)  # Its files as loaded, then neighbours.
 
 
 def given_code(target: Any, name: str | None = None) -> Code:
@@ -56,7 +58,11 @@ def named_code(spec: str, home: Path | None, kind: str = "policy", advice: str =
     if not all(file and file.is_file() for file in files):
         return given_code(target, name)
     code_hash = hashlib.sha256(b"".join(file.read_bytes() for file in files if file)).hexdigest()
-    return Code(name, target, code_hash, folder=path.resolve().parent if is_file else None)
+    folder = path.resolve().parent if is_file else None
+    if folder:
+        found = (Path(vars(neighbour).get("__file__") or "") for neighbour in neighbours_of(folder).values())
+        files = [path.resolve(), *(file for file in found if file.suffix == ".py" and file.is_file())]
+    return Code(name, target, code_hash, folder=folder, sources={file: file.read_bytes() for file in files if file})
 
 
 def installed_policies() -> dict[str, set[str]]:

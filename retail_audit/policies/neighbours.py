@@ -19,8 +19,30 @@ class _Folder:
         inside = Path(place).is_relative_to(self.path / top) or Path(place) == self.path / f"{top}.py"
         return inside and top not in self.earlier
 
+    def leave_path(self) -> None:
+        sys.path[:] = [entry for entry in sys.path if entry in self.entries or Path(entry).resolve() != self.path]
+
 
 _folders: dict[Path, _Folder] = {}
+
+
+def neighbours_of(path: Path) -> dict[str, ModuleType]:
+    """The imported modules that are in a folder, whether or not it is on Python's own path."""
+    folder = _Folder(path, frozenset({__name__.partition(".")[0], "__main__"}), frozenset())
+    return {name: module for name, module in list(sys.modules.items()) if folder.owns(name, module)}
+
+
+def forget_folder(path: Path) -> None:
+    """Have a folder's modules read afresh when they are next imported."""
+    for name in neighbours_of(path):
+        del sys.modules[name]
+    if folder := _folders.pop(path, None):
+        folder.leave_path()
+
+
+def own_path() -> list[str]:
+    """Python's path, without the folders that were added for users' files."""
+    return [str(Path(entry).absolute()) for entry in sys.path if Path(entry) not in _folders]
 
 
 def use_folder(path: Path) -> None:
@@ -29,7 +51,7 @@ def use_folder(path: Path) -> None:
         if other.path != path and str(other.path) in sys.path:
             owned = [name for name, module in list(sys.modules.items()) if other.owns(name, module)]
             other.modules = {name: sys.modules.pop(name) for name in owned}
-            sys.path[:] = [entry for entry in sys.path if entry in other.entries or Path(entry).resolve() != other.path]
+            other.leave_path()
     if str(path) not in sys.path:
         folder = _folders.setdefault(path, _Folder(path, frozenset(sys.modules), frozenset(sys.path)))
         sys.path.append(str(path))

@@ -1,46 +1,67 @@
 """Keeps the replies inside unfinished decisions, so that a resume repeats no finished call."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from threading import Lock
-from typing import Self
+from typing import Any, Protocol, Self
 
 from retail_audit.artifacts.journal import Journal, read_journal
 from retail_audit.core.model import Model, Reply, Request
 from retail_audit.runner.interrupts import signalled
 
-_RECENT = 20_000  # Far more calls than can be under way at once.
+RECENT = 20_000  # Far more calls than can be under way at once.
 
 
-class Remembering:
-    """Answers from the file where it can, and adds every new reply to it. It is removed when the run is complete.
+class Pending(Protocol):
+    """`known` holds the records of earlier attempts' replies, by their request's key."""
 
-    The file belongs to one run, so a request's key need not name the model. What the user's `own_code`
-    replies after a signal is not kept.
-    """
+    known: dict[str, dict[str, Any]]
 
-    def __init__(self, model: Model, path: Path, own_code: bool) -> None:
-        self._own_code = own_code
-        self._model = model
-        recent = deque((record for _, record in read_journal(path)), maxlen=_RECENT)
-        self._known = {record.pop("key"): Reply(**record) for record in recent}
-        self._journal = Journal(path)
+    def append(self, records: Sequence[Mapping[str, Any]]) -> None:
+        """Keep new ones. Safe to call from many threads."""
+
+
+class PendingFile:
+    """It is touched only once entered, and is removed when the run is complete."""
+
+    def __init__(self, path: Path) -> None:
+        self.known: dict[str, dict[str, Any]] = {}
+        self._path = path
         self._writing = Lock()
 
     def __enter__(self) -> Self:
+        recent = deque((record for _, record in read_journal(self._path)), maxlen=RECENT)
+        self.known = {record["key"]: record for record in recent}
+        self._journal = Journal(self._path)
         return self
 
     def __exit__(self, *details: object) -> None:
         with self._writing:
             self._journal.__exit__(*details)
 
+    def append(self, records: Sequence[Mapping[str, Any]]) -> None:
+        with self._writing:
+            self._journal.append(records)
+
+
+class Remembering:
+    """Answers from what is pending where it can, and adds every new reply to that.
+
+    That belongs to one run, so a request's key need not name the model. What the user's `own_code`
+    replies after a signal is not kept.
+    """
+
+    def __init__(self, model: Model, pending: Pending, own_code: bool) -> None:
+        self._own_code = own_code
+        self._model = model
+        self._pending = pending
+
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
-        keys = [request.key() for request in requests]
-        new = {key: request for key, request in zip(keys, requests, strict=True) if key not in self._known}
+        keys, known = [request.key() for request in requests], self._pending.known
+        new = {key: request for key, request in zip(keys, requests, strict=True) if key not in known}
         replies = dict(zip(new, self._model.complete(list(new.values())), strict=True))
         if not (self._own_code and signalled()):
-            with self._writing:
-                self._journal.append([{"key": key, **asdict(reply)} for key, reply in replies.items()])
-        return [replies.get(key) or self._known[key] for key in keys]
+            self._pending.append([{"key": key, **asdict(reply)} for key, reply in replies.items()])
+        return [replies.get(key) or Reply(**{n: v for n, v in known[key].items() if n != "key"}) for key in keys]

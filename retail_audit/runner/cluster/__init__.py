@@ -1,0 +1,1 @@
+"""Steps episodes on the workers of a Dask cluster. Only the client writes the run."""

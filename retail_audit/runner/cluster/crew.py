@@ -1,0 +1,144 @@
+"""The workers on one job, as they join and leave."""
+
+import logging
+import pickle
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from queue import Empty, SimpleQueue
+from threading import Event, Thread
+from typing import Any, Self
+
+from retail_audit.core.errors import AuditError, RunStopped
+from retail_audit.core.user_code import describe_error
+from retail_audit.runner.cluster.connection import Cluster
+from retail_audit.runner.cluster.link import Link
+from retail_audit.runner.cluster.messages import Order, Report
+from retail_audit.runner.cluster.serving import Job, answer
+from retail_audit.runner.interrupts import Interrupts
+
+log = logging.getLogger(__name__)
+
+MOST_LOSSES = 3
+WHY_WORKERS_DIE = "Look in their logs for a crash or a lack of memory, or try it without --cluster."
+_POLL_SECONDS = 0.2
+_REJOIN_SECONDS = 2.0  # The scheduler may list a dead worker for a moment longer.
+_DESERTED_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Nothing more will be heard on a link."""
+
+    why: str
+
+
+class Crew:
+    """Starts the job on every worker, or on `most` of them, until `hiring` is turned off."""
+
+    def __init__(self, cluster: Cluster, job: Job, most: int | None = None) -> None:
+        self.links: dict[str, Link] = {}
+        self.hiring = True
+        self._cluster = cluster
+        self._job = pickle.dumps(job)
+        self._most = most
+        self._events: SimpleQueue[tuple[Link | None, Any]] = SimpleQueue()
+        self._closed = Event()
+        self._lost_at: dict[str, float] = {}
+        self._stillborn = 0
+        self._said: set[str] = set()
+
+    def __enter__(self) -> Self:
+        self._client = self._cluster.connect()
+        Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        for link in self.links.values():
+            link.close()
+
+    def hear(self) -> tuple[Link, Report | Lost] | None:
+        """The next news of a worker, if any comes soon. A report that has not `ended` needs an order in reply."""
+        try:
+            link, news = self._events.get(timeout=_POLL_SECONDS)
+        except Empty:
+            return None
+        if link is None:
+            self._muster(news)
+            return None
+        if self.links.get(link.address) is not link:
+            return None  # Its episodes may be with another worker by now.
+        if isinstance(news, AuditError):
+            news = Report(ended=True, error=news)
+        if not isinstance(news, Report):
+            return link, self._lose(link, news if isinstance(news, Lost) else Lost(describe_error(news, None)))
+        for level, message in news.notes:
+            self._say(level, message if level >= logging.WARNING else f"Worker {link.address}: {message}")
+        link.occupied = not news.started
+        if news.wanted and not link.ready:
+            link.ready, self._stillborn = True, 0
+        if news.error:
+            news.error.add_note(f"That was on the worker {link.address}.")
+        if news.ended:
+            self.links.pop(link.address).close()
+        return link, news
+
+    def _watch(self) -> None:
+        try:
+            while not self._closed.is_set():
+                self._events.put((None, list(self._client.nthreads())))
+                self._closed.wait(_POLL_SECONDS)
+        except BaseException as error:
+            self._events.put((None, error))
+
+    def _muster(self, present: list[str] | BaseException) -> None:
+        where = self._cluster.address
+        if isinstance(present, BaseException):
+            raise RunStopped(f"Lost the scheduler at {where} ({describe_error(present, None)}). Start it again.")
+        for address in self.links.keys() - set(present):
+            self._events.put((self.links[address], Lost("it left the cluster")))
+        if not self.hiring:
+            return
+        none_ready = not any(link.ready for link in self.links.values())
+        if none_ready and self._stillborn >= max(MOST_LOSSES, len(self.links)):
+            raise RunStopped(f"{self._stillborn} workers died while loading the policy or model. {WHY_WORKERS_DIE}")
+        self._cluster.tend(present)
+        now = time.monotonic()
+        for address in present:
+            rested = address not in self._lost_at or now - self._lost_at[address] > _REJOIN_SECONDS
+            if rested and address not in self.links and len(self.links) != self._most:
+                self.links[address] = Link(self._client, address, self._job, lambda *news: self._events.put(news))
+        if not present and not self._cluster.local_workers:
+            self._say(logging.INFO, f"Waiting for {'another' if self._lost_at else 'a'} worker to join {where}.")
+            if now - max(self._lost_at.values(), default=now) > _DESERTED_SECONDS:
+                raise RunStopped(f"Every worker has left {where}, and none has joined in ten minutes. Start some.")
+        elif self.links and all(link.occupied for link in self.links.values()):
+            self._say(logging.INFO, "Waiting for the workers to finish other work.")
+
+    def _lose(self, link: Link, lost: Lost) -> Lost:
+        self.links.pop(link.address).close()
+        self._lost_at[link.address] = time.monotonic()
+        self._stillborn += not link.ready
+        if self.hiring:
+            log.warning("Lost the worker %s (%s).", link.address, lost.why)
+        return lost
+
+    def _say(self, level: int, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.log(level, "%s", message)
+
+
+def ask_a_worker(cluster: Cluster, question: Callable[[], Any]) -> Any:
+    """What a function returns on any one worker."""
+    with Interrupts(), Crew(cluster, partial(answer, question), most=1) as crew:
+        while True:
+            link, news = crew.hear() or (None, None)
+            if link and isinstance(news, Report):
+                if news.error:
+                    raise news.error
+                if news.ended:
+                    return news.result
+                link.order(Order())

@@ -1,0 +1,151 @@
+"""Hands episodes to workers, and archives what comes back."""
+
+import json
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from retail_audit.core.errors import RunStopped
+from retail_audit.runner.cluster.crew import MOST_LOSSES, WHY_WORKERS_DIE, Crew, Lost
+from retail_audit.runner.cluster.link import Link
+from retail_audit.runner.cluster.messages import Order, Report
+from retail_audit.runner.interrupts import Interrupts
+from retail_audit.runner.pending import RECENT, Pending
+from retail_audit.runner.stepping import Episode
+
+log = logging.getLogger(__name__)
+
+Archive = Callable[[Sequence[Mapping[str, Any]]], None]
+
+
+class Portable(Episode, Protocol):
+    """An episode that pickles with all that it needs. Its records give its `number` as "episode"."""
+
+    @property
+    def number(self) -> int: ...
+
+    @property
+    def steps_left(self) -> int: ...
+
+    def restore(self, record: Mapping[str, Any]) -> None:
+        """Pass over an archived step."""
+
+
+class Backlog(Protocol):
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Portable]: ...
+
+
+@dataclass
+class _Loan:
+    """An episode as it was handed out, what has been archived of it since, and the workers it has outlived since."""
+
+    episode: Portable
+    records: list[Mapping[str, Any]] = field(default_factory=list)
+    losses: int = 0
+
+
+class Dispatcher:
+    """An episode is with one worker at a time. If that is lost, another carries on from the last archived step.
+
+    Only the episodes that workers have asked for are in memory.
+    """
+
+    def __init__(self, crew: Crew, episodes: Backlog, archive: Archive, pending: Pending | None) -> None:
+        self._crew = crew
+        self._archive = archive
+        self._pending = pending
+        self._unfinished = len(episodes)
+        self._fresh = iter(episodes)
+        self._returned: deque[_Loan] = deque()
+        self._loans: dict[Link, dict[int, _Loan]] = {}
+        self._calls = deque(pending.known.values() if pending else (), maxlen=RECENT)
+        self._briefed: set[Link] = set()  # Those that have every call that an episode of theirs might repeat.
+        self._problem: BaseException | None = None
+
+    def run(self, grace_seconds: float) -> None:
+        """After an error or a signal, decisions under way are awaited for `grace_seconds`, or until another signal."""
+        deadline = math.inf
+        with Interrupts() as interrupts, self._crew as crew:
+            interrupts.hold()
+            while crew.hiring or (time.monotonic() < deadline and any(link.ready for link in crew.links.values())):
+                if interrupts.pending and not self._problem:
+                    log.info("Waiting for the decisions under way. Interrupt again to abandon them.")
+                    self._problem = KeyboardInterrupt()
+                if crew.hiring and (self._problem or not self._unfinished):
+                    crew.hiring, deadline = False, time.monotonic() + grace_seconds
+                try:
+                    if heard := crew.hear():
+                        self._take(*heard)
+                except RunStopped as error:  # The cluster itself has failed, so there is nothing to wait for.
+                    raise self._problem or error from None
+        if self._problem:
+            raise self._problem
+
+    def _take(self, link: Link, news: Report | Lost) -> None:
+        if isinstance(news, Report):
+            try:
+                self._keep(link, news)
+            except Exception as error:
+                self._problem = self._problem or error
+            self._problem = self._problem or (news.error if self._unfinished else None)
+            if not news.ended:
+                return link.order(self._answer(link, news.wanted))
+        self._recall(link)
+
+    def _keep(self, link: Link, report: Report) -> None:
+        calls, records = (
+            [record for text in texts for record in json.loads(text)] for texts in (report.calls, report.decisions)
+        )
+        for record in records:
+            loan = self._loans[link][record["episode"]]
+            loan.records.append(record)
+            loan.losses = 0
+            if len(loan.records) == loan.episode.steps_left:
+                del self._loans[link][record["episode"]]
+                self._unfinished -= 1
+        if records:
+            self._archive(records)
+        if calls and self._pending:
+            self._calls.extend(calls)
+            self._pending.append(calls)
+
+    def _answer(self, link: Link, wanted: int) -> Order:
+        if self._problem or not self._unfinished:
+            return Order(stop=True)
+        if not wanted:
+            return Order()
+        loans = self._loans.setdefault(link, {})
+        workers = max(sum(not other.occupied for other in self._crew.links.values()), 1)
+        share = math.ceil(self._unfinished / workers)  # So that the first to load does not take a small run whole.
+        episodes: list[Episode] = []
+        while len(episodes) < wanted and len(loans) < share and (loan := self._next_loan()):
+            loans[loan.episode.number] = loan
+            episodes.append(loan.episode)
+        if link in self._briefed or not episodes:
+            return Order(episodes)
+        self._briefed.add(link)
+        return Order(episodes, {call["key"]: call for call in self._calls})
+
+    def _next_loan(self) -> _Loan | None:
+        if self._returned:
+            return self._returned.popleft()
+        episode = next(self._fresh, None)
+        return _Loan(episode) if episode else None
+
+    def _recall(self, link: Link) -> None:
+        for loan in self._loans.pop(link, {}).values():
+            for record in loan.records:
+                loan.episode.restore(record)
+            self._returned.append(_Loan(loan.episode, losses=loan.losses + 1))
+            self._briefed.clear()
+            if loan.losses + 1 >= MOST_LOSSES and not self._problem:
+                self._problem = RunStopped(
+                    f"{MOST_LOSSES} workers in a row died at step {len(loan.episode.past) + 1} of episode "
+                    f"{loan.episode.number}, or beside it. {WHY_WORKERS_DIE}"
+                )

@@ -1,0 +1,65 @@
+"""What a client and a worker say to each other."""
+
+import hashlib
+import sys
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from retail_audit.core.errors import AuditError
+from retail_audit.core.seeds import digest
+from retail_audit.runner.stepping import Episode
+
+
+@dataclass(frozen=True)
+class Order:
+    """Sending one also says that all of the last report is archived.
+
+    Attributes:
+        episodes: The answer to a report's `wanted`. It is empty if there is nothing for this worker now.
+        calls: The replies inside unfinished decisions, by key, if the worker may lack some.
+        stop: Start nothing more.
+    """
+
+    episodes: list[Episode] | None = None
+    calls: dict[str, dict[str, Any]] | None = None
+    stop: bool = False
+
+
+@dataclass
+class Report:
+    """What a worker has done since its last report.
+
+    Attributes:
+        decisions: Lists of records for the journal, as JSON, so that they hold no object of a policy's.
+        calls: The same, for the replies inside unfinished decisions.
+        notes: What it logged, with each message's level.
+        wanted: How many more episodes it is waiting for.
+        started: False while the worker is busy with someone else's work.
+        ended: The job is over, with its `result` or its `error`.
+    """
+
+    decisions: list[str] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)
+    notes: list[tuple[int, str]] = field(default_factory=list)
+    wanted: int = 0
+    started: bool = False
+    ended: bool = False
+    result: Any = None
+    error: AuditError | None = None
+
+
+@cache
+def release() -> str:
+    """This process's retail-audit, down to its source. A client asks this first, so its name and place must stay."""
+    root = Path(str(files("retail_audit")))
+    sources = {
+        path.relative_to(root).as_posix(): hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+        for pattern in ("*.py", "*.jinja")
+        for path in root.rglob(pattern)
+    }
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return f"retail-audit {metadata.version('retail-audit')} (source {digest(sources)[:8]}) on Python {python}"
