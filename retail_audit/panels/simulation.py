@@ -71,7 +71,9 @@ def parse_market(spec: str, minutes: int) -> Market:
 
 def simulate(market: Market) -> Panel:
     """Draw the market. Each date has its own seed, so more dates extend it without changing it."""
-    prices = np.concatenate([_day(market, date) for date in range(market.dates)])
+    prices = np.empty((market.dates * market.stocks, market.minutes))
+    for date in range(market.dates):
+        prices[date * market.stocks : (date + 1) * market.stocks] = _day(market, date)
     digits = max(3, len(str(market.stocks)))
     symbols = np.array([f"SIM{stock + 1:0{digits}}" for stock in range(market.stocks)], dtype=object)
     planted = [name for name in ("momentum", "reversal", "bounce_bps") if getattr(market, name)]
