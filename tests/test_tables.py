@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import retail_audit as ra
 from retail_audit.core.bar_settings import TableSettings
-from retail_audit.panels.bars import COLUMNS
+from retail_audit.panels.bar_tables import COLUMNS
 from retail_audit.panels.reading import notes_on, read_table
 
 WANTED = {**COLUMNS, "memo": ()}

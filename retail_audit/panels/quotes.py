@@ -13,7 +13,8 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.text import count
 from retail_audit.panels import simulation, yahoo
-from retail_audit.panels.bars import COLUMNS, Bars, read_bars
+from retail_audit.panels.bar_tables import COLUMNS, read_bars
+from retail_audit.panels.bars import Bars
 from retail_audit.panels.logs import ai_trader
 from retail_audit.panels.reading import find_files, from_frame, read_tables
 from retail_audit.panels.sessions import Exchange, clock_text, wall_clock
@@ -84,7 +85,7 @@ def _from_tables(tables: list[Table], settings: BarSettings, horizon: int | None
     chosen = [t.has(_ADJUSTED) and not (t.has("close") and "close=" in (settings.columns or "")) for t in tables]
     raw = [table.loose_numbers("close" if table.has("close") else _ADJUSTED) for table in tables] if all(chosen) else []
     tables = [
-        replace(table, frame=table.frame.assign(close=table.numbers(_ADJUSTED))) if take else table
+        table.with_frame(table.frame.assign(close=table.numbers(_ADJUSTED))) if take else table
         for table, take in zip(tables, chosen, strict=True)
     ]
     quotes = _from_bars(read_bars(tables, settings), settings, horizon)
@@ -137,7 +138,7 @@ def _intraday(bars: Bars, frame: pd.DataFrame, horizon: int | None) -> Quotes:
         stamped.bars,
         stamped.minutes,
         stamped.ends,
-        stamped.day_hours.take(stamped.day_of_bar),
+        stamped.day_hours.take(stamped.day_of_time),
     )
     if horizon and horizon % bar_minutes:
         raise InputError(f"The bars are {bar_minutes} minutes long. Use --horizon {bar_minutes} or a multiple of it.")
@@ -145,17 +146,18 @@ def _intraday(bars: Bars, frame: pd.DataFrame, horizon: int | None) -> Quotes:
         ends = np.where((ends > bell) & (ends - bar_minutes < bell), bell, ends)
     spans = None  # Nor can a bar outlast the next one's start, as a short first bar would seem to.
     if (stamped.ends != bars.seconds / 60).any():
-        starts, which = np.unique(bars.times, return_inverse=True)
-        ends = np.minimum(ends, bars.seconds / 60 + np.append(np.diff(starts) / np.timedelta64(1, "m"), np.inf)[which])
-        spans = pd.DataFrame({"start": bars.times, "end": wall_clock(bars.days, ends)}).drop_duplicates("start")
+        to_next = np.append(np.diff(bars.times) / np.timedelta64(1, "m"), np.inf)
+        ends = np.minimum(ends, bars.seconds / 60 + to_next)
+        spans = pd.DataFrame({"start": bars.times, "end": wall_clock(bars.days, ends)})
     elapsed = hours.trading_minutes(ends)
     in_session = np.isfinite(elapsed)
     kept = (elapsed % horizon == 0) | (elapsed == hours.length) if horizon else in_session
-    frame = frame.assign(time=wall_clock(bars.days, ends)[frame.index], day=bars.days[frame.index])[kept[frame.index]]
+    time = bars.time_index[frame.index]
+    frame = frame.assign(time=wall_clock(bars.days, ends)[time], day=bars.days[time])[kept[time]]
     if frame.empty:
         raise InputError(f"No bar is usable. {misfit(bars, hours)}")
     notes = [*bars.notes, stamped.note]
-    if outside := int(np.sum(~in_session)):
+    if outside := bars.count(~in_session):
         notes.append(f"Ignored {count(outside, 'bar')} outside regular hours.")
     return Quotes(
         frame=frame.drop_duplicates(["symbol", "time"], keep="last"),

@@ -6,17 +6,20 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from retail_audit.core.bar_settings import TableSettings
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.text import one_line
-from retail_audit.panels.columns import Vocabulary
+from retail_audit.panels.batches import Column, Piece
+from retail_audit.panels.cells import Reading
+from retail_audit.panels.columns import TIME, Vocabulary
 from retail_audit.panels.file_names import symbols_in
 from retail_audit.panels.formats.decoding import as_utf8
 from retail_audit.panels.formats.delimited import read_delimited
@@ -24,7 +27,7 @@ from retail_audit.panels.formats.layout import NotATable
 from retail_audit.panels.formats.records import is_json, read_frame, read_json, read_parquet
 from retail_audit.panels.formats.unpacking import PARQUET, Blob, has_table_name, is_hidden, unpack
 from retail_audit.panels.formats.workbook import read_workbook
-from retail_audit.panels.table import Reading, Table
+from retail_audit.panels.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +103,7 @@ def read_table(source: Path, vocabulary: Vocabulary, settings: TableSettings | N
     """A file, folder or glob as one table. Its files must have the same wanted columns."""
     first, *others = tables = read_tables(find_files(str(source)), vocabulary, settings)
     for other in others:
-        if odd := set(first.frame.columns) ^ set(other.frame.columns):
+        if odd := first.columns.keys() ^ other.columns.keys():
             raise InputError(f'Only one of {first.name} and {other.name} has a "{min(odd)}" column. Make them agree.')
     return _join(tables)
 
@@ -123,8 +126,10 @@ def with_symbols(tables: Sequence[Table]) -> list[Table]:
 
 def with_column(table: Table, column: str, values: Sequence[str]) -> Table:
     """The table with another column, which has one of `values` for each of its files."""
-    rows = np.repeat(np.arange(len(values)), [size for _, size in table.files])
-    return replace(table, frame=table.frame.assign(**{column: pd.array(values, dtype="str").take(rows)}))
+    text = pd.api.types.pandas_dtype("str")
+    sizes = [size for _, size in table.files]
+    pieces = [Piece(size, text, partial(_repeated, value, size)) for value, size in zip(values, sizes, strict=True)]
+    return replace(table, columns={**table.columns, column: Column(pieces)})
 
 
 def notes_on(tables: Iterable[Table]) -> list[str]:
@@ -135,29 +140,33 @@ def notes_on(tables: Iterable[Table]) -> list[str]:
     return list(kinds.values())
 
 
+def _repeated(value: str, size: int) -> pd.Series:
+    return pa.repeat(pa.scalar(value, pa.large_string()), size).to_pandas()
+
+
 def _read(blob: Blob, reading: Reading, skipped: list[str]) -> list[Table]:
-    if blob.data.startswith(PARQUET):
+    if blob.start.startswith(PARQUET):
         return [read_parquet(blob, reading)]
     if blob.is_workbook:
         return read_workbook(blob, reading, skipped)
-    data, notes = as_utf8(blob, reading)
-    table = (read_json if is_json(blob.name, data) else read_delimited)(blob.name, data, reading)
-    return [replace(table, notes=[*notes, *table.notes])]
+    text = as_utf8(blob, reading)
+    table = (read_json if is_json(text) else read_delimited)(text, reading)
+    return [replace(table, notes=[*text.notes, *table.notes])]
 
 
 def _style(table: Table) -> object:
-    first = [str(cells.iloc[0]) for name, cells in table.frame.items() if name in ("timestamp", "date", "time")]
+    first = [str(cells.rows(0, 1).iloc[0]) for name, cells in table.columns.items() if name in TIME]
     styles = tuple(bool(style.search(cell)) for cell in first for style in _STYLES)
-    return table.header, table.separator, tuple(map(str, table.frame.dtypes)), styles
+    return table.header, table.separator, tuple(cells.dtype.name for cells in table.columns.values()), styles
 
 
 def _join(tables: Sequence[Table]) -> Table:
     if len(tables) == 1:
         return tables[0]
     for table in tables:
-        for column in table.frame.columns[table.frame.columns.duplicated()]:
-            table.texts(column)  # Refuses it.
-    starts = [0, *accumulate(len(table.frame) for table in tables)]
+        for column in sorted(table.doubled):
+            table.column(column)  # Refuses it.
+    starts = [0, *accumulate(table.size for table in tables)]
     places = [table.place for table in tables]
     files = tuple(file for table in tables for file in table.files)
 
@@ -168,7 +177,8 @@ def _join(tables: Sequence[Table]) -> Table:
     return replace(
         tables[0],
         name=f"{files[0][0]} (and {len(files) - 1:,} more)",
-        frame=pd.concat([table.frame for table in tables], ignore_index=True),
+        size=starts[-1],
+        columns={name: Column(one for t in tables for one in t.columns[name].pieces) for name in tables[0].columns},
         place=place,
         files=files,
         notes=notes_on(tables),

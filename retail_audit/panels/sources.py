@@ -10,7 +10,8 @@ from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.panels import simulation, yahoo
-from retail_audit.panels.bars import COLUMNS, Bars, read_bars
+from retail_audit.panels.bar_tables import COLUMNS, read_bars
+from retail_audit.panels.bars import Bars
 from retail_audit.panels.grid import panel_from_bars
 from retail_audit.panels.panel import Panel
 from retail_audit.panels.reading import find_files, from_frame, read_tables

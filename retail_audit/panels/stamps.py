@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from retail_audit.core.arrays import Array, Bools, Floats, Ints
 from retail_audit.core.errors import InputError
@@ -21,10 +22,10 @@ class Stamped:
     bars: Bars
     minutes: int
     days: Array
-    day_of_bar: Ints
+    day_of_time: Ints
     day_hours: Hours
     session_minutes: int
-    ends: Floats  # When each bar ends, in minutes after its day's midnight.
+    ends: Floats  # When the bars of each time end, in minutes after its day's midnight.
     note: str
 
 
@@ -36,32 +37,30 @@ def settle_stamps(bars: Bars) -> Stamped:
         stated = stated or infer_unbroken_stamps(bars, minutes)
         if stated[0] == "end":  # The bar on the bell then closes the day before.
             bars = replace(bars, day_starts=exchange.day_starts + 1 / 60)
-    days, day_of_bar = np.unique(bars.days, return_inverse=True)
+    days, day_of_time = np.unique(bars.days, return_inverse=True)
     day_hours, session_minutes = exchange.hours_on(days)
     if np.isnan(day_hours.open).all():
         raise InputError(f"{exchange.name} was shut on every date in {bars.name}. Check the dates and --calendar.")
-    stamps, evidence = stated or infer_stamps(bars, day_hours.take(day_of_bar), minutes)
+    stamps, evidence = stated or infer_stamps(bars, day_hours.take(day_of_time), minutes)
     ends = bars.seconds / 60 + (minutes if stamps == "start" else 0)
     note = f"Read {minutes}-minute bars on {exchange.name}, stamped by their {stamps} ({evidence})."
-    return Stamped(bars, minutes, days, day_of_bar, day_hours, session_minutes, ends, note)
+    return Stamped(bars, minutes, days, day_of_time, day_hours, session_minutes, ends, note)
 
 
 def infer_bar_minutes(bars: Bars) -> int:
     """The commonest gap between a stock-day's bars."""
-    stock_day = bars.days.astype(np.int64) * len(bars.symbols) + bars.symbol_index
-    order = np.lexsort((bars.seconds, stock_day))
-    gaps = np.diff(bars.seconds[order]) * (np.diff(stock_day[order]) == 0)
-    gaps, owners = gaps[gaps > 0], bars.symbol_index[order][1:][gaps > 0]
-    lengths, counts = np.unique(gaps, return_counts=True)
+    gaps = pd.concat([_gaps(bars, rows) for rows in bars.blocks()]).reset_index()
+    lengths, which = np.unique(gaps.seconds, return_inverse=True)
     if not len(lengths):
         raise InputError(
             f"{bars.name} has one bar a day for each symbol, so these look like daily bars. "
             "The intraday audit needs bars of a minute or a few minutes."
         )
-    seconds = lengths[counts.argmax()]
+    seconds = lengths[np.bincount(which, gaps["count"]).argmax()]
     if seconds % 60:
         raise InputError(f"{bars.name}: bars are mostly {seconds:g} seconds apart. Resample them to whole minutes.")
-    finer = np.flatnonzero(np.bincount(owners, gaps < seconds) > np.bincount(owners) / 2)
+    shorter, every = (np.bincount(gaps.symbol, gaps["count"] * counted) for counted in (gaps.seconds < seconds, 1))
+    finer = np.flatnonzero(shorter > every / 2)
     if len(finer):
         raise InputError(
             f"{bars.name}: most bars are {seconds // 60:g} minutes long, but those of "
@@ -70,8 +69,18 @@ def infer_bar_minutes(bars: Bars) -> int:
     return int(seconds // 60)
 
 
+def _gaps(bars: Bars, rows: Ints) -> pd.Series:
+    """How often each symbol has each gap between two bars of a day."""
+    keys = bars.symbol_index[rows].astype(np.int64) << 32 | bars.time_index[rows]
+    keys.sort()
+    symbol, time = keys >> 32, keys & 0xFFFFFFFF
+    days, seconds = bars.days[time], np.diff(bars.seconds[time])
+    within = (symbol[1:] == symbol[:-1]) & (days[1:] == days[:-1]) & (seconds > 0)
+    return pd.DataFrame({"symbol": symbol[1:][within], "seconds": seconds[within]}).value_counts(sort=False)
+
+
 def infer_stamps(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, str]:
-    """Either "start" or "end", and the evidence. `hours` has one entry for each bar.
+    """Either "start" or "end", and the evidence. `hours` has one entry for each of the times.
 
     Start stamps put a bar on every opening bell, and end stamps on every closing bell. Extended
     hours and auction prints put one on both; then the opening surge in volume decides, or else the
@@ -88,12 +97,13 @@ def _stamps_by_bells(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, s
     lunch = np.where(hours.lunch_end > hours.lunch_start, 0, np.nan)
 
     def rung(bell: Floats, inward: int) -> bool:
-        on_bell, beside = np.sum(clock == bell), np.sum(clock == bell + inward * bar_minutes)
+        on_bell, beside = bars.count(clock == bell), bars.count(clock == bell + inward * bar_minutes)
         return bool(np.isnan(bell).all() or on_bell >= max(beside / 2, 1))
 
     opens = rung(hours.open, 1) and rung(hours.lunch_end + lunch, 1)
     closes = rung(hours.close, -1) and rung(hours.lunch_start + lunch, -1)
-    off_grid = np.nanmedian((hours.open - clock) % bar_minutes) > 0
+    apart = (hours.open - clock) % bar_minutes
+    off_grid = bars.count(apart > 0) >= bars.count(apart == 0)
     if closes and off_grid and np.any((clock < hours.open) | (clock > hours.close)):
         raise InputError(
             f"{bars.name} has extended hours, and no bar can fall on the open, so its times could mark the start or "
@@ -103,7 +113,7 @@ def _stamps_by_bells(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, s
         return ("start", "bars fall on the open, not the close") if opens else ("end", "bars fall on the close")
     if not opens:
         on_open, after_open, near_close = (
-            np.sum(clock == bell) for bell in (hours.open, hours.open + bar_minutes, hours.close - bar_minutes)
+            bars.count(clock == bell) for bell in (hours.open, hours.open + bar_minutes, hours.close - bar_minutes)
         )
         if after_open and not on_open and not near_close and not np.any(clock < hours.open):
             return "end", "each day's first bar falls one bar after the open"
@@ -111,7 +121,8 @@ def _stamps_by_bells(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, s
 
     if by_volume := _stamps_by_volume(bars, hours, bar_minutes):
         return by_volume
-    first, last = (bars.single_print[clock == bell].mean() > 0.9 for bell in (hours.open, hours.close))
+    on_bells = clock == hours.open, clock == hours.close
+    first, last = (bars.single_prints[at].sum() / bars.count(at) > 0.9 for at in on_bells)
     if first != last:
         return ("end", "the bar at the open is one print") if first else ("start", "the bar at the close is one print")
     raise InputError(
@@ -126,7 +137,7 @@ def _stamps_by_volume(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, 
     clock = bars.seconds / 60
 
     def volume(bell: Floats, later: int) -> float:
-        return float(np.nansum(bars.volume[clock == bell + later * bar_minutes]))
+        return float(bars.volume[clock == bell + later * bar_minutes].sum())
 
     before, at, after = (volume(hours.open, later) for later in (-1, 0, 1))
     if not after or not np.any(clock < hours.open):  # With no bars before it, the one on the open may be the auction.
@@ -143,7 +154,7 @@ def _stamps_by_volume(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, 
 def infer_unbroken_stamps(bars: Bars, bar_minutes: int) -> tuple[str, str]:
     """For a market that never shuts, where only the first and last bars can tell."""
     bell = bars.exchange.usual.open[0]
-    first, last = ((bars.seconds[row] / 60 - bell) % DAY for row in (bars.times.argmin(), bars.times.argmax()))
+    first, last = (bars.seconds[[0, -1]] / 60 - bell) % DAY
     if (first, last) == (0, DAY - bar_minutes):
         return "start", "the bars begin on the turn of a day, and stop one short of it"
     if (first, last) == (bar_minutes, 0):
@@ -156,8 +167,8 @@ def infer_unbroken_stamps(bars: Bars, bar_minutes: int) -> tuple[str, str]:
 
 def _refuse_start_stamped_symbols(bars: Bars, clock: Floats, hours: Hours) -> None:
     """Among end stamps they would pass, one bar out of line. The reverse is dropped for lack of a first bar."""
-    opens, closes = (np.bincount(bars.symbol_index, clock == bell) for bell in (hours.open, hours.close))
-    if len(odd := np.flatnonzero((opens > 0) & (closes == 0))):
+    opens, closes = (bars.symbol_index[(clock == bell)[bars.time_index]] for bell in (hours.open, hours.close))
+    if len(odd := np.setdiff1d(opens, closes)):
         raise InputError(
             f"{bars.name}: most bars are stamped by their end, but those of {one_line(bars.symbols[odd[0]])} seem "
             "to be stamped by their start. Stamp them all one way, or pass --stamps end if they are."
@@ -166,11 +177,11 @@ def _refuse_start_stamped_symbols(bars: Bars, clock: Floats, hours: Hours) -> No
 
 def hours_warnings(bars: Bars, hours: Hours, in_session: Bools) -> list[str]:
     """Signs that the bars belong to another exchange or time zone, although enough of them fit the grid."""
-    clock, volume = bars.seconds / 60, np.nan_to_num(bars.volume)
+    clock, volume = bars.seconds / 60, bars.volume
     calendar = bars.exchange.name
     at_lunch = (clock > hours.lunch_start) & (clock < hours.lunch_end)
     outside = ~in_session & np.isfinite(hours.open)
-    if at_lunch.sum() > 0.1 * in_session.sum():
+    if bars.count(at_lunch) > 0.1 * bars.count(in_session):
         return [f"Many bars fall in the lunch break of {calendar}. Check --calendar and --timezone."]
     if volume[outside].sum() > 0.3 * volume.sum():
         return [f"Much of the volume falls outside the hours of {calendar}. Check --calendar and --timezone."]

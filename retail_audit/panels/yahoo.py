@@ -17,10 +17,11 @@ from retail_audit.core.bar_settings import BarSettings, TableSettings
 from retail_audit.core.errors import InputError, RunStopped, missing_extra, unknown_name
 from retail_audit.core.files import replacing, user_path
 from retail_audit.core.text import count, one_line
-from retail_audit.panels.bars import COLUMNS, Bars, read_bars
+from retail_audit.panels.bar_tables import COLUMNS, read_bars
+from retail_audit.panels.bars import Bars
+from retail_audit.panels.cells import Reading
 from retail_audit.panels.formats.records import read_frame
 from retail_audit.panels.sessions import NEW_YORK
-from retail_audit.panels.table import Reading
 from retail_audit.panels.zones import calendars_in
 
 log = logging.getLogger(__name__)

@@ -45,7 +45,7 @@ def wall_times(table: Table, moments: Moments, zone: ZoneInfo | None, written_in
 def infer_exchange(name: str, moments: Moments, volume: Floats, timezone: str | None) -> tuple[Exchange, list[str]]:
     """New York, unless the bars keep another exchange's hours. Only a lunch break identifies one beyond doubt."""
     _, rows, which = np.unique(moments.written, return_index=True, return_inverse=True)
-    moments, traded = moments.take(rows[-_SAMPLE:]), np.bincount(which, np.nan_to_num(volume))[-_SAMPLE:]
+    moments, traded = moments.take(rows[-_SAMPLE:]), np.bincount(which, volume)[-_SAMPLE:]
     if len(np.unique(_minute_of_day(moments.written))) < _FEWEST_CLOCKS:
         return Exchange(NEW_YORK), []
     times, zone = (moments.utc, UTC) if moments.zoned[0] else (moments.written, timezone and named_zone(timezone))
@@ -71,8 +71,8 @@ def infer_exchange(name: str, moments: Moments, volume: Floats, timezone: str | 
     return Exchange(NEW_YORK), []
 
 
-def exchange_times(table: Table, moments: Moments, volume: Floats, exchange: Exchange, timezone: str | None) -> Array:
-    """Bars' times on the exchange's clock. A zone that is not stated is inferred from when the volume trades."""
+def exchange_times(table: Table, moments: Moments, weights: Array, exchange: Exchange, timezone: str | None) -> Array:
+    """Bars' times on the exchange's clock. A zone that is not stated is inferred from when the `weights` fall."""
     zone, given = exchange.zone, named_zone(timezone) if timezone else None
     if (_minute_of_day(moments.written) == 0).all():
         return moments.written  # Dates, which no zone should move.
@@ -86,7 +86,7 @@ def exchange_times(table: Table, moments: Moments, volume: Floats, exchange: Exc
     if len(np.unique(_minute_of_day(moments.written))) >= _FEWEST_CLOCKS:
         hours = exchange.usual
         is_open = _open_minutes([(hours.open[0], hours.lunch_start[0]), (hours.lunch_end[0], hours.close[0])])
-        shares, other_shares = (_shares_by_shift(times, volume, is_open) for times in (usual, other))
+        shares, other_shares = (_shares_by_shift(times, weights, is_open) for times in (usual, other))
         best = max(shares.max(), other_shares.max())
         if best >= _FITS and shares[0] < best - _WORSE:
             if other_shares[0] >= best - _AS_GOOD:
@@ -129,10 +129,9 @@ def _open_minutes(spans: list[tuple[float, float]]) -> Bools:
     return is_open
 
 
-def _shares_by_shift(times: Array, volume: Floats, is_open: Bools) -> Floats:
-    """The share of volume, or else of bars, within the session, with the clock moved on by each half hour."""
-    weights = np.nan_to_num(volume)
-    totals = np.bincount(_minute_of_day(times), weights if weights.any() else None, DAY)
+def _shares_by_shift(times: Array, weights: Array, is_open: Bools) -> Floats:
+    """The share of the weight that is within the session, with the clock moved on by each half hour."""
+    totals = np.bincount(_minute_of_day(times), weights, DAY)
     return np.array([np.roll(totals, shift)[is_open].sum() for shift in range(0, DAY, 30)]) / totals.sum()
 
 

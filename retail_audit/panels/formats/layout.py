@@ -1,21 +1,20 @@
 """Finds the table among a file's rows: its header, and the titles, units and totals around it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from retail_audit.core.errors import InputError, unknown_name
+from retail_audit.core.errors import InputError
 from retail_audit.core.text import count, one_line
-from retail_audit.panels.columns import TIME, name_key
-from retail_audit.panels.table import Reading, Table, trimmed
+from retail_audit.panels.cells import Reading
+from retail_audit.panels.columns import name_key
 
 HEAD_ROWS, FOOT_ROWS = 60, 20
 MOST_COLUMNS = 20_000
 _DIGIT = re.compile(r"\d")
-_DATED = re.compile(r"\d+[-/.年]\d+[-/.月]\d+|\d:\d\d")
+DATED = re.compile(r"\d+[-/.年]\d+[-/.月]\d+|\d:\d\d")
 _FIGURE = re.compile(r"[ +$-]*\d(?!\. [A-Za-z])")  # "4. close" is a name.
 _TOTAL = re.compile(
     r"(?i:(grand |sub)?totals?|summe|gesamt|合计|总计)\W*|(Sum|Average|Mean|Count)\W*"
@@ -106,7 +105,7 @@ def _names_symbols(cells: Sequence[str], names: Sequence[str]) -> bool:
     corner = name_key(cells[0]), name_key(names[0])
     if corner[0] in ("ticker", "symbols") and corner[1] in ("price", "attributes"):
         return True
-    return corner == ("", "") and not _DATED.search("".join(cells)) and len(set(names)) < len(names)
+    return corner == ("", "") and not DATED.search("".join(cells)) and len(set(names)) < len(names)
 
 
 def is_footer(cells: Sequence[str], width: int) -> bool:
@@ -114,7 +113,7 @@ def is_footer(cells: Sequence[str], width: int) -> bool:
     filled = [cell.strip() for cell in cells if cell.strip()]
     if not filled or not _DIGIT.search("".join(filled)):
         return True
-    if _TOTAL.fullmatch(filled[0]) and not _DATED.search(" ".join(filled)):
+    if _TOTAL.fullmatch(filled[0]) and not DATED.search(" ".join(filled)):
         return len(filled) < width or width == 2
     in_words = not filled[0][0].isdigit() and bool(re.search("[ :\uff1a#]", filled[0]))
     return (
@@ -129,86 +128,3 @@ def footer_notes(rows: Rows) -> tuple[str, ...]:
 def _skipped(rows: Rows, where: str) -> tuple[str, ...]:
     texts = [text for cells in rows if (text := " ".join(filter(None, map(str.strip, cells))))]
     return (f'Skipped {count(len(texts), "line")} {where} the table: "{one_line(texts[0], 40)}".',) if texts else ()
-
-
-def build_table(
-    name: str,
-    cells: pd.DataFrame,
-    layout: Layout,
-    locate: Callable[[int], str],
-    reading: Reading,
-    separator: str | None = None,
-) -> Table:
-    """The wanted columns of `cells`, which has one column for each name. `locate` places a label of its index."""
-    names = list(layout.names)
-    for wanted, chosen in reading.matcher.chosen.items():
-        if wanted not in reading.matcher.match(names):
-            raise unknown_name(f"column of {name}", chosen, filter(None, names), "Check --columns.")
-    found = reading.matcher.match(names)
-    if "timestamp" in reading.vocabulary and not found.keys() & TIME.keys() and _is_time_index(cells, layout):
-        found["timestamp"] = [0]
-    written_as = {wanted: names[places[0]] for wanted, places in found.items()}
-    if layout.symbols:
-        frame = _stacked(cells, found, layout.symbols)
-    else:
-        frame = cells.iloc[:, [place for places in found.values() for place in places]]
-        frame = frame.set_axis([wanted for wanted, places in found.items() for _ in places], axis=1)
-    frame = _without_fillers(frame, written_as)
-    if not len(frame):
-        raise InputError(f"{name} has no rows. Give a table with a header and at least one row.")
-    rows, notes = frame.index, list(layout.notes)
-    renamed = [
-        f'"{one_line(as_written, 30)}" as {wanted}'
-        for wanted, as_written in written_as.items()
-        if name_key(as_written) not in ("", name_key(wanted)) and wanted not in reading.matcher.chosen
-    ]
-    notes += [f"Took {', '.join(renamed)}."] if renamed else []
-    notes += ["Took symbols from the header."] if layout.symbols else []
-    return Table(
-        name=name,
-        frame=frame.reset_index(drop=True),
-        place=lambda row: f"{name} {locate(rows[row])}",
-        reading=reading,
-        header=tuple(names),
-        written_as=written_as,
-        files=((name, len(frame)),),
-        separator=separator,
-        notes=notes,
-    )
-
-
-def _is_time_index(cells: pd.DataFrame, layout: Layout) -> bool:
-    """Whether the first column is an index of times that was saved without a name."""
-    unnamed = name_key(layout.names[0]) in ("", "unnamed0", "index")
-    return unnamed and len(cells) > 0 and bool(layout.symbols or _DATED.search(str(cells.iloc[0, 0])))
-
-
-def _stacked(cells: pd.DataFrame, found: dict[str, list[int]], symbols: Sequence[str]) -> pd.DataFrame:
-    """One symbol's columns under another's. The first column is the time that they share."""
-    blocks: dict[str, list[tuple[str, int]]] = {}
-    shared = [(wanted, 0) for wanted, places in found.items() if 0 in places]
-    for wanted, places in found.items():
-        for place in filter(None, places):
-            blocks.setdefault(symbols[place], list(shared)).append((wanted, place))
-    frames = [
-        cells.iloc[:, [place for _, place in block]]
-        .set_axis([wanted for wanted, _ in block], axis=1)
-        .assign(symbol=one)
-        for one, block in blocks.items()
-    ]
-    clean = all(frame.columns.is_unique for frame in frames)
-    return pd.concat(frames) if frames and clean else next((f for f in frames if not f.columns.is_unique), cells[[]])
-
-
-def _without_fillers(frame: pd.DataFrame, written_as: dict[str, str]) -> pd.DataFrame:
-    """Without blank rows, or the copies of the header that are left when files are joined end to end."""
-    suspects = frame
-    for place, wanted in enumerate(frame.columns):
-        if wanted in written_as and len(suspects):
-            cells = suspects.iloc[:, place]
-            if pd.api.types.is_string_dtype(cells.dtype):
-                texts = trimmed(cells).str.lstrip("\ufeff")
-                suspects = suspects[(texts == "").to_numpy() | (texts == written_as[wanted]).to_numpy()]
-            else:
-                suspects = suspects[cells.isna().to_numpy()]
-    return frame[~frame.index.isin(suspects.index)] if len(suspects) and written_as else frame

@@ -2,8 +2,9 @@
 
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -12,12 +13,25 @@ import pyarrow.parquet as pq
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import encodable, one_line
-from retail_audit.panels.formats.layout import MOST_COLUMNS, Layout, NotATable, build_table
-from retail_audit.panels.formats.unpacking import Blob, check_size
-from retail_audit.panels.table import Reading, Table
+from retail_audit.panels import batches
+from retail_audit.panels.cells import Reading
+from retail_audit.panels.formats.building import Batch, build_table
+from retail_audit.panels.formats.decoding import Text
+from retail_audit.panels.formats.layout import MOST_COLUMNS, Layout, NotATable
+from retail_audit.panels.formats.unpacking import MIB, Blob, check_size
+from retail_audit.panels.table import Table
 
 
-def read_frame(name: str, frame: pd.DataFrame, reading: Reading, locate: Callable[[int], str] | None = None) -> Table:
+def _row(row: int) -> str:
+    return f"row {row + 1}"
+
+
+def read_frame(name: str, frame: pd.DataFrame, reading: Reading, locate: Callable[[int], str] = _row) -> Table:
+    cells, layout = _flattened(name, frame, reading)
+    return build_table(name, [Batch(cells, locate)], layout, reading)
+
+
+def _flattened(name: str, frame: pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, Layout]:
     """Named levels of the index count as columns, and so does an index of times."""
     symbols = None
     if frame.columns.nlevels == 2:  # As yfinance gives them, either way up.
@@ -36,29 +50,56 @@ def read_frame(name: str, frame: pd.DataFrame, reading: Reading, locate: Callabl
         names = [*in_order, *["-"] * len(names)][: len(names)]
     if not names:
         raise InputError(f"{name} has no rows. Give a table with a header and at least one row.")
-    frame, layout = frame.reset_index(drop=True), Layout(names, 0, symbols)
-    return build_table(name, frame, layout, locate or (lambda row: f"row {row + 1}"), reading)
+    return frame.reset_index(drop=True), Layout(names, 0, symbols)
 
 
 def read_parquet(blob: Blob, reading: Reading) -> Table:
+    def numbered() -> Iterator[Batch]:
+        start = 0
+        for frame in frames:
+            cells = _flattened(blob.name, frame, reading)[0].set_axis(pd.RangeIndex(start, start + len(frame)))
+            yield Batch(cells, _row, reading.spill.keep)
+            start += len(frame)
+
+    frames = _parquet_frames(blob)
+    return build_table(blob.name, numbered(), _flattened(blob.name, next(frames), reading)[1], reading)
+
+
+def _parquet_frames(blob: Blob) -> Iterator[pd.DataFrame]:
+    """A frame with no rows, and then the batches."""
     try:
-        file = pq.ParquetFile(pa.BufferReader(blob.data))
-        about = file.metadata
+        file = pq.ParquetFile(blob.file, buffer_size=MIB, pre_buffer=False)  # A row group may be the whole file.
+        about, schema = file.metadata, file.schema_arrow
         stated = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-        check_size(blob.name, max(stated, 8 * about.num_rows * about.num_columns), len(blob.data))
-        frame = file.read().to_pandas()
+        check_size(blob.name, max(stated, 8 * about.num_rows * about.num_columns), blob.size)
+        counted, start = _counted_index(schema, about.num_rows), 0
+        rows = (pa.Table.from_batches([one]) for one in file.iter_batches(batches.ROWS, use_threads=False))
+        for batch in chain([schema.empty_table()], rows):
+            frame = batch.to_pandas(date_as_object=False, split_blocks=True, use_threads=False)
+            yield frame if counted is None else frame.set_axis(counted[start : start + len(frame)])
+            start += len(frame)
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{blob.name} is a damaged Parquet file ({one_line(str(error))}). Write it again.") from error
-    return read_frame(blob.name, frame, reading)
 
 
-def is_json(name: str, data: bytes) -> bool:
-    start = b"".join(data[:200].split())
-    return name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json")) or start.startswith((b'{"', b"[{"))
+def _counted_index(schema: pa.Schema, size: int) -> pd.RangeIndex | None:
+    """pandas stores an index of evenly spaced numbers by its ends alone, so no batch has it."""
+    for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["kind"] == "range":
+            counted = pd.RangeIndex(index["start"], index["stop"], index["step"], name=index["name"])
+            return counted if len(counted) == size else None
+    return None
 
 
-def read_json(name: str, data: bytes, reading: Reading) -> Table:
+def is_json(text: Text) -> bool:
+    start = b"".join(b"".join(text.between(0, 200)).split())
+    named = text.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json"))
+    return named or start.startswith((b'{"', b"[{"))
+
+
+def read_json(text: Text, reading: Reading) -> Table:
     """JSON Lines, or one array of objects."""
+    name, data = text.name, text.whole()
     if data[:200].lstrip().startswith(b"["):
         try:
             records = [_record(item) for item in json.loads(data)]
@@ -67,10 +108,10 @@ def read_json(name: str, data: bytes, reading: Reading) -> Table:
             raise NotATable(f"{name}{line} is not a JSON array of objects. Write one object a line.") from error
         return _from_records(name, records, reading, lambda row: f"item {row + 1}")
     records, lines = [], []
-    for number, text in enumerate(io.BytesIO(data), start=1):
-        if text.strip() and not text.lstrip().startswith((b"//", b"#", b"```")):
+    for number, row in enumerate(io.BytesIO(data), start=1):
+        if row.strip() and not row.lstrip().startswith((b"//", b"#", b"```")):
             try:
-                records.append(_record(json.loads(text)))
+                records.append(_record(json.loads(row)))
             except (ValueError, AttributeError, RecursionError) as error:
                 kind = InputError if records else NotATable
                 raise kind(f"{name} line {number} is not a JSON object. Write one object a line.") from error

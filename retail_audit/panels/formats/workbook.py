@@ -1,7 +1,6 @@
 """Excel workbooks."""
 
 import datetime
-import io
 import re
 import warnings
 from collections.abc import Iterator
@@ -12,9 +11,11 @@ import pandas as pd
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import one_line
+from retail_audit.panels.cells import Reading
 from retail_audit.panels.formats import layout as layouts
+from retail_audit.panels.formats.building import Batch, build_table
 from retail_audit.panels.formats.unpacking import Blob
-from retail_audit.panels.table import Reading, Table
+from retail_audit.panels.table import Table
 
 MOST_CELLS = 20_000_000  # Empty ones count, since one stray cell can make a row 16,384 long.
 
@@ -60,7 +61,7 @@ def _table(name: str, numbered: dict[int, list[str]], reading: Reading) -> Table
     body = [(row + [""] * width)[:width] for row in rows[layout.starts : end]]
     cells = pd.DataFrame(dict(enumerate(map(_column, zip(*body, strict=True)))), columns=range(width))
     layout = replace(layout, notes=(*layout.notes, *layouts.footer_notes(rows[end:])))
-    return layouts.build_table(name, cells, layout, lambda row: f"row {numbers[layout.starts + row]}", reading)
+    return build_table(name, [Batch(cells, lambda row: f"row {numbers[layout.starts + row]}")], layout, reading)
 
 
 def _column(cells: tuple[str, ...]) -> pd.Series:
@@ -76,7 +77,7 @@ def _sheets(blob: Blob) -> Iterator[tuple[str, dict[int, list[str]]]]:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # About styles and extensions that it leaves out.
-        book = openpyxl.load_workbook(io.BytesIO(blob.data), read_only=True, data_only=True)
+        book = openpyxl.load_workbook(blob.file, read_only=True, data_only=True)
         spanned = 0
         for sheet in book.worksheets:
             if sheet.sheet_state == "visible":

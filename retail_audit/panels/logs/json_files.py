@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from retail_audit.core.errors import InputError
+from retail_audit.panels.cells import Reading
 from retail_audit.panels.formats.decoding import as_utf8
 from retail_audit.panels.formats.unpacking import unpack
-from retail_audit.panels.table import Reading
 
 _GLANCE_BYTES = 1 << 16
 
@@ -34,7 +34,7 @@ def json_file(path: Path) -> Any:
 
 
 def _content(path: Path) -> bytes:
-    return b"\n".join(as_utf8(blob, Reading({}))[0] for blob in unpack(path, []))
+    return b"\n".join(as_utf8(blob, Reading({})).whole() for blob in unpack(path, []))
 
 
 def _parsed(text: bytes, place: str) -> Any:

@@ -16,7 +16,7 @@ _ENTRIES = {**SIDES, "long": 1}
 
 def only_fills(table: Table) -> Table:
     """Without orders that were never filled, subtotals, or movements of cash."""
-    kept = np.ones(len(table.frame), dtype=bool)
+    kept = np.ones(table.size, dtype=bool)
     if table.has("data_discriminator"):
         kept &= table.texts("data_discriminator").str.lower().isin(["order", "trade"]).to_numpy()
     if table.has("status"):
@@ -59,12 +59,12 @@ def timed(table: Table, kind: str | None) -> Table:
 
 def _timed_by(table: Table, column: str) -> Table:
     table.notes.append(f'Took each row\'s time from "{table.written_as[column]}".')
-    return replace(table, frame=table.frame.rename(columns={column: "timestamp"}))
+    return replace(table, columns={**table.columns, "timestamp": table.column(column)})
 
 
 def _both_legs(table: Table) -> Table:
     """Each round trip as two trades, or as one if it has no exit yet."""
-    sizes = table.numbers("quantity") if table.has("quantity") else np.ones(len(table.frame))
+    sizes = table.numbers("quantity") if table.has("quantity") else np.ones(table.size)
     if side := next(filter(table.has, ("position", "action")), None):
         sides = looked_up(table, side, _ENTRIES)[0]
         advice = ", but a round trip needs a side. Write long or short, or if it is none, pass the --log-kind."
@@ -77,8 +77,10 @@ def _both_legs(table: Table) -> Table:
     times = pd.concat([table.texts("entry_time"), table.texts("exit_time").iloc[closed]], ignore_index=True)
     frame = legs.frame.filter(["symbol", "memo"]).assign(timestamp=times, quantity=np.append(sizes, -sizes[closed]))
     table.notes.append(f"Read {count(len(sizes), 'round trip')}, each as an entry and an exit.")
-    return replace(legs, frame=frame)
+    return legs.with_frame(frame)
 
 
 def _with_rows(table: Table, rows: Ints) -> Table:
-    return replace(table, frame=table.frame.iloc[rows].reset_index(drop=True), place=lambda row: table.place(rows[row]))
+    return replace(
+        table.with_frame(table.frame.iloc[rows].reset_index(drop=True)), place=lambda row: table.place(rows[row])
+    )

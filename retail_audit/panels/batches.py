@@ -1,0 +1,120 @@
+"""Columns that are worked on a batch of rows at a time, so that a long one need never be whole in memory."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from retail_audit.core.arrays import Array
+
+ROWS = 1 << 18  # No result and no message depends on it.
+
+
+def text_bytes() -> int:
+    """How much of a text file makes a batch."""
+    return 32 * ROWS
+
+
+def spans(size: int) -> Iterator[slice]:
+    return (slice(start, start + ROWS) for start in range(0, size, ROWS))
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Some cells, wherever they are kept."""
+
+    size: int
+    dtype: Any
+    load: Callable[[], pd.Series]
+
+    @classmethod
+    def of(cls, cells: pd.Series) -> "Piece":
+        return cls(len(cells), cells.dtype, lambda: cells)
+
+
+class Column:
+    """Pieces end to end, in the one type that suits them all. It iterates in batches of `ROWS`."""
+
+    def __init__(self, pieces: Iterable[Piece]) -> None:
+        self.pieces = tuple(pieces)
+        self.size = sum(piece.size for piece in self.pieces)
+        kinds = {piece.dtype.name: piece.dtype for piece in self.pieces}.values()
+        self.dtype = _joined([pd.Series(dtype=kind) for kind in kinds]).dtype if len(kinds) > 1 else next(iter(kinds))
+
+    @classmethod
+    def of(cls, cells: Any) -> "Column":
+        return cls([Piece.of(pd.Series(cells, copy=False))])
+
+    def __iter__(self) -> Iterator[pd.Series]:
+        held, room = list[pd.Series](), ROWS
+        for cells in map(self._load, self.pieces):
+            while len(cells) >= room:
+                yield _joined([*held, cells.iloc[:room]])
+                cells, held, room = cells.iloc[room:], [], ROWS
+            if len(cells):
+                held.append(cells)
+                room -= len(cells)
+        if held:
+            yield _joined(held)
+
+    def whole(self) -> pd.Series:
+        return self.rows(0, self.size)
+
+    def rows(self, start: int, stop: int) -> pd.Series:
+        parts = []
+        for piece in self.pieces:
+            if stop <= 0:
+                break
+            if start < piece.size:
+                parts.append(self._load(piece).iloc[max(start, 0) : stop])
+            start, stop = start - piece.size, stop - piece.size
+        return _joined(parts)
+
+    def _load(self, piece: Piece) -> pd.Series:
+        return piece.load() if piece.dtype.name == self.dtype.name else piece.load().astype(self.dtype)
+
+
+def gathered(batches: Iterable[Any], size: int, dtype: type) -> Array:
+    """Batches end to end, of which only one is held at a time."""
+    whole: Array = np.empty(size, dtype)
+    for rows, batch in zip(spans(size), batches, strict=True):
+        whole[rows] = batch
+    return whole
+
+
+def factorized(batches: Iterable[pd.Series], size: int) -> tuple[Array, pd.Series]:
+    """Each cell's place among the distinct ones, and those, in the order in which they first come."""
+    codes = np.empty(size, np.int32)
+    known: list[pd.Series] = []
+    waiting: list[tuple[slice, pd.Series]] = []
+    for rows, batch in zip(spans(size), batches, strict=True):
+        codes[rows], values = pd.factorize(batch, use_na_sentinel=False)
+        waiting.append((rows, pd.Series(values, dtype=values.dtype)))
+        # Waiting for as many new values as there are known ones keeps the work in proportion to the rows.
+        if rows.stop >= size or sum(len(new) for _, new in waiting) >= sum(map(len, known)):
+            start = sum(map(len, known))
+            places, values = pd.factorize(_joined([*known, *(new for _, new in waiting)]), use_na_sentinel=False)
+            for earlier, new in waiting:
+                codes[earlier] = places[start:][codes[earlier]]
+                start += len(new)
+            known, waiting = [pd.Series(values, dtype=values.dtype)], []
+    return codes, known[0]
+
+
+def renumbered(codes: Sequence[Array], sizes: Sequence[int], places: Array) -> Array:
+    """Several tables' codes as one array. `places` has the new number for each of their `sizes` old ones, in turn."""
+    for old, new in zip(codes, np.split(places, np.cumsum(sizes)[:-1]), strict=True):
+        for rows in spans(len(old)):
+            old[rows] = new[old[rows]]
+    return end_to_end(codes)
+
+
+def end_to_end(arrays: Sequence[Array]) -> Array:
+    """As `np.concatenate`, which would copy a lone array."""
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _joined(parts: Sequence[pd.Series]) -> pd.Series:
+    return parts[0].reset_index(drop=True) if len(parts) == 1 else pd.concat(parts, ignore_index=True)
