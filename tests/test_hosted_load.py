@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from mock_service import error
 
 import retail_audit as ra
 from retail_audit.core.model import Message, Request
@@ -15,6 +16,7 @@ from retail_audit.models.tokens import most_tokens
 
 both = pytest.mark.parametrize("back_end", ["openai", "anthropic"])
 AT_ONCE = 6
+PATHS = {"openai": "/chat/completions", "anthropic": "/v1/messages"}
 
 
 def ask_together(service, back_end, base_url):
@@ -35,17 +37,21 @@ def test_every_call_has_the_key_the_headers_and_the_address(service, monkeypatch
     monkeypatch.setenv(f"{back_end.upper()}_CUSTOM_HEADERS", "x-team: audit")
     ask_together(service, back_end, f"{service.url}/gateway")
     first = service.calls[0]
-    assert first.path == "/gateway" + ("/v1/messages" if first.anthropic else "/chat/completions")
+    assert first.path == f"/gateway{PATHS[back_end]}"
     assert "a-key-for-the-mock" in str(first.headers)
     assert (first.headers["x-team"], float(first.headers["x-stainless-read-timeout"])) == ("audit", 37)
     assert [(call.path, call.headers) for call in service.calls] == [(first.path, first.headers)] * AT_ONCE
 
 
 @both
-def test_every_call_has_the_base_urls_query(service, back_end):
-    ask_together(service, back_end, f"{service.url}/gateway?api-version=7")
-    [path] = {call.path for call in service.calls}
-    assert "api-version=7" in path
+def test_a_base_urls_query_follows_the_whole_path_and_is_kept_out_of_errors(hosted, service, back_end):
+    query = "?api-version=7&code=hunter2hunter2"
+    ask_together(service, back_end, f"{service.url}/gateway{query}")
+    assert {call.path for call in service.calls} == {f"/gateway{PATHS[back_end]}{query}"}
+    service.behave = lambda call: error(404, message=f"Nothing at {call.path}")
+    service.url += query
+    with pytest.raises(ra.InputError, match=r"api-version=7&code=\[key\]"):
+        hosted(back_end)
 
 
 @both

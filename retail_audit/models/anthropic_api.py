@@ -10,7 +10,7 @@ import anthropic
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, REFUSED, TOKEN_LIMIT, Message, Reply, Request
 from retail_audit.core.settings import BackendSettings
-from retail_audit.models.hosted import HostedModel, Resend, whole_number, with_options
+from retail_audit.models.hosted import HostedModel, Resend, address_of, whole_number, with_options
 from retail_audit.models.retrying import Transient
 
 log = logging.getLogger(__name__)
@@ -33,9 +33,8 @@ class AnthropicModel(HostedModel):
         key = os.environ.get(self.key_variable, "").strip()
         if not (key or backend.base_url):
             raise InputError(f"Set {self.key_variable}.")
-        client = anthropic.Anthropic(
-            api_key=key or "none", base_url=backend.base_url, timeout=backend.timeout, max_retries=0
-        )
+        address = address_of(backend.base_url or os.environ.get("ANTHROPIC_BASE_URL"))
+        client = anthropic.Anthropic(api_key=key or "none", timeout=backend.timeout, max_retries=0, **address)
         super().__init__(anthropic, client, name)
         self._thinking: dict[str, str] | None = {"type": "disabled"}
 

@@ -46,7 +46,7 @@ class HostedModel(ABC):
         address = urlsplit(str(client.base_url))
         self._host = address.netloc.rpartition("@")[2]
         candidates = [client.api_key, getattr(client, "auth_token", None), unquote(address.password or "")]
-        candidates += [value.rstrip("/") for _, value in parse_qsl(address.query)]
+        candidates += client.default_query.values()
         self._secrets = [secret for secret in candidates if secret and len(secret) >= _SHORTEST_SECRET]
 
     @abstractmethod
@@ -129,6 +129,12 @@ class HostedModel(ABC):
 
     def _quote(self, detail: object) -> str:
         return one_line(re.sub(r"\bsk-[\w*.-]+", "[key]", self._scrub(str(detail))), 300).rstrip(".")
+
+
+def address_of(base_url: str | None) -> dict[str, Any]:
+    """An SDK's arguments for a base URL. Left in it, a query would have the call's path joined to its end."""
+    base, _, query = (base_url or "").partition("?")
+    return {"base_url": base or None, "default_query": dict(parse_qsl(query, keep_blank_values=True))}
 
 
 def with_options(fields: Mapping[str, Any], request: Request) -> dict[str, Any]:

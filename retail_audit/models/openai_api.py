@@ -13,7 +13,7 @@ import openai
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, REFUSED, TOKEN_LIMIT, Message, Reply, Request
 from retail_audit.core.settings import BackendSettings
-from retail_audit.models.hosted import HostedModel, Resend, whole_number, with_options
+from retail_audit.models.hosted import HostedModel, Resend, address_of, whole_number, with_options
 from retail_audit.models.retrying import Transient
 from retail_audit.models.tokens import fewest_tokens, most_tokens
 
@@ -37,7 +37,7 @@ class OpenAiModel(HostedModel):
         key = os.environ.get(self.key_variable, "").strip()
         if not (key or base_url):
             raise InputError(f"Set {self.key_variable}, or give the --base-url of your own server.")
-        client = openai.OpenAI(api_key=key or "none", base_url=base_url, timeout=backend.timeout, max_retries=0)
+        client = openai.OpenAI(api_key=key or "none", timeout=backend.timeout, max_retries=0, **address_of(base_url))
         super().__init__(openai, client, name)
         self._context = backend.context
         # Ollama ignores the newer name without a word, and OpenAI's reasoning models refuse the older.
