@@ -26,6 +26,7 @@ class Call:
     headers: dict
     time: float
     path: str
+    content: bytes
 
     @property
     def prompt(self):
@@ -73,9 +74,10 @@ class Service:
             self._server.shutdown()
             self._server.server_close()
 
-    def respond(self, path, body, headers):
+    def respond(self, path, content, headers):
+        body = json.loads(content)
         with self._lock:
-            call = Call(len(self.calls) + 1, "/messages" in path, body, headers, time.monotonic(), path)
+            call = Call(len(self.calls) + 1, "/messages" in path, body, headers, time.monotonic(), path, content)
             self.calls.append(call)
         response = self.behave(call) or call.trades()
         if response is HANG:
@@ -97,7 +99,7 @@ class _Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = self.rfile.read(int(self.headers["content-length"]))
         response = self.server.service.respond(self.path, body, {k.lower(): v for k, v in self.headers.items()})
         if response is DROP:
             return

@@ -10,8 +10,9 @@ import anthropic
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, REFUSED, TOKEN_LIMIT, Message, Reply, Request
 from retail_audit.core.settings import BackendSettings
-from retail_audit.models.hosted import HostedModel, Resend, address_of, whole_number, with_options
+from retail_audit.models.hosted import HostedModel, address_of, whole_number, with_options
 from retail_audit.models.retrying import Transient
+from retail_audit.models.sending import Body
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class AnthropicModel(HostedModel):
         super().__init__(anthropic, client, name)
         self._thinking: dict[str, str] | None = {"type": "disabled"}
 
-    def _send(self, client: Any, request: Request) -> Any:
+    def _body(self, request: Request) -> Body:
         if request.choices or request.temperature is not None:
             raise InputError("Anthropic's models have no temperature or token probabilities.")
         fields = {
@@ -47,20 +48,19 @@ class AnthropicModel(HostedModel):
             "output_config": request.schema and {"format": {"type": "json_schema", "schema": request.schema}},
         }
         messages = [{"role": one.role, "content": _content(one)} for one in request.messages if one.role != "system"]
-        try:
-            create = client.messages.with_raw_response.create
-            return create(
-                model=self._name,
-                messages=messages,
-                max_tokens=request.max_tokens,
-                extra_body=with_options(fields, request),
-            )
-        except anthropic.BadRequestError as error:
-            if not fields["thinking"] or "thinking" in request.options or "thinking" not in str(error.body):
-                raise
-            log.warning("This model's thinking cannot be turned off, and counts toward --max-tokens.")
-            self._thinking = None
-        raise Resend
+        required = {"max_tokens": request.max_tokens, "messages": messages, "model": self._name}
+        return required | with_options(fields, request)
+
+    def _create(self, client: Any, body: Body) -> Any:
+        required = {name: body[name] for name in ("max_tokens", "messages", "model")}
+        return client.messages.with_raw_response.create(**required, extra_body=body)
+
+    def _adapt(self, request: Request, body: Body, status: int, complaint: str) -> bool:
+        if status != 400 or "thinking" not in body.keys() - request.options.keys() or "thinking" not in complaint:
+            return False
+        log.warning("This model's thinking cannot be turned off, and counts toward --max-tokens.")
+        self._thinking = None
+        return True
 
     def _read(self, request: Request, body: Any) -> Reply:
         usage = body.get("usage") or {}

@@ -13,13 +13,14 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import httpx2
 import jsonschema
 
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, TOO_LONG, Reply, Request
 from retail_audit.core.text import one_line
-from retail_audit.models.clients import Clients
 from retail_audit.models.retrying import Transient
+from retail_audit.models.sending import Body, Sender
 from retail_audit.models.tokens import most_tokens
 
 _BILLING = re.compile(r"insufficient_quota|billing_(not_active|error)|credit.balance|spend_limit|usage_limit_exceeded")
@@ -29,10 +30,6 @@ _SURELY_FITS = 1000  # Tokens, at a high estimate.
 _SHORTEST_SECRET = 8  # Shorter keys are placeholders, and striking them out would mangle replies.
 
 
-class Resend(Exception):
-    """The request has been changed to suit the service, and should go again."""
-
-
 class HostedModel(ABC):
     """One call at a time, safe to use from many threads. `Transient` asks the caller to try again."""
 
@@ -40,7 +37,7 @@ class HostedModel(ABC):
 
     def __init__(self, sdk: ModuleType, client: Any, name: str) -> None:
         self._sdk = sdk
-        self._clients = Clients(sdk, client)
+        self._sender = Sender(sdk, client, self._create)
         self._name = name
         self._longest_answered = 0
         address = urlsplit(str(client.base_url))
@@ -50,15 +47,23 @@ class HostedModel(ABC):
         self._secrets = [secret for secret in candidates if secret and len(secret) >= _SHORTEST_SECRET]
 
     @abstractmethod
-    def _send(self, client: Any, request: Request) -> Any:
-        """Make the call, and return the SDK's raw response."""
+    def _body(self, request: Request) -> Body:
+        """The call's JSON, with its fields in the SDK's order."""
+
+    @abstractmethod
+    def _create(self, client: Any, body: Body) -> Any:
+        """Have the SDK make the call, and return its raw response."""
+
+    @abstractmethod
+    def _adapt(self, request: Request, body: Body, status: int, complaint: str) -> bool:
+        """Whether the service refused a field of our own choosing, which later bodies will do without."""
 
     @abstractmethod
     def _read(self, request: Request, body: Any) -> Reply:
         """The reply in a response's JSON."""
 
     def close(self) -> None:
-        self._clients.close()
+        self._sender.close()
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         return [self._finish(request, self._call(request)) for request in requests]
@@ -66,41 +71,43 @@ class HostedModel(ABC):
     def _call(self, request: Request) -> Reply:
         if request.prefill:
             raise InputError("A hosted model cannot be given the start of its reply.")
+        body = self._body(request)
         # The SDK's own errors can quote a key, so none is chained to ours.
         try:
-            with self._clients.borrow() as client:
-                content = self._send(client, request).http_response.content
-        except Resend:
-            return self._call(request)
-        except self._sdk.APIStatusError as error:
-            problem: Exception | None = self._sorted(error, request)
-        except self._sdk.APITimeoutError:
-            problem = Transient(f"{self._host} timed out")
-        except self._sdk.APIConnectionError:
+            response = self._sender.send(body)
+        except (self._sdk.APITimeoutError, httpx2.TimeoutException):
+            problem: Exception | None = Transient(f"{self._host} timed out")
+        except (self._sdk.APIConnectionError, httpx2.RequestError, OSError):
             problem = Transient(f"the connection to {self._host} failed")
         except (ValueError, TypeError, self._sdk.APIError) as error:
             problem = InputError(f"The request could not be made: {self._quote(error)}. Check the model's settings.")
         else:
-            try:
-                reply = self._read(request, json.loads(content))
-                self._longest_answered = max(self._longest_answered, most_tokens(request))
-                return reply
-            except (ValueError, LookupError, TypeError, AttributeError):
-                problem = Transient(f"{self._host} sent something other than a model's reply")
+            if response.is_success:
+                return self._answered(request, response)
+            if self._adapt(request, body, response.status_code, str(_complaint(response))):
+                return self._call(request)
+            problem = self._sorted(response, request)
         if problem:
             raise problem
         return Reply(None, TOO_LONG)
 
-    def _sorted(self, error: Any, request: Request) -> Exception | None:
+    def _answered(self, request: Request, response: httpx2.Response) -> Reply:
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            reply = self._read(request, json.loads(response.content))
+            self._longest_answered = max(self._longest_answered, most_tokens(request))
+            return reply
+        raise Transient(f"{self._host} sent something other than a model's reply")
+
+    def _sorted(self, response: httpx2.Response, request: Request) -> Exception | None:
         """What to raise for an HTTP error; None if the prompt was too long."""
-        status, body = error.status_code, str(error.body).lower()
-        said = f"{self._host} answered {status} ({self._quote(_message(error.body))})"
+        status, body = response.status_code, str(complaint := _complaint(response)).lower()
+        said = f"{self._host} answered {status} ({self._quote(_message(complaint))})"
         if status == 402 or (status < 500 and _BILLING.search(body)):
             return RunStopped(f"{said}. The account is out of credit or over its limit. Top it up.")
         if status in (401, 403):
             return InputError(f"{said}. Check the key in {self.key_variable}.")
         if status in (408, 409, 429, 499) or (status >= 500 and status != 501) or _RATE.search(body):
-            return Transient(said, _retry_after(error.response.headers))
+            return Transient(said, _retry_after(response.headers))
         if status == 413 or _LENGTH.search(body):
             # A server whose calls share one context says the same when it is merely busy.
             fits = most_tokens(request) <= max(_SURELY_FITS, 0.8 * self._longest_answered)
@@ -145,6 +152,15 @@ def with_options(fields: Mapping[str, Any], request: Request) -> dict[str, Any]:
 def whole_number(value: Any) -> int:
     """A token count, or 0 where a server gives none."""
     return value if type(value) is int and value > 0 else 0
+
+
+def _complaint(response: httpx2.Response) -> Any:
+    """An error's JSON, without what a gateway puts around it, or else its text."""
+    try:
+        body = json.loads(response.text)
+    except ValueError:
+        return response.text.strip()
+    return body["error"] if isinstance(body, dict) and isinstance(body.get("error"), dict) else body
 
 
 def _message(body: Any) -> Any:

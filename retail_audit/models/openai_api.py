@@ -13,8 +13,9 @@ import openai
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, REFUSED, TOKEN_LIMIT, Message, Reply, Request
 from retail_audit.core.settings import BackendSettings
-from retail_audit.models.hosted import HostedModel, Resend, address_of, whole_number, with_options
+from retail_audit.models.hosted import HostedModel, address_of, whole_number, with_options
 from retail_audit.models.retrying import Transient
+from retail_audit.models.sending import Body
 from retail_audit.models.tokens import fewest_tokens, most_tokens
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class OpenAiModel(HostedModel):
         self._longest: dict[int, tuple[int, int]] = {}
         self._doubted = False
 
-    def _send(self, client: Any, request: Request) -> Any:
+    def _body(self, request: Request) -> Body:
         fields: dict[str, Any] = {
             self._limit_field: request.max_tokens,
             "temperature": request.temperature,
@@ -60,24 +61,23 @@ class OpenAiModel(HostedModel):
             schema = {"name": "reply", "strict": True, "schema": request.schema}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         messages = [{"role": message.role, "content": _content(message)} for message in request.messages]
-        try:
-            # The SDK sends `extra_body` as it is, and would walk `messages` against every type of message.
-            body = {"messages": messages, **with_options(fields, request)}
-            return client.chat.completions.with_raw_response.create(model=self._name, messages=[], extra_body=body)
-        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-            complaint = str(error.body)
-            if (
-                fields["reasoning_effort"]
-                and "reasoning_effort" in complaint
-                and "reasoning_effort" not in request.options
-            ):
-                log.info("This model does not take reasoning_effort=none, so any thinking that it does stays on.")
-                self._effort = None
-            elif "max_tokens" in fields and "max_completion_tokens" in complaint and "context" not in complaint:
-                self._limit_field = "max_completion_tokens"
-            else:
-                raise
-        raise Resend
+        return {"model": self._name, "messages": messages, **with_options(fields, request)}
+
+    def _create(self, client: Any, body: Body) -> Any:
+        # The SDK sends `extra_body` as it is, and would walk `messages` against every type of message.
+        return client.chat.completions.with_raw_response.create(model=self._name, messages=[], extra_body=body)
+
+    def _adapt(self, request: Request, body: Body, status: int, complaint: str) -> bool:
+        if status not in (400, 422):
+            return False
+        if "reasoning_effort" in body.keys() - request.options.keys() and "reasoning_effort" in complaint:
+            log.info("This model does not take reasoning_effort=none, so any thinking that it does stays on.")
+            self._effort = None
+        elif "max_tokens" in body and "max_completion_tokens" in complaint and "context" not in complaint:
+            self._limit_field = "max_completion_tokens"
+        else:
+            return False
+        return True
 
     def _read(self, request: Request, body: Any) -> Reply:
         choice, usage = body["choices"][0], body.get("usage") or {}
