@@ -268,12 +268,15 @@ def test_another_release_is_refused_and_a_dead_scheduler_stops_the_run(tmp_path)
     shutil.copytree(Path(ra.__file__).parent, tmp_path / "other" / "retail_audit")
     with (tmp_path / "other/retail_audit/signals/rules.py").open("a") as rules:
         rules.write("RULES['trend'] = RULES['contrarian']\n")
+    (tmp_path / "old/retail_audit").mkdir(parents=True)
+    (tmp_path / "old/retail_audit/__init__.py").touch()
     other = Dask(tmp_path)
     try:
-        other.add_worker(package=tmp_path / "other")
-        with pytest.raises(ra.InputError, match=r"It has retail-audit .* and this machine has"):
-            ra.generate(SMALL, tmp_path / "run", policy="trend", cluster=other.address)
-        other.workers[0].kill()
+        for package, message in [("other", "has retail-audit .* and this machine has"), ("old", "lacks retail-audit")]:
+            other.add_worker(package=tmp_path / package)
+            with pytest.raises(ra.InputError, match=message):
+                ra.generate(SMALL, tmp_path / "run", policy="trend", cluster=other.address)
+            other.workers[-1].kill()
         with ThreadPoolExecutor() as pool:
             run = pool.submit(ra.generate, SMALL, tmp_path / "run", policy="trend", cluster=other.address)
             until((tmp_path / "run/decisions.jsonl").exists)

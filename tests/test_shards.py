@@ -80,7 +80,8 @@ def test_a_model_s_calls_and_usage_are_merged(hosted, tmp_path, service):
 
 
 def test_a_shard_resumes_only_as_itself(cli, shards):
-    finished = by_cell("s2")
+    finished, warnings = by_cell("s2"), " ".join(ra.score("s2").warnings)
+    assert ("shard 2 of 3" in warnings, "unfinished" in warnings) == (True, False)
     cut("s2", 13)
     for other, named in [(["--shard", "1/3"], "shard 1 of 3"), (["--shard", "2/4"], "shard 2 of 4"), ([], "a whole")]:
         assert f"it is shard 2 of 3, not {named}" in cli(*COMMAND, *other, "--out", "s2", status=2).stderr

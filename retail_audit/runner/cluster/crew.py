@@ -4,7 +4,6 @@ import logging
 import pickle
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
@@ -27,11 +26,8 @@ _REJOIN_SECONDS = 2.0  # The scheduler may list a dead worker for a moment longe
 _DESERTED_SECONDS = 600.0
 
 
-@dataclass(frozen=True)
 class Lost:
     """Nothing more will be heard on a link."""
-
-    why: str
 
 
 class Crew:
@@ -73,7 +69,7 @@ class Crew:
         if isinstance(news, AuditError):
             news = Report(ended=True, error=news)
         if not isinstance(news, Report):
-            return link, self._lose(link, news if isinstance(news, Lost) else Lost(describe_error(news, None)))
+            return link, self._lose(link, news)
         for level, message in news.notes:
             self._say(level, message if level >= logging.WARNING else f"Worker {link.address}: {message}")
         link.occupied = not news.started
@@ -98,12 +94,12 @@ class Crew:
         if isinstance(present, BaseException):
             raise RunStopped(f"Lost the scheduler at {where} ({describe_error(present, None)}). Start it again.")
         for address in self.links.keys() - set(present):
-            self._events.put((self.links[address], Lost("it left the cluster")))
+            self._events.put((self.links[address], ConnectionError()))
         if not self.hiring:
             return
         none_ready = not any(link.ready for link in self.links.values())
         if none_ready and self._stillborn >= max(MOST_LOSSES, len(self.links)):
-            raise RunStopped(f"{self._stillborn} workers died while loading the policy or model. {WHY_WORKERS_DIE}")
+            raise RunStopped(f"{self._stillborn} workers were lost before they were ready. {WHY_WORKERS_DIE}")
         self._cluster.tend(present)
         now = time.monotonic()
         for address in present:
@@ -117,13 +113,14 @@ class Crew:
         elif self.links and all(link.occupied for link in self.links.values()):
             self._say(logging.INFO, "Waiting for the workers to finish other work.")
 
-    def _lose(self, link: Link, lost: Lost) -> Lost:
+    def _lose(self, link: Link, cause: BaseException) -> Lost:
         self.links.pop(link.address).close()
         self._lost_at[link.address] = time.monotonic()
         self._stillborn += not link.ready
         if self.hiring:
-            log.warning("Lost the worker %s (%s).", link.address, lost.why)
-        return lost
+            why = "" if isinstance(cause, OSError) else f" ({describe_error(cause, None)})"
+            log.warning("Lost the worker %s%s.", link.address, why)
+        return Lost()
 
     def _say(self, level: int, message: str) -> None:
         if message not in self._said:

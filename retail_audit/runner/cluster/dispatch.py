@@ -75,7 +75,8 @@ class Dispatcher:
             interrupts.hold()
             while crew.hiring or (time.monotonic() < deadline and any(link.ready for link in crew.links.values())):
                 if interrupts.pending and not self._problem:
-                    log.info("Waiting for the decisions under way. Interrupt again to abandon them.")
+                    if any(self._loans.values()):
+                        log.info("Waiting for the decisions under way. Interrupt again to abandon them.")
                     self._problem = KeyboardInterrupt()
                 if crew.hiring and (self._problem or not self._unfinished):
                     crew.hiring, deadline = False, time.monotonic() + grace_seconds
@@ -99,9 +100,7 @@ class Dispatcher:
         self._recall(link)
 
     def _keep(self, link: Link, report: Report) -> None:
-        calls, records = (
-            [record for text in texts for record in json.loads(text)] for texts in (report.calls, report.decisions)
-        )
+        calls, records = _parse(report.calls), _parse(report.decisions)
         for record in records:
             loan = self._loans[link][record["episode"]]
             loan.records.append(record)
@@ -149,3 +148,7 @@ class Dispatcher:
                     f"{MOST_LOSSES} workers in a row died at step {len(loan.episode.past) + 1} of episode "
                     f"{loan.episode.number}, or beside it. {WHY_WORKERS_DIE}"
                 )
+
+
+def _parse(lines: Sequence[bytes]) -> list[dict[str, Any]]:
+    return json.loads(b"[" + b",".join(b"".join(lines).splitlines()) + b"]")

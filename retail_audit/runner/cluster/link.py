@@ -1,6 +1,7 @@
 """A client's line to one worker."""
 
 import pickle
+import re
 from collections.abc import Callable
 from queue import SimpleQueue
 from threading import Thread
@@ -8,10 +9,12 @@ from typing import Any
 from uuid import uuid4
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.text import one_line
 from retail_audit.core.user_code import describe_error
 from retail_audit.runner.cluster.messages import Order, Report, release
 from retail_audit.runner.cluster.serving import exchange, open_session, serve
 
+_NOT_FOUND = re.compile("ModuleNotFoundError|ImportError|AttributeError|PackageNotFoundError")
 _SAME = "Install the same release, with the cluster extra, on the scheduler and every worker, and restart them."
 
 
@@ -58,17 +61,19 @@ class Link:
     def _check_release(self) -> None:
         try:
             theirs = self._call(release)
-        except (ImportError, AttributeError) as error:
-            raise InputError(f"It lacks {release()}: {describe_error(error, None)}. {_SAME}") from error
+        except Exception as error:  # Dask passes on only the text of a failure to unpickle.
+            if not _NOT_FOUND.search(repr(error)):
+                raise
+            raise InputError(f"A worker lacks {release()}: {one_line(str(error), 200)}. {_SAME}") from error
         if theirs != release():
-            raise InputError(f"It has {theirs}, and this machine has {release()}. {_SAME}")
+            raise InputError(f"A worker has {theirs}, and this machine has {release()}. {_SAME}")
 
     def _exchange(self, token: str, order: Order) -> Report:
         answer = self._call(exchange, token, pickle.dumps(order, protocol=5))
         if self._task.status == "error":
             raise InputError(f"Dask could not start the work: {describe_error(self._task.exception(), None)}. {_SAME}")
         if answer is None or self._task.status == "cancelled":
-            raise ConnectionError("it was restarted")
+            raise ConnectionError("The worker has no such job.")
         return pickle.loads(answer)
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:

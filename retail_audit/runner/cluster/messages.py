@@ -34,7 +34,7 @@ class Report:
     """What a worker has done since its last report.
 
     Attributes:
-        decisions: Lists of records for the journal, as JSON, so that they hold no object of a policy's.
+        decisions: Lines for the journal.
         calls: The same, for the replies inside unfinished decisions.
         notes: What it logged, with each message's level.
         wanted: How many more episodes it is waiting for.
@@ -42,8 +42,8 @@ class Report:
         ended: The job is over, with its `result` or its `error`.
     """
 
-    decisions: list[str] = field(default_factory=list)
-    calls: list[str] = field(default_factory=list)
+    decisions: list[bytes] = field(default_factory=list)
+    calls: list[bytes] = field(default_factory=list)
     notes: list[tuple[int, str]] = field(default_factory=list)
     wanted: int = 0
     started: bool = False

@@ -9,6 +9,7 @@ import logging
 import pickle
 import time
 from collections.abc import Callable
+from functools import partial
 from threading import Lock
 from typing import Any
 
@@ -49,17 +50,17 @@ async def exchange(token: str, order: bytes) -> bytes | None:
 
 def serve(token: str) -> None:
     """The task, whose key is its `token`."""
-    tasks = get_worker().state.tasks
+    worker = get_worker()
     with _turn:
         if (session := _sessions.get(token)) is None or session.started:
             return
-        session.is_wanted = lambda: getattr(tasks.get(token), "state", None) in ("executing", "long-running")
+        session.is_wanted = partial(_is_wanted, worker, token)
         session.started = True
         logger, handler = logging.getLogger("retail_audit"), _Forwarding(session)
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
         try:
-            session.end(None if session.stopping else pickle.loads(session.job)(session), None)
+            session.end(pickle.loads(session.job)(session), None)
         except Dismissed:
             session.end(None, None)
         except AuditError as error:  # A plain copy, without the causes, which may hold a key or not pickle.
@@ -68,6 +69,12 @@ def serve(token: str) -> None:
             session.end(None, RunStopped(f"The work raised {describe_error(error, None)}."))
         finally:
             logger.removeHandler(handler)
+
+
+def _is_wanted(worker: Any, token: str) -> bool:
+    """Dask cannot stop a running task. It marks it cancelled when its client lets go of it, or dies."""
+    state = getattr(worker.state.tasks.get(token), "state", None)
+    return state in ("executing", "long-running") and worker.status.name not in ("closing", "closed")
 
 
 def answer(question: Callable[[], Any], session: Session) -> Any:

@@ -1,9 +1,8 @@
 """A worker's side of one job: it asks for episodes, and holds what it decides until the client has archived it."""
 
-import json
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from itertools import chain
 from threading import Condition
 from typing import Any
@@ -56,11 +55,10 @@ class Session:
                 with self._changed:
                     self._changed.wait_for(lambda: self.stopping, _POLL_SECONDS)
 
-    def send(self, kind: str, records: Sequence[Mapping[str, Any]]) -> None:
+    def send(self, kind: str, lines: bytes) -> None:
         """Records are kept even when this raises, since the client may be waiting for the last of them."""
-        text = json.dumps(records, allow_nan=False)
         with self._changed:
-            getattr(self._report, kind).append(text)
+            getattr(self._report, kind).append(lines)
             if self._unsent_since is None:
                 self._unsent_since = time.monotonic()
                 self._changed.notify_all()
@@ -124,5 +122,5 @@ class _Relay(Journal):
         self._kind = kind
         self.known: dict[str, dict[str, Any]] = {}
 
-    def append(self, records: Sequence[Mapping[str, Any]]) -> None:
-        self._session.send(self._kind, records)
+    def append_lines(self, data: memoryview, records: int) -> None:
+        self._session.send(self._kind, bytes(data))
