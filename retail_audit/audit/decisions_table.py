@@ -50,47 +50,57 @@ class DecisionLog:
     imported_by: str | None
 
     def failures(self) -> dict[str, int]:
-        reasons = self._texts("failure")[self.source_rows[(self.source_rows >= 0) & ~self.decisions.valid]]
+        reasons = self._texts("failure", self.source_rows[(self.source_rows >= 0) & ~self.decisions.valid])
         return dict(Counter(reason or "empty action" for reason in reasons).most_common())
 
     def in_full(self, rows: Sequence[int]) -> dict[int, dict[int, Decision]]:
-        memos, failures = self._texts("memo"), self._texts("failure")
+        def day(row: int) -> dict[int, Decision]:
+            steps = np.flatnonzero(self.source_rows[row] >= 0)
+            memos, failures = (self._texts(column, self.source_rows[row, steps]) for column in ("memo", "failure"))
+            return {
+                int(step) + 1: Decision(None if np.isnan(action) else int(action), memo, failure=failure)
+                for step, action, memo, failure in zip(
+                    steps, self.decisions.actions[row, steps], memos, failures, strict=True
+                )
+            }
 
-        def decision(row: int, step: int) -> Decision:
-            action, source = self.decisions.actions[row, step], self.source_rows[row, step]
-            return Decision(None if np.isnan(action) else int(action), memos[source], failure=failures[source])
+        return {row: day(row) for row in rows}
 
-        steps = {row: np.flatnonzero(self.source_rows[row] >= 0).tolist() for row in rows}
-        return {row: {step + 1: decision(row, step) for step in steps[row]} for row in rows}
-
-    def _texts(self, column: str) -> Array:
-        return self.table.texts(column).to_numpy() if self.table.has(column) else np.full(len(self.table.frame), "")
+    def _texts(self, column: str, rows: Ints) -> list[str]:
+        return self.table.texts(column).iloc[rows].tolist() if self.table.has(column) else [""] * len(rows)
 
 
 def read_decisions(table: Table) -> DecisionLog:
     table.require([*_KEYS, "action", "return_bps" if table.has("return_bps") else "return"], _LAYOUT)
-    days, day_index = np.unique(table.dates("date"), return_inverse=True)
-    symbol_index, symbols = pd.factorize(table.labels("symbol"), sort=True)
-    keys, stock_day = np.unique(day_index * len(symbols) + symbol_index, return_inverse=True)
-    step, steps = _steps(table, len(keys))
+    dates, symbols, stock_day = _stock_days(table)
+    step, steps = _steps(table, len(dates))
+    cells = stock_day * steps + step - 1
+    del stock_day, step
     actions, imported_by = _actions(table), _imported_by(table)
     returns_bps, warnings = read_returns_bps(table, actions, max(1, steps // _DAYS[imported_by or "day"]))
 
-    cells = stock_day * steps + step - 1
-    first_rows = _first_rows(table, cells, actions, returns_bps)
-    source_rows = np.full((len(keys), steps), -1)
-    source_rows.flat[cells[first_rows]] = first_rows
-    grid_actions, grid_returns = (np.append(values, np.nan)[source_rows] for values in (actions, returns_bps))
-    day, symbol = np.divmod(keys, len(symbols))
+    source_rows = _first_rows(table, cells, len(dates) * steps, actions, returns_bps).reshape(-1, steps)
+    logged = source_rows >= 0
+    grid_actions, grid_returns = actions[source_rows], returns_bps[source_rows]
+    grid_actions[~logged] = grid_returns[~logged] = np.nan
 
-    if repeats := len(cells) - len(first_rows):
-        warnings.append(f"Ignored {count(repeats, 'row')} repeating another exactly.")
-    if not imported_by and (source_rows[:, :2] >= 0).mean(axis=0).min() < 0.5:
+    if repeats := len(cells) - np.count_nonzero(logged):
+        warnings.append(f"Ignored {count(int(repeats), 'row')} repeating another exactly.")
+    if not imported_by and logged[:, :2].mean(axis=0).min() < 0.5:
         warnings.append(f"Most stock-days lack step 1 or 2, and each is taken to have {steps} steps. {_NUMBERING}")
-    decisions = Decisions(
-        days[day], symbols.to_numpy(dtype=object)[symbol], grid_actions, grid_returns, uneven=bool(imported_by)
-    )
-    return DecisionLog(table, decisions, source_rows, (*warnings, *lookalike_warnings(symbols)), imported_by)
+    decisions = Decisions(dates, symbols, grid_actions, grid_returns, uneven=bool(imported_by))
+    warnings += lookalike_warnings(sorted(set(symbols)))
+    return DecisionLog(table, decisions, source_rows, tuple(warnings), imported_by)
+
+
+def _stock_days(table: Table) -> tuple[Array, Array, Ints]:
+    """The stock-days' dates and symbols, in order, and each row's stock-day."""
+    day_index, days = pd.factorize(table.dates("date").view(np.int64), sort=True)
+    named, symbol_codes = table.distinct(["symbol"])
+    symbol_index, symbols = pd.factorize(named.labels("symbol"), sort=True)
+    stock_day, keys = pd.factorize(day_index * len(symbols) + symbol_index[symbol_codes], sort=True)
+    day, symbol = np.divmod(keys, len(symbols))
+    return days.view("datetime64[D]")[day], symbols.to_numpy(dtype=object)[symbol], stock_day
 
 
 def _steps(table: Table, stock_days: int) -> tuple[Ints, int]:
@@ -103,7 +113,7 @@ def _steps(table: Table, stock_days: int) -> tuple[Ints, int]:
         table.refuse(wrong, "steps", ". Give the number of steps scheduled for a day, the same on every row.")
         return step.astype(np.int64), int(stated[0])
     # The largest step sets the length of every day, so a stray one would change every score.
-    if step.max() > 2 * len(np.unique(step)) + 10 or step.max() * stock_days > max(20 * len(step), 1e6):
+    if step.max() > 2 * len(pd.unique(step)) + 10 or step.max() * stock_days > max(20 * len(step), 1e6):
         table.refuse(step == step.max(), "step", f", far more than the stock-days have rows for. {_NUMBERING}")
     return step.astype(np.int64), int(step.max())
 
@@ -112,26 +122,33 @@ def _imported_by(table: Table) -> str | None:
     """The episode of the imported run that this table was exported from."""
     if not table.has("imported_by"):
         return None
-    episodes = table.texts("imported_by").str.lower()
+    distinct, _ = table.distinct(["imported_by"])
+    episodes = distinct.texts("imported_by").str.lower()
     wrong = ~episodes.isin(EPISODES) | (episodes != episodes.iloc[0])
-    table.refuse(wrong, "imported_by", ". Give day, week or month, the same on every row.")
+    distinct.refuse(wrong, "imported_by", ". Give day, week or month, the same on every row.")
     return episodes.iloc[0]
 
 
 def _actions(table: Table) -> Floats:
-    words = normalized(table.texts("action")).str.lower()
-    actions = np.where(words.isin(_ACTIONS), words.map(_ACTIONS).astype(float), table.loose_numbers("action"))
-    known = np.isin(actions, (0, 1)) | words.isin(BLANKS).to_numpy()
+    distinct, codes = table.distinct(["action"])
+    words = normalized(distinct.texts("action")).str.lower()
+    named = words.map(_ACTIONS).to_numpy(dtype=float)[codes]
+    actions = np.where(np.isnan(named), table.loose_numbers("action"), named)
+    known = (actions == 0) | (actions == 1) | words.isin(BLANKS).to_numpy()[codes]
     table.refuse(~known, "action", ". Write 1 for long or 0 for flat, or leave it empty for a failed decision.")
     return actions
 
 
-def _first_rows(table: Table, cells: Ints, *columns: Floats) -> Ints:
-    """The first row for each decision, refusing a later one that tells another story."""
-    _, first_rows, which = np.unique(cells, return_index=True, return_inverse=True)
-    twin = first_rows[which]
+def _first_rows(table: Table, cells: Ints, size: int, *columns: Floats) -> Ints:
+    """The first row for each of `size` cells, or -1, refusing a later one that tells another story."""
+    first_rows = np.full(size, -1)
+    first_rows[cells] = np.arange(len(cells))
+    if np.count_nonzero(first_rows >= 0) == len(cells):
+        return first_rows
+    np.minimum.at(first_rows, cells, np.arange(len(cells)))
+    twin = first_rows[cells]
     for values in columns:
-        clashes = np.flatnonzero(~np.isclose(values, values[twin], rtol=0, atol=0, equal_nan=True))
+        clashes = np.flatnonzero((values != values[twin]) & ~(np.isnan(values) & np.isnan(values)[twin]))
         if len(clashes):
             row = clashes[0]
             date, symbol, step = (one_line(table.texts(name).iloc[row]) for name in _KEYS)
