@@ -1,5 +1,7 @@
 """The `hf:` back end, against plain forward passes and transformers' own `generate`."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -74,6 +76,18 @@ def test_a_network_that_reads_its_own_weights_survives_packing():
     expected = plain_logits(network, [3, 4, 5])
     pack_weights(network)
     torch.testing.assert_close(plain_logits(network, [3, 4, 5]), expected)
+
+
+@pytest.mark.parametrize(
+    ("room", "writes", "expected"), [(100, False, 16), (100, True, 32), (7, True, 4), (0, True, 1)]
+)
+def test_the_batch_is_cut_to_what_half_the_free_memory_can_cache(monkeypatch, room, writes, expected):
+    network = tiny("llama", num_key_value_heads=2)
+    cache = network(torch.arange(50)[None], use_cache=True).cache
+    one_day = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+    monkeypatch.setattr("retail_audit.models.hf.free_bytes", lambda device: 2 * room * one_day)
+    tokenizer = SimpleNamespace(eos_token_id=0, chat_template=None)
+    assert HuggingFaceModel(network, ChatFormat(tokenizer)).batch_size(50, writes) == expected
 
 
 def test_each_token_is_computed_once():

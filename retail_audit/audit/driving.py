@@ -10,7 +10,7 @@ from typing import Any, Self
 from retail_audit.artifacts.journal import Journal
 from retail_audit.audit.manifest import package_versions
 from retail_audit.audit.planning import Plan
-from retail_audit.core.model import Backend, Model
+from retail_audit.core.model import Backend, Model, Sizing
 from retail_audit.models.budget import Capped
 from retail_audit.models.loading import batch_size, is_hosted, load_model
 from retail_audit.models.retrying import Retrying
@@ -83,7 +83,7 @@ class Driver:
         model: Model | None = self.load(plan)
         assert model and plan.identity.model
         trader = Trader(plan.identity.prompt(plan.sample.bar_minutes))
-        width = plan.function.batch_size if plan.function else batch_size(plan.identity.model, plan.backend)
+        width = plan.function.batch_size if plan.function else _batch_size(plan, model, trader)
         concurrent = width > 1 if plan.function else is_hosted(plan.identity.model.name)
         stopping = Event()
         with ExitStack() as stack:
@@ -99,6 +99,13 @@ class Driver:
             if concurrent:
                 return run_concurrently(episodes, policy, journal, advanced, stopping, own_code=bool(plan.code))
             return run_episodes(episodes, policy, journal, advanced)
+
+
+def _batch_size(plan: Plan, model: Model, trader: Trader) -> int:
+    assert plan.identity.model
+    if isinstance(model, Sizing) and plan.backend.batch_size is None:
+        return model.batch_size(trader.most_tokens(plan.sample.session_minutes), trader.writes)
+    return batch_size(plan.identity.model, plan.backend)
 
 
 def _run_policy(loaded: LoadedPolicy, episodes: Iterable[Episode], journal: Journal, advanced: Advanced) -> None:

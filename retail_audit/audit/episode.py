@@ -12,7 +12,7 @@ from retail_audit.core.settings import RunSettings
 from retail_audit.panels.panel import Panel, minute_prices, steps_in
 
 # Hides the last-digit differences between one price level and another, which could tip a rounding.
-_DECIMALS = 8
+SHOWN_DECIMALS = 8
 
 
 class StockDay:
@@ -26,7 +26,7 @@ class StockDay:
         assert sample.draws is not None
         self._draw = int(sample.draws[number])
         self._prices = minute_prices(sample, number)
-        self._rounded = self._prices.round(_DECIMALS)
+        self._rounded = self._prices.round(SHOWN_DECIMALS)
         self._settings = settings
         self._steps = steps_in(sample, settings.horizon)
         self._step = 1
@@ -48,7 +48,7 @@ class StockDay:
             step=self._step,
             steps=self._steps,
             horizon=self._settings.horizon,
-            seed=derive_seed(self._settings.seed, self._draw, self._step, self._settings.repeat),
+            seed=decision_seed(self._settings, self._draw, self._step),
             memory=self._memory,
             **self._book.shown(self._price_now()),
         )
@@ -80,6 +80,10 @@ class StockDay:
         answer = archived_answer(record)
         self.past.append((self.observe(), answer))
         self.advance(answer)
+
+
+def decision_seed(settings: RunSettings, draw: int, step: int) -> int:
+    return derive_seed(settings.seed, draw, step, settings.repeat)
 
 
 def archived_answer(record: Mapping[str, Any]) -> Answer:

@@ -16,6 +16,7 @@ from retail_audit.audit.driving import Driver
 from retail_audit.audit.manifest import check_resume, new_manifest
 from retail_audit.audit.planning import Job, ModelChoice, Plan, draw_sample, make_plan, pinned
 from retail_audit.audit.preview import rehearse_template
+from retail_audit.audit.rule_blocks import run_rule
 from retail_audit.audit.shards import Shard
 from retail_audit.audit.tally import MostlyFailing, Tally
 from retail_audit.core.bar_settings import BarSettings
@@ -125,7 +126,7 @@ def execute(
         if not folder.manifest.exists():
             folder.write_manifest(new_manifest(plan, source, driver.package_versions(plan.identity.model)))
         if is_new := not folder.sample.exists():
-            save_panel(plan.sample, folder.sample)
+            save_panel(plan.sample, folder.sample, plan.identity.data_hash)
         run = Run.open(folder.path, plan.sample if is_new else None)
         tally = Tally(run)
         try:
@@ -157,10 +158,19 @@ def _decide_the_rest(plan: Plan, run: Run, tally: Tally, driver: "Driver | Clust
         if watched:
             tally.stop_if_failing()
 
+    def ruled(decisions: int) -> None:
+        tally.done += decisions
+        meter.show(tally.done, 0)
+
     with Journal(run.folder.journal) as journal:
         try:
             with Meter(tally.done, tally.total, progress) as meter:
-                driver.run(plan, PendingFile(run.folder.pending_calls), tally.unfinished(), journal, advanced)
+                left, rule = tally.unfinished(), plan.policy and plan.policy.rule
+                in_blocks = rule and isinstance(driver, Driver)
+                stepped = left.begun_only() if in_blocks else left
+                driver.run(plan, PendingFile(run.folder.pending_calls), stepped, journal, advanced)
+                if rule and in_blocks:
+                    run_rule(rule, run.sample, left.untouched(), plan.identity.settings, journal, ruled)
         except BaseException as error:
             held = f"{run.folder.path} holds {done_before + journal.appended:,} of {tally.total:,} decisions."
             if not isinstance(error, InputError | MostlyFailing):

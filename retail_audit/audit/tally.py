@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from retail_audit.audit.archive import Run
 from retail_audit.audit.episode import StockDay, archived_answer
 from retail_audit.audit.shards import Shard, rows_of
-from retail_audit.core.arrays import Bools
+from retail_audit.core.arrays import Bools, Ints
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import TOO_LONG
 from retail_audit.core.policy import Answer
@@ -36,10 +38,15 @@ class Unfinished:
     def __len__(self) -> int:
         return int(self.rows.sum())
 
-    def __iter__(self) -> Iterator[StockDay]:
+    def untouched(self) -> Ints:
         order = self.run.order
-        untouched = (number for number in map(int, order[self.rows[order]]) if number not in self.begun)
-        for number in chain(self.begun, untouched):
+        return order[self.rows[order] & ~np.isin(order, list(self.begun))]
+
+    def begun_only(self) -> "Unfinished":
+        return replace(self, rows=np.isin(np.arange(len(self.rows)), list(self.begun)))
+
+    def __iter__(self) -> Iterator[StockDay]:
+        for number in chain(self.begun, map(int, self.untouched())):
             episode = StockDay(self.run.sample, number, self.run.identity.settings)
             for record in self.begun.get(number, ()):
                 episode.restore(record)

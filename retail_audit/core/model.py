@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from retail_audit.core.seeds import digest
 
@@ -93,6 +93,12 @@ def hash_images(images: Sequence[bytes]) -> str | None:
 class Model(Protocol):
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         """One reply for each request, in order. A prompt that does not fit is never cut: its reply is TOO_LONG."""
+
+
+@runtime_checkable
+class Sizing(Protocol):
+    def batch_size(self, tokens: int, writes: bool) -> int:
+        """How many conversations of up to so many tokens to take at once, given whether replies are written out."""
 
 
 class Backend(Model, Protocol):

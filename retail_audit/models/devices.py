@@ -15,6 +15,18 @@ def choose_device(wanted: str | None) -> torch.device:
     return torch.device(wanted or kind)
 
 
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return (
+            torch.cuda.mem_get_info(device)[0]
+            + torch.cuda.memory_reserved(device)
+            - torch.cuda.memory_allocated(device)
+        )
+    import psutil
+
+    return psutil.virtual_memory().available
+
+
 def fastest_dtype(device: torch.device) -> str:
     """bfloat16 where the hardware has instructions for it. Emulated on a processor, it is slower than float32."""
     if device.type == "cuda":

@@ -13,7 +13,7 @@ from retail_audit.core.errors import RunStopped, missing_extra
 from retail_audit.core.model import FINISHED, TOKEN_LIMIT, TOO_LONG, Reply, Request
 from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.models.chat_format import ChatFormat, Encoded, choice_reply, open_images, pick
-from retail_audit.models.devices import choose_device
+from retail_audit.models.devices import choose_device, free_bytes
 from retail_audit.models.hf_cache import Engine, choose_engine
 from retail_audit.models.hf_linear import pack_weights
 from retail_audit.models.hf_weights import load_format, load_network
@@ -70,6 +70,18 @@ class HuggingFaceModel:
         vars(self).clear()
         gc.collect()
         torch.cuda.empty_cache()
+
+    def batch_size(self, tokens: int, writes: bool) -> int:
+        """As many as pay, or as half the free memory has room to cache. Writing pays for more than choosing."""
+        config, device = self._config, self._network.device
+        heads = getattr(config, "num_attention_heads", 1)
+        features = getattr(config, "head_dim", None) or config.hidden_size // heads
+        numbers = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * features
+        room = free_bytes(device) // (2 * tokens * numbers * self._network.dtype.itemsize)
+        paying = 64 if device.type != "cpu" else 32 if writes else 16
+        return min(
+            paying, 1 << max(room.bit_length() - 1, 0)
+        )  # A power of two, so that it seldom differs between runs.
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         rows = [self._prepare(request) for request in requests]

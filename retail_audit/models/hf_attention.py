@@ -41,10 +41,6 @@ class KeyValues:
     def __len__(self) -> int:
         return len(self._layers)
 
-    @property
-    def bytes_per_token(self) -> int:
-        return sum(buffer[0, :, 0].nbytes for pair in self._layers for buffer in pair)
-
     def reserve(self, slots: int, length: int) -> None:
         if slots > self._slots or length > self._capacity:
             self._slots, self._capacity = slots, max(self._capacity, -(-length // _GROWTH) * _GROWTH)
@@ -111,9 +107,9 @@ class Pass:
         heads, _, group, features = queries.shape
         grid = queries.new_zeros(len(seen), heads, seen.shape[2], group, features)
         grid[rows, :, columns] = queries.transpose(0, 1)
-        held = (buffer[slots, :, : seen.shape[3]] for buffer in (keys, values))
+        keys, values = (buffer[slots, :, : seen.shape[3]] for buffer in (keys, values))
         mask = seen.repeat_interleave(group, dim=2)
-        mixed = scaled_dot_product_attention(grid.flatten(2, 3), *held, attn_mask=mask, scale=scale)
+        mixed = scaled_dot_product_attention(grid.flatten(2, 3), keys, values, attn_mask=mask, scale=scale)
         return mixed.unflatten(2, (-1, group))[rows, :, columns].transpose(0, 1)
 
     @cached_property

@@ -10,6 +10,11 @@ NAMES = (*RULES, "random")
 _ANSWERS = (Answer(Decision(0)), Answer(Decision(1)))
 
 
+def coin(seed: int) -> int:
+    """The seed is a hash, so its last bit is fair."""
+    return seed % 2
+
+
 class RulePolicy:
     batch_size = 512
 
@@ -21,7 +26,6 @@ class RulePolicy:
 
     def decide(self, actors: Sequence[Any], observations: Sequence[Observation]) -> list[Answer]:
         if self._name == "random":
-            # The seed is a hash, so its last bit is a fair coin.
-            return [_ANSWERS[obs.seed % 2] for obs in observations]
+            return [_ANSWERS[coin(obs.seed)] for obs in observations]
         rule = RULES[self._name]
         return [_ANSWERS[int(rule(obs.prices, obs.horizon))] for obs in observations]

@@ -20,6 +20,7 @@ Conversation = Generator[Request, Reply, Decision]
 _ANSWER_PREFIX = "ACTION: "
 _LONG, _FLAT = "1", "0"
 _ACTION_LINE_TOKENS = 8
+_WORDING_TOKENS, _PRICE_TOKENS = 500, 8
 
 
 class Trader:
@@ -33,6 +34,17 @@ class Trader:
     @property
     def calls_per_decision(self) -> int:
         return 1 + (self._prompt.run.memory is not None) + (self._settings.reply == "forced")
+
+    @property
+    def writes(self) -> bool:
+        return self._settings.reply != "action" or self._prompt.run.memory is not None
+
+    def most_tokens(self, session_minutes: int) -> int:
+        """A rough ceiling on the day's last prompt, with its reply."""
+        run = self._prompt.run
+        prices = session_minutes // (1 if self._settings.price_list == "minutes" else run.horizon)
+        texts = self.writes + (0 if run.memory is None else run.memory + 1)
+        return _WORDING_TOKENS + _PRICE_TOKENS * prices + texts * (self._settings.max_tokens or 0)
 
     def converse(self, obs: Observation) -> Conversation:
         if self._prompt.run.memory is None:

@@ -50,6 +50,7 @@ class LoadedPolicy:
     concurrent: bool = False  # Each stock-day under way is asked for by a thread of its own.
     code: Code | None = None
     start_singly: Start | None = None  # The `decide` of a policy that runs through its `decide_batch`.
+    rule: str | None = None  # The name of a built-in rule, which can also decide many whole stock-days at once.
 
     @property
     def unchecked(self) -> tuple[str, ...]:
@@ -68,7 +69,9 @@ def load_policy(choice: PolicyChoice) -> LoadedPolicy:
         if choice.arguments:
             raise InputError(f"The built-in rule {spec} takes no arguments. Leave out --arg.")
         choice.backend.refuse_unused(spec, ())
-        return LoadedPolicy(spec, None, lambda stopping: nullcontext(builtin.RulePolicy(spec)), side_by_side=True)
+        return LoadedPolicy(
+            spec, None, lambda stopping: nullcontext(builtin.RulePolicy(spec)), side_by_side=True, rule=spec
+        )
     if is_outside(spec):
         return _command(choice) if spec.startswith(command.PREFIX) else _url(choice)
     if spec.startswith(_MODELS):
