@@ -39,7 +39,7 @@ def as_frame(panel: ra.Panel, rows: Ints | slice = slice(None)) -> pd.DataFrame:
 def write_run(panel: ra.Panel, path: Path) -> None:
     job = Job.of("trend", None, ra.RunSettings(stock_days=len(panel)), None)
     plan, folder = make_plan(job, draw_sample(panel, job.settings)), RunFolder(path)
-    folder.write_manifest(new_manifest(plan, "simulated") | {"status": "complete"})
+    folder.write_manifest(new_manifest(plan, "simulated", {}) | {"status": "complete"})
     save_panel(plan.sample, folder.sample)
     with folder.journal.open("wb") as journal:
         for rows in np.array_split(np.argsort(plan.sample.draws), len(panel) // 5000 + 1):
