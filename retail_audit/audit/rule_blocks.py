@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import orjson
@@ -18,6 +19,7 @@ from retail_audit.signals.features import at_decisions
 from retail_audit.signals.rules import RULES
 
 _BLOCK_DECISIONS = 20_000  # Few enough for the processor's cache.
+_quoted = lru_cache(1 << 16)(json.dumps)
 
 
 def run_rule(
@@ -48,7 +50,7 @@ def _actions(rule: str, block: Panel, settings: RunSettings) -> Array:
 def _lines(numbers: Ints, block: Panel, actions: Array, returns: Floats) -> memoryview:
     """Each line is three texts: its stock-day's, its step and action's, and its return's. Arrow lays them in order."""
     days, steps = actions.shape
-    keys = zip(numbers.tolist(), block.dates.astype(str).tolist(), map(json.dumps, block.symbols), strict=True)
+    keys = zip(numbers.tolist(), block.dates.astype(str).tolist(), map(_quoted, block.symbols), strict=True)
     heads = [f'{{"episode":{number},"date":"{date}","symbol":{symbol},' for number, date, symbol in keys]
     middles = [f'"step":{step + 1},"action":{action},"return":' for step in range(steps) for action in (0, 1)]
     order = np.empty((days, steps, 3), dtype=np.int32)
