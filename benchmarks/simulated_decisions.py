@@ -9,47 +9,29 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 import retail_audit as ra
-from retail_audit.artifacts.folder import RunFolder
-from retail_audit.audit.manifest import new_manifest
-from retail_audit.audit.planning import Job, draw_sample, make_plan
 from retail_audit.core.arrays import Floats, Ints
-from retail_audit.panels.storage import save_panel
 
 _HORIZON = 10
 
 
-def decided(panel: ra.Panel, rows: Ints | slice = slice(None)) -> tuple[Ints, Floats]:
+def decided(panel: ra.Panel) -> tuple[Ints, Floats]:
     """The actions and the returns that followed, as (stock-days, steps)."""
-    closes = panel.prices[:, _HORIZON - 1 :: _HORIZON][rows]
+    closes = panel.prices[:, _HORIZON - 1 :: _HORIZON]
     return (closes[:, :-1] > 100).astype(np.int64), closes[:, 1:] / closes[:, :-1] - 1
 
 
-def as_frame(panel: ra.Panel, rows: Ints | slice = slice(None)) -> pd.DataFrame:
-    actions, returns = decided(panel, rows)
-    days = pd.DataFrame({"date": panel.dates[rows].astype(str), "symbol": panel.symbols[rows]})
+def as_frame(panel: ra.Panel) -> pd.DataFrame:
+    actions, returns = decided(panel)
+    days = pd.DataFrame({"date": panel.dates.astype(str), "symbol": panel.symbols})
     frame = days.take(np.repeat(days.index, actions.shape[1])).reset_index(drop=True)
     steps = np.tile(np.arange(1, actions.shape[1] + 1), len(days))
     return frame.assign(**{"step": steps, "action": actions.ravel(), "return": returns.ravel()})
 
 
 def write_run(panel: ra.Panel, path: Path) -> None:
-    job = Job.of("trend", None, ra.RunSettings(stock_days=len(panel)), None)
-    plan, folder = make_plan(job, draw_sample(panel, job.settings)), RunFolder(path)
-    folder.write_manifest(new_manifest(plan, "simulated", {}) | {"status": "complete"})
-    save_panel(plan.sample, folder.sample)
-    with folder.journal.open("wb") as journal:
-        for rows in np.array_split(np.argsort(plan.sample.draws), len(panel) // 5000 + 1):
-            frame = as_frame(panel, rows)
-            frame.insert(0, "episode", np.repeat(rows, plan.steps))
-            cells = {name: pc.cast(pa.array(column), pa.string()) for name, column in frame.items()}
-            cells["return"] = pc.if_else(pc.equal(cells["return"], "0"), "0.0", cells["return"])
-            keys = ('{"episode":', ',"date":"', '","symbol":"', '","step":', ',"action":', ',"return":')
-            parts = [part for pair in zip(keys, cells.values(), strict=True) for part in pair]
-            journal.write("".join(pc.binary_join_element_wise(*parts, "}\n", "").to_pylist()).encode())
+    ra.generate(panel, path, policy="trend", settings=ra.RunSettings(stock_days=len(panel)))
 
 
 def by_the_formulas(panel: ra.Panel) -> dict[str, float]:
