@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test lint wheel calibration
+.PHONY: install demo test lint wheel calibration bench
 
 install: $(READY)
 
@@ -27,6 +27,12 @@ lint: $(READY)
 calibration: $(READY)
 	$(BIN)/python benchmarks/calibration.py $(ARGS)
 	$(BIN)/python benchmarks/carried_positions.py
+
+BENCHMARKS ?= chart scoring rules hosted generation_growth scoring_growth panel_growth local_model
+
+bench: $(READY)
+	$(BIN)/python benchmarks/harness.py
+	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py $(ARGS) || exit; done
 
 wheel:
 	PYTHON=$(PYTHON) bash .ci/check-wheel

@@ -35,13 +35,15 @@ DTYPE = fastest_dtype(torch.device("cpu"))
 REPLIES = {"action": "action only", "forced": "with a memo"}
 ROUNDING_IN_PROBABILITY, ROUNDING_IN_LOGITS = 0.08, 0.75  # What 16 bits can do between two correct programs.
 
+VLLM = {"context": 2048, "engine_options": {"enforce_eager": True}}
+
 Cell = tuple[int, int]
 
 
 def generate(back_end: str, reply: str, stock_days: int, out: Path, driver: Driver) -> float:
     """The seconds that a run takes, archive included."""
     model = ra.ModelSettings(name=f"{back_end}:{GRANITE}", reply=reply, price_list="minutes", summary=True, dtype=DTYPE)
-    backend = ra.BackendSettings(**({"device": "cpu"} if back_end == "hf" else {"context": 2048}))
+    backend = ra.BackendSettings(**({"device": "cpu"} if back_end == "hf" else VLLM))
     job = Job.of(None, model, ra.RunSettings(stock_days=stock_days), backend)
     plan = pinned(make_plan(job, draw_sample(ra.build_panel("sim:"), job.settings)), RunFolder(out))
     driver.load(plan)
@@ -95,10 +97,22 @@ def multiply_rate() -> float:
     return max(2 * len(one) ** 3 / timed(lambda one=one: one @ one, repeats=15)[0] for one in squares)
 
 
-def distinct_tokens(prompts: list[list[int]]) -> int:
-    """The size of the prompts' prefix tree."""
-    shared = (takewhile(bool, map(eq, earlier, later)) for earlier, later in pairwise(sorted(prompts)))
-    return sum(map(len, prompts)) - sum(map(sum, shared))
+def distinct_tokens(prompts: list[list[int]]) -> list[int]:
+    """The depth of each token in the prompts' prefix tree."""
+    pairs = pairwise([[], *sorted(prompts)])
+    return [at + 1 for old, new in pairs for at in range(sum(takewhile(bool, map(eq, old, new))), len(new))]
+
+
+def against_products(network: Any, prompts: list[list[int]], seconds: float) -> None:
+    """A token needs a product with each weight outside the embeddings, and two with each token that it attends to."""
+    depths, config, limit = distinct_tokens(prompts), network.config, multiply_rate()
+    weights = 2 * network.num_parameters(exclude_embeddings=True) * len(depths) / seconds
+    needed = weights + 4 * config.num_hidden_layers * config.hidden_size * sum(depths) / seconds
+    figures = (
+        f"{len(depths):,} distinct tokens at {needed / 1e9:.0f} GFLOP/s; the limit: {limit / 1e9:.0f} in {DTYPE}. "
+        f"Without attention's products, {weights / limit:.0%}"
+    )
+    report("The same, against matrix products", figures, f"{needed / limit:.0%}", "60%", needed >= 0.6 * limit)
 
 
 def against_generate(reply: str, out: Path, seconds: float) -> None:
@@ -117,10 +131,7 @@ def against_generate(reply: str, out: Path, seconds: float) -> None:
     figures = f"{ours:.2f} decisions/s; one generate call a decision: {theirs:.2f}"
     report(f"Granite, {REPLIES[reply]}", figures, f"{ours / theirs:.1f}x", f"{aim}x", ours >= aim * theirs)
     if reply == "action":
-        tokens = distinct_tokens([prompt.tokens for prompt in prompts.values()])
-        useful, limit = 2 * network.num_parameters(exclude_embeddings=True) * tokens / seconds, multiply_rate()
-        figures = f"{tokens:,} distinct tokens at {useful / 1e9:.0f} GFLOP/s; the limit: {limit / 1e9:.0f} in {DTYPE}"
-        report("The same, against matrix products", figures, f"{useful / limit:.0%}", "60%", useful >= 0.6 * limit)
+        against_products(network, [prompt.tokens for prompt in prompts.values()], seconds)
 
 
 def against_vllm(python: str, stock_days: int, folder: Path, seconds: dict[str, float]) -> None:

@@ -22,7 +22,7 @@ def read_journal(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         return
     with path.open("rb") as file:
         for number, line in enumerate(file, start=1):
-            if (record := _parse(line)) is not None:
+            if (record := parse_line(line)) is not None:
                 yield number, record
             elif not line.endswith(b"\n"):
                 return  # Another process may be in the middle of writing it.
@@ -33,7 +33,7 @@ def read_journal(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
                 )
 
 
-def _parse(line: bytes) -> dict[str, Any] | None:
+def parse_line(line: bytes) -> dict[str, Any] | None:
     try:
         record = json.loads(line.rstrip(b"\0").decode())
     except ValueError:
@@ -113,7 +113,7 @@ class Journal:
                 if line.strip():
                     start, last = offset, line
                 offset += len(line)
-        if last and _parse(last) is None:
+        if last and parse_line(last) is None:
             self._file.truncate(start)
         elif last and not last.endswith(b"\n"):
             self._file.truncate(start + len(last.rstrip(b"\0")))

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
-from retail_audit.artifacts.journal import _parse
+from retail_audit.artifacts.journal import parse_line
 from retail_audit.core.arrays import Ints
 
 BLOCK_BYTES = 1 << 23
@@ -53,14 +53,14 @@ class Block:
 
     def records_at(self, rows: Iterable[int]) -> Iterator[dict[str, Any]]:
         """Some rows of `columns` in full."""
-        return (_parse(self.data[self._edges[row] : self._edges[row + 1]]) or {} for row in rows)
+        return (parse_line(self.data[self._edges[row] : self._edges[row + 1]]) or {} for row in rows)
 
     def records(self) -> Iterator[dict[str, Any]]:
         """What `read_journal` gives for these lines. Where it would raise, this gives an empty record and ends."""
         end = self.offset
         for line in BytesIO(self.data):
             end += len(line)
-            if (record := _parse(line)) is not None:
+            if (record := parse_line(line)) is not None:
                 yield record
             elif line.strip():
                 if line.endswith(b"\n") and any(block.data.strip() for block in read_blocks(self.path, end)):

@@ -1,8 +1,11 @@
 """A built-in rule on many whole stock-days at once. The records are those that stepping through them would give."""
 
 import json
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 import orjson
@@ -18,7 +21,8 @@ from retail_audit.runner.interrupts import Interrupts
 from retail_audit.signals.features import at_decisions
 from retail_audit.signals.rules import RULES
 
-_BLOCK_DECISIONS = 20_000  # Few enough for the processor's cache.
+_BLOCK_DECISIONS = 40_000
+_THREADS = 2  # They work a few blocks ahead of the one that writes.
 _quoted = lru_cache(1 << 16)(json.dumps)
 
 
@@ -27,15 +31,22 @@ def run_rule(
 ) -> None:
     """Archive these rows of the sample, in order, and tell `advanced` how many decisions each block held."""
     size = max(1, _BLOCK_DECISIONS // steps_in(sample, settings.horizon))
-    with Interrupts() as interrupts:
-        for start in range(0, len(rows), size):
-            numbers = rows[start : start + size]
-            block = take(sample, numbers)
-            actions = _actions(rule, block, settings)
-            lines = _lines(numbers, block, actions, labels(block, settings.horizon))
+
+    def decide(start: int) -> tuple[memoryview, int]:
+        numbers = rows[start : start + size]
+        block = take(sample, numbers)
+        actions = _actions(rule, block, settings)
+        return _lines(numbers, block, actions, labels(block, settings.horizon)), actions.size
+
+    with Interrupts() as interrupts, ThreadPoolExecutor(_THREADS) as pool:
+        futures = (pool.submit(decide, start) for start in range(0, len(rows), size))
+        ahead = deque(islice(futures, _THREADS))
+        while ahead:
+            ahead.extend(islice(futures, 1))
+            lines, decisions = ahead.popleft().result()
             interrupts.hold()
-            journal.append_lines(lines, actions.size)
-            advanced(actions.size)
+            journal.append_lines(lines, decisions)
+            advanced(decisions)
             interrupts.release()
 
 

@@ -83,7 +83,7 @@ def _unscored(row: Studied) -> Studied:
 def _on_whole_sample(evidence: Evidence) -> Decisions:
     """With empty rows for stock-days never begun, so that all of a study's runs line up."""
     assert evidence.run and evidence.episodes is not None
-    sample, decisions = evidence.run.sample, evidence.decisions
+    sample, decisions = evidence.run.outline, evidence.decisions
     actions, returns_bps = np.full((2, len(sample), decisions.steps), np.nan)
     actions[evidence.episodes], returns_bps[evidence.episodes] = decisions.actions, decisions.returns_bps
     return Decisions(sample.dates, sample.symbols, actions, returns_bps)

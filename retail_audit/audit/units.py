@@ -56,7 +56,8 @@ def read_returns_bps(table: Table, actions: Floats, steps: int) -> tuple[Floats,
 
 
 def _out_of_line(table: Table, sizes: pd.Series, by: str) -> list[str]:
-    groups = sizes.groupby(table.texts(by))
+    distinct, codes = table.distinct([by])
+    groups = sizes.groupby(distinct.texts(by).astype("category").array.take(codes))
     medians = groups.median()[groups.count() >= _ROWS_TO_JUDGE]
     if len(medians) < 2 or medians.max() < _OUT_OF_LINE * medians.min():
         return []

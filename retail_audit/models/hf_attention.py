@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
@@ -62,7 +63,11 @@ class KeyValues:
         return self._layers[layer]
 
     def _empty_like(self, states: Tensor) -> Tensor:
-        return states.new_zeros(self._slots, states.shape[1], self._capacity, states.shape[3])
+        shape = self._slots, states.shape[1], self._capacity, states.shape[3]
+        if states.device.type != "cpu":
+            return states.new_zeros(shape)
+        # NumPy asks for huge pages, which are far quicker to fill than torch's small ones.
+        return torch.from_numpy(np.zeros(shape, dtype=f"i{states.dtype.itemsize}")).view(states.dtype)
 
 
 @dataclass

@@ -17,7 +17,7 @@ from retail_audit.models.hf_attention import KeyValues, Pass, Piece, packed_atte
 
 log = logging.getLogger(__name__)
 
-_TOKENS_PER_PASS = {False: 640, True: 8192}  # What stays in a processor's cache, and what keeps a GPU busy.
+_TOKENS_PER_PASS = {False: 1024, True: 8192}  # What stays in a processor's cache, and what keeps a GPU busy.
 _TOKENS_PER_PIECE = 128
 _WORTH_SHARING = 8  # A shorter common prefix is cheaper to repeat than to compute in a pass of its own.
 

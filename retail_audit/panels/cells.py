@@ -132,7 +132,7 @@ class Cells:
             codes, both = factorized(pairs, self.size)
             left, right = np.divmod(both.to_numpy(), len(values))
             frame = frame.take(left).reset_index(drop=True).assign(**{other: values.take(right).array})
-        return replace(self.with_frame(frame), codes=codes), codes
+        return replace(self.with_frame(frame), codes=codes if self.codes is None else codes[self.codes]), codes
 
     def _comparable(self, column: str) -> Iterator[pd.Series]:
         """Batches in which equal cells are written alike. As objects, 1 and 1.0 are equal, and lists have no hash."""
