@@ -6,8 +6,6 @@ stock-days in turn. Those have the same mean length as the whole run's.
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
 from itertools import pairwise, takewhile
 from operator import eq
@@ -134,11 +132,11 @@ def against_generate(reply: str, out: Path, seconds: float) -> None:
         against_products(network, [prompt.tokens for prompt in prompts.values()], seconds)
 
 
-def against_vllm(python: str, stock_days: int, folder: Path, seconds: dict[str, float]) -> None:
-    command = [python, __file__, "--stock-days", str(stock_days), "--as-vllm", str(folder), "--replies", *seconds]
-    subprocess.run(command, check=True, stdout=sys.stderr)
-    for reply, slow in json.loads((folder / "vllm.json").read_text()).items():
-        ours, theirs = archived(folder / reply), archived(folder / f"vllm-{reply}")
+def against_vllm(measured: Path, folder: Path, seconds: dict[str, float]) -> None:
+    for reply in seconds:
+        slow = json.loads((measured / "vllm.json").read_text())[reply]
+        ours, theirs = archived(folder / reply), archived(measured / f"vllm-{reply}")
+        require(ours.keys() == theirs.keys(), "vLLM was measured on other stock-days")
         alike = [cell for cell in ours if ours[cell].get("memo") == theirs[cell].get("memo")]
         gaps = [abs(ours[cell]["probability"] - theirs[cell]["probability"]) for cell in alike]
         require(len(alike) > len(ours) / 3 and np.mean(gaps) < ROUNDING_IN_PROBABILITY / 2, "vLLM's answers differ")
@@ -164,8 +162,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stock-days", type=int, default=16)
     parser.add_argument("--replies", nargs="+", choices=REPLIES, default=list(REPLIES))
-    parser.add_argument("--vllm", metavar="PYTHON", help="the Python of an environment with vLLM and retail-audit")
-    parser.add_argument("--as-vllm", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--vllm", type=Path, metavar="DIR", help="compare with what --as-vllm left there")
+    parser.add_argument("--as-vllm", type=Path, metavar="DIR", help="only measure vLLM, in its own environment")
     given = parser.parse_args()
     transformers.logging.disable_progress_bar()
     if given.as_vllm:
@@ -177,7 +175,7 @@ def main() -> None:
         for reply, taken in seconds.items():
             against_generate(reply, Path(folder, reply), taken)
         if given.vllm:
-            against_vllm(given.vllm, given.stock_days, Path(folder), seconds)
+            against_vllm(given.vllm, Path(folder), seconds)
 
 
 if __name__ == "__main__":

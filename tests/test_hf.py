@@ -178,6 +178,26 @@ def test_batched_writing_equals_generate(smol):
 
 
 @pytest.mark.model
+@pytest.mark.parametrize("temperature", [0, 0.3])
+def test_drafts_save_passes_and_change_no_reply(smol, monkeypatch, temperature):
+    network = tiny("llama", vocab_size=len(smol[1]), initializer_range=1.0)
+    requests = [ask(f"Day {day % 3}.", max_tokens=14 + day, temperature=temperature, seed=day % 4) for day in range(7)]
+    passes = []
+    network.register_forward_hook(lambda *_: passes.append(1))
+
+    def in_turn():
+        model = HuggingFaceModel(network, ChatFormat(smol[1]))
+        passes.clear()
+        return [model.complete(requests[at : at + 3]) for at in range(5)], len(passes)
+
+    replies, with_drafts = in_turn()
+    monkeypatch.setattr("retail_audit.models.hf._DRAFT_TOKENS", 0)
+    expected, without = in_turn()
+    assert replies == expected
+    assert with_drafts < without
+
+
+@pytest.mark.model
 def test_sampling_follows_the_seed_not_the_batch_and_stop_text_is_left_out(smol):
     model = HuggingFaceModel(smol[0], ChatFormat(smol[1]))
     first, second = (ask("Tell a story.", max_tokens=8, temperature=1.0, seed=seed) for seed in (1, 2))

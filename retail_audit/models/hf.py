@@ -14,12 +14,16 @@ from retail_audit.core.model import FINISHED, TOKEN_LIMIT, TOO_LONG, Reply, Requ
 from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.models.chat_format import ChatFormat, Encoded, choice_reply, open_images, pick
 from retail_audit.models.devices import choose_device, free_bytes
-from retail_audit.models.hf_cache import Engine, choose_engine
+from retail_audit.models.drafts import Drafts
+from retail_audit.models.hf_cache import Engine, SlotEngine, choose_engine
 from retail_audit.models.hf_linear import pack_weights
 from retail_audit.models.hf_weights import load_format, load_network
 
 if TYPE_CHECKING:
     from retail_audit.models.hf_schema import SchemaGuide
+
+_DRAFT_TOKENS = 4
+_FEW_ROWS = 4  # With so few, a pass costs mostly the reading of the weights, so drafts may be twice as long.
 
 
 @dataclass
@@ -55,6 +59,7 @@ class HuggingFaceModel:
         ends = [chat.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self._end_tokens = [token for token in dict.fromkeys(ends) if token is not None]
         self._choice_tokens: list[int] = []
+        self._drafts = Drafts()
         head = network.get_output_embeddings()
         if type(head) is torch.nn.Linear and head.weight.dtype in (torch.float16, torch.bfloat16):
             head.register_forward_hook(partial(_sharpen, self._choice_tokens))
@@ -93,12 +98,26 @@ class HuggingFaceModel:
                 else:
                     self._check_length(row)
             while unfinished := [row for row in rows if row.reply is None]:
-                batch = self._engine.logits([row.prompt.tokens + row.written for row in unfinished])
-                for row, logits in zip(unfinished, batch, strict=True):
-                    self._step(row, logits)
+                self._advance(unfinished)
         except (RuntimeError, MemoryError) as error:
             raise RunStopped(f"The model failed: {error}. If memory ran out, lower --batch-size.") from error
         return [row.reply for row in rows if row.reply is not None]
+
+    def _advance(self, rows: list[_Row]) -> None:
+        """One pass, which also tries a draft of each reply's next tokens. Every token is still the model's own pick.
+
+        The logits after a drafted token are used only if the model picked that very token.
+        """
+        most = (_DRAFT_TOKENS * (2 if len(rows) <= _FEW_ROWS else 1)) if isinstance(self._engine, SlotEngine) else 0
+        room = [0 if row.request.choices else row.request.max_tokens - len(row.written) - 1 for row in rows]
+        drafts = [self._drafts.guess(row.written, min(most, left)) for row, left in zip(rows, room, strict=True)]
+        sequences = [row.prompt.tokens + row.written + draft for row, draft in zip(rows, drafts, strict=True)]
+        counts = [len(draft) + 1 for draft in drafts]
+        for row, draft, logits in zip(rows, drafts, self._engine.logits(sequences, counts).split(counts), strict=True):
+            for drafted, before in zip([*draft, None], logits, strict=True):
+                self._step(row, before)
+                if row.reply or row.written[-1] != drafted:
+                    break
 
     @cached_property
     def _engine(self) -> Engine:
@@ -163,6 +182,7 @@ class HuggingFaceModel:
         used, ended = len(row.written) + 1, token in self._end_tokens
         if not ended:
             row.written.append(token)
+            self._drafts.learn(row.written)
             ended = bool(row.guide and row.guide.advance(token))
         text = self._chat.tokenizer.decode(row.written, clean_up_tokenization_spaces=False)
         stops = [text.index(stop) for stop in request.stop if stop in text]

@@ -1,7 +1,6 @@
 """Next-token logits for a batch of sequences, computing only the tokens not seen before."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, Protocol
@@ -25,8 +24,8 @@ Tokens = Sequence[int]
 
 
 class Engine(Protocol):
-    def logits(self, sequences: Sequence[Tokens]) -> torch.Tensor:
-        """The float32 logits that follow each sequence, as (sequences, vocabulary)."""
+    def logits(self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None) -> torch.Tensor:
+        """The float32 logits after each sequence's last token, or its last `counts`, as (tokens, vocabulary)."""
 
 
 class SlotEngine:
@@ -44,34 +43,36 @@ class SlotEngine:
         self._held: list[Ints] = []
 
     @torch.inference_mode()
-    def logits(self, sequences: Sequence[Tokens]) -> torch.Tensor:
+    def logits(self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None) -> torch.Tensor:
+        counts = counts or [1] * len(sequences)
         wanted = [np.asarray(sequence, dtype=np.int64) for sequence in sequences]
         self._held += [np.empty(0, dtype=np.int64)] * (len(wanted) - len(self._held))
         self.cache.reserve(len(self._held), max(map(len, wanted)))
         try:
-            if (slots := self._continued(wanted)) is None:
+            if (slots := self._continued(wanted, counts)) is None:
                 self._compute_common_prefix(wanted)
                 slots = self._seat(wanted)
-            return self._extend(slots, wanted)
+            return self._extend(slots, wanted, counts)
         except BaseException:
             self._held = [held[:0] for held in self._held]  # An unfinished pass leaves nothing to trust.
             raise
 
-    def _continued(self, wanted: list[Ints]) -> list[int] | None:
-        """The slots, if each sequence is one of them with a token added, as it is while replies are written."""
-        holding = defaultdict(list)
-        for slot, held in enumerate(self._held):
-            holding[held.tobytes()].append(slot)
-        try:
-            return [holding[sequence[:-1].tobytes()].pop() for sequence in wanted]
-        except IndexError:
-            return None
+    def _continued(self, wanted: list[Ints], counts: Sequence[int]) -> list[int] | None:
+        """Slots that hold all but the tokens whose logits are wanted, if each sequence has one, as in mid-reply."""
+        vacant, slots = {slot: held.tobytes() for slot, held in enumerate(self._held)}, []
+        for sequence, count in zip(wanted, counts, strict=True):
+            start = sequence[:-count].tobytes()
+            if (found := next((slot for slot, held in vacant.items() if held.startswith(start)), None)) is None:
+                return None
+            del vacant[found]
+            slots.append(found)
+        return slots
 
     def _compute_common_prefix(self, wanted: list[Ints]) -> None:
         if len(wanted) > 1:
             common = wanted[0][: min(_shared(wanted[0], other) for other in wanted[1:])]
             if len(common) >= _WORTH_SHARING + max(_shared(common, held) for held in self._held):
-                self._extend(self._seat([common]), [common])
+                self._extend(self._seat([common]), [common], [0])
 
     def _seat(self, wanted: list[Ints]) -> list[int]:
         """Give each sequence a slot of its own, with the longest known prefix of it there."""
@@ -84,31 +85,31 @@ class SlotEngine:
                 self._held[slot] = wanted[row][:length]
         return slots
 
-    def _extend(self, slots: list[int], wanted: list[Ints]) -> torch.Tensor:
+    def _extend(self, slots: list[int], wanted: list[Ints], counts: Sequence[int]) -> torch.Tensor:
         """Bring each slot up to its sequence."""
-        pieces = []
-        for slot, sequence in zip(slots, wanted, strict=True):
-            known = min(_shared(sequence, self._held[slot]), len(sequence) - 1)
+        pieces, firsts = [], {}
+        for slot, sequence, count in zip(slots, wanted, counts, strict=True):
+            firsts[slot] = len(sequence) - count
+            known = min(_shared(sequence, self._held[slot]), firsts[slot])
             starts = range(known, len(sequence), _TOKENS_PER_PIECE)
             pieces += [Piece(slot, *span) for span in pairwise([*starts, len(sequence)])]
             self._held[slot] = sequence
             self.tokens_computed += len(sequence) - known
         most = _TOKENS_PER_PASS[self._padded]
-        return torch.cat([self._forward(group) for group in _passes(pieces, most)])
+        return torch.cat([self._forward(group, firsts) for group in _passes(pieces, most)])
 
-    def _forward(self, pieces: list[Piece]) -> torch.Tensor:
-        """The logits after each piece that ends its sequence."""
+    def _forward(self, pieces: list[Piece], firsts: dict[int, int]) -> torch.Tensor:
+        """The logits after each token that is at or past its slot's position in `firsts`."""
         device = self._network.device
         tokens = np.concatenate([self._held[slot][start:end] for slot, start, end in pieces])
-        lasts = np.cumsum([end - start for _, start, end in pieces]) - 1
-        ends = [end == len(self._held[slot]) for slot, _, end in pieces]
+        kept = np.concatenate([np.arange(start, end) >= firsts[slot] for slot, start, end in pieces])
         packed = Pass(pieces, self.cache, device, self._padded)
         with packed_attention(self._network, packed):
             output = self._network(
                 input_ids=torch.as_tensor(tokens, device=device)[None],
                 position_ids=packed.positions[None],
                 use_cache=False,
-                logits_to_keep=torch.as_tensor(lasts[ends], device=device),
+                logits_to_keep=torch.as_tensor(np.flatnonzero(kept), device=device),
             )
         return output.logits[0].float().cpu()
 
@@ -128,7 +129,8 @@ class PlainEngine:
         self._caches: dict[tuple[int, ...], Any] = {}
 
     @torch.inference_mode()
-    def logits(self, sequences: Sequence[Tokens]) -> torch.Tensor:
+    def logits(self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None) -> torch.Tensor:
+        assert set(counts or ()) <= {1}  # A recurrent layer's cache cannot take back a wrong draft.
         earlier, self._caches = self._caches, {}
         rows = []
         for sequence in map(tuple, sequences):
