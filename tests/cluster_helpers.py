@@ -62,10 +62,11 @@ class Processes:
         self.started.append(subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, **options))
         return self.started[-1]
 
-    def command(self, *arguments):
+    def command(self, *arguments, variables=()):
         """`retail-audit`, leading a process group as it does in a shell."""
         return self.start(
             *("-m", "retail_audit", *arguments),
+            variables=variables,
             stderr=subprocess.PIPE,
             text=True,
             process_group=0,

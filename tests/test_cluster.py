@@ -8,13 +8,14 @@ import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import groupby
 from pathlib import Path
 
 import pytest
 from cluster_helpers import Dask, Processes, is_gone, lines, until
 from helpers import SMALL, by_cell, journal
-from mock_service import HANG, error
+from mock_service import HANG, Service, error
 
 import retail_audit as ra
 from retail_audit.runner.cluster.local import divide_hardware
@@ -154,7 +155,7 @@ def test_a_policy_that_always_kills_its_worker(agent, processes):
 
 def test_a_command_on_local_workers(cli, processes):
     Path("agent.py").write_text(
-        "import json, sys\nfor line in sys.stdin:\n"
+        "import json, os, sys\nassert 'site-packages' not in os.environ.get('PYTHONPATH', '')\nfor line in sys.stdin:\n"
         "    asked = json.loads(line)\n"
         "    print(json.dumps({'id': asked['id'], 'action': asked['observation']['seed'] % 2}))"
     )
@@ -224,6 +225,34 @@ def test_a_study_on_a_hosted_model_repeats_no_call_and_archives_no_key(cli, dask
     assert {call.headers["authorization"] for call in service.calls} == {f"Bearer {KEY}"}
     assert not any(KEY.encode() in path.read_bytes() for path in Path("spread").rglob("*") if path.is_file())
     assert found == cli("study", "study.toml", "--out", "whole", "--json").stdout
+
+
+def test_workers_use_the_client_s_server_and_stop_retrying_when_it_stops(cli, service, processes, tmp_path):
+    service.behave = lambda call: error(429, retry_after="100")
+    cluster, workers_own = Dask(tmp_path), Service()
+    with closing(cluster), closing(workers_own):
+        cluster.keep(1, variables={"OPENAI_BASE_URL": workers_own.url})
+        command = ["generate", "--data", SMALL, "--model", "openai:mock", "--cluster", cluster.address, "--out", "run"]
+        client = processes.command(*command, variables={"OPENAI_BASE_URL": service.url})
+        until(lambda: service.calls or workers_own.calls)
+        client.send_signal(signal.SIGINT)
+        client.communicate(timeout=80)
+        assert (client.returncode, len(service.calls), len(workers_own.calls)) == (1, 1, 0)
+
+
+def test_a_worker_refuses_to_run_a_helper_that_was_edited_after_it_imported_it(cli, tmp_path):
+    Path("lib").mkdir()
+    Path("lib/helper.py").write_text("ACTION = 1")
+    Path("rule.py").write_text(
+        f"import sys\ndef rule(obs):\n    sys.path.append({str(tmp_path / 'lib')!r})\n"
+        "    import helper\n    return helper.ACTION"
+    )
+    with closing(Dask(tmp_path)) as cluster:
+        cluster.keep(1)
+        ra.generate(SMALL, "first", policy="rule.py:rule", cluster=cluster.address)
+        Path("lib/helper.py").write_text("ACTION = 0")
+        with pytest.raises(ra.InputError, match=r"helper\.py has changed .* Restart the workers"):
+            ra.generate(SMALL, "second", policy="rule.py:rule", cluster=cluster.address)
 
 
 def test_a_dead_worker_s_note_is_not_asked_for_again(dask, service):

@@ -7,11 +7,13 @@ import pytest
 import torch
 import transformers
 from helpers import SMALL, journal
+from torch.nn.functional import scaled_dot_product_attention
 
 import retail_audit as ra
 from retail_audit.core.model import TOKEN_LIMIT, Message, Request
 from retail_audit.models.chat_format import ChatFormat, choice_reply
 from retail_audit.models.hf import HuggingFaceModel
+from retail_audit.models.hf_attention import KeyValues, Pass, Piece
 from retail_audit.models.hf_cache import PlainEngine, SlotEngine, choose_engine
 from retail_audit.models.hf_linear import pack_weights
 
@@ -69,6 +71,18 @@ def test_attention_scores_too_large_for_a_bare_exponential_give_plain_logits(shi
     torch.testing.assert_close(
         SlotEngine(network).logits([tokens])[0], plain_logits(network, tokens), atol=2e-3, rtol=0
     )
+
+
+@pytest.mark.parametrize("top", [3, 15, 30, 60])
+def test_bfloat16_attention_stays_near_exact_as_scores_grow(top):
+    torch.manual_seed(0)
+    queries, keys, values = (torch.randn(1, 2, 64, 64).bfloat16() for _ in range(3))
+    scale = top / (queries @ keys.mT).max().item()
+    cache = KeyValues()
+    cache.reserve(1, 64)
+    found = Pass([Piece(0, 0, 64)], cache, keys.device, padded=False).attend(queries, keys, values, scale)
+    exact = scaled_dot_product_attention(queries.double(), keys.double(), values.double(), is_causal=True, scale=scale)
+    assert (found.transpose(1, 2) - exact).norm() < 0.02 * exact.norm()
 
 
 def test_a_network_that_reads_its_own_weights_survives_packing():
@@ -209,12 +223,12 @@ def test_sampling_follows_the_seed_not_the_batch_and_stop_text_is_left_out(smol)
 @pytest.mark.model
 @pytest.mark.parametrize("reply", ["free", "forced"])
 def test_a_real_model_writes_memos(tmp_path, reply):
-    model = ra.ModelSettings(name=f"hf:{SMOL}", reply=reply, max_tokens=8)
+    model = ra.ModelSettings(name=f"hf:{SMOL}", reply=reply, max_tokens=8, temperature=1.5)
     for record in journal(ra.generate("sim:dates=2,stocks=1,minutes=30", tmp_path, model=model)):
         assert record["calls"][0]["text"]
         if reply == "forced":
             assert record.get("memo", "") in record["calls"][0]["text"]
-            assert record["action"] == (record["probability"] > 0.5)
+            assert 0 < record["probability"] < 1
         else:
             assert (record["action"] is None) == ("failure" in record)
     assert reply == "free" or any("memo" in record for record in journal(tmp_path))

@@ -39,6 +39,17 @@ def test_odd_symbols_flat_prices_and_coarse_bars_are_written_exactly(tmp_path):
     assert ra.score(fast).decisions == 3 * 38
 
 
+@pytest.mark.parametrize("policy", ["trend", stepped("trend")])
+def test_a_panel_of_32_bit_prices_and_timestamps_runs_and_scores(tmp_path, policy):
+    panel = ra.build_panel(DATA)
+    own = replace(panel, prices=panel.prices.astype("f4"), dates=panel.dates.astype("datetime64[ns]"))
+    found, expected = (
+        ra.score(ra.generate(data, tmp_path / name, policy=policy)) for name, data in (("own", own), ("usual", panel))
+    )
+    assert found.ex_ante.estimate == pytest.approx(expected.ex_ante.estimate, abs=0.01)
+    assert len(ra.export(tmp_path / "own")) == found.decisions
+
+
 def test_a_run_torn_inside_a_block_resumes_to_the_same_records(tmp_path):
     run = ra.generate(DATA, tmp_path, policy="random")
     whole, path = by_cell(run), run / "decisions.jsonl"

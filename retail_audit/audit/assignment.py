@@ -15,7 +15,7 @@ from retail_audit.audit.weights import Weights
 from retail_audit.core.errors import InputError
 from retail_audit.models.loading import FUNCTION
 from retail_audit.panels.panel import Panel, take
-from retail_audit.policies.travel import PackedFile, check_unedited, pack_callable, unpack_callable
+from retail_audit.policies.travel import PackedFile, edited_imports, pack_callable, unpack_callable
 from retail_audit.runner.cluster.session import Session
 
 _driver = Driver()  # A worker's own. It lasts as long as the process, so a later run finds its model loaded.
@@ -52,8 +52,14 @@ class Assignment:
                 plan = replace(plan, identity=replace(plan.identity, model=self.weights.located()))
                 self.weights.check(known=_driver.has_loaded(plan))
             _driver.load(plan)
-            for episodes in session.rounds():
-                _driver.run(plan, nullcontext(session.pending), episodes, session.journal, lambda answers: None)
+            try:
+                for episodes in session.rounds():
+                    with session.signalling() as stopping:
+                        _driver.run(
+                            plan, nullcontext(session.pending), episodes, session.journal, lambda _: None, stopping
+                        )
+            finally:
+                edited_imports()  # So that it knows what the code imported as it ran.
 
     @contextmanager
     def _unpacked(self) -> Iterator[Plan]:
@@ -79,8 +85,8 @@ class Assignment:
 
     def _load(self, job: Job) -> Plan:
         plan = load_agent(job, self.identity, self.sample)
-        if plan.code and not (self.file or self.callable):
-            check_unedited(plan.code)
+        if plan.code and (edited := edited_imports()):
+            raise InputError(f"{edited[0]} has changed since the worker imported it. Restart the workers.")
         if not self.callable and plan.identity.code_hash != self.identity.code_hash:
             raise InputError(
                 f"The code of {self.identity.name} is missing here, or is not the client's. "

@@ -74,18 +74,19 @@ class Driver:
         episodes: Iterable[Episode],
         journal: Journal,
         advanced: Advanced,
+        stopping: Event | None = None,
     ) -> None:
-        """The one place where a plan meets a runner, here or on a cluster's worker."""
+        """Where a plan meets a runner, here or on a cluster's worker. Once `stopping` is set, no call is retried."""
+        stopping = stopping or Event()
         if plan.code and plan.code.folder:
             use_folder(plan.code.folder)
         if plan.policy:
-            return _run_policy(plan.policy, episodes, journal, advanced)
+            return _run_policy(plan.policy, episodes, journal, advanced, stopping)
         model: Model | None = self.load(plan)
         assert model and plan.identity.model
         trader = Trader(plan.identity.prompt(plan.sample.bar_minutes))
         width = plan.function.batch_size if plan.function else _batch_size(plan, model, trader)
         concurrent = width > 1 if plan.function else is_hosted(plan.identity.model.name)
-        stopping = Event()
         with ExitStack() as stack:
             if plan.function:
                 stack.enter_context(closing(plan.function))
@@ -108,8 +109,9 @@ def _batch_size(plan: Plan, model: Model, trader: Trader) -> int:
     return batch_size(plan.identity.model, plan.backend)
 
 
-def _run_policy(loaded: LoadedPolicy, episodes: Iterable[Episode], journal: Journal, advanced: Advanced) -> None:
-    stopping = Event()
+def _run_policy(
+    loaded: LoadedPolicy, episodes: Iterable[Episode], journal: Journal, advanced: Advanced, stopping: Event
+) -> None:
     with loaded.start(stopping) as policy:
         if loaded.concurrent:
             return run_concurrently(episodes, policy, journal, advanced, stopping, own_code=bool(loaded.code))

@@ -26,7 +26,7 @@ class StockDay:
         assert sample.draws is not None
         self._draw = int(sample.draws[number])
         self._prices = minute_prices(sample, number)
-        self._rounded = self._prices.round(SHOWN_DECIMALS)
+        self._rounded = self._prices.astype(float, copy=False).round(SHOWN_DECIMALS)
         self._settings = settings
         self._steps = steps_in(sample, settings.horizon)
         self._step = 1

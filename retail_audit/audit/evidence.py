@@ -152,7 +152,7 @@ def _from_imported(run: Imported) -> Evidence:
 
 def _from_run(run: Run) -> Evidence:
     closes, late_bps = _read_prices(run)
-    returns = returns_between(closes[:, 1:])
+    returns = returns_between(closes[:, 1:]).astype(float, copy=False)
     ledger = Ledger(run, returns)
     episodes = np.flatnonzero(ledger.finished)
     if not len(episodes):

@@ -36,7 +36,7 @@ def run_rule(
         numbers = rows[start : start + size]
         block = take(sample, numbers)
         actions = _actions(rule, block, settings)
-        return _lines(numbers, block, actions, labels(block, settings.horizon)), actions.size
+        return _lines(numbers, block, actions, labels(block, settings.horizon).astype(float, copy=False)), actions.size
 
     with Interrupts() as interrupts, ThreadPoolExecutor(_THREADS) as pool:
         futures = (pool.submit(decide, start) for start in range(0, len(rows), size))

@@ -17,7 +17,7 @@ from retail_audit.audit.weights import Weights
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.models.hf_source import folder_digest
-from retail_audit.models.loading import is_hosted, pin_model
+from retail_audit.models.loading import is_hosted, pin_model, server_address
 from retail_audit.policies.llm import Trader
 from retail_audit.policies.neighbours import own_path
 from retail_audit.runner.cluster.connection import Cluster
@@ -52,6 +52,8 @@ class ClusterDriver:
                 "--max-cost cannot be enforced across workers. Leave out --cluster and raise --batch-size, "
                 "since one process can keep a hosted model busy."
             )
+        if (model := plan.identity.model) and (address := server_address(model.name, plan.backend)):
+            plan = replace(plan, job=replace(plan.job, backend=replace(plan.backend, base_url=address)))
         Assignment.of(plan)
         return pinned(plan, folder, self._pin)
 

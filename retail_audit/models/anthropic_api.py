@@ -30,11 +30,11 @@ _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 class AnthropicModel(HostedModel):
     key_variable = "ANTHROPIC_API_KEY"
 
-    def __init__(self, name: str, backend: BackendSettings) -> None:
+    def __init__(self, name: str, backend: BackendSettings, base_url: str | None) -> None:
         key = os.environ.get(self.key_variable, "").strip()
         if not (key or backend.base_url):
             raise InputError(f"Set {self.key_variable}.")
-        address = address_of(backend.base_url or os.environ.get("ANTHROPIC_BASE_URL"))
+        address = address_of(base_url)
         client = anthropic.Anthropic(api_key=key or "none", timeout=backend.timeout, max_retries=0, **address)
         super().__init__(anthropic, client, name)
         self._thinking: dict[str, str] | None = {"type": "disabled"}

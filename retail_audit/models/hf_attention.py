@@ -19,7 +19,8 @@ _NAME = "retail_audit_packed"
 _GROWTH = 256  # The buffers grow by this many positions at a time.
 _ROUNDING = 32  # A processor compiles a kernel for each shape, so lengths are rounded up to keep them few.
 _LOG2_E = 1 / math.log(2)
-_SAFE_TOTAL = 2.0**100  # Both bfloat16 and float32 reach 2 to the power of 127, and its inverse.
+# Both types reach 2 to the power of 127, but bfloat16 would round a score over 24 too coarsely.
+_SAFE_TOTAL = {torch.float32: 2.0**100, torch.bfloat16: 2.0**24}
 _UNSUPPORTED = ("softcap", "s_aux", "sliding_window", "position_bias")
 _current: ContextVar["Pass"] = ContextVar("pass")
 
@@ -137,18 +138,18 @@ def _attend_to_one(queries: Tensor, keys: Tensor, values: Tensor, piece: Piece, 
     """On a processor, plain products run about three times as fast as torch's fused attention.
 
     A softmax subtracts each row's maximum only to keep the powers in range, and that doubles its cost. So the
-    powers are taken as they are, and the fused attention is left for the rare piece whose totals are out of range.
+    powers are taken as they are, and the fused attention is left for the few pieces whose totals are out of range.
     """
     heads, tokens, group, features = queries.shape
     queries = queries.reshape(heads, -1, features)
     length = -(-piece.end // _ROUNDING) * _ROUNDING
     keys, values = keys[:, :length].contiguous(), values[:, :length].contiguous()  # Quicker, copy included.
-    if queries.dtype != torch.float16:
+    if safe := _SAFE_TOTAL.get(queries.dtype):
         weights = (queries * (scale * _LOG2_E)) @ keys.mT
         weights[..., piece.start :] += _causal_mask(tokens, group, length - piece.start, weights.dtype)
         totals = weights.exp2_().sum(-1, keepdim=True)
         least, most = totals.aminmax()
-        if least.item() > 1 / _SAFE_TOTAL and most.item() < _SAFE_TOTAL:
+        if least.item() > 1 / safe and most.item() < safe:
             return (weights @ values).div_(totals).unflatten(1, (tokens, group))
     mask = pad(_causal_mask(tokens, group, length - piece.start, queries.dtype), (piece.start, 0))
     mixed = scaled_dot_product_attention(queries[None], keys[None], values[None], attn_mask=mask, scale=scale)

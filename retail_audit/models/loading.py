@@ -1,5 +1,6 @@
 """From a model's name to its back end, which is imported on first use."""
 
+import os
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -66,6 +67,12 @@ def is_function(name: str) -> bool:
 
 def honours(name: str, setting: str) -> bool:
     return split_name(name)[0] in _HONOURED_BY.get(setting, _BACK_ENDS)
+
+
+def server_address(name: str, backend: BackendSettings) -> str | None:
+    """That of a hosted model: the one given, or else the one in its SDK's usual variable."""
+    back_end = split_name(name)[0]
+    return backend.base_url or (os.environ.get(f"{back_end.upper()}_BASE_URL") if back_end in HOSTED else None)
 
 
 def batch_size(model: ModelSettings, backend: BackendSettings) -> int:
@@ -146,14 +153,15 @@ def load_model(model: ModelSettings, backend: BackendSettings) -> Backend:
     """Load the model that `pin_model` settled on."""
     require_packages(model.name)
     back_end, source = split_name(model.name)
+    address = server_address(model.name, backend)
     if back_end == "openai":
         from retail_audit.models.openai_api import OpenAiModel
 
-        return OpenAiModel(source, backend)
+        return OpenAiModel(source, backend, address)
     if back_end == "anthropic":
         from retail_audit.models.anthropic_api import AnthropicModel
 
-        return AnthropicModel(source, backend)
+        return AnthropicModel(source, backend, address)
     source, model = _located(source, model)
     if back_end == "vllm":
         from retail_audit.models.vllm_engine import VllmModel

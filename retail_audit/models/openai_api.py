@@ -33,8 +33,7 @@ _DECORATION = re.compile(r"[\s*_]")
 class OpenAiModel(HostedModel):
     key_variable = "OPENAI_API_KEY"
 
-    def __init__(self, name: str, backend: BackendSettings) -> None:
-        base_url = backend.base_url or os.environ.get("OPENAI_BASE_URL")
+    def __init__(self, name: str, backend: BackendSettings, base_url: str | None) -> None:
         key = os.environ.get(self.key_variable, "").strip()
         if not (key or base_url):
             raise InputError(f"Set {self.key_variable}, or give the --base-url of your own server.")

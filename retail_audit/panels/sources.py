@@ -1,6 +1,7 @@
 """From whatever the user gives as data to a panel."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -67,7 +68,8 @@ def _bars_in(files: list[Path], settings: BarSettings) -> Bars:
 def _open(data: Data, settings: BarSettings) -> Panel:
     exchange = Exchange(settings.calendar, settings.timezone)
     if isinstance(data, Panel):
-        panel = data
+        dates, prices = data.dates.astype("datetime64[D]", copy=False), data.prices.astype(float, copy=False)
+        panel = replace(data, dates=dates, prices=prices)
     elif isinstance(data, pd.DataFrame) or str(data).startswith(yahoo.PREFIX):
         return panel_from_bars(load_bars(data, settings), settings.min_coverage)
     elif str(data).startswith(simulation.PREFIX):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -87,12 +87,14 @@ class SavedPanel:
         path: The file.
         outline: The panel with no columns of prices.
         bars: How many it has on disk.
+        dtype: Their number type, in which a run's labels were worked out.
         digest: The hash that the file states.
     """
 
     path: Path
     outline: Panel
     bars: int
+    dtype: np.dtype[Any]
     digest: str
 
     @classmethod
@@ -118,15 +120,15 @@ class SavedPanel:
                 warnings=tuple(header["warnings"]),
                 draws=table["draw"].to_numpy() if "draw" in table.column_names else None,
             )
-            bars = len(next(file.iter_batches(1, row_groups=[0], columns=["prices"]))["prices"][0])
-            return cls(path, outline, bars, header["hash"])
+            first = next(file.iter_batches(1, row_groups=[0], columns=["prices"]))["prices"].flatten().to_numpy()
+            return cls(path, outline, len(first), first.dtype, header["hash"])
 
     def load(self) -> Panel:
         return seal(replace(self.outline, prices=self.map(lambda prices: prices)), self.digest)
 
     def take(self, rows: Ints) -> Panel:
         """A few rows, without holding the others' prices."""
-        kept = np.empty((len(rows), self.bars))
+        kept = np.empty((len(rows), self.bars), self.dtype)
 
         def visit(block: slice, prices: Floats) -> None:
             here = (rows >= block.start) & (rows < block.stop)
@@ -137,7 +139,8 @@ class SavedPanel:
 
     def map(self, keep: Callable[[Floats], Floats]) -> Floats:
         """What `keep` makes of each block of rows, row for row. Only one block of prices is held at a time."""
-        kept = np.empty((len(self.outline), keep(np.empty((0, self.bars))).shape[1]))
+        none = keep(np.empty((0, self.bars), self.dtype))
+        kept = np.empty((len(self.outline), none.shape[1]), none.dtype)
         self._scan(lambda rows, prices: np.copyto(kept[rows], keep(prices)))
         return kept
 

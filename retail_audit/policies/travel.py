@@ -4,18 +4,20 @@ import inspect
 import pickle
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.user_code import describe_error, unbound
 from retail_audit.policies.finding import Code
 from retail_audit.policies.neighbours import forget_folder
 
-_first_read: dict[Path, bytes] = {}
+_first_written: WeakKeyDictionary[ModuleType, int] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,15 @@ class PackedFile:
                 raise InputError(f"{file} hides the policy's own {path}. Remove it, or rename one of them.")
 
 
-def check_unedited(code: Code) -> None:
-    """A module is imported once, so after an edit its file no longer says what this process runs."""
-    for path, source in code.sources.items():
-        if _first_read.setdefault(path, source) != source:
-            raise InputError(f"{path} has changed since the worker imported it. Restart the workers.")
+def edited_imports() -> list[str]:
+    """Imported modules' files that have changed since a call first saw them, and no longer say what runs here."""
+    edited = []
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType and isinstance(file := vars(module).get("__file__"), str):
+            with suppress(OSError):
+                written = Path(file).stat().st_mtime_ns
+                edited += [file] * (_first_written.setdefault(module, written) != written)
+    return edited
 
 
 def pack_callable(target: Any, name: str) -> bytes:

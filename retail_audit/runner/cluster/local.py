@@ -28,6 +28,7 @@ class LocalWorkers:
     def __init__(self, scheduler: str, workers: int, import_path: Sequence[str]) -> None:
         self.scheduler = scheduler
         shared = {**os.environ, "PYTHONPATH": os.pathsep.join(import_path)}
+        self._users_path = os.environ.get("PYTHONPATH", "")
         self._environments = [{**shared, **own} for own in divide_hardware(workers, CPU_COUNT, _gpus(), os.environ)]
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._seen: set[str] = set()
@@ -47,7 +48,7 @@ class LocalWorkers:
             if self._unseen_starts > _MOST_STARTS * len(self._environments):
                 raise RunStopped("The local workers keep dying as they start. See their errors above.")
             self._processes[place] = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.local_worker", self.scheduler, _HOST],
+                [sys.executable, "-P", "-m", f"{__package__}.local_worker", self.scheduler, _HOST, self._users_path],
                 env=environment,
                 stdin=subprocess.PIPE,  # It leaves when this closes, as it does even if we are killed.
                 stdout=_STANDARD_ERROR,

@@ -1,4 +1,4 @@
-"""The program that each worker of `local:N` runs, given its scheduler's address and its own host."""
+"""The program that each worker of `local:N` runs, given its scheduler's address, its host and the user's PYTHONPATH."""
 
 import asyncio
 import logging
@@ -29,6 +29,9 @@ async def _work(scheduler: str, host: str) -> None:
 
 
 if __name__ == "__main__":
+    os.environ["PYTHONPATH"] = sys.argv.pop()  # Ours has served, and an agent's own Python must not inherit it.
+    if not os.environ["PYTHONPATH"]:
+        del os.environ["PYTHONPATH"]
     Thread(target=_follow_client, args=[os.dup(0)], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # Code that reads its input must not wait on the lifeline.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)

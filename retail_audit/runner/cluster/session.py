@@ -3,8 +3,9 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import chain
-from threading import Condition
+from threading import Condition, Event, Thread
 from typing import Any
 
 from retail_audit.artifacts.journal import Journal
@@ -54,6 +55,22 @@ class Session:
             else:
                 with self._changed:
                     self._changed.wait_for(lambda: self.stopping, _POLL_SECONDS)
+
+    @contextmanager
+    def signalling(self) -> Iterator[Event]:
+        """An event that is set once the job is stopping, so that no call waits to be tried again."""
+        event = Event()
+
+        def watch() -> None:
+            while not event.wait(_POLL_SECONDS):
+                if self.stopping:
+                    event.set()
+
+        Thread(target=watch, daemon=True).start()
+        try:
+            yield event
+        finally:
+            event.set()
 
     def send(self, kind: str, lines: bytes) -> None:
         """Records are kept even when this raises, since the client may be waiting for the last of them."""
