@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from retail_audit.core.bar_settings import BarSettings, TableSettings
 from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.estimate import Estimate
+from retail_audit.core.latent_settings import ChannelSettings, EncoderSettings
 from retail_audit.core.log_settings import LogSettings
 from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings, ScoreSettings
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from retail_audit.audit.exporting import export
     from retail_audit.audit.generation import generate
     from retail_audit.audit.importing import import_log
+    from retail_audit.audit.latent.pretraining import pretrain_latent
+    from retail_audit.audit.latent.training import train_latent
     from retail_audit.audit.merging import merge
     from retail_audit.audit.preview import Preview, dry_run
     from retail_audit.audit.results import Comparison, Score, Study
@@ -30,9 +33,11 @@ __all__ = [
     "AuditError",
     "BackendSettings",
     "BarSettings",
+    "ChannelSettings",
     "Check",
     "Comparison",
     "Decision",
+    "EncoderSettings",
     "Estimate",
     "InputError",
     "LogSettings",
@@ -55,9 +60,11 @@ __all__ = [
     "generate",
     "import_log",
     "merge",
+    "pretrain_latent",
     "score",
     "show",
     "study",
+    "train_latent",
 ]
 
 # Imported on first use, so that `--help` and a policy's own imports stay quick.
@@ -79,9 +86,11 @@ _HOMES = {
     "generate": "audit.generation",
     "import_log": "audit.importing",
     "merge": "audit.merging",
+    "pretrain_latent": "audit.latent.pretraining",
     "score": "audit.scoring",
     "show": "audit.transcript",
     "study": "audit.study",
+    "train_latent": "audit.latent.training",
 }
 
 

@@ -40,13 +40,13 @@ needs_vllm = pytest.mark.skipif(find_spec("vllm") is None, reason="vLLM is not i
 class Loaded:
     """A model that stays loaded across tests."""
 
-    def __init__(self, back_end, source, shown):
+    def __init__(self, back_end, source, shown, latent):
         self.name, self.source = f"{back_end}:{source}", source
         self.tolerance = 1e-4 if back_end == "hf" else 0.08  # vLLM runs in 16 bits.
         self.own = {"dtype": "float32"} if back_end == "hf" else {"dtype": "bfloat16", "options": {"top_k": 50}}
         engine = {"context": 2048, "engine_options": {"enforce_eager": True}} if back_end == "vllm" else {}
         backend = ra.BackendSettings(**engine)
-        self.model = load_model(ra.ModelSettings(name=self.name, input=shown, **self.own), backend)
+        self.model = load_model(ra.ModelSettings(name=self.name, input=shown, latent=latent, **self.own), backend)
         self.requests = {}
 
     def complete(self, requests):
@@ -66,12 +66,12 @@ class Loaded:
         return self.requests[call["prompt_hash"], call.get("image_hash")]
 
 
-def loaded(source, shown):
+def loaded(source, shown, latent=None):
     @pytest.fixture(scope="class", params=["hf", pytest.param("vllm", marks=needs_vllm)])
     @staticmethod
     def fixture(request):
         before = dict(os.environ)
-        one = Loaded(request.param, source, shown)
+        one = Loaded(request.param, source, shown, latent)
         yield one
         one.model.close()
         os.environ.clear()
@@ -82,6 +82,11 @@ def loaded(source, shown):
 
 def ask(text, images=(), **options):
     return Request((Message("user", text, images),), **options)
+
+
+def square(colour):
+    Image.new("RGB", (64, 64), colour).save(file := io.BytesIO(), "PNG")
+    return (file.getvalue(),)
 
 
 def chance_of_long(logits, tokenizer):
@@ -167,10 +172,6 @@ class TestVision:
         assert records[-1]["calls"][0]["input_tokens"] == inputs["input_ids"].shape[1]
 
     def test_it_reads_the_image_and_an_over_long_prompt_loses_no_other(self, back_end):
-        def square(colour):
-            Image.new("RGB", (64, 64), colour).save(file := io.BytesIO(), "PNG")
-            return (file.getvalue(),)
-
         schema = {"enum": ["red", "blue"]}
         red, too_long, blue = back_end.complete(
             [
@@ -180,6 +181,31 @@ class TestVision:
             ]
         )
         assert ("red" in red.text.lower(), too_long.stop_reason, blue.text) == (True, TOO_LONG, '"blue"')
+
+
+class TestSoftTokens:
+    back_end = loaded(TEXT, "text", latent="any")
+    images, network = (), transformers.AutoModelForCausalLM
+
+    def test_the_embeddings_of_words_act_as_those_words(self, back_end):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(back_end.source)
+        table = self.network.from_pretrained(back_end.source).get_input_embeddings().weight.detach().float().numpy()
+        written, soft = [], []
+        for country in (" France?", " Japan?"):
+            vectors = tuple(table[tokenizer(country, add_special_tokens=False).input_ids])
+            for reply in ({"prefill": "It is", "choices": (" Paris", " Tokyo")}, {"max_tokens": 9}):
+                written.append(ask("What is the capital of" + country, self.images, **reply))
+                soft.append(ask("What is the capital of", self.images, soft_tokens=vectors, **reply))
+        found = back_end.complete(soft)
+        assert [reply.text for reply in found[::2]] == [" Paris", " Tokyo"]
+        for reply, expected in zip(found, back_end.complete(written), strict=True):
+            assert (reply.text, reply.input_tokens) == (expected.text, expected.input_tokens)
+            assert (reply.probabilities or {}) == pytest.approx(expected.probabilities or {}, abs=back_end.tolerance)
+
+
+class TestSoftTokensWithAChart(TestSoftTokens):
+    back_end = loaded(VISION, "chart", latent="any")
+    images, network = square("red"), transformers.AutoModelForImageTextToText
 
 
 def test_a_text_model_refuses_a_chart(tmp_path):

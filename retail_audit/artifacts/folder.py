@@ -39,9 +39,13 @@ class RunFolder:
     def pending_calls(self) -> Path:
         return self.path / "pending-calls.jsonl"
 
+    @property
+    def channel(self) -> Path:
+        return self.path / "latent.safetensors"
+
     def discard(self) -> None:
         """Remove a run that holds nothing, so that a corrected command can use its place."""
-        for path in (self.journal, self.pending_calls, self.sample, self.manifest):
+        for path in (self.journal, self.pending_calls, self.channel, self.sample, self.manifest):
             path.unlink(missing_ok=True)
 
     def check_usable(self) -> None:

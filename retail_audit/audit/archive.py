@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from retail_audit.artifacts.checkpoint import Checkpoint
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import read_journal
 from retail_audit.audit.identity import Identity
@@ -65,6 +66,18 @@ class Run:
     def order(self) -> Ints:
         """The sample's rows as they were drawn. Dates take turns, so a run that stops early can still be scored."""
         return np.argsort(np.asarray(self.outline.draws))
+
+    @cached_property
+    def channel(self) -> Checkpoint | None:
+        """The run's own copy of its latent channel."""
+        if not (self.identity.model and self.identity.model.latent):
+            return None
+        if (
+            not self.folder.channel.exists()
+            or (found := Checkpoint.read(self.folder.channel)).digest != self.identity.model.latent
+        ):
+            raise InputError(f"{self.folder.channel} is not this run's latent channel. Copy its --latent file there.")
+        return found
 
     def labels(self) -> Floats:
         if "sample" in vars(self):

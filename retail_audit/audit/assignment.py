@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from retail_audit.artifacts.checkpoint import Checkpoint
 from retail_audit.audit.driving import Driver
 from retail_audit.audit.identity import Identity
 from retail_audit.audit.planning import Job, Plan, load_agent
@@ -31,6 +32,7 @@ class Assignment:
     file: PackedFile | None
     callable: bytes | None
     weights: Weights | None
+    channel: Checkpoint | None
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
@@ -44,6 +46,7 @@ class Assignment:
             file=PackedFile.of(code) if code and code.folder else None,
             callable=None if given is None else pack_callable(given, plan.identity.name),
             weights=Weights.of(model, plan.backend) if model and not plan.function else None,
+            channel=plan.channel,
         )
 
     def work(self, session: Session) -> None:
@@ -92,4 +95,4 @@ class Assignment:
                 f"The code of {self.identity.name} is missing here, or is not the client's. "
                 "Put the same code on every worker."
             )
-        return replace(plan, identity=self.identity)
+        return replace(plan, identity=self.identity, channel=self.channel)

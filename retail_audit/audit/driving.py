@@ -10,11 +10,12 @@ from typing import Any, Self
 from retail_audit.artifacts.journal import Journal
 from retail_audit.audit.manifest import package_versions
 from retail_audit.audit.planning import Plan
+from retail_audit.core.latent_settings import ChannelSettings
 from retail_audit.core.model import Backend, Model, Sizing
 from retail_audit.models.budget import Capped
-from retail_audit.models.loading import batch_size, is_hosted, load_model
+from retail_audit.models.loading import batch_size, is_hosted, load_model, split_name
 from retail_audit.models.retrying import Retrying
-from retail_audit.policies.llm import ModelPolicy, Trader
+from retail_audit.policies.llm import ModelPolicy, Speaker, Trader
 from retail_audit.policies.loading import LoadedPolicy
 from retail_audit.policies.neighbours import use_folder
 from retail_audit.runner.concurrent import run_concurrently
@@ -30,7 +31,8 @@ def weights_of(plan: Plan) -> Any:
     if model is None:
         return None
     placement = backend.base_url, backend.timeout, backend.device, backend.tensor_parallel, backend.context
-    return model.name, model.revision, model.dtype, repr(backend.engine_options), placement
+    takes_embeddings = model.latent is not None and split_name(model.name)[0] == "vllm"  # It is set as vLLM starts.
+    return takes_embeddings, model.name, model.revision, model.dtype, repr(backend.engine_options), placement
 
 
 class Driver:
@@ -96,7 +98,7 @@ class Driver:
                 model = Remembering(model, stack.enter_context(pending), own_code=bool(plan.code))
             if plan.backend.max_cost is not None:  # Outermost, so that a remembered call is counted, once.
                 model = Capped(model, plan.backend, plan.backend.max_cost, self.spent)
-            policy = ModelPolicy(trader, model, width)
+            policy = ModelPolicy(trader, model, width, _speaker(plan))
             if concurrent:
                 return run_concurrently(episodes, policy, journal, advanced, stopping, own_code=bool(plan.code))
             return run_episodes(episodes, policy, journal, advanced)
@@ -107,6 +109,14 @@ def _batch_size(plan: Plan, model: Model, trader: Trader) -> int:
     if isinstance(model, Sizing) and plan.backend.batch_size is None:
         return model.batch_size(trader.most_tokens(plan.sample.session_minutes), trader.writes)
     return batch_size(plan.identity.model, plan.backend)
+
+
+def _speaker(plan: Plan) -> Speaker | None:
+    if not (plan.channel and plan.channel.header["settings"]["tokens"]):
+        return None
+    from retail_audit.policies.latent import Channel
+
+    return Channel.restored(plan.channel.arrays, ChannelSettings(**plan.channel.header["settings"])).speak
 
 
 def _run_policy(

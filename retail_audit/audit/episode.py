@@ -64,6 +64,7 @@ class StockDay:
             "failure": decision.failure,
             "calls": answer.calls or None,
             "state": answer.state,
+            "latent": answer.latent,
         }
         record.update((name, value) for name, value in extras.items() if value is not None)
         self._book.trade(self._step, decision.action, self._price_now())
@@ -88,4 +89,4 @@ def decision_seed(settings: RunSettings, draw: int, step: int) -> int:
 
 def archived_answer(record: Mapping[str, Any]) -> Answer:
     decision = Decision(record["action"], record.get("memo"), record.get("probability"), record.get("failure"))
-    return Answer(decision, tuple(record.get("calls", ())), record.get("state"))
+    return Answer(decision, tuple(record.get("calls", ())), record.get("state"), record.get("latent"))

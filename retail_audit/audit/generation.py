@@ -125,6 +125,8 @@ def execute(
             check_resume(plan, folder, accept_code_change)
         if not folder.manifest.exists():
             folder.write_manifest(new_manifest(plan, source, driver.package_versions(plan.identity.model)))
+        if plan.channel and not folder.channel.exists():
+            plan.channel.write(folder.channel)
         if is_new := not folder.sample.exists():
             save_panel(plan.sample, folder.sample, plan.identity.data_hash)
         run = Run.open(folder.path, plan.sample if is_new else None)

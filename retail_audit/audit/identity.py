@@ -45,8 +45,10 @@ class Identity:
 
     def to_manifest(self) -> dict[str, Any]:
         fields = asdict(self)
-        if not self.args:  # So that a run without arguments has the hash that it always had.
-            del fields["args"]
+        # These count only where they are set, so that other runs have the hash that they always had.
+        for record, name in ((fields, "args"), (fields["settings"], "after"), (fields["model"] or {}, "latent")):
+            if not record.get(name):
+                record.pop(name, None)
         return {"identity_hash": digest(fields), **fields}
 
     @property

@@ -64,6 +64,8 @@ def merge(shards: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str])
                 _copy(part, sample, journal, usage)
             journal.sync()
         save_panel(sample, folder.sample)
+        if channel := Run.open(parts[0].folder.path).channel:
+            channel.write(folder.channel)
         folder.write_manifest(_manifest(parts, usage))
     return target.path
 

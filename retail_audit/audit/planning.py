@@ -7,9 +7,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
+import numpy as np
+
+from retail_audit.artifacts.checkpoint import Checkpoint
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.archive import read_identity
 from retail_audit.audit.identity import Identity
+from retail_audit.audit.latent.trained import (
+    CHANNEL,
+    at_trained_revision,
+    check_base_model,
+    check_sample,
+    finished_checkpoint,
+)
 from retail_audit.audit.shards import Shard
 from retail_audit.controls.placebo import placebo_market
 from retail_audit.core.arguments import archivable_arguments
@@ -19,7 +29,7 @@ from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettin
 from retail_audit.core.text import count
 from retail_audit.models.function import FunctionModel
 from retail_audit.models.loading import FUNCTION, OWN_FUNCTION, is_function, pin_model, split_name, with_defaults
-from retail_audit.panels.panel import Panel, panel_hash, sample, steps_in
+from retail_audit.panels.panel import Panel, panel_hash, sample, steps_in, take
 from retail_audit.policies.finding import Code, given_code, named_code
 from retail_audit.policies.loading import LoadedPolicy, PolicyChoice, load_policy
 from retail_audit.renderers.prompt import PROMPT_VERSION
@@ -90,6 +100,7 @@ class Plan:
     unchecked: tuple[str, ...] = ()  # What the user's code uses that the identity does not cover.
     code: Code | None = None
     shard: Shard | None = None
+    channel: Checkpoint | None = None  # The latent channel. The model's settings hold its digest.
 
     def __post_init__(self) -> None:
         if self.shard and self.shard.count > len(self.sample):
@@ -108,6 +119,17 @@ class Plan:
 
 def draw_sample(panel: Panel, settings: RunSettings) -> Panel:
     log.info("%s", panel)
+    if settings.after is not None:
+        if not (later := panel.dates > np.datetime64(settings.after)).any():
+            raise InputError(
+                f"--after is {settings.after}, and the data ends on {panel.dates[-1]}. Give an earlier date."
+            )
+        panel = take(panel, later)
+        log.info(
+            "Of these, %s after %s.",
+            count(len(panel), "stock-day") + (" is" if len(panel) == 1 else " are"),
+            settings.after,
+        )
     if (settings.stock_days or 0) > len(panel):
         log.warning("--stock-days is %d, but the data has only %d. Using them all.", settings.stock_days, len(panel))
     return sample(panel, settings.stock_days or len(panel), settings.seed)
@@ -127,6 +149,12 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
         hashed = replace(model, template="sha256:" + hashlib.sha256(text.encode()).hexdigest())
         plan = replace(plan, identity=replace(plan.identity, model=hashed, template_text=text))
         plan.identity.prompt(drawn.bar_minutes).check(str(model.template))
+    if (model := plan.identity.model) and model.latent is not None:
+        channel = finished_checkpoint(user_path(model.latent), CHANNEL)
+        check_sample(channel, drawn, job.settings.horizon)
+        plan = replace(
+            plan, channel=channel, identity=replace(plan.identity, model=replace(model, latent=channel.digest))
+        )
     return plan
 
 
@@ -155,6 +183,9 @@ def pinned(plan: Plan, folder: RunFolder, pin: Pin | None = None) -> Plan:
     if identity.model is None:
         return plan
     archived = read_identity(folder)[1] if folder.manifest.exists() else None
-    model = (pin or pin_model)(identity.model, plan.backend, archived.model if archived else None)
+    model = identity.model if archived or not plan.channel else at_trained_revision(plan.channel, identity.model)
+    model = (pin or pin_model)(model, plan.backend, archived.model if archived else None)
+    if plan.channel:
+        check_base_model(plan.channel, model)
     version = (archived and archived.prompt_version) or identity.prompt_version
     return replace(plan, identity=replace(identity, model=model, prompt_version=version))

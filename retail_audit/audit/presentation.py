@@ -46,7 +46,8 @@ def condition_sentences(score: Score) -> list[str]:
         sentences.append("the prompt had a summary sentence stating the last move (--summary)")
     if model.get("template"):
         sentences.append("the prompt came from a template of the user's (--template)")
-    return [f"Unlike in the paper, {', and '.join(sentences)}."] if sentences else []
+    latent = ["It ran with a latent channel (--latent)."] * bool(model.get("latent"))
+    return ([f"Unlike in the paper, {', and '.join(sentences)}."] if sentences else []) + latent
 
 
 def behaviour_sentence(score: Score) -> str:

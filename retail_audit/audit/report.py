@@ -7,6 +7,7 @@ from retail_audit.audit import presentation, profiles
 from retail_audit.audit import score_tables as tables
 from retail_audit.audit.evidence import Evidence
 from retail_audit.audit.exhibits import failure_blocks, stock_day_blocks
+from retail_audit.audit.latent.leanings import latent_blocks
 from retail_audit.audit.paths import Paths
 from retail_audit.audit.results import Score
 from retail_audit.audit.rewording import reworded
@@ -72,11 +73,17 @@ def score_page(score: Score, evidence: Evidence, paths: Paths, settings: ScoreSe
             Section(
                 "Fingerprint", [presentation.behaviour_sentence(score), fingerprint, tables.fingerprint_table(score)]
             ),
+            *_latent_sections(evidence),
             Section("Failures", failure_blocks(evidence)),
             Section("Best, median and worst days", stock_day_blocks(evidence, paths)),
             Section("Provenance and limits", _provenance_blocks(score, evidence)),
         ],
     )
+
+
+def _latent_sections(evidence: Evidence) -> list[Section]:
+    run = evidence.run
+    return [Section("What the soft tokens said", latent_blocks(run, run.channel))] if run and run.channel else []
 
 
 def _owed_to_timing(score: Score) -> bool:

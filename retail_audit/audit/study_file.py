@@ -25,7 +25,7 @@ def _names(record: type) -> set[str]:
     return {field.name for field in fields(record)}
 
 
-_SHARED = {"data", "stock_days", "seed", "max_cost"} | _names(BarSettings)
+_SHARED = {"data", "stock_days", "seed", "after", "max_cost"} | _names(BarSettings)
 _FOR_MODELS = (_names(ModelSettings) | _names(BackendSettings)) - {"name"}
 _KEYS = _SHARED | _FOR_MODELS | (_names(RunSettings) - {"repeat"}) | {"model", "policy", "args", "repeats"}
 _OPTIONAL = {field.name for record in (ModelSettings, RunSettings) for field in fields(record) if field.default is None}
@@ -98,7 +98,7 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
         if number >= _MOST_RUNS:
             raise InputError(f"the grid has over {_MOST_RUNS:,} cells. Make it smaller.")
         cell = {n: v for n, v in zip(axes, values, strict=True) if not (n in _OPTIONAL and v == "off")}
-        for name in ("model", "policy", "template"):
+        for name in ("model", "policy", "template", "latent"):
             if not isinstance(cell.get(name, ""), str):
                 raise InputError(f"{name} is {cell[name]!r}. Give text.")
         # A default passes over a policy or back end that has no use for it. A grid's own key must apply.
@@ -146,8 +146,9 @@ def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
     name = re.sub(r"[^\w.]+", "-", re.split(r"[/\\]", subject.rstrip("/") if is_outside(subject) else subject)[-1])
     name = name.strip(".-")[-40:]
     # Files are named relative to the study file.
-    if model and model.template is not None:
-        job = replace(job, model=replace(model, template=folder / user_path(model.template)))
+    for setting in ("template", "latent"):
+        if job.model and (path := getattr(job.model, setting)) is not None:
+            job = replace(job, model=replace(job.model, **{setting: folder / user_path(path)}))  # type: ignore[arg-type]
     jobs = tuple(replace(job, settings=replace(job.settings, repeat=repeat)) for repeat in range(repeats))
     return Condition(name, settings, jobs)
 

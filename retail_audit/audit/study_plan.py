@@ -65,6 +65,6 @@ def _what_sets_it_apart(identity: Identity) -> dict[str, Any]:
         name: value
         for record in filter(None, (identity.settings, identity.model))
         for name, value in vars(record).items()
-        if name not in ("stock_days", "seed", "repeat") and value != getattr(type(record), name, None)
+        if name not in ("stock_days", "seed", "after", "repeat") and value != getattr(type(record), name, None)
     }
     return {**settings, "code": identity.code_hash, "args": identity.args}

@@ -10,6 +10,7 @@ import numpy as np
 from retail_audit.audit.archive import Run
 from retail_audit.audit.episode import StockDay
 from retail_audit.audit.imported import Imported
+from retail_audit.audit.latent.leanings import spoken_words
 from retail_audit.core.arrays import BPS, Array, Ints
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import replacing, user_path
@@ -52,6 +53,8 @@ def show(
     for (obs, answer), record in zip(day.past, records, strict=True):
         if step in (None, obs.step):
             lines.append(_headline(obs, answer, record["return"] * BPS))
+            if answer.latent and opened.channel:
+                lines.append(_quoted("Soft tokens after each prompt", spoken_words(opened.channel, answer.latent)))
             lines += _details(trader, obs, answer, None if charts_to is None else user_path(charts_to))
     return printable("\n".join(lines).rstrip())
 

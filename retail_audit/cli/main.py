@@ -13,6 +13,7 @@ import click
 import retail_audit as api
 from retail_audit.cli import data_options, options
 from retail_audit.cli.console import Commands, note, say
+from retail_audit.cli.latent import latent
 from retail_audit.cli.options import collect_model
 from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.checks import from_flags
@@ -207,6 +208,9 @@ def export(run: Path, out: Path) -> None:
 def show(run: Path, symbol: str | None, date: str | None, step: int | None, charts_to: Path | None) -> None:
     """Print the prompts and replies of the first stock-day that matches."""
     say(api.show(run, symbol=symbol, date=date, step=step, charts_to=charts_to))
+
+
+main.add_command(latent)
 
 
 def _print(result: "api.Score | api.Comparison | api.Study", as_json: bool) -> None:

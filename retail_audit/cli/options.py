@@ -40,28 +40,28 @@ run = group(
         **_CONDITION,
         "repeat": (int, "Another number gives other random choices on the same sample."),
         "placebo": (bool, "Give every return a random sign first, which leaves nothing to predict."),
+        "after": (str, "Audit only dates after this one, as 2024-03-01."),
     },
 )
-model = group(
-    ModelSettings,
-    {
-        "input": (settings.INPUTS, "Show a list of prices, a chart, or both."),
-        "reply": (
-            settings.REPLY_MODES,
-            "A memo and ACTION line; a memo, then the likelier action; that alone; or JSON.",
-        ),
-        "price-list": (settings.PRICE_LISTS, "List each interval's close, or every minute."),
-        "chart-minutes": (int, "Chart only this many of the latest minutes."),
-        "summary": (bool, "Add a sentence that states the last move. Not in the paper."),
-        "consistency": (bool, "With --memory, tell the model to stay consistent with its notes."),
-        "template": (click.Path(), "Your own prompt, as a Jinja template."),
-        "max-tokens": (int, "The limit on each written reply.  [default: 160, or 320 with a chart]"),
-        "temperature": (float, "0 is greedy.  [default: 0, where there is one]"),
-        "revision": (str, "The model's branch, tag or commit."),
-        "dtype": (settings.DTYPES, "Chosen for the hardware if left out."),
-        "options": (_Json(), "More fields for each hosted request or for vLLM's sampling, such as top_p."),
-    },
-)
+MODEL_FLAGS: dict[str, tuple[Any, str]] = {
+    "input": (settings.INPUTS, "Show a list of prices, a chart, or both."),
+    "reply": (
+        settings.REPLY_MODES,
+        "A memo and ACTION line; a memo, then the likelier action; that alone; or JSON.",
+    ),
+    "price-list": (settings.PRICE_LISTS, "List each interval's close, or every minute."),
+    "chart-minutes": (int, "Chart only this many of the latest minutes."),
+    "summary": (bool, "Add a sentence that states the last move. Not in the paper."),
+    "consistency": (bool, "With --memory, tell the model to stay consistent with its notes."),
+    "template": (click.Path(), "Your own prompt, as a Jinja template."),
+    "max-tokens": (int, "The limit on each written reply.  [default: 160, or 320 with a chart]"),
+    "temperature": (float, "0 is greedy.  [default: 0, where there is one]"),
+    "revision": (str, "The model's branch, tag or commit."),
+    "dtype": (settings.DTYPES, "Chosen for the hardware if left out."),
+    "options": (_Json(), "More fields for each hosted request or for vLLM's sampling, such as top_p."),
+    "latent": (click.Path(), "Add the soft tokens of a channel that `latent train` wrote."),
+}
+model = group(ModelSettings, MODEL_FLAGS)
 args = click.option(
     "--arg",
     "pairs",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import fields
+from datetime import date
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -55,6 +56,17 @@ def check_texts(record: Any, *names: str) -> None:
     for name in names:
         if not isinstance(getattr(record, name), str | None):
             raise InputError(f"{_spelled(name)} is {getattr(record, name)!r}. Give text.")
+
+
+def check_date(record: Any, name: str) -> None:
+    """Allow a date or None in a field of a frozen record, and store a date as text."""
+    if (value := getattr(record, name)) is None:
+        return
+    try:
+        day = value if isinstance(value, date) else date.fromisoformat(str(value))
+        object.__setattr__(record, name, date(day.year, day.month, day.day).isoformat())
+    except (ValueError, TypeError):
+        raise InputError(f"{_spelled(name)} is {value!r}. Give a date, as 2024-03-01.") from None
 
 
 def _spelled(name: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
+from retail_audit.core.arrays import Array
 from retail_audit.core.seeds import digest
 
 # Why a reply ended. After the last three there is nothing in it to act on.
@@ -40,6 +41,7 @@ class Request:
         temperature: 0 is greedy. None leaves it to a service that has no such setting.
         seed: For sampling.
         options: The user's further settings, in the back end's own terms.
+        soft_tokens: Embeddings that follow the last message's text. Only local back ends can take them.
     """
 
     messages: tuple[Message, ...]
@@ -52,6 +54,7 @@ class Request:
     temperature: float | None = 0.0
     seed: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)
+    soft_tokens: tuple[Array, ...] = field(default=(), compare=False)
 
     @property
     def images(self) -> list[bytes]:
@@ -66,8 +69,10 @@ class Request:
         return hash_images(self.images)
 
     def key(self) -> str:
-        """A digest of the whole request."""
-        return digest({**vars(self), "messages": [self.prompt_hash(), self.image_hash()]})[:32]
+        """A digest of the request, among those of its run."""
+        fields = {**vars(self), "messages": [self.prompt_hash(), self.image_hash()]}
+        del fields["soft_tokens"]  # They follow from the decision, which the seed stands for.
+        return digest(fields)[:32]
 
 
 @dataclass(frozen=True)

@@ -73,11 +73,12 @@ class Decision:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """A decision, with the model calls behind it and the state needed to carry on after it."""
+    """A decision, with the model calls and the latent code behind it, and the state needed to carry on after it."""
 
     decision: Decision
     calls: tuple[Mapping[str, Any], ...] = ()
     state: Mapping[str, Any] | None = None
+    latent: Sequence[float] | None = None
 
 
 Past = Sequence[tuple[Observation, Answer]]

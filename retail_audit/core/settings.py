@@ -3,11 +3,12 @@
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any
 from urllib.parse import urlsplit
 
 from retail_audit.core.arguments import archivable_options
-from retail_audit.core.checks import check_choice, check_number, check_switches, check_texts, check_whole
+from retail_audit.core.checks import check_choice, check_date, check_number, check_switches, check_texts, check_whole
 from retail_audit.core.errors import InputError, unknown_name
 
 REPLY_MODES = ("free", "forced", "action", "json")
@@ -37,6 +38,7 @@ class RunSettings:
         state: What a policy is shown of its own trading: "price" (nothing), "position", "ledger" or "account".
         repeat: Another number gives other random choices on the same sample.
         placebo: Give every return a random sign first, which leaves nothing to predict.
+        after: Draw the sample from the dates after this one.
     """
 
     horizon: int = 10
@@ -46,8 +48,10 @@ class RunSettings:
     state: str = "price"
     repeat: int = 0
     placebo: bool = False
+    after: str | date | None = None
 
     def __post_init__(self) -> None:
+        check_date(self, "after")
         check_choice(self, "state", STATES)
         check_switches(self, "placebo")
         check_whole(self, "repeat", 0)
@@ -79,6 +83,7 @@ class ModelSettings:
         revision: A branch, tag or commit on the model hub. None takes the main branch.
         dtype: None picks the fastest type that the hardware supports.
         options: More fields for each hosted request or for vLLM's sampling, such as {"top_p": 0.8}.
+        latent: The path of a latent channel that was trained through this model, for `hf:` and `vllm:`.
     """
 
     name: str
@@ -94,6 +99,7 @@ class ModelSettings:
     revision: str | None = None
     dtype: str | None = None
     options: Mapping[str, Any] | None = None
+    latent: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         check_texts(self, "name", "revision")

@@ -36,6 +36,7 @@ class ChatFormat:
         # The tokenizer renders either. A processor would warn, on every call, of options that a template ignores.
         template = getattr(processor, "chat_template", None) or tokenizer.chat_template
         self._template = template.get("default") if isinstance(template, dict) else template
+        self._options = {"add_special_tokens": not self._template, "verbose": False}
 
     def encode(self, request: Request) -> Encoded:
         """Choices are tokenized in place, since some vocabularies join the space before an answer to it."""
@@ -43,8 +44,7 @@ class ChatFormat:
             raise InputError("This model cannot read images. Use --input text, or a vision model.")
         text = self._chat_text(request) + request.prefill
         endings = request.choices or ("",)
-        options = {"add_special_tokens": not self._template, "verbose": False}
-        whole = self.tokenizer([text + ending for ending in endings], **options)["input_ids"]
+        whole = self.tokenizer([text + ending for ending in endings], **self._options)["input_ids"]
         if not request.choices:
             return Encoded(text, whole[0], [])
         prompt, last = whole[0][:-1], [tokens[-1] for tokens in whole]
@@ -54,6 +54,18 @@ class ChatFormat:
                 "Use --reply free."
             )
         return Encoded(text, prompt, last)
+
+    def message_end(self, request: Request, prompt: Encoded) -> int:
+        """How many of the prompt's tokens come before its soft tokens, which follow the text of the last message."""
+        spans = self.tokenizer(prompt.text, **self._options, return_offsets_mapping=True)["offset_mapping"]
+        end = self.message_end_in_text(request, prompt)
+        return next((at for at, (start, _) in enumerate(spans) if start >= end), len(prompt.tokens))
+
+    def message_end_in_text(self, request: Request, prompt: Encoded) -> int:
+        message = request.messages[-1].text.strip()
+        if (start := prompt.text.rfind(message, 0, len(prompt.text) - len(request.prefill))) < 0:
+            raise InputError("This model's chat template rewrites the prompt, so soft tokens have no place in it.")
+        return start + len(message)
 
     def _chat_text(self, request: Request) -> str:
         if not self._template:

@@ -17,6 +17,7 @@ from retail_audit.models.devices import choose_device, free_bytes
 from retail_audit.models.drafts import Drafts
 from retail_audit.models.hf_cache import Engine, SlotEngine, choose_engine
 from retail_audit.models.hf_linear import pack_weights
+from retail_audit.models.hf_soft import number_of, soft_tokens
 from retail_audit.models.hf_weights import load_format, load_network
 
 if TYPE_CHECKING:
@@ -35,8 +36,15 @@ class _Row:
     input_tokens: int
     random: np.random.Generator
     guide: "SchemaGuide | None"
+    soft: list[int]  # The numbers of its soft tokens.
+    after_soft: int  # The prompt's tokens that follow them.
     written: list[int] = field(default_factory=list)
     reply: Reply | None = None
+
+    def with_soft(self, tokens: list[int]) -> list[int]:
+        """Their place is counted from the end, so it holds once a processor has expanded the images."""
+        at = len(tokens) - self.after_soft
+        return tokens[:at] + self.soft + tokens[at:]
 
 
 def _sharpen(tokens: list[int], head: torch.nn.Linear, inputs: Any, logits: torch.Tensor) -> torch.Tensor:
@@ -91,17 +99,22 @@ class HuggingFaceModel:
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         rows = [self._prepare(request) for request in requests]
         self._choice_tokens[:] = {token for row in rows for token in row.prompt.choice_tokens}
+        vectors = {number_of(vector): torch.tensor(vector) for one in requests for vector in one.soft_tokens}
         try:
-            for row in rows:
-                if row.request.images:
-                    self._look_and_answer(row)
-                else:
-                    self._check_length(row)
-            while unfinished := [row for row in rows if row.reply is None]:
-                self._advance(unfinished)
+            with soft_tokens(self._network, vectors):
+                self._answer(rows)
         except (RuntimeError, MemoryError) as error:
             raise RunStopped(f"The model failed: {error}. If memory ran out, lower --batch-size.") from error
         return [row.reply for row in rows if row.reply is not None]
+
+    def _answer(self, rows: list[_Row]) -> None:
+        for row in rows:
+            if row.request.images:
+                self._look_and_answer(row)
+            else:
+                self._check_length(row)
+        while unfinished := [row for row in rows if row.reply is None]:
+            self._advance(unfinished)
 
     def _advance(self, rows: list[_Row]) -> None:
         """One pass, which also tries a draft of each reply's next tokens. Every token is still the model's own pick.
@@ -111,7 +124,9 @@ class HuggingFaceModel:
         most = (_DRAFT_TOKENS * (2 if len(rows) <= _FEW_ROWS else 1)) if isinstance(self._engine, SlotEngine) else 0
         room = [0 if row.request.choices else row.request.max_tokens - len(row.written) - 1 for row in rows]
         drafts = [self._drafts.guess(row.written, min(most, left)) for row, left in zip(rows, room, strict=True)]
-        sequences = [row.prompt.tokens + row.written + draft for row, draft in zip(rows, drafts, strict=True)]
+        sequences = [
+            row.with_soft(row.prompt.tokens) + row.written + draft for row, draft in zip(rows, drafts, strict=True)
+        ]
         counts = [len(draft) + 1 for draft in drafts]
         for row, draft, logits in zip(rows, drafts, self._engine.logits(sequences, counts).split(counts), strict=True):
             for drafted, before in zip([*draft, None], logits, strict=True):
@@ -136,7 +151,11 @@ class HuggingFaceModel:
         if request.schema is not None:
             make_guide, vocabulary = self._schema_tools
             guide = make_guide(vocabulary, request.schema)
-        return _Row(request, prompt, len(prompt.tokens), np.random.default_rng(request.seed), guide)
+        soft = list(map(number_of, request.soft_tokens))
+        after = len(prompt.tokens) - self._chat.message_end(request, prompt) if soft else 0
+        return _Row(
+            request, prompt, len(prompt.tokens) + len(soft), np.random.default_rng(request.seed), guide, soft, after
+        )
 
     def _check_length(self, row: _Row) -> None:
         context = getattr(self._config, "max_position_embeddings", None)
@@ -152,10 +171,13 @@ class HuggingFaceModel:
             return_tensors="pt",
             add_special_tokens=False,
         ).to(self._network.device, dtype=self._network.dtype)
-        if choice:  # It was there only so that the prompt is tokenized as it is before an answer.
-            shape = inputs["input_ids"].shape
-            inputs = {name: value[:, :-1] if value.shape == shape else value for name, value in inputs.items()}
-        row.input_tokens = inputs["input_ids"].shape[1]
+        # The choice was there only so that the prompt is tokenized as it is before an answer.
+        shape = inputs["input_ids"].shape
+        tokens = row.with_soft(inputs["input_ids"][0, : shape[1] - bool(choice)].tolist())
+        columns = torch.arange(len(tokens)).clamp(max=shape[1] - 1)  # All after the images is text, with equal masks.
+        inputs = {name: value[:, columns] if value.shape == shape else value for name, value in inputs.items()}
+        inputs["input_ids"] = inputs["input_ids"].new_tensor([tokens])
+        row.input_tokens = len(tokens)
         self._check_length(row)
 
         def steer(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ _LOG2_E = 1 / math.log(2)
 # Both types reach 2 to the power of 127, but bfloat16 would round a score over 24 too coarsely.
 _SAFE_TOTAL = {torch.float32: 2.0**100, torch.bfloat16: 2.0**24}
 _UNSUPPORTED = ("softcap", "s_aux", "sliding_window", "position_bias")
-_current: ContextVar["Pass"] = ContextVar("pass")
+_current: ContextVar["Attending"] = ContextVar("pass")
 
 
 class Piece(NamedTuple):
@@ -31,6 +31,11 @@ class Piece(NamedTuple):
     slot: int
     start: int
     end: int
+
+
+class Attending(Protocol):
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+        """The next layer's attention. It takes (row, head, token, feature), and gives (row, token, head, feature)."""
 
 
 class KeyValues:
@@ -62,6 +67,9 @@ class KeyValues:
         for buffer, states in zip(self._layers[layer], (keys, values), strict=True):
             buffer[slots, :, positions] = states[0].transpose(0, 1)
         return self._layers[layer]
+
+    def read(self, layer: int, slots: list[int], length: int) -> list[Tensor]:
+        return [buffer[slots, :, :length] for buffer in self._layers[layer]]
 
     def _empty_like(self, states: Tensor) -> Tensor:
         shape = self._slots, states.shape[1], self._capacity, states.shape[3]
@@ -174,7 +182,7 @@ AttentionInterface.register(_NAME, _attention)
 
 
 @contextmanager
-def packed_attention(network: Any, packed: Pass) -> Iterator[None]:
+def packed_attention(network: Any, packed: Attending) -> Iterator[None]:
     """Inside the block, the network attends as `packed` says."""
     config = network.config.get_text_config()
     usual, config._attn_implementation = config._attn_implementation, _NAME

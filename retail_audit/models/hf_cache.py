@@ -38,6 +38,7 @@ class SlotEngine:
     def __init__(self, network: Any, padded: bool | None = None) -> None:
         self.tokens_computed = 0
         self.cache = KeyValues()
+        self.slots: list[int] = []  # Where the last call's sequences are.
         self._network = network
         self._padded = network.device.type != "cpu" if padded is None else padded
         self._held: list[Ints] = []
@@ -52,6 +53,7 @@ class SlotEngine:
             if (slots := self._continued(wanted, counts)) is None:
                 self._compute_common_prefix(wanted)
                 slots = self._seat(wanted)
+            self.slots = slots
             return self._extend(slots, wanted, counts)
         except BaseException:
             self._held = [held[:0] for held in self._held]  # An unfinished pass leaves nothing to trust.

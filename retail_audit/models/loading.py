@@ -24,6 +24,7 @@ OWN_FUNCTION = "For a function of your own, give file.py:name or py:module:name.
 _HONOURED_BY = {
     "revision": ("hf", "vllm"),
     "dtype": ("hf", "vllm"),
+    "latent": ("hf", "vllm"),
     "temperature": ("hf", "vllm", "openai", FUNCTION),
     "options": ("vllm", *HOSTED),
     "base_url": HOSTED,
@@ -82,6 +83,10 @@ def batch_size(model: ModelSettings, backend: BackendSettings) -> int:
 def with_defaults(model: ModelSettings, backend: BackendSettings) -> ModelSettings:
     """Fill in the defaults that depend on other settings, and refuse what the back end cannot honour."""
     back_end, _ = split_name(model.name)
+    if model.latent is not None and not honours(model.name, "latent"):
+        raise InputError(
+            f"--latent feeds embeddings to a model, and the {back_end}: back end takes only text. Use hf: or vllm:."
+        )
     for record in (model, backend):
         for setting, value in vars(record).items():
             if not honours(model.name, setting) and value != getattr(type(record), setting):
@@ -137,10 +142,10 @@ def check_model(model: ModelSettings, backend: BackendSettings) -> None:
     elif model.input != "text":
         from retail_audit.models.hf_weights import load_format
 
-        load_format(*_located(source, model))
+        load_format(*located(source, model))
 
 
-def _located(source: str, model: ModelSettings) -> tuple[str, ModelSettings]:
+def located(source: str, model: ModelSettings) -> tuple[str, ModelSettings]:
     """A folder's revision is our own digest, which its loader must not be given."""
     return (
         (hf_source.folder_path(source), replace(model, revision=None))
@@ -162,7 +167,7 @@ def load_model(model: ModelSettings, backend: BackendSettings) -> Backend:
         from retail_audit.models.anthropic_api import AnthropicModel
 
         return AnthropicModel(source, backend, address)
-    source, model = _located(source, model)
+    source, model = located(source, model)
     if back_end == "vllm":
         from retail_audit.models.vllm_engine import VllmModel
 

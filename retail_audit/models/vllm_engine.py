@@ -11,8 +11,9 @@ from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import FINISHED, TOKEN_LIMIT, TOO_LONG, Reply, Request
 from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.core.text import one_line
-from retail_audit.models.chat_format import Encoded, choice_reply, open_images
+from retail_audit.models.chat_format import Encoded, choice_reply
 from retail_audit.models.hf_weights import load_format
+from retail_audit.models.vllm_prompts import submit
 
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -44,6 +45,8 @@ class VllmModel:
             "generation_config": "vllm",  # The model's own sampling defaults must not slip in.
             "structured_outputs_config": {"backend": "guidance", "disable_any_whitespace": True},
         }
+        if model.latent is not None:
+            arguments["enable_prompt_embeds"] = True
         if hasattr(getattr(self._chat.processor, "image_processor", None), "do_image_splitting"):
             arguments["mm_processor_kwargs"] = {"do_image_splitting": False}
         arguments |= backend.engine_options or {}
@@ -63,7 +66,7 @@ class VllmModel:
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         prompts = [self._chat.encode(request) for request in requests]
-        fitting = [at for at, prompt in enumerate(prompts) if self._fits(requests[at], len(prompt.tokens))]
+        fitting = [at for at, prompt in enumerate(prompts) if self._fits(requests[at], _length(requests[at], prompt))]
         outputs = dict(zip(fitting, self._generate([(requests[at], prompts[at]) for at in fitting]), strict=True))
         return [self._reply(request, prompts[at], outputs.get(at)) for at, request in enumerate(requests)]
 
@@ -76,11 +79,6 @@ class VllmModel:
 
         if not batch:
             return []
-        prompts = [
-            {"prompt_token_ids": prompt.tokens}
-            | ({"multi_modal_data": {"image": open_images(one)}} if one.images else {})
-            for one, prompt in batch
-        ]
         try:
             sampling = [_sampling(*pair) for pair in batch]
         except (VLLMValidationError, ValueError, TypeError) as error:
@@ -88,7 +86,7 @@ class VllmModel:
                 f"vLLM refused the sampling settings: {one_line(str(error), 200)}. Check --options."
             ) from error
         try:
-            return self._engine.generate(prompts, sampling, use_tqdm=False)
+            return submit(self._engine, self._chat, batch, sampling)
         except (VLLMValidationError, ValueError) as error:
             if "maximum" not in str(error) or "length" not in str(error):
                 raise InputError(f"vLLM refused a request: {one_line(str(error), 400)}") from error
@@ -111,6 +109,10 @@ class VllmModel:
             return choice_reply(request, logits, input_tokens)
         reason = FINISHED if written.finish_reason == "stop" else TOKEN_LIMIT
         return Reply(written.text, reason, input_tokens, len(written.token_ids))
+
+
+def _length(request: Request, prompt: Encoded) -> int:
+    return len(prompt.tokens) + len(request.soft_tokens)
 
 
 def _sampling(request: Request, prompt: Encoded) -> Any:

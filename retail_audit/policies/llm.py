@@ -4,10 +4,11 @@ One decision is a generator that yields a request and is sent its reply. It read
 code, and the policy batches the same call of many stock-days.
 """
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any
 
+from retail_audit.core.arrays import Array
 from retail_audit.core.model import Message, Model, Reply, Request
 from retail_audit.core.policy import Answer, Decision, Observation, Past
 from retail_audit.core.seeds import derive_seed
@@ -16,6 +17,8 @@ from retail_audit.policies import replies
 from retail_audit.renderers.prompt import Prompt
 
 Conversation = Generator[Request, Reply, Decision]
+# Gives each observation's latent code, and the soft tokens for all its calls.
+Speaker = Callable[[Sequence[Observation]], Sequence[tuple[Sequence[float] | None, Iterable[Array]]]]
 
 _ANSWER_PREFIX = "ACTION: "
 _LONG, _FLAT = "1", "0"
@@ -95,7 +98,8 @@ class Trader:
 class ModelPolicy:
     """Drives a trader's conversations through a model, a round of calls at a time."""
 
-    def __init__(self, trader: Trader, model: Model, batch_size: int) -> None:
+    def __init__(self, trader: Trader, model: Model, batch_size: int, speaker: Speaker | None = None) -> None:
+        self._speaker = speaker
         self.batch_size = batch_size
         self._trader = trader
         self._model = model
@@ -107,16 +111,21 @@ class ModelPolicy:
         conversations = [self._trader.converse(obs) for obs in observations]
         calls: list[list[dict[str, Any]]] = [[] for _ in observations]
         answers: dict[int, Answer] = {}
+        spoken = self._speaker(observations) if self._speaker else [(None, ())] * len(observations)
         waiting = {row: next(conversation) for row, conversation in enumerate(conversations)}
         while waiting:
-            asked, waiting = waiting, {}
+            asked = {
+                row: replace(request, soft_tokens=tuple(spoken[row][1])) if self._speaker else request
+                for row, request in waiting.items()
+            }
+            waiting = {}
             for (row, request), reply in zip(asked.items(), self._model.complete(list(asked.values())), strict=True):
                 call = {"prompt_hash": request.prompt_hash(), "image_hash": request.image_hash(), **asdict(reply)}
                 calls[row].append({name: value for name, value in call.items() if value is not None or name == "text"})
                 try:
                     waiting[row] = conversations[row].send(reply)
                 except StopIteration as done:
-                    answers[row] = Answer(done.value, tuple(calls[row]))
+                    answers[row] = Answer(done.value, tuple(calls[row]), latent=spoken[row][0])
         return [answers[row] for row in range(len(observations))]
 
 

@@ -9,14 +9,14 @@ from typing import Any, ClassVar, Self
 class Interrupts:
     """Inside the block either signal raises KeyboardInterrupt: at once, or at `release` after a `hold`.
 
-    A second signal does not wait.
+    A second signal does not wait, and sets `forced`.
     """
 
     active: ClassVar["Interrupts | None"] = None
 
     def __init__(self) -> None:
         self._earlier: dict[int, Any] = {}
-        self._held = self.pending = False
+        self._held = self.pending = self.forced = False
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -41,8 +41,8 @@ class Interrupts:
             raise KeyboardInterrupt
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
-        again, self.pending = self.pending, True
-        if again or not self._held:
+        self.forced, self.pending = self.pending, True
+        if self.forced or not self._held:
             raise KeyboardInterrupt
 
 

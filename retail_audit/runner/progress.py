@@ -14,12 +14,13 @@ _BAR_SECONDS = 0.1
 
 
 class Meter:
-    """Counts finished decisions. The rate and the time left rest on this process's work alone."""
+    """Counts finished work. The rate and the time left rest on this process's work alone."""
 
-    def __init__(self, done: int, total: int, visible: bool) -> None:
+    def __init__(self, done: int, total: int, visible: bool, unit: str = "decisions") -> None:
+        self._unit = unit
         self.done = self._done_before = done
         self._total = total
-        self._failed = 0
+        self._remark = ""
         self._visible = visible
         self._started = self._shown = time.monotonic()
         self._bar: Progress | None = None
@@ -38,8 +39,8 @@ class Meter:
         if self._bar:
             self._bar.stop()
 
-    def show(self, done: int, failed: int) -> None:
-        self.done, self._failed = done, failed
+    def show(self, done: int, failed: int = 0, remark: str = "") -> None:
+        self.done, self._remark = done, f"{failed:,} failed" if failed else remark
         if self._visible and time.monotonic() - self._shown > (_BAR_SECONDS if self._bar else _LOG_SECONDS):
             self._draw()
 
@@ -52,7 +53,7 @@ class Meter:
                 print(self._status(), file=sys.stderr, flush=True)
 
     def _status(self) -> str:
-        status = f"{self.done:,}/{self._total:,} decisions" + (f" ({self._failed:,} failed)" if self._failed else "")
+        status = f"{self.done:,}/{self._total:,} {self._unit}" + (f" ({self._remark})" if self._remark else "")
         if self.done == self._done_before:
             return status
         rate = (self.done - self._done_before) / max(time.monotonic() - self._started, 1e-6)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from retail_audit.core.arrays import Floats, Ints
+from retail_audit.core.arrays import Array, Floats, Ints
 from retail_audit.core.seeds import derive_seed
 from retail_audit.signals.features import minute_features
 from retail_audit.signals.walk_forward import WalkForward
@@ -17,19 +17,27 @@ _SCALE_FROM = 2000  # Stock-days that set the inputs' scale.
 _CLIP = 5.0
 
 
+def feature_scale(prices: Floats) -> Array:
+    """The root mean square of each minute feature over some training days."""
+    return np.sqrt(np.mean(minute_features(prices) ** 2, axis=(0, 1))).clip(1e-9)
+
+
+def scaled_features(features: Array, scale: torch.Tensor) -> torch.Tensor:
+    return (torch.from_numpy(features).to(scale.device) / scale).clamp(-_CLIP, _CLIP)
+
+
 class _Forecaster(nn.Module):
     def __init__(self, prices: Floats, horizon: int) -> None:
         """`prices` are training days, which fix the scale of the inputs and of the target."""
         super().__init__()
-        features = minute_features(prices)
         self.horizon = horizon
-        self.input_scale = np.sqrt(np.mean(features**2, axis=(0, 1))).clip(1e-9)
+        self.input_scale = torch.from_numpy(feature_scale(prices))
         self.return_scale = max(float(self._returns(prices).std()), 1e-9)
-        self.gru = nn.GRU(features.shape[2], _HIDDEN, batch_first=True)
+        self.gru = nn.GRU(len(self.input_scale), _HIDDEN, batch_first=True)
         self.head = nn.Linear(_HIDDEN, 1)
 
     def forward(self, prices: Floats) -> torch.Tensor:
-        inputs = torch.from_numpy(minute_features(prices) / self.input_scale).clamp(-_CLIP, _CLIP)
+        inputs = scaled_features(minute_features(prices), self.input_scale)
         return self.head(self.gru(inputs)[0])[..., 0]
 
     def loss(self, prices: Floats) -> torch.Tensor:

@@ -1,0 +1,1 @@
+"""The latent channel: training it, and what an audit needs of it."""
