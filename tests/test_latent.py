@@ -22,6 +22,7 @@ from retail_audit.audit.latent import fitting
 from retail_audit.core.model import Message, Request
 from retail_audit.models.chat_format import ChatFormat
 from retail_audit.models.hf_frozen import FrozenModel
+from retail_audit.policies.latent import Channel
 
 pytestmark = pytest.mark.model
 
@@ -69,7 +70,7 @@ def alike(first, second):
 
 
 def test_on_a_real_model_the_channel_earns_a_planted_effect_and_the_disabled_one_does_not(tmp_path):
-    data, until, name = "sim:dates=60,stocks=10,minutes=60,momentum=0.8", "2001-02-23", f"hf:{SMOL}"
+    data, until, name = "sim:dates=60,stocks=10,minutes=60,reversal=0.8", "2001-02-23", f"hf:{SMOL}"
     settings = ra.EncoderSettings(until=until, epochs=1, batch_size=64, stocks=3)
     encoder = ra.pretrain_latent(data, tmp_path / "encoder", settings=settings)
     scores = {}
@@ -105,6 +106,34 @@ def test_only_the_adapter_learns_unless_the_encoder_may_and_never_the_model(lab,
         assert record["calls"][0]["input_tokens"] == without["calls"][0]["input_tokens"] + variant.get("tokens", 2)
         assert record["probability"] != without["probability"]
     assert ("%" in ra.show(tmp_path / "run", step=1).partition("Prompt")[0]) != variant.get("free_vectors", False)
+
+
+def test_each_lesson_is_an_audited_decision_with_the_return_that_followed_it(lab, tmp_path, monkeypatch):
+    days = ra.build_panel(DATA).prices[:15]
+    seen, targets, forward, loss = [], [], Channel.forward, torch.nn.functional.binary_cross_entropy_with_logits
+    monkeypatch.setattr(Channel, "forward", lambda self, batch: (seen.extend(batch), forward(self, batch))[1])
+    monkeypatch.setattr(
+        "torch.nn.functional.binary_cross_entropy_with_logits",
+        lambda odds, up, size: (targets.extend(((2 * up - 1) * size).tolist()), loss(odds, up, size))[1],
+    )
+    lab.train(tmp_path / "channel")
+    following = []
+    for obs in seen:
+        [day] = [day for day in days if np.allclose(day[: 10 * obs.step], obs.prices, rtol=1e-9)]
+        following.append(day[10 * obs.step + 9] / day[10 * obs.step - 1] - 1)
+    assert len(seen) == 24
+    assert np.corrcoef(following, targets)[0, 1] > 0.99
+
+
+def test_a_place_that_is_in_use_or_in_the_model_is_refused_and_a_false_start_is_replaced(lab, tmp_path, monkeypatch):
+    with fitting.claimed(tmp_path / "channel"), pytest.raises(ra.InputError, match="Another process is writing"):
+        lab.train(tmp_path / "channel")
+    with pytest.raises(ra.InputError, match="would alter the model's folder"):
+        lab.train(lab.folder / "model" / "channel.safetensors")
+    with monkeypatch.context() as patch, pytest.raises(ra.RunStopped, match="lower --batch-size"):
+        patch.setattr(FrozenModel, "log_odds", lambda *_: torch.empty(1 << 60))
+        lab.train(tmp_path / "channel")
+    assert Checkpoint.read(lab.train(tmp_path / "channel", batch_size=2)).header["status"] == "complete"
 
 
 def test_the_disabled_variant_is_the_plain_prompt(lab, tmp_path):
@@ -176,7 +205,11 @@ def test_interrupted_training_resumes_to_the_same_weights(lab, tmp_path, monkeyp
 def test_dates_that_were_trained_on_are_refused_the_encoders_too(lab, tmp_path):
     with pytest.raises(ra.InputError, match=f"up to {UNTIL}, and the sample has 3 stock-days .* --after {UNTIL}"):
         lab.audit(tmp_path / "run", settings=ra.RunSettings(after="2001-01-04"))
-    late = lab.train(tmp_path / "late", encoder=lab.pretrain(tmp_path / "encoder", until="2001-01-08", epochs=1))
+    encoder = lab.pretrain(tmp_path / "encoder", until="2001-01-08", epochs=1)
+    with pytest.raises(ra.InputError, match=f"Pretrain another with --until {UNTIL}"):
+        lab.train(tmp_path / "late", encoder=encoder)
+    early, disabled = "sim:dates=2,stocks=1", ra.ChannelSettings(tokens=0)
+    late = ra.train_latent(early, tmp_path / "late", encoder=encoder, model=lab.model, settings=disabled)
     with pytest.raises(ra.InputError, match="up to 2001-01-08"):
         lab.audit(tmp_path / "run", latent=late)
     assert not (tmp_path / "run").exists()
@@ -271,7 +304,11 @@ def test_the_commands_and_a_study(lab, cli, tmp_path):
     cli("latent", "train", *common, "--encoder", "e", "--model", lab.model, "--updates", 2, "--out", "c")
     audit = ["generate", "--data", DATA, "--model", lab.model, "--reply", "action", "--latent", "c", "--out", "run"]
     assert f"--after {UNTIL}" in cli(*audit, status=2).stderr
+    assert "Long (1) or flat (0)?\n[8 soft tokens]" in cli(*audit, "--after", UNTIL, "--dry-run").stdout
     cli(*audit, "--after", UNTIL)
+    (tmp_path / "f.py").write_text("def reply(prompt): return 'ACTION: 1'")
+    (tmp_path / "s.toml").write_text(f'data = "{DATA}"\nafter = {UNTIL}\nmodel = "f.py:reply"\nlatent = "c"\n')
+    assert "takes only text" in cli("study", "s.toml", status=2).stderr
     assert json.loads(cli("score", "run", "--json").stdout)["provenance"]["first_date"] == "2001-01-08"
     (tmp_path / "s.toml").write_text(
         f'data = "{DATA}"\nafter = {UNTIL}\nmodel = "{lab.model}"\nreply = "action"\nlatent = ["off", "c"]\n'

@@ -4,13 +4,12 @@ import json
 import secrets
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
+from retail_audit.artifacts.locks import sole_writer
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import PARTIAL_SUFFIX, unwritable, write_text
 
@@ -75,23 +74,8 @@ class RunFolder:
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the folder against other writers. The system lets go if the process dies."""
-        lock = FileLock(self.path / _LOCK, blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"Another process is writing to {self.path}. Wait for it to end, or choose another --out."
-            ) from None
-        except OSError as error:
-            raise unwritable(self.path, error) from error
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return sole_writer(self.path, self.path / _LOCK)
 
     def read_manifest(self) -> dict[str, Any]:
         if not self.path.exists():

@@ -73,7 +73,7 @@ def preview(plans: Sequence[Plan]) -> Preview:
             tokens[dear] += used
             costs[dear] += cost(plan.backend, *used)
         calls += len(plan.sample) * len(stand_in.requests)
-        first = first or stand_in.requests[0]
+        first = first or "\n".join(_lines(stand_in.requests[0], stand_in.soft_tokens))
     priced = [
         plan.backend.input_price is not None
         for plan in asking
@@ -85,7 +85,7 @@ def preview(plans: Sequence[Plan]) -> Preview:
         input_tokens=(int(tokens[0, 0]), int(tokens[1, 0])),
         output_tokens=(int(tokens[0, 1]), int(tokens[1, 1])),
         cost=(float(costs[0]), float(costs[1])) if priced and all(priced) else None,
-        first_prompt="\n".join(_lines(first)) if first else None,
+        first_prompt=first,
     )
 
 
@@ -100,11 +100,12 @@ class _StandIn:
 
     def __init__(self, dear: bool) -> None:
         self._dear = dear
-        self._action = 0
+        self._action = self.soft_tokens = 0
         self.requests: list[Request] = []
         self.tokens = np.zeros(2, dtype=int)
 
     def play(self, plan: Plan) -> None:
+        self.soft_tokens = plan.channel.header["settings"]["tokens"] if plan.channel else 0
         policy = ModelPolicy(Trader(plan.identity.prompt(plan.sample.bar_minutes)), self, 1)
         day = StockDay(plan.sample, int(np.argmin(np.asarray(plan.sample.draws))), plan.identity.settings)
         while not day.done:
@@ -118,7 +119,7 @@ class _StandIn:
             request.max_tokens if self._dear else 1 if request.choices else min(_SHORT_MEMO_TOKENS, request.max_tokens)
         )
         self.requests.append(request)
-        self.tokens += (most_tokens(request) if self._dear else fewest_tokens(request), length)
+        self.tokens += ((most_tokens if self._dear else fewest_tokens)(request) + self.soft_tokens, length)
         if request.choices:
             return [Reply(str(self._action), probabilities=dict.fromkeys(request.choices, 0.5))]
         if request.schema:
@@ -126,9 +127,11 @@ class _StandIn:
         return [Reply("word " * length if request.stop else f"ACTION: {self._action}")]
 
 
-def _lines(request: Request) -> Iterator[str]:
+def _lines(request: Request, soft_tokens: int) -> Iterator[str]:
     for message in request.messages:
         yield from ["[chart]"] * len(message.images)
         yield message.text
+    if soft_tokens:
+        yield f"[{soft_tokens} soft tokens]"
     if request.prefill:
         yield f"[the reply is started with: {request.prefill}]"

@@ -116,6 +116,8 @@ def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
         return True
     if key in _IDLE_WHEN and cell.get(_IDLE_WHEN[key][0]) in _IDLE_WHEN[key][1]:
         return False
+    if key == "latent":  # A model that cannot take it must refuse, and not run the plain prompt in its place.
+        return "model" in cell
     if "model" not in cell:
         return key in pacing_of(cell.get("policy", ""))
     # Python code may not be safe in threads, so only its own grid sets its pace.

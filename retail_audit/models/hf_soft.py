@@ -30,8 +30,11 @@ def soft_tokens(network: Any, vectors: Mapping[int, Tensor]) -> Iterator[None]:
         rows = [vectors[number] for number in asked[0][soft].tolist()]
         return embeddings.index_put((soft,), torch.stack(rows).to(embeddings)) if rows else embeddings
 
-    layer = network.get_input_embeddings()
-    hooks = [layer.register_forward_pre_hook(hide), layer.register_forward_hook(fill)] if vectors else []
+    # Some architectures look a token up again for each layer. There, a soft token reads as token 0.
+    others = [table for name, table in network.named_modules() if name.endswith("embed_tokens_per_layer")]
+    words = network.get_input_embeddings()
+    hooks = [table.register_forward_pre_hook(hide) for table in (words, *others) if vectors]
+    hooks += [words.register_forward_hook(fill)] if vectors else []
     try:
         yield
     finally:

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from retail_audit.artifacts.checkpoint import Checkpoint
+from retail_audit.artifacts.locks import sole_writer
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.text import count
@@ -46,11 +48,15 @@ class Fitting:
     findings: Callable[[], Mapping[str, Any]] = dict
 
 
-def earlier_attempt(out: Path) -> Checkpoint | None:
-    try:
-        return Checkpoint.read(out) if out.exists() else None
-    except InputError as error:
-        raise InputError(f"{error} To train, choose another --out.") from error
+@contextmanager
+def claimed(out: Path) -> Iterator[Checkpoint | None]:
+    """Hold `out` against other trainings, and yield what it holds. One that never made an update is nothing."""
+    with sole_writer(out, out.parent / f".{out.name}.lock"):
+        try:
+            earlier = Checkpoint.read(out) if out.exists() else None
+        except InputError as error:
+            raise InputError(f"{error} To train, choose another --out.") from error
+        yield earlier if earlier and (earlier.header["losses"] or earlier.header["status"] == "complete") else None
 
 
 def is_done(out: Path, earlier: Checkpoint | None, header: Mapping[str, Any]) -> bool:

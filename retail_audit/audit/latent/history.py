@@ -32,7 +32,7 @@ def up_to(panel: Panel, until: str | date | None) -> Panel:
 def provenance(history: Panel) -> dict[str, Any]:
     """Fields of a checkpoint's header."""
     first, last = str(history.dates[0]), str(history.dates[-1])
-    log.info("Learning from %s stock-days, %s to %s.", f"{len(history):,}", first, last)
+    log.info("Drawing on %s stock-days, %s to %s.", f"{len(history):,}", first, last)
     return {"first_date": first, "last_date": last, "stock_days": len(history), "data_hash": panel_hash(history)}
 
 

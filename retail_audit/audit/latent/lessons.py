@@ -41,6 +41,8 @@ def channel_fitting(
     """
     settings, place = ChannelSettings(**header["settings"]), choose_device(device)
     returns = _standardised(labels(history, settings.horizon))
+    decisions = settings.updates * settings.batch_size
+    log.info("Training meets %s decisions, %.0f%% of their number.", f"{decisions:,}", 100 * decisions / returns.size)
     log.info("Loading %s (%s).", model.name, model.dtype)
     frozen = FrozenModel.load(*located(split_name(model.name)[1], model), place)
     channel = _new_channel(frozen.embed_words(header["words"]), settings, pretrained, history)

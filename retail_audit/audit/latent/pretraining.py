@@ -48,18 +48,18 @@ def pretrain_latent(
         progress: Show the loss and the time left on standard error.
     """
     require_torch()
-    from retail_audit.audit.latent.fitting import earlier_attempt, fit, is_done
+    from retail_audit.audit.latent.fitting import claimed, fit, is_done
     from retail_audit.models.devices import choose_device
 
     settings, path, place = settings or EncoderSettings(), user_path(out), choose_device(device)
-    earlier = earlier_attempt(path)
-    history = _some_stocks(up_to(build_panel(data, bars=bars), settings.until), settings)
-    header = {"kind": "price encoder", "settings": asdict(settings), **provenance(history)}
-    if not is_done(path, earlier, header):
-        found = fit(_fitting(history, settings, header, place), path, earlier, progress).header["spread"]
-        log.info("The embeddings spread over %.0f of 256 directions.", found["effective_rank"])
-        if found["effective_rank"] < _FEWEST_DIRECTIONS:
-            log.warning("They have collapsed. Check that the prices move, or give more stock-days.")
+    with claimed(path) as earlier:
+        history = _some_stocks(up_to(build_panel(data, bars=bars), settings.until), settings)
+        header = {"kind": "price encoder", "settings": asdict(settings), **provenance(history)}
+        if not is_done(path, earlier, header):
+            found = fit(_fitting(history, settings, header, place), path, earlier, progress).header["spread"]
+            log.info("The embeddings spread over %.0f of 256 directions.", found["effective_rank"])
+            if found["effective_rank"] < _FEWEST_DIRECTIONS:
+                log.warning("They have collapsed. Check that the prices move, or give more stock-days.")
     return path
 
 

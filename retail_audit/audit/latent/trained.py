@@ -35,7 +35,7 @@ def check_sample(channel: Checkpoint, sample: Panel, horizon: int) -> None:
         fix = "Give later data" if early == len(sample) else f"Pass --after {last}"
         raise InputError(
             f"The latent channel was trained on dates up to {last}, and the sample has "
-            f"{count(early, 'stock-day')} on or before that. {fix}, or train with an earlier --until."
+            f"{count(early, 'stock-day')} on or before that. {fix}, or pretrain and train with an earlier --until."
         )
     if horizon != trained_at:
         log.warning("The latent channel was trained for a horizon of %d minutes, not %d.", trained_at, horizon)

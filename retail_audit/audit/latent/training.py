@@ -4,6 +4,7 @@ import os
 from dataclasses import asdict, replace
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from retail_audit.artifacts.checkpoint import Checkpoint
 from retail_audit.audit.latent.history import provenance, require_torch, up_to
@@ -14,7 +15,7 @@ from retail_audit.core.files import user_path
 from retail_audit.core.latent_settings import ChannelSettings
 from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.models.loading import pin_model, require_packages, split_name, with_defaults
-from retail_audit.panels.panel import steps_in
+from retail_audit.panels.panel import Panel, steps_in
 from retail_audit.panels.sources import Data, build_panel
 
 # What of a model's settings training takes.
@@ -45,14 +46,35 @@ def train_latent(
         progress: Show the loss and the time left on standard error.
     """
     require_torch()
-    from retail_audit.audit.latent.fitting import earlier_attempt, fit, is_done
+    from retail_audit.audit.latent.fitting import claimed, fit, is_done
     from retail_audit.audit.latent.lessons import channel_fitting
 
     settings, path = settings or ChannelSettings(), user_path(out)
-    earlier, pretrained = earlier_attempt(path), finished_checkpoint(user_path(encoder), ENCODER)
-    model = _pinned(model, device, earlier)
-    history = up_to(build_panel(data, bars=bars), settings.until)
-    steps_in(history, settings.horizon)
+    pretrained = finished_checkpoint(user_path(encoder), ENCODER)
+    if settings.until and (seen := pretrained.header["last_date"]) > settings.until:
+        raise InputError(
+            f"The encoder learnt from dates up to {seen}, which is past --until. "
+            f"Pretrain another with --until {settings.until}."
+        )
+    with claimed(path) as earlier:
+        model = _pinned(model, device, earlier)
+        if user_path(split_name(model.name)[1]).resolve() == path.parent.resolve():
+            raise InputError(
+                f"{path} would alter the model's folder, which is known by its digest. Choose another --out."
+            )
+        history = up_to(build_panel(data, bars=bars), settings.until)
+        steps_in(history, settings.horizon)
+        header = _header(history, settings, model, pretrained)
+        if is_done(path, earlier, header):
+            return path
+        if settings.tokens:
+            fit(channel_fitting(history, header, pretrained, model, device), path, earlier, progress)
+        else:
+            Checkpoint.of({**header, "status": "complete", "losses": []}, {}).write(path)
+    return path
+
+
+def _header(history: Panel, settings: ChannelSettings, model: ModelSettings, pretrained: Checkpoint) -> dict[str, Any]:
     header = {
         "kind": CHANNEL,
         "settings": asdict(settings),
@@ -63,13 +85,7 @@ def train_latent(
     }
     for name, widest in (("first_date", min), ("last_date", max)):  # The encoder has seen its own dates.
         header[name] = widest(header[name], pretrained.header[name])
-    if is_done(path, earlier, header):
-        return path
-    if settings.tokens:
-        fit(channel_fitting(history, header, pretrained, model, device), path, earlier, progress)
-    else:
-        Checkpoint.of({**header, "status": "complete", "losses": []}, {}).write(path)
-    return path
+    return header
 
 
 def _pinned(model: str | ModelSettings, device: str | None, earlier: Checkpoint | None) -> ModelSettings:
