@@ -57,15 +57,11 @@ class ChatFormat:
 
     def message_end(self, request: Request, prompt: Encoded) -> int:
         """How many of the prompt's tokens come before its soft tokens, which follow the text of the last message."""
-        spans = self.tokenizer(prompt.text, **self._options, return_offsets_mapping=True)["offset_mapping"]
-        end = self.message_end_in_text(request, prompt)
-        return next((at for at, (start, _) in enumerate(spans) if start >= end), len(prompt.tokens))
-
-    def message_end_in_text(self, request: Request, prompt: Encoded) -> int:
         message = request.messages[-1].text.strip()
         if (start := prompt.text.rfind(message, 0, len(prompt.text) - len(request.prefill))) < 0:
             raise InputError("This model's chat template rewrites the prompt, so soft tokens have no place in it.")
-        return start + len(message)
+        spans = self.tokenizer(prompt.text, **self._options, return_offsets_mapping=True)["offset_mapping"]
+        return next((at for at, span in enumerate(spans) if span[0] >= start + len(message)), len(prompt.tokens))
 
     def _chat_text(self, request: Request) -> str:
         if not self._template:

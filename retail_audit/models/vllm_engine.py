@@ -13,7 +13,7 @@ from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.core.text import one_line
 from retail_audit.models.chat_format import Encoded, choice_reply
 from retail_audit.models.hf_weights import load_format
-from retail_audit.models.vllm_prompts import submit
+from retail_audit.models.vllm_prompts import check_taken, engine_prompt
 
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -79,6 +79,8 @@ class VllmModel:
 
         if not batch:
             return []
+        dtype = self._engine.llm_engine.model_config.dtype
+        prompts = [engine_prompt(self._chat, *pair, dtype) for pair in batch]
         try:
             sampling = [_sampling(*pair) for pair in batch]
         except (VLLMValidationError, ValueError, TypeError) as error:
@@ -86,7 +88,7 @@ class VllmModel:
                 f"vLLM refused the sampling settings: {one_line(str(error), 200)}. Check --options."
             ) from error
         try:
-            return submit(self._engine, self._chat, batch, sampling)
+            return self._engine.generate(prompts, sampling, use_tqdm=False)
         except (VLLMValidationError, ValueError) as error:
             if "maximum" not in str(error) or "length" not in str(error):
                 raise InputError(f"vLLM refused a request: {one_line(str(error), 400)}") from error
@@ -99,6 +101,7 @@ class VllmModel:
     def _reply(self, request: Request, prompt: Encoded, output: Any) -> Reply:
         if output is None or not self._fits(request, len(output.prompt_token_ids)):
             return Reply(None, TOO_LONG)
+        check_taken(request, prompt, output.prompt_token_ids)
         written, input_tokens = output.outputs[0], len(output.prompt_token_ids)
         if written.finish_reason in ("abort", "error"):
             raise RunStopped(f'vLLM ended a request with "{written.finish_reason}". See its log.')

@@ -1,58 +1,40 @@
-"""Hands vLLM its prompts, with their images and soft tokens."""
+"""A prompt as vLLM takes it, with its images and soft tokens."""
 
-import base64
-import io
+from itertools import count
 from typing import Any
 
 import numpy as np
 import torch
 
+from retail_audit.core.errors import InputError
 from retail_audit.core.model import Request
 from retail_audit.models.chat_format import ChatFormat, Encoded, open_images
 
-# Our text is already in the model's own chat template, with its marks for images. This one adds nothing to it.
-_AS_WRITTEN = "{% for part in messages[0].content %}{% if part.type == 'text' %}{{ part.text }}{% endif %}{% endfor %}"
+_FIRST_PLAIN_TOKEN = 5000  # Past the bytes and marks with which a vocabulary begins.
 
 
-def submit(engine: Any, chat: ChatFormat, batch: list[tuple[Request, Encoded]], sampling: list[Any]) -> list[Any]:
-    """vLLM's output for each. It takes images and soft tokens together only as the parts of a chat message."""
-    dtype = engine.llm_engine.model_config.dtype
-    both = [at for at, (request, _) in enumerate(batch) if request.images and request.soft_tokens]
-    others = [at for at in range(len(batch)) if at not in both]
-    outputs: dict[int, Any] = {}
-    if others:
-        prompts = [_prompt(chat, *batch[at], dtype) for at in others]
-        outputs |= zip(others, engine.generate(prompts, [sampling[at] for at in others], use_tqdm=False), strict=True)
-    if both:
-        chats = [[{"role": "user", "content": _parts(chat, *batch[at], dtype)}] for at in both]
-        options = {"chat_template": _AS_WRITTEN, "chat_template_content_format": "openai", "use_tqdm": False}
-        outputs |= zip(both, engine.chat(chats, [sampling[at] for at in both], **options), strict=True)
-    return [outputs[at] for at in range(len(batch))]
-
-
-def _prompt(chat: ChatFormat, request: Request, prompt: Encoded, dtype: torch.dtype) -> dict[str, Any]:
+def engine_prompt(chat: ChatFormat, request: Request, prompt: Encoded, dtype: torch.dtype) -> dict[str, Any]:
+    images = {"multi_modal_data": {"image": open_images(request)}} if request.images else {}
     if not request.soft_tokens:
-        images = {"multi_modal_data": {"image": open_images(request)}} if request.images else {}
         return {"prompt_token_ids": prompt.tokens, **images}
-    soft, at = _vectors(request, dtype), chat.message_end(request, prompt)
-    tokens = prompt.tokens[:at] + [0] * len(soft) + prompt.tokens[at:]
+    soft, at = torch.tensor(np.stack(request.soft_tokens), dtype=dtype), chat.message_end(request, prompt)
+    head, mark, tail = prompt.tokens[:at], _mark(prompt), prompt.tokens[at:]
+    if images:
+        # This private key is how vLLM's own chat interface passes the two together. That interface marks their
+        # place with a token past the end of the vocabulary, which it then refuses for some models.
+        return {"prompt_token_ids": [*head, mark, *tail], "_prompt_embeds": ([soft], mark), **images}
     return {
-        "prompt_token_ids": tokens,
-        "prompt_embeds": torch.nn.functional.pad(soft, (0, 0, at, len(prompt.tokens) - at)),
-        "prompt_is_token_ids": [not at <= place < at + len(soft) for place in range(len(tokens))],
+        "prompt_token_ids": head + [mark] * len(soft) + tail,
+        "prompt_embeds": torch.nn.functional.pad(soft, (0, 0, len(head), len(tail))),
+        "prompt_is_token_ids": [True] * len(head) + [False] * len(soft) + [True] * len(tail),
     }
 
 
-def _parts(chat: ChatFormat, request: Request, prompt: Encoded, dtype: torch.dtype) -> list[dict[str, Any]]:
-    at, saved = chat.message_end_in_text(request, prompt), io.BytesIO()
-    torch.save(_vectors(request, dtype), saved)
-    return [
-        *({"type": "image_pil", "image_pil": image} for image in open_images(request)),
-        {"type": "text", "text": prompt.text[:at]},
-        {"type": "prompt_embeds", "data": base64.b64encode(saved.getvalue()).decode()},
-        {"type": "text", "text": prompt.text[at:]},
-    ]
+def check_taken(request: Request, prompt: Encoded, read: list[int]) -> None:
+    """A vLLM that ignored the private key would have left its one mark as it was."""
+    if request.images and request.soft_tokens and read.count(_mark(prompt)) != len(request.soft_tokens):
+        raise InputError("This version of vLLM cannot take soft tokens beside a chart. Use hf:, or --input text.")
 
 
-def _vectors(request: Request, dtype: torch.dtype) -> torch.Tensor:
-    return torch.tensor(np.stack(request.soft_tokens), dtype=dtype)
+def _mark(prompt: Encoded) -> int:
+    return next(token for token in count(_FIRST_PLAIN_TOKEN) if token not in prompt.tokens)
