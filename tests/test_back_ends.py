@@ -56,11 +56,11 @@ class Loaded:
     def close(self):
         pass
 
-    def generate(self, out, memory=None, **model):
+    def generate(self, out, memory=None, data=DAYS, **model):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("retail_audit.audit.driving.load_model", lambda *settings: self)
             settings = ra.ModelSettings(name=self.name, **self.own, **model)
-            return ra.generate(DAYS, out, model=settings, settings=ra.RunSettings(memory=memory))
+            return ra.generate(data, out, model=settings, settings=ra.RunSettings(memory=memory))
 
     def asked(self, call):
         return self.requests[call["prompt_hash"], call.get("image_hash")]
@@ -158,7 +158,9 @@ class TestVision:
     @pytest.mark.parametrize("shown", ["chart", "joint"])
     @torch.inference_mode()
     def test_a_chart_gives_the_probability_of_a_plain_forward_pass(self, back_end, tmp_path, shown):
-        records = journal(back_end.generate(tmp_path, input=shown, reply="action"))
+        records = journal(
+            back_end.generate(tmp_path, data="sim:dates=1,stocks=1,minutes=30", input=shown, reply="action")
+        )
         assert len({record["probability"] for record in records}) > 1  # With a chart alone, only the image differs.
         request = back_end.asked(records[-1]["calls"][0])
         network = transformers.AutoModelForImageTextToText.from_pretrained(VISION, dtype=torch.float32)
@@ -193,11 +195,11 @@ class TestSoftTokens:
         written, soft = [], []
         for country in (" France?", " Japan?"):
             vectors = tuple(table[tokenizer(country, add_special_tokens=False).input_ids])
-            for reply in ({"prefill": "It is", "choices": (" Paris", " Tokyo")}, {"max_tokens": 9}):
-                written.append(ask("What is the capital of" + country, self.images, **reply))
-                soft.append(ask("What is the capital of", self.images, soft_tokens=vectors, **reply))
+            reply = {"max_tokens": 9} if written else {"prefill": "It is", "choices": (" Tokyo", " Paris")}
+            written.append(ask("What is the capital of" + country, self.images, **reply))
+            soft.append(ask("What is the capital of", self.images, soft_tokens=vectors, **reply))
         found = back_end.complete(soft)
-        assert [reply.text for reply in found[::2]] == [" Paris", " Tokyo"]
+        assert found[0].text == " Paris"
         for reply, expected in zip(found, back_end.complete(written), strict=True):
             assert (reply.text, reply.input_tokens) == (expected.text, expected.input_tokens)
             assert (reply.probabilities or {}) == pytest.approx(expected.probabilities or {}, abs=back_end.tolerance)

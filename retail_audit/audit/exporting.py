@@ -57,7 +57,7 @@ def _generated_rows(run: Run) -> tuple[list[dict[str, Any]], dict[str, str]]:
     rows.sort(key=lambda row: (row["date"], row["symbol"], row["step"]))
     if len(rows) == len(run.outline) * run.steps:
         return rows, _TYPES
-    log.warning("The run lacks some decisions, so the table has a steps column with the scheduled length of a day.")
+    log.warning("The run is unfinished or a shard, so the table has a steps column with a day's scheduled length.")
     return [{**row, "steps": run.steps} for row in rows], _TYPES | {"steps": "int64"}
 
 
