@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from retail_audit.audit.check_result import Check
     from retail_audit.audit.checking import check
     from retail_audit.audit.comparison import compare
-    from retail_audit.audit.exporting import export
     from retail_audit.audit.generation import generate
     from retail_audit.audit.importing import import_log
     from retail_audit.audit.latent.pretraining import pretrain_latent
@@ -22,12 +21,11 @@ if TYPE_CHECKING:
     from retail_audit.audit.merging import merge
     from retail_audit.audit.preview import Preview, dry_run
     from retail_audit.audit.results import Comparison, Score, Study
-    from retail_audit.audit.scoring import score
     from retail_audit.audit.study import dry_run_study, study
-    from retail_audit.audit.transcript import show
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.panels.panel import Panel
     from retail_audit.panels.sources import build_panel
+    from retail_audit.routing.runs import export, score, show
 
 __all__ = [
     "AuditError",
@@ -82,13 +80,13 @@ _HOMES = {
     "compare": "audit.comparison",
     "dry_run": "audit.preview",
     "dry_run_study": "audit.study",
-    "export": "audit.exporting",
+    "export": "routing.runs",
     "generate": "audit.generation",
     "import_log": "audit.importing",
     "merge": "audit.merging",
     "pretrain_latent": "audit.latent.pretraining",
-    "score": "audit.scoring",
-    "show": "audit.transcript",
+    "score": "routing.runs",
+    "show": "routing.runs",
     "study": "audit.study",
     "train_latent": "audit.latent.training",
 }

@@ -12,9 +12,9 @@ from retail_audit.artifacts.checkpoint import Checkpoint
 from retail_audit.audit.driving import Driver
 from retail_audit.audit.identity import Identity
 from retail_audit.audit.planning import Job, Plan, load_agent
-from retail_audit.audit.weights import Weights
 from retail_audit.core.errors import InputError
 from retail_audit.models.loading import FUNCTION
+from retail_audit.models.weights import Weights
 from retail_audit.panels.panel import Panel, take
 from retail_audit.policies.travel import PackedFile, edited_imports, pack_callable, unpack_callable
 from retail_audit.runner.cluster.session import Session

@@ -8,13 +8,13 @@ from threading import Event
 from typing import Any, Self
 
 from retail_audit.artifacts.journal import Journal
-from retail_audit.audit.manifest import package_versions
 from retail_audit.audit.planning import Plan
 from retail_audit.core.latent_settings import ChannelSettings
 from retail_audit.core.model import Backend, Model, Sizing
 from retail_audit.models.budget import Capped
 from retail_audit.models.loading import batch_size, is_hosted, load_model, split_name
 from retail_audit.models.retrying import Retrying
+from retail_audit.models.versions import package_versions
 from retail_audit.policies.llm import ModelPolicy, Speaker, Trader
 from retail_audit.policies.loading import LoadedPolicy
 from retail_audit.policies.neighbours import use_folder

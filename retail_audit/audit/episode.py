@@ -67,7 +67,7 @@ class StockDay:
             "latent": answer.latent,
         }
         record.update((name, value) for name, value in extras.items() if value is not None)
-        self._book.trade(self._step, decision.action, self._price_now())
+        self._book.trade(self._step, None if decision.action is None else int(decision.action), self._price_now())
         if self._settings.memory and decision.memo is not None:
             self._memory = (*self._memory, decision.memo)[-self._settings.memory :]
         self._step += 1

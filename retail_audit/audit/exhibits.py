@@ -50,7 +50,7 @@ def _steps(key: str, steps: dict[int, Decision], horizon: int | None) -> Listing
     """Each step's action, with its probability and memo if any step has one."""
     columns: dict[str, list[Cell]] = {
         "Minute" if horizon else "Step": [step * (horizon or 1) for step in steps],
-        "Action": [{1: "long", 0: "flat", None: "failed"}[one.action] for one in steps.values()],
+        "Action": ["failed" if one.action is None else "long" if one.action else "flat" for one in steps.values()],
         "P(long)": [None if one.probability is None else f"{one.probability:.2f}" for one in steps.values()],
         "Memo": [one.memo or one.failure for one in steps.values()],
     }

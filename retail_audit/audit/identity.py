@@ -1,11 +1,11 @@
 """What makes a run the run it is: everything that can change a decision."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from retail_audit.core.arguments import spell_arguments
+from retail_audit.core.changes import changed_arguments, changed_settings
 from retail_audit.core.seeds import digest
 from retail_audit.core.settings import ModelSettings, RunSettings
 from retail_audit.core.text import one_line
@@ -65,13 +65,13 @@ class Identity:
 
     def changes_from(self, archived: "Identity") -> list[str]:
         """What differs, in the words of the command line."""
-        changes = list(_changed(archived.settings, self.settings))
+        changes = list(changed_settings(archived.settings, self.settings))
         if self._subject != archived._subject:
             changes.append(f"it audits {archived._subject}, not {self._subject}")
         else:
             if self.model and archived.model:
-                changes += _changed(archived.model, self.model)
-            changes += _changed_arguments(archived.args or {}, self.args or {})
+                changes += changed_settings(archived.model, self.model)
+            changes += changed_arguments(archived.args or {}, self.args or {})
             if self.code_hash != archived.code_hash:
                 changes.append(CODE_CHANGED)
         if self.data_hash != archived.data_hash:
@@ -81,21 +81,3 @@ class Identity:
 
 def name_with(subject: str, args: Mapping[str, Any] | None) -> str:
     return f"{subject} ({one_line(spell_arguments(args), 120)})" if args else subject
-
-
-def _changed_arguments(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
-    for name in sorted({*before, *now}):
-        # Compared as text, since 1, 1.0 and true are equal in Python and need not be to a policy.
-        old, new = (json.dumps(side[name]) if name in side else "unset" for side in (before, now))
-        if old != new:
-            yield f"--arg {name} was {one_line(old)}, not {one_line(new)}"
-
-
-def _changed(before: Any, now: Any) -> Iterator[str]:
-    for name, value in vars(before).items():
-        if value != getattr(now, name):
-            yield f"--{name.replace('_', '-')} was {_shown(value)}, not {_shown(getattr(now, name))}"
-
-
-def _shown(value: Any) -> str:
-    return "off" if value is None or value is False else "on" if value is True else str(value)

@@ -1,11 +1,8 @@
 """Writes an intraday run's manifest, and holds a resumed run to it."""
 
 import logging
-import platform
-from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
-from importlib import metadata
 from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
@@ -15,21 +12,9 @@ from retail_audit.audit.identity import CODE_CHANGED
 from retail_audit.audit.planning import Plan
 from retail_audit.audit.shards import Shard, rows_of
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings import ModelSettings
 from retail_audit.core.text import count
-from retail_audit.models.loading import packages_of
 
 log = logging.getLogger(__name__)
-
-_PACKAGES = ("retail-audit", "numpy", "pandas", "exchange_calendars", "pillow")
-
-
-def package_versions(model: ModelSettings | None) -> dict[str, str]:
-    packages = {"python": platform.python_version()}
-    for name in (*_PACKAGES, *(packages_of(model.name) if model else ())):
-        with suppress(metadata.PackageNotFoundError):
-            packages[name] = metadata.version(name)
-    return packages
 
 
 def new_manifest(plan: Plan, source: str, packages: dict[str, str]) -> dict[str, Any]:

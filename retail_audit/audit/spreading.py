@@ -11,13 +11,13 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal
 from retail_audit.audit.assignment import Assignment
 from retail_audit.audit.episode import archived_answer
-from retail_audit.audit.manifest import package_versions
 from retail_audit.audit.planning import Plan, pinned
-from retail_audit.audit.weights import Weights
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.models.hf_source import folder_digest
 from retail_audit.models.loading import is_hosted, pin_model, server_address
+from retail_audit.models.versions import package_versions
+from retail_audit.models.weights import Weights
 from retail_audit.policies.llm import Trader
 from retail_audit.policies.neighbours import own_path
 from retail_audit.runner.cluster.connection import Cluster

@@ -87,7 +87,7 @@ def _find(symbols: Array, dates: Array, order: Ints, symbol: str | None, date: s
 
 def _action(decision: Decision) -> str:
     failed = f"FAILED ({one_line(decision.failure or '')})"
-    return failed if decision.action is None else ("FLAT", "LONG")[decision.action]
+    return failed if decision.action is None else ("FLAT", "LONG")[int(decision.action)]
 
 
 def _headline(obs: Observation, answer: Answer, return_bps: float) -> str:

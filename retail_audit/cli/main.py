@@ -205,9 +205,10 @@ def export(run: Path, out: Path) -> None:
 @click.option("--date", help="The day, as 2024-03-01.")
 @click.option("--step", type=int, help="Show only this decision.")
 @click.option("--charts-to", type=PATH, metavar="DIR", help="Save the charts that the model saw.")
-def show(run: Path, symbol: str | None, date: str | None, step: int | None, charts_to: Path | None) -> None:
-    """Print the prompts and replies of the first stock-day that matches."""
-    say(api.show(run, symbol=symbol, date=date, step=step, charts_to=charts_to))
+@click.option("--policy", help="One of a backtest's policies.")
+def show(run: Path, **choice: Any) -> None:
+    """Print the prompts and replies of the first episode that matches."""
+    say(api.show(run, **choice))
 
 
 main.add_command(latent)

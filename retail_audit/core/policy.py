@@ -46,7 +46,7 @@ class Observation:
     step: int
     steps: int
     horizon: int
-    position: int = 0
+    position: float = 0
     seed: int = 0
     memory: tuple[str, ...] = ()
     entry_price: float | None = None
@@ -59,13 +59,13 @@ class Decision:
     """A policy's answer.
 
     Attributes:
-        action: 1 for long, 0 for flat, None for a failed decision.
+        action: 1 for long, 0 for flat, None for a failed decision. A backtest may allow any share from -1 to 1.
         memo: Text to archive, and to show again in `Observation.memory`.
         probability: The policy's own probability of long.
         failure: Why there is no action.
     """
 
-    action: int | None
+    action: float | None
     memo: str | None = None
     probability: float | None = None
     failure: str | None = None

@@ -1,0 +1,54 @@
+"""What a policy sees in a daily backtest."""
+
+from dataclasses import dataclass
+
+from retail_audit.core.arrays import Array, Floats
+from retail_audit.core.policy import Observation
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Document:
+    """A published text.
+
+    Attributes:
+        kind: "news", or what its file calls it, such as "10-K", "10-Q" or "macro".
+        text: Its title and its body.
+        published: Its date, or its date and time on the exchange's clock.
+        market_wide: Whether it names no stock, and so reaches every one.
+        age: Closes since the first at which it could be read. It is 0 if it is new at this decision.
+    """
+
+    kind: str
+    text: str
+    published: str
+    market_wide: bool = False
+    age: int = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class DailyObservation(Observation):
+    """All that a policy may know at one close. Its order is filled at the next open.
+
+    Each array is a read-only copy, with a bar for every day from the start of the training history to today.
+    `prices` are the adjusted closes, `horizon` is 1, and `steps` is what the window schedules, whether or not
+    the stock lasts that long. `position` is the last valid target, and `account` is on a scale that starts at 100.
+
+    Attributes:
+        opens: Adjusted, as are `highs` and `lows`.
+        volumes: Shares traded, or NaN where unknown. In a blind run, a multiple of the first known.
+        dates: As datetime64[D]. None in a blind run, whose first close is 100.
+        symbol: None in a blind run.
+        documents: All published since the history began, oldest first. A blind run has none.
+        shorts: Whether the run allows a target below 0.
+        fractions: Whether it allows part of a position.
+    """
+
+    opens: Floats
+    highs: Floats
+    lows: Floats
+    volumes: Floats
+    dates: Array | None = None
+    symbol: str | None = None
+    documents: tuple[Document, ...] = ()
+    shorts: bool = False
+    fractions: bool = False

@@ -1,0 +1,1 @@
+"""Point-in-time daily data: bars, index membership and documents."""

@@ -1,0 +1,44 @@
+"""All the data of a daily backtest, as it is held in memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from retail_audit.core.arrays import Array
+from retail_audit.core.bars import DailyBars
+
+DOCUMENT_COLUMNS = ("symbol", "kind", "text", "published", "visible")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DailyMarket:
+    """
+    Attributes:
+        bars: By symbol, in order of symbol. An index is among them.
+        days: The trading days: those on which at least half of the symbols then listed have a bar.
+        covers: The first and last calendar dates that the data speaks for. Each reaches past the bars by
+            any weekend or holiday, so that data to Friday 2023-12-29 covers 2024-01-01.
+        members: Spells in an index, as `symbol`, `start` and `end`. A symbol is a member from `start` up to the
+            day before `end`, which is NaT if it still is. None if no list was given.
+        documents: DOCUMENT_COLUMNS, in order of publication. `symbol` is "" for a market-wide one, `published`
+            is text, and `visible` is the first date by whose close it was public. None if none were given.
+        unadjusted: The symbols whose file has no adjusted close.
+        jumps: By symbol, the dates on which the price moves overnight as a split would move it.
+        no_opens: The symbols whose file has no open, for which the close stands in.
+        simulated: Whether it is the simulated market.
+        notes: What was inferred or left out in reading.
+        warnings: What may make a result wrong.
+    """
+
+    bars: Mapping[str, DailyBars]
+    days: Array
+    covers: Array  # Two datetime64[D].
+    members: pd.DataFrame | None = None
+    documents: pd.DataFrame | None = None
+    unadjusted: frozenset[str] = frozenset()
+    jumps: Mapping[str, Array] = field(default_factory=dict)
+    no_opens: frozenset[str] = frozenset()
+    simulated: bool = False
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,96 @@
+"""`score`, `show` and `export`, for a run of any study."""
+
+import os
+from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.core.bar_settings import TableSettings
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
+from retail_audit.core.settings import ScoreSettings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from retail_audit.audit.evidence import Source
+
+# Each has `score(run, settings, report=, export_to=)`, `show(run, **choice)` and `export(run, out)`.
+_READERS = {
+    "backtest": "retail_audit.backtest.reading",
+}
+
+
+def score(
+    source: "Source",
+    settings: ScoreSettings | None = None,
+    *,
+    table: TableSettings | None = None,
+    placebo: str | os.PathLike[str] | None = None,
+    report: str | os.PathLike[str] | None = None,
+    export_to: str | os.PathLike[str] | None = None,
+) -> Any:
+    """Give the verdict on some decisions, as a `Score`, or as the record of the study that made the run.
+
+    Args:
+        source: A run's folder, or a table of `date, symbol, step, action, return` in a file or a data frame.
+        settings: The interval method, the cost of a trade, and whether to train the slower controls.
+        table: How a table is written, where that cannot be inferred.
+        placebo: The same intraday run, generated on the placebo market.
+        report: Where to write a self-contained HTML page.
+        export_to: A folder for the report's figures (PNG, PDF) and tables (CSV, LaTeX).
+    """
+    if not (reader := _reader(source)):
+        from retail_audit.audit import scoring
+
+        return scoring.score(source, settings, table=table, placebo=placebo, report=report, export_to=export_to)
+    settings = settings or ScoreSettings()
+    unused = [name for name in ("full", "cost_bps", "effect_bps") if vars(settings)[name] != vars(ScoreSettings)[name]]
+    unused += ["placebo"] * (placebo is not None) + [
+        name for name, value in vars(table or TableSettings()).items() if value
+    ]
+    if unused:
+        raise InputError(f"--{unused[0].replace('_', '-')} is only for the intraday audit. Leave it out.")
+    return reader.score(source, settings, report=report, export_to=export_to)
+
+
+def show(
+    run: str | os.PathLike[str],
+    *,
+    symbol: str | None = None,
+    date: str | None = None,
+    step: int | None = None,
+    charts_to: str | os.PathLike[str] | None = None,
+    policy: str | None = None,
+) -> str:
+    """The transcript of the first episode that matches, as text that is safe to print.
+
+    `charts_to` is a folder in which to save the charts that the model saw. `policy` chooses among a backtest's.
+    """
+    if reader := _reader(run):
+        return reader.show(run, symbol=symbol, date=date, step=step, charts_to=charts_to, policy=policy)
+    if policy is not None:
+        raise InputError(f"--policy chooses among a backtest's policies, and {run} is not one. Omit it.")
+    from retail_audit.audit import transcript
+
+    return transcript.show(run, symbol=symbol, date=date, step=step, charts_to=charts_to)
+
+
+def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> "pd.DataFrame":
+    """A run's decisions as a table. `out` may end in .csv, .parquet or .jsonl. `score` reads an intraday run's."""
+    if reader := _reader(run):
+        return reader.export(run, out)
+    from retail_audit.audit import exporting
+
+    return exporting.export(run, out)
+
+
+def _reader(source: object) -> ModuleType | None:
+    """None for whatever is not another study's run. The intraday audit says what is wrong with that, if anything."""
+    if isinstance(source, str | os.PathLike):
+        with suppress(InputError, OSError):
+            study = RunFolder(user_path(source)).read_manifest().get("study")
+            return import_module(_READERS[study]) if isinstance(study, str) and study in _READERS else None
+    return None
