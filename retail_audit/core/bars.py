@@ -1,6 +1,6 @@
 """One symbol's daily bars."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -23,7 +23,10 @@ class DailyBars:
         return len(self.dates)
 
     def __getitem__(self, rows: slice | Array) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return type(self)(*(values[rows] for values in vars(self).values()))
+
+    def __add__(self, later: Self) -> Self:
+        return type(self)(*(np.concatenate([vars(self)[name], values]) for name, values in vars(later).items()))
 
     def between(self, first: np.datetime64, last: np.datetime64) -> Self:
         """Both ends are included."""

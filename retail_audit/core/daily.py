@@ -15,14 +15,15 @@ class Document:
         text: Its title and its body.
         published: Its date, or its date and time on the exchange's clock.
         market_wide: Whether it names no stock, and so reaches every one.
-        age: Closes since the first at which it could be read. It is 0 if it is new at this decision.
+        step: The first decision that could read it, which is `obs.step` if it is new. Those of 0 and below
+            count back through the closes of the history.
     """
 
     kind: str
     text: str
     published: str
     market_wide: bool = False
-    age: int = 0
+    step: int = 0
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)

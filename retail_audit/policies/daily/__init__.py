@@ -1,0 +1,1 @@
+"""The built-in strategies of the daily backtest."""
