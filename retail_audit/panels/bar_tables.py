@@ -30,6 +30,8 @@ COLUMNS: Vocabulary = {
     "low": ("low price", "l", "最低", "最低价"),
     "volume": ("vol", "v", "tick volume", "成交量"),
 }
+ADJUSTED = "adj_close"
+WITH_ADJUSTED: Vocabulary = {**COLUMNS, ADJUSTED: ("adjusted close", "close adj", "后复权收盘价")}
 _VAST = 1e30  # Programs write the largest float where they have no value.
 
 

@@ -13,7 +13,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.text import count
 from retail_audit.panels import simulation, yahoo
-from retail_audit.panels.bar_tables import COLUMNS, read_bars
+from retail_audit.panels.bar_tables import ADJUSTED, WITH_ADJUSTED, read_bars
 from retail_audit.panels.bars import Bars
 from retail_audit.panels.logs import ai_trader
 from retail_audit.panels.reading import find_files, from_frame, read_tables
@@ -24,8 +24,6 @@ from retail_audit.panels.table import Table
 
 Prices: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
-_ADJUSTED = "adj_close"
-_COLUMNS = {**COLUMNS, _ADJUSTED: ("adjusted close", "close adj", "后复权收盘价")}
 _MOST_DAYS_APART = 4
 
 
@@ -60,7 +58,7 @@ def load_quotes(data: Prices, settings: BarSettings, horizon: int | None) -> Quo
     if settings.min_coverage != BarSettings.min_coverage:
         raise InputError("--min-coverage does not apply to a log, which takes whatever prices there are. Leave it out.")
     if isinstance(data, pd.DataFrame):
-        quotes = _from_tables([from_frame(data, _COLUMNS, settings)], settings, horizon)
+        quotes = _from_tables([from_frame(data, WITH_ADJUSTED, settings)], settings, horizon)
     elif str(data).startswith(yahoo.PREFIX):
         quotes = _from_bars(yahoo.yahoo_bars(str(data), settings), settings, horizon)
     elif str(data).startswith(simulation.PREFIX) or is_saved_panel(user_path(data)):
@@ -74,7 +72,7 @@ def load_quotes(data: Prices, settings: BarSettings, horizon: int | None) -> Quo
             frame=frame, exchange=Exchange(settings.calendar), daily=daily, at_decisions=True, notes=(note,)
         )
     else:
-        quotes = _from_tables(read_tables(find_files(str(user_path(data))), _COLUMNS, settings), settings, horizon)
+        quotes = _from_tables(read_tables(find_files(str(user_path(data))), WITH_ADJUSTED, settings), settings, horizon)
     if horizon and (quotes.daily or quotes.at_decisions):
         raise InputError("--horizon thins out minute bars, and does not apply to these prices. Leave it out.")
     return quotes
@@ -82,10 +80,10 @@ def load_quotes(data: Prices, settings: BarSettings, horizon: int | None) -> Quo
 
 def _from_tables(tables: list[Table], settings: BarSettings, horizon: int | None) -> Quotes:
     """Adjusted closes are taken over raw ones, unless the user has named the column."""
-    chosen = [t.has(_ADJUSTED) and not (t.has("close") and "close=" in (settings.columns or "")) for t in tables]
-    raw = [table.loose_numbers("close" if table.has("close") else _ADJUSTED) for table in tables] if all(chosen) else []
+    chosen = [t.has(ADJUSTED) and not (t.has("close") and "close=" in (settings.columns or "")) for t in tables]
+    raw = [table.loose_numbers("close" if table.has("close") else ADJUSTED) for table in tables] if all(chosen) else []
     tables = [
-        table.with_frame(table.frame.assign(close=table.numbers(_ADJUSTED))) if take else table
+        table.with_frame(table.frame.assign(close=table.numbers(ADJUSTED))) if take else table
         for table, take in zip(tables, chosen, strict=True)
     ]
     quotes = _from_bars(read_bars(tables, settings), settings, horizon)

@@ -88,13 +88,17 @@ class Exchange:
         opens, closes = float(self.usual.open[0]), float(self.usual.close[0])
         return 0 if opens > 0 and closes < DAY else (opens + closes - DAY) / 2
 
+    def reach(self) -> Array:
+        """The first and last dates whose hours are known."""
+        first, last = (None, None) if self._sample is None else (self._sample.bound_min(), self._sample.bound_max())
+        return np.array([first or "1900-01-01", last or "2200-01-01"], dtype="datetime64[D]")
+
     def hours_on(self, days: Array) -> tuple[Hours, int]:
         """The hours of each of the sorted `days`, and the length of a full session at that time."""
         if self._sample is None:
             return self.usual.take(np.zeros(len(days), dtype=int)), self.usual_minutes()
         first, last = pd.Timestamp(days[0]), pd.Timestamp(days[-1])
-        earliest = self._sample.bound_min() or pd.Timestamp("1900-01-01")
-        latest = self._sample.bound_max() or pd.Timestamp("2200-01-01")
+        earliest, latest = map(pd.Timestamp, self.reach())
         if first < earliest or last > latest:
             raise InputError(
                 f"The bars run from {days[0]} to {days[-1]}, and the {self.name} calendar covers {earliest.date()} to "

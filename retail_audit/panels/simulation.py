@@ -1,5 +1,6 @@
 """A seeded market in which nothing can be predicted, unless an effect is planted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -54,19 +55,24 @@ class Market:
 
 def parse_market(spec: str, minutes: int) -> Market:
     """Read `sim:name=value,...`. `minutes` is the session's length unless the spec gives one."""
+    options = parse_options(spec, [field.name for field in fields(Market)], _WHOLE)
+    return Market(**{"minutes": minutes, **options})  # type: ignore[arg-type]
+
+
+def parse_options(spec: str, known: Sequence[str], whole: Sequence[str]) -> dict[str, int | float]:
     options: dict[str, int | float] = {}
     for item in filter(str.strip, spec.removeprefix(PREFIX).split(",")):
         name, _, value = (part.strip() for part in item.partition("="))
-        if name not in (known := [field.name for field in fields(Market)]):
+        if name not in known:
             raise unknown_name("sim: option", name, known)
         if name in options:
             raise InputError(f"{spec} sets {name} twice. Keep one.")
         try:
-            options[name] = int(value) if name in _WHOLE else float(value)
+            options[name] = int(value) if name in whole else float(value)
         except ValueError:
-            kind = "whole number" if name in _WHOLE else "number"
+            kind = "whole number" if name in whole else "number"
             raise InputError(f'{spec}: {name} is "{value}". Give a {kind}, as in {name}=10.') from None
-    return Market(**{"minutes": minutes, **options})  # type: ignore[arg-type]
+    return options
 
 
 def simulate(market: Market) -> Panel:

@@ -1,7 +1,8 @@
 """A user's table, whose columns convert to types or say exactly which cell will not."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -60,6 +61,18 @@ class Table(Cells):
         mixed = ", but the first row differs in having a UTC offset. Give all rows one, or none."
         self.refuse(moments.zoned != moments.zoned[0], column, mixed)
         return moments
+
+    def sparse_times(self, column: str, blanks: Sequence[str] = BLANKS) -> Moments:
+        """Dates or times, with a zone or without, and NaT for a cell that holds one of `blanks`."""
+        blank = self.texts(column).str.lower().isin(blanks).to_numpy()
+        never = np.full(self.size, "NaT", "datetime64[us]")
+        if blank.all():
+            return Moments(never, never)
+        stand_ins = np.where(blank, blank.argmin(), np.arange(self.size))
+        filled = self.with_frame(self.column(column).whole().iloc[stand_ins].reset_index(drop=True).to_frame(column))
+        filled = replace(filled, place=lambda row: self.place(int(stand_ins[row])))
+        moments = filled._parse(column, "date. Write it year first, as in 2024-03-01, or leave the cell empty.")
+        return Moments(np.where(blank, never, moments.written), np.where(blank, never, moments.utc), moments.epoch)
 
     def moments(self) -> Moments:
         """Each row's time, from the columns of `columns.TIME`: one that holds it all, or a date and a time of day."""
