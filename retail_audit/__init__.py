@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from retail_audit.core.backtest_settings import BacktestSettings
 from retail_audit.core.bar_settings import BarSettings, TableSettings
 from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.estimate import Estimate
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
     from retail_audit.audit.merging import merge
     from retail_audit.audit.preview import Preview, dry_run
     from retail_audit.audit.results import Comparison, Score, Study
-    from retail_audit.audit.study import dry_run_study, study
+    from retail_audit.routing.studies import dry_run_study, study
+    from retail_audit.backtest.running import run_backtest
+    from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.panels.panel import Panel
     from retail_audit.panels.sources import build_panel
@@ -30,11 +33,14 @@ if TYPE_CHECKING:
 __all__ = [
     "AuditError",
     "BackendSettings",
+    "BacktestSettings",
     "BarSettings",
     "ChannelSettings",
     "Check",
     "Comparison",
+    "DailyObservation",
     "Decision",
+    "Document",
     "EncoderSettings",
     "Estimate",
     "InputError",
@@ -59,6 +65,7 @@ __all__ = [
     "import_log",
     "merge",
     "pretrain_latent",
+    "run_backtest",
     "score",
     "show",
     "study",
@@ -69,7 +76,9 @@ __all__ = [
 _HOMES = {
     "Check": "audit.check_result",
     "Comparison": "audit.results",
+    "DailyObservation": "core.daily",
     "Decision": "core.policy",
+    "Document": "core.daily",
     "Observation": "core.policy",
     "Panel": "panels.panel",
     "Preview": "audit.preview",
@@ -79,15 +88,16 @@ _HOMES = {
     "check": "audit.checking",
     "compare": "audit.comparison",
     "dry_run": "audit.preview",
-    "dry_run_study": "audit.study",
+    "dry_run_study": "routing.studies",
     "export": "routing.runs",
     "generate": "audit.generation",
     "import_log": "audit.importing",
     "merge": "audit.merging",
     "pretrain_latent": "audit.latent.pretraining",
+    "run_backtest": "backtest.running",
     "score": "routing.runs",
     "show": "routing.runs",
-    "study": "audit.study",
+    "study": "routing.studies",
     "train_latent": "audit.latent.training",
 }
 

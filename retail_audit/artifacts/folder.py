@@ -35,6 +35,14 @@ class RunFolder:
         return self.path / "sample.parquet"
 
     @property
+    def documents(self) -> Path:
+        return self.path / "documents.parquet"
+
+    @property
+    def imported(self) -> Path:
+        return self.path / "decisions.parquet"
+
+    @property
     def pending_calls(self) -> Path:
         return self.path / "pending-calls.jsonl"
 
@@ -44,7 +52,7 @@ class RunFolder:
 
     def discard(self) -> None:
         """Remove a run that holds nothing, so that a corrected command can use its place."""
-        for path in (self.journal, self.pending_calls, self.channel, self.sample, self.manifest):
+        for path in (self.journal, self.pending_calls, self.channel, self.documents, self.sample, self.manifest):
             path.unlink(missing_ok=True)
 
     def check_usable(self) -> None:
@@ -82,7 +90,7 @@ class RunFolder:
             raise InputError(f"{self.path}: no such file or folder. Check the path.")
         if not self.manifest.is_file():
             raise InputError(
-                f"{self.path} is not a run: it has no manifest.json. Give the --out of a generate command."
+                f"{self.path} is not a run: it has no manifest.json. Give the --out of a generate or backtest command."
             )
         try:
             manifest = json.loads(self.manifest.read_bytes())

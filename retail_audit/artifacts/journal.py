@@ -29,7 +29,7 @@ def read_journal(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             elif line.strip() and file.read().strip():
                 raise InputError(
                     f"{path} line {number} is damaged. Restore the file from a copy, or cut it off before "
-                    "that line and repeat the generate command."
+                    "that line and repeat the command that made the run."
                 )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from retail_audit.audit.book import Book
-from retail_audit.core.policy import Answer, Decision, Observation
+from retail_audit.core.policy import Answer, Observation, answer_fields, archived_answer
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings import RunSettings
 from retail_audit.panels.panel import Panel, minute_prices, steps_in
@@ -58,15 +58,7 @@ class StockDay:
         now = self._step * horizon - 1
         label = float(self._prices[now + horizon] / self._prices[now] - 1)
         record = {**self._keys, "step": self._step, "action": decision.action, "return": label}
-        extras = {
-            "probability": decision.probability,
-            "memo": decision.memo,
-            "failure": decision.failure,
-            "calls": answer.calls or None,
-            "state": answer.state,
-            "latent": answer.latent,
-        }
-        record.update((name, value) for name, value in extras.items() if value is not None)
+        record.update(answer_fields(answer))
         self._book.trade(self._step, None if decision.action is None else int(decision.action), self._price_now())
         if self._settings.memory and decision.memo is not None:
             self._memory = (*self._memory, decision.memo)[-self._settings.memory :]
@@ -85,8 +77,3 @@ class StockDay:
 
 def decision_seed(settings: RunSettings, draw: int, step: int) -> int:
     return derive_seed(settings.seed, draw, step, settings.repeat)
-
-
-def archived_answer(record: Mapping[str, Any]) -> Answer:
-    decision = Decision(record["action"], record.get("memo"), record.get("probability"), record.get("failure"))
-    return Answer(decision, tuple(record.get("calls", ())), record.get("state"), record.get("latent"))

@@ -15,7 +15,6 @@ import pandas as pd
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.archive import Run
 from retail_audit.audit.decisions_table import COLUMNS, read_decisions
-from retail_audit.audit.episode import archived_answer
 from retail_audit.audit.imported import NOT_BLINDED, Imported
 from retail_audit.audit.ledger import Ledger
 from retail_audit.audit.run_warnings import run_warnings
@@ -24,7 +23,7 @@ from retail_audit.core.arrays import BPS, Bools, Floats, Ints
 from retail_audit.core.bar_settings import TableSettings
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
-from retail_audit.core.policy import Decision
+from retail_audit.core.policy import Decision, archived_answer
 from retail_audit.core.usage import Usage
 from retail_audit.panels.formats.layout import NotATable
 from retail_audit.panels.panel import closing_bars, returns_between

@@ -19,7 +19,6 @@ from retail_audit.core.policy import Decision
 from retail_audit.scorers.decisions import Decisions
 
 STUDY = "imported"
-TABLE = "decisions.parquet"
 NOT_BLINDED = (
     "This run was imported, and was not blinded: the agent may have seen symbols, dates, news or later prices, "
     "and its model may remember them."
@@ -37,9 +36,9 @@ class Imported:
         folder = RunFolder(path)
         if not folder.manifest.is_file() or (manifest := folder.read_manifest()).get("study") != STUDY:
             return None
-        damaged = InputError(f"{path / TABLE} is missing or damaged. Repeat the import command.")
+        damaged = InputError(f"{RunFolder(path).imported} is missing or damaged. Repeat the import command.")
         try:
-            table = pd.read_parquet(path / TABLE)
+            table = pd.read_parquet(RunFolder(path).imported)
             intact = table_hash(table) == manifest["data_hash"]
         except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
             raise damaged from error
@@ -52,7 +51,7 @@ class Imported:
     def save(self, folder: RunFolder) -> None:
         """The manifest goes first, so that a write which is cut short can be repeated."""
         folder.write_manifest({"study": STUDY, **self.manifest})
-        with replacing(folder.path / TABLE) as scratch:
+        with replacing(folder.imported) as scratch:
             self.table.to_parquet(scratch, index=False, compression="zstd")
 
     def laid_out(self) -> tuple[Decisions, Ints]:

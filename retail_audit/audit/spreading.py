@@ -10,26 +10,23 @@ from typing import Any, Self
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal
 from retail_audit.audit.assignment import Assignment
-from retail_audit.audit.episode import archived_answer
 from retail_audit.audit.planning import Plan, pinned
-from retail_audit.core.errors import InputError
+from retail_audit.core.policy import archived_answer
 from retail_audit.core.settings import BackendSettings, ModelSettings
-from retail_audit.models.hf_source import folder_digest
-from retail_audit.models.loading import is_hosted, pin_model, server_address
+from retail_audit.models.loading import is_hosted
 from retail_audit.models.versions import package_versions
 from retail_audit.models.weights import Weights
 from retail_audit.policies.llm import Trader
 from retail_audit.policies.neighbours import own_path
 from retail_audit.runner.cluster.connection import Cluster
 from retail_audit.runner.cluster.crew import Crew, ask_a_worker
-from retail_audit.runner.cluster.dispatch import Backlog, Dispatcher
+from retail_audit.runner.cluster.dispatch import GRACE_SECONDS, Backlog, Dispatcher
+from retail_audit.runner.cluster.models import backend_for_workers, pin_on_worker
 from retail_audit.runner.interrupts import Interrupts
 from retail_audit.runner.pending import Pending
 from retail_audit.runner.stepping import Advanced
 
 log = logging.getLogger(__name__)
-
-_GRACE_SECONDS = 5.0  # For decisions that cost only time. Those of a service are awaited for its --timeout.
 
 
 class ClusterDriver:
@@ -47,25 +44,10 @@ class ClusterDriver:
 
     def accept(self, plan: Plan, folder: RunFolder) -> Plan:
         """The plan, pinned, unless it cannot be run on a cluster."""
-        if plan.backend.max_cost is not None:
-            raise InputError(
-                "--max-cost cannot be enforced across workers. Leave out --cluster and raise --batch-size, "
-                "since one process can keep a hosted model busy."
-            )
-        if (model := plan.identity.model) and (address := server_address(model.name, plan.backend)):
-            plan = replace(plan, job=replace(plan.job, backend=replace(plan.backend, base_url=address)))
+        backend = backend_for_workers(plan.identity.model, plan.backend)
+        plan = replace(plan, job=replace(plan.job, backend=backend))
         Assignment.of(plan)
-        return pinned(plan, folder, self._pin)
-
-    def _pin(self, model: ModelSettings, backend: BackendSettings, archived: ModelSettings | None) -> ModelSettings:
-        """As `pin_model`, but a new run's revision and number type are those that a worker would choose."""
-        resumed = archived and archived.name == model.name and model.revision in (None, archived.revision)
-        if is_hosted(model.name) or resumed:
-            return pin_model(model, backend, archived)
-        weights = Weights.of(replace(model, dtype=model.dtype or (archived.dtype if archived else None)), backend)
-        found: ModelSettings = ask_a_worker(self._cluster, weights.pin)
-        # A folder here is the one that the user means, and every worker's copy is held to it.
-        return replace(found, revision=folder_digest(weights.folder)) if weights.folder else found
+        return pinned(plan, folder, partial(pin_on_worker, self._cluster))
 
     def check_model(self, model: ModelSettings, backend: BackendSettings) -> None:
         ask_a_worker(self._cluster, Weights.of(model, backend).check)
@@ -97,4 +79,4 @@ class ClusterDriver:
         log.info("Running on %s.", self._cluster)
         with pending if remembers else nullcontext() as calls:
             crew = Crew(self._cluster, Assignment.of(plan).work)
-            Dispatcher(crew, episodes, archive, calls).run(plan.backend.timeout if paid else _GRACE_SECONDS)
+            Dispatcher(crew, episodes, archive, calls).run(plan.backend.timeout if paid else GRACE_SECONDS)

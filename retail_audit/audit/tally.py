@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from retail_audit.audit.archive import Run
-from retail_audit.audit.episode import StockDay, archived_answer
+from retail_audit.audit.episode import StockDay
 from retail_audit.audit.shards import Shard, rows_of
 from retail_audit.core.arrays import Bools, Ints
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import TOO_LONG
-from retail_audit.core.policy import Answer
+from retail_audit.core.policy import Answer, archived_answer
 from retail_audit.core.usage import Usage
 from retail_audit.models.loading import is_hosted
 from retail_audit.policies.replies import CUT_OFF

@@ -1,7 +1,6 @@
 """`show`: one stock-day's prompts, replies and decisions."""
 
 import os
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import replacing, user_path
 from retail_audit.core.model import TOKEN_LIMIT, hash_images
 from retail_audit.core.policy import Answer, Decision, Observation
-from retail_audit.core.text import count, episode_title, one_line, printable
+from retail_audit.core.text import count, episode_title, one_line, printable, quoted
 from retail_audit.policies.llm import Trader, archived_reply, rebuild_requests
 
 
@@ -54,7 +53,7 @@ def show(
         if step in (None, obs.step):
             lines.append(_headline(obs, answer, record["return"] * BPS))
             if answer.latent and opened.channel:
-                lines.append(_quoted("Soft tokens after each prompt", spoken_words(opened.channel, answer.latent)))
+                lines.append(quoted("Soft tokens after each prompt", spoken_words(opened.channel, answer.latent)))
             lines += _details(trader, obs, answer, None if charts_to is None else user_path(charts_to))
     return printable("\n".join(lines).rstrip())
 
@@ -69,7 +68,7 @@ def _imported_steps(run: Imported, symbol: str | None, date: str | None, step: i
         if row >= 0 and step in (None, at):
             decision, outcome = run.decision(row), decisions.returns_bps[number, at - 1]
             lines.append(f"Step {at}, {run.table.time.iloc[row]}: {_action(decision)}, next return {outcome:+.1f} bps")
-            lines += [_quoted("Memo", decision.memo)] if decision.memo else []
+            lines += [quoted("Memo", decision.memo)] if decision.memo else []
     if not lines[2:]:
         raise InputError(f"--step is {step}, which this {episode} lacks. Leave it out to see them all.")
     return printable("\n".join(lines))
@@ -100,7 +99,7 @@ def _headline(obs: Observation, answer: Answer, return_bps: float) -> str:
 def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Path | None) -> Iterator[str]:
     if trader is None:
         if answer.decision.memo:
-            yield _quoted("Memo", answer.decision.memo)
+            yield quoted("Memo", answer.decision.memo)
         return
     for request, call in zip(rebuild_requests(trader, obs, answer), answer.calls, strict=True):
         reply = archived_reply(call)
@@ -110,12 +109,12 @@ def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Pa
             for png in request.images:
                 yield _chart(png, obs.step, charts, call.get("image_hash"))
             for message in request.messages:
-                yield _quoted("Prompt" if message.role == "user" else "Its earlier reply", message.text)
+                yield quoted("Prompt" if message.role == "user" else "Its earlier reply", message.text)
             if request.prefill:
-                yield _quoted("The reply was started with", request.prefill)
+                yield quoted("The reply was started with", request.prefill)
         if reply.reasoning:
-            yield _quoted("Its reasoning", reply.reasoning)
-        yield _quoted("Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or "")
+            yield quoted("Its reasoning", reply.reasoning)
+        yield quoted("Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or "")
     yield ""
 
 
@@ -129,7 +128,3 @@ def _chart(png: bytes, step: int, folder: Path | None, archived_hash: str | None
     with replacing(path := folder / f"chart-{step:03}.png") as scratch:
         scratch.write_bytes(seen or png)
     return f"  Chart: {path}{caveat}"
-
-
-def _quoted(label: str, text: str) -> str:
-    return f"  {label}:\n" + textwrap.indent(printable(text), "  | ", lambda line: True)

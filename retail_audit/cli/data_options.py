@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from retail_audit.cli.flags import group
+from retail_audit.cli.flags import Command, group
 from retail_audit.core.bar_settings import DATE_ORDERS, DECIMALS, STAMPS, BarSettings, TableSettings
 from retail_audit.core.log_settings import LOG_KINDS, LOG_STAMPS, LogSettings
 
@@ -45,6 +45,13 @@ log = group(
     },
     prefix="log-",
 )
+
+
+def point_in_time(command: Command) -> Command:
+    text = "A table of dated news, filings or market-wide texts, for a backtest. May be repeated."
+    command = click.option("--documents", multiple=True, metavar="FILE", help=text)(command)
+    text = "A table of each symbol's spells in an index, for a backtest's selectors."
+    return click.option("--members", metavar="FILE", help=text)(command)
 
 
 def log_settings(flags: Mapping[str, Any]) -> LogSettings:

@@ -12,6 +12,7 @@ import click
 
 import retail_audit as api
 from retail_audit.cli import data_options, options
+from retail_audit.cli.backtest import backtest
 from retail_audit.cli.console import Commands, note, say
 from retail_audit.cli.latent import latent
 from retail_audit.cli.options import collect_model
@@ -122,20 +123,21 @@ def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> N
 
 @main.command()
 @click.argument("file", type=PATH, metavar="FILE.toml")
-@click.option("--data", help="Takes the place of the file's data.")
+@click.option("--data", multiple=True, help="Takes the place of the file's data. A backtest may have several.")
+@data_options.point_in_time
 @click.option("--out", type=PATH, help="The study's folder.  [default: runs/FILE]")
 @options.cluster
 @click.option("--dry-run", is_flag=True, help="List the conditions, and estimate calls, tokens and cost.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def study(file: Path, data: str | None, out: Path | None, cluster: str | None, dry_run: bool, as_json: bool) -> None:
-    """Run a grid of models and conditions on one sample, and compare them. Repeat the command to resume."""
-    result: api.Preview | api.Study
+def study(file: Path, out: Path | None, cluster: str | None, dry_run: bool, as_json: bool, **flags: Any) -> None:
+    """Run a grid of conditions, or several backtests, and compare them. Repeat the command to resume."""
+    sources = {name: source or None for name, source in flags.items()}
     with redirect_stdout(sys.stderr):
         if dry_run:
-            result = api.dry_run_study(file, data=data)
+            result = api.dry_run_study(file, data=sources["data"])
         else:
-            result = api.study(file, out or Path("runs", file.stem), data=data, cluster=cluster, progress=True)
-    if isinstance(result, api.Study):
+            result = api.study(file, out or Path("runs", file.stem), **sources, cluster=cluster, progress=True)
+    if not dry_run:
         _print(result, as_json)
     else:
         say(json.dumps(asdict(result), indent=2) if as_json else str(result))
@@ -211,6 +213,7 @@ def show(run: Path, **choice: Any) -> None:
     say(api.show(run, **choice))
 
 
+main.add_command(backtest)
 main.add_command(latent)
 
 

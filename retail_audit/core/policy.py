@@ -81,6 +81,24 @@ class Answer:
     latent: Sequence[float] | None = None
 
 
+def answer_fields(answer: Answer) -> dict[str, Any]:
+    """What the archive keeps of an answer, besides its action."""
+    fields = {
+        "probability": answer.decision.probability,
+        "memo": answer.decision.memo,
+        "failure": answer.decision.failure,
+        "calls": answer.calls or None,
+        "state": answer.state,
+        "latent": answer.latent,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def archived_answer(record: Mapping[str, Any]) -> Answer:
+    decision = Decision(record["action"], record.get("memo"), record.get("probability"), record.get("failure"))
+    return Answer(decision, tuple(record.get("calls", ())), record.get("state"), record.get("latent"))
+
+
 Past = Sequence[tuple[Observation, Answer]]
 
 

@@ -1,6 +1,7 @@
 """Keeps users' and models' text inert, and words counts and titles."""
 
 import re
+import textwrap
 
 # Control characters other than tab and newline, direction overrides, and lone surrogates.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -20,6 +21,11 @@ def one_line(text: str, limit: int = 80) -> str:
     """`text` made fit to quote in a message or a label."""
     flat = printable(text).replace("\n", "\\n").replace("\t", "\\t")
     return flat if len(flat) <= limit else flat[: limit - 3] + "..."
+
+
+def quoted(label: str, text: str) -> str:
+    """`text` under a label, with a bar before each line so that it cannot pass for our own."""
+    return f"  {label}:\n" + textwrap.indent(printable(text), "  | ", lambda line: True)
 
 
 def spreadsheet_text(text: str) -> str:

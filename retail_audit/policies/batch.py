@@ -56,4 +56,5 @@ class BatchPolicy:
             asked = count(len(observations), "observation")
             raise InputError(f"{caller.name} returned {got} for {asked} at step {step}. {_INTERFACE}")
         with caller.guarded(when):
-            return [Answer(checked_decision(value, caller.name, step, caller.secrets)) for value in values]
+            pairs = zip(values, observations, strict=True)
+            return [Answer(checked_decision(value, caller.name, obs, caller.secrets)) for value, obs in pairs]

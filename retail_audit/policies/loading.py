@@ -1,7 +1,7 @@
 """From a policy's name to the policy, and to a digest of its code."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -60,8 +60,11 @@ class LoadedPolicy:
         return ("the agent's code",) if is_outside(self.name) and self.code_hash is None else ()
 
 
-def load_policy(choice: PolicyChoice) -> LoadedPolicy:
-    """Load a built-in name, an entry point, `file.py:name`, `module:name`, `cmd:...`, a URL, or a callable."""
+def load_policy(choice: PolicyChoice, also: Sequence[str] = ()) -> LoadedPolicy:
+    """Load a built-in name, an entry point, `file.py:name`, `module:name`, `cmd:...`, a URL, or a callable.
+
+    A mistyped name is `also` matched against these.
+    """
     spec = choice.spec
     if not isinstance(spec, str):
         return _in_process(given_code(spec), choice)
@@ -76,7 +79,7 @@ def load_policy(choice: PolicyChoice) -> LoadedPolicy:
         return _command(choice) if spec.startswith(command.PREFIX) else _url(choice)
     if spec.startswith(_MODELS):
         raise InputError(f'"{spec}" is a model. Pass it as --model.')
-    return _in_process(named_code(spec, choice.home) if ":" in spec else _entry_point(spec), choice)
+    return _in_process(named_code(spec, choice.home) if ":" in spec else _entry_point(spec, also), choice)
 
 
 def is_outside(spec: str) -> bool:
@@ -95,12 +98,12 @@ def pacing_of(spec: str) -> tuple[str, ...]:
     return _COMMAND_PACING if spec.startswith(command.PREFIX) else POLICY_PACING if is_outside(spec) else ()
 
 
-def _entry_point(name: str) -> Code:
+def _entry_point(name: str, also: Sequence[str]) -> Code:
     installed = installed_policies()
     if name not in installed:
         first_word = re.split(r"[\s?@]", name)[0]  # The rest of a command or an address may hold a key.
         shown = name if name == first_word else f"{first_word}..."
-        raise unknown_name("policy", shown, [*builtin.NAMES, *sorted(installed)], OWN_CODE)
+        raise unknown_name("policy", shown, [*also, *builtin.NAMES, *sorted(installed)], OWN_CODE)
     if len(installed[name]) > 1:
         raise InputError(f'Several packages install a policy "{name}". Give {" or ".join(sorted(installed[name]))}.')
     return replace(named_code(installed[name].pop(), None), name=name)

@@ -94,7 +94,7 @@ class PluginPolicy:
         caller, when = self._caller, f"at step {obs.step}"
         value = caller.call(partial(actor.decide, obs), when)
         with caller.guarded(when):
-            decision = checked_decision(value, caller.name, obs.step, caller.secrets)
+            decision = checked_decision(value, caller.name, obs, caller.secrets)
             state = actor.keeper.capture() if actor.keeper else None
         if actor.keeper and (state is None or caller.secrets.within(state)):
             self._warn_once(

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Protocol
 
+from retail_audit.core.daily import DailyObservation
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.policy import Answer, Decision, Observation, Past
 from retail_audit.core.redaction import Secrets
@@ -84,7 +85,7 @@ class OutsidePolicy:
             shown = self._secrets.quote(json.dumps(reply), 80)
             raise InputError(f'{self._name} replied {shown} {when}, with no "action". Give 1, 0 or null.')
         given = Decision(reply["action"], reply.get("memo"), reply.get("probability"), reply.get("failure") or None)
-        decision = checked_decision(given, self._name, obs.step, self._secrets, "null")
+        decision = checked_decision(given, self._name, obs, self._secrets, "null")
         if "state" in reply:
             if problem := _unfit(reply["state"]) or ("a key" if self._secrets.within(reply["state"]) else None):
                 raise InputError(
@@ -116,6 +117,24 @@ def _as_json(obs: Observation) -> dict[str, Any]:
         "entry_price": obs.entry_price,
         "trades": None if obs.trades is None else [trade._asdict() for trade in obs.trades],
         "account": None if obs.account is None else obs.account._asdict(),
+        **(_daily_fields(obs) if isinstance(obs, DailyObservation) else {}),
+    }
+
+
+def _daily_fields(obs: DailyObservation) -> dict[str, Any]:
+    return {
+        "opens": obs.opens.tolist(),
+        "highs": obs.highs.tolist(),
+        "lows": obs.lows.tolist(),
+        "volumes": [None if math.isnan(volume) else volume for volume in obs.volumes.tolist()],
+        "dates": None if obs.dates is None else obs.dates.astype(str).tolist(),
+        "symbol": obs.symbol,
+        "documents": [
+            {name: getattr(document, name) for name in ("kind", "text", "published", "market_wide", "step")}
+            for document in obs.documents
+        ],
+        "shorts": obs.shorts,
+        "fractions": obs.fractions,
     }
 
 

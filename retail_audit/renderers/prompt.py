@@ -1,7 +1,7 @@
 """The prompt. Its wording is in templates/, and a released template never changes."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any
 
@@ -18,6 +18,14 @@ from retail_audit.core.text import one_line
 PROMPT_VERSION = 1
 _ENVIRONMENT = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
 del _ENVIRONMENT.filters["random"], _ENVIRONMENT.globals["lipsum"]  # A prompt must come out the same when rebuilt.
+
+
+@cache
+def built_in_template(name: str, version: int) -> Template:
+    template = files(__package__).joinpath("templates", f"{name}-{version}.jinja")
+    if not template.is_file():
+        raise InputError(f"The run uses prompt version {version}, which this release lacks. Upgrade retail-audit.")
+    return _ENVIRONMENT.from_string(template.read_text(encoding="utf-8"))
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Prompt:
 
     def follow_up(self) -> Message:
         """Asks a hosted model for its action after its memo."""
-        return Message("user", self._built_in("follow-up").strip())
+        return Message("user", built_in_template("follow-up", self.version).render().strip())
 
     def check(self, name: str) -> None:
         """Refuse a user's template that cannot be rendered, or that leaves out what the condition is about."""
@@ -71,15 +79,9 @@ class Prompt:
 
     @cached_property
     def _template(self) -> Template:
-        return _ENVIRONMENT.from_string(self._built_in("prompt") if self.own_template is None else self.own_template)
-
-    def _built_in(self, name: str) -> str:
-        template = files(__package__).joinpath("templates", f"{name}-{self.version}.jinja")
-        if not template.is_file():
-            raise InputError(
-                f"The run uses prompt version {self.version}, which this release lacks. Upgrade retail-audit."
-            )
-        return template.read_text(encoding="utf-8")
+        if self.own_template is None:
+            return built_in_template("prompt", self.version)
+        return _ENVIRONMENT.from_string(self.own_template)
 
     def _render(self, obs: Observation, task: str, note: str | None) -> tuple[Message, ...]:
         variables = self._variables(obs, task, note)

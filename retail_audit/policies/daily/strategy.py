@@ -36,9 +36,11 @@ class Strategy(ABC):
         package_defaults: The arguments that differ under the FINSABER package's conventions.
         extra: The optional part of the installation that it needs.
         packages: The modules in that.
+        version: Goes up when its logic or its prompts change, so that an old run is not continued by new ones.
     """
 
     package_defaults: ClassVar[Mapping[str, Any]] = {}
+    version: ClassVar[int] = 1
     extra: ClassVar[str] = ""
     packages: ClassVar[tuple[str, ...]] = ()
 

@@ -19,11 +19,16 @@ from retail_audit.runner.stepping import Episode
 
 log = logging.getLogger(__name__)
 
+GRACE_SECONDS = 5.0  # For decisions that cost only time. Those of a service are awaited for its --timeout.
+
 Archive = Callable[[Sequence[Mapping[str, Any]]], None]
 
 
 class Portable(Episode, Protocol):
-    """An episode that pickles with all that it needs. Its records give its `number` as "episode"."""
+    """An episode that pickles with all that it needs. Its records give its `number` as "episode".
+
+    One with an "error" is its last for now.
+    """
 
     @property
     def number(self) -> int: ...
@@ -105,7 +110,7 @@ class Dispatcher:
             loan = self._loans[link][record["episode"]]
             loan.records.append(record)
             loan.losses = 0
-            if len(loan.records) == loan.episode.steps_left:
+            if len(loan.records) == loan.episode.steps_left or "error" in record:
                 del self._loans[link][record["episode"]]
                 self._unfinished -= 1
         if records:

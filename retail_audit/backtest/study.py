@@ -1,0 +1,65 @@
+"""`study`, for backtests: several runs on the same data, side by side."""
+
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.backtest.archive import Run
+from retail_audit.backtest.ledger import Ledger
+from retail_audit.backtest.manifest import resumed_manifest
+from retail_audit.backtest.planning import Plan, make_plan
+from retail_audit.backtest.replaying import read_evidence
+from retail_audit.backtest.running import SIMULATED, driver_for, execute, pinned, read_market
+from retail_audit.backtest.scores.study import BacktestStudy, score_study
+from retail_audit.backtest.study_file import read_study
+from retail_audit.backtest.troubles import Unfinished
+from retail_audit.core.errors import InputError, RunStopped
+from retail_audit.core.files import write_text
+from retail_audit.models.budget import cost
+from retail_audit.panels.daily.loading import describe
+
+log = logging.getLogger(__name__)
+
+
+def study(
+    file: Path, content: Mapping[str, Any], out: Path, sources: Mapping[str, Any], cluster: str | None, progress: bool
+) -> BacktestStudy:
+    """Every run is checked before the first starts. `sources` take the place of the file's."""
+    read = read_study(file, content)
+    sources = {"data": SIMULATED, "members": None, "documents": (), **read.sources, **sources}
+    market = read_market(**sources, bars=read.bars)
+    folders, plans, troubles = {name: RunFolder(out / name) for name in read.jobs}, {}, []
+    with driver_for(cluster, file.parent) as driver:
+        for name, folder in folders.items():
+            try:
+                folder.check_usable()
+                plans[name] = pinned(make_plan(read.jobs[name], market), folder, driver)
+                if folder.manifest.exists():
+                    resumed_manifest(plans[name], folder, accept_code_change=False)
+            except InputError as error:
+                raise InputError(f"{file}, run {name}: {error}") from error
+        for number, (name, plan) in enumerate(plans.items(), start=1):
+            log.info("Run %d of %d: %s", number, len(plans), name)
+            others = [other for other in plans if other != name and plan.job.backend.max_cost is not None]
+            driver.spent = sum(_spent_on(plans[other], folders[other]) for other in others)
+            try:
+                execute(plan, folders[name], driver, source=describe(sources["data"]), progress=progress)
+            except Unfinished as error:
+                troubles.append(f"In {name}: {error}")
+    if troubles:
+        raise RunStopped("\n".join([*troubles, f"All else is done. Score any run in {out}, or repeat the command."]))
+    runs = {name: read_evidence(Run.open(folder.path)) for name, folder in folders.items()}
+    result = score_study(file.stem, runs, report=out / "study.html", export_to=out)
+    write_text(out / "study.json", json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
+    log.info("The report is %s.", out / "study.html")
+    return result
+
+
+def _spent_on(plan: Plan, folder: RunFolder) -> float:
+    if not folder.sample.exists():
+        return 0.0
+    usage = Ledger(Run.open(folder.path)).usage
+    return cost(plan.job.backend, usage.input_tokens, usage.output_tokens)

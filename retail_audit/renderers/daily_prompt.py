@@ -1,0 +1,52 @@
+"""The plain daily trader's prompt. Its wording is in templates/, and a released template never changes."""
+
+from dataclasses import dataclass, replace
+
+from retail_audit.core.daily import DailyObservation
+from retail_audit.core.model import Message
+from retail_audit.core.policy import Observation
+from retail_audit.renderers.prompt import Prompt, built_in_template
+
+_MOVE_DAYS = (20, 5, 1)
+_RECENT_DAYS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class DailyPrompt(Prompt):
+    """Shows `days` closes, and the opening `characters` of the week's latest `documents`."""
+
+    reasons: bool
+    days: int
+    documents: int
+    characters: int
+
+    def for_decision(self, obs: Observation, note: str | None) -> tuple[Message, ...]:
+        assert isinstance(obs, DailyObservation)
+        closes = obs.prices[-self.days :]
+        if obs.symbol is None:
+            closes = 100 * closes / closes[0]
+        latest = obs.documents[-self.documents :] if self.documents else ()
+        text = built_in_template("daily", self.version).render(
+            reply=self.model.reply,
+            reasons=self.reasons,
+            symbol=obs.symbol,
+            date=None if obs.dates is None else str(obs.dates[-1]),
+            closes=", ".join(f"{close:.{2 if closes.min() >= 5 else 4}f}" for close in closes),
+            documents=[
+                replace(document, text=self._opening(document.text))
+                for document in latest
+                if document.step > obs.step - _RECENT_DAYS
+            ],
+            moves=[
+                (days, round(float(obs.prices[-1] / obs.prices[-1 - days] - 1) * 100, 2))
+                for days in _MOVE_DAYS
+                if days < len(obs.prices)
+            ],
+            position=obs.position,
+        )
+        return (Message("user", text),)
+
+    def _opening(self, text: str) -> str:
+        """On one line, so that a document cannot pass for another part of the prompt."""
+        text = " ".join(text.split())
+        return text if len(text) <= self.characters else f"{text[: self.characters]} [...]"
