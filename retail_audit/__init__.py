@@ -22,13 +22,13 @@ if TYPE_CHECKING:
     from retail_audit.audit.merging import merge
     from retail_audit.audit.preview import Preview, dry_run
     from retail_audit.audit.results import Comparison, Score, Study
-    from retail_audit.routing.studies import dry_run_study, study
     from retail_audit.backtest.running import run_backtest
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.panels.panel import Panel
     from retail_audit.panels.sources import build_panel
     from retail_audit.routing.runs import export, score, show
+    from retail_audit.routing.studies import dry_run_study, study
 
 __all__ = [
     "AuditError",

@@ -137,4 +137,4 @@ def _levels(market: DailyMarket, index: str | None, days: Array) -> Floats:
             counted &= ~np.isin(dates, market.jumps[symbol])
         totals[places[counted]] += gains[counted]
         counts[places[counted]] += 1
-    return np.cumprod(1 + divide(totals, counts, fill=0))
+    return np.cumprod(1 + divide(totals, counts, fill=0), dtype=np.float64)

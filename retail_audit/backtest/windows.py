@@ -27,7 +27,8 @@ def with_dates(settings: BacktestSettings, market: DailyMarket) -> BacktestSetti
     """Fill in the start and the end, and refuse a period that the data does not cover."""
     first, last = market.days[[0, -1]]
     end = np.datetime64(settings.end) if settings.end else last
-    start = np.datetime64(settings.start) if settings.start else shifted(first, settings.history)
+    opening = max(market.covers[0], first.astype("datetime64[M]").astype("datetime64[D]"))  # January 1, say.
+    start = np.datetime64(settings.start) if settings.start else shifted(opening, settings.history)
     held = f"the data runs from {first} to {last}"
     for flag, day in (("--start", settings.start), ("--end", settings.end)):
         if day and not market.covers[0] <= np.datetime64(day) <= market.covers[1]:

@@ -132,6 +132,7 @@ def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> N
 def study(file: Path, out: Path | None, cluster: str | None, dry_run: bool, as_json: bool, **flags: Any) -> None:
     """Run a grid of conditions, or several backtests, and compare them. Repeat the command to resume."""
     sources = {name: source or None for name, source in flags.items()}
+    result: Any
     with redirect_stdout(sys.stderr):
         if dry_run:
             result = api.dry_run_study(file, data=sources["data"])

@@ -52,7 +52,7 @@ def study(
 
 
 def dry_run_study(file: str | os.PathLike[str], *, data: "Data | None" = None) -> "Preview":
-    """List an intraday study's conditions, and estimate its calls, tokens and cost. No model is called."""
+    """What a whole intraday study would take from the start."""
     if _backtests_in(file):
         raise InputError("--dry-run is for intraday studies. A backtest counts its calls as it starts: set max_cost.")
     from retail_audit.audit import study as intraday
