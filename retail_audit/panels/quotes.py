@@ -135,14 +135,12 @@ def _intraday(bars: Bars, frame: pd.DataFrame, horizon: int | None) -> Quotes:
     bars, bar_minutes, ends, hours = (
         stamped.bars,
         stamped.minutes,
-        stamped.ends,
+        stamped.ends_within_bells(),
         stamped.day_hours.take(stamped.day_of_time),
     )
     if horizon and horizon % bar_minutes:
         raise InputError(f"The bars are {bar_minutes} minutes long. Use --horizon {bar_minutes} or a multiple of it.")
-    for bell in (hours.lunch_start, hours.close):  # An hourly bar that starts at 15:30 is over at 16:00.
-        ends = np.where((ends > bell) & (ends - bar_minutes < bell), bell, ends)
-    spans = None  # Nor can a bar outlast the next one's start, as a short first bar would seem to.
+    spans = None  # A bar cannot outlast the next one's start, as a short first bar would seem to.
     if (stamped.ends != bars.seconds / 60).any():
         to_next = np.append(np.diff(bars.times) / np.timedelta64(1, "m"), np.inf)
         ends = np.minimum(ends, bars.seconds / 60 + to_next)

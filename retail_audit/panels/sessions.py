@@ -79,6 +79,10 @@ class Exchange:
         return int(self.usual.length[0])
 
     @property
+    def by_hand(self) -> bool:
+        return self._sample is None
+
+    @property
     def never_shuts(self) -> bool:
         return bool(self.usual.close[0] - self.usual.open[0] >= DAY)
 

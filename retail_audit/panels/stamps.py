@@ -28,6 +28,13 @@ class Stamped:
     ends: Floats  # When the bars of each time end, in minutes after its day's midnight.
     note: str
 
+    def ends_within_bells(self) -> Floats:
+        """An hourly bar that starts at 15:30 is over at 16:00."""
+        ends, hours = self.ends, self.day_hours.take(self.day_of_time)
+        for bell in (hours.lunch_start, hours.close):
+            ends = np.where((ends > bell) & (ends - self.minutes < bell), bell, ends)
+        return ends
+
 
 def settle_stamps(bars: Bars) -> Stamped:
     exchange, stated = bars.exchange, bars.stamps

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -55,24 +55,34 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def parse_request(spec: str) -> Request:
+def last_settled_day() -> date:
+    return (now() - _SETTLED).date() - _ONE_DAY
+
+
+def parse_items(spec: str, known: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The symbols, and the options."""
     symbols, options = [], {}
     for item in filter(None, map(str.strip, spec.removeprefix(PREFIX).split(","))):
         name, _, value = (part.strip() for part in item.partition("="))
         if re.fullmatch(r"[\w^][\w.&^-]{0,30}(=[XxFf])?", item, re.ASCII):
             symbols.append(item.upper())
-        elif name in _OPTIONS:
+        elif name in known:
             options[name] = value
         elif value:
-            raise unknown_name("yahoo: option", name, _OPTIONS)
+            raise unknown_name("yahoo: option", name, known)
         else:
             raise InputError(f'"{one_line(item)}" is not a Yahoo symbol. Put commas between them: yahoo:AAPL,MSFT.')
     if not symbols:
         raise InputError(f"{spec} names no symbol. Give some, as in yahoo:AAPL,MSFT.")
+    return symbols, options
+
+
+def parse_request(spec: str) -> Request:
+    symbols, options = parse_items(spec, _OPTIONS)
     if (interval := options.get("interval", "1m")) not in _LIMITS:
         raise unknown_name("yahoo: interval", interval, _LIMITS)
     oldest = (now() + _SETTLED).date() - _ONE_DAY * (_LIMITS[interval][0] - 1)
-    latest = (now() - _SETTLED).date() - _ONE_DAY
+    latest = last_settled_day()
     try:
         start, end = (date.fromisoformat(options.get(n, str(day))) for n, day in (("start", oldest), ("end", latest)))
     except ValueError:
@@ -90,16 +100,11 @@ def yahoo_bars(spec: str, settings: BarSettings) -> Bars:
         raise InputError(
             "Of the flags for bars, only --calendar and --min-coverage apply to yahoo:. Leave out the rest."
         )
-    try:
-        import platformdirs
-        import yfinance
-    except ImportError as error:
-        raise missing_extra("yahoo:", "yahoo") from error
-    cache = user_path(os.environ.get("RETAIL_AUDIT_CACHE") or platformdirs.user_cache_dir("retail-audit"))
+    yfinance = library()
     frames, lost = {}, set()
     for symbol in request.symbols:
-        folder = cache / "yahoo" / f"{quote(symbol, safe='')}_{request.interval}"
-        days = {day: _cached(folder, day) for day in request.days()}
+        folder = cache_folder(symbol, request.interval)
+        days = {day: cached(folder, day) for day in request.days()}
         lost |= {day for day, bars in days.items() if bars is None and day < request.oldest}
         wanted = [day for day, bars in days.items() if bars is None and day >= request.oldest]
         for window in _windows(wanted, _LIMITS[request.interval][1]):
@@ -112,14 +117,29 @@ def yahoo_bars(spec: str, settings: BarSettings) -> Bars:
         frames[symbol] = pd.concat(found).assign(symbol=symbol)
     if lost:
         log.warning("Left out %s before %s, which Yahoo no longer has.", count(len(lost), "day"), request.oldest)
-    calendar = settings.calendar or _calendar({str(frame.timestamp.dt.tz) for frame in frames.values()})
+    calendar = settings.calendar or calendar_of({str(frame.timestamp.dt.tz) for frame in frames.values()})
     tables = [read_frame(f"{PREFIX}{symbol}", frame, Reading(COLUMNS)) for symbol, frame in frames.items()]
     bars = read_bars(tables, replace(settings, calendar=calendar))
     note = f"The same days can be had later, from the cache, as {request}"
     return replace(bars, stamps=("start", "as Yahoo gives them"), notes=(*bars.notes, note))
 
 
-def _calendar(zones: set[str]) -> str:
+def library() -> Any:
+    try:
+        import yfinance
+    except ImportError as error:
+        raise missing_extra("yahoo:", "yahoo") from error
+    return yfinance
+
+
+def cache_folder(symbol: str, interval: str) -> Path:
+    import platformdirs  # It comes with yfinance.
+
+    cache = user_path(os.environ.get("RETAIL_AUDIT_CACHE") or platformdirs.user_cache_dir("retail-audit"))
+    return cache / "yahoo" / f"{quote(symbol, safe='')}_{interval}"
+
+
+def calendar_of(zones: set[str]) -> str:
     if len(zones) > 1:
         raise InputError(f"These symbols trade in {' and '.join(sorted(zones))}. Audit one exchange at a time.")
     names = calendars_in(zone := zones.pop())
@@ -143,10 +163,18 @@ def _windows(days: list[date], longest: int) -> Iterator[list[date]]:
 def _download(yfinance: Any, symbol: str, window: list[date], interval: str) -> pd.DataFrame:
     log.info("Downloading %s from %s to %s.", symbol, window[0], window[-1])
     start, end = (pd.Timestamp(day, tz="UTC") for day in (window[0], window[-1] + _ONE_DAY))
+    reply = history(yfinance, symbol, start=start, end=end, interval=interval)
+    if reply.empty:
+        return reply
+    return reply[["Open", "High", "Low", "Close", "Volume"]].rename_axis("timestamp").reset_index()
+
+
+def history(yfinance: Any, symbol: str, **options: Any) -> pd.DataFrame:
+    """Yahoo's reply, which is empty if it has no bars for that time."""
     errors, debug = yfinance.exceptions, yfinance.config.debug
     hidden, debug.hide_exceptions = debug.hide_exceptions, False  # Or an outage would look like a day with no bars.
     try:
-        reply = yfinance.Ticker(symbol).history(start=start, end=end, interval=interval, auto_adjust=False)
+        reply = yfinance.Ticker(symbol).history(**options, auto_adjust=False)
     except errors.YFPricesMissingError as error:
         if reason := getattr(error, "yahoo_reason", None):
             raise InputError(f"Yahoo has no bars for {symbol}: {one_line(reason, 200)} Check the symbol.") from error
@@ -162,7 +190,7 @@ def _download(yfinance: Any, symbol: str, window: list[date], interval: str) -> 
         raise _stopped(symbol, error) from error
     finally:
         debug.hide_exceptions = hidden
-    return reply[["Open", "High", "Low", "Close", "Volume"]].rename_axis("timestamp").reset_index()
+    return reply
 
 
 def _stopped(symbol: str, error: Exception) -> RunStopped:
@@ -185,7 +213,7 @@ def _store(folder: Path, window: list[date], reply: pd.DataFrame) -> dict[date, 
     return days
 
 
-def _cached(folder: Path, day: date) -> pd.DataFrame | None:
+def cached(folder: Path, day: date) -> pd.DataFrame | None:
     try:
         return pd.read_parquet(folder / f"{day}.parquet")
     except (OSError, pa.ArrowException):

@@ -7,10 +7,12 @@ import numpy as np
 from retail_audit.core.arrays import Array, Bools
 from retail_audit.core.bars import DailyBars
 from retail_audit.panels.daily.tickers import is_index
-from retail_audit.panels.sessions import Exchange
+from retail_audit.panels.sessions import Exchange, wall_clock
 
 DAY = np.timedelta64(1, "D")
-_LONGEST_HOLIDAY = 12 * DAY
+_MARGIN = 60 * DAY
+_USUAL_SPAN = np.datetime64("1995-01-01"), np.datetime64("2031-01-01")  # So that sources share one slow calendar.
+_HOLIDAYS_KNOWN = np.datetime64("1970-01-01")
 _FOREIGN = 0.25  # Bars on this share of an exchange's holidays belong to another exchange.
 
 
@@ -27,29 +29,42 @@ def trading_days(bars: Mapping[str, DailyBars]) -> Array:
     return np.asarray(days[(traded > 0) & (2 * traded >= listed)])
 
 
-def is_shut(exchange: Exchange, dates: Array) -> Bools:
-    """Whether each date is a weekend or holiday. A date that the calendar does not reach is not."""
-    first, last = exchange.reach()
-    years = dates.astype("datetime64[Y]")
-    # Whole years, with one to spare, so that most calls share one calendar, which is slow to build.
-    span = (np.array([years.min() - 1, years.max() + 2])).astype("datetime64[D]").clip(first, last)
-    every = np.arange(span[0], span[1] + DAY)
-    shut = np.isnan(exchange.hours_on(every)[0].open)
-    within = (dates >= span[0]) & (dates <= span[1])
-    return within & shut[np.where(within, (dates - span[0]).astype(np.int64), 0)]
+class Schedule:
+    """An exchange's sessions over the years around some dates.
 
+    Attributes:
+        sessions: Their dates. Where the calendar does not reach, every weekday is one.
+        closes: When each closes, on the exchange's clock.
+    """
 
-def covered(days: Array, exchange: Exchange) -> Array:
-    """The first and last of the days, each moved outward across any weekend or holiday."""
-    around = np.arange(days[0] - _LONGEST_HOLIDAY, days[-1] + _LONGEST_HOLIDAY + DAY)
-    sessions = around[~is_shut(exchange, around)]
-    if np.is_busday(days).all():  # Hours that were given by hand know no weekends.
-        sessions = sessions[np.is_busday(sessions)]
-    before, after = sessions[sessions < days[0]], sessions[sessions > days[-1]]
-    return np.array([before[-1] + DAY if len(before) else days[0], after[0] - DAY if len(after) else days[-1]])
+    def __init__(self, exchange: Exchange, dates: Array) -> None:
+        self.exchange = exchange
+        span = min(dates.min() - _MARGIN, _USUAL_SPAN[0]), max(dates.max() + _MARGIN, _USUAL_SPAN[1])
+        every, (first, last) = np.arange(*span), exchange.reach()
+        known = (every >= first) & (every <= last)
+        minutes = np.where(np.is_busday(every), exchange.usual.close[0], np.nan)
+        minutes[known] = exchange.hours_on(every[known])[0].close
+        if exchange.by_hand and np.is_busday(dates).all():  # Such hours know no weekends.
+            minutes[~np.is_busday(every)] = np.nan
+        is_open = np.isfinite(minutes)
+        self.sessions: Array = every[is_open]
+        self.closes: Array = wall_clock(self.sessions, minutes[is_open])
 
+    def is_shut(self, dates: Array) -> Bools:
+        return ~np.isin(dates, self.sessions)
 
-def keeps_other_holidays(days: Array, exchange: Exchange) -> bool:
-    every = np.arange(days[0], days[-1] + DAY)
-    holidays = every[is_shut(exchange, every) & np.is_busday(every)]
-    return bool(len(holidays) and np.isin(holidays, days).mean() >= _FOREIGN)
+    def covered(self, days: Array) -> Array:
+        """The first and last of the days, each moved outward across any weekend or holiday."""
+        before, after = self.sessions[self.sessions < days[0]], self.sessions[self.sessions > days[-1]]
+        return np.array([before[-1] + DAY, after[0] - DAY])
+
+    def fits(self, days: Array) -> bool:
+        """Whether the days keep this exchange's holidays."""
+        every = np.arange(days[0], days[-1] + DAY)
+        holidays = every[self.is_shut(every) & np.is_busday(every)]
+        return bool(not len(holidays) or np.isin(holidays, days).mean() < _FOREIGN)
+
+    def skipped(self, days: Array) -> Array:
+        """The sessions among the days that are not one of them."""
+        among = (self.sessions > max(days[0], _HOLIDAYS_KNOWN)) & (self.sessions < days[-1])
+        return np.setdiff1d(self.sessions[among], days)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from retail_audit.core.text import count
 from retail_audit.panels.columns import SYMBOL, Vocabulary
-from retail_audit.panels.daily.market import DOCUMENT_COLUMNS
+from retail_audit.panels.daily.market import DOCUMENT_COLUMNS, DailyMarket
 from retail_audit.panels.daily.publication import TIMES, Clock, publication
 from retail_audit.panels.daily.remarks import Remarks, named
 from retail_audit.panels.daily.sources import Source, tables_in
@@ -27,8 +27,9 @@ _COLUMNS: Vocabulary = {
 _TEXTS = ("title", "summary", "text")
 
 
-def read_documents(sources: Sequence[Source], priced: Collection[str], clock: Clock, remarks: Remarks) -> pd.DataFrame:
+def read_documents(sources: Sequence[Source], market: DailyMarket, clock: Clock, remarks: Remarks) -> pd.DataFrame:
     """DOCUMENT_COLUMNS, in order of publication."""
+    priced = market.bars.keys()
     tables = [table for source in sources for table in tables_in(source, _COLUMNS)]
     items = pd.concat([_items(table, priced, clock) for table in tables], ignore_index=True)
     remarks.notes += [f"Documents: {note}" for note in notes_on(tables)]
@@ -42,7 +43,7 @@ def read_documents(sources: Sequence[Source], priced: Collection[str], clock: Cl
     if repeats := int(items.duplicated().sum()):
         remarks.notes.append(f"Dropped {count(repeats, 'repeated document')}.")
     items = items.drop_duplicates().sort_values(["visible", "known"], kind="stable", ignore_index=True)
-    _check_reach(items, priced, clock, remarks)
+    _check_reach(items, market, remarks)
     return items[list(DOCUMENT_COLUMNS)]
 
 
@@ -78,11 +79,11 @@ def _listed(cell: str) -> list[str]:
     return list(dict.fromkeys(filter(None, parts))) or [""]
 
 
-def _check_reach(items: pd.DataFrame, priced: Collection[str], clock: Clock, remarks: Remarks) -> None:
-    if len(unmatched := items[~items.symbol.isin([*priced, ""])]):
+def _check_reach(items: pd.DataFrame, market: DailyMarket, remarks: Remarks) -> None:
+    if len(unmatched := items[~items.symbol.isin([*market.bars, ""])]):
         remarks.warnings.append(
             f"No bars match the symbols of {count(len(unmatched), 'document')} ({named(unmatched.symbol)}), "
             "so no policy sees them."
         )
-    if len(items) and items.visible.min() > clock.days[-1]:
-        remarks.warnings.append(f"Every document comes after the last bar, on {clock.days[-1]}, so no policy sees one.")
+    if len(items) and items.visible.min() > (last := market.days[-1]):
+        remarks.warnings.append(f"Every document comes after the last bar, on {last}, so no policy sees one.")

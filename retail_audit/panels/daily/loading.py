@@ -3,16 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from retail_audit.core.arrays import Array
 from retail_audit.core.bar_settings import BarSettings
+from retail_audit.core.bars import DailyBars
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import count
-from retail_audit.panels import simulation
+from retail_audit.panels import simulation, yahoo
 from retail_audit.panels.bar_tables import WITH_ADJUSTED
 from retail_audit.panels.daily.adjusting import History, histories, jump_dates
-from retail_audit.panels.daily.days import covered, keeps_other_holidays, trading_days
+from retail_audit.panels.daily.days import Schedule, trading_days
 from retail_audit.panels.daily.documents import read_documents
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.panels.daily.members import read_members
@@ -22,9 +24,12 @@ from retail_audit.panels.daily.rows import daily_rows
 from retail_audit.panels.daily.simulation import parse_market, simulate
 from retail_audit.panels.daily.sources import Source, Sources, each_source, tables_in
 from retail_audit.panels.daily.tickers import is_index, ticker_key
+from retail_audit.panels.daily.yahoo_history import yahoo_history
 from retail_audit.panels.sessions import Exchange
 from retail_audit.panels.sources import describe_data
 from retail_audit.panels.table import lookalike_warnings
+
+_LONG_HALT = 20
 
 
 def load_market(
@@ -51,8 +56,8 @@ def load_market(
     if members is not None:
         market = replace(market, members=read_members(members, market.bars, remarks))
     if texts := each_source(documents):
-        clock = clock or Clock(market.days, Exchange(None), settings.timezone, sure=True)
-        market = replace(market, documents=read_documents(texts, market.bars, clock, remarks))
+        clock = clock or Clock(Schedule(Exchange(None), market.days), settings.timezone, sure=True)
+        market = replace(market, documents=read_documents(texts, market, clock, remarks))
     notes, warnings = (tuple(dict.fromkeys(said)) for said in (remarks.notes, remarks.warnings))
     return replace(market, notes=market.notes + notes, warnings=warnings)
 
@@ -87,28 +92,40 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
         found |= parts[-1]
         exchanges.append(exchange)
     bars = {symbol: found[symbol].bars for symbol in sorted(found)}
+    if not bars:
+        raise InputError(f"{describe(sources)} has no usable daily bar. {' '.join(remarks.warnings)}")
     days, exchange = trading_days(bars), exchanges[0]
+    schedule = Schedule(exchange, days)
     for source, part in zip(sources, parts, strict=True):
         _check_end(describe(source), part, days, remarks)
     remarks.warnings += lookalike_warnings(bars)
-    sure = len({one.name for one in exchanges}) == 1 and not keeps_other_holidays(days, exchange)
+    sure = len({one.name for one in exchanges}) == 1 and schedule.fits(days)
     if not sure:
         remarks.notes.append(
             f"The bars do not all keep the holidays of {exchange.name}, so the hour of their close is unknown, and "
             "any document is visible only from the day after it. Pass their --calendar."
         )
+    elif not exchange.by_hand and len(skipped := schedule.skipped(days)):
+        remarks.warnings.append(
+            f"Most stocks have no bar for {count(len(skipped), 'session')} of {exchange.name}, the first on "
+            f"{skipped[0]}. Those are not taken as trading days."
+        )
+    _check_spans(bars, days, remarks)
     market = DailyMarket(
         bars=bars,
         days=days,
-        covers=covered(days, exchange),
+        covers=schedule.covered(days),
         unadjusted=frozenset(symbol for symbol, one in found.items() if not one.adjusted),
         jumps={symbol: jumps for symbol, one in bars.items() if len(jumps := jump_dates(one))},
         no_opens=frozenset(symbol for symbol, one in found.items() if not one.has_opens),
     )
-    return market, Clock(days, exchange, settings.timezone, sure)
+    return market, Clock(schedule, settings.timezone, sure)
 
 
 def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:
+    if _starts(source, yahoo.PREFIX):
+        tables, calendar = yahoo_history(str(source), settings.calendar, remarks)
+        return daily_rows(tables, BarSettings(calendar=calendar), remarks)
     return daily_rows(tables_in(source, WITH_ADJUSTED, settings), settings, remarks)
 
 
@@ -121,3 +138,18 @@ def _check_end(name: str, part: Mapping[str, History], days: Array, remarks: Rem
             f"{name} ends on {last}, and other bars run to {days[-1]}. So {count(len(cut), 'stock')} "
             f"({named(cut)}) will look delisted on that day."
         )
+
+
+def _check_spans(bars: Mapping[str, DailyBars], days: Array, remarks: Remarks) -> None:
+    places = {symbol: days.searchsorted(one.dates) for symbol, one in bars.items()}
+    holes = {symbol: (np.diff(one) - 1).clip(0) for symbol, one in places.items()}
+    if missing := {symbol: int(one.sum()) for symbol, one in holes.items() if one.any()}:
+        lacking = count(sum(missing.values()), "bar")
+        remarks.notes.append(f"The histories of {named(missing)} lack {lacking} in all. Nothing was filled in.")
+    if broken := [symbol for symbol in missing if holes[symbol].max() > _LONG_HALT]:
+        remarks.warnings.append(
+            f"The bars of {named(broken)} stop for over {_LONG_HALT} trading days and then go on. "
+            "Check that each is one company throughout."
+        )
+    if longer := [symbol for symbol, one in bars.items() if is_index(symbol) and one.dates[-1] > days[-1]]:
+        remarks.notes.append(f"The data ends with its stocks, on {days[-1]}, though {named(longer)} goes on.")

@@ -1,7 +1,6 @@
 """When a document became public. Wherever that is in doubt, the later reading is taken."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -10,10 +9,10 @@ import pandas as pd
 from retail_audit.core.arrays import Array, Bools
 from retail_audit.core.errors import InputError
 from retail_audit.panels.columns import DATE, TIME, Vocabulary
-from retail_audit.panels.daily.days import DAY
+from retail_audit.panels.daily.days import DAY, Schedule
 from retail_audit.panels.moments import Moments
 from retail_audit.panels.numerals import BLANKS
-from retail_audit.panels.sessions import Exchange, named_zone
+from retail_audit.panels.sessions import named_zone
 from retail_audit.panels.table import Table
 from retail_audit.panels.zones import UTC
 
@@ -36,21 +35,14 @@ class Clock:
     """The closes at which policies decide.
 
     Attributes:
-        days: The trading days.
+        schedule: Of the bars' exchange.
         timezone: The zone of times written without one, if the user gave it.
-        sure: Whether the bars are those of `exchange`. If not, no time of day is trusted to be before a close.
+        sure: Whether the bars are those of its exchange. If not, no time of day is trusted to be before a close.
     """
 
-    days: Array
-    exchange: Exchange
+    schedule: Schedule
     timezone: str | None
     sure: bool
-
-    @cached_property
-    def closes(self) -> Array:
-        first, last = self.exchange.reach()
-        known = self.days.clip(first, last)
-        return np.asarray(self.exchange.closing_times(known) + (self.days - known))
 
 
 def publication(table: Table, clock: Clock) -> pd.DataFrame:
@@ -62,9 +54,10 @@ def publication(table: Table, clock: Clock) -> pd.DataFrame:
     timed &= local > dates  # Midnight, on either clock, is how programs write a date.
     exact = timed & clock.sure
     known = np.where(exact, local, dates + DAY)
-    place = np.where(exact, clock.closes.searchsorted(known, side="right"), clock.days.searchsorted(dates + DAY))
-    within = (dates + DAY >= clock.days[0]) & (place < len(clock.days))
-    visible = np.where(within, clock.days[place.clip(max=len(clock.days) - 1)], dates + DAY)
+    sessions, closes = clock.schedule.sessions, clock.schedule.closes
+    place = np.where(exact, closes.searchsorted(known, side="right"), sessions.searchsorted(dates + DAY))
+    within = (dates >= sessions[0]) & (place < len(sessions)) & clock.sure
+    visible = np.where(within, sessions[place.clip(max=len(sessions) - 1)], dates + DAY)
     published = np.where(timed, np.char.replace(local.astype("datetime64[m]").astype(str), "T", " "), dates.astype(str))
     return pd.DataFrame({"published": published, "known": known, "visible": visible.astype("datetime64[s]")})
 
@@ -98,7 +91,7 @@ def _at_times(table: Table, dates: Moments, clocks: pd.Series) -> Moments:
 
 def _local(table: Table, moments: Moments, timed: Bools, in_utc: Bools, clock: Clock) -> Array:
     """Times on the exchange's clock."""
-    zone, stated = clock.exchange.zone, moments.zoned | in_utc
+    zone, stated = clock.schedule.exchange.zone, moments.zoned | in_utc
     if zone is None:
         if (timed & stated).any():
             raise InputError(

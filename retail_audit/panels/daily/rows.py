@@ -9,14 +9,15 @@ import pandas as pd
 from retail_audit.core.arrays import Bools, Floats
 from retail_audit.core.bar_settings import BarSettings
 from retail_audit.core.errors import InputError
-from retail_audit.core.text import count, one_line
+from retail_audit.core.text import one_line
 from retail_audit.panels.bar_tables import ADJUSTED, read_bars
 from retail_audit.panels.bars import Bars
-from retail_audit.panels.daily.days import is_shut
+from retail_audit.panels.daily.days import Schedule
+from retail_audit.panels.daily.gathering import gathered_sessions
 from retail_audit.panels.daily.remarks import Remarks, named, tally
+from retail_audit.panels.file_names import is_lean
 from retail_audit.panels.reading import notes_on
 from retail_audit.panels.sessions import Exchange
-from retail_audit.panels.stamps import hours_warnings, misfit, settle_stamps
 from retail_audit.panels.table import Table
 
 PRICES = ["open", "high", "low", "close"]
@@ -24,7 +25,7 @@ _VALUES = [*PRICES, ADJUSTED, "volume"]
 _VAST = 1e30  # Programs write the largest float where they have no value.
 _MOST_DAYS_APART = 4
 _MOST_WEEKEND_BARS = 0.1  # More than this share is no stray, but another calendar.
-_BELL_MINUTES = 30  # A session's bars should reach this near to its open and its close.
+_LEAN_UNITS = 10_000
 
 
 def daily_rows(tables: Sequence[Table], settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:
@@ -35,13 +36,16 @@ def daily_rows(tables: Sequence[Table], settings: BarSettings, remarks: Remarks)
     rows["time"] = bars.time_index
     rows["date"] = bars.days.astype("datetime64[s]")[bars.time_index]
     remarks.notes += [*bars.notes, *notes_on(bars.tables)]
+    if all(is_lean(name) for table in tables for name, _ in table.files) and (bars.close % 1 == 0).all():
+        rows[PRICES] /= _LEAN_UNITS
+        remarks.notes.append(f"Divided prices by {_LEAN_UNITS:,}, as Lean writes them in hundredths of a cent.")
     rows = _priced(rows.take(np.lexsort((bars.time_index, bars.symbol_index))), bars.name, remarks)
     rows = _without_repeats(rows, "time", bars, remarks)
     intraday = _is_intraday(rows)
-    parts = [_sessions(rows[intraday], bars, remarks)] if intraday.any() else []
+    parts = [gathered_sessions(rows[intraday], bars, remarks)] if intraday.any() else []
     if not intraday.all():
         daily = _without_repeats(_without(rows, intraday), "date", bars, remarks)
-        parts.append(_without_weekly(_on_sessions(daily, bars, settings, remarks), bars.name, remarks))
+        parts.append(_on_sessions(_without_weekly(daily, bars.name, remarks), bars, settings, remarks))
     rows = parts[0] if len(parts) == 1 else pd.concat(parts).sort_values(["symbol", "date"])
     if lost := set(bars.symbols) - set(rows.symbol.unique()):
         remarks.warnings.append(f"Left out {named(lost)}, with no usable daily bar in {bars.name}.")
@@ -114,47 +118,10 @@ def _is_intraday(rows: pd.DataFrame) -> Bools:
     return np.asarray((2 * np.bincount(codes, second_of_day) > np.bincount(codes, ~again))[codes])
 
 
-def _sessions(rows: pd.DataFrame, bars: Bars, remarks: Remarks) -> pd.DataFrame:
-    """Gather the bars of each session's regular hours into one."""
-    stamped = settle_stamps(bars)
-    hours, ends = stamped.day_hours.take(stamped.day_of_time), stamped.ends
-    for bell in (hours.lunch_start, hours.close):  # An hourly bar that starts at 15:30 is over at 16:00.
-        ends = np.where((ends > bell) & (ends - stamped.minutes < bell), bell, ends)
-    elapsed, time = hours.trading_minutes(ends), rows.time.to_numpy()
-    regular = np.isfinite(elapsed)
-    rows = rows.assign(
-        date=stamped.bars.days.astype("datetime64[s]")[time],
-        since_open=(elapsed - stamped.minutes)[time],
-        to_close=(hours.length - elapsed)[time],
-        **{name: rows[name].where(rows[name] > 0, rows.close) for name in ("high", "low")},
-    )[regular[time]]
-    if rows.empty:
-        raise InputError(f"No bar is usable. {misfit(stamped.bars, hours)}")
-    groups = rows.groupby(["symbol", "date"], observed=True)
-    days = groups.agg({"high": "max", "low": "min", "since_open": "min", "to_close": "min"})
-    days[["close", ADJUSTED]] = groups[["close", ADJUSTED]].last(skipna=False)
-    days["open"] = groups.open.first(skipna=False)
-    days["volume"] = groups.volume.sum(min_count=1)
-    days = days.reset_index()
-    remarks.notes += [
-        stamped.note,
-        f"Gathered {count(len(rows), 'intraday bar')} into {count(len(days), 'daily bar')}.",
-    ]
-    if outside := int(np.sum(~regular[time])):
-        remarks.notes.append(f"Ignored {count(outside, 'bar')} outside regular hours.")
-    remarks.warnings += hours_warnings(stamped.bars, hours, regular)
-    if len(partial := days[np.maximum(days.since_open, days.to_close) > _BELL_MINUTES]):
-        remarks.warnings.append(
-            f"The bars of {tally(partial, 'session')} miss the first or last {_BELL_MINUTES} minutes, "
-            "so the open or close is not the exchange's."
-        )
-    return days
-
-
 def _on_sessions(rows: pd.DataFrame, bars: Bars, settings: BarSettings, remarks: Remarks) -> pd.DataFrame:
     """Without bars for days with no trading. An order filled on a copy of Friday's bar would get Friday's open."""
     time, exchange = rows.time.to_numpy(), bars.exchange
-    shut, weekend = is_shut(exchange, bars.days)[time], ~np.is_busday(bars.days)[time]
+    shut, weekend = Schedule(exchange, bars.days).is_shut(bars.days)[time], ~np.is_busday(bars.days)[time]
     if not (shut | weekend).any():
         return rows
     flat = (rows.high == rows.low).to_numpy() & ~(rows.volume > 0).to_numpy() & _as_before(rows, ["close"])
@@ -178,8 +145,6 @@ def _on_sessions(rows: pd.DataFrame, bars: Bars, settings: BarSettings, remarks:
 
 def _without_weekly(rows: pd.DataFrame, name: str, remarks: Remarks) -> pd.DataFrame:
     codes, follows = rows.symbol.cat.codes.to_numpy(), _as_before(rows, [])
-    if not len(codes):
-        raise InputError(f"{name} has no bar on a trading day. Check the dates and --calendar.")
     days = rows.date.to_numpy().astype("datetime64[D]").astype(np.int64)
     far = follows & (np.diff(days, prepend=0) > _MOST_DAYS_APART)
     gaps = np.bincount(codes, follows)
