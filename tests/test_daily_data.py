@@ -87,11 +87,19 @@ def test_a_close_alone_stands_in_for_the_other_prices(column):
     assert (market.no_opens, bool(market.unadjusted)) == ({"AAA"}, column == "close")
 
 
+def test_raw_opens_are_not_mixed_with_an_adjusted_close_that_is_named_as_the_close():
+    market = load_market(stock(), bars=BarSettings(columns="close=adj_close"))
+    np.testing.assert_array_equal(market.bars["AAA"].opens, stock().adj_close)
+    assert (market.no_opens, market.unadjusted) == ({"AAA"}, set())
+
+
 def test_a_split_is_a_jump_only_where_it_is_not_adjusted():
     rows = stock()
     rows.loc[100:, ["open", "high", "low", "close"]] /= 2
     assert not load_market(rows).jumps
     assert texts(load_market(rows.drop(columns="adj_close")).jumps["AAA"]) == texts(SESSIONS[100:101])
+    rows.loc[100, "open"] = rows.close[99] / 2
+    assert "AAA on 2023-05-26 move overnight by the ratio" in said(load_market(rows.assign(adj_close=rows.close)))
 
 
 def test_faults_are_counted_and_no_bar_depends_on_a_later_row():
@@ -109,7 +117,7 @@ def test_faults_are_counted_and_no_bar_depends_on_a_later_row():
     assert np.isnan(bars.volumes[6])
     for words in (
         *("251 bars (AAA, BAD", "1 row (AAA on 2023-01-09) with no close", "whose adjusted close", "the open of 1 bar"),
-        *("Widened the range of 1 bar", "the low of 1 bar", "negative volume", "2 repeated rows", "Left out BAD"),
+        *("Widened the range of 1 bar", "the low of 1 bar", "the volume of 1 bar", "2 repeated rows", "Left out BAD"),
         "lack 3 bars",
     ):
         assert words in said(market)
@@ -263,6 +271,15 @@ def test_documents_keep_their_text_kind_and_symbols(tmp_path):
     with pytest.raises(InputError, match='no "date" column'):
         load_market(stock(), documents=filings[["title", "body"]])
     assert load_market(stock(), documents=filings.assign(filing_date="", date="")).documents.empty
+
+
+def test_a_first_or_last_row_of_words_is_a_document(tmp_path):
+    (tmp_path / "news.csv").write_text(
+        'body,date,kind\n"Rates\nheld",2023-03-01,\n"1 up, 2 down",2023-03-02,\nNo date,,macro\nRates cut,2023-03-03,\n'
+    )
+    market = load_market(stock(), documents=tmp_path / "news.csv")
+    assert market.documents.text.tolist() == ["Rates\nheld", "1 up, 2 down", "Rates cut"]
+    assert "1 document with no date" in said(market)
 
 
 def test_the_simulated_market_is_whole_and_repeatable():

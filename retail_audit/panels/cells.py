@@ -28,6 +28,11 @@ class Reading:
     def given(self) -> TableSettings:
         return self.settings or TableSettings()
 
+    @property
+    def is_prose(self) -> bool:
+        """Whether rows hold texts, and so may be data though they have no figure."""
+        return "text" in self.vocabulary
+
     @cached_property
     def matcher(self) -> Matcher:
         return Matcher(self.vocabulary, self.given.columns)

@@ -11,6 +11,7 @@ from retail_audit.panels.bar_tables import ADJUSTED
 from retail_audit.panels.daily.remarks import Remarks, tally
 
 _SPLIT = 1.4  # A 3-for-2 split or more, give or take that night's move.
+_NEARLY = 0.01
 _ROUNDING = 1e-4  # Prices that differ by less than this share are the same, stored at two precisions.
 
 
@@ -29,18 +30,21 @@ def histories(rows: pd.DataFrame, remarks: Remarks) -> dict[str, History]:
     if (unscaled := _in_symbol(rows, usable) & ~usable).any():
         remarks.warnings.append(f"Dropped {tally(rows[unscaled])} whose adjusted close is missing, zero or less.")
         rows, usable = rows[~unscaled], usable[~unscaled]
+    if (useless := ~usable & rows[ADJUSTED].notna().to_numpy()).any():
+        remarks.warnings.append(f"Ignored the adjusted close of {tally(rows[useless])}, which is never above zero.")
     opens, highs, lows = _mended(rows, remarks)
     raw, volumes = rows.close.to_numpy(), rows.volume.to_numpy()
     closes = np.where(usable, rows[ADJUSTED], raw)
     factor = closes / raw
     opens, highs, lows = (np.where(prices == raw, closes, prices * factor) for prices in (opens, highs, lows))
     highs, lows = np.maximum(highs, np.maximum(opens, closes)), np.minimum(lows, np.minimum(opens, closes))
-    if (negative := volumes < 0).any():
-        remarks.notes.append(f"Took the negative volume of {tally(rows[negative])} as unknown.")
+    counted = volumes >= 0
+    if (unknown := ~counted & _in_symbol(rows, counted)).any():
+        remarks.notes.append(f"Took the volume of {tally(rows[unknown])} as unknown, as it is no number or negative.")
     if (idle := volumes == 0).any():
         remarks.notes.append(f"Kept {tally(rows[idle])} with a volume of zero, at whose prices nobody traded.")
     dates = rows.date.to_numpy().astype("datetime64[D]")
-    every = DailyBars(dates, opens, highs, lows, closes, np.where(negative, np.nan, volumes))
+    every = DailyBars(dates, opens, highs, lows, closes, np.where(counted, volumes, np.nan))
     has_opens = _in_symbol(rows, rows.open.to_numpy() > 0)
     starts = np.flatnonzero(np.diff(rows.symbol.cat.codes.to_numpy(), prepend=-1))
     return {
@@ -52,6 +56,12 @@ def histories(rows: pd.DataFrame, remarks: Remarks) -> dict[str, History]:
 def jump_dates(bars: DailyBars) -> Array:
     """The dates whose open is as far from the last close as a split would put it."""
     return np.asarray(bars.dates[1:][np.abs(np.log(bars.opens[1:] / bars.closes[:-1])) > np.log(_SPLIT)])
+
+
+def missed_splits(bars: DailyBars) -> Array:
+    """The dates whose open is the last close multiplied or divided by a whole number, all but exactly."""
+    ratios = np.exp(np.abs(np.log(bars.opens[1:] / bars.closes[:-1])))
+    return np.asarray(bars.dates[1:][(ratios > _SPLIT) & (np.abs(ratios / ratios.round() - 1) < _NEARLY)])
 
 
 def _in_symbol(rows: pd.DataFrame, marked: Bools) -> Bools:

@@ -1,14 +1,11 @@
 """From whatever the user gives as data to a daily market."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
-from retail_audit.core.arrays import Array
 from retail_audit.core.bar_settings import BarSettings
-from retail_audit.core.bars import DailyBars
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import count
 from retail_audit.panels import simulation, yahoo
@@ -16,6 +13,7 @@ from retail_audit.panels.bar_tables import WITH_ADJUSTED
 from retail_audit.panels.daily.adjusting import History, histories, jump_dates
 from retail_audit.panels.daily.days import Schedule, trading_days
 from retail_audit.panels.daily.documents import read_documents
+from retail_audit.panels.daily.doubts import check_end, check_spans, check_splits
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.panels.daily.members import read_members
 from retail_audit.panels.daily.publication import Clock
@@ -23,13 +21,11 @@ from retail_audit.panels.daily.remarks import Remarks, named
 from retail_audit.panels.daily.rows import daily_rows
 from retail_audit.panels.daily.simulation import parse_market, simulate
 from retail_audit.panels.daily.sources import Source, Sources, each_source, tables_in
-from retail_audit.panels.daily.tickers import is_index, ticker_key
+from retail_audit.panels.daily.tickers import ticker_key
 from retail_audit.panels.daily.yahoo_history import yahoo_history
 from retail_audit.panels.sessions import Exchange
 from retail_audit.panels.sources import describe_data
 from retail_audit.panels.table import lookalike_warnings
-
-_LONG_HALT = 20
 
 
 def load_market(
@@ -97,7 +93,7 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
     days, exchange = trading_days(bars), exchanges[0]
     schedule = Schedule(exchange, days)
     for source, part in zip(sources, parts, strict=True):
-        _check_end(describe(source), part, days, remarks)
+        check_end(describe(source), part, days, remarks)
     remarks.warnings += lookalike_warnings(bars)
     sure = len({one.name for one in exchanges}) == 1 and schedule.fits(days)
     if not sure:
@@ -110,7 +106,8 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
             f"Most stocks have no bar for {count(len(skipped), 'session')} of {exchange.name}, the first on "
             f"{skipped[0]}. Those are not taken as trading days."
         )
-    _check_spans(bars, days, remarks)
+    check_spans(bars, days, remarks)
+    check_splits(found, remarks)
     market = DailyMarket(
         bars=bars,
         days=days,
@@ -127,29 +124,3 @@ def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.D
         tables, calendar = yahoo_history(str(source), settings.calendar, remarks)
         return daily_rows(tables, BarSettings(calendar=calendar), remarks)
     return daily_rows(tables_in(source, WITH_ADJUSTED, settings), settings, remarks)
-
-
-def _check_end(name: str, part: Mapping[str, History], days: Array, remarks: Remarks) -> None:
-    """Several stocks that stop on their source's last day were more likely cut off than delisted."""
-    ends = {symbol: one.bars.dates[-1] for symbol, one in part.items() if not is_index(symbol)}
-    last = max(ends.values(), default=days[-1])
-    if len(cut := [symbol for symbol, end in ends.items() if end == last < days[-1]]) > 1:
-        remarks.warnings.append(
-            f"{name} ends on {last}, and other bars run to {days[-1]}. So {count(len(cut), 'stock')} "
-            f"({named(cut)}) will look delisted on that day."
-        )
-
-
-def _check_spans(bars: Mapping[str, DailyBars], days: Array, remarks: Remarks) -> None:
-    places = {symbol: days.searchsorted(one.dates) for symbol, one in bars.items()}
-    holes = {symbol: (np.diff(one) - 1).clip(0) for symbol, one in places.items()}
-    if missing := {symbol: int(one.sum()) for symbol, one in holes.items() if one.any()}:
-        lacking = count(sum(missing.values()), "bar")
-        remarks.notes.append(f"The histories of {named(missing)} lack {lacking} in all. Nothing was filled in.")
-    if broken := [symbol for symbol in missing if holes[symbol].max() > _LONG_HALT]:
-        remarks.warnings.append(
-            f"The bars of {named(broken)} stop for over {_LONG_HALT} trading days and then go on. "
-            "Check that each is one company throughout."
-        )
-    if longer := [symbol for symbol, one in bars.items() if is_index(symbol) and one.dates[-1] > days[-1]]:
-        remarks.notes.append(f"The data ends with its stocks, on {days[-1]}, though {named(longer)} goes on.")

@@ -53,21 +53,29 @@ def daily_rows(tables: Sequence[Table], settings: BarSettings, remarks: Remarks)
 
 
 def _with_close(table: Table, remarks: Remarks) -> Table:
-    """With no raw close there is nothing to scale the other prices by, so only the adjusted close is kept."""
-    if table.has("close") or not table.has(ADJUSTED):
+    """With no raw close there is nothing to scale raw prices by, so only adjusted ones are kept."""
+    adjusted = {name for name, written in table.written_as.items() if "adj" in written.lower()}
+    source = "close" if table.has("close") else ADJUSTED
+    if not table.has(source) or (source == "close" and source not in adjusted):
         return table
-    if any(map(table.has, PRICES)):
-        remarks.notes.append(f"Ignored the open, high and low in {table.name}, which has no close to adjust them by.")
-    kept = {name: column for name, column in table.columns.items() if name not in PRICES}
-    table.numbers(ADJUSTED)  # Refuses a bad cell under its own column's name.
-    return replace(table, columns={**kept, "close": table.column(ADJUSTED)})
+    if raw := [name for name in PRICES if table.has(name) and name not in adjusted]:
+        remarks.notes.append(f"Ignored the {', '.join(raw)} in {table.name}, with no raw close to adjust by.")
+    kept = {name: column for name, column in table.columns.items() if name not in raw}
+    table.numbers(source)  # Refuses a bad cell under its own column's name.
+    return replace(table, columns={**kept, "close": table.column(source), ADJUSTED: table.column(source)})
 
 
 def _numbers(bars: Bars, name: str) -> Floats:
     if name == "close":
         return bars.close
-    values = np.concatenate([t.numbers(name) if t.has(name) else np.full(t.size, np.nan) for t in bars.tables])
+    values = np.concatenate([_column(table, name) for table in bars.tables])
     return np.where(values < _VAST, values, np.nan)
+
+
+def _column(table: Table, name: str) -> Floats:
+    if not table.has(name):
+        return np.full(table.size, np.nan)
+    return table.loose_numbers(name, sure=True) if name == "volume" else table.numbers(name)  # It is often "N/A".
 
 
 def _without(rows: pd.DataFrame, marked: Bools) -> pd.DataFrame:

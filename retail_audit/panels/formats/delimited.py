@@ -24,7 +24,7 @@ def read_delimited(text: Text, reading: Reading) -> Table:
     layout = layouts.find_layout(text.name, rows, reading, known_columns(text.name))
     width = max((place for place, column in enumerate(layout.names) if column), default=0) + 1
     start, before_tail = sum(map(len, head[: layout.starts])), text.size - len(text.tail)
-    end, footer = _find_footer(text.tail, max(start - before_tail, 0), separator, width)
+    end, footer = _find_footer(text.tail, max(start - before_tail, 0), separator, width, reading)
     notes = [*layout.notes, *layouts.footer_notes(footer)]
     if separator != "," and not reading.given.separator:
         notes.insert(0, f"Read cells separated by {_SEPARATORS[separator]}.")
@@ -68,7 +68,7 @@ def _split_head(lines: list[str], reading: Reading) -> tuple[str, list[list[str]
     return mark, split[mark]
 
 
-def _find_footer(data: bytes, start: int, separator: str, width: int) -> tuple[int, list[list[str]]]:
+def _find_footer(data: bytes, start: int, separator: str, width: int, reading: Reading) -> tuple[int, list[list[str]]]:
     """Where the rows end, and the lines after them."""
     end, footer = len(data), list[list[str]]()
     blank = b" \n\t" + separator.encode()
@@ -78,7 +78,9 @@ def _find_footer(data: bytes, start: int, separator: str, width: int) -> tuple[i
         line_start = max(data.rfind(b"\n", start, last) + 1, start)
         line = data[line_start:last].decode(errors="replace")
         # An odd number of quotes ends a cell that began on an earlier line.
-        if line_start == start or line.count('"') % 2 or not layouts.is_footer(split_line(line, separator), width):
+        if line_start == start or line.count('"') % 2:
+            break
+        if not layouts.is_footer(split_line(line, separator), width, reading):
             break
         end = line_start
         footer.insert(0, split_line(line, separator))

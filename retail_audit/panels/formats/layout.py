@@ -74,7 +74,7 @@ def find_layout(name: str, rows: Rows, reading: Reading, in_order: Sequence[str]
     below = starts
     while below < len(rows) and below < starts + 3 and not _DIGIT.search("".join(rows[below])):
         below += 1
-    if below == len(rows) or not is_data(rows[below]):
+    if reading.is_prose or below == len(rows) or not is_data(rows[below]):
         below = starts
     units = () if symbols else rows[starts:below]
     return Layout(names, below, symbols, (*_skipped(rows[:top], "above"), *_skipped(units, "under the header of")))
@@ -108,9 +108,11 @@ def _names_symbols(cells: Sequence[str], names: Sequence[str]) -> bool:
     return corner == ("", "") and not DATED.search("".join(cells)) and len(set(names)) < len(names)
 
 
-def is_footer(cells: Sequence[str], width: int) -> bool:
+def is_footer(cells: Sequence[str], width: int, reading: Reading) -> bool:
     """Whether a last row is a total or a remark. A row of data that was cut short is neither."""
     filled = [cell.strip() for cell in cells if cell.strip()]
+    if reading.is_prose and len(filled) > 1:
+        return False
     if not filled or not _DIGIT.search("".join(filled)):
         return True
     if _TOTAL.fullmatch(filled[0]) and not DATED.search(" ".join(filled)):

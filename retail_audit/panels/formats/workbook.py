@@ -56,7 +56,8 @@ def _table(name: str, numbered: dict[int, list[str]], reading: Reading) -> Table
     head = [cells + [""] * (width - len(cells)) for cells in rows[: layouts.HEAD_ROWS]]
     layout = layouts.find_layout(name, head, reading)
     named, end = sum(map(bool, layout.names)), len(rows)
-    while end > max(layout.starts + 1, len(rows) - layouts.FOOT_ROWS) and layouts.is_footer(rows[end - 1], named):
+    earliest_end = max(layout.starts + 1, len(rows) - layouts.FOOT_ROWS)
+    while end > earliest_end and layouts.is_footer(rows[end - 1], named, reading):
         end -= 1
     body = [(row + [""] * width)[:width] for row in rows[layout.starts : end]]
     cells = pd.DataFrame(dict(enumerate(map(_column, zip(*body, strict=True)))), columns=range(width))
