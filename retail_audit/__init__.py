@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from retail_audit.audit.preview import Preview, dry_run
     from retail_audit.audit.results import Comparison, Score, Study
     from retail_audit.backtest.running import run_backtest
+    from retail_audit.backtest.scores.records import BacktestScore, BacktestStudy
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.panels.panel import Panel
@@ -33,7 +34,9 @@ if TYPE_CHECKING:
 __all__ = [
     "AuditError",
     "BackendSettings",
+    "BacktestScore",
     "BacktestSettings",
+    "BacktestStudy",
     "BarSettings",
     "ChannelSettings",
     "Check",
@@ -74,6 +77,8 @@ __all__ = [
 
 # Imported on first use, so that `--help` and a policy's own imports stay quick.
 _HOMES = {
+    "BacktestScore": "backtest.scores.records",
+    "BacktestStudy": "backtest.scores.records",
     "Check": "audit.check_result",
     "Comparison": "audit.results",
     "DailyObservation": "core.daily",

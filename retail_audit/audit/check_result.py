@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Any
 
-from retail_audit.audit.results import plain
+from retail_audit.core.plain import plain
 from retail_audit.core.text import count, printable
 
 _FULL_AUDIT_STOCK_DAYS = 1500

@@ -13,13 +13,13 @@ from retail_audit.audit.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.pairing import NOTHING_SHARED, measure_placebo, placebo_mismatch, shared_stock_days
 from retail_audit.audit.results import Compared, Comparison, Pair
 from retail_audit.audit.rewording import reworded
-from retail_audit.audit.scoring import attribute_warnings, sample_warnings
+from retail_audit.audit.scoring import sample_warnings
 from retail_audit.audit.verdict import NO_OTHER_DATE, judge, measure_split, why_no_timing
 from retail_audit.core.bar_settings import TableSettings
 from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import ScoreSettings
-from retail_audit.core.text import one_line
+from retail_audit.core.text import attribute_warnings, one_line
 from retail_audit.reports.writing import check_destinations, write_page
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Decisions

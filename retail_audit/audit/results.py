@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from retail_audit.core.estimate import Estimate
+from retail_audit.core.plain import plain
 from retail_audit.scorers.power import Power
 
 
@@ -155,10 +156,3 @@ class Study:
         from retail_audit.audit.study_view import study_text
 
         return study_text(self)
-
-
-def plain(value: Any) -> Any:
-    """`value` with lists for tuples, as it would come back from JSON."""
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, list | tuple) else value

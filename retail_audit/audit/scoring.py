@@ -1,7 +1,6 @@
 """`score`: from a run or a decisions table to a verdict."""
 
 import os
-from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -131,15 +130,6 @@ def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, .
     if (missing := np.mean(evidence.missing)) > _MANY_FAILURES and not evidence.unfinished:
         warnings.append(f"{missing:.1%} of scheduled steps have no record, and add nothing to the sums.")
     return (*evidence.warnings, *reworded(warnings, evidence.episode))
-
-
-def attribute_warnings(warned: Sequence[tuple[str, Iterable[str]]]) -> list[str]:
-    """Several named sources' warnings, each said once, and led by the names unless all have it."""
-    names: dict[str, list[str]] = {}
-    for name, warnings in warned:
-        for warning in warnings:
-            names.setdefault(warning, []).append(name)
-    return [text if len(who) == len(warned) else f"{', '.join(who)}: {text}" for text, who in names.items()]
 
 
 def _provenance(evidence: Evidence, settings: ScoreSettings) -> dict[str, Any]:

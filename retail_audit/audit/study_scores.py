@@ -11,11 +11,11 @@ from retail_audit.audit.evidence import Evidence, read_evidence
 from retail_audit.audit.measures import NO_CROSS_SECTION
 from retail_audit.audit.pairing import NOTHING_SHARED
 from retail_audit.audit.results import Repeat, Studied, Study
-from retail_audit.audit.scoring import attribute_warnings, sample_warnings
+from retail_audit.audit.scoring import sample_warnings
 from retail_audit.audit.verdict import NO_OTHER_DATE, verdict_of, why_no_timing
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import ScoreSettings
-from retail_audit.core.text import one_line
+from retail_audit.core.text import attribute_warnings, one_line
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.intervals import CORRELATION, estimate

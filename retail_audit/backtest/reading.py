@@ -15,7 +15,7 @@ from retail_audit.reports.decisions_file import write_decisions
 from retail_audit.reports.writing import check_destinations
 
 if TYPE_CHECKING:
-    from retail_audit.backtest.scores.scoring import BacktestScore
+    from retail_audit.backtest.scores.records import BacktestScore
 
 __all__ = ["export", "score", "show"]
 

@@ -13,7 +13,8 @@ from retail_audit.backtest.manifest import resumed_manifest
 from retail_audit.backtest.planning import Plan, make_plan
 from retail_audit.backtest.replaying import read_evidence
 from retail_audit.backtest.running import SIMULATED, driver_for, execute, pinned, read_market
-from retail_audit.backtest.scores.study import BacktestStudy, score_study
+from retail_audit.backtest.scores.records import BacktestStudy
+from retail_audit.backtest.scores.study import score_study
 from retail_audit.backtest.study_file import read_study
 from retail_audit.backtest.troubles import Unfinished
 from retail_audit.core.errors import InputError, RunStopped

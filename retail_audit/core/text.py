@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections.abc import Iterable, Sequence
 
 # Control characters other than tab and newline, direction overrides, and lone surrogates.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -43,3 +44,12 @@ def episode_title(symbol: str, date: object, episode: str) -> str:
 def count(number: int, noun: str) -> str:
     """For example "1 date" or "1,500 stock-days"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def attribute_warnings(warned: Sequence[tuple[str, Iterable[str]]]) -> list[str]:
+    """Several named sources' warnings, each said once, and led by the names unless all have it."""
+    names: dict[str, list[str]] = {}
+    for name, warnings in warned:
+        for warning in warnings:
+            names.setdefault(warning, []).append(name)
+    return [text if len(who) == len(warned) else f"{', '.join(who)}: {text}" for text, who in names.items()]

@@ -32,7 +32,7 @@ class Details:
     """Tables that the page shows on request."""
 
     title: str
-    tables: Sequence[Table]
+    tables: Sequence[Table | Listing]
 
 
 Block = str | Table | Listing | Exhibit | Details | tuple[Chart, ...]
@@ -48,7 +48,7 @@ class Section:
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    """`tone` is "bad", "good" or "neutral", and colours the opening box."""
+    """`tone` is "bad", "good" or "neutral", and colours the opening box. `warnings_first` puts them above it."""
 
     title: str
     subtitle: str
@@ -57,6 +57,7 @@ class Page:
     opening: Sequence[str]
     warnings: Sequence[str]
     sections: Sequence[Section]
+    warnings_first: bool = False
 
     def parts(self) -> Iterator[Table | Listing | Chart]:
         """Everything that can be exported as a file."""

@@ -8,6 +8,17 @@ from retail_audit.core.estimate import Estimate
 Cell = str | int | float | None
 
 
+class Shown(float):
+    """A number in a listing. People are shown its `text`, and a CSV file gets it unrounded."""
+
+    text: str
+
+    def __new__(cls, value: float, text: str) -> "Shown":
+        shown = super().__new__(cls, value)
+        shown.text = text
+        return shown
+
+
 @dataclass(frozen=True)
 class Unit:
     """How to show a figure. `name` is the unit of the unscaled value, which is what a CSV file holds."""
@@ -21,6 +32,9 @@ class Unit:
     def show(self, value: float) -> str:
         scaled = round(value * self.scale, self.decimals) + 0.0
         return f"{scaled:{'+' if self.signed and scaled else ''},.{self.decimals}f}{self.suffix}"
+
+    def cell(self, value: float | None) -> Cell:
+        return "n/a" if value is None else Shown(value, self.show(value))
 
     def interval(self, estimate: Estimate) -> str:
         if estimate.low is None or estimate.high is None:
@@ -93,6 +107,8 @@ class Listing:
 
 
 def cell_text(cell: Cell) -> str:
+    if isinstance(cell, Shown):
+        return cell.text
     return "" if cell is None else cell if isinstance(cell, str) else f"{cell:,}"
 
 

@@ -38,3 +38,15 @@ def listing_text(listing: Listing) -> str:
         f"{row[0]}\n   " + "  ".join(cell.rjust(width) for cell, width in zip(row[1:], widths[1:], strict=True))
         for row in rows
     )
+
+
+def grid_text(listing: Listing) -> str:
+    """Aligned columns, a line to a row. A name too long for that has a line of its own."""
+    rows = [[one_line(cell_text(cell), _WIDTH) for cell in row] for row in (listing.columns, *listing.rows)]
+    first, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
+    first = max(0, min(first, _WIDTH - sum(widths) - 2 * len(widths)))
+    lines = []
+    for name, *cells in rows:
+        lead = name + " " * (first - cell_len(name)) if cell_len(name) <= first else f"{name}\n{' ' * first}"
+        lines.append("  ".join([lead, *map(str.rjust, cells, widths)]).rstrip())
+    return "\n".join(lines)

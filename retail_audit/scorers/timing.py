@@ -102,10 +102,10 @@ def expected_exposure(decisions: Decisions, usual: Floats, schedule: Floats | No
 
 
 @in_blocks
-def switch_timing(decisions: Decisions) -> Ratio:
+def switch_timing(decisions: Decisions, schedule: Floats | None = None) -> Ratio:
     """The mean of (1/T) sum over t of r[t] x (sum over valid s < t of p[t] - p[s])."""
-    long = decisions.long
-    against_earlier = long * decisions.valid.cumsum(axis=1, dtype=np.int32) - long.cumsum(axis=1, dtype=np.int32)
+    held, kind = (decisions.long, np.int32) if schedule is None else (_held(decisions, schedule), np.float64)
+    against_earlier = held * decisions.valid.cumsum(axis=1, dtype=np.int32) - held.cumsum(axis=1, dtype=kind)
     by_day = np.einsum("ds,ds->d", against_earlier, decisions.earned_bps) / decisions.steps
     return mean(decisions, by_day, decisions.scored)
 

@@ -1,0 +1,115 @@
+"""Each policy against buy-and-hold, and against the market."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+
+from retail_audit.backtest.evidence import Evidence
+from retail_audit.backtest.outcome import Outcome
+from retail_audit.backtest.scores.chain import beside_baseline, chained
+from retail_audit.backtest.scores.figures import NO_MARKET
+from retail_audit.backtest.scores.records import BUY_AND_HOLD, Capm, Contrast, Result, Snooping
+from retail_audit.core.errors import InputError
+from retail_audit.core.estimate import Estimate
+from retail_audit.core.seeds import derive_seed
+from retail_audit.core.settings import ScoreSettings
+from retail_audit.scorers.capm import capm_statistics
+from retail_audit.scorers.intervals import estimate
+from retail_audit.scorers.multiple import holm
+from retail_audit.scorers.paired import Span, paired_tests
+from retail_audit.scorers.snooping import superior_strategies
+from retail_audit.scorers.statistic import Statistic
+
+MEASURES = ("annual_return", "sharpe")
+LEVEL = 0.05
+MIN_MONTHS = 6
+MIN_SNOOPING_MONTHS = 24
+
+
+def span_of(result: Result) -> Span:
+    return date.fromisoformat(result.start).toordinal(), date.fromisoformat(result.end).toordinal()
+
+
+def contrasts_of(results: Mapping[str, Sequence[Result]], symbol: str | None = None) -> list[Contrast]:
+    """Both measures for every policy, not yet judged."""
+    baselines = {(result.symbol, result.start): result for result in results.get(BUY_AND_HOLD, ())}
+    return [
+        _contrast(own, baselines, measure, symbol)
+        for policy, own in results.items()
+        if policy != BUY_AND_HOLD and own
+        for measure in MEASURES
+    ]
+
+
+def _contrast(
+    results: Sequence[Result], baselines: Mapping[tuple[str, str], Result], measure: str, symbol: str | None
+) -> Contrast:
+    differences, spans = [], []
+    for result in results:
+        own, held = getattr(result, measure), getattr(baselines.get((result.symbol, result.start)), measure, None)
+        if own is not None and held is not None:
+            differences.append(own - held)
+            spans.append(span_of(result))
+    nothing = Estimate(reason="undefined in every shared stock-window")
+    paired, clustered = paired_tests(np.array(differences), spans) if spans else (nothing, nothing)
+    return Contrast(
+        policy=results[0].policy,
+        symbol=symbol,
+        measure=measure,
+        wins=sum(difference > 0 for difference in differences),
+        left_out=len(results) - len(spans),
+        paired=paired,
+        clustered=clustered,
+    )
+
+
+def judged(contrasts: Sequence[Contrast]) -> tuple[Contrast, ...]:
+    """With verdicts that rest on the clustered test, after Holm's correction over all of them."""
+    adjusted = holm([contrast.clustered.p_value for contrast in contrasts])
+    verdicts = ("undetected", "ahead", "behind")
+    return tuple(
+        one if p is None else replace(one, adjusted_p=p, verdict=verdicts[one.clustered.sign * (p < LEVEL)])
+        for one, p in zip(contrasts, adjusted, strict=True)
+    )
+
+
+def snooping_of(evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], seed: int) -> Snooping:
+    """On monthly sums of the daily gain over buy-and-hold. A month that a policy did not run in gains nothing."""
+    gains = {}
+    for policy, own in outcomes.items():
+        if policy != BUY_AND_HOLD and (pair := beside_baseline(evidence, own)):
+            months, place = np.unique(pair[0].months, return_inverse=True)
+            by_month = np.bincount(place, pair[0].returns - pair[1].returns)
+            if np.count_nonzero(np.abs(by_month) > 1e-9) >= MIN_SNOOPING_MONTHS:
+                gains[policy] = dict(zip(months.tolist(), by_month, strict=True))
+    if not gains:
+        return Snooping(reason=f"It needs a policy that differs from buy-and-hold in {MIN_SNOOPING_MONTHS} months.")
+    tested, every_month = tuple(gains), sorted(set().union(*gains.values()))
+    table = np.array([[own.get(month, 0.0) for own in gains.values()] for month in every_month])
+    try:
+        p_value, better = superior_strategies(table, derive_seed(seed, "snooping"))
+    except InputError as error:
+        return Snooping(reason=str(error))
+    return Snooping(p_value=p_value, superior=tuple(tested[at] for at in better), tested=tested, months=len(table))
+
+
+def capm_of(evidence: Evidence, policy: str, outcomes: Sequence[Outcome], settings: ScoreSettings) -> Capm:
+    chain = chained(evidence, outcomes)
+    excess, market_excess, known = chain.excess(evidence)
+    if len(excess) < 3:
+        return Capm(policy=policy, alpha=Estimate(reason=NO_MARKET), beta=Estimate(reason=NO_MARKET))
+    months = np.unique(chain.months[known], return_inverse=True)[1]
+    statistics = capm_statistics(excess, market_excess, months, evidence.days_per_year)
+    alpha, beta = (by_month(statistic, settings, NO_MARKET) for statistic in statistics)
+    return Capm(policy=policy, alpha=alpha, beta=beta)
+
+
+def by_month(statistic: Statistic, settings: ScoreSettings, if_undefined: str) -> Estimate:
+    """An estimate whose clusters are calendar months."""
+    found = estimate(statistic, settings, if_undefined)
+    if found.estimate is None or (found.low is not None and found.dates >= MIN_MONTHS):
+        return found
+    reason = f"an interval needs {MIN_MONTHS} months" if found.dates < MIN_MONTHS else "too few months contribute"
+    return Estimate(estimate=found.estimate, n=found.n, dates=found.dates, reason=reason)
