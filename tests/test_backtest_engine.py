@@ -94,7 +94,7 @@ def test_a_halted_stock_fills_at_its_next_real_open(tmp_path):
     data = walk(["AAA", "BBB", "HALT"], "2020-01-01", "2020-02-28")
     data = data.query("symbol != 'HALT' or not '2020-01-02' <= date <= '2020-01-10'")
     [outcome] = evidence(backtest(data, tmp_path, "buy-and-hold", symbols="HALT", start="2020-01-01")).outcomes
-    assert outcome.fills[0].price == data.query("symbol == 'HALT' and date == '2020-01-13'").open.item()
+    assert outcome.fills[0].price == data.query("symbol == 'HALT'").open.iloc[1]
     assert len(outcome.dates) == 43 and set(outcome.equity[:8]) == {100_000} and not outcome.delisted
 
 

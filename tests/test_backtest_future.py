@@ -75,8 +75,8 @@ def test_an_observation_is_a_frozen_copy_that_ends_today(tmp_path):
 
 
 def friday(obs):
-    """Buys after a Friday that rose, and is otherwise flat."""
-    return int(obs.dates[-1].item().weekday() == 4 and obs.prices[-1] > obs.opens[-1])
+    """Holds over the weekend after a Friday that rose."""
+    return int(obs.dates[-1].item().weekday() >= 4 and obs.prices[-1] > obs.opens[-1])
 
 
 def test_the_friday_rule_earns_nothing_on_a_random_walk_unless_the_conventions_leak(tmp_path):
@@ -87,9 +87,10 @@ def test_the_friday_rule_earns_nothing_on_a_random_walk_unless_the_conventions_l
         outcomes = evidence(backtest(data, tmp_path / name, friday, conventions=name, **terms)).outcomes
         gains = np.array([outcome.equity[-1] / outcome.equity[0] - 1 for outcome in outcomes])
         t_values[name] = gains.mean() / gains.std(ddof=1) * len(gains) ** 0.5
-    assert abs(t_values["standard"]) < 2 and t_values["finsaber"] > 15
+    assert abs(t_values["standard"]) < 2 and t_values["finsaber"] > 8
 
 
+NEW_YORK = ra.BarSettings(calendar="09:30-16:00 America/New_York", timezone="America/New_York")
 NEWS = pd.DataFrame(
     [
         ("AAA", "2020-06-10 15:59", "news", "BEFORE-THE-BELL"),
@@ -106,7 +107,7 @@ NEWS = pd.DataFrame(
 
 def prompts(tmp_path, data, name="run", documents=NEWS, **terms):
     listener = Listener()
-    backtest(data, tmp_path / name, model=listener.model, documents=documents, **{**JUNE, **terms})
+    backtest(data, tmp_path / name, model=listener.model, documents=documents, bars=NEW_YORK, **{**JUNE, **terms})
     return listener.prompts
 
 

@@ -34,12 +34,16 @@ def test_with_no_data_it_runs_the_rules_on_a_simulated_market_with_delistings(cl
     cli("backtest", "--out", "run", "--window", "3y", "--top", "25")
     found = evidence("run")
     assert len(found.policies) == 7 and any(outcome.delisted for outcome in found.outcomes)
-    assert not found.skipped or all(one["policy"] or one["symbol"] or "chosen" in one["reason"] for one in found.skipped)
+    assert not found.skipped or all(
+        one["policy"] or one["symbol"] or "chosen" in one["reason"] for one in found.skipped
+    )
     assert "already complete" in cli("backtest", "--out", "run", "--window", "3y", "--top", "25").stderr
 
 
 def test_windows_roll_whole_and_the_remainder_is_named(tmp_path):
-    found = evidence(backtest(DATA, tmp_path, "buy-and-hold", symbols="AAA", start="2019-01-01", window="1y", step="5m"))
+    found = evidence(
+        backtest(DATA, tmp_path, "buy-and-hold", symbols="AAA", start="2019-01-01", window="1y", step="5m")
+    )
     spans = [(outcome.start, outcome.end, str(outcome.dates[-1])) for outcome in found.outcomes]
     assert spans == [
         ("2019-01-01", "2019-12-31", "2019-12-31"),
@@ -128,12 +132,17 @@ def test_a_split_is_neither_a_profit_nor_a_loss(tmp_path):
     adjusted = evidence(backtest(raw, tmp_path / "adjusted", "buy-and-hold", **JUNE)).outcomes
     assert adjusted[0].equity == pytest.approx(truth[0].equity)
     raw = raw.drop(columns="adj_close")
-    found = evidence(backtest(raw, tmp_path / "raw", "buy-and-hold", **JUNE))
-    assert [outcome.symbol for outcome in found.outcomes] == ["BBB"]
-    assert "jumps on 2020-06-15 as in a split" in found.skipped[0]["reason"]
+    split = raw.index[raw.date == "2020-06-15"][0]
+    raw.loc[split, "open"] = raw.close[split - 1] / 2
+    for name, frame in (("raw", raw), ("badly-adjusted", raw.assign(adj_close=raw.close))):
+        found = evidence(backtest(frame, tmp_path / name, "buy-and-hold", **JUNE))
+        assert [outcome.symbol for outcome in found.outcomes] == ["BBB"]
+        assert "jumps on 2020-06-15 as in a split" in found.skipped[0]["reason"]
     assert len(evidence(backtest(raw, tmp_path / "kept", "buy-and-hold", keep_jumps=True, **JUNE)).outcomes) == 2
     seen = []
-    backtest(raw, tmp_path / "later", lambda obs: seen.append(str(obs.dates[0])) or 1, symbols="AAA", start="2020-12-21")
+    backtest(
+        raw, tmp_path / "later", lambda obs: seen.append(str(obs.dates[0])) or 1, symbols="AAA", start="2020-12-21"
+    )
     assert set(seen) == {"2020-06-15"}  # Nor does it reach the indicators.
 
 
@@ -180,7 +189,9 @@ def test_a_command_decides_as_the_same_function_does(tmp_path):
     (tmp_path / "agent.py").write_text(COMMAND)
     news = pd.DataFrame({"symbol": ["BBB"], "date": ["2020-06-10"], "text": ["=cmd()\x1b[2J"]})
     command = {"policy": f"cmd:{sys.executable} {tmp_path / 'agent.py'}", "name": "outside"}
-    run = backtest(DATA, tmp_path / "run", [command, lambda obs: obs.prices[-1] > obs.opens[-1]], documents=news, **JUNE)
+    run = backtest(
+        DATA, tmp_path / "run", [command, lambda obs: obs.prices[-1] > obs.opens[-1]], documents=news, **JUNE
+    )
     table = ra.export(run)
     outside, inside = (rows for _, rows in table.groupby("policy", sort=False))
     assert outside.value.tolist() == inside.value.tolist()
@@ -189,7 +200,9 @@ def test_a_command_decides_as_the_same_function_does(tmp_path):
 
 def hosted(service, out, policy=None, model=(), **backend):
     settings = ra.ModelSettings(name="openai:mock", **dict(model))
-    return backtest(DATA, out, policy, model=settings, backend=ra.BackendSettings(base_url=service.url, **backend), **JUNE)
+    return backtest(
+        DATA, out, policy, model=settings, backend=ra.BackendSettings(base_url=service.url, **backend), **JUNE
+    )
 
 
 def test_a_hosted_run_stops_at_an_outage_or_its_cap_and_repeats_no_call(service, tmp_path):

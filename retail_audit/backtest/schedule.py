@@ -13,6 +13,7 @@ from retail_audit.core.bars import DailyBars
 from retail_audit.core.errors import unknown_name
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.text import count
+from retail_audit.panels.daily.adjusting import missed_splits
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.signals.selectors import is_eligible, select
 
@@ -87,9 +88,10 @@ def _days_in(market: DailyMarket, first: np.datetime64, last: np.datetime64) -> 
 
 
 def _splits(market: DailyMarket, settings: BacktestSettings, symbol: str) -> Array:
-    """Jumps that cannot be told from splits. In adjusted prices they are real moves."""
-    none = np.array([], "datetime64[D]")
-    return market.jumps.get(symbol, none) if symbol in market.unadjusted and not settings.keep_jumps else none
+    """Jumps that cannot be told from splits. In adjusted prices, only those by a whole ratio are in doubt."""
+    if settings.keep_jumps or symbol not in market.jumps:
+        return np.array([], "datetime64[D]")
+    return market.jumps[symbol] if symbol in market.unadjusted else missed_splits(market.bars[symbol])
 
 
 def _why_not(bars: DailyBars, jumps: Array, window: Window, first_day: np.datetime64) -> str | None:
@@ -99,8 +101,8 @@ def _why_not(bars: DailyBars, jumps: Array, window: Window, first_day: np.dateti
         return f"its prices end on {bars.dates[-1]}" if bars.dates[-1] < window.end else "it has no prices then"
     if len(inside := jumps[(jumps > first_day) & (jumps <= window.end)]):
         return (
-            f"its price jumps on {inside[0]} as in a split, and it has no adjusted close. "
-            "Add an adj_close column, or pass --keep-jumps if the move is real"
+            f"its price jumps on {inside[0]} as in a split. "
+            "Give an adj_close that allows for it, or pass --keep-jumps if the move is real"
         )
     return None
 

@@ -35,7 +35,7 @@ _SETTINGS: dict[str, tuple[Any, str]] = {
     "fractions": (bool, "Allow a policy to hold part of a position."),
     "blind": (bool, "Hide the symbol, the dates, the price level and all documents."),
     "index": (str, "The symbol that stands for the market.  [default: ^GSPC or SPY, else the stocks' average]"),
-    "keep-jumps": (bool, "Trade through split-like moves in prices that have no adjusted close."),
+    "keep-jumps": (bool, "Take moves that look like unadjusted splits as real."),
     "seed": (int, "Fixes every random choice."),
 }
 _MODEL_FLAGS = ("reply", "max-tokens", "temperature", "revision", "dtype", "options")

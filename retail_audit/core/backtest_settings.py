@@ -68,7 +68,7 @@ class BacktestSettings:
         fractions: Allow it to hold part of a position.
         blind: Hide the symbol, the dates, the price level and all documents.
         index: The symbol that stands for the market. None takes a well-known one, or else the stocks' average.
-        keep_jumps: Trade through split-like moves in prices that have no adjusted close.
+        keep_jumps: Take moves that look like unadjusted splits as real.
         seed: Fixes every random choice.
     """
 
