@@ -12,6 +12,7 @@ from retail_audit.scorers.paired import overlap_of
 Results = Mapping[str, Sequence[Result]]
 
 _FEW_WINDOWS = 10
+_SHORT_DAYS = 350
 _DEAR = 0.001  # Fees as a share of the value traded.
 _MOST_NAMES = 13
 
@@ -43,8 +44,8 @@ def biases_of(evidence: Evidence, results: Results, years: Sequence[Year]) -> It
     idle = [policy for policy, own in results.items() if any(one.sharpe is None for one in own)]
     if idle:
         yield (
-            f"Windows without a trade have no Sharpe ratio, so the mean for {names(idle)} covers only those in "
-            "which it chose to trade. The mean return covers them all."
+            f"Windows without a trade have no Sharpe ratio, so the mean for {names(idle)} covers only those "
+            "with one. The mean return covers them all."
         )
     yield from _of_the_fees(evidence, [result for own in results.values() for result in own])
     yield from _of_the_years(years)
@@ -60,6 +61,12 @@ def _of_the_tests(rivals: Results) -> Iterator[str]:
         )
     if round(independent) < _FEW_WINDOWS:
         yield f"With only {count(len(spans), 'window')}, the ranking may owe much to the period."
+    if max(last - first for first, last in spans) < _SHORT_DAYS:
+        yield "The windows are under a year long. Compounding their returns to a year overstates the mean."
+    yield (
+        "A mean of Sharpe ratios, as in the league and the regimes, flatters rules that buy falls and marks down "
+        "those that follow trends, even on a random walk. The verdicts use the pooled ratio, which does not."
+    )
     if len(rivals) > 1:
         yield (
             f"The best of {len(rivals):,} policies looks good partly by luck. The verdicts allow for those in this "

@@ -1,6 +1,6 @@
 """Each policy against buy-and-hold, and against the market."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -18,59 +18,68 @@ from retail_audit.core.settings import ScoreSettings
 from retail_audit.scorers.capm import capm_statistics
 from retail_audit.scorers.intervals import estimate
 from retail_audit.scorers.multiple import holm
-from retail_audit.scorers.paired import Span, paired_tests
+from retail_audit.scorers.paired import Span, moments_of, paired_tests, pooled_sharpe_gap
+from retail_audit.scorers.performance import daily_returns
 from retail_audit.scorers.snooping import superior_strategies
 from retail_audit.scorers.statistic import Statistic
 
-MEASURES = ("annual_return", "sharpe")
+MEASURES = ("cumulative_return", "sharpe")
 LEVEL = 0.05
 MIN_MONTHS = 6
 MIN_SNOOPING_MONTHS = 24
+_NOTHING_SHARED = "no stock-window has this figure for both it and buy-and-hold"
 
 
 def span_of(result: Result) -> Span:
     return date.fromisoformat(result.start).toordinal(), date.fromisoformat(result.end).toordinal()
 
 
-def contrasts_of(results: Mapping[str, Sequence[Result]], symbol: str | None = None) -> list[Contrast]:
-    """Both measures for every policy, not yet judged."""
-    baselines = {(result.symbol, result.start): result for result in results.get(BUY_AND_HOLD, ())}
-    return [
-        _contrast(own, baselines, measure, symbol)
-        for policy, own in results.items()
-        if policy != BUY_AND_HOLD and own
-        for measure in MEASURES
-    ]
+class Judge:
+    """Pairs a run's results with buy-and-hold's on the same stock-window."""
 
+    def __init__(self, evidence: Evidence, outcomes: Iterable[Outcome], baselines: Iterable[Result]) -> None:
+        self._days_per_year = evidence.days_per_year
+        rate = evidence.settings.risk_free / evidence.days_per_year
+        self._moments = {
+            (one.policy, one.symbol, one.start): moments_of(daily_returns(one.equity) - rate) for one in outcomes
+        }
+        self._baselines = {(result.symbol, result.start): result for result in baselines}
 
-def _contrast(
-    results: Sequence[Result], baselines: Mapping[tuple[str, str], Result], measure: str, symbol: str | None
-) -> Contrast:
-    differences, spans = [], []
-    for result in results:
-        own, held = getattr(result, measure), getattr(baselines.get((result.symbol, result.start)), measure, None)
-        if own is not None and held is not None:
-            differences.append(own - held)
-            spans.append(span_of(result))
-    nothing = Estimate(reason="undefined in every shared stock-window")
-    paired, clustered = paired_tests(np.array(differences), spans) if spans else (nothing, nothing)
-    return Contrast(
-        policy=results[0].policy,
-        symbol=symbol,
-        measure=measure,
-        wins=sum(difference > 0 for difference in differences),
-        left_out=len(results) - len(spans),
-        paired=paired,
-        clustered=clustered,
-    )
+    def contrasts(self, results: Mapping[str, Sequence[Result]], symbol: str | None = None) -> list[Contrast]:
+        """Both measures for every policy, with no verdict yet."""
+        rivals = [own for policy, own in results.items() if policy != BUY_AND_HOLD]
+        return [self._contrast(own, measure, symbol) for own in rivals for measure in MEASURES]
+
+    def _contrast(self, results: Sequence[Result], measure: str, symbol: str | None) -> Contrast:
+        shared = [(one, held) for one in results if (held := self._baselines.get((one.symbol, one.start)))]
+        figures = [(getattr(one, measure), getattr(held, measure), span_of(one)) for one, held in shared]
+        gaps = [(own - held, span) for own, held, span in figures if own is not None and held is not None]
+        differences, nothing = np.array([gap for gap, _ in gaps]), Estimate(reason=_NOTHING_SHARED)
+        paired, clustered = paired_tests(differences, [span for _, span in gaps]) if gaps else (nothing, nothing)
+        return Contrast(
+            policy=results[0].policy,
+            symbol=symbol,
+            measure=measure,
+            wins=int(np.sum(differences > 0)),
+            left_out=len(results) - len(gaps),
+            paired=paired,
+            clustered=clustered,
+            pooled=self._pooled(shared) if measure == "sharpe" else Estimate(reason="only for the Sharpe ratio"),
+        )
+
+    def _pooled(self, shared: Sequence[tuple[Result, Result]]) -> Estimate:
+        if not shared:
+            return Estimate(reason=_NOTHING_SHARED)
+        moments = np.array([[self._moments[one.policy, one.symbol, one.start] for one in pair] for pair in shared])
+        return pooled_sharpe_gap(moments[:, 0], moments[:, 1], [span_of(one) for one, _ in shared], self._days_per_year)
 
 
 def judged(contrasts: Sequence[Contrast]) -> tuple[Contrast, ...]:
-    """With verdicts that rest on the clustered test, after Holm's correction over all of them."""
-    adjusted = holm([contrast.clustered.p_value for contrast in contrasts])
+    """With verdicts that rest on the clustered tests, after Holm's correction over all of them."""
+    adjusted = holm([contrast.basis.p_value for contrast in contrasts])
     verdicts = ("undetected", "ahead", "behind")
     return tuple(
-        one if p is None else replace(one, adjusted_p=p, verdict=verdicts[one.clustered.sign * (p < LEVEL)])
+        one if p is None else replace(one, adjusted_p=p, verdict=verdicts[one.basis.sign * (p < LEVEL)])
         for one, p in zip(contrasts, adjusted, strict=True)
     )
 

@@ -49,8 +49,8 @@ def _growth(chain: Chain) -> Floats:
 
 
 def gap_chart(score: BacktestScore, key: str = "") -> list[Block]:
-    """Each policy's annual return less buy-and-hold's, if any has an interval."""
-    tests = [test for test in score.tests if test.measure == "annual_return" and test.clustered.n]
+    """Each policy's return less buy-and-hold's, if any has an interval."""
+    tests = [test for test in score.tests if test.measure == "cumulative_return" and test.clustered.n]
     if all(test.clustered.low is None for test in tests):
         return []
     tests.sort(key=lambda test: -(test.clustered.estimate or 0))
@@ -58,7 +58,9 @@ def gap_chart(score: BacktestScore, key: str = "") -> list[Block]:
     rows = [
         Row(one.policy, _in_points(one.clustered), points, main=one.verdict in ("ahead", "behind")) for one in tests
     ]
-    title = "Annual return less buy-and-hold's, with 95% intervals. Bold gaps are clear after Holm's correction."
+    title = (
+        "Mean return in a window less buy-and-hold's, with 95% intervals. Bold gaps are clear after Holm's correction."
+    )
     return [(Chart(f"{key}gaps", title, forest([rows], "Percentage points"), forest_height([rows]), wide=True),)]
 
 

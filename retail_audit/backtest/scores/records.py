@@ -71,7 +71,10 @@ class Standing(Figures):
 
 @dataclass(frozen=True, kw_only=True)
 class Contrast:
-    """A policy's `measure` less buy-and-hold's, over the stock-windows in which both have one."""
+    """A policy's `measure` less buy-and-hold's, over the stock-windows in which both have one.
+
+    `pooled` is for the Sharpe ratio: the gap when all days of the shared stock-windows make one sample.
+    """
 
     policy: str
     symbol: str | None
@@ -80,8 +83,14 @@ class Contrast:
     left_out: int
     paired: Estimate
     clustered: Estimate
+    pooled: Estimate
     adjusted_p: float | None = None
     verdict: str = "untested"
+
+    @property
+    def basis(self) -> Estimate:
+        """What the verdict rests on."""
+        return self.pooled if self.measure == "sharpe" else self.clustered
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from retail_audit.backtest.evidence import Evidence
 from retail_audit.backtest.outcome import Outcome
 from retail_audit.backtest.scores import plots, tables
-from retail_audit.backtest.scores.contrasts import MEASURES
 from retail_audit.backtest.scores.records import BacktestScore, InRegime
 from retail_audit.backtest.scores.summary import headline, sample_sentence, snooping_sentence
 from retail_audit.core.text import count, one_line
@@ -27,7 +26,7 @@ def score_page(score: BacktestScore, evidence: Evidence, outcomes: Mapping[str, 
     sections: dict[str, list[Block]] = {
         "League": league_blocks(score),
         "Equity and drawdowns": [CHAIN_NOTE, (growth,), (underwater,)],
-        "Against buy-and-hold": test_blocks(score),
+        "Against buy-and-hold": contrast_blocks(score),
         "By symbol": symbol_blocks(score),
         "Regimes": [*regime_blocks(score.regimes), *_year_sentences(score)],
         "Alpha and beta": [tables.capm_table(score), tables.capm_note(score)],
@@ -55,11 +54,11 @@ def league_blocks(score: BacktestScore, key: str = "") -> list[Block]:
     return [tables.league_table(score.league, f"{key}league"), tables.LEAGUE_NOTE]
 
 
-def test_blocks(score: BacktestScore, key: str = "") -> list[Block]:
+def contrast_blocks(score: BacktestScore, key: str = "") -> list[Block]:
     if not score.tests:
         return []
-    listings = [tables.tests_table(score.tests, measure, f"{key}tests") for measure in MEASURES]
-    reasons = dict.fromkeys(test.clustered.reason for test in score.tests if test.clustered.reason)
+    listings = tables.tests_tables(score.tests, key)
+    reasons = dict.fromkeys(test.basis.reason for test in score.tests if test.basis.reason)
     untested = [f"Where a verdict is untested, the reason is: {'; '.join(reasons)}."] * bool(reasons)
     return [*plots.gap_chart(score, key), *listings, tables.TESTS_NOTE, *untested, snooping_sentence(score.snooping)]
 

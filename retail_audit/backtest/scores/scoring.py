@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from retail_audit.backtest.evidence import Evidence
 from retail_audit.backtest.outcome import Outcome
 from retail_audit.backtest.scores.cautions import biases_of, warnings_of
-from retail_audit.backtest.scores.contrasts import capm_of, contrasts_of, judged, snooping_of
+from retail_audit.backtest.scores.contrasts import Judge, capm_of, judged, snooping_of
 from retail_audit.backtest.scores.figures import league_of, result_of
 from retail_audit.backtest.scores.monthly import timing_of
 from retail_audit.backtest.scores.records import BUY_AND_HOLD, BacktestScore, Result
@@ -56,12 +56,13 @@ def _measure(evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], sett
     league, years = league_of(results.values()), years_of(evidence)
     ranked = {standing.policy: outcomes[standing.policy] for standing in league}
     by_symbol = _by_symbol(results, evidence.settings.symbols or ()) if evidence.settings.selector == "fixed" else {}
+    judge = Judge(evidence, (one for own in outcomes.values() for one in own), results.get(BUY_AND_HOLD, ()))
     return BacktestScore(
         warnings=tuple(warnings_of(evidence, results)),
         name=evidence.name,
         summary=(),
         league=tuple(league),
-        tests=judged(contrasts_of({policy: results[policy] for policy in ranked})),
+        tests=judged(judge.contrasts({policy: results[policy] for policy in ranked})),
         snooping=snooping_of(evidence, outcomes, settings.seed),
         market=evidence.market_name,
         capm=tuple(capm_of(evidence, policy, own, settings) for policy, own in ranked.items()),
@@ -69,7 +70,7 @@ def _measure(evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], sett
         regimes=tuple(cell for policy, own in ranked.items() for cell in regimes_of(evidence, policy, own, years)),
         timing=timing_of(evidence, {policy: own for policy, own in ranked.items() if policy != BUY_AND_HOLD}, settings),
         league_by_symbol=tuple(row for symbol, own in by_symbol.items() for row in league_of(own.values(), symbol)),
-        tests_by_symbol=judged([test for symbol, own in by_symbol.items() for test in contrasts_of(own, symbol)]),
+        tests_by_symbol=judged([test for symbol, own in by_symbol.items() for test in judge.contrasts(own, symbol)]),
         results=tuple(found[one.policy, one.symbol, one.start] for one in evidence.outcomes),
         coverage=tuple(map(dict, evidence.coverage)),
         skipped=tuple(map(dict, evidence.skipped)),

@@ -95,6 +95,6 @@ def _run_blocks(score: BacktestScore, evidence: Evidence, key: str, summarised: 
         parts.CHAIN_NOTE,
         (growth,),
         (underwater,),
-        *parts.test_blocks(score, key),
+        *parts.contrast_blocks(score, key),
         *parts.coverage_blocks(score, key),
     ]

@@ -6,9 +6,9 @@ from retail_audit.backtest.scores.cautions import names
 from retail_audit.backtest.scores.records import BUY_AND_HOLD, BacktestScore, Contrast, Snooping, Timing
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import p_text
-from retail_audit.scorers.paired import MIN_WINDOWS
+from retail_audit.scorers.paired import FEW_APART, FEW_WINDOWS, MIN_WINDOWS
 
-MEASURE_NAMES = {"annual_return": "annual return", "sharpe": "Sharpe ratio"}
+MEASURE_NAMES = {"cumulative_return": "return", "sharpe": "pooled Sharpe ratio"}
 
 
 def sample_sentence(score: BacktestScore) -> str:
@@ -27,14 +27,12 @@ def headline(score: BacktestScore) -> tuple[str, str]:
     if not tests:
         return "There is no other policy to compare with buy-and-hold", "neutral"
     if winners := _policies([test for test in tests if test.verdict == "ahead"]):
-        won = {test.measure for test in tests if test.verdict == "ahead"}
-        measures = " or ".join(name for measure, name in MEASURE_NAMES.items() if measure in won)
+        won = [test.measure for test in tests if test.verdict == "ahead"]
+        joint = " and " if len(won) == len(winners) * len(MEASURE_NAMES) else " or "
+        measures = joint.join(name for measure, name in MEASURE_NAMES.items() if measure in won)
         return f"Beat buy-and-hold on {measures}, by more than luck explains: {names(winners)}", "good"
-    if score.snooping.superior:
-        return (
-            f"Beat buy-and-hold month by month, though the windows do not show it: {names(score.snooping.superior)}",
-            "neutral",
-        )
+    if superior := score.snooping.superior:
+        return f"Beat buy-and-hold month by month, though no test by window shows it: {names(superior)}", "neutral"
     if all(test.verdict == "untested" for test in tests):
         return "There are too few windows to tell skill from luck", "neutral"
     tone = "bad" if any(test.verdict == "behind" for test in tests) else "neutral"
@@ -45,16 +43,16 @@ def summary_of(score: BacktestScore) -> Iterator[str]:
     """The first sentence is the headline."""
     yield headline(score)[0] + "."
     for held in score.league:
-        if held.policy == BUY_AND_HOLD and held.annual_return is not None:
+        if held.policy == BUY_AND_HOLD:
             ratio = "" if held.sharpe is None else f", with a Sharpe ratio of {held.sharpe:.2f}"
             mean = f", on average over {held.stock_windows:,} stock-windows" * (held.stock_windows > 1)
-            yield f"Buy-and-hold returned {held.annual_return:.1%} a year{ratio}{mean}."
+            yield f"Buy-and-hold returned {held.cumulative_return:.1%}{ratio}{mean}."
     if not score.tests:
         return
     for measure, name in MEASURE_NAMES.items():
         if clauses := list(_standing_clauses([test for test in score.tests if test.measure == measure])):
             yield f"By {name}: {'; '.join(clauses)}."
-    if any(test.verdict == "untested" and test.clustered.n for test in score.tests):
+    if any(test.basis.reason in (FEW_WINDOWS, FEW_APART) for test in score.tests):
         yield f"A test needs {MIN_WINDOWS} separate windows' worth of results. Try more years or a shorter --window."
     if score.snooping.p_value is not None:
         yield snooping_sentence(score.snooping)
@@ -63,8 +61,8 @@ def summary_of(score: BacktestScore) -> Iterator[str]:
 
 def _standing_clauses(tests: Sequence[Contrast]) -> Iterator[str]:
     groups: dict[str, list[str]] = {}
-    for test in sorted(tests, key=lambda test: -(test.clustered.estimate or 0)):
-        if (difference := test.clustered.estimate) is not None:
+    for test in sorted(tests, key=lambda test: -(test.basis.estimate or 0)):
+        if (difference := test.basis.estimate) is not None:
             side = "ahead" if difference > 0 else "behind"
             words = {"undetected": f"{side}, but within luck", "untested": f"{side}, with no test"}
             label = words.get(test.verdict, f"clearly {side}") if difference else "level"
@@ -76,9 +74,8 @@ def _standing_clauses(tests: Sequence[Contrast]) -> Iterator[str]:
 def snooping_sentence(snooping: Snooping) -> str:
     if snooping.p_value is None:
         return f"There is no SPA test. {snooping.reason}"
-    tried = (
-        one_line(snooping.tested[0]) if len(snooping.tested) == 1 else f"the best of {len(snooping.tested)} policies"
-    )
+    tested = snooping.tested
+    tried = one_line(tested[0]) if len(tested) == 1 else f"the best of {len(tested)} policies"
     found = f" StepM picks out {names(snooping.superior)}." if snooping.superior else ""
     return (
         f"Over {snooping.months:,} months, {tried} {'earned' if snooping.superior else 'did not earn'} clearly more "

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from retail_audit.backtest.scores.records import REGIMES, BacktestScore, Contrast, InRegime, Standing
-from retail_audit.backtest.scores.summary import MEASURE_NAMES
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count
 from retail_audit.reports.tables import PERCENT, Cell, Listing, Shown, Unit, p_text
@@ -16,7 +15,6 @@ _FINE = Unit("fraction", "%", 100, 2, signed=False)
 _WHOLE = Unit("count", decimals=0, signed=False)
 _TENTHS = Unit("count", signed=False)
 _BPS = Unit("bps", decimals=0)
-UNITS = {"annual_return": RETURN, "sharpe": GAP}
 
 _LEAGUE = {
     "Sharpe": ("sharpe", RATIO),
@@ -51,9 +49,10 @@ TRADING_NOTE = (
 )
 SPEND_NOTE = "The spend is a total, and the returns are means. It is n/a if the run has no prices for its calls."
 TESTS_NOTE = (
-    "Each policy less buy-and-hold, on the stock-windows that they share. The paper's t-test takes those to be "
-    "independent, so its p is too small. The interval and the clustered p allow for stocks that move together and "
-    "windows that overlap. The verdict rests on Holm p, which also allows for the number of tests."
+    "A gap is the policy's mean less buy-and-hold's, on the stock-windows that they share. The paper's t-test takes "
+    "those to be independent. The intervals and the cluster p allow for stocks that move together and windows that "
+    "overlap. A mean of Sharpe ratios flatters rules that sell after gains, so that verdict is on the pooled gap, "
+    "which takes all days as one sample. Holm p allows for the number of tests, and decides the verdict."
 )
 TIMING_NOTE = (
     "In bps per stock-month, before fees. Timing alpha compares each position with the month's average one, which "
@@ -78,15 +77,11 @@ def league_table(standings: Sequence[Standing], key: str = "league", first: str 
 
 def side_by_side(runs: Mapping[str, BacktestScore], measure: str) -> Listing:
     """One of the league's measures, with a column for each run."""
-    unit = RETURN if measure == "annual_return" else RATIO
+    heading, unit = {"sharpe": ("Sharpe ratio", RATIO), "annual_return": ("Annual return", RETURN)}[measure]
     leagues = [{one.policy: unit.cell(getattr(one, measure)) for one in score.league} for score in runs.values()]
     policies = dict.fromkeys(policy for league in leagues for policy in league)
     rows = [[policy, *(league.get(policy) for league in leagues)] for policy in policies]
-    return Listing(measure.replace("_", "-"), [_heading(measure), *runs], rows, wide=True)
-
-
-def _heading(measure: str) -> str:
-    return MEASURE_NAMES[measure][0].upper() + MEASURE_NAMES[measure][1:]
+    return Listing(measure.replace("_", "-"), [heading, *runs], rows, wide=True)
 
 
 def trading_table(score: BacktestScore) -> Listing:
@@ -106,21 +101,22 @@ def symbol_leagues(score: BacktestScore) -> dict[str, list[Standing]]:
     return groups if len(groups) > 1 else {}
 
 
-def tests_table(tests: Sequence[Contrast], measure: str, key: str = "tests") -> Listing:
-    unit = UNITS[measure]
-    rows = [
-        [
-            test.policy,
-            *_with_interval(test.clustered, unit),
-            f"{test.wins:,} of {test.clustered.n:,}",
-            *map(_p_cell, (test.paired.p_value, test.clustered.p_value, test.adjusted_p)),
-            test.verdict,
-        ]
-        for test in tests
-        if test.measure == measure
+def tests_tables(tests: Sequence[Contrast], key: str = "") -> list[Listing]:
+    returns, ratios = [], []
+    for test in tests:
+        won = f"{test.wins:,} of {test.clustered.n:,}"
+        p_values = [_p_cell(test.paired.p_value), _p_cell(test.clustered.p_value)]
+        verdict = [_p_cell(test.adjusted_p), test.verdict]
+        if test.measure == "sharpe":
+            gap = GAP.cell(test.clustered.estimate)
+            ratios.append([test.policy, gap, *p_values, *_with_interval(test.pooled, GAP), *verdict])
+        else:
+            returns.append([test.policy, *_with_interval(test.clustered, RETURN), won, *p_values, *verdict])
+    heads, last = ["Paper p", "Cluster p"], ["Holm p", "Verdict"]
+    return [
+        Listing(f"{key}tests-return", ["Return", "Gap", "95% interval", "Won", *heads, *last], returns, wide=True),
+        Listing(f"{key}tests-sharpe", ["Sharpe", "Gap", *heads, "Pooled", "95% interval", *last], ratios, wide=True),
     ]
-    columns = [_heading(measure), "Gap", "95% interval", "Won", "Paper p", "Cluster p", "Holm p", "Verdict"]
-    return Listing(f"{key}-{measure.replace('_', '-')}", columns, rows, wide=True)
 
 
 def capm_note(score: BacktestScore) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from retail_audit.backtest.scores import tables
-from retail_audit.backtest.scores.contrasts import MEASURES
 from retail_audit.backtest.scores.records import BacktestScore, BacktestStudy
 from retail_audit.backtest.scores.summary import sample_sentence, snooping_sentence
 from retail_audit.core.text import one_line
@@ -55,7 +54,7 @@ def _tests(score: BacktestScore) -> str:
     if all(test.paired.p_value is None for test in score.tests):
         return ""
     note = tables.TESTS_NOTE + f" {snooping_sentence(score.snooping)}" * (score.snooping.p_value is None)
-    return _titled("Against buy-and-hold", [tables.tests_table(score.tests, measure) for measure in MEASURES], note)
+    return _titled("Against buy-and-hold", tables.tests_tables(score.tests), note)
 
 
 def _titled(title: str, listings: Sequence[Listing], note: str = "") -> str:

@@ -1,0 +1,68 @@
+"""How often a backtest's tests raise a false alarm on random walks, and how often they find a planted effect.
+
+Prints the table of docs/backtest-scores.md.
+
+python benchmarks/backtest_calibration.py [--markets 200]
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from simulated_backtests import FREE, backtest, trend, walks
+
+from retail_audit.backtest.scores.records import BacktestScore
+from retail_audit.backtest.scores.scoring import score_evidence
+from retail_audit.core.estimate import Estimate
+from retail_audit.core.settings import ScoreSettings
+
+RULES = {"follow 20 days": trend(20), "follow 100 days": trend(100), "fade 100 days": trend(100, False)}
+PLANTED = {"fade 1 day": trend(1, False), "follow 100 days": trend(100)}
+DESIGNS = {  # Stocks, years, the years in a window, and the planted reversal.
+    "20 windows": (5, 20, 1, 0.0),
+    "19 overlapping": (5, 20, 2, 0.0),
+    "5 windows": (5, 5, 1, 0.0),
+    "planted": (5, 20, 1, 0.1),
+}
+
+
+def alarms(score: BacktestScore, policies: list[str]) -> Iterator[tuple[str, bool]]:
+    def clear(found: Estimate) -> bool:
+        return found.sign != 0
+
+    for test in (test for test in score.tests if test.policy in policies):
+        name = "Sharpe" if test.measure == "sharpe" else "Return"
+        yield f"{name}, the paper's t-test", clear(test.paired)
+        yield f"{name}, clustered", clear(test.clustered)
+        if test.measure == "sharpe":
+            yield "Sharpe, pooled and clustered", clear(test.pooled)
+    yield from (("CAPM alpha", clear(one.alpha)) for one in score.capm if one.policy in policies)
+    for split in (split for split in score.timing if split.policy in policies):
+        yield "Timing alpha", clear(split.timing_alpha)
+        yield "Its ex-ante part", clear(split.ex_ante)
+    yield "Any verdict of ahead", any(test.verdict == "ahead" for test in score.tests)
+    yield "Any verdict of behind", any(test.verdict == "behind" for test in score.tests)
+    yield "Any policy picked by StepM", bool(score.snooping.superior)
+    yield "Any timing verdict", any(split.verdict in ("favourable", "adverse") for split in score.timing)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--markets", type=int, default=200)
+    markets = parser.parse_args().markets
+    rates: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for place, (design, (stocks, years, window_years, reversal)) in enumerate(DESIGNS.items()):
+        rules, counted = (PLANTED, ["fade 1 day"]) if reversal else (RULES, list(RULES))
+        for market in range(markets // 3 if reversal else markets):
+            prices = walks(market * len(DESIGNS) + place, stocks, years, reversal)
+            score = score_evidence(backtest(prices, rules, window_years, **FREE), ScoreSettings())
+            for test, raised in alarms(score, counted):
+                rates[test][design].append(raised)
+    print(f"| Test | {' | '.join(DESIGNS)} |\n|{'---|' * (len(DESIGNS) + 1)}")
+    for test, by_design in rates.items():
+        print(f"| {test} | {' | '.join(f'{np.mean(by_design[design]):.1%}' for design in DESIGNS)} |")
+
+
+if __name__ == "__main__":
+    main()
