@@ -15,7 +15,7 @@ class Estimate:
         dates: How many dates those fall on. Intervals cluster by date.
         standard_error: The spread of the value over resampled dates.
         p_value: Two-sided, against zero. None for a share or a count.
-        method: "jackknife" or "bootstrap".
+        method: "jackknife", "bootstrap" or "t-test".
         reason: Why the value or its interval is missing.
     """
 

@@ -54,13 +54,9 @@ def gap_chart(score: BacktestScore, key: str = "") -> list[Block]:
     if all(test.clustered.low is None for test in tests):
         return []
     tests.sort(key=lambda test: -(test.clustered.estimate or 0))
-    points = Unit("points")
-    rows = [
-        Row(one.policy, _in_points(one.clustered), points, main=one.verdict in ("ahead", "behind")) for one in tests
-    ]
-    title = (
-        "Mean return in a window less buy-and-hold's, with 95% intervals. Bold gaps are clear after Holm's correction."
-    )
+    points, clear = Unit("points"), ("ahead", "behind")
+    rows = [Row(one.policy, _in_points(one.clustered), points, main=one.verdict in clear) for one in tests]
+    title = "Mean return less buy-and-hold's, with 95% intervals. Bold gaps are clear after Holm's correction."
     return [(Chart(f"{key}gaps", title, forest([rows], "Percentage points"), forest_height([rows]), wide=True),)]
 
 

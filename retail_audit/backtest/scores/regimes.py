@@ -21,7 +21,7 @@ def years_of(evidence: Evidence) -> tuple[Year, ...]:
     """Every year that a window touches. One that the market covers only in part gets no regime."""
     known = ~np.isnan(evidence.market_closes)
     dates, closes = evidence.market_dates[known], evidence.market_closes[known]
-    spans = {outcome.start: outcome.dates for outcome in evidence.outcomes}
+    spans = {outcome.start: outcome.dates for outcome in (*evidence.baselines.values(), *evidence.outcomes)}
     years = []
     for year in np.unique(_calendar_years(np.concatenate(list(spans.values())))).tolist():
         rows = np.flatnonzero(_calendar_years(dates) == year)
@@ -38,7 +38,7 @@ def years_of(evidence: Evidence) -> tuple[Year, ...]:
 def regimes_of(evidence: Evidence, policy: str, outcomes: Sequence[Outcome], years: Sequence[Year]) -> list[InRegime]:
     regimes, cells = {year.year: year.regime for year in years}, []
     for (_, year), returns in _stock_years(outcomes).items():
-        if regime := regimes.get(year):
+        if (regime := regimes.get(year)) and len(returns) >= MIN_DAYS:
             sharpe = _sharpe(evidence, returns)
             counted = sharpe is not None
             cells.append(
@@ -46,9 +46,9 @@ def regimes_of(evidence: Evidence, policy: str, outcomes: Sequence[Outcome], yea
                     policy=policy,
                     regime=regime,
                     sharpe=sharpe,
-                    stock_years=counted,
+                    stock_years=int(counted),
                     days=len(returns) * counted,
-                    left_out=not counted,
+                    left_out=int(not counted),
                     years=(year,),
                     reason=None,
                 )
@@ -65,7 +65,7 @@ def pooled(policy: str, cells: Iterable[InRegime]) -> list[InRegime]:
 def _merged(policy: str, regime: str, cells: Sequence[InRegime]) -> InRegime:
     known = [(cell.sharpe, cell.days) for cell in cells if cell.sharpe is not None]
     years = tuple(sorted({year for cell in cells for year in cell.years}))
-    why = f"no stock-year has {MIN_DAYS} days and a position" if years else f"it ran in no {regime} year"
+    why = "it held nothing in these years" if years else f"it ran in no {regime} year"
     return InRegime(
         policy=policy,
         regime=regime,
@@ -91,8 +91,6 @@ def _stock_years(outcomes: Sequence[Outcome]) -> dict[tuple[str, int], Floats]:
 
 
 def _sharpe(evidence: Evidence, returns: Floats) -> float | None:
-    if len(returns) < MIN_DAYS:
-        return None
     equity = np.concatenate([[1.0], np.cumprod(1 + returns)])
     rate, package = evidence.settings.risk_free, evidence.conventions.package_ratios
     return performance(equity, rate, evidence.days_per_year, package_ratios=package).sharpe

@@ -6,6 +6,7 @@ from retail_audit.backtest.evidence import Evidence
 from retail_audit.backtest.outcome import Outcome
 from retail_audit.backtest.scores import plots, tables
 from retail_audit.backtest.scores.records import BacktestScore, InRegime
+from retail_audit.backtest.scores.regimes import MIN_DAYS
 from retail_audit.backtest.scores.summary import headline, sample_sentence, snooping_sentence
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Block, Details, Page, Section
@@ -67,15 +68,18 @@ def symbol_blocks(score: BacktestScore, key: str = "") -> list[Block]:
     leagues = tables.symbol_leagues(score)
     if len(leagues) > _MOST_SYMBOLS:
         return [f"There are {len(leagues):,} symbols, too many to show. --json gives a league and tests for each."]
-    return [
-        tables.league_table(standings, f"{key}league-symbol-{number}", one_line(symbol))
-        for number, (symbol, standings) in enumerate(leagues.items(), 1)
-    ]
+    blocks: list[Block] = []
+    for number, (symbol, standings) in enumerate(leagues.items(), 1):
+        own, tests = f"{key}symbol-{number}-", [test for test in score.tests_by_symbol if test.symbol == symbol]
+        blocks.append(tables.league_table(standings, f"{own}league", one_line(symbol)))
+        if any(test.paired.p_value is not None for test in tests):
+            blocks.append(Details(f"Tests on {one_line(symbol)} alone", tables.tests_tables(tests, own)))
+    return blocks
 
 
 def regime_blocks(cells: Sequence[InRegime]) -> list[Block]:
     if not tables.regime_table(cells).rows:
-        return ["No year has a regime, since the market's prices cover none of them in full."]
+        return [f"A regime needs the market's prices for a whole calendar year, and {MIN_DAYS} days of a window in it."]
     rows = [
         [cell.policy, cell.regime, tables.RATIO.cell(cell.sharpe), len(cell.years), cell.stock_years, cell.left_out]
         for cell in cells
@@ -88,7 +92,7 @@ def regime_blocks(cells: Sequence[InRegime]) -> list[Block]:
 def _year_sentences(score: BacktestScore) -> list[str]:
     groups: dict[str, list[str]] = {}
     for year in score.years:
-        change = "" if year.market_return is None else f" ({year.market_return:+.1%})"
+        change = "" if year.market_return is None else f" ({year.market_return:+.2%})"
         groups.setdefault(year.regime or "covered only in part, and left out", []).append(f"{year.year}{change}")
     return [" ".join(f"{label.capitalize()}: {', '.join(years)}." for label, years in groups.items())]
 
@@ -110,9 +114,7 @@ def coverage_blocks(score: BacktestScore, key: str = "") -> list[Block]:
         blocks.append(Listing(f"{key}coverage", columns, rows, wide=True))
     for name, entries in (("skipped", score.skipped), ("unfinished", score.unfinished)):
         if entries:
-            more = f" The first {_MOST_OMISSIONS} are listed, and --json has them all." * (
-                len(entries) > _MOST_OMISSIONS
-            )
+            more = " --json has the rest." * (len(entries) > _MOST_OMISSIONS)
             listed = tables.omissions(entries[:_MOST_OMISSIONS])
             blocks.append(f"{name.title()}: {count(len(entries), 'item')}.{more}")
             blocks.append(Listing(f"{key}{name}", ["Policy", "Symbol", "Window", "Reason"], listed))

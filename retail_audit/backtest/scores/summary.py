@@ -46,7 +46,8 @@ def summary_of(score: BacktestScore) -> Iterator[str]:
         if held.policy == BUY_AND_HOLD:
             ratio = "" if held.sharpe is None else f", with a Sharpe ratio of {held.sharpe:.2f}"
             mean = f", on average over {held.stock_windows:,} stock-windows" * (held.stock_windows > 1)
-            yield f"Buy-and-hold returned {held.cumulative_return:.1%}{ratio}{mean}."
+            yearly = "" if held.annual_return is None else f" ({held.annual_return:.1%} a year)"
+            yield f"Buy-and-hold returned {held.cumulative_return:.1%}{yearly}{ratio}{mean}."
     if not score.tests:
         return
     for measure, name in MEASURE_NAMES.items():

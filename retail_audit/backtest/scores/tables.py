@@ -8,6 +8,8 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count
 from retail_audit.reports.tables import PERCENT, Cell, Listing, Shown, Unit, p_text
 
+Columns = Mapping[str, tuple[str, Unit]]  # By heading, a field and its unit.
+
 RATIO = Unit("ratio", decimals=2, signed=False)
 GAP = Unit("ratio", decimals=2)
 RETURN = Unit("fraction", "%", 100)
@@ -64,9 +66,7 @@ REGIME_NOTE = (
 )
 
 
-def _standings(
-    key: str, standings: Sequence[Standing], columns: Mapping[str, tuple[str, Unit]], first: str = "Policy"
-) -> Listing:
+def _standings(key: str, standings: Sequence[Standing], columns: Columns, first: str = "Policy") -> Listing:
     rows = [[one.policy, *(unit.cell(getattr(one, name)) for name, unit in columns.values())] for one in standings]
     return Listing(key, [first, *columns], rows, wide=True)
 
