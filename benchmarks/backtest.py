@@ -96,7 +96,7 @@ def main() -> None:
         report(
             f"The seven rules under the finsaber conventions, {len(found):,} symbol-years",
             f"ours {1e3 * seconds / len(found):.2f} ms each, finsaber {1e3 * slow / len(found):.0f} ms; "
-            f"{(apart < 2e-5).sum():,} returns agree within 0.002 points, and the widest gap is {100 * apart.max():.3f}",
+            f"{(apart < 2e-5).sum():,} returns agree within 0.002 points; the widest gap is {100 * apart.max():.3f}",
             f"{slow / seconds:.0f}x, or {slow / scored:.0f}x with all of score's tests on top",
             "50x",
             slow >= 50 * seconds,
