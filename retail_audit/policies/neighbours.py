@@ -16,6 +16,8 @@ class _Folder:
     def owns(self, name: str, module: ModuleType) -> bool:
         top, details = name.partition(".")[0], getattr(module, "__dict__", {})
         place = details.get("__file__") or next(iter(details.get("__path__") or ()), "")
+        if self.path.name.lower() not in str(place).lower():
+            return False  # With torch there are thousands of modules, and making a Path for each is slow.
         inside = Path(place).is_relative_to(self.path / top) or Path(place) == self.path / f"{top}.py"
         return inside and top not in self.earlier
 
