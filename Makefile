@@ -1,22 +1,34 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PIP := .venv/.pip
+
+# pip compiles every module, which takes longer than the rest of the install. Python compiles the few that are used.
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test lint wheel calibration bench
 
 install: $(READY)
 
-$(READY): pyproject.toml constraints.txt
+# The pip that comes with Python 3.11 takes twice as long as the pinned one.
+$(PIP): constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Try: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[local,api,dev]"
+	$(INSTALL) --upgrade pip
+	touch $@
+
+$(READY): pyproject.toml $(PIP)
+	$(INSTALL) --editable ".[local,api,dev]"
 	touch $@
 
 demo: $(READY)
 	$(BIN)/retail-audit demo $(ARGS)
 
+# Huge pages spare the models most of their page faults. Only glibc reads that variable.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope $(ARGS)
+	OMP_NUM_THREADS=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1 \
+		$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -34,5 +46,5 @@ bench: $(READY)
 	$(BIN)/python benchmarks/harness.py
 	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py $(ARGS) || exit; done
 
-wheel:
-	PYTHON=$(PYTHON) bash .ci/check-wheel
+wheel: $(PIP)
+	bash .ci/check-wheel

@@ -25,6 +25,9 @@ def refuse(event, arguments):
 
 sys.addaudithook(refuse)
 """
+QUICKER_IMPORTS = "import gc; gc.set_threshold(50_000)"
+# Unless told not to, Dask samples its own threads a hundred times a second.
+NO_PROFILER = {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
 QUIET = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
@@ -53,11 +56,11 @@ class Processes:
         self.folder = folder
         self.started = []
         (folder / "site").mkdir()
-        (folder / "site" / "sitecustomize.py").write_text(LOOPBACK_ONLY)
+        (folder / "site" / "sitecustomize.py").write_text(LOOPBACK_ONLY + QUICKER_IMPORTS)
 
     def start(self, *arguments, package=Path(ra.__file__).parents[1], variables=(), **options):
         inherited = {n: v for n, v in os.environ.items() if not n.startswith(("OPENAI_", "ANTHROPIC_", "DASK_"))}
-        own = {"PYTHONPATH": f"{self.folder / 'site'}{os.pathsep}{package}", "no_proxy": "127.0.0.1"}
+        own = {"PYTHONPATH": f"{self.folder / 'site'}{os.pathsep}{package}", "no_proxy": "127.0.0.1", **NO_PROFILER}
         environment = {**inherited, **own, "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", **dict(variables)}
         self.started.append(subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, **options))
         return self.started[-1]
