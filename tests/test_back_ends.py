@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+from copy import copy
 from importlib.util import find_spec
 
 import pytest
@@ -11,6 +12,7 @@ import torch
 import transformers
 from helpers import by_cell, journal
 from PIL import Image
+from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionTransformer
 
 import retail_audit as ra
 from retail_audit.core.model import FINISHED, TOKEN_LIMIT, TOO_LONG, Message, Request
@@ -78,6 +80,23 @@ def loaded(source, shown, latent=None):
         os.environ.update(before)
 
     return fixture
+
+
+@pytest.fixture(scope="module", autouse=True)
+def each_network_looks_at_an_image_once():
+    """That takes seconds, and these tests show the same few images again and again. Networks share nothing."""
+    forward = Idefics3VisionTransformer.forward
+
+    def remembering(self, pixel_values, patch_attention_mask, **options):
+        seen = vars(self).setdefault("seen", {})
+        key = pixel_values.cpu().numpy().tobytes(), patch_attention_mask.cpu().numpy().tobytes()
+        if key not in seen:
+            seen[key] = forward(self, pixel_values, patch_attention_mask, **options)
+        return copy(seen[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Idefics3VisionTransformer, "forward", remembering)
+        yield
 
 
 def ask(text, images=(), **options):
@@ -155,21 +174,25 @@ class TestText:
 class TestVision:
     back_end = loaded(VISION, "chart")
 
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def network():
+        return transformers.AutoModelForImageTextToText.from_pretrained(VISION, dtype=torch.float32)
+
     @pytest.mark.parametrize("shown", ["chart", "joint"])
     @torch.inference_mode()
-    def test_a_chart_gives_the_probability_of_a_plain_forward_pass(self, back_end, tmp_path, shown):
+    def test_a_chart_gives_the_probability_of_a_plain_forward_pass(self, back_end, network, tmp_path, shown):
         records = journal(
             back_end.generate(tmp_path, data="sim:dates=1,stocks=1,minutes=30", input=shown, reply="action")
         )
         assert len({record["probability"] for record in records}) > 1  # With a chart alone, only the image differs.
         request = back_end.asked(records[-1]["calls"][0])
-        network = transformers.AutoModelForImageTextToText.from_pretrained(VISION, dtype=torch.float32)
         processor = transformers.AutoProcessor.from_pretrained(VISION, do_image_splitting=False)
         content = [{"type": "image"}, {"type": "text", "text": request.messages[0].text}]
         text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
         image = Image.open(io.BytesIO(request.images[0]))
         inputs = processor(text=text + "ACTION: ", images=[image], return_tensors="pt")
-        expected = chance_of_long(network(**inputs).logits, processor.tokenizer)
+        expected = chance_of_long(network(**inputs, logits_to_keep=1).logits, processor.tokenizer)
         assert records[-1]["probability"] == pytest.approx(expected, abs=back_end.tolerance)
         assert records[-1]["calls"][0]["input_tokens"] == inputs["input_ids"].shape[1]
 

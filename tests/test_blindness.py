@@ -75,7 +75,7 @@ def seen(frame, condition):
         chart_minutes=None if condition["input"] == "text" else condition["chart_minutes"],
         consistency=condition["consistency"] and run.memory is not None,
     )
-    observations = []
+    panel, observations = ra.build_panel(frame), []
 
     def spy(obs):
         observations.append({field.name: getattr(obs, field.name) for field in fields(obs)} | {"prices": [*obs.prices]})
@@ -86,8 +86,8 @@ def seen(frame, condition):
             model = replace(model, template=Path(folder, "all.jinja"))
             model.template.write_text(" ".join("{{ " + name + " }}" for name in template_variables()))
         requests = ScriptedModel(echo).install(patch).requests
-        ra.generate(frame, f"{folder}/spy", policy=spy, settings=run)
-        ra.generate(frame, f"{folder}/model", model=model, settings=run)
+        ra.generate(panel, f"{folder}/spy", policy=spy, settings=run)
+        ra.generate(panel, f"{folder}/model", model=model, settings=run)
     each = len(requests) // len(observations)
     return observations, [requests[at : at + each] for at in range(0, len(requests), each)]
 

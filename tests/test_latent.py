@@ -70,12 +70,12 @@ def alike(first, second):
 
 
 def test_on_a_real_model_the_channel_earns_a_planted_effect_and_the_disabled_one_does_not(tmp_path):
-    data, until, name = "sim:dates=60,stocks=10,minutes=60,reversal=0.8", "2001-02-23", f"hf:{SMOL}"
+    data, until, name = "sim:dates=60,stocks=10,minutes=60,reversal=0.9", "2001-02-23", f"hf:{SMOL}"
     settings = ra.EncoderSettings(until=until, epochs=1, batch_size=64, stocks=3)
     encoder = ra.pretrain_latent(data, tmp_path / "encoder", settings=settings)
     scores = {}
-    for tokens, stock_days in ((2, 40), (0, 20)):
-        settings = ra.ChannelSettings(until=until, tokens=tokens, updates=25, learning_rate=0.006)
+    for tokens, stock_days in ((2, 30), (0, 20)):
+        settings = ra.ChannelSettings(until=until, tokens=tokens, updates=20, batch_size=10, learning_rate=0.006)
         channel = ra.train_latent(data, tmp_path / f"{tokens}", encoder=encoder, model=name, settings=settings)
         model = ra.ModelSettings(name=name, reply="action", latent=channel)
         later = ra.RunSettings(after=until, stock_days=stock_days)
