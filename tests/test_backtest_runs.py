@@ -34,8 +34,6 @@ def test_with_no_data_it_runs_the_rules_on_a_simulated_market_with_delistings(cl
     cli("backtest", "--out", "run", "--window", "3y", "--top", "25")
     found = evidence("run")
     assert len(found.policies) == 7 and any(outcome.delisted for outcome in found.outcomes)
-        one["policy"] or one["symbol"] or "chosen" in one["reason"] for one in found.skipped
-    )
     assert "already complete" in cli("backtest", "--out", "run", "--window", "3y", "--top", "25").stderr
 
 
@@ -180,7 +178,8 @@ for line in sys.stdin:
     request = json.loads(line)
     obs = request["observation"]
     memo = f"{obs['symbol']} {obs['dates'][-1]} {[document['text'] for document in obs['documents']]}"
-    print(json.dumps({"id": request["id"], "action": int(obs["prices"][-1] > obs["opens"][-1]), "memo": memo}), flush=True)
+    action = int(obs["prices"][-1] > obs["opens"][-1])
+    print(json.dumps({"id": request["id"], "action": action, "memo": memo}), flush=True)
 """
 
 
