@@ -308,12 +308,13 @@ def test_the_report_leads_with_warnings_keeps_names_inert_and_exports_unrounded_
     assert {path.stem for path in tmp_path.glob("*.png")} == {"figure-equity", "figure-underwater", "figure-regimes"}
 
 
-def test_a_study_pools_regimes_by_days_and_says_whose_warning_it_is():
+def test_a_study_pools_regimes_by_days_and_says_whose_warning_it_is(tmp_path):
     runs = {label: sim.backtest(sim.walks(seed, 1, 1), {"follow": sim.trend(5)}) for seed, label in enumerate("ab")}
     level = np.ones(len(runs["a"].market_dates))
     runs = {label: replace(run, market_closes=level) for label, run in runs.items()}
-    study = score_study("both", {**runs, "b": replace(runs["b"], warnings=["Careful."])})
+    study = score_study("both", {**runs, "b": replace(runs["b"], warnings=["Careful."])}, report=tmp_path / "s.html")
     cell = find(study.regimes, policy="follow", regime="sideways")
     assert cell.sharpe == pytest.approx(np.mean([run.results[0].sharpe for run in study.runs.values()]))
     assert (cell.stock_years, cell.years) == (2, (2004,)) and study.runs["a"].capm[0].beta.estimate is None
     assert str(study).startswith("Warning: b: Careful.") and json.dumps(study.to_dict(), allow_nan=False)
+    assert all(text in (tmp_path / "s.html").read_text() for text in ("b: Careful.", "Side by side", "Ex-ante"))

@@ -81,7 +81,8 @@ def _scale(axes: Any, growth: bool) -> None:
     axes.set_yscale("log", nonpositive="clip")
     low, high = axes.get_ylim()
     steps = (1.0,) if high / low > 50 else (1.0, 2.0, 5.0)
-    axes.yaxis.set_major_locator(ticker.LogLocator(subs=steps) if high / low > 5 else ticker.MaxNLocator(4))
+    even = ticker.MaxNLocator(5, steps=[1, 2, 5, 10])
+    axes.yaxis.set_major_locator(ticker.LogLocator(subs=steps) if high / low > 5 else even)
     axes.yaxis.set_minor_locator(ticker.NullLocator())
     axes.yaxis.set_major_formatter("{x:,g}")
 

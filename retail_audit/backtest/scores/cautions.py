@@ -34,6 +34,9 @@ def warnings_of(evidence: Evidence, results: Results) -> Iterator[str]:
             f"Not every policy ran on all {len(everything):,} stock-windows: {names(partial)}. The league's rows "
             "are then not like for like. The tests use only what a policy shares with buy-and-hold."
         )
+    for policy, own in results.items():
+        if ruined := sum(result.ruined for result in own):
+            yield f"A short by {one_line(policy)} lost the whole account in {count(ruined, 'stock-window')}."
 
 
 def biases_of(evidence: Evidence, results: Results, years: Sequence[Year]) -> Iterator[str]:
@@ -41,7 +44,7 @@ def biases_of(evidence: Evidence, results: Results, years: Sequence[Year]) -> It
     rivals = {policy: own for policy, own in results.items() if policy != BUY_AND_HOLD}
     if rivals:
         yield from _of_the_tests(rivals)
-    idle = [policy for policy, own in results.items() if any(one.sharpe is None for one in own)]
+    idle = [policy for policy, own in results.items() if len({one.trades > 0 for one in own}) > 1]
     if idle:
         yield (
             f"Windows without a trade have no Sharpe ratio, so the mean for {names(idle)} covers only those "

@@ -94,7 +94,8 @@ def _exposure(outcome: Outcome) -> float | None:
         return None
     traded = np.bincount([fill.day for fill in outcome.fills], [fill.shares for fill in outcome.fills], len(bars))
     equity = outcome.equity.take(outcome.dates.searchsorted(bars.dates), mode="clip")
-    return float(divide(np.abs(traded.cumsum()) * bars.closes, equity, fill=0)[1:].mean())
+    shares = divide(np.abs(traded.cumsum()) * bars.closes, equity, fill=0)
+    return float(np.minimum(shares[1:], 1).mean())  # A losing short comes to any multiple of what is left.
 
 
 def league_of(groups: Iterable[Sequence[Result]], symbol: str | None = None) -> list[Standing]:

@@ -1,6 +1,7 @@
 """What the report on a backtest says, and in which order."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from retail_audit.backtest.evidence import Evidence
 from retail_audit.backtest.outcome import Outcome
@@ -23,15 +24,14 @@ CHAIN_NOTE = (
 
 def score_page(score: BacktestScore, evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]]) -> Page:
     growth, underwater = plots.equity_charts(score, evidence, outcomes)
-    timing: list[Block] = [tables.timing_table(score), tables.TIMING_NOTE]
     sections: dict[str, list[Block]] = {
         "League": league_blocks(score),
         "Equity and drawdowns": [CHAIN_NOTE, (growth,), (underwater,)],
         "Against buy-and-hold": contrast_blocks(score),
         "By symbol": symbol_blocks(score),
         "Regimes": [*regime_blocks(score.regimes), *_year_sentences(score)],
-        "Alpha and beta": [tables.capm_table(score), tables.capm_note(score)],
-        "Timing": timing if score.timing else [],
+        "Alpha and beta": capm_blocks(score),
+        "Timing": timing_blocks(score),
         "Trading and costs": _trading_blocks(score),
         "Coverage": coverage_blocks(score),
         "Biases that remain": bias_blocks(score.biases, score.warnings),
@@ -95,6 +95,14 @@ def _year_sentences(score: BacktestScore) -> list[str]:
         change = "" if year.market_return is None else f" ({year.market_return:+.2%})"
         groups.setdefault(year.regime or "covered only in part, and left out", []).append(f"{year.year}{change}")
     return [" ".join(f"{label.capitalize()}: {', '.join(years)}." for label, years in groups.items())]
+
+
+def capm_blocks(score: BacktestScore, key: str = "") -> list[Block]:
+    return [replace(tables.capm_table(score), key=f"{key}capm"), tables.capm_note(score)]
+
+
+def timing_blocks(score: BacktestScore, key: str = "") -> list[Block]:
+    return [replace(tables.timing_table(score), key=f"{key}timing"), tables.TIMING_NOTE] if score.timing else []
 
 
 def _trading_blocks(score: BacktestScore) -> list[Block]:

@@ -56,7 +56,7 @@ def _summary(scores: Mapping[str, BacktestScore]) -> tuple[str, ...]:
     if winning := _winning(scores):
         first = f"A policy beat buy-and-hold in {len(winning)} of {len(scores)} runs: {names(winning)}."
     elif any(test.verdict != "untested" for score in scores.values() for test in score.tests):
-        first = f"In none of the {len(scores)} runs do the windows show a policy beating buy-and-hold."
+        first = f"No policy clearly beat buy-and-hold in any of the {len(scores)} runs, window by window."
     else:
         first = f"None of the {len(scores)} runs can test a policy against buy-and-hold window by window."
     return first, *(f"{one_line(label)}: {' '.join(score.summary[:2])}" for label, score in scores.items())
@@ -96,5 +96,7 @@ def _run_blocks(score: BacktestScore, evidence: Evidence, key: str, summarised: 
         (growth,),
         (underwater,),
         *parts.contrast_blocks(score, key),
+        *parts.capm_blocks(score, key),
+        *parts.timing_blocks(score, key),
         *parts.coverage_blocks(score, key),
     ]

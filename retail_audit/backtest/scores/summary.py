@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from retail_audit.backtest.scores.cautions import names
+from retail_audit.backtest.scores.contrasts import span_of
 from retail_audit.backtest.scores.records import BUY_AND_HOLD, BacktestScore, Contrast, Snooping, Timing
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import p_text
 from retail_audit.scorers.paired import FEW_APART, FEW_WINDOWS, MIN_WINDOWS
 
 MEASURE_NAMES = {"cumulative_return": "return", "sharpe": "pooled Sharpe ratio"}
+_OVER_A_YEAR = 400  # Days.
 
 
 def sample_sentence(score: BacktestScore) -> str:
@@ -46,7 +48,8 @@ def summary_of(score: BacktestScore) -> Iterator[str]:
         if held.policy == BUY_AND_HOLD:
             ratio = "" if held.sharpe is None else f", with a Sharpe ratio of {held.sharpe:.2f}"
             mean = f", on average over {held.stock_windows:,} stock-windows" * (held.stock_windows > 1)
-            yearly = "" if held.annual_return is None else f" ({held.annual_return:.1%} a year)"
+            first, last = span_of(score.results[0])
+            yearly = f" ({held.annual_return or 0:.1%} a year)" * (last - first > _OVER_A_YEAR)
             yield f"Buy-and-hold returned {held.cumulative_return:.1%}{yearly}{ratio}{mean}."
     if not score.tests:
         return
@@ -92,7 +95,7 @@ def _timing_sentences(splits: Sequence[Timing]) -> Iterator[str]:
     if doubted := [split.policy for split in clear if split.switch_timing.sign != split.ex_ante.sign]:
         yield f"For {names(doubted)}, switch timing does not confirm this, so it may come from what was held, not when."
     if not clear and any(split.verdict == "undetected" for split in splits):
-        yield "Once hindsight is taken out, no policy shows good or bad timing."
+        yield "Once hindsight is taken out, neither good nor bad timing is detected in any policy."
 
 
 def _policies(tests: Sequence[Contrast]) -> list[str]:

@@ -36,7 +36,9 @@ def study_text(study: BacktestStudy) -> str:
     parts = [paragraph(f"Warning: {warning}") for warning in study.warnings]
     parts += [paragraph(f"Study {one_line(study.name, 200)}"), "\n".join(map(paragraph, study.summary))]
     for label, score in study.runs.items():
-        parts += [paragraph(f"== {one_line(label)}: {sample_sentence(score)}"), *_leagues(score), *_omissions(score)]
+        findings = score.summary[2:] if len(study.runs) > 1 else ()
+        parts.append("\n".join(map(paragraph, [f"== {one_line(label)}: {sample_sentence(score)}", *findings])))
+        parts += [*_leagues(score), *_omissions(score)]
     parts.append(_titled("Regimes, over all runs", [tables.regime_table(study.regimes)], tables.REGIME_NOTE))
     return "\n\n".join(filter(None, [*parts, _points("Biases that remain", study.biases)]))
 
