@@ -22,7 +22,7 @@ from retail_audit.signals.selectors import select
 
 CORE = REAL / "daily" / "core_daily.parquet"
 PAPER_WINDOW = {"start": "2022-10-06", "end": "2023-04-06"}
-# Sharpe, cumulative return, drawdown and volatility for TSLA, NFLX and AMZN, from Table 2 of arXiv 2505.07078.
+# Sharpe, cumulative return, drawdown and volatility for TSLA, NFLX and AMZN, from Table 2 of the FINSABER paper.
 TABLE_2 = {
     "buy-and-hold": "-0.342 -20.483 -52.729 55.910 1.326 43.079 -20.184 41.523 -0.460 -13.250 -31.546 35.624",
     "sma-cross": "-0.293 -5.540 -18.517 38.602 -1.020 -8.285 -15.942 20.477 -0.420 -4.433 -18.910 27.084",

@@ -55,7 +55,6 @@ def study(
     runs = {name: read_evidence(Run.open(folder.path)) for name, folder in folders.items()}
     result = score_study(file.stem, runs, report=out / "study.html", export_to=out)
     write_text(out / "study.json", json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
-    log.info("The report is %s.", out / "study.html")
     return result
 
 
