@@ -149,18 +149,35 @@ def test_running_june_and_then_january_carries_nothing_back(tmp_path):
         assert all(record["memo"] == record["date"] for record in records(run))
 
 
-def test_a_batch_never_mixes_dates(tmp_path):
-    dates = []
+def test_a_batch_holds_one_date_and_its_class_never_goes_back_in_time(tmp_path):
+    sizes = []
 
     class Together:
+        def __init__(self):
+            self.latest = np.datetime64("1900-01-01")
+
         def decide_batch(self, observations):
-            dates.append([obs.dates[-1] for obs in observations])
+            [today] = {obs.dates[-1] for obs in observations}
+            assert today > self.latest
+            self.latest = today
+            sizes.append(len(observations))
             return [1] * len(observations)
 
-    data = walk(list("ABC")).query("symbol != 'B' or date != '2020-06-03'")
-    backtest(data, tmp_path, Together, symbols="A,B,C", start="2020-06-01", end="2020-08-31", window="2m", step="1m")
-    assert all(len(set(batch)) == 1 for batch in dates) and max(map(len, dates)) == 3
-    assert all(np.diff([batch[0] for batch in dates[:43]]) > np.timedelta64(0))
+    data = walk(list("ABC"))
+    data = data[(data.symbol != "B") | ~data.date.between("2020-06-03", "2020-06-12")]
+    terms = {"symbols": "A,B,C", "start": "2020-06-01", "end": "2020-08-31", "window": "2m", "step": "1m"}
+    backtest(data, tmp_path, Together, backend=ra.BackendSettings(batch_size=2), **terms)
+    assert sizes[:11] == [2, 2] + [1] * 8 + [2]
+
+
+def test_bars_after_the_end_change_no_result_and_block_no_resume(tmp_path):
+    data = walk(list("ABC"))
+    data = data[(data.symbol != "A") | ~data.date.between("2020-03-01", "2020-11-30")]
+    terms = {"symbols": "A", "start": "2020-01-01", "end": "2020-10-30", "haircut": 0.5}
+    [early] = evidence(backtest(data[data.date <= "2020-10-30"], tmp_path / "a", "buy-and-hold", **terms)).outcomes
+    for out in ("a", "b"):
+        [late] = evidence(backtest(data, tmp_path / out, "buy-and-hold", **terms)).outcomes
+        assert late.delisted and late.equity.tolist() == early.equity.tolist()
 
 
 def test_a_blind_run_is_the_same_under_another_name_date_and_price_level(tmp_path):

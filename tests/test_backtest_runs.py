@@ -50,6 +50,18 @@ def test_windows_roll_whole_and_the_remainder_is_named(tmp_path):
     assert [(one["start"], one["end"]) for one in found.skipped] == [("2020-11-01", "2020-12-31")]
 
 
+def test_windows_from_a_months_last_day_leave_no_day_out(tmp_path):
+    run = backtest(DATA, tmp_path, "buy-and-hold", symbols="AAA", start="2020-01-31", end="2020-12-30", window="1m")
+    days = np.concatenate([outcome.dates for outcome in evidence(run).outcomes])
+    assert days.tolist() == pd.bdate_range("2020-01-31", "2020-12-30").date.tolist()
+
+
+def test_the_stocks_average_stands_in_for_an_index_and_leaves_other_indices_out(tmp_path):
+    found = evidence(backtest(pd.concat([DATA, walk(["^VIX"], sigma=0.1, seed=1)]), tmp_path, "buy-and-hold", **JUNE))
+    expected = DATA.pivot(index="date", columns="symbol", values="close").pct_change().mean(axis=1)["2020":]
+    assert found.market_closes == pytest.approx((1 + expected).cumprod().to_numpy())
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -135,6 +147,7 @@ def test_a_split_is_neither_a_profit_nor_a_loss(tmp_path):
         found = evidence(backtest(frame, tmp_path / name, "buy-and-hold", **JUNE))
         assert [outcome.symbol for outcome in found.outcomes] == ["BBB"]
         assert "jumps on 2020-06-15 as in a split" in found.skipped[0]["reason"]
+        assert any("dropped with hindsight" in bias for bias in found.biases)
     assert len(evidence(backtest(raw, tmp_path / "kept", "buy-and-hold", keep_jumps=True, **JUNE)).outcomes) == 2
     seen = []
     backtest(
@@ -300,6 +313,19 @@ def test_a_study_runs_each_of_its_tables(cli, bars_csv):
     assert 'Did you mean "selector"' in cli("study", "two.toml", status=2).stderr
 
 
+def test_a_study_outlasts_a_bad_answer_and_resumes_once_it_is_mended(cli, bars_csv):
+    Path("mine.py").write_text("def policy(obs):\n    return 2 if obs.symbol == 'AAA' else 1\n")
+    Path("two.toml").write_text(
+        'study = "backtest"\ndata = "bars.csv"\nstart = 2020-12-01\npolicy = "mine.py:policy"\n'
+        '[[run]]\nname = "a"\nsymbols = "AAA,BBB"\n[[run]]\nname = "b"\nsymbols = "BBB"\npolicy = "bollinger"\n'
+    )
+    assert "returned the action 2" in cli("study", "two.toml", status=2).stderr
+    assert len(results("runs/two/a")) == len(results("runs/two/b")) == 1
+    Path("mine.py").write_text("def policy(obs):\n    return 1\n")
+    cli("study", "two.toml", "--accept-code-change")
+    assert len(results("runs/two/a")) == 2
+
+
 class TestTheStoredFormat:
     RUN = FIXTURES / "backtest-v1" / "run"
 
@@ -314,6 +340,7 @@ class TestTheStoredFormat:
         [
             ("manifest.json", b'"cash": 100000.0', b'"cash": 5000.0', "damaged"),
             ("manifest.json", b'"backtest_version": 1', b'"backtest_version": 2', "Upgrade"),
+            ("manifest.json", b'"skipped"', b'"dropped"', "damaged"),
             ("decisions.jsonl", b'"step":2,', b'"step":3,', "does not follow"),
             ("decisions.jsonl", b'"orders":[', b'"orders":[1,', "does not follow"),
             ("documents.parquet", b"PAR1", b"", "missing or changed"),

@@ -107,7 +107,8 @@ def test_the_rules_warm_up_on_the_history_and_are_long_or_flat(tmp_path):
 
 
 def test_turn_of_month_leaves_even_if_its_day_is_a_holiday(tmp_path):
-    data = walk().query("date != '2020-07-03'")
+    data = walk()
+    data = data[data.date != "2020-07-03"]
     held = positions(tmp_path, data, "turn-of-month", start="2020-06-10", end="2020-07-20")
     assert [f"{day:%d}" for day in held.index[held == 1]] == ["26", "29", "30", "01", "02"]
 

@@ -37,6 +37,7 @@ def study(
     *,
     data: Data | None = None,
     cluster: str | None = None,
+    accept_code_change: bool = False,
     progress: bool = False,
 ) -> Study:
     """Run or resume every condition in a study file, and compare them.
@@ -48,6 +49,7 @@ def study(
         out: Its folder.
         data: Takes the place of the file's `data`.
         cluster: As for `generate`. Its workers do each run in turn.
+        accept_code_change: As for `generate`.
         progress: Show each run's rate and time left on standard error.
 
     Raises:
@@ -57,7 +59,7 @@ def study(
     cells, source = plan_study(user_path(file), data)
     runs = [(cell.label, *pair) for cell in cells for pair in zip(cell.plans, cell.folders(folder), strict=True)]
     with remote or Driver() as driver:
-        runs = [(label, _checked(plan, place, remote), place) for label, plan, place in runs]
+        runs = [(label, _checked(plan, place, remote, accept_code_change), place) for label, plan, place in runs]
         models = list(dict.fromkeys(weights_of(plan) for _, plan, _ in runs))
         runs.sort(key=lambda run: models.index(weights_of(run[1])))
         costs = [spent_on(plan, place) for _, plan, place in runs]
@@ -92,13 +94,13 @@ def dry_run_study(file: str | os.PathLike[str], *, data: Data | None = None) -> 
     return preview([plan for cell in cells for plan in cell.plans])
 
 
-def _checked(plan: Plan, folder: RunFolder, remote: "ClusterDriver | None") -> Plan:
+def _checked(plan: Plan, folder: RunFolder, remote: "ClusterDriver | None", accept_code_change: bool) -> Plan:
     """The plan, pinned. A folder or a model that would refuse it does so now, not after hours of other runs."""
     folder.check_usable()
     plan = remote.accept(plan, folder) if remote else pinned(plan, folder)
     if folder.manifest.exists():
         with folder.locked():
-            check_resume(plan, folder, accept_code_change=False)
+            check_resume(plan, folder, accept_code_change)
     finished = folder.manifest.exists() and folder.read_manifest()["status"] == "complete"
     if plan.identity.model and not (finished or plan.function):
         (remote.check_model if remote else check_model)(plan.identity.model, plan.backend)

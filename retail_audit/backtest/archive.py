@@ -19,6 +19,12 @@ from retail_audit.core.settings import ModelSettings
 STUDY = "backtest"
 FORMAT_VERSION = 1
 CODE_CHANGED = "the code of a policy or model has changed"
+_FACTS: dict[str, Any] = {
+    "sample_hash": str,
+    "days_per_year": int,
+    "token_prices": list | None,
+    **dict.fromkeys(("skipped", "coverage", "biases", "warnings", "code_changes"), list),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +45,7 @@ class Identity:
         manifest = folder.read_manifest()
         if manifest.get("study") != STUDY:
             raise InputError(f"{folder.path} holds a run that is not a backtest. Choose another --out.")
+        manifest.setdefault("sample_hash", manifest.get("data_hash"))  # TEMPORARY
         try:
             if manifest["backtest_version"] > FORMAT_VERSION:
                 raise InputError(f"{folder.path} was made by a later release. Upgrade retail-audit.")
@@ -51,7 +58,8 @@ class Identity:
                 model=manifest["model"] and ModelSettings(**manifest["model"]),
                 model_code_hash=manifest["model_code_hash"],
             )
-            if manifest["identity_hash"] != digest({name: manifest[name] for name in vars(identity)}):
+            whole = all(isinstance(manifest[name], kind) for name, kind in _FACTS.items())
+            if not whole or manifest["identity_hash"] != digest({name: manifest[name] for name in vars(identity)}):
                 raise folder.damaged()
         except (KeyError, TypeError) as error:
             raise folder.damaged() from error
@@ -99,7 +107,7 @@ class Run:
     def open(cls, path: str | os.PathLike[str]) -> Self:
         folder = RunFolder(user_path(path))
         manifest, identity = Identity.read(folder)
-        return cls(folder, manifest, identity, Sample.load(folder, identity.data_hash))
+        return cls(folder, manifest, identity, Sample.load(folder, manifest["sample_hash"]))
 
     def episodes(self) -> Iterator[tuple[int, Entry, Selection]]:
         """Those that are to be run."""

@@ -6,11 +6,12 @@ import numpy as np
 
 from retail_audit.backtest.contenders import Contender
 from retail_audit.backtest.sample import Sample
-from retail_audit.backtest.schedule import Schedule
+from retail_audit.backtest.schedule import AS_A_SPLIT, Schedule
 from retail_audit.core.backtest_settings import CONVENTIONS, BacktestSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.daily.market import DailyMarket
 
+_REAL_DAYS = CONVENTIONS["standard"]
 _PRICE_INDICES = ("^GSPC", "^SPX")
 _FEW_STOPS = 0.01  # Of the stocks, in a year. Some 4% of the S&P 500 leave it in each.
 _MANY_MISSING = 0.05
@@ -54,7 +55,9 @@ def _survivorship(market: DailyMarket, settings: BacktestSettings, schedule: Sch
 def _prices(market: DailyMarket, settings: BacktestSettings, schedule: Schedule, sample: Sample) -> Iterator[str]:
     traded = {one.symbol for one in schedule.selections}
     if (spells := market.members) is not None:
-        ends = {one.symbol: market.bars[one.symbol].dates[-1] + 30 for one in schedule.selections if one.delisted}
+        ends = {
+            one.symbol: sample.window(one, _REAL_DAYS).dates[-1] + 30 for one in schedule.selections if one.delisted
+        }
         if cut := [s for s, day in ends.items() if ((spells.symbol == s) & ~(spells.end <= day)).any()]:
             yield f"The prices of {_some(cut)} stop while still in the index: a gap in the data, booked as a delisting."
     if raw := traded & market.unadjusted:
@@ -65,12 +68,17 @@ def _prices(market: DailyMarket, settings: BacktestSettings, schedule: Schedule,
         yield f"There are no opens for {_some(closes_only)}, so orders fill at the next close."
     jumped, patchy, young = set(), set(), 0
     for one in schedule.selections:
-        dates, days = sample.window(one, CONVENTIONS["standard"]).dates, sample.days(one, CONVENTIONS["standard"])
+        dates, days = sample.window(one, _REAL_DAYS).dates, sample.days(one, _REAL_DAYS)
         if one.symbol in market.jumps and np.isin(market.jumps[one.symbol], dates[1:]).any():
             jumped.add(one.symbol)
         if len(dates) < (1 - _MANY_MISSING) * (days <= dates[-1]).sum():
             patchy.add(one.symbol)
         young += bool(market.bars[one.symbol].dates[0] > np.datetime64(one.since) + 7)
+    if doubted := {one["symbol"] for one in schedule.skipped if AS_A_SPLIT in one["reason"]}:
+        yield (
+            f"Windows of {_some(doubted)} are left out for a move that looks like a split. If it was a real crash, "
+            "a loser was dropped with hindsight: see --keep-jumps."
+        )
     if jumped:
         yield f"Moves as large as a split were taken as real in {_some(jumped)}. Check them."
     if patchy:

@@ -125,6 +125,8 @@ def _listed(policy: Any) -> Iterator[tuple[Any, str | None, Mapping[str, Any]]]:
                 raise unknown_name("key of a policy:", str(unknown), ("policy", "name", "args"))
             if "policy" not in one or not isinstance(one.get("name", ""), str):
                 raise InputError('A policy\'s table needs "policy", and may have a "name" in text and "args".')
+            if one["policy"] == _ALL_RULES:
+                raise InputError('"rules" is seven policies, so it takes no name or args. Give each its own table.')
             yield one["policy"], one.get("name"), archivable_arguments(one.get("args")) or {}
         elif isinstance(one, str) and _NAMES.fullmatch(one):
             for name in filter(None, map(str.strip, one.split(","))):

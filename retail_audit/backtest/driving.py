@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
-from itertools import groupby
+from itertools import groupby, islice
 from threading import Event
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from retail_audit.models.budget import Capped
 from retail_audit.models.loading import batch_size, is_hosted, load_model, pin_model
 from retail_audit.models.retrying import Retrying
 from retail_audit.models.versions import package_versions
+from retail_audit.policies.batch import BatchPolicy
 from retail_audit.policies.daily.strategy import ModelStrategy, WindowStrategy
 from retail_audit.policies.loading import LoadedPolicy
 from retail_audit.policies.neighbours import use_folder
@@ -127,9 +128,13 @@ def _run_loaded(
         policy = _Isolated(started)
         if loaded.concurrent:
             return run_concurrently(episodes, policy, journal, advanced, stopping, own_code=bool(loaded.code))
-        # A batch never mixes windows or steps: one stock's later prices say something of another's future.
-        for _, level in groupby(episodes, key=lambda episode: (episode.window, len(episode.past))):
-            run_episodes(level, policy, journal, advanced)
+        # One stock's later prices say something of another's future. So a batch holds one date, and what
+        # serves several stocks at once starts afresh before it goes back in time.
+        for _, window in groupby(episodes, key=lambda tape: tape.window):
+            while cohort := list(islice(window, policy.batch_size)):
+                if isinstance(started, BatchPolicy):
+                    started.forget()
+                run_episodes(cohort, policy, journal, advanced, clock=lambda tape: tape.today)
 
 
 class _Isolated:

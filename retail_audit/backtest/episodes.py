@@ -89,6 +89,10 @@ class SteppedTape(Tape):
     def done(self) -> bool:
         return not self.steps_left
 
+    @property
+    def today(self) -> np.datetime64:
+        return self.stage.bars.dates[self.stage.first + self._step - 1]
+
     def observe(self) -> DailyObservation:
         blind, target = self._settings.blind, self._account.target
         past = self._shown[: self.stage.first + self._step]
@@ -116,7 +120,7 @@ class SteppedTape(Tape):
         if isinstance(answer, SetAside) and answer.error:
             return self.breakdown(answer.error, self._step)
         today, held = self.stage.first + self._step - 1, self._account.shares
-        record = {**self._keys, "date": str(self.stage.bars.dates[today]), "step": self._step}
+        record = {**self._keys, "date": str(self.today), "step": self._step}
         self._account.act(self._step - 1, answer.decision.action)
         if held * self._account.shares <= 0:
             self._entry_price = float(self._shown.opens[today + 1])

@@ -45,7 +45,7 @@ def resumed_manifest(plan: Plan, folder: RunFolder, accept_code_change: bool) ->
             f"{folder.path} holds a different run: {'; '.join(changes)}. "
             "Repeat its command to resume it, or choose another --out."
         )
-    if ledger.done == ledger.total:
+    if ledger.done == ledger.total and not accept_code_change:
         raise InputError(f"{folder.path} is finished, and {CODE_CHANGED} since. Choose another --out.")
     if not accept_code_change:
         raise InputError(

@@ -13,6 +13,7 @@ from retail_audit.backtest.sample import INDICES, Sample
 from retail_audit.backtest.schedule import Schedule, known_symbols, left_out, make_schedule
 from retail_audit.backtest.windows import with_dates
 from retail_audit.core.backtest_settings import CONVENTIONS, BacktestSettings
+from retail_audit.core.checks import given_record
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings import BackendSettings
 from retail_audit.core.text import count, one_line
@@ -43,7 +44,10 @@ class Job:
         backend: BackendSettings | None,
         home: Path | None = None,
     ) -> Self:
-        settings, backend = settings or BacktestSettings(), backend or BackendSettings()
+        settings, backend = (
+            given_record("settings", settings, BacktestSettings),
+            given_record("backend", backend, BackendSettings),
+        )
         contenders = load_contenders(policy, args, CONVENTIONS[settings.conventions], backend, model is not None, home)
         mind = None if model is None else Mind.of(model, backend, home)
         job = cls(contenders=contenders, mind=mind, settings=settings, backend=backend, home=home)
@@ -90,12 +94,13 @@ def make_plan(job: Job, market: DailyMarket) -> Plan:
         conventions=CONVENTIONS[settings.conventions],
         policies=entries,
         selections=schedule.selections,
-        data_hash=sample.digest,
+        data_hash=sample.digest(until=max(one.end for one in schedule.selections)),
         model=job.mind.settings if job.mind else None,
         model_code_hash=job.mind.code.hash if job.mind and job.mind.code else None,
     )
     every_day = len(market.days) > max(_MOSTLY_EVERY_DAY * (market.days[-1] - market.days[0]).astype(int), 6)
     facts = {
+        "sample_hash": sample.digest(),
         "days_per_year": 365 if every_day else 252,
         "skipped": schedule.skipped + skipped,
         "coverage": schedule.coverage,

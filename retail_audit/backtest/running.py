@@ -22,6 +22,7 @@ from retail_audit.backtest.planning import Job, Plan, list_skipped, make_plan
 from retail_audit.backtest.troubles import MostlyFailing, check_breakdowns, stop_if_failing
 from retail_audit.core.backtest_settings import LEAK_WARNING, BacktestSettings, Conventions
 from retail_audit.core.bar_settings import BarSettings
+from retail_audit.core.checks import given_record
 from retail_audit.core.errors import InputError, missing_extra
 from retail_audit.core.files import user_path
 from retail_audit.core.settings import BackendSettings
@@ -89,7 +90,7 @@ def run_backtest(
 
 
 def read_market(data: Any, members: Any, documents: Any, bars: BarSettings | None) -> DailyMarket:
-    market = load_market(data, members=members, documents=documents, bars=bars)
+    market = load_market(data, members=members, documents=documents, bars=given_record("bars", bars, BarSettings))
     log.info("%s from %s to %s.", count(len(market.bars), "symbol"), *market.days[[0, -1]])
     for level, messages in ((logging.INFO, market.notes), (logging.WARNING, market.warnings)):
         for message in messages:
@@ -139,6 +140,7 @@ def execute(
         if job.backend.input_price is not None:
             manifest["token_prices"] = [job.backend.input_price, job.backend.output_price]
         if not folder.sample.exists():
+            manifest["sample_hash"] = plan.facts["sample_hash"]
             folder.write_manifest(manifest)
             plan.sample.save(folder)
         run = Run(folder, manifest, plan.identity, plan.sample)

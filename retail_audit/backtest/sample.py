@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -23,6 +22,7 @@ from retail_audit.core.files import replacing
 from retail_audit.core.seeds import digest
 from retail_audit.core.text import encodable
 from retail_audit.panels.daily.market import DOCUMENT_COLUMNS, DailyMarket
+from retail_audit.panels.daily.tickers import is_index
 
 INDICES = ("^GSPC", "^SPX", "SPY", "^SIM")
 MARKET = ""  # The market's level on each trading day is kept as this symbol's closes.
@@ -51,10 +51,11 @@ class Sample:
         texts = texts[texts.symbol.isin(list(bars)) & within].reset_index(drop=True)
         return cls(bars, texts.assign(text=texts.text.map(encodable)) if len(texts) else None)
 
-    @cached_property
-    def digest(self) -> str:
+    def digest(self, until: str = "9999-12-31") -> str:
+        """The market's level runs on to the end of a year, for its regime. `until` leaves that out."""
         found = hashlib.sha256()
-        for symbol, bars in self.bars.items():
+        for symbol, whole in self.bars.items():
+            bars = whole[: whole.dates.searchsorted(np.datetime64(until), side="right")]
             found.update(f"{symbol}:{len(bars)}".encode())
             for values in vars(bars).values():
                 found.update(np.nan_to_num(values.astype("<f8"), nan=-1).tobytes())
@@ -112,7 +113,7 @@ class Sample:
                 {symbol: whole[edges[number] : edges[number + 1]] for number, symbol in enumerate(symbols)},
                 pq.read_table(folder.documents).to_pandas() if folder.documents.exists() else None,
             )
-            if sample.digest == expected:
+            if sample.digest() == expected:
                 return sample
         except (OSError, KeyError, ValueError, AttributeError, pa.ArrowException):
             pass
@@ -129,7 +130,8 @@ def _levels(market: DailyMarket, index: str | None, days: Array) -> Floats:
         bars = market.bars[index]
         return pd.Series(bars.closes, bars.dates).reindex(days).to_numpy()
     totals, counts = np.zeros(len(days)), np.zeros(len(days))
-    for symbol, bars in market.bars.items():
+    for symbol in [symbol for symbol in market.bars if not is_index(symbol)] or market.bars:
+        bars = market.bars[symbol]
         dates, gains = bars.dates[1:], bars.closes[1:] / bars.closes[:-1] - 1
         places = days.searchsorted(dates).clip(max=len(days) - 1)
         counted = days[places] == dates

@@ -15,8 +15,10 @@ from retail_audit.core.seeds import derive_seed
 from retail_audit.core.text import count
 from retail_audit.panels.daily.adjusting import missed_splits
 from retail_audit.panels.daily.market import DailyMarket
+from retail_audit.panels.daily.tickers import is_index
 from retail_audit.signals.selectors import is_eligible, select
 
+AS_A_SPLIT = "as in a split"
 _STALE_DAYS = 5  # A stock with no bar in so many trading days before a window is not selected.
 _DAWN = np.datetime64("0001-01-01")
 
@@ -76,7 +78,7 @@ def make_schedule(market: DailyMarket, settings: BacktestSettings) -> Schedule:
                 continue
             since = max([window.since, *jumps[jumps <= days[0]]])
             dates = str(window.start), str(window.end), str(since)
-            schedule.selections.append(Selection(symbol, *dates, number, rank, bool(bars.dates[-1] < days[-1])))
+            schedule.selections.append(Selection(symbol, *dates, number, rank, _stops(bars, days)))
     after, end_day = schedule.windows[-1].end + 1, np.datetime64(str(settings.end))
     if len(_days_in(market, after, end_day)):
         schedule.skipped.append(left_out(None, None, after, end_day, "these last days do not fill a window"))
@@ -94,6 +96,12 @@ def _splits(market: DailyMarket, settings: BacktestSettings, symbol: str) -> Arr
     return market.jumps[symbol] if symbol in market.unadjusted else missed_splits(market.bars[symbol])
 
 
+def _stops(bars: DailyBars, days: Array) -> bool:
+    """Only a short halt is told from a delisting by what follows. A ticker may come back as another company."""
+    missed = int((days > bars.between(days[0], days[-1]).dates.max(initial=days[0])).sum())
+    return bool(missed > _STALE_DAYS or bars.dates[-1] < days[-1])
+
+
 def _why_not(bars: DailyBars, jumps: Array, window: Window, first_day: np.datetime64) -> str | None:
     if bars.dates[0] > first_day:
         return f"its prices begin on {bars.dates[0]}"
@@ -101,7 +109,7 @@ def _why_not(bars: DailyBars, jumps: Array, window: Window, first_day: np.dateti
         return f"its prices end on {bars.dates[-1]}" if bars.dates[-1] < window.end else "it has no prices then"
     if len(inside := jumps[(jumps > first_day) & (jumps <= window.end)]):
         return (
-            f"its price jumps on {inside[0]} as in a split. "
+            f"its price jumps on {inside[0]} {AS_A_SPLIT}. "
             "Give an adj_close that allows for it, or pass --keep-jumps if the move is real"
         )
     return None
@@ -151,4 +159,4 @@ def _members(market: DailyMarket, settings: BacktestSettings, day: np.datetime64
         found = dict(zip(current.symbol, current.end.to_numpy("datetime64[D]"), strict=True))
     if settings.symbols:
         return {symbol: left for symbol, left in found.items() if symbol in settings.symbols}
-    return {symbol: left for symbol, left in found.items() if symbol != settings.index and symbol[0] != "^"}
+    return {symbol: left for symbol, left in found.items() if symbol != settings.index and not is_index(symbol)}

@@ -16,7 +16,7 @@ from retail_audit.backtest.running import SIMULATED, driver_for, execute, pinned
 from retail_audit.backtest.scores.records import BacktestStudy
 from retail_audit.backtest.scores.study import score_study
 from retail_audit.backtest.study_file import read_study
-from retail_audit.backtest.troubles import Unfinished
+from retail_audit.backtest.troubles import BadAnswers, Unfinished
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.files import write_text
 from retail_audit.models.budget import cost
@@ -26,20 +26,27 @@ log = logging.getLogger(__name__)
 
 
 def study(
-    file: Path, content: Mapping[str, Any], out: Path, sources: Mapping[str, Any], cluster: str | None, progress: bool
+    file: Path,
+    content: Mapping[str, Any],
+    out: Path,
+    sources: Mapping[str, Any],
+    *,
+    cluster: str | None,
+    accept_code_change: bool,
+    progress: bool,
 ) -> BacktestStudy:
     """Every run is checked before the first starts. `sources` take the place of the file's."""
     read = read_study(file, content)
     sources = {"data": SIMULATED, "members": None, "documents": (), **read.sources, **sources}
     market = read_market(**sources, bars=read.bars)
-    folders, plans, troubles = {name: RunFolder(out / name) for name in read.jobs}, {}, []
+    folders, plans, troubles = {name: RunFolder(out / name) for name in read.jobs}, {}, {}
     with driver_for(cluster, file.parent) as driver:
         for name, folder in folders.items():
             try:
                 folder.check_usable()
                 plans[name] = pinned(make_plan(read.jobs[name], market), folder, driver)
                 if folder.manifest.exists():
-                    resumed_manifest(plans[name], folder, accept_code_change=False)
+                    resumed_manifest(plans[name], folder, accept_code_change)
             except InputError as error:
                 raise InputError(f"{file}, run {name}: {error}") from error
         for number, (name, plan) in enumerate(plans.items(), start=1):
@@ -47,11 +54,20 @@ def study(
             others = [other for other in plans if other != name and plan.job.backend.max_cost is not None]
             driver.spent = sum(_spent_on(plans[other], folders[other]) for other in others)
             try:
-                execute(plan, folders[name], driver, source=describe(sources["data"]), progress=progress)
-            except Unfinished as error:
-                troubles.append(f"In {name}: {error}")
+                execute(
+                    plan,
+                    folders[name],
+                    driver,
+                    source=describe(sources["data"]),
+                    progress=progress,
+                    accept_code_change=accept_code_change,
+                )
+            except (Unfinished, BadAnswers) as error:
+                troubles[name] = error
     if troubles:
-        raise RunStopped("\n".join([*troubles, f"All else is done. Score any run in {out}, or repeat the command."]))
+        kind = InputError if all(isinstance(error, InputError) for error in troubles.values()) else RunStopped
+        listed = "".join(f"In {name}: {error}\n" for name, error in troubles.items())
+        raise kind(f"{listed}All else is done. Score any run in {out}, or repeat the command.")
     runs = {name: read_evidence(Run.open(folder.path)) for name, folder in folders.items()}
     result = score_study(file.stem, runs, report=out / "study.html", export_to=out)
     write_text(out / "study.json", json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")

@@ -18,6 +18,10 @@ class Unfinished(RunStopped):
     """Some episodes or policies were set aside, and all the others are done."""
 
 
+class BadAnswers(InputError):
+    """The same, where each was set aside for an answer that the run does not allow."""
+
+
 class MostlyFailing(Unfinished):
     """A model's replies cannot be read, and going on would waste time and money."""
 
@@ -50,5 +54,5 @@ def check_breakdowns(ledger: Ledger, abandoned: Sequence[MostlyFailing]) -> None
     )
     finished = sum(one.finished for one in ledger.logs.values())
     rest = f" The {finished:,} that finished can be scored." * bool(finished)
-    kind = InputError if all(record["bad_input"] for _, record in broken) else Unfinished
+    kind = BadAnswers if all(record["bad_input"] for _, record in broken) else Unfinished
     raise kind("\n".join([f"{count(len(broken), 'episode')} broke down.{rest}", listed, *map(str, abandoned)]))

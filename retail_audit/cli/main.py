@@ -127,17 +127,25 @@ def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @data_options.point_in_time
 @click.option("--out", type=PATH, help="The study's folder.  [default: runs/FILE]")
 @options.cluster
+@click.option("--accept-code-change", is_flag=True, help="Resume although a policy's file was edited.")
 @click.option("--dry-run", is_flag=True, help="List the conditions, and estimate calls, tokens and cost.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def study(file: Path, out: Path | None, cluster: str | None, dry_run: bool, as_json: bool, **flags: Any) -> None:
     """Run a grid of conditions, or several backtests, and compare them. Repeat the command to resume."""
-    sources = {name: source or None for name, source in flags.items()}
+    sources = {name: flags[name] or None for name in ("data", "members", "documents")}
     result: Any
     with redirect_stdout(sys.stderr):
         if dry_run:
             result = api.dry_run_study(file, data=sources["data"])
         else:
-            result = api.study(file, out or Path("runs", file.stem), **sources, cluster=cluster, progress=True)
+            result = api.study(
+                file,
+                out or Path("runs", file.stem),
+                **sources,
+                cluster=cluster,
+                accept_code_change=flags["accept_code_change"],
+                progress=True,
+            )
     if not dry_run:
         _print(result, as_json)
     else:

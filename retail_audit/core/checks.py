@@ -18,6 +18,13 @@ def from_flags(record: type[Record], flags: Mapping[str, Any]) -> Record:
     return record(**{field.name: flags[field.name] for field in fields(kind) if field.name in flags})
 
 
+def given_record(name: str, value: Record | None, record: type[Record]) -> Record:
+    """A public function's argument, or the defaults for None."""
+    if value is not None and not isinstance(value, record):
+        raise InputError(f"{name} is a {type(value).__name__}. Give a retail_audit.{record.__name__}.")
+    return record() if value is None else value
+
+
 def check_whole(record: Any, name: str, least: int) -> None:
     """Require a whole number in a field of a frozen record, and store it as a plain int."""
     value = getattr(record, name)

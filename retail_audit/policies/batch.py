@@ -39,6 +39,11 @@ class BatchPolicy:
             check_call(caller.name, partial(inner.decide_batch, *bound[0], **bound[1]), 1, arguments, _INTERFACE)
             self._decide = partial(inner.decide_batch, *bound[0], **{**bound[1], **self._arguments})
 
+    def forget(self) -> None:
+        """Have a class built again before the next decision."""
+        if inspect.isclass(unbound(self._target)):
+            self._decide = None
+
     def begin(self, past: Past) -> None:
         return None
 

@@ -33,7 +33,7 @@ class DailyPrompt(Prompt):
             date=None if obs.dates is None else str(obs.dates[-1]),
             closes=", ".join(f"{close:.{2 if closes.min() >= 5 else 4}f}" for close in closes),
             documents=[
-                replace(document, text=self._opening(document.text))
+                replace(document, kind=" ".join(document.kind.split()), text=self._opening(document.text))
                 for document in latest
                 if document.step > obs.step - _RECENT_DAYS
             ],

@@ -20,6 +20,7 @@ def study(
     members: Any = None,
     documents: Any = None,
     cluster: str | None = None,
+    accept_code_change: bool = False,
     progress: bool = False,
 ) -> Any:
     """Run or resume every run in a study file, and compare them in a `Study` or a `BacktestStudy`.
@@ -33,6 +34,7 @@ def study(
         members: The same, for a backtest's `members`.
         documents: The same, for a backtest's `documents`.
         cluster: As for `generate`. Its workers do each run in turn.
+        accept_code_change: Resume although a policy's code was edited. The runs record that.
         progress: Show each run's rate and time left on standard error.
 
     Raises:
@@ -43,12 +45,22 @@ def study(
     if content := _backtests_in(file):
         from retail_audit.backtest import study as backtests
 
-        return backtests.study(user_path(file), content, user_path(out), sources, cluster, progress)
+        return backtests.study(
+            user_path(file),
+            content,
+            user_path(out),
+            sources,
+            cluster=cluster,
+            accept_code_change=accept_code_change,
+            progress=progress,
+        )
     if unused := sources.keys() - {"data"}:
         raise InputError(f'--{min(unused)} is for a backtest, and {file} has no study = "backtest". Leave it out.')
     from retail_audit.audit import study as intraday
 
-    return intraday.study(file, out, data=_one(data), cluster=cluster, progress=progress)
+    return intraday.study(
+        file, out, data=_one(data), cluster=cluster, accept_code_change=accept_code_change, progress=progress
+    )
 
 
 def dry_run_study(file: str | os.PathLike[str], *, data: "Data | None" = None) -> "Preview":

@@ -25,16 +25,29 @@ class Episode(Protocol):
         """Take the answer to the last observation, and return its record for the archive."""
 
 
-def run_episodes(episodes: Iterable[Episode], policy: Policy, journal: Journal, advanced: Advanced) -> None:
-    """Finish every episode, `policy.batch_size` at a time, and tell `advanced` of each archived batch."""
+def run_episodes(
+    episodes: Iterable[Episode],
+    policy: Policy,
+    journal: Journal,
+    advanced: Advanced,
+    clock: Callable[[Any], Any] | None = None,
+) -> None:
+    """Finish every episode, `policy.batch_size` at a time, and tell `advanced` of each archived batch.
+
+    `clock` gives an episode's present time. With it, those that are ahead wait for the others.
+    """
     waiting = iter(episodes)
     with Interrupts() as interrupts:
         while cohort := list(islice(waiting, policy.batch_size)):
             seats = [(episode, policy.begin(episode.past)) for episode in cohort]
             while seats := [(episode, actor) for episode, actor in seats if not episode.done]:
-                answers = policy.decide([actor for _, actor in seats], [episode.observe() for episode, _ in seats])
+                due = seats
+                if clock:
+                    now = min(clock(episode) for episode, _ in seats)
+                    due = [seat for seat in seats if clock(seat[0]) == now]
+                answers = policy.decide([actor for _, actor in due], [episode.observe() for episode, _ in due])
                 interrupts.release()  # Code that swallowed a signal has answered for the signal, not for itself.
                 interrupts.hold()
-                journal.append([seat[0].advance(answer) for seat, answer in zip(seats, answers, strict=True)])
+                journal.append([seat[0].advance(answer) for seat, answer in zip(due, answers, strict=True)])
                 advanced(answers)
                 interrupts.release()

@@ -19,7 +19,7 @@ def check_splits(found: Mapping[str, History], remarks: Remarks) -> None:
     if missed:
         remarks.warnings.append(
             f"The adjusted prices of {named(missed)} move overnight by the ratio of a split. If it was one, the "
-            "adjusted close misses it, and it will count as a return."
+            "adjusted close misses it. A window with such a move is left out, unless you pass --keep-jumps."
         )
 
 
