@@ -175,6 +175,16 @@ def test_a_failed_decision_is_counted_and_keeps_the_position(tmp_path):
     assert set(table.position) == {1}
 
 
+def test_a_policy_that_only_fails_does_not_beat_a_falling_market(tmp_path):
+    data = DATA.copy()
+    data[PRICES] = data[PRICES].mul(0.98 ** data.groupby("symbol").cumcount(), axis=0)
+    policies = [{"policy": lambda obs: None, "name": "silent"}, "always-flat"]
+    score = ra.score(backtest(data, tmp_path, policies, symbols="AAA,BBB", start="2020-01-01", window="2m"))
+    verdicts = {test.policy: test.verdict for test in score.tests if test.measure == "cumulative_return"}
+    assert verdicts == {"silent": "untested", "always-flat": "ahead"}
+    assert "There is no test of silent" in str(score)
+
+
 @pytest.mark.parametrize(
     ("target", "flags"), [(-1, ["shorts"]), (0.25, ["fractions"]), (-0.5, ["shorts", "fractions"])]
 )

@@ -55,9 +55,8 @@ def _survivorship(market: DailyMarket, settings: BacktestSettings, schedule: Sch
 def _prices(market: DailyMarket, settings: BacktestSettings, schedule: Schedule, sample: Sample) -> Iterator[str]:
     traded = {one.symbol for one in schedule.selections}
     if (spells := market.members) is not None:
-        ends = {
-            one.symbol: sample.window(one, _REAL_DAYS).dates[-1] + 30 for one in schedule.selections if one.delisted
-        }
+        stopped = [one for one in schedule.selections if one.delisted]
+        ends = {one.symbol: sample.window(one, _REAL_DAYS).dates[-1] + 30 for one in stopped}
         if cut := [s for s, day in ends.items() if ((spells.symbol == s) & ~(spells.end <= day)).any()]:
             yield f"The prices of {_some(cut)} stop while still in the index: a gap in the data, booked as a delisting."
     if raw := traded & market.unadjusted:

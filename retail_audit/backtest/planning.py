@@ -44,10 +44,8 @@ class Job:
         backend: BackendSettings | None,
         home: Path | None = None,
     ) -> Self:
-        settings, backend = (
-            given_record("settings", settings, BacktestSettings),
-            given_record("backend", backend, BackendSettings),
-        )
+        settings = given_record("settings", settings, BacktestSettings)
+        backend = given_record("backend", backend, BackendSettings)
         contenders = load_contenders(policy, args, CONVENTIONS[settings.conventions], backend, model is not None, home)
         mind = None if model is None else Mind.of(model, backend, home)
         job = cls(contenders=contenders, mind=mind, settings=settings, backend=backend, home=home)

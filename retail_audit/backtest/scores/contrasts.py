@@ -27,6 +27,7 @@ MEASURES = ("cumulative_return", "sharpe")
 LEVEL = 0.05
 MIN_MONTHS = 6
 MIN_SNOOPING_MONTHS = 24
+MOSTLY_FAILED = "over half of its decisions failed"
 _NOTHING_SHARED = "no stock-window has this figure for both it and buy-and-hold"
 
 
@@ -34,15 +35,19 @@ def span_of(result: Result) -> Span:
     return date.fromisoformat(result.start).toordinal(), date.fromisoformat(result.end).toordinal()
 
 
+def mostly_failed(outcomes: Sequence[Outcome]) -> bool:
+    """Then its account shows what standing still earns, and not what the policy chose."""
+    return 2 * sum(sum(one.failures.values()) for one in outcomes) > sum(len(one.targets) for one in outcomes)
+
+
 class Judge:
     """Pairs a run's results with buy-and-hold's on the same stock-window."""
 
     def __init__(self, evidence: Evidence, outcomes: Iterable[Outcome], baselines: Iterable[Result]) -> None:
         self._days_per_year = evidence.days_per_year
+        self._outcomes = {(one.policy, one.symbol, one.start): one for one in outcomes}
         rate = evidence.settings.risk_free / evidence.days_per_year
-        self._moments = {
-            (one.policy, one.symbol, one.start): moments_of(daily_returns(one.equity) - rate) for one in outcomes
-        }
+        self._moments = {key: moments_of(daily_returns(one.equity) - rate) for key, one in self._outcomes.items()}
         self._baselines = {(result.symbol, result.start): result for result in baselines}
 
     def contrasts(self, results: Mapping[str, Sequence[Result]], symbol: str | None = None) -> list[Contrast]:
@@ -51,11 +56,16 @@ class Judge:
         return [self._contrast(own, measure, symbol) for own in rivals for measure in MEASURES]
 
     def _contrast(self, results: Sequence[Result], measure: str, symbol: str | None) -> Contrast:
-        shared = [(one, held) for one in results if (held := self._baselines.get((one.symbol, one.start)))]
+        failed = mostly_failed([self._outcomes[one.policy, one.symbol, one.start] for one in results])
+        nothing = Estimate(reason=MOSTLY_FAILED if failed else _NOTHING_SHARED)
+        shared = [
+            (one, held) for one in results if not failed and (held := self._baselines.get((one.symbol, one.start)))
+        ]
         figures = [(getattr(one, measure), getattr(held, measure), span_of(one)) for one, held in shared]
         gaps = [(own - held, span) for own, held, span in figures if own is not None and held is not None]
-        differences, nothing = np.array([gap for gap, _ in gaps]), Estimate(reason=_NOTHING_SHARED)
+        differences = np.array([gap for gap, _ in gaps])
         paired, clustered = paired_tests(differences, [span for _, span in gaps]) if gaps else (nothing, nothing)
+        pooled = self._pooled(shared) if shared and measure == "sharpe" else nothing
         return Contrast(
             policy=results[0].policy,
             symbol=symbol,
@@ -64,12 +74,10 @@ class Judge:
             left_out=len(results) - len(gaps),
             paired=paired,
             clustered=clustered,
-            pooled=self._pooled(shared) if measure == "sharpe" else Estimate(reason="only for the Sharpe ratio"),
+            pooled=pooled if measure == "sharpe" else Estimate(reason="only for the Sharpe ratio"),
         )
 
     def _pooled(self, shared: Sequence[tuple[Result, Result]]) -> Estimate:
-        if not shared:
-            return Estimate(reason=_NOTHING_SHARED)
         moments = np.array([[self._moments[one.policy, one.symbol, one.start] for one in pair] for pair in shared])
         return pooled_sharpe_gap(moments[:, 0], moments[:, 1], [span_of(one) for one, _ in shared], self._days_per_year)
 
@@ -88,7 +96,7 @@ def snooping_of(evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], s
     """On monthly sums of the daily gain over buy-and-hold. A month that a policy did not run in gains nothing."""
     gains = {}
     for policy, own in outcomes.items():
-        if policy != BUY_AND_HOLD and (pair := beside_baseline(evidence, own)):
+        if policy != BUY_AND_HOLD and not mostly_failed(own) and (pair := beside_baseline(evidence, own)):
             months, place = np.unique(pair[0].months, return_inverse=True)
             by_month = np.bincount(place, pair[0].returns - pair[1].returns)
             if np.count_nonzero(np.abs(by_month) > 1e-9) >= MIN_SNOOPING_MONTHS:

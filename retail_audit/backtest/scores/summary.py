@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from retail_audit.backtest.scores.cautions import names
-from retail_audit.backtest.scores.contrasts import span_of
+from retail_audit.backtest.scores.contrasts import MOSTLY_FAILED, span_of
 from retail_audit.backtest.scores.records import BUY_AND_HOLD, BacktestScore, Contrast, Snooping, Timing
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import p_text
@@ -35,6 +35,8 @@ def headline(score: BacktestScore) -> tuple[str, str]:
         return f"Beat buy-and-hold on {measures}, by more than luck explains: {names(winners)}", "good"
     if superior := score.snooping.superior:
         return f"Beat buy-and-hold month by month, though no test by window shows it: {names(superior)}", "neutral"
+    if all(test.basis.reason == MOSTLY_FAILED for test in tests):
+        return "Most decisions failed, so there is nothing to compare with buy-and-hold", "neutral"
     if all(test.verdict == "untested" for test in tests):
         return "There are too few windows to tell skill from luck", "neutral"
     tone = "bad" if any(test.verdict == "behind" for test in tests) else "neutral"
@@ -56,6 +58,8 @@ def summary_of(score: BacktestScore) -> Iterator[str]:
     for measure, name in MEASURE_NAMES.items():
         if clauses := list(_standing_clauses([test for test in score.tests if test.measure == measure])):
             yield f"By {name}: {'; '.join(clauses)}."
+    if failed := _policies([test for test in score.tests if test.basis.reason == MOSTLY_FAILED]):
+        yield f"There is no test of {names(failed)}: over half of the decisions failed."
     if any(test.basis.reason in (FEW_WINDOWS, FEW_APART) for test in score.tests):
         yield f"A test needs {MIN_WINDOWS} separate windows' worth of results. Try more years or a shorter --window."
     if score.snooping.p_value is not None:
