@@ -58,9 +58,8 @@ class Judge:
     def _contrast(self, results: Sequence[Result], measure: str, symbol: str | None) -> Contrast:
         failed = mostly_failed([self._outcomes[one.policy, one.symbol, one.start] for one in results])
         nothing = Estimate(reason=MOSTLY_FAILED if failed else _NOTHING_SHARED)
-        shared = [
-            (one, held) for one in results if not failed and (held := self._baselines.get((one.symbol, one.start)))
-        ]
+        tested = () if failed else results
+        shared = [(one, held) for one in tested if (held := self._baselines.get((one.symbol, one.start)))]
         figures = [(getattr(one, measure), getattr(held, measure), span_of(one)) for one, held in shared]
         gaps = [(own - held, span) for own, held, span in figures if own is not None and held is not None]
         differences = np.array([gap for gap, _ in gaps])
