@@ -270,6 +270,9 @@ def test_show_rebuilds_the_very_prompt(tmp_path):
     [prompt] = [prompt for prompt in listener.prompts if "BBB, and today is 2020-06-11" in prompt]
     assert all(f"  | {line}".replace("\x1b", "\\x1b") in shown for line in prompt.splitlines())
     assert "Up. ACTION: 1" in prompt and "x [...]" in prompt and "\x1b" not in shown and "  | Because." in shown
+    unanchored = Listener()
+    backtest(DATA, tmp_path / "other", model=unanchored.model, args={"position": False}, **JUNE)
+    assert " now." in prompt and " now." not in "".join(unanchored.prompts)
 
 
 SLOW = """

@@ -19,6 +19,7 @@ class DailyPrompt(Prompt):
     days: int
     documents: int
     characters: int
+    position: bool
 
     def for_decision(self, obs: Observation, note: str | None) -> tuple[Message, ...]:
         assert isinstance(obs, DailyObservation)
@@ -42,7 +43,7 @@ class DailyPrompt(Prompt):
                 for days in _MOVE_DAYS
                 if days < len(obs.prices)
             ],
-            position=obs.position,
+            position=obs.position if self.position else None,
         )
         return (Message("user", text),)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from retail_audit.core.checks import check_whole
+from retail_audit.core.checks import check_switches, check_whole
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import TOKEN_LIMIT, Model
 from retail_audit.core.policy import Observation, Past, Policy
@@ -21,11 +21,12 @@ _ACTION_ONLY = {**replies.SCHEMA, "properties": {"action": {"type": "integer", "
 
 @dataclass(frozen=True)
 class PlainTrader(ModelStrategy):
-    """Sees `days` closes, and the opening `characters` of the last week's latest `documents`."""
+    """Sees `days` closes, the opening `characters` of the last week's latest `documents`, and its `position`."""
 
     days: int = 20
     documents: int = 5
     characters: int = 400
+    position: bool = True
 
     reasons: ClassVar[bool] = False
 
@@ -33,6 +34,7 @@ class PlainTrader(ModelStrategy):
         check_whole(self, "days", 1)
         check_whole(self, "documents", 0)
         check_whole(self, "characters", 1)
+        check_switches(self, "position")
 
     def history_needed(self) -> int:
         return 0
