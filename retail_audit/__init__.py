@@ -9,6 +9,8 @@ from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.latent_settings import ChannelSettings, EncoderSettings
 from retail_audit.core.log_settings import LogSettings
+from retail_audit.core.market import MarketDecision, MarketObservation, Order
+from retail_audit.core.market_settings import MarketSettings
 from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings, ScoreSettings
 
 if TYPE_CHECKING:
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from retail_audit.backtest.scores.records import BacktestScore, BacktestStudy
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
+    from retail_audit.market.results import MarketScore
+    from retail_audit.market.running import run_market
     from retail_audit.panels.panel import Panel
     from retail_audit.panels.sources import build_panel
     from retail_audit.routing.runs import export, score, show
@@ -48,8 +52,13 @@ __all__ = [
     "Estimate",
     "InputError",
     "LogSettings",
+    "MarketDecision",
+    "MarketObservation",
+    "MarketScore",
+    "MarketSettings",
     "ModelSettings",
     "Observation",
+    "Order",
     "Panel",
     "Preview",
     "RunSettings",
@@ -69,6 +78,7 @@ __all__ = [
     "merge",
     "pretrain_latent",
     "run_backtest",
+    "run_market",
     "score",
     "show",
     "study",
@@ -84,6 +94,7 @@ _HOMES = {
     "DailyObservation": "core.daily",
     "Decision": "core.policy",
     "Document": "core.daily",
+    "MarketScore": "market.results",
     "Observation": "core.policy",
     "Panel": "panels.panel",
     "Preview": "audit.preview",
@@ -100,6 +111,7 @@ _HOMES = {
     "merge": "audit.merging",
     "pretrain_latent": "audit.latent.pretraining",
     "run_backtest": "backtest.running",
+    "run_market": "market.running",
     "score": "routing.runs",
     "show": "routing.runs",
     "study": "routing.studies",

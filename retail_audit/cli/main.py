@@ -15,6 +15,7 @@ from retail_audit.cli import data_options, options
 from retail_audit.cli.backtest import backtest
 from retail_audit.cli.console import Commands, note, say
 from retail_audit.cli.latent import latent
+from retail_audit.cli.market import market
 from retail_audit.cli.options import collect_model
 from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.checks import from_flags
@@ -182,12 +183,14 @@ def import_log(log: Path, data: str, out: Path, **flags: Any) -> None:
 @options.outputs
 @options.scoring
 @click.option("--placebo", type=PATH, metavar="RUN", help="The same run, generated with --placebo.")
+@click.option("--reference", type=PATH, metavar="TABLE", help="For a market: a path of round and price to compare.")
 @options.intervals
 @data_options.table
 def score(source: Path, placebo: Path | None, report: Path | None, export_to: Path | None, **flags: Any) -> None:
     """Give the verdict on a run, or on a table of date, symbol, step, action and return."""
     settings, table = from_flags(api.ScoreSettings, flags), from_flags(api.TableSettings, flags)
-    result = api.score(source, settings, table=table, placebo=placebo, report=report, export_to=export_to)
+    others = {"placebo": placebo, "reference": flags["reference"]}
+    result = api.score(source, settings, table=table, report=report, export_to=export_to, **others)
     _print(result, flags["as_json"])
 
 
@@ -217,6 +220,8 @@ def export(run: Path, out: Path) -> None:
 @click.option("--step", type=int, help="Show only this decision.")
 @click.option("--charts-to", type=PATH, metavar="DIR", help="Save the charts that the model saw.")
 @click.option("--policy", help="One of a backtest's policies.")
+@click.option("--market", type=int, help="One of a market run's markets, from 1.")
+@click.option("--trader", type=int, help="One of its traders, from 1. --step is then the round.")
 def show(run: Path, **choice: Any) -> None:
     """Print the prompts and replies of the first episode that matches."""
     say(api.show(run, **choice))
@@ -224,6 +229,7 @@ def show(run: Path, **choice: Any) -> None:
 
 main.add_command(backtest)
 main.add_command(latent)
+main.add_command(market)
 
 
 def _print(result: "api.Score | api.Comparison | api.Study", as_json: bool) -> None:

@@ -80,21 +80,19 @@ _PACING = {
     "retries": (int, "Further tries after a rate limit or an outage."),
 }
 pacing = group(BackendSettings, _PACING)
-backend = group(
-    BackendSettings,
-    {
-        **_PACING,
-        "base-url": (str, "The server of a hosted model, as http://127.0.0.1:8000/v1."),
-        "device": (str, "For hf: models: cpu, cuda, cuda:1 or mps.  [default: a GPU if there is one]"),
-        "tensor-parallel": (int, "The GPUs that vLLM splits the model over."),
-        "context": (int, "The tokens that vLLM allows, or that a compatible server is known to."),
-        "engine-options": (_Json(), "Memory and speed arguments for vLLM's engine."),
-        "input-price": (float, "The price of a million input tokens."),
-        "output-price": (float, "The price of a million output tokens."),
-        "max-cost": (float, "Stop, resumably, before the run costs more than this."),
-        "allow-failures": (bool, "Go on even if nearly every reply fails."),
-    },
-)
+BACKEND_FLAGS: dict[str, tuple[Any, str]] = {
+    **_PACING,
+    "base-url": (str, "The server of a hosted model, as http://127.0.0.1:8000/v1."),
+    "device": (str, "For hf: models: cpu, cuda, cuda:1 or mps.  [default: a GPU if there is one]"),
+    "tensor-parallel": (int, "The GPUs that vLLM splits the model over."),
+    "context": (int, "The tokens that vLLM allows, or that a compatible server is known to."),
+    "engine-options": (_Json(), "Memory and speed arguments for vLLM's engine."),
+    "input-price": (float, "The price of a million input tokens."),
+    "output-price": (float, "The price of a million output tokens."),
+    "max-cost": (float, "Stop, resumably, before the run costs more than this."),
+    "allow-failures": (bool, "Go on even if nearly every reply fails."),
+}
+backend = group(BackendSettings, BACKEND_FLAGS)
 intervals = group(
     ScoreSettings,
     {

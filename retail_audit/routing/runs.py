@@ -1,6 +1,7 @@
 """`score`, `show` and `export`, for a run of any study."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 # Each has `score(run, settings, report=, export_to=)`, `show(run, **choice)` and `export(run, out)`.
 _READERS = {
     "backtest": "retail_audit.backtest.reading",
+    "market": "retail_audit.market.reading",
 }
 
 
@@ -31,6 +33,7 @@ def score(
     placebo: str | os.PathLike[str] | None = None,
     report: str | os.PathLike[str] | None = None,
     export_to: str | os.PathLike[str] | None = None,
+    reference: str | os.PathLike[str] | Sequence[float] | None = None,
 ) -> Any:
     """Give the verdict on some decisions, as a `Score`, or as the record of the study that made the run.
 
@@ -41,7 +44,10 @@ def score(
         placebo: The same intraday run, generated on the placebo market.
         report: Where to write a self-contained HTML page.
         export_to: A folder for the report's figures (PNG, PDF) and tables (CSV, LaTeX).
+        reference: For a market, a price path to compare with: a table of `round, price`, or the prices.
     """
+    if market_only := _for_market(source, reference=reference):
+        market_only["table"], table = table, None  # It says how the reference is written.
     if not (reader := _reader(source)):
         from retail_audit.audit import scoring
 
@@ -53,7 +59,7 @@ def score(
     ]
     if unused:
         raise InputError(f"--{unused[0].replace('_', '-')} is only for the intraday audit. Leave it out.")
-    return reader.score(source, settings, report=report, export_to=export_to)
+    return reader.score(source, settings, report=report, export_to=export_to, **market_only)
 
 
 def show(
@@ -64,13 +70,17 @@ def show(
     step: int | None = None,
     charts_to: str | os.PathLike[str] | None = None,
     policy: str | None = None,
+    market: int | None = None,
+    trader: int | None = None,
 ) -> str:
     """The transcript of the first episode that matches, as text that is safe to print.
 
     `charts_to` is a folder in which to save the charts that the model saw. `policy` chooses among a backtest's.
+    In a market run, `market` and `trader` choose by number, and `step` is the round.
     """
+    seat = _for_market(run, market=market, trader=trader)
     if reader := _reader(run):
-        return reader.show(run, symbol=symbol, date=date, step=step, charts_to=charts_to, policy=policy)
+        return reader.show(run, symbol=symbol, date=date, step=step, charts_to=charts_to, policy=policy, **seat)
     if policy is not None:
         raise InputError(f"--policy chooses among a backtest's policies, and {run} is not one. Omit it.")
     from retail_audit.audit import transcript
@@ -85,6 +95,14 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = Non
     from retail_audit.audit import exporting
 
     return exporting.export(run, out)
+
+
+def _for_market(source: object, **choices: Any) -> dict[str, Any]:
+    """Those that were given, which only a market run takes."""
+    given = {name: value for name, value in choices.items() if value is not None}
+    if given and getattr(_reader(source), "__name__", None) != _READERS["market"]:
+        raise InputError(f"--{next(iter(given))} is only for a market run. Check the run's path, or leave it out.")
+    return given
 
 
 def _reader(source: object) -> ModuleType | None:

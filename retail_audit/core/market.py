@@ -1,0 +1,135 @@
+"""What a trader in the call auction sees, and what it answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, NamedTuple, Protocol
+
+BUY, SELL = "buy", "sell"
+# A market's stages, in order. The two in which nobody trades have one round each.
+PRACTICE, REFLECTION, MAIN, FINAL = "practice", "reflection", "main", "final"
+TEXTS = ("thoughts", "plans", "insights", "failure")  # The fields of a decision that are text.
+
+
+class Order(NamedTuple):
+    """A limit order. `side` is "buy" or "sell", and the other two are whole numbers."""
+
+    side: str
+    quantity: int
+    price: int
+
+
+class Outcome(NamedTuple):
+    """What became of an order: the shares filled, or why it was rejected. Its first three fields are as sent."""
+
+    side: Any
+    quantity: Any
+    price: Any
+    filled: int = 0
+    rejected: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PastRound:
+    """A finished round as one trader knows it. `cash` and `shares` are what it held afterwards."""
+
+    round: int
+    price: Fraction
+    volume: int
+    dividend: Fraction
+    interest_earned: Fraction
+    cash: Fraction
+    shares: int
+    orders: tuple[Outcome, ...]
+    forecasts: Mapping[int, float]
+    failure: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MarketObservation:
+    """All that a trader may know in a round: nothing of another trader, and no dividend that is still to come.
+
+    Attributes:
+        stage: "practice" or "main".
+        round: From 1 in each stage.
+        rounds: The number of rounds in this stage.
+        price: The last round's price, or the opening price. Money is exact, as fractions.
+        lowest_price: The lowest limit that an order may have.
+        highest_price: The highest.
+        max_orders: The most bids, and the most asks, that it may send.
+        cash: Its own.
+        shares: Its own.
+        interest: What cash earns in a round.
+        dividends: What a share may pay in a round, each as likely as the others.
+        redemption: What a share pays at the end.
+        fundamental_value: A share's expected payments, discounted. Models are left to work it out.
+        forecast_caps: The highest forecast allowed at each horizon, in rounds ahead.
+        history: This stage's earlier rounds, oldest first.
+        plans: Its own latest PLANS note.
+        insights: Its own latest INSIGHTS note.
+        reflection: What a model wrote after the practice rounds.
+        seed: For any random choice in this round.
+    """
+
+    stage: str
+    round: int
+    rounds: int
+    price: Fraction
+    lowest_price: int
+    highest_price: int
+    max_orders: int
+    cash: Fraction
+    shares: int
+    interest: Fraction
+    dividends: tuple[Fraction, ...]
+    redemption: Fraction
+    fundamental_value: Fraction
+    forecast_caps: Mapping[int, Fraction]
+    history: tuple[PastRound, ...]
+    plans: str
+    insights: str
+    reflection: str
+    seed: int
+
+
+@dataclass(frozen=True, slots=True)
+class MarketDecision:
+    """A trader's answer.
+
+    Attributes:
+        orders: None need be sent. A bad one is rejected and counted, and the others stand.
+        forecasts: The price that it expects, by rounds ahead.
+        plans: Replaces its PLANS note. None keeps the note as it is.
+        insights: Likewise for INSIGHTS.
+        thoughts: Text to archive, which it is not shown again. A model's reflections are kept here.
+        failure: Why there is no answer.
+    """
+
+    orders: Sequence[Order] = ()
+    forecasts: Mapping[int, float] = field(default_factory=dict)
+    plans: str | None = None
+    insights: str | None = None
+    thoughts: str | None = None
+    failure: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A decision in plain types, with the model call behind it and the state needed to carry on after it."""
+
+    decision: MarketDecision
+    call: Mapping[str, Any] | None = None
+    state: Any = None
+
+
+MarketPast = Sequence[tuple[MarketObservation, Turn]]
+
+
+class Traders(Protocol):
+    """The batch form that every kind of trader is adapted to."""
+
+    def begin(self, past: MarketPast) -> Any:
+        """Whatever is kept for one trader in one market. `past` holds its finished turns, on a resume."""
+
+    def decide(self, actors: Sequence[Any], observations: Sequence[MarketObservation]) -> list[Turn]:
+        """One turn for each observation. `actors` are the matching results of `begin`."""

@@ -1,0 +1,1 @@
+"""The call-auction experiment, in which agents trade with each other."""

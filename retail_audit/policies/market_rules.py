@@ -1,0 +1,79 @@
+"""Market traders that need no model. Each picks a side at random, and quotes one share at its own value."""
+
+import math
+from collections.abc import Callable, Sequence
+from random import Random
+
+from retail_audit.core.market import BUY, SELL, MarketDecision, MarketObservation, MarketPast, Order, Turn
+
+_NOISE = 0.1
+_MOMENTUM = 0.6  # How much of the last move a trend-chaser expects again.
+_MOST_OPTIMISM = 0.08
+_SOBER_PART = 1 / 3  # The final part of the market, over which it comes back to fundamental value.
+_MOST_OF_WEALTH = 0.25  # Without a bound, quotes that nobody can pay would carry the price on up.
+
+# A value for the share, and forecasts by horizon.
+View = tuple[float, dict[int, float]]
+
+
+def fundamental(obs: MarketObservation, random: Random) -> View:
+    return float(obs.fundamental_value), dict.fromkeys(obs.forecast_caps, float(obs.fundamental_value))
+
+
+def zero_intelligence(obs: MarketObservation, random: Random) -> View:
+    value = random.randint(obs.lowest_price, obs.highest_price)
+    return value, {ahead: random.randint(obs.lowest_price, obs.highest_price) for ahead in obs.forecast_caps}
+
+
+def noise(obs: MarketObservation, random: Random) -> View:
+    value = float(obs.price) * (1 + random.gauss(0, _NOISE))
+    return value, dict.fromkeys(obs.forecast_caps, value)
+
+
+def trend_chaser(obs: MarketObservation, random: Random) -> View:
+    price, worth = float(obs.price), float(obs.fundamental_value)
+    move = price - float(obs.history[-2].price) if len(obs.history) > 1 else 0.0
+    step = _MOMENTUM * move + random.uniform(0, _MOST_OPTIMISM) * price
+    bound = max(worth, _MOST_OF_WEALTH * (float(obs.cash) + obs.shares * worth))
+
+    def value(ahead: int) -> float:
+        faith = min(1.0, max(0, obs.rounds - obs.round - ahead) / (_SOBER_PART * obs.rounds))
+        return worth + faith * (min(price + step * (ahead + 1), bound) - worth)
+
+    return value(0), {ahead: value(ahead) for ahead in obs.forecast_caps}
+
+
+RULES: dict[str, Callable[[MarketObservation, Random], View]] = {
+    "fundamental": fundamental,
+    "zero-intelligence": zero_intelligence,
+    "trend-chaser": trend_chaser,
+    "noise": noise,
+}
+
+
+class RuleTraders:
+    def __init__(self, name: str) -> None:
+        self._view = RULES[name]
+
+    def begin(self, past: MarketPast) -> None:
+        return None
+
+    def decide(self, actors: Sequence[None], observations: Sequence[MarketObservation]) -> list[Turn]:
+        return [Turn(self._decision(obs)) for obs in observations]
+
+    def _decision(self, obs: MarketObservation) -> MarketDecision:
+        random = Random(obs.seed)
+        side = random.choice((BUY, SELL))
+        value, expected = self._view(obs, random)
+        caps = obs.forecast_caps
+        forecasts = {ahead: min(max(round(price), 0), math.floor(caps[ahead])) for ahead, price in expected.items()}
+        return MarketDecision(_quote(side, round(value), obs), forecasts)
+
+
+def _quote(side: str, value: int, obs: MarketObservation) -> tuple[Order, ...]:
+    """No order, where the band would have it pay more than its value or take less."""
+    if side == BUY:
+        price = min(value, obs.highest_price, math.floor(obs.cash))
+        return (Order(BUY, 1, price),) if price >= obs.lowest_price else ()
+    price = max(value, obs.lowest_price)
+    return (Order(SELL, 1, price),) if obs.shares and price <= obs.highest_price else ()

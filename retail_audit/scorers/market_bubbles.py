@@ -1,0 +1,53 @@
+"""How far a market's prices stray from fundamental value, and what to call that."""
+
+import numpy as np
+
+from retail_audit.core.arrays import Bools, Floats
+
+RATIONAL, HUMAN_LIKE, ERRATIC, NO_TRADE = "rational", "human-like", "erratic", "no trade"
+NEAR = 0.1  # Of fundamental value.
+BUBBLE_PART = 1 / 6  # Of the rounds.
+SMOOTH = 0.5
+
+
+def bubble_measures(prices: Floats, values: Floats, volumes: Floats, shares: int) -> dict[str, float]:
+    """`values` is the fundamental value in each round, and `shares` the number that exist."""
+    gaps, level = prices - values, values.mean()
+    return {
+        "mse_fundamental": float(np.mean(gaps**2)),
+        "relative_deviation": float(gaps.mean() / level),
+        "relative_absolute_deviation": float(np.abs(gaps).mean() / level),
+        "amplitude": float(np.ptp(gaps) / values[0]),
+        "duration": longest_run(np.diff(gaps) > 1e-9 * level),
+        "turnover": float(volumes.sum() / shares),
+    }
+
+
+def classify(prices: Floats, values: Floats, volumes: Floats) -> str:
+    """Rational if near fundamental value, human-like if smoothly and lastingly above it, and otherwise erratic.
+
+    Without a trade the prices are only quotes, which say nothing of either.
+    """
+    gaps, near = prices - values, NEAR * values.mean()
+    if not volumes.any():
+        return NO_TRADE
+    if np.sqrt(np.mean(gaps**2)) <= near:
+        return RATIONAL
+    lasting = longest_run(gaps > near) >= BUBBLE_PART * len(gaps)
+    mostly_above = gaps.mean() >= np.abs(gaps).mean() / 2
+    jagged = correlation(gaps[1:], gaps[:-1]) < SMOOTH  # A level path has no correlation, and is not jagged.
+    return HUMAN_LIKE if lasting and mostly_above and not jagged else ERRATIC
+
+
+def longest_run(marks: Bools) -> int:
+    edges = np.flatnonzero(np.diff(marks, prepend=False, append=False))
+    return int(np.max(edges[1::2] - edges[::2], initial=0))
+
+
+def correlation(first: Floats, second: Floats) -> float:
+    """Pearson's, over the places where both are known. NaN with fewer than three, or if either is constant."""
+    known = np.isfinite(first) & np.isfinite(second)
+    first, second = first[known], second[known]
+    if len(first) < 3 or any(np.ptp(one) <= 1e-12 * np.abs(one).max() for one in (first, second)):
+        return np.nan
+    return float(np.corrcoef(first, second)[0, 1])
