@@ -350,3 +350,10 @@ def test_a_traders_text_stays_text_everywhere(model, cli, tmp_path):
     assert pd.read_csv("table.csv").plans[0].startswith("'=1+1")
     assert pd.read_parquet("table.parquet").plans[0] == pd.read_json("table.jsonl", lines=True).plans[0] == hostile
     assert "not a market's table" in cli("export", "run", "--out", "run/decisions.jsonl", status=2).stderr
+
+
+def test_the_example_trader_earns_its_margin(tmp_path):
+    example = FIXTURES.parents[1] / "examples" / "contrarian_trader.py"
+    kind = ra.score(run(tmp_path, {f"{example}:trade": 1, "noise": 5}, rounds=30)).trader_types[0]
+    assert kind.counts["shares_traded"] > 0 == kind.counts["rejected_orders"]
+    assert kind.measures["trading_gain"].estimate > 0

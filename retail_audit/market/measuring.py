@@ -108,7 +108,7 @@ def _predictability(
     hits = np.full((2, len(accounts), len(last)), np.nan)
     for alike in (types == kind for kind in np.unique(types)):
         hits[0, alike] = side_hits(stances[alike, :, 0], last, values)
-        hits[1, alike] = quote_hits(stances[alike, :, 1], np.maximum(last, 1), values, *band)
+        hits[1, alike] = quote_hits(stances[alike, :, 1], last, values, *band)
     side, quote = divide(np.nansum(hits, axis=2), np.isfinite(hits).sum(axis=2))
     return {"side_predictability": side, "quote_predictability": quote}
 

@@ -59,7 +59,7 @@ def _prices(score: MarketScore) -> list[Block]:
         shown.price_table(score),
         "A market is rational if the root mean squared distance is within 10% of fundamental value. It is human-like "
         "if prices move smoothly, err mostly upward, and stay over 10% too high for a sixth of the rounds on end. "
-        "Otherwise it is erratic.",
+        "Otherwise it is erratic. This describes a shape: prices that wander upward by chance are human-like too.",
         Details("Each market", [each]),
     ]
 
@@ -109,8 +109,8 @@ def _forecasts(score: MarketScore) -> list[Block]:
         "Below zero, forecasts were too high." + (left_out if untested else ""),
         Details("The errors, with intervals", [shown.error_table(kind, place, absolute=True) for place, kind in kinds]),
         "Rational errors average zero, do not follow earlier errors, and do not depend on the forecast. Each cell is "
-        "the share of traders who pass at the 5% level: by the paper's test, then by Newey-West. Beyond this round "
-        "errors overlap, and both versions fail rational traders too often.",
+        "the share of traders who pass at the 5% level: by the paper's test, then by Newey-West. Only the first two "
+        "tests, at 0 rounds ahead, can be read at face value. On so few rounds, the others fail many rational traders.",
         shown.rationality_listing(score.trader_types),
         Details("The tests, with intervals", [shown.rationality_table(kind, place) for place, kind in kinds]),
     ]
