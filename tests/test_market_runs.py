@@ -170,6 +170,20 @@ def test_hosted_models_are_asked_at_once_and_share_one_cap(service, tmp_path):
     assert not any(b"maxLength" in call.content or b"maxItems" in call.content for call in service.calls)
 
 
+def test_a_signal_loses_no_paid_reply(service, tmp_path):
+    def behave(call):
+        if call.number == 5:
+            signal.raise_signal(signal.SIGTERM)
+        return call.says(answer(call.number))
+
+    service.behave = behave
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, {"openai:a": 3}, {"base_url": service.url})
+    assert 5 <= sum("call" in record for record in journal(tmp_path)) == len(service.answered) < 21
+    run(tmp_path, {"openai:a": 3}, {"base_url": service.url})
+    assert len(service.answered) == 21
+
+
 COUNTER = """
 import os, signal
 from retail_audit import MarketDecision, Order

@@ -40,6 +40,12 @@ def test_fundamental_traders_trade_at_14(tmp_path):
     assert kind.counts["rejected_orders"] == 0
 
 
+def test_fundamental_traders_follow_a_falling_value(tmp_path):
+    score = scored(tmp_path, {"fundamental": 20}, interest=0, redemption=0, dividends=[0, 2], rounds=15, cash=500)
+    assert score.markets[0].prices == score.fundamental_values == tuple(range(15, 0, -1))
+    assert {one.mean_absolute_error.estimate for one in score.trader_types[0].forecasts} == {0}
+
+
 def test_trend_chasers_make_a_bubble_and_pay_for_it(bubble):
     assert bubble.classifications == {"human-like": 4}
     assert all(28 < max(market.prices) < 100 and market.prices[-1] < 20 for market in bubble.markets)

@@ -163,7 +163,7 @@ class Market:
             "interest": self._interest,
             "dividends": self._dividends,
             "redemption": settings.final_value,
-            "fundamental_value": settings.fundamental(settings.rounds - self.round + 1),
+            "fundamental_value": settings.fundamental(max(settings.rounds - self.round + 1, 1)),
         }
 
     def _seed(self, *purpose: int | str) -> int:

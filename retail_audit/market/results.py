@@ -1,11 +1,11 @@
 """The record that `score` returns for a market run. docs/market.md defines each field."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from retail_audit.core.estimate import Estimate
+from retail_audit.core.plain import plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +72,7 @@ class MarketScore:
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `score --json` prints."""
-        return json.loads(json.dumps(asdict(self)))
+        return plain(asdict(self))
 
     def __str__(self) -> str:
         from retail_audit.market.presentation import score_text

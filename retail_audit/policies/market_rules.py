@@ -17,7 +17,10 @@ View = tuple[float, dict[int, float]]
 
 
 def fundamental(obs: MarketObservation, random: Random) -> View:
-    return float(obs.fundamental_value), dict.fromkeys(obs.forecast_caps, float(obs.fundamental_value))
+    values, dividend = [float(obs.fundamental_value)], float(sum(obs.dividends)) / len(obs.dividends)
+    for _ in range(min(max(obs.forecast_caps), obs.rounds - obs.round)):
+        values.append(values[-1] * (1 + float(obs.interest)) - dividend)
+    return values[0], {ahead: values[min(ahead, len(values) - 1)] for ahead in obs.forecast_caps}
 
 
 def zero_intelligence(obs: MarketObservation, random: Random) -> View:

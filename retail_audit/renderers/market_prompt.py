@@ -11,7 +11,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from retail_audit.core.market import BUY, FINAL, PRACTICE, REFLECTION, SELL, MarketObservation
 from retail_audit.core.market_settings import MarketSettings
 from retail_audit.core.model import Message
-from retail_audit.core.text import encodable, one_line
+from retail_audit.core.text import count, encodable, one_line
 
 MARKET_PROMPT_VERSION = 1
 NOTES = ("thoughts", "plans", "insights")
@@ -63,6 +63,6 @@ def _cash(value: Fraction) -> str:
 def _template(version: int) -> Template:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True)
     environment.filters.update(
-        number=_number, cash=_cash, forecast_key=forecast_key, sent=lambda value: one_line(str(value), 20)
+        number=_number, cash=_cash, count=count, forecast_key=forecast_key, sent=lambda value: one_line(str(value), 20)
     )
     return environment.from_string((files(__package__) / "templates" / f"market-{version}.jinja").read_text("utf-8"))
