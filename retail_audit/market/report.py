@@ -87,6 +87,8 @@ def _predictability(score: MarketScore) -> list[Block]:
             kind.name: (_figure(score, kind, f"{part}_predictability"), _figure(score, kind, "trading_gain"))
             for kind in score.trader_types
         }
+        if not any(np.isfinite(foretold).any() for foretold, _ in points.values()):
+            continue
         draw = clouds(points, (f"{part.title()}s foretold, %", "Gain over never trading"))
         charts.append(Chart(f"{part}-predictability", title, draw, 2.7 + _LEGEND_LINE_INCHES * len(points)))
     return [

@@ -38,7 +38,8 @@ def price_paths(prices: Floats, volumes: Floats, values: Floats, reference: Floa
         _legend(above, 2 if figure.get_figwidth() < 6 else 4)
         below.bar(rounds, volumes.mean(axis=0), 0.7, color=GREY)
         below.set(xlabel="Round", ylabel="Volume" if len(prices) == 1 else "Mean\nvolume", ylim=(0, None))
-        below.locator_params(integer=True, min_n_ticks=1)
+        below.locator_params(axis="x", integer=True, min_n_ticks=1)
+        below.locator_params(axis="y", integer=len(prices) == 1, nbins=3)
         figure.align_ylabels()
 
     return draw
