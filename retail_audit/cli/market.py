@@ -61,7 +61,7 @@ _BACKEND = {
 }
 
 
-@click.command(options_metavar="--traders NAME=COUNT... --out RUN [OPTIONS]")
+@click.command()
 @click.option(
     "--traders",
     multiple=True,
@@ -70,7 +70,7 @@ _BACKEND = {
     help="fundamental, zero-intelligence, trend-chaser or noise; hf:NAME, vllm:NAME, openai:NAME or anthropic:NAME; "
     "or file.py:name, module:name, an entry point, cmd:COMMAND or a URL.",
 )
-@click.argument("more", nargs=-1, metavar="")
+@click.argument("more", nargs=-1, metavar="--traders NAME=COUNT...")
 @click.option("--out", type=click.Path(path_type=Path), required=True, help="The run's folder.")
 @group(MarketSettings, _DESIGN)
 @options.args
