@@ -12,7 +12,7 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import ScoreSettings
 from retail_audit.market.measuring import Measured
 from retail_audit.market.results import HorizonResult, TypeResult
-from retail_audit.scorers.intervals import POSITIVE, SHARE, estimate
+from retail_audit.scorers.intervals import ONE_DATE, POSITIVE, SHARE, estimate
 from retail_audit.scorers.market_forecasts import LEVEL, TESTS, rationality_tests
 from retail_audit.scorers.statistic import ratio
 
@@ -39,7 +39,8 @@ class Pool:
         totals = np.array([np.nansum(values) for values in groups])
         counts = np.array([np.isfinite(values).sum() for values in groups], dtype=float)
         found = estimate(ratio(totals, counts), self.settings, if_undefined, bounds)
-        return replace(found, reason=found.reason and found.reason.replace("dates", "markets"))
+        reason = "needs two markets" if found.reason == ONE_DATE else found.reason
+        return replace(found, reason=reason and reason.replace("dates", "markets"))
 
     def of_type(self, name: str, alike: Bools) -> TypeResult:
         markets, traders = self.markets, np.flatnonzero(alike)
