@@ -11,7 +11,7 @@ from retail_audit.core.model import Request
 from retail_audit.core.text import count, printable
 from retail_audit.market.archive import Experiment, MarketRun
 from retail_audit.market.floor import TRADING, Market
-from retail_audit.renderers.market_prompt import MARKET_PROMPT_VERSION, market_prompt
+from retail_audit.renderers.market_prompt import as_sent, MARKET_PROMPT_VERSION, market_prompt
 
 _TITLES = {PRACTICE: "Practice {}", REFLECTION: "After practice", MAIN: "Round {}", FINAL: "At the end"}
 
@@ -43,7 +43,7 @@ def steps_of(market: Market, trader: int) -> list[Step]:
 
 def order_text(order: Outcome) -> str:
     result = f"rejected, {order.rejected}" if order.rejected else f"filled {order.filled}"
-    return f"{order.side} {order.quantity} at {order.price}: {result}"
+    return f"{as_sent(order.side)} {as_sent(order.quantity)} at {as_sent(order.price)}: {result}"
 
 
 def show(

@@ -19,7 +19,8 @@ from retail_audit.renderers.market_prompt import NOTES, forecast_key, market_pro
 MALFORMED_JSON = "malformed JSON"
 NO_ORDER_LIST = "no list of orders"
 NO_REFLECTION = "no reflection"
-_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
+_OBJECT_START = re.compile(r'\{\s*"')
+_DECODER = json.JSONDecoder(strict=False)  # Models put real line breaks inside their notes.
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class ModelTraders:
 
 
 def read_reply(reply: Reply, obs: MarketObservation) -> MarketDecision:
-    """Orders stand even if forecasts or notes are missing, and forecasts even if the orders are."""
+    """Orders stand even if forecasts or notes are missing, and those even if the orders are."""
     if reply.stop_reason in (TOO_LONG, REFUSED):
         return MarketDecision(failure=reply.stop_reason)
     answer = _json_object(reply.text or "")
@@ -76,6 +77,7 @@ def read_reply(reply: Reply, obs: MarketObservation) -> MarketDecision:
             return MarketDecision(failure=UNFINISHED_THINKING if text is None else EMPTY)
         if (answer := _json_within(text)) is None:
             return MarketDecision(failure=MALFORMED_JSON)
+    answer = {name.lower(): value for name, value in answer.items()}  # The prompt calls the notes PLANS and INSIGHTS.
     if obs.stage in (REFLECTION, FINAL):
         reflection = _text(answer.get("reflection"))
         return MarketDecision(thoughts=reflection, failure=NO_REFLECTION if reflection is None else None)
@@ -89,18 +91,26 @@ def read_reply(reply: Reply, obs: MarketObservation) -> MarketDecision:
 
 
 def _json_within(text: str) -> dict[str, Any] | None:
-    """The object in the last code fence, or else between the outermost braces."""
-    fenced = _FENCED.findall(text)
-    return (_json_object(fenced[-1]) if fenced else None) or _json_object(text[text.find("{") : text.rfind("}") + 1])
+    """The last object in the text. An earlier one may be a draft, so a last one that is broken leaves none."""
+    found, end = None, 0
+    while start := _OBJECT_START.search(text, end):
+        try:
+            found, end = _DECODER.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            return None
+    return found
 
 
 def _json_object(text: str) -> dict[str, Any] | None:
     try:
-        found = json.loads(text, strict=False)  # Models put real line breaks inside their notes.
+        found = _DECODER.decode(text)
     except (ValueError, RecursionError):
         return None
     return found if isinstance(found, dict) else None
 
 
 def _text(value: Any) -> str | None:
+    """A note that came as a list or an object is kept as it was written."""
+    if isinstance(value, list | dict):
+        value = json.dumps(value, ensure_ascii=False)
     return encodable(value.strip()) if isinstance(value, str) else None

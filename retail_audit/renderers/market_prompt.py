@@ -46,6 +46,12 @@ def forecast_key(ahead: int) -> str:
     return f"price_in_{ahead}_rounds" if ahead else "price_this_round"
 
 
+def as_sent(value: Any) -> str:
+    """A field of an order. Text is quoted, so that "14" can be seen not to be a number."""
+    shown = one_line(str(value), 20)
+    return f'"{shown}"' if isinstance(value, str) and value not in (BUY, SELL) else shown
+
+
 def _object(**properties: Any) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
@@ -62,7 +68,5 @@ def _cash(value: Fraction) -> str:
 @cache
 def _template(version: int) -> Template:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True)
-    environment.filters.update(
-        number=_number, cash=_cash, count=count, forecast_key=forecast_key, sent=lambda value: one_line(str(value), 20)
-    )
+    environment.filters.update(number=_number, cash=_cash, count=count, forecast_key=forecast_key, sent=as_sent)
     return environment.from_string((files(__package__) / "templates" / f"market-{version}.jinja").read_text("utf-8"))
