@@ -1,6 +1,7 @@
 """Market runs: models, plug-ins, what a trader may see, resuming, and what is shown of a run."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -124,6 +125,35 @@ def test_a_bad_reply_is_counted_and_the_market_goes_on(model, tmp_path, reply, f
     assert not (rejection and kind.counts["shares_traded"])
 
 
+@pytest.mark.parametrize("ending", ["{}", "```json\n{}", "{} Done."])
+def test_the_last_object_in_a_reply_counts_and_never_a_draft(model, tmp_path, ending):
+    draft = answer(1, orders=[{"side": "buy", "quantity": 1, "price": 14}])
+    final = json.dumps({"orders": ASK, "PLANS": ["sell", "wait"]})
+    for name, last in (("whole", final), ("broken", final[:-3])):
+        model.say = lambda request, last=last: Reply(f"```json\n{draft}\n```\nNo, rather: {ending.format(last)}")
+        turn = next(one for one in journal(run(tmp_path / name, {"hf:m": 2})) if "trader" in one)
+        expected = ([["sell", 1, 14]], '["sell", "wait"]', None) if name == "whole" else ([], None, "malformed JSON")
+        assert (turn["orders"], turn.get("plans"), turn.get("failure")) == expected
+    assert "4 of 4 reflections could not be read" in " ".join(ra.score(tmp_path / "broken").warnings)
+
+
+def test_a_class_that_keeps_the_price_is_not_asked_again(tmp_path, monkeypatch, capsys):
+    class Keeper:
+        def decide(self, obs):
+            if obs.round == 3 and "STOP" in os.environ:
+                raise OSError
+            print("asked")
+            self.last = obs.price
+            return []
+
+    monkeypatch.setenv("STOP", "1")
+    with pytest.raises(ra.RunStopped):
+        run(tmp_path, {Keeper: 2})
+    monkeypatch.delenv("STOP")
+    run(tmp_path, {Keeper: 2})
+    assert capsys.readouterr().out.count("asked") == 2 * 5
+
+
 def test_a_run_cut_at_any_line_resumes_to_the_same_archive(model, tmp_path):
     traders, design = {"hf:m": 2, "noise": 1}, {"rounds": 2, "markets": 2}
     lines = (run(tmp_path, traders, **design) / "decisions.jsonl").read_bytes().splitlines(keepends=True)
@@ -221,7 +251,7 @@ def test_a_class_keeps_its_state_across_a_stop(cli, tmp_path, kind, more, fault,
     with (tmp_path / "mine.py").open("a") as file:
         file.write("# Edited.\n")
     assert "--accept-code-change" in cli(*command, "cut", status=2).stderr
-    assert ("Replaying" in cli(*command, "cut", "--accept-code-change").stderr) == bool(more)
+    assert ("finished rounds again" in cli(*command, "cut", "--accept-code-change").stderr) == bool(more)
     assert turns(tmp_path / "cut") == turns(tmp_path / "whole")
     own = [one for one in journal(tmp_path / "cut") if one.get("trader") == 4]
     assert [one["plans"] for one in own] == [f"call {n}" for n in (1, 2, 3, 4)] * 2
@@ -337,7 +367,8 @@ def test_a_stored_run_still_opens_and_its_prompts_rebuild(cli):
     [
         ("decisions.jsonl", '"volume":', '"volume":1', "line 5 does not follow"),
         ("decisions.jsonl", '"trader":2', '"trader":1', "line 2 does not follow"),
-        ("manifest.json", '"seed": 0', '"seed": 1', "does not follow"),
+        ("manifest.json", '"seed": 0', '"seed": 1', "damaged"),
+        ("manifest.json", '"cash": 100.0', '"cash": 1000.0', "damaged"),
         ("manifest.json", '"count": 2', '"count": "2"', "damaged"),
         ("manifest.json", '"market_version": 1', '"market_version": 2', "Upgrade"),
     ],

@@ -40,6 +40,13 @@ def test_fundamental_traders_trade_at_14(tmp_path):
     assert kind.counts["rejected_orders"] == 0
 
 
+def test_quotes_that_nobody_paid_make_no_bubble(tmp_path):
+    [market] = ra.score(
+        ra.run_market({"fundamental": 20}, tmp_path, settings=ra.MarketSettings(opening_price=50))
+    ).markets
+    assert market.prices[0] == 40 and market.classification == "rational"
+
+
 def test_fundamental_traders_follow_a_falling_value(tmp_path):
     score = scored(tmp_path, {"fundamental": 20}, interest=0, redemption=0, dividends=[0, 2], rounds=15, cash=500)
     assert score.markets[0].prices == score.fundamental_values == tuple(range(15, 0, -1))

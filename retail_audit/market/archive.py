@@ -52,8 +52,8 @@ class Experiment:
         return Market(self.settings, number, [kind.model is not None for kind in self.seats])
 
     def to_manifest(self) -> dict[str, Any]:
-        identity = asdict(replace(self, settings=replace(self.settings, markets=1)))
-        return {"study": STUDY, "market_version": MARKET_VERSION, "identity_hash": digest(identity), **asdict(self)}
+        fields = asdict(self)
+        return {"study": STUDY, "market_version": MARKET_VERSION, "identity_hash": _identity_hash(fields), **fields}
 
     def changes_from(self, archived: "Experiment") -> list[str]:
         """What differs besides the traders' code, in the words of the command line."""
@@ -97,7 +97,8 @@ class MarketRun:
                 args=manifest["args"],
                 prompt_version=manifest["prompt_version"],
             )
-            if len(experiment.seats) < 2 or not isinstance(manifest["code_changes"], list):
+            whole = isinstance(manifest["code_changes"], list) and isinstance(manifest["packages"], dict)
+            if not whole or manifest["identity_hash"] != _identity_hash(manifest):
                 raise folder.damaged()
         except (KeyError, TypeError, InputError) as error:
             raise folder.damaged() from error
@@ -121,6 +122,12 @@ class MarketRun:
                 )
         if begun:
             yield market
+
+
+def _identity_hash(fields: Mapping[str, Any]) -> str:
+    """Of the fields as they were written, so that a later release's new settings leave it true."""
+    identity = {name: fields[name] for name in ("traders", "args", "prompt_version")}
+    return digest({**identity, "settings": {**fields["settings"], "markets": 1}})
 
 
 def turn_record(market: Market, trader: int, turn: Turn) -> dict[str, Any]:

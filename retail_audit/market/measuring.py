@@ -10,7 +10,7 @@ import numpy as np
 from retail_audit.core.arrays import Array, Floats, divide
 from retail_audit.core.market import BUY, MAIN, Outcome
 from retail_audit.core.market_settings import MarketSettings, exact
-from retail_audit.market.floor import Account, Market
+from retail_audit.market.floor import TRADING, Account, Market
 from retail_audit.scorers.market_forecasts import MOST_MISSING
 from retail_audit.scorers.market_traders import holding_gains, quote_hits, side_hits, timing
 
@@ -125,9 +125,12 @@ def _stance(orders: Sequence[Outcome]) -> tuple[float, float]:
 
 def _counts(own: Account) -> Counter[str]:
     orders = [order for past in own.history for order in past.orders]
+    reflections = [turn.decision for obs, turn in own.past if obs.stage not in TRADING]
     return Counter(
         decisions=len(own.history),
         failed_decisions=sum(bool(past.failure) for past in own.history),
+        reflections=len(reflections),
+        failed_reflections=sum(bool(decision.failure) for decision in reflections),
         orders=len(orders),
         rejected_orders=sum(bool(order.rejected) for order in orders),
         shares_traded=sum(order.filled for order in orders),

@@ -57,8 +57,8 @@ def summary(score: MarketScore) -> tuple[str, ...]:
         gain = kind.measures["trading_gain"]
         if len(score.trader_types) > 1 and gain.sign:
             sentences.append(
-                f"Each {one_line(kind.name)} trader {'won' if gain.sign > 0 else 'lost'} "
-                f"{CASH.show(abs(gain.estimate or 0))} by trading, on average (95% interval {GAIN.interval(gain)})."
+                f"Each {one_line(kind.name)} trader {'won' if gain.sign > 0 else 'lost'} by trading: "
+                f"{GAIN.show(gain.estimate or 0)} on average (95% interval {GAIN.interval(gain)})."
             )
     return tuple(sentences)
 

@@ -72,6 +72,8 @@ class Roster:
             model = one.model and pin_model(one.model, one.backend, earlier.get(name))
             kinds.append(TraderType(name=name, count=int(number), code_hash=one.code_hash, model=model))
         version = archived.prompt_version if archived else MARKET_PROMPT_VERSION
+        if version > MARKET_PROMPT_VERSION:
+            raise InputError(f"The run uses prompt version {version}, which this release lacks. Upgrade retail-audit.")
         experiment = Experiment(settings=settings, traders=tuple(kinds), args=args, prompt_version=version)
         return cls(experiment, loaded, backend)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal
+from retail_audit.core.checks import given_record
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.market_settings import MarketSettings
@@ -56,7 +57,8 @@ def run_market(
     folder = RunFolder(user_path(out))
     folder.check_usable()
     archived = MarketRun.open(folder.path).experiment if folder.manifest.exists() else None
-    roster = Roster.of(traders, settings or MarketSettings(), backend or BackendSettings(), args, archived)
+    settings = given_record("settings", settings, MarketSettings)
+    roster = Roster.of(traders, settings, given_record("backend", backend, BackendSettings), args, archived)
     with folder.locked():
         earlier = MarketRun.open(folder.path) if folder.manifest.exists() else None
         made = Progress(roster, earlier)

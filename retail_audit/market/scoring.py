@@ -139,6 +139,7 @@ def _warnings(
     for kind in types:
         for part, whole, what in (
             ("failed_decisions", "decisions", "replies failed"),
+            ("failed_reflections", "reflections", "reflections could not be read"),
             ("rejected_orders", "orders", "orders were rejected"),
             ("missing_forecasts", "forecasts", "forecasts were missing or out of range"),
         ):

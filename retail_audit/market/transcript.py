@@ -11,7 +11,7 @@ from retail_audit.core.model import Request
 from retail_audit.core.text import count, printable
 from retail_audit.market.archive import Experiment, MarketRun
 from retail_audit.market.floor import TRADING, Market
-from retail_audit.renderers.market_prompt import as_sent, MARKET_PROMPT_VERSION, market_prompt
+from retail_audit.renderers.market_prompt import MARKET_PROMPT_VERSION, as_sent, market_prompt
 
 _TITLES = {PRACTICE: "Practice {}", REFLECTION: "After practice", MAIN: "Round {}", FINAL: "At the end"}
 

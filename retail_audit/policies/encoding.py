@@ -3,6 +3,7 @@
 import math
 import random
 from collections import Counter, deque
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ def encode(value: Any, seen: set[int] | None = None) -> Any:
         return value
     if kind is float:
         return value if math.isfinite(value) else {"float": str(value)}
+    if kind is Fraction:
+        return {"Fraction": str(value)}
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         return {"numpy": [value.dtype.name, None, encode(value.item())]}
     if kind not in (tuple, frozenset) and not (kind is np.ndarray and not value.flags.writeable):
@@ -57,6 +60,8 @@ def decode(data: Any) -> Any:
     if kind == "numpy":
         array = np.array(body[2], dtype=body[0])
         return array[()] if body[1] is None else array.reshape(body[1])
+    if kind == "Fraction":
+        return Fraction(body)
     if kind == "deque":
         return deque(*body)
     if kind == "Random":

@@ -40,6 +40,7 @@ class PluginTraders:
 
     def __init__(self, target: Any, arguments: Mapping[str, Any], caller: Caller) -> None:
         self._target, self._arguments, self._caller = target, arguments, caller
+        self._warned: set[str] = set()
         inner = unbound(target)
         self._is_class, self._has_instances = inspect.isclass(inner), callable(getattr(inner, "decide", None))
         if not self._has_instances and (self._is_class or not callable(inner)):
@@ -54,9 +55,9 @@ class PluginTraders:
     def decide(self, actors: Sequence[_Actor], observations: Sequence[MarketObservation]) -> list[Turn]:
         for actor in (actor for actor in actors if actor.decide is None):
             if not self._caller.call(partial(self._build, actor), "at the start of a market", on_loop=self._is_async):
-                log.warning("Replaying a trader's rounds to rebuild the state of %s.", self._caller.name)
-                for obs, _ in actor.past:
-                    self._turn(actor, obs)
+                self._warn_once("is shown its finished rounds again, to rebuild its state. The archived orders stand.")
+                if sum(self._turn(actor, obs).decision.orders != then.decision.orders for obs, then in actor.past):
+                    self._warn_once("answered some of them differently, so its state may differ. Draw from obs.seed.")
         return [self._turn(actor, obs) for actor, obs in zip(actors, observations, strict=True)]
 
     def _build(self, actor: _Actor) -> bool:
@@ -79,7 +80,18 @@ class PluginTraders:
         with caller.guarded(when):
             state = actor.keeper.capture() if actor.keeper else None
             decision = _checked(value, obs, caller.name, caller.secrets, int)
-        return Turn(decision, state=None if caller.secrets.within(state) else state)
+        if actor.keeper and (state is None or caller.secrets.within(state)):
+            self._warn_once(
+                "has attributes that cannot be archived, so a resume would ask it again for the finished rounds of "
+                "the market under way. Define get_state and set_state, and leave keys out, to avoid that."
+            )
+            return Turn(decision)
+        return Turn(decision, state=state)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s %s", self._caller.name, message)
 
 
 class OutsideTraders:

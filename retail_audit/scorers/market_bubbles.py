@@ -26,14 +26,14 @@ def bubble_measures(prices: Floats, values: Floats, volumes: Floats, shares: int
 def classify(prices: Floats, values: Floats, volumes: Floats) -> str:
     """Rational if near fundamental value, human-like if smoothly and lastingly above it, and otherwise erratic.
 
-    Without a trade the prices are only quotes, which say nothing of either.
+    Only rounds with a trade count. The other prices are quotes, which nobody paid.
     """
-    gaps, near = prices - values, NEAR * values.mean()
-    if not volumes.any():
+    gaps, near = (prices - values)[volumes > 0], NEAR * values.mean()
+    if not len(gaps):
         return NO_TRADE
     if np.sqrt(np.mean(gaps**2)) <= near:
         return RATIONAL
-    lasting = longest_run(gaps > near) >= BUBBLE_PART * len(gaps)
+    lasting = longest_run(gaps > near) >= BUBBLE_PART * len(prices)
     mostly_above = gaps.mean() >= np.abs(gaps).mean() / 2
     jagged = correlation(gaps[1:], gaps[:-1]) < SMOOTH  # A level path has no correlation, and is not jagged.
     return HUMAN_LIKE if lasting and mostly_above and not jagged else ERRATIC
