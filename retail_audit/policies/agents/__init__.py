@@ -1,0 +1,1 @@
+"""The published agents: FinHEAR, FinMem and FinAgent."""

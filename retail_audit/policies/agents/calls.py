@@ -1,0 +1,104 @@
+"""One inner call: its prompt, its schema, and the reading of its reply."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from retail_audit.core.model import OFF_SCHEMA, TOKEN_LIMIT, UNUSABLE, Message, Reply, Request
+from retail_audit.core.settings import ModelSettings
+from retail_audit.models.loading import is_hosted
+from retail_audit.policies.agents.scene import plain
+from retail_audit.policies.replies import CUT_OFF, EMPTY, without_thinking
+
+TEXT = {"type": "string"}
+_WORD_CHARS, _WORD_TOKENS, _FIELD_TOKENS = 7, 4, 16
+
+
+class CallFailed(Exception):
+    """A reply cannot be used. It is raised inside the agent, at the call."""
+
+
+def one_of(*choices: str) -> dict[str, Any]:
+    return {"type": "string", "enum": list(choices)}
+
+
+def some_of(numbers: list[int]) -> dict[str, Any]:
+    return {"type": "array", "items": {"type": "integer", "enum": numbers}}
+
+
+@dataclass(frozen=True)
+class Ask:
+    """`role` picks the wording in the template, `facts` fill it, and `fields` are the schemas of the reply's parts."""
+
+    role: str
+    fields: Mapping[str, Mapping[str, Any]]
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    chart: Callable[[], bytes] | None = None
+
+    def request(self, template: str, settings: ModelSettings, words: int, seed: int) -> Request:
+        """A local model is held to the length of each text. Services refuse such bounds, so theirs is only asked for."""
+        drawn = self.chart if settings.input != "text" else None
+        shown = {"chart": bool(drawn), "table": settings.input != "chart"}
+        prompt = wording(template, self.role, words=words, **shown, **self.facts)
+        room = sum(_FIELD_TOKENS + _room(part, words) for part in self.fields.values())
+        return Request(
+            (Message("user", prompt, (drawn(),) if drawn else ()),),
+            schema=self._schema(None if is_hosted(settings.name) else words),
+            max_tokens=max(settings.max_tokens or 0, room),
+            temperature=settings.temperature,
+            seed=seed,
+            options=settings.options or {},
+        )
+
+    def read(self, reply: Reply) -> dict[str, Any]:
+        """The reply's fields. Raises `CallFailed` unless each is there, allowed and not blank."""
+        if reply.stop_reason in UNUSABLE:
+            raise CallFailed(f"{self.role}: {reply.stop_reason}")
+        text = (reply.text or "").strip()
+        try:
+            given = json.loads(text if text.startswith("{") else without_thinking(text) or "")
+            return {name: _checked(given[name], part) for name, part in self.fields.items()}
+        except (ValueError, LookupError, TypeError, RecursionError):
+            reason = CUT_OFF if reply.stop_reason == TOKEN_LIMIT else OFF_SCHEMA if text else EMPTY
+            raise CallFailed(f"{self.role}: {reason}") from None
+
+    def _schema(self, words: int | None) -> dict[str, Any]:
+        parts = {name: _bounded(part, words) if words else dict(part) for name, part in self.fields.items()}
+        return {"type": "object", "properties": parts, "required": list(parts), "additionalProperties": False}
+
+
+def wording(template: str, role: str, **facts: Any) -> str:
+    return _templates().get_template(template).render(role=role, **facts).strip()
+
+
+def _room(part: Mapping[str, Any], words: int) -> int:
+    return _WORD_TOKENS * words if part == TEXT else 8 * len(part["items"]["enum"]) if "items" in part else 0
+
+
+def _bounded(part: Mapping[str, Any], words: int) -> dict[str, Any]:
+    if "items" in part:
+        return {**part, "maxItems": len(part["items"]["enum"])}
+    return {**part, "minLength": 2, "maxLength": _WORD_CHARS * words} if part == TEXT else dict(part)
+
+
+def _checked(value: Any, part: Mapping[str, Any]) -> Any:
+    if type(value) is not {"string": str, "integer": int, "array": list}[part["type"]]:
+        raise TypeError
+    if "items" in part:
+        return [_checked(item, part["items"]) for item in value]
+    if not (value in part["enum"] if "enum" in part else (value := plain(value))):
+        raise ValueError
+    return value
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__), undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["percent"] = lambda fraction: f"{100 * fraction:+.2f}%"
+    return environment

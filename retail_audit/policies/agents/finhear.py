@@ -1,0 +1,194 @@
+"""FinHEAR: six agents, a knowledge base that learns from outcomes, and risk-aware sizing."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from retail_audit.core.checks import check_number, check_switches, check_texts, check_whole
+from retail_audit.core.errors import InputError, unknown_name
+from retail_audit.core.files import user_path
+from retail_audit.core.policy import Decision
+from retail_audit.core.seeds import derive_seed, digest
+from retail_audit.core.settings import ModelSettings
+from retail_audit.policies.agents import sizing
+from retail_audit.policies.agents.agent import Agent, Calls, Mind, Turn
+from retail_audit.policies.agents.calls import TEXT, Ask, one_of
+from retail_audit.policies.agents.knowledge import STARTER, Entry, read_knowledge
+from retail_audit.policies.agents.memory import Hit, Item
+from retail_audit.policies.agents.scene import Scene, digest_of
+
+_VIEW = {"analysis": TEXT, "direction": one_of("up", "down")}
+_SIDES = {"long": 1, "short": -1, "close": 0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinHear(Agent):
+    """Setting `refinement`, `history`, `expertise` or `risk` to false is one of the paper's four ablations.
+
+    Attributes:
+        window: The bars, with their documents, that the trend agent reads.
+        documents: The most documents in a prompt.
+        knowledge: The path of a knowledge base. None is the starter base.
+        style: Use only the entries of this style.
+        min_similarity: An entry less similar than this is not used.
+        reliability_floor: The floor under alpha in equation 3, as `similarity_floor` is under gamma.
+        medium_risk: The two shapes and the range of rho at medium risk.
+        hold_below: The lower threshold of equation 4, as `close_above` is the upper.
+        softmax_temperature: T in equation 5, for the portfolio.
+    """
+
+    refinement: bool = True
+    history: bool = True
+    expertise: bool = True
+    risk: bool = True
+    window: int = 5
+    documents: int = 10
+    knowledge: str | None = None
+    style: str | None = None
+    min_similarity: float = 0.3
+    reliability_floor: float = 0.4
+    similarity_floor: float = 0.25
+    medium_risk: Sequence[float] = (2, 2, 0.4, 0.75)
+    hold_below: float = 0.2
+    close_above: float = 0.6
+    softmax_temperature: float = 0.1
+
+    name, template = "finhear", "finhear-1.jinja"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_switches(self, "refinement", "history", "expertise", "risk")
+        check_whole(self, "window", 1)
+        check_whole(self, "documents", 1)
+        check_texts(self, "knowledge", "style")
+        check_number(self, "min_similarity", -1, 1)
+        check_number(self, "softmax_temperature", 0.001)
+        for name in ("reliability_floor", "similarity_floor", "hold_below", "close_above"):
+            check_number(self, name, 0, 1)
+        if self.hold_below > self.close_above:
+            raise InputError(f"hold-below is {self.hold_below}, over close-above at {self.close_above}. Lower it.")
+        shape = self.medium_risk
+        numbers = isinstance(shape, list | tuple) and len(shape) == 4 and all(type(x) in (int, float) for x in shape)
+        if not (numbers and min(shape[:2]) > 0 and 0 <= shape[2] <= shape[3] <= 1):
+            raise InputError(f"medium-risk is {shape!r}. Give two shapes and a range in 0 to 1, as [2, 2, 0.4, 0.75].")
+        object.__setattr__(self, "medium_risk", tuple(map(float, shape)))
+
+    def history_needed(self) -> int:
+        return self.window if self.history else 1
+
+    def calls_per_decision(self, settings: ModelSettings) -> int:
+        return 2 + self.history + self.expertise + self.risk + self.refinement * (1 + self.expertise)
+
+    def inputs_hash(self) -> str | None:
+        return digest([asdict(entry) for entry in self.entries]) if self.expertise else None
+
+    def mind(self) -> Mind:
+        return _Committee(self)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """Read when first needed, which for `show` is never."""
+        entries = read_knowledge(STARTER if self.knowledge is None else user_path(self.knowledge))
+        if not (chosen := [entry for entry in entries if self.style in (None, entry.style)]):
+            raise unknown_name("style", str(self.style), sorted({entry.style for entry in entries} - {""}))
+        return chosen
+
+    @cached_property
+    def items(self) -> list[Item]:
+        return [
+            Item(number, entry.query, entry.knowledge, details={"query": entry.query, "hits": 0, "misses": 0})
+            for number, entry in enumerate(self.entries, start=1)
+        ]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """What was made of one step. `lesson` is the refinement agent's correction of it."""
+
+    step: int
+    direction: str
+    reason: str
+    entry: Hit | None
+    lesson: str | None = None
+
+
+class _Committee:
+    """`_changed` is this episode's own copy of each entry that an outcome has touched."""
+
+    def __init__(self, agent: FinHear) -> None:
+        self._agent = agent
+        self._readings: list[_Reading] = []
+        self._changed: dict[int, Item] = {}
+
+    def converse(self, scene: Scene, turn: Turn) -> Calls:
+        agent, trend, expert, entry, risk = self._agent, None, None, None, None
+        self._readings = [reading for reading in self._readings if reading.step >= scene.step - agent.window]
+        if agent.refinement and self._readings and self._readings[-1].step == scene.step - 1:
+            yield from self._refine(scene, turn)
+        if agent.history:
+            earlier = digest_of(scene.published(scene.step - agent.window + 1, scene.step - 1), agent.documents)
+            past = {"moves": scene.moves(agent.window), "documents": earlier, "readings": self._readings}
+            trend = yield Ask("trend", _VIEW, {"scene": scene, **past})
+        today = digest_of(scene.published(scene.step, scene.step), agent.documents)
+        event = yield Ask("event", {"situation": TEXT, **_VIEW}, {"scene": scene, "documents": today, "trend": trend})
+        if agent.expertise and (entry := self._retrieve(event["situation"], turn)):
+            expert = yield Ask("expertise", _VIEW, {"scene": scene, "event": event, "entry": entry})
+        views = {"scene": scene, "trend": trend, "event": event, "expert": expert}
+        if agent.risk:
+            risk = (yield Ask("risk", {"reason": TEXT, "risk": one_of("low", "medium", "high")}, views))["risk"]
+        said = yield Ask("decision", {"reason": TEXT, "direction": one_of("up", "down")}, views)
+        self._readings.append(_Reading(scene.step, said["direction"], said["reason"], entry))
+        return Decision(self._size(scene, turn, said["direction"], risk, entry), said["reason"])
+
+    def _retrieve(self, situation: str, turn: Turn) -> Hit | None:
+        def items() -> list[Item]:
+            return [self._changed.get(item.id, item) for item in self._agent.items]
+
+        [best] = turn.search("the knowledge base", situation, items, 1)
+        if best["similarity"] < self._agent.min_similarity:
+            turn.note("No expertise", f"The best entry is less similar than {self._agent.min_similarity:g}.")
+            return None
+        return best
+
+    def _refine(self, scene: Scene, turn: Turn) -> Calls:
+        """Judge the last forecast, whose bar has only now come into the observation."""
+        last, move = self._readings[-1], scene.moves(1)[0]
+        right = last.direction == ("up" if move > 0 else "down")
+        turn.note("The last forecast", f"It was {last.direction}, and the move was {move:+.2%}.")
+        if entry := last.entry:
+            record = {"query": entry["query"], "hits": entry["hits"] + right, "misses": entry["misses"] + (not right)}
+            self._changed[entry["id"]] = Item(entry["id"], entry["query"], entry["text"], details=record)
+        if right:
+            return
+        lesson = (yield Ask("refinement", {"lesson": TEXT}, {"scene": scene, "last": last}))["lesson"]
+        self._readings[-1] = replace(last, lesson=lesson)
+        if entry:
+            said = yield Ask("rewriting", {"principle": TEXT}, {"scene": scene, "last": last, "lesson": lesson})
+            self._changed[entry["id"]] = replace(self._changed[entry["id"]], text=said["principle"])
+
+    def _size(self, scene: Scene, turn: Turn, direction: str, risk: str | None, entry: Hit | None) -> float:
+        agent = self._agent
+        figures: dict[str, Any] = {"score": 1.0, "action": "long" if direction == "up" else "short"}
+        lines = ["Without risk sizing, w = 1."]
+        if risk:
+            shapes = {"low": sizing.LOW_RISK, "medium": sizing.ScaledBeta(*agent.medium_risk), "high": sizing.HIGH_RISK}
+            rho = shapes[risk].draw(derive_seed(scene.seed, "rho"))
+            alpha = sizing.hit_rate(entry["hits"], entry["misses"]) if entry else sizing.hit_rate(0, 0)
+            gamma, floors = entry["similarity"] if entry else 0.0, (agent.reliability_floor, agent.similarity_floor)
+            score = round(sizing.position_score(rho, alpha, gamma, floors), 6)
+            action = sizing.choose_action(score, direction, agent.hold_below, agent.close_above)
+            figures = {"risk": risk, "rho": rho, "alpha": alpha, "gamma": gamma, "score": score, "action": action}
+            lines = [
+                "Risk is {}, so rho is drawn from Beta({:g}, {:g}) on [{:g}, {:g}].".format(risk, *shapes[risk]),
+                f"w = {rho:.3f} x max({alpha:.3f}, {floors[0]:g}) x sqrt(max({gamma:.3f}, {floors[1]:g})) = {score:.3f}",
+                f"It holds below {agent.hold_below:g}, and closes above {agent.close_above:g}.",
+            ]
+        action, score = figures["action"], figures["score"]
+        target = scene.position if action == "hold" else scene.target(_SIDES[action], score)
+        limits = ["no shorts"] * (not scene.shorts) + ["no part positions"] * (not scene.fractions)
+        lines.append(f"The forecast is {direction}, so the action is {action} and the position is {target:.3g}.")
+        lines += [f"This run allows {' and '.join(limits)}."] * bool(limits)
+        turn.note("The size", "\n".join(lines))
+        turn.state |= {"direction": direction, **figures, "logit": score / agent.softmax_temperature}
+        return target

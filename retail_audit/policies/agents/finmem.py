@@ -1,0 +1,120 @@
+"""FinMem, as FINSABER runs it: one call a day over a layered memory, after a training period."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from retail_audit.core.checks import check_texts, check_whole
+from retail_audit.core.daily import Document
+from retail_audit.core.policy import Decision
+from retail_audit.core.seeds import derive_seed
+from retail_audit.core.settings import ModelSettings
+from retail_audit.policies.agents.agent import Agent, Calls, Mind, Turn
+from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of, some_of, wording
+from retail_audit.policies.agents.layers import FEEDBACK, STORES, Layers
+from retail_audit.policies.agents.scene import Scene, labelled, passages
+
+MOMENTUM_BARS, PROFIT_BARS = 3, 7
+_FILINGS = {"10Q": "mid", "10K": "long"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinMem(Agent):
+    """
+    Attributes:
+        training: The last days of the history, on each of which it is told the next move and explains it.
+        top: The memories that it takes from each store.
+        persona: Who the model is told that it is. It is also the query for memories.
+    """
+
+    training: int = 60
+    top: int = 3
+    persona: str | None = None
+
+    name, template = "finmem", "finmem-1.jinja"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_whole(self, "training", 0)
+        check_whole(self, "top", 1)
+        check_texts(self, "persona")
+
+    def history_needed(self) -> int:
+        return max(self.training, MOMENTUM_BARS)
+
+    def calls_per_decision(self, settings: ModelSettings) -> int:
+        """The first decision makes the training calls."""
+        return 1 + self.training
+
+    def mind(self) -> Mind:
+        return _Trader(self)
+
+
+class _Trader:
+    def __init__(self, agent: FinMem) -> None:
+        self._agent = agent
+        self._layers = Layers()
+        self._profits: deque[float] = deque(maxlen=PROFIT_BARS)
+        self._begun = False
+
+    def converse(self, scene: Scene, turn: Turn) -> Calls:
+        random, failure = np.random.default_rng(derive_seed(scene.seed, "importance")), None
+        if self._begun:
+            self._profits.append(scene.position * scene.moves(1)[0])
+        elif scene.daily:
+            failure = yield from self._train(scene, turn, random)
+        self._begun = True
+        self._take_in(scene.published(scene.step, scene.step), random)
+        if failure:
+            raise failure
+        facts = self._recall(scene, turn) | {"momentum": scene.change(MOMENTUM_BARS), "bars": MOMENTUM_BARS}
+        numbers = sorted(hit["id"] for hits in facts["memories"].values() for hit in hits)
+        fields = {"reason": TEXT, "action": one_of("buy", "sell", "hold")}
+        said = yield Ask("decision", fields | ({"cited": some_of(numbers)} if numbers else {}), facts)
+        self._layers.add("reflection", said["reason"], random)
+        cited, sign = set(said.get("cited", ())), int(np.sign(sum(self._profits)))
+        self._layers.reward(cited, sign)
+        turn.note(
+            "Feedback",
+            f"Its last {PROFIT_BARS} positions made {sum(self._profits):+.2%}, so the importance of the cited "
+            f"memories ({', '.join(map(str, sorted(cited))) or 'none'}) moves by {FEEDBACK * sign:+d}.",
+        )
+        turn.state["action"] = said["action"]
+        return Decision(scene.order(said["action"]), said["reason"])
+
+    def _train(self, scene: Scene, turn: Turn, random: np.random.Generator) -> Calls:
+        """Live through the history, whose every next move is in the observation. Returns the first failed call."""
+        by_step, failure = defaultdict(list), None
+        for document in scene.documents:
+            by_step[document.step].append(document)
+        for ago in range(len(scene.closes) - 1, 0, -1):
+            self._take_in(by_step[scene.step - ago], random)
+            if ago <= self._agent.training:
+                move = float(scene.closes[-ago] / scene.closes[-ago - 1] - 1)
+                try:
+                    said = yield Ask("training", {"reason": TEXT}, self._recall(scene.back(ago), turn) | {"move": move})
+                    self._layers.add("reflection", said["reason"], random)
+                except CallFailed as error:
+                    failure = failure or error
+        return failure
+
+    def _take_in(self, documents: Iterable[Document], random: np.random.Generator) -> None:
+        """A step passes, and its documents come in. A long one becomes a memory for each passage."""
+        self._layers.step()
+        for document in documents:
+            store = _FILINGS.get(document.kind.upper().replace("-", "")[:3], "short")
+            for passage in passages(document.text):
+                self._layers.add(store, labelled(document, passage), random)
+
+    def _recall(self, scene: Scene, turn: Turn) -> dict[str, Any]:
+        agent = self._agent
+        persona = agent.persona or wording(agent.template, "persona", scene=scene)
+        memories = {
+            store: turn.search(f"the {store} store", persona, partial(self._layers.items, store), agent.top)
+            for store in STORES
+        }
+        return {"scene": scene, "persona": persona, "memories": memories}
