@@ -90,7 +90,10 @@ class Identity:
             yield from (f"{new.label}'s {change}" for change in changed_arguments(old.args or {}, new.args or {}))
             if old.version != new.version:
                 yield f"it has version {old.version} of {new.name}, and this release has {new.version}"
-        if self.model_code_hash != archived.model_code_hash or any(a.code_hash != b.code_hash for a, b in pairs):
+            elif new.version and old.args == new.args and old.code_hash != new.code_hash:
+                yield f"{new.label}'s knowledge base has changed"
+        edited = any(old.code_hash != new.code_hash and not new.version for old, new in pairs)
+        if edited or self.model_code_hash != archived.model_code_hash:
             yield CODE_CHANGED
 
 

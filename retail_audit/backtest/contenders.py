@@ -29,6 +29,7 @@ class Entry:
         label: Its name in results.
         args: All of a built-in strategy's, defaults included, so that a changed default makes another run.
         version: That of a built-in strategy's logic and prompts.
+        code_hash: Of the user's code, or of the knowledge base that a built-in strategy reads.
         stepped: Whether it is asked close by close, or works out a window at once.
         sizing: How the account sizes its orders.
         warm_up: The window's bars that pass before its first decision.
@@ -105,6 +106,7 @@ def load_contender(choice: PolicyChoice, label: str | None, conventions: Convent
         name=name,
         args=archivable_arguments(asdict(strategy)),
         version=kind.version,
+        code_hash=strategy.read_inputs(choice.home),
         asks_model=isinstance(strategy, ModelStrategy),
     )
     if isinstance(strategy, WindowStrategy):

@@ -93,7 +93,7 @@ class Driver:
                 use_folder(mind.code.folder)
             if concurrent:
                 model = Retrying(model, mind.backend.retries, stopping)
-            if strategy.calls_per_decision(mind.settings) > 1:
+            if strategy.keeps_replies(mind.settings):
                 model = Remembering(model, stack.enter_context(pending), own_code=bool(mind.code))
             if mind.backend.max_cost is not None:
                 model = Capped(model, mind.backend, mind.backend.max_cost, self.spent)

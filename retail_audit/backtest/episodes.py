@@ -53,6 +53,7 @@ class Tape:
             seed=derive_seed(*self._seed),
             cost=fee + settings.slippage_bps / BPS,
             fractions=settings.fractions,
+            shorts=settings.shorts,
         )
 
     def record(self, orders: Array) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from retail_audit.core.text import count
 from retail_audit.models.budget import cost
 from retail_audit.panels.daily.loading import describe, load_market
 from retail_audit.panels.daily.market import DailyMarket
+from retail_audit.policies.daily.strategy import ModelStrategy
 from retail_audit.runner.pending import PendingFile
 from retail_audit.runner.progress import Meter
 
@@ -174,6 +175,10 @@ def _announce(run: Run, ledger: Ledger, job: Job) -> None:
         return log.info("%s is already complete.", run.folder.path)
     each = {contender.entry.label: job.calls_per_decision(contender) for contender in job.contenders}
     calls = sum((one.steps - len(one.orders)) * each[one.entry.label] for one in ledger.logs.values())
+    opening = {
+        c.entry.label: c.strategy.opening_calls() for c in job.contenders if isinstance(c.strategy, ModelStrategy)
+    }
+    calls += sum(opening.get(one.entry.label, 0) for one in ledger.logs.values() if not one.orders)
     log.info(
         "%s %s on %s from %s to %s%s.",
         "Resuming" if ledger.done else "Running",

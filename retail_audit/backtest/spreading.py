@@ -18,7 +18,7 @@ from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.models.loading import FUNCTION, is_hosted
 from retail_audit.models.versions import package_versions
 from retail_audit.models.weights import Weights
-from retail_audit.policies.daily.strategy import ModelStrategy
+from retail_audit.policies.daily.strategy import ModelStrategy, Strategy
 from retail_audit.policies.finding import Code
 from retail_audit.policies.loading import PolicyChoice
 from retail_audit.policies.neighbours import own_path
@@ -76,7 +76,7 @@ class ClusterDriver:
             advanced(())
 
         strategy, mind = contender.strategy, mind if contender.entry.asks_model else None
-        remembers = mind and isinstance(strategy, ModelStrategy) and strategy.calls_per_decision(mind.settings) > 1
+        remembers = mind and isinstance(strategy, ModelStrategy) and strategy.keeps_replies(mind.settings)
         paid = is_hosted(mind.settings.name) if mind else contender.loaded and contender.loaded.concurrent
         assignment = _Assignment.of(contender, mind, episodes.conventions, self._home)
         with Interrupts():
@@ -89,7 +89,10 @@ class ClusterDriver:
 
 @dataclass(frozen=True, kw_only=True)
 class _Assignment:
-    """A policy, packed. The user's code, be it the policy's or the model's, goes as a `file` or a `callable`."""
+    """A policy, packed. The user's code, be it the policy's or the model's, goes as a `file` or a `callable`.
+
+    A `strategy` that has read a file goes whole, with what it read.
+    """
 
     entry: Entry
     choice: PolicyChoice
@@ -99,6 +102,7 @@ class _Assignment:
     code_hash: str | None
     file: PackedFile | None
     callable: bytes | None
+    strategy: Strategy | None
 
     @classmethod
     def of(cls, contender: Contender, mind: Mind | None, conventions: Conventions, home: Path) -> Self:
@@ -114,6 +118,7 @@ class _Assignment:
             mind=mind,
             weights=Weights.of(mind.settings, mind.backend) if mind and not code else None,
             code_hash=code.hash if code else entry.code_hash,
+            strategy=contender.strategy if entry.code_hash else None,
             file=PackedFile.of(code) if code and code.folder else None,
             callable=pack_callable(code.target, code.name) if code and by_value else None,
         )
@@ -145,7 +150,10 @@ class _Assignment:
             elif not self.weights:
                 given = replace(mind.given, name=f"{FUNCTION}:{spec}") if spec else mind.given
                 mind = Mind.of(given, mind.backend, choice.home, target)
-            contender = load_contender(choice, self.entry.label, self.conventions)
+            if self.strategy:
+                contender = Contender(self.entry, choice, self.strategy)
+            else:
+                contender = load_contender(choice, self.entry.label, self.conventions)
             if self.file:
                 self.file.check_neighbours()
             self._check_code(mind.code.hash if mind and mind.code else contender.entry.code_hash)

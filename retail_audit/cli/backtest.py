@@ -38,7 +38,7 @@ _SETTINGS: dict[str, tuple[Any, str]] = {
     "keep-jumps": (bool, "Take moves that look like unadjusted splits as real."),
     "seed": (int, "Fixes every random choice."),
 }
-_MODEL_FLAGS = ("reply", "max-tokens", "temperature", "revision", "dtype", "options")
+_MODEL_FLAGS = ("input", "reply", "max-tokens", "temperature", "revision", "dtype", "options")
 
 
 @click.command()
@@ -53,7 +53,8 @@ _MODEL_FLAGS = ("reply", "max-tokens", "temperature", "revision", "dtype", "opti
     "--policy",
     multiple=True,
     help="buy-and-hold, sma-cross, wma-cross, atr-band, bollinger, trend-following, turn-of-month, or rules for all "
-    "seven; arima or xgboost; a2c, ppo, sac or td3; llm or llm-cot; or your own, as for generate. May be repeated.  "
+    "seven; arima or xgboost; a2c, ppo, sac or td3; llm or llm-cot; finhear, finmem or finagent; recent-momentum or "
+    "mean-reversion; or your own, as for generate. May be repeated.  "
     "[default: rules, or llm with a --model]",
 )
 @click.option("--model", help="hf:NAME_OR_FOLDER, vllm:NAME, openai:NAME, anthropic:NAME, or file.py:function.")

@@ -15,7 +15,7 @@ from retail_audit.core.model import Model, Reply, Request
 from retail_audit.core.policy import Answer, Decision, Observation, Past, Policy
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings import ModelSettings
-from retail_audit.models.embedding import DEFAULT_EMBEDDER, Embedder, split_embedder
+from retail_audit.models.embedding import DEFAULT_EMBEDDER, Embedder, load_encoder, split_embedder
 from retail_audit.policies.agents.calls import Ask, CallFailed
 from retail_audit.policies.agents.memory import Embed, Hit, Item, nearest
 from retail_audit.policies.agents.scene import Scene
@@ -23,7 +23,7 @@ from retail_audit.policies.daily.strategy import ModelStrategy
 from retail_audit.policies.llm import archived_reply
 
 Calls = Generator[Ask, dict[str, Any], Any]
-_UNUSED_SETTINGS = ("reply", "price_list", "chart_minutes", "summary", "consistency", "template", "latent")
+_UNUSED_SETTINGS = ("price_list", "chart_minutes", "summary", "consistency", "template", "latent")
 
 
 class Mind(Protocol):
@@ -55,22 +55,32 @@ class Agent(ModelStrategy):
     @abstractmethod
     def mind(self) -> Mind: ...
 
-    def check(self, settings: ModelSettings) -> None:
-        """Refuse the settings that shape the plain trader's prompt."""
-        for name in (*_UNUSED_SETTINGS, *["input"] * (not self.draws_charts)):
+    @abstractmethod
+    def most_calls(self) -> int: ...
+
+    @property
+    def retrieves(self) -> bool:
+        return True
+
+    def calls_per_decision(self, settings: ModelSettings) -> int:
+        """Refuses the settings that shape the plain trader's prompt."""
+        for name in (*_UNUSED_SETTINGS, *["input"] * (not self.draws_charts), *["reply"] * (settings.reply != "json")):
             if getattr(settings, name) != getattr(ModelSettings, name):
                 raise InputError(f"{self.name} has no use for --{name.replace('_', '-')}. Leave it out.")
-
-    def inputs_hash(self) -> str | None:
-        """A digest of any file that its arguments name."""
-        return None
+        return self.most_calls()
 
     def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy:
+        if self.retrieves:
+            load_encoder(self.embedder)  # One that cannot load must cost no call.
         return AgentPolicy(self, model, settings, batch_size, Embedder(self.embedder))
 
     def explain(self, settings: ModelSettings, past: Past) -> Iterator[tuple[str, str]]:
         *_, last = self.explain_each(settings, past, only_last=True)
         yield from last.parts
+
+    def charts(self, settings: ModelSettings, past: Past) -> list[tuple[str, bytes, str | None]]:
+        *_, last = self.explain_each(settings, past, only_last=True)
+        return last.charts
 
     def explain_each(self, settings: ModelSettings, past: Past, only_last: bool = False) -> Iterator["Turn"]:
         """Each archived step, played again with its `parts` and `charts` filled in."""
@@ -105,7 +115,10 @@ class Turn:
             raise self._unlike_archive()
         self.state["found"].append(hits)
         if self._traced:
-            self.note(f"Retrieved from {store}", "\n".join([f"Query: {query}", *(map(_spelled, hits) if hits else ["Nothing."])]))
+            self.note(
+                f"Retrieved from {store}",
+                "\n".join([f"Query: {query}", *(map(_spelled, hits) if hits else ["Nothing."])]),
+            )
         return hits
 
     def note(self, heading: str, text: str) -> None:

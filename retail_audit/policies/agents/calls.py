@@ -16,6 +16,7 @@ from retail_audit.policies.replies import CUT_OFF, EMPTY, without_thinking
 
 TEXT = {"type": "string"}
 _WORD_CHARS, _WORD_TOKENS, _FIELD_TOKENS = 7, 4, 16
+_LEAST_CHARS = 20  # Left free, a small model often writes only the name of the key.
 
 
 class CallFailed(Exception):
@@ -40,7 +41,7 @@ class Ask:
     chart: Callable[[], bytes] | None = None
 
     def request(self, template: str, settings: ModelSettings, words: int, seed: int) -> Request:
-        """A local model is held to the length of each text. Services refuse such bounds, so theirs is only asked for."""
+        """A local model is held to the length of each text. Not every service takes such bounds."""
         drawn = self.chart if settings.input != "text" else None
         shown = {"chart": bool(drawn), "table": settings.input != "chart"}
         prompt = wording(template, self.role, words=words, **shown, **self.facts)
@@ -82,11 +83,11 @@ def _room(part: Mapping[str, Any], words: int) -> int:
 def _bounded(part: Mapping[str, Any], words: int) -> dict[str, Any]:
     if "items" in part:
         return {**part, "maxItems": len(part["items"]["enum"])}
-    return {**part, "minLength": 2, "maxLength": _WORD_CHARS * words} if part == TEXT else dict(part)
+    return {**part, "minLength": _LEAST_CHARS, "maxLength": _WORD_CHARS * words} if part == TEXT else dict(part)
 
 
 def _checked(value: Any, part: Mapping[str, Any]) -> Any:
-    if type(value) is not {"string": str, "integer": int, "array": list}[part["type"]]:
+    if type(value).__name__ != {"string": "str", "integer": "int", "array": "list"}[part["type"]]:
         raise TypeError
     if "items" in part:
         return [_checked(item, part["items"]) for item in value]

@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from retail_audit.core.bars import DailyBars
 from retail_audit.core.checks import check_texts, check_whole
 from retail_audit.core.policy import Decision
-from retail_audit.core.settings import ModelSettings
 from retail_audit.policies.agents.agent import Agent, Calls, Mind, Turn
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
 from retail_audit.policies.agents.memory import Item
@@ -48,7 +48,7 @@ class FinAgent(Agent):
     def history_needed(self) -> int:
         return max(LOOK_BACK, *(rule.history_needed() for rule in _RULES.values()))
 
-    def calls_per_decision(self, settings: ModelSettings) -> int:
+    def most_calls(self) -> int:
         return 5
 
     def mind(self) -> Mind:
@@ -79,7 +79,8 @@ class _Desk:
 
         documents = digest_of(scene.published(scene.step, scene.step), self._agent.documents)
         latest = yield Ask("latest", {"summary": TEXT, **horizons}, {"scene": scene, "documents": documents})
-        queries, summary = {name: latest[name] for name in HORIZONS}, latest["summary"]
+        summary: str = latest["summary"]
+        queries = {name: latest[name] for name in HORIZONS}
         if summaries := self._exchange(scene, turn, "summaries", queries, dict.fromkeys(HORIZONS, summary)):
             past = (yield Ask("past", {"summary": TEXT}, {"scene": scene, "summaries": summaries}))["summary"]
         known = {"scene": scene, "latest": summary, "past": past}
@@ -98,7 +99,7 @@ class _Desk:
             review = yield Ask("trades", {"review": TEXT, "lesson": TEXT}, {**known, "acts": acts}, trades)
             lessons = self._exchange(scene, turn, "lessons", {"": review["review"]}, {"": review["lesson"]})
 
-        facts = {"moves": moves, "reflections": reflections, "review": review, "lessons": lessons}
+        facts: dict[str, Any] = {"moves": moves, "reflections": reflections, "review": review, "lessons": lessons}
         facts |= {"signals": rule_signals(scene), "persona": self._agent.persona}
         said = yield Ask("decision", {"reason": TEXT, "action": one_of("buy", "sell", "hold")}, known | facts)
         self._last = turn.state["action"] = said["action"]

@@ -1,8 +1,9 @@
 """FinHEAR: six agents, a knowledge base that learns from outcomes, and risk-aware sizing."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from retail_audit.core.checks import check_number, check_switches, check_texts, check_whole
@@ -10,11 +11,10 @@ from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import user_path
 from retail_audit.core.policy import Decision
 from retail_audit.core.seeds import derive_seed, digest
-from retail_audit.core.settings import ModelSettings
 from retail_audit.policies.agents import sizing
 from retail_audit.policies.agents.agent import Agent, Calls, Mind, Turn
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
-from retail_audit.policies.agents.knowledge import STARTER, Entry, read_knowledge
+from retail_audit.policies.agents.knowledge import STARTER, read_knowledge
 from retail_audit.policies.agents.memory import Hit, Item
 from retail_audit.policies.agents.scene import Scene, digest_of
 
@@ -77,29 +77,35 @@ class FinHear(Agent):
     def history_needed(self) -> int:
         return self.window if self.history else 1
 
-    def calls_per_decision(self, settings: ModelSettings) -> int:
+    def most_calls(self) -> int:
         return 2 + self.history + self.expertise + self.risk + self.refinement * (1 + self.expertise)
 
-    def inputs_hash(self) -> str | None:
-        return digest([asdict(entry) for entry in self.entries]) if self.expertise else None
+    @property
+    def retrieves(self) -> bool:
+        return self.expertise
+
+    def read_inputs(self, home: Path | None) -> str | None:
+        """The file is read once, here. `show` has no need of it, since what was retrieved is archived."""
+        if not self.expertise:
+            return None
+        path = STARTER if self.knowledge is None else (home or Path()) / user_path(self.knowledge)
+        entries = read_knowledge(path)
+        vars(self)["items"] = [
+            Item(number, entry.query, entry.knowledge, details={"query": entry.query, "hits": 0, "misses": 0})
+            for number, entry in enumerate(entries, start=1)
+            if self.style in (None, entry.style)
+        ]
+        if not self.items:
+            raise unknown_name("style", str(self.style), sorted({entry.style for entry in entries} - {""}))
+        return digest([[item.id, item.key, item.text] for item in self.items])
 
     def mind(self) -> Mind:
         return _Committee(self)
 
     @cached_property
-    def entries(self) -> list[Entry]:
-        """Read when first needed, which for `show` is never."""
-        entries = read_knowledge(STARTER if self.knowledge is None else user_path(self.knowledge))
-        if not (chosen := [entry for entry in entries if self.style in (None, entry.style)]):
-            raise unknown_name("style", str(self.style), sorted({entry.style for entry in entries} - {""}))
-        return chosen
-
-    @cached_property
     def items(self) -> list[Item]:
-        return [
-            Item(number, entry.query, entry.knowledge, details={"query": entry.query, "hits": 0, "misses": 0})
-            for number, entry in enumerate(self.entries, start=1)
-        ]
+        self.read_inputs(None)
+        return vars(self)["items"]
 
 
 @dataclass(frozen=True)

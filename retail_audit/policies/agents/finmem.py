@@ -12,7 +12,6 @@ from retail_audit.core.checks import check_texts, check_whole
 from retail_audit.core.daily import Document
 from retail_audit.core.policy import Decision
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings import ModelSettings
 from retail_audit.policies.agents.agent import Agent, Calls, Mind, Turn
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of, some_of, wording
 from retail_audit.policies.agents.layers import FEEDBACK, STORES, Layers
@@ -46,9 +45,11 @@ class FinMem(Agent):
     def history_needed(self) -> int:
         return max(self.training, MOMENTUM_BARS)
 
-    def calls_per_decision(self, settings: ModelSettings) -> int:
-        """The first decision makes the training calls."""
-        return 1 + self.training
+    def most_calls(self) -> int:
+        return 1
+
+    def opening_calls(self) -> int:
+        return self.training
 
     def mind(self) -> Mind:
         return _Trader(self)
@@ -71,7 +72,8 @@ class _Trader:
         self._take_in(scene.published(scene.step, scene.step), random)
         if failure:
             raise failure
-        facts = self._recall(scene, turn) | {"momentum": scene.change(MOMENTUM_BARS), "bars": MOMENTUM_BARS}
+        facts = self._recall(scene, turn)
+        facts.update(momentum=scene.change(MOMENTUM_BARS), bars=MOMENTUM_BARS)
         numbers = sorted(hit["id"] for hits in facts["memories"].values() for hit in hits)
         fields = {"reason": TEXT, "action": one_of("buy", "sell", "hold")}
         said = yield Ask("decision", fields | ({"cited": some_of(numbers)} if numbers else {}), facts)

@@ -1,6 +1,7 @@
 """The daily strategies, by name."""
 
-from retail_audit.policies.daily import forecasters, learners, rules, trader
+from retail_audit.policies.agents.catalogue import AGENTS
+from retail_audit.policies.daily import baselines, forecasters, learners, rules, trader
 from retail_audit.policies.daily.strategy import Strategy
 
 RULES: dict[str, type[Strategy]] = {
@@ -22,4 +23,7 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "td3": learners.TD3,
     "llm": trader.PlainTrader,
     "llm-cot": trader.ReasoningTrader,
+    **AGENTS,
+    "recent-momentum": baselines.RecentMomentum,
+    "mean-reversion": baselines.MeanReversion,
 }

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -28,6 +29,7 @@ class Stage:
     seed: int = 0
     cost: float = 0.0
     fractions: bool = False
+    shorts: bool = False
 
 
 class Strategy(ABC):
@@ -47,6 +49,10 @@ class Strategy(ABC):
     @abstractmethod
     def history_needed(self) -> int:
         """The bars that must come before its first decision."""
+
+    def read_inputs(self, home: Path | None) -> str | None:
+        """Read any file that its arguments name, from `home` if the path is relative, and return a digest of it."""
+        return None
 
 
 class WindowStrategy(Strategy):
@@ -72,12 +78,23 @@ class ModelStrategy(Strategy):
     def calls_per_decision(self, settings: ModelSettings) -> int:
         """The most that it makes. With more than one, each reply is kept as it comes, for a resume."""
 
+    def opening_calls(self) -> int:
+        """The further calls in an episode's first decision."""
+        return 0
+
+    def keeps_replies(self, settings: ModelSettings) -> bool:
+        return self.calls_per_decision(settings) + self.opening_calls() > 1
+
     @abstractmethod
     def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy: ...
 
     @abstractmethod
     def explain(self, settings: ModelSettings, past: Past) -> Iterator[tuple[str, str]]:
         """Headings and texts that lay out the last of some archived steps."""
+
+    def charts(self, settings: ModelSettings, past: Past) -> list[tuple[str, bytes, str | None]]:
+        """The name, the PNG file and the archived hash of each chart that the last of them showed."""
+        return []
 
 
 def buy_or_sell(buy: Bools, sell: Bools, size: float = 1.0, exit_to: float = 0.0) -> Floats:
