@@ -187,7 +187,8 @@ class _Committee:
             figures = {"risk": risk, "rho": rho, "alpha": alpha, "gamma": gamma, "score": score, "action": action}
             lines = [
                 "Risk is {}, so rho is drawn from Beta({:g}, {:g}) on [{:g}, {:g}].".format(risk, *shapes[risk]),
-                f"w = {rho:.3f} x max({alpha:.3f}, {floors[0]:g}) x sqrt(max({gamma:.3f}, {floors[1]:g})) = {score:.3f}",
+                f"w = rho {rho:.3f} x max(reliability {alpha:.3f}, {floors[0]:g}) "
+                f"x sqrt(max(similarity {gamma:.3f}, {floors[1]:g})) = {score:.3f}",
                 f"It holds below {agent.hold_below:g}, and closes above {agent.close_above:g}.",
             ]
         action, score = figures["action"], figures["score"]
@@ -196,5 +197,5 @@ class _Committee:
         lines.append(f"The forecast is {direction}, so the action is {action} and the position is {target:.3g}.")
         lines += [f"This run allows {' and '.join(limits)}."] * bool(limits)
         turn.note("The size", "\n".join(lines))
-        turn.state |= {"direction": direction, **figures, "logit": score / agent.softmax_temperature}
+        turn.state |= {"direction": direction, **figures, "logit": round(score / agent.softmax_temperature, 6)}
         return target
