@@ -73,7 +73,7 @@ class Assignment:
         elif self.file:
             with self.file.unpacked() as spec:
                 model = job.model and replace(job.model, name=f"{FUNCTION}:{spec}")
-                plan = self._load(replace(job, model=model, policy=None if model else spec))
+                plan = self._load(replace(job, model=model, policy=job.policy if model else spec))
                 self.file.check_neighbours()
                 yield plan
         else:

@@ -86,7 +86,8 @@ class Driver:
             return _run_policy(plan.policy, episodes, journal, advanced, stopping)
         model: Model | None = self.load(plan)
         assert model and plan.identity.model
-        trader = Trader(plan.identity.prompt(plan.sample.bar_minutes))
+        agent = plan.job.agent
+        trader = None if agent else Trader(plan.identity.prompt(plan.sample.bar_minutes))
         width = plan.function.batch_size if plan.function else _batch_size(plan, model, trader)
         concurrent = width > 1 if plan.function else is_hosted(plan.identity.model.name)
         with ExitStack() as stack:
@@ -94,19 +95,32 @@ class Driver:
                 stack.enter_context(closing(plan.function))
             if concurrent:
                 model = Retrying(model, plan.backend.retries, stopping)
-            if trader.calls_per_decision > 1:
+            if keeps_replies(plan):
                 model = Remembering(model, stack.enter_context(pending), own_code=bool(plan.code))
             if plan.backend.max_cost is not None:  # Outermost, so that a remembered call is counted, once.
                 model = Capped(model, plan.backend, plan.backend.max_cost, self.spent)
-            policy = ModelPolicy(trader, model, width, _speaker(plan))
+            if agent:
+                policy = agent.policy(model, plan.identity.model, width)
+            else:
+                assert trader
+                policy = ModelPolicy(trader, model, width, _speaker(plan))
             if concurrent:
                 return run_concurrently(episodes, policy, journal, advanced, stopping, own_code=bool(plan.code))
             return run_episodes(episodes, policy, journal, advanced)
 
 
-def _batch_size(plan: Plan, model: Model, trader: Trader) -> int:
+def keeps_replies(plan: Plan) -> bool:
+    """Whether a decision takes several calls, so that each reply must be kept for a resume."""
+    if not (model := plan.identity.model):
+        return False
+    if agent := plan.job.agent:
+        return agent.calls_per_decision(model) > 1
+    return Trader(plan.identity.prompt(plan.sample.bar_minutes)).calls_per_decision > 1
+
+
+def _batch_size(plan: Plan, model: Model, trader: Trader | None) -> int:
     assert plan.identity.model
-    if isinstance(model, Sizing) and plan.backend.batch_size is None:
+    if trader and isinstance(model, Sizing) and plan.backend.batch_size is None:
         return model.batch_size(trader.most_tokens(plan.sample.session_minutes), trader.writes)
     return batch_size(plan.identity.model, plan.backend)
 

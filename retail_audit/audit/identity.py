@@ -27,6 +27,7 @@ class Identity:
     model: ModelSettings | None = None
     prompt_version: int | None = None
     template_text: str | None = None  # The user's own template. The model's settings hold its hash.
+    inputs_hash: str | None = None  # Of a published agent's knowledge base.
 
     @classmethod
     def from_manifest(cls, manifest: Mapping[str, Any]) -> Self:
@@ -41,12 +42,14 @@ class Identity:
             model=ModelSettings(**manifest["model"]) if manifest["model"] else None,
             prompt_version=manifest["prompt_version"],
             template_text=manifest.get("template_text"),
+            inputs_hash=manifest.get("inputs_hash"),
         )
 
     def to_manifest(self) -> dict[str, Any]:
         fields = asdict(self)
         # These count only where they are set, so that other runs have the hash that they always had.
-        for record, name in ((fields, "args"), (fields["settings"], "after"), (fields["model"] or {}, "latent")):
+        later = (fields, "args"), (fields, "inputs_hash"), (fields["settings"], "after")
+        for record, name in (*later, (fields["model"] or {}, "latent")):
             if not record.get(name):
                 record.pop(name, None)
         return {"identity_hash": digest(fields), **fields}
@@ -57,6 +60,8 @@ class Identity:
 
     @property
     def _subject(self) -> str:
+        if self.model and self.policy:
+            return f"{self.policy} on {self.model.name}"
         return self.model.name if self.model else str(self.policy)
 
     def prompt(self, bar_minutes: int) -> Prompt:
@@ -74,6 +79,10 @@ class Identity:
             changes += changed_arguments(archived.args or {}, self.args or {})
             if self.code_hash != archived.code_hash:
                 changes.append(CODE_CHANGED)
+            if self.inputs_hash != archived.inputs_hash and self.args == archived.args:
+                changes.append("its knowledge base has changed")
+            if self.policy and self.prompt_version != archived.prompt_version:
+                changes.append(f"it has version {archived.prompt_version} of {self.policy}, not {self.prompt_version}")
         if self.data_hash != archived.data_hash:
             changes.append("its stock-days or their prices differ")
         return changes

@@ -30,6 +30,8 @@ from retail_audit.core.text import count
 from retail_audit.models.function import FunctionModel
 from retail_audit.models.loading import FUNCTION, OWN_FUNCTION, is_function, pin_model, split_name, with_defaults
 from retail_audit.panels.panel import Panel, panel_hash, sample, steps_in, take
+from retail_audit.policies.agents.agent import Agent
+from retail_audit.policies.agents.catalogue import AGENTS, is_agent, make_agent
 from retail_audit.policies.finding import Code, given_code, named_code
 from retail_audit.policies.loading import LoadedPolicy, PolicyChoice, load_policy
 from retail_audit.renderers.prompt import PROMPT_VERSION
@@ -42,7 +44,7 @@ Pin: TypeAlias = Callable[[ModelSettings, BackendSettings, ModelSettings | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """A policy or a model, and the condition to run it under."""
+    """A policy, a model, or a published agent with its model, and the condition to run it under."""
 
     policy: Any = field(default=None, repr=False)
     model: ModelSettings | None = None
@@ -51,6 +53,8 @@ class Job:
     home: Path | None = None  # Where the code's relative paths start, if not the working folder.
     settings: RunSettings = field(default_factory=RunSettings)
     backend: BackendSettings = field(default_factory=BackendSettings)
+    agent: Agent | None = None  # The published agent that `policy` names, with whatever file it has read.
+    inputs_hash: str | None = None  # Of that file.
 
     @classmethod
     def of(
@@ -77,15 +81,30 @@ class Job:
         )
 
     def __post_init__(self) -> None:
-        if (self.policy is None) == (self.model is None):
-            raise InputError("Give either --policy or --model, as in --policy trend.")
         object.__setattr__(self, "args", archivable_arguments(self.args))
+        if is_agent(self.policy):
+            return self._load_agent()
+        if (self.policy is None) == (self.model is None):
+            both = f" Only these take both: {', '.join(AGENTS)}." * (self.model is not None)
+            raise InputError(f"Give either --policy or --model, as in --policy trend.{both}")
         if self.args and self.model and not is_function(self.model.name):
             raise InputError(f"--arg is for your own code, and {self.model.name} takes none. Use --options.")
         if self.model and self.model.consistency and self.settings.memory is None:
             raise InputError("--consistency is about the model's notes, so it needs --memory.")
         if self.model and self.model.chart_minutes and self.model.input == "text":
             raise InputError("--chart-minutes needs --input chart or --input joint.")
+
+    def _load_agent(self) -> None:
+        if self.model is None:
+            raise InputError(f"--policy {self.policy} needs a --model, as in hf:ibm-granite/granite-4.0-350m.")
+        for name in ("memory", "state"):
+            if getattr(self.settings, name) != getattr(RunSettings, name):
+                raise InputError(f"{self.policy} keeps a memory of its own, and has no use for --{name}. Leave it out.")
+        if self.agent is None:
+            agent = make_agent(self.policy, self.args)
+            agent.calls_per_decision(self.model)  # It refuses settings that the agent cannot honour.
+            object.__setattr__(self, "inputs_hash", agent.read_inputs(self.home))
+            object.__setattr__(self, "agent", agent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,9 +187,12 @@ def load_agent(job: Job, identity: Identity, drawn: Panel) -> Plan:
     if is_function(model.name):
         source = split_name(model.name)[1]
         code = given_code(job.function) if job.function else named_code(source, job.home, "model", OWN_FUNCTION)
-        function = FunctionModel(code.target, job.args, replace(job.model, name=f"{FUNCTION}:{code.name}"), job.backend)
+        arguments = None if job.agent else job.args
+        function = FunctionModel(code.target, arguments, replace(job.model, name=f"{FUNCTION}:{code.name}"), job.backend)
         model = function.settings
     identity = replace(identity, model=model, prompt_version=PROMPT_VERSION, code_hash=code.hash if code else None)
+    if job.agent:
+        identity = replace(identity, policy=job.policy, prompt_version=job.agent.version, inputs_hash=job.inputs_hash)
     return Plan(identity, drawn, job, function=function, unchecked=code.unchecked if code else (), code=code)
 
 
@@ -187,5 +209,5 @@ def pinned(plan: Plan, folder: RunFolder, pin: Pin | None = None) -> Plan:
     model = (pin or pin_model)(model, plan.backend, archived.model if archived else None)
     if plan.channel:
         check_base_model(plan.channel, model)
-    version = (archived and archived.prompt_version) or identity.prompt_version
+    version = (archived and not plan.job.agent and archived.prompt_version) or identity.prompt_version
     return replace(plan, identity=replace(identity, model=model, prompt_version=version))

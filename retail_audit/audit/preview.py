@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from retail_audit.audit.agent_preview import AgentStandIn
 from retail_audit.audit.episode import StockDay
 from retail_audit.audit.planning import Job, ModelChoice, Plan, draw_sample, make_plan
 from retail_audit.core.bar_settings import BarSettings
@@ -67,7 +68,7 @@ def preview(plans: Sequence[Plan]) -> Preview:
     asking = [plan for plan in plans if plan.identity.model]
     for plan in asking:
         for dear in (0, 1):
-            stand_in = _StandIn(bool(dear))
+            stand_in = AgentStandIn(bool(dear)) if plan.job.agent else _StandIn(bool(dear))
             stand_in.play(plan)
             used = len(plan.sample) * stand_in.tokens
             tokens[dear] += used

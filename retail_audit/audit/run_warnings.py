@@ -26,6 +26,6 @@ def run_warnings(run: Run, ledger: Ledger) -> list[str]:
     if ledger.reasoned:
         warnings.append(f"The model was thinking in {count(ledger.reasoned, 'call')}. The paper has thinking off.")
     model = run.identity.model
-    if model and model.reply == "free" and ledger.failures.total() > logged / 2:
+    if model and not run.identity.policy and model.reply == "free" and ledger.failures.total() > logged / 2:
         warnings.append("This model seldom ends with an ACTION line. Try --reply json, or with a local model forced.")
     return warnings

@@ -10,6 +10,7 @@ from typing import Any, Self
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal
 from retail_audit.audit.assignment import Assignment
+from retail_audit.audit.driving import keeps_replies
 from retail_audit.audit.planning import Plan, pinned
 from retail_audit.core.policy import archived_answer
 from retail_audit.core.settings import BackendSettings, ModelSettings
@@ -74,7 +75,7 @@ class ClusterDriver:
             advanced([archived_answer(record) for record in records])
 
         model = plan.identity.model
-        remembers = model and Trader(plan.identity.prompt(plan.sample.bar_minutes)).calls_per_decision > 1
+        remembers = keeps_replies(plan)
         paid = is_hosted(model.name) if model else plan.policy and plan.policy.concurrent
         log.info("Running on %s.", self._cluster)
         with pending if remembers else nullcontext() as calls:

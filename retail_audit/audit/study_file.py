@@ -18,6 +18,7 @@ from retail_audit.core.settings import POLICY_PACING, BackendSettings, ModelSett
 from retail_audit.models.loading import honours, is_function
 from retail_audit.panels.sources import PREFIXES
 from retail_audit.policies import builtin
+from retail_audit.policies.agents.catalogue import is_agent
 from retail_audit.policies.loading import is_outside, pacing_of, public_name
 
 
@@ -93,6 +94,9 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
     if shared := _SHARED & grid.keys():
         raise InputError(f"{min(shared)} is shared by all runs. Move it above the first [[grid]].")
     inherited = {n: v for n, v in top.items() if not (n in ("model", "policy") and grid.keys() & {"model", "policy"})}
+    policies = grid.get("policy")
+    if "model" in top and all(map(is_agent, policies if isinstance(policies, list) else [policies])):
+        inherited["model"] = top["model"]
     axes = {name: value if isinstance(value, list) else [value] for name, value in {**inherited, **grid}.items()}
     for number, values in enumerate(product(*axes.values())):
         if number >= _MOST_RUNS:
@@ -110,7 +114,7 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
 
 
 def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
-    if key == "args":
+    if key == "args" and not is_agent(cell.get("policy")):
         return is_function(cell["model"]) if "model" in cell else cell.get("policy") not in builtin.NAMES
     if key not in _FOR_MODELS:
         return True
@@ -138,6 +142,8 @@ def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
         backend=from_flags(BackendSettings, cell),
     )
     settings: dict[str, Any] = {"model": model.name} if model else {"policy": public_name(job.policy)}
+    if job.agent:
+        settings["policy"] = job.policy
     for record in (job.settings, *([model] if model else [])):
         settings |= {
             n: v for n, v in vars(record).items() if n != "name" and n not in _SHARED and v != getattr(type(record), n)

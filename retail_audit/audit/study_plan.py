@@ -67,4 +67,5 @@ def _what_sets_it_apart(identity: Identity) -> dict[str, Any]:
         for name, value in vars(record).items()
         if name not in ("stock_days", "seed", "after", "repeat") and value != getattr(type(record), name, None)
     }
-    return {**settings, "code": identity.code_hash, "args": identity.args}
+    inputs = {"inputs": identity.inputs_hash} if identity.inputs_hash else {}
+    return {**settings, **inputs, "code": identity.code_hash, "args": identity.args}

@@ -92,7 +92,9 @@ class Tally:
         failed = self.failures.total()
         if _ENOUGH_TO_JUDGE <= self.done < self.total and failed >= _NEARLY_ALL * self.done:
             reason = self.failures.most_common(1)[0][0]
-            if reason.endswith(TOO_LONG):
+            if self._run.identity.policy:
+                fix = "another model, or a higher --max-tokens"
+            elif reason.endswith(TOO_LONG):
                 fix = "--price-list closes, less --memory or a model with a longer context"
             else:
                 fix = "a higher --max-tokens, or " * (reason == CUT_OFF) + f"--reply {self._other_replies()}"

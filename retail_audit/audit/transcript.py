@@ -16,6 +16,8 @@ from retail_audit.core.files import replacing, user_path
 from retail_audit.core.model import TOKEN_LIMIT, hash_images
 from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.text import count, episode_title, one_line, printable, quoted
+from retail_audit.policies.agents.catalogue import make_agent
+from retail_audit.policies.agents.pictures import save_charts
 from retail_audit.policies.llm import Trader, archived_reply, rebuild_requests
 
 
@@ -45,16 +47,23 @@ def show(
         raise InputError(f"{title} has no decisions yet. Repeat the generate command, or choose another stock-day.")
     if step is not None and not 1 <= step <= len(records):
         raise InputError(f"--step is {step}, and {title} has {count(len(records), 'decision')}. Choose one of them.")
-    trader = None
-    if identity.model and identity.prompt_version:
+    trader, turns = None, None
+    if identity.model and identity.policy:
+        turns = make_agent(identity.policy, identity.args).explain_each(identity.model, day.past[:step], bool(step))
+    elif identity.model and identity.prompt_version:
         trader = Trader(identity.prompt(opened.sample.bar_minutes))
     lines = [f"{title}, decided by {identity.name}, which saw neither the symbol nor the date.", ""]
-    for (obs, answer), record in zip(day.past, records, strict=True):
+    charts = None if charts_to is None else user_path(charts_to)
+    for (obs, answer), record in zip(day.past[:step], records[:step], strict=True):
+        turn = next(turns) if turns else None
         if step in (None, obs.step):
             lines.append(_headline(obs, answer, record["return"] * BPS))
             if answer.latent and opened.channel:
                 lines.append(quoted("Soft tokens after each prompt", spoken_words(opened.channel, answer.latent)))
-            lines += _details(trader, obs, answer, None if charts_to is None else user_path(charts_to))
+            if turn:
+                lines += [*(quoted(*part) for part in turn.parts), *save_charts(turn.charts, obs.step, charts), ""]
+            else:
+                lines += _details(trader, obs, answer, charts)
     return printable("\n".join(lines).rstrip())
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from retail_audit.backtest.archive import Run
 from retail_audit.backtest.episodes import SteppedTape
@@ -9,7 +10,9 @@ from retail_audit.backtest.ledger import Ledger, Log
 from retail_audit.backtest.replaying import outcome_of
 from retail_audit.core.backtest_settings import LEAK_WARNING
 from retail_audit.core.errors import InputError, unknown_name
+from retail_audit.core.files import user_path
 from retail_audit.core.text import count, one_line, printable, quoted
+from retail_audit.policies.agents.pictures import save_charts
 from retail_audit.policies.daily.catalogue import STRATEGIES
 from retail_audit.policies.daily.strategy import ModelStrategy
 
@@ -24,9 +27,11 @@ def show(
     charts_to: str | os.PathLike[str] | None,
 ) -> str:
     """The first episode that matches. A `step` or a `date` narrows it to one decision, laid out in full."""
-    if charts_to is not None:
+    run, charts = Run.open(path), None if charts_to is None else user_path(charts_to)
+    if charts and not (run.identity.model and run.identity.model.input != "text"):
         raise InputError("No policy of this backtest saw a chart. Leave out --charts-to.")
-    run = Run.open(path)
+    if charts and step is None and date is None:
+        raise InputError("--charts-to saves the charts of one decision. Add --step or --date.")
     number = _find(run, policy, symbol, None if date is None else str(date))
     log = Ledger(run, keep=[number]).logs[number]
     selection, outcome = log.selection, outcome_of(run, log)
@@ -49,7 +54,7 @@ def show(
             lines.append(
                 f"Step {day + 1}, {dates[day]}, close {outcome.bars.closes[day]:.4f}: {_action(log, day, order)}"
             )
-            lines += _details(run, log, number, step) if step and log.entry.stepped else ()
+            lines += _details(run, log, number, step, charts) if step and log.entry.stepped else ()
             lines += fills.get(day + 1, ())
     if step is None and selection.delisted:
         lines.append(f"Its prices stop on {outcome.bars.dates[-1]}, and any position is closed at that close.")
@@ -84,7 +89,7 @@ def _action(log: Log, day: int, order: float | None) -> str:
     return side + f" {abs(order):.0%}" * (0 < abs(order) < 1) + ("" if chance is None else f", P(long) {chance:.3f}")
 
 
-def _details(run: Run, log: Log, number: int, step: int) -> Iterator[str]:
+def _details(run: Run, log: Log, number: int, step: int, charts: Path | None) -> Iterator[str]:
     entry, model = log.entry, run.identity.model
     if not (entry.asks_model and model):
         if memo := log.records[step - 1].get("memo"):
@@ -96,3 +101,5 @@ def _details(run: Run, log: Log, number: int, step: int) -> Iterator[str]:
     strategy = STRATEGIES[entry.name](**(entry.args or {}))
     assert isinstance(strategy, ModelStrategy)
     yield from (quoted(heading, text) for heading, text in strategy.explain(model, tape.past))
+    if model.input != "text":
+        yield from save_charts(strategy.charts(model, tape.past), step, charts)

@@ -61,7 +61,7 @@ def panel(data: str, out: Path | None, **flags: Any) -> None:
 @click.option(
     "--policy",
     help="file.py:name, module:name, an entry point, cmd:COMMAND or a URL; or trend, contrarian, momentum, "
-    "reversal, random, always-long or always-flat.",
+    "reversal, random, always-long or always-flat; or, with a --model, finhear, finmem or finagent.",
 )
 @click.option("--model", help="hf:NAME_OR_FOLDER, vllm:NAME, openai:NAME, anthropic:NAME, or file.py:function.")
 @options.args

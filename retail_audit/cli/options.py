@@ -67,7 +67,7 @@ args = click.option(
     "pairs",
     multiple=True,
     metavar="NAME=VALUE",
-    help="An argument for your own policy or model function. Give a key as NAME=env:VARIABLE. May be repeated.",
+    help="An argument for a policy or a model function. Give a key as NAME=env:VARIABLE. May be repeated.",
 )
 cluster = click.option(
     "--cluster",

@@ -115,10 +115,8 @@ class Turn:
             raise self._unlike_archive()
         self.state["found"].append(hits)
         if self._traced:
-            self.note(
-                f"Retrieved from {store}",
-                "\n".join([f"Query: {query}", *(map(_spelled, hits) if hits else ["Nothing."])]),
-            )
+            lines = [_spelled(hit) for hit in hits] or ["Nothing."]
+            self.note(f"Retrieved from {store}", "\n".join([f"Query: {query}", *lines]))
         return hits
 
     def note(self, heading: str, text: str) -> None:
