@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from retail_audit.backtest.scores.records import BacktestScore, BacktestStudy
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
+    from retail_audit.knowledge.building import build_knowledge
     from retail_audit.market.results import MarketScore
     from retail_audit.market.running import run_market
     from retail_audit.panels.panel import Panel
@@ -67,6 +68,7 @@ __all__ = [
     "ScoreSettings",
     "Study",
     "TableSettings",
+    "build_knowledge",
     "build_panel",
     "check",
     "compare",
@@ -100,6 +102,7 @@ _HOMES = {
     "Preview": "audit.preview",
     "Score": "audit.results",
     "Study": "audit.results",
+    "build_knowledge": "knowledge.building",
     "build_panel": "panels.sources",
     "check": "audit.checking",
     "compare": "audit.comparison",

@@ -180,7 +180,9 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
 def load_agent(job: Job, identity: Identity, drawn: Panel) -> Plan:
     """A plan with the job's policy or model as this machine has it, and an identity that names that."""
     if job.model is None:
-        loaded = load_policy(PolicyChoice(spec=job.policy, arguments=job.args, backend=job.backend, home=job.home))
+        loaded = load_policy(
+            PolicyChoice(spec=job.policy, arguments=job.args, backend=job.backend, home=job.home), list(AGENTS)
+        )
         identity = replace(identity, policy=loaded.name, code_hash=loaded.code_hash)
         return Plan(identity, drawn, job, loaded, unchecked=loaded.unchecked, code=loaded.code)
     model, function, code = with_defaults(job.model, job.backend), None, None
@@ -188,7 +190,9 @@ def load_agent(job: Job, identity: Identity, drawn: Panel) -> Plan:
         source = split_name(model.name)[1]
         code = given_code(job.function) if job.function else named_code(source, job.home, "model", OWN_FUNCTION)
         arguments = None if job.agent else job.args
-        function = FunctionModel(code.target, arguments, replace(job.model, name=f"{FUNCTION}:{code.name}"), job.backend)
+        function = FunctionModel(
+            code.target, arguments, replace(job.model, name=f"{FUNCTION}:{code.name}"), job.backend
+        )
         model = function.settings
     identity = replace(identity, model=model, prompt_version=PROMPT_VERSION, code_hash=code.hash if code else None)
     if job.agent:

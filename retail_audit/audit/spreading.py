@@ -17,7 +17,6 @@ from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.models.loading import is_hosted
 from retail_audit.models.versions import package_versions
 from retail_audit.models.weights import Weights
-from retail_audit.policies.llm import Trader
 from retail_audit.policies.neighbours import own_path
 from retail_audit.runner.cluster.connection import Cluster
 from retail_audit.runner.cluster.crew import Crew, ask_a_worker

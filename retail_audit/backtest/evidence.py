@@ -7,6 +7,7 @@ from typing import Any
 from retail_audit.backtest.outcome import Outcome
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.backtest_settings import BacktestSettings, Conventions
+from retail_audit.core.bars import DailyBars
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,6 +28,7 @@ class Evidence:
             `eligible` and `chosen` (a list of symbols).
         biases: A sentence for each bias that remains in the run's data and design.
         warnings: What the reader must know before trusting any figure.
+        histories: The bars before each window, by (symbol, start), if the run is to be scored on FinHEAR's tasks.
     """
 
     name: str
@@ -44,3 +46,4 @@ class Evidence:
     coverage: Sequence[Mapping[str, Any]] = ()
     biases: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    histories: Mapping[tuple[str, str], DailyBars] | None = None

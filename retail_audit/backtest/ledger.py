@@ -20,6 +20,7 @@ class Log:
         steps: The decisions that the episode takes.
         orders: Those made so far. None is a failed decision, or no order from a strategy that is not stepped.
         records: Its records in full, while it is unfinished or if they were asked for.
+        views: FinHEAR's forecast (1 or -1) and its score over the softmax temperature, by step.
         breakdown: The record of the error that it last stopped on, unless it has gone on since.
     """
 
@@ -30,6 +31,7 @@ class Log:
     records: list[Mapping[str, Any]] = field(default_factory=list)
     failures: Counter[str] = field(default_factory=Counter)
     usage: Usage = field(default_factory=Usage)
+    views: dict[int, tuple[int, float]] = field(default_factory=dict)
     breakdown: Mapping[str, Any] | None = None
 
     @property
@@ -75,6 +77,8 @@ class Ledger:
         if log.entry.stepped and orders == [None]:
             for failures in (log.failures, self.failures[log.entry.label]):
                 failures[str(record.get("failure"))] += 1
+        if log.entry.asks_model and "logit" in (state := record.get("state", ())):
+            log.views[record["step"]] = 1 if state["direction"] == "up" else -1, float(state["logit"])
         log.records.append(record)
         if log.finished and record["episode"] not in self._keep:
             log.records.clear()

@@ -26,6 +26,8 @@ class Outcome:
         failures: Failed decisions, by reason. Each left the position as it was.
         usage: Its model calls and tokens.
         spend: What they cost: 0 with no calls, and None if the run has no prices for them.
+        forecasts: FinHEAR's, for the bar after each decision: 1 for up, -1 for down, NaN where it failed.
+        logits: Its score for each decision, over its softmax temperature.
     """
 
     policy: str
@@ -43,3 +45,5 @@ class Outcome:
     failures: Mapping[str, int] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     spend: float | None = 0.0
+    forecasts: Floats | None = None
+    logits: Floats | None = None

@@ -19,6 +19,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.text import count, one_line
 
 _BASELINE = Entry(label="buy-and-hold", name="buy-and-hold", stepped=False)
+_WITH_TASKS = ("finhear", "finmem", "finagent", "recent-momentum", "mean-reversion")
 
 
 def read_evidence(run: Run) -> Evidence:
@@ -38,6 +39,8 @@ def read_evidence(run: Run) -> Evidence:
         for log in logs
         if not log.finished
     ]
+    has_tasks = any(entry.name in _WITH_TASKS for entry in identity.policies) and not identity.conventions.calendar_bars
+    histories = {(one.symbol, one.start): run.sample.history(one) for one in identity.selections} if has_tasks else None
     return Evidence(
         name=run.folder.path.resolve().name,
         settings=identity.settings,
@@ -54,6 +57,7 @@ def read_evidence(run: Run) -> Evidence:
         coverage=manifest["coverage"],
         biases=manifest["biases"],
         warnings=[*_warnings(run, ledger, list(baselines.values())), *manifest["warnings"]],
+        histories=histories,
     )
 
 
@@ -62,6 +66,9 @@ def outcome_of(run: Run, log: Log) -> Outcome:
     prices, usage = run.manifest["token_prices"], log.usage
     spend = (prices[0] * usage.input_tokens + prices[1] * usage.output_tokens) / 1e6 if prices else None
     outcome = replay(run, log.entry, log.selection, log.orders)
+    if log.views:
+        views = np.array([log.views.get(step, (np.nan, np.nan)) for step in range(1, len(log.orders) + 1)])
+        outcome = replace(outcome, forecasts=views[:, 0], logits=views[:, 1])
     return replace(outcome, failures=dict(log.failures), usage=usage, spend=spend if usage.calls else 0.0)
 
 

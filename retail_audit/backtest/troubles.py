@@ -31,7 +31,7 @@ def stop_if_failing(ledger: Ledger, label: str) -> None:
     if done < _ENOUGH_TO_JUDGE or failures.total() < _NEARLY_ALL * done:
         return
     reason = failures.most_common(1)[0][0]
-    fix = "another --reply or model"
+    fix = "another model" if ": " in reason else "another --reply or model"  # An agent's failure names its call.
     if reason.endswith(TOO_LONG):
         fix = "a model with a longer context"
     elif reason.endswith(CUT_OFF):

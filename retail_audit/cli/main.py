@@ -14,6 +14,7 @@ import retail_audit as api
 from retail_audit.cli import data_options, options
 from retail_audit.cli.backtest import backtest
 from retail_audit.cli.console import Commands, note, say
+from retail_audit.cli.knowledge import knowledge
 from retail_audit.cli.latent import latent
 from retail_audit.cli.market import market
 from retail_audit.cli.options import collect_model
@@ -228,6 +229,7 @@ def show(run: Path, **choice: Any) -> None:
 
 
 main.add_command(backtest)
+main.add_command(knowledge)
 main.add_command(latent)
 main.add_command(market)
 

@@ -16,6 +16,7 @@ from retail_audit.core.settings import POLICY_PACING, BackendSettings
 from retail_audit.core.user_code import ASYNC_BATCH_SIZE, Caller, is_async, unbound
 from retail_audit.policies import builtin, command, web
 from retail_audit.policies.address import Address
+from retail_audit.policies.agents.catalogue import is_agent
 from retail_audit.policies.batch import BatchPolicy, has_batch_form
 from retail_audit.policies.finding import OWN_CODE, Code, given_code, installed_policies, named_code
 from retail_audit.policies.pipes import Pipes
@@ -75,6 +76,8 @@ def load_policy(choice: PolicyChoice, also: Sequence[str] = ()) -> LoadedPolicy:
         return LoadedPolicy(
             spec, None, lambda stopping: nullcontext(builtin.RulePolicy(spec)), side_by_side=True, rule=spec
         )
+    if is_agent(spec):
+        raise InputError(f"{spec} is built in, and needs a --model. Give both to generate or backtest.")
     if is_outside(spec):
         return _command(choice) if spec.startswith(command.PREFIX) else _url(choice)
     if spec.startswith(_MODELS):

@@ -26,13 +26,14 @@ class Pending(Protocol):
 class PendingFile:
     """It is touched only once entered, and is removed when the run is complete."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, recent: int | None = RECENT) -> None:
+        self._recent = recent
         self.known: dict[str, dict[str, Any]] = {}
         self._path = path
         self._writing = Lock()
 
     def __enter__(self) -> Self:
-        recent = deque((record for _, record in read_journal(self._path)), maxlen=RECENT)
+        recent = deque((record for _, record in read_journal(self._path)), maxlen=self._recent)
         self.known = {record["key"]: record for record in recent}
         self._journal = Journal(self._path)
         return self

@@ -148,6 +148,39 @@ class Timing:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Direction:
+    """Forecasts of the next close. Failed decisions are left out."""
+
+    policy: str
+    accuracy: Estimate
+    mcc: Estimate
+    up_share: float | None
+    failed_decisions: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traded:
+    """FinHEAR's trading measures, as means over `n` stock-windows or portfolios. The returns are sums of logs."""
+
+    policy: str
+    n: int
+    gross_return: float
+    net_return: float
+    sharpe: float | None
+    max_drawdown: float | None
+    calmar: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tasks:
+    """docs/agents.md defines these."""
+
+    direction: tuple[Direction, ...]
+    single_asset: tuple[Traded, ...]
+    portfolio: tuple[Traded, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class BacktestScore:
     """A backtest's results. docs/backtest-scores.md defines each field; `print(score)` lays them out."""
 
@@ -170,6 +203,7 @@ class BacktestScore:
     unfinished: tuple[Mapping[str, Any], ...]
     biases: tuple[str, ...]
     provenance: Mapping[str, Any]
+    tasks: Tasks | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `score --json` prints."""

@@ -9,6 +9,7 @@ from retail_audit.backtest.scores import plots, tables
 from retail_audit.backtest.scores.records import BacktestScore, InRegime
 from retail_audit.backtest.scores.regimes import MIN_DAYS
 from retail_audit.backtest.scores.summary import headline, sample_sentence, snooping_sentence
+from retail_audit.backtest.scores.task_tables import task_blocks
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Block, Details, Page, Section
 from retail_audit.reports.tables import Cell, Listing
@@ -32,6 +33,7 @@ def score_page(score: BacktestScore, evidence: Evidence, outcomes: Mapping[str, 
         "Regimes": [*regime_blocks(score.regimes), *_year_sentences(score)],
         "Alpha and beta": capm_blocks(score),
         "Timing": timing_blocks(score),
+        "FinHEAR's tasks": task_blocks(score.tasks),
         "Trading and costs": _trading_blocks(score),
         "Coverage": coverage_blocks(score),
         "Biases that remain": bias_blocks(score.biases, score.warnings),

@@ -12,6 +12,7 @@ from retail_audit.backtest.scores.monthly import timing_of
 from retail_audit.backtest.scores.records import BUY_AND_HOLD, BacktestScore, Result
 from retail_audit.backtest.scores.regimes import regimes_of, years_of
 from retail_audit.backtest.scores.summary import summary_of
+from retail_audit.backtest.scores.tasks import tasks_of
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings import ScoreSettings
 from retail_audit.core.text import one_line
@@ -76,6 +77,7 @@ def _measure(evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], sett
         skipped=tuple(map(dict, evidence.skipped)),
         unfinished=tuple(map(dict, evidence.unfinished)),
         biases=tuple(biases_of(evidence, results, years)),
+        tasks=tasks_of(evidence, ranked, settings),
         provenance={
             "backtest": asdict(evidence.settings),
             "days_per_year": evidence.days_per_year,

@@ -11,6 +11,7 @@ from retail_audit.backtest.scores.regimes import pooled
 from retail_audit.backtest.scores.scoring import outcomes_by_policy, score_evidence
 from retail_audit.backtest.scores.summary import headline, sample_sentence
 from retail_audit.backtest.scores.tables import side_by_side
+from retail_audit.backtest.scores.task_tables import task_blocks
 from retail_audit.core.settings import ScoreSettings
 from retail_audit.core.text import attribute_warnings, count, one_line
 from retail_audit.reports.page import Block, Page, Section
@@ -98,5 +99,6 @@ def _run_blocks(score: BacktestScore, evidence: Evidence, key: str, summarised: 
         *parts.contrast_blocks(score, key),
         *parts.capm_blocks(score, key),
         *parts.timing_blocks(score, key),
+        *task_blocks(score.tasks, key),
         *parts.coverage_blocks(score, key),
     ]

@@ -6,6 +6,7 @@ from typing import Any
 from retail_audit.backtest.scores import tables
 from retail_audit.backtest.scores.records import BacktestScore, BacktestStudy
 from retail_audit.backtest.scores.summary import sample_sentence, snooping_sentence
+from retail_audit.backtest.scores.task_tables import task_tables
 from retail_audit.core.text import one_line
 from retail_audit.reports.tables import Listing
 from retail_audit.reports.terminal import grid_text, paragraph
@@ -26,6 +27,7 @@ def score_text(score: BacktestScore) -> str:
         _titled("CAPM", [tables.capm_table(score)], tables.capm_note(score)),
         _titled("Regimes", [tables.regime_table(score.regimes)], tables.REGIME_NOTE),
         _titled("Timing", [tables.timing_table(score)], tables.TIMING_NOTE),
+        *_tasks(score),
         *_omissions(score),
         _points("Biases that remain", score.biases),
     ]
@@ -38,7 +40,7 @@ def study_text(study: BacktestStudy) -> str:
     for label, score in study.runs.items():
         findings = score.summary[2:] if len(study.runs) > 1 else ()
         parts.append("\n".join(map(paragraph, [f"== {one_line(label)}: {sample_sentence(score)}", *findings])))
-        parts += [*_leagues(score), *_omissions(score)]
+        parts += [*_leagues(score), *_tasks(score), *_omissions(score)]
     parts.append(_titled("Regimes, over all runs", [tables.regime_table(study.regimes)], tables.REGIME_NOTE))
     return "\n\n".join(filter(None, [*parts, _points("Biases that remain", study.biases)]))
 
@@ -50,6 +52,10 @@ def _leagues(score: BacktestScore) -> Iterator[str]:
         yield f"--json gives a league for each of the {len(leagues):,} symbols."
     else:
         yield from (_titled(one_line(symbol), [tables.league_table(rows)]) for symbol, rows in leagues.items())
+
+
+def _tasks(score: BacktestScore) -> list[str]:
+    return [_titled(title, [table], note) for title, table, note in task_tables(score.tasks)]
 
 
 def _tests(score: BacktestScore) -> str:

@@ -1,0 +1,1 @@
+"""Builds FinHEAR's knowledge base from a folder of texts."""
