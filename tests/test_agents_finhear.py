@@ -120,7 +120,7 @@ def rows(tasks, table):
 
 def test_equations_5_and_6_and_the_baselines_match_a_literal_loop(tmp_path, monkeypatch):
     Scripted(monkeypatch)
-    data, steps = pd.concat([stock(symbol=name, seed=seed) for seed, name in enumerate("ABC")]), 12
+    data, steps = pd.concat([stock(symbol=name, seed=seed) for seed, name in enumerate("ABC")]), 20
     policies = ["finhear", "recent-momentum", "mean-reversion"]
     records = run(tmp_path / "run", policies, steps, data, args={"softmax_temperature": 0.2, "hold_below": 0.1})
     tasks = ra.score(tmp_path / "run").to_dict()["tasks"]
@@ -175,6 +175,7 @@ def test_a_failed_forecast_is_counted_and_is_neither_right_nor_wrong(tmp_path, m
     run(tmp_path / "run", "finhear", 4, stock([0.01, 0.01, -0.01, -0.01]))
     row = rows(json.loads(cli("score", "run", "--json").stdout)["tasks"], "direction")["finhear"]
     assert (row["accuracy"]["estimate"], row["accuracy"]["n"], row["failed_decisions"]) == (2 / 3, 3, 1)
+    assert row["accuracy"]["low"] is None and "20 dates" in row["accuracy"]["reason"]
     assert "66.7%" in cli("score", "run").stdout
 
 

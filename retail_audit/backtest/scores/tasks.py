@@ -10,6 +10,7 @@ from retail_audit.backtest.evidence import Evidence
 from retail_audit.backtest.outcome import Outcome
 from retail_audit.backtest.scores.records import BUY_AND_HOLD, Direction, Tasks, Traded
 from retail_audit.core.arrays import Array, Floats, carry_forward
+from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings import ScoreSettings
 from retail_audit.scorers.forecasts import direction_statistics, log_returns, markowitz
 from retail_audit.scorers.intervals import CORRELATION, SHARE, estimate
@@ -17,7 +18,7 @@ from retail_audit.scorers.performance import performance
 
 COST_BPS = 5.0
 EQUAL_WEIGHT, MARKOWITZ = "equal weight", "Markowitz"
-_LEAST_HISTORY = 20
+_LEAST_HISTORY = _LEAST_DATES = 20
 
 Book = tuple[Floats, Floats]  # Closes, and the weights held from each to the next, with a column for each stock.
 
@@ -46,13 +47,19 @@ def _direction(policy: str, outcomes: Sequence[Outcome], settings: ScoreSettings
     nothing, constant = "every decision failed", "the forecast or the outcome never changed"
     return Direction(
         policy=policy,
-        accuracy=estimate(accuracy, settings, nothing, SHARE),
-        mcc=estimate(
-            mcc, settings, constant if made.any() else nothing, CORRELATION
-        ),
+        accuracy=_if_enough(estimate(accuracy, settings, nothing, SHARE)),
+        mcc=_if_enough(estimate(mcc, settings, constant if made.any() else nothing, CORRELATION)),
         up_share=float(np.mean(leanings[made] > 0)) if made.any() else None,
         failed_decisions=int((~made).sum()),
     )
+
+
+def _if_enough(found: Estimate) -> Estimate:
+    """On a few dates, all of them may be right or wrong alike, and the interval would shrink to a point."""
+    if found.estimate is None or found.dates >= _LEAST_DATES:
+        return found
+    reason = f"an interval needs at least {_LEAST_DATES} dates"
+    return Estimate(estimate=found.estimate, n=found.n, dates=found.dates, reason=reason)
 
 
 def _portfolios(
