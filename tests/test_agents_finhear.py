@@ -31,7 +31,7 @@ def test_equation_1_takes_the_entry_with_the_highest_cosine_within_the_style(tmp
     model = Scripted(monkeypatch, event=SITUATION)
     [record] = run(tmp_path / "all", "finhear", 1, args=base)
     assert record["state"]["gamma"] == pytest.approx(2 / math.sqrt(2 * 4), abs=1e-4)
-    [record] = run(tmp_path / "value", "finhear", 1, args={**base, "style": "value"})
+    [record] = run(tmp_path / "value", "finhear", 1, args={**base, "style": "Value"})
     assert record["state"]["gamma"] == 0.5
     assert ["Sell growth." in prompt for prompt in model.prompts("expertise")] == [True, False]
     [record] = run(tmp_path / "strict", "finhear", 1, args={**base, "min_similarity": 0.8})
@@ -112,6 +112,14 @@ def test_the_window_sets_how_far_back_the_trend_agent_reads(tmp_path, monkeypatc
     model = Scripted(monkeypatch)
     run(tmp_path / "run", "finhear", 5, stock([0.01, 0.02, 0.03, 0.04]), args={"window": 3})
     assert "oldest first: +2.00%, +3.00%, +4.00%.\n" in model.prompts("trend")[-1]
+
+
+def test_policies_that_differ_only_in_their_thresholds_share_their_calls(tmp_path, monkeypatch):
+    model = Scripted(monkeypatch)
+    policies = [{"policy": "finhear", "name": str(low), "args": {"hold_below": low}} for low in (0, 0.6)]
+    records = run(tmp_path / "run", policies, 3)
+    assert 2 * len(model.requests) == sum(len(record["calls"]) for record in records)
+    assert all(record["action"] for record in records[:3]) and not any(record["action"] for record in records[3:])
 
 
 def rows(tasks, table):

@@ -93,7 +93,7 @@ class FinHear(Agent):
         vars(self)["items"] = [
             Item(number, entry.query, entry.knowledge, details={"query": entry.query, "hits": 0, "misses": 0})
             for number, entry in enumerate(entries, start=1)
-            if self.style in (None, entry.style)
+            if self.style is None or self.style.casefold() == entry.style.casefold()
         ]
         if not self.items:
             raise unknown_name("style", str(self.style), sorted({entry.style for entry in entries} - {""}))
