@@ -56,7 +56,11 @@ def test_finmems_items_change_store_at_60_and_80_and_drop_out():
 
 @pytest.mark.parametrize(
     ("store", "chances"),
-    [("short", {50: 0.5, 70: 0.45, 90: 0.05}), ("mid", {40: 0.05, 60: 0.8, 80: 0.15}), ("long", {40: 0.05, 60: 0.15, 80: 0.8})],
+    [
+        ("short", {50: 0.5, 70: 0.45, 90: 0.05}),
+        ("mid", {40: 0.05, 60: 0.8, 80: 0.15}),
+        ("long", {40: 0.05, 60: 0.15, 80: 0.8}),
+    ],
 )
 def test_finmems_starting_importance(store, chances):
     layers, random = Layers(), np.random.default_rng(0)
@@ -253,7 +257,9 @@ def test_the_intraday_audit_scores_each_agent_on_prices_alone(tmp_path, monkeypa
     model = Scripted(monkeypatch)
     records = intraday(tmp_path / "run", agent)
     assert len(records) == 10 and {record["action"] for record in records} <= {0, 1}
-    assert not any(record[key] in prompt for record in records for key in ("symbol", "date") for prompt in model.prompts())
+    assert not any(
+        record[key] in prompt for record in records for key in ("symbol", "date") for prompt in model.prompts()
+    )
     assert all("60-minute interval" in prompt for prompt in model.prompts("decision"))
     how = {"policy": agent, "model": MODEL, "args": ARGS[agent], "settings": ra.RunSettings(horizon=60)}
     most = ra.dry_run("sim:dates=2,stocks=1", **how).calls
@@ -284,7 +290,9 @@ def test_a_hosted_model_and_a_hosted_embedder(tmp_path, monkeypatch, service):
             return Response(200, {"data": [{"index": n, "embedding": one} for n, one in enumerate(vectors)][::-1]})
         schema = call.body["response_format"]["json_schema"]["schema"]
         assert "Length" not in str(schema)
-        return call.says(json.dumps(filled(schema, call.prompt) | ({"situation": "gas"} if "situation" in str(schema) else {})))
+        return call.says(
+            json.dumps(filled(schema, call.prompt) | ({"situation": "gas"} if "situation" in str(schema) else {}))
+        )
 
     service.behave = behave
     monkeypatch.setenv("OPENAI_BASE_URL", service.url)
@@ -302,5 +310,7 @@ def test_a_hosted_model_and_a_hosted_embedder(tmp_path, monkeypatch, service):
 
 @pytest.mark.model
 def test_the_real_embedder_gives_the_similarities_that_sentence_transformers_documents():
-    vectors = Embedder(DEFAULT_EMBEDDER)(["The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."])
+    vectors = Embedder(DEFAULT_EMBEDDER)(
+        ["The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."]
+    )
     assert (vectors @ vectors.T)[np.triu_indices(3, 1)] == pytest.approx([0.6660, 0.1046, 0.1411], abs=1e-4)

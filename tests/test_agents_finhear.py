@@ -38,7 +38,9 @@ def test_equation_1_takes_the_entry_with_the_highest_cosine_within_the_style(tmp
     assert "expertise" not in roles(record) and record["state"]["gamma"] == 0
 
 
-@pytest.mark.parametrize(("shape", "paper"), [(sizing.LOW_RISK, (5, 2, 0.75, 0.15)), (sizing.HIGH_RISK, (2, 5, 0.1, 0.3))])
+@pytest.mark.parametrize(
+    ("shape", "paper"), [(sizing.LOW_RISK, (5, 2, 0.75, 0.15)), (sizing.HIGH_RISK, (2, 5, 0.1, 0.3))]
+)
 def test_equation_2_draws_from_the_papers_betas(shape, paper):
     assert stats.kstest([shape.draw(seed) for seed in range(1000)], stats.beta(*paper).cdf).pvalue > 0.01
 

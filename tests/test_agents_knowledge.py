@@ -18,7 +18,7 @@ def pdf(text):
     objects = [
         "<< /Type /Catalog /Pages 2 0 R >>",
         "<< /Type /Pages /Kids [3 0 R] /Count 1 >>",
-        "<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] /Contents 4 0 R /Resources << /Font << /F1 5 0 R >> >> >>",
+        "<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] /Contents 4 0 R /Resources <</Font <</F1 5 0 R>>>> >>",
         f"<< /Length {len(stream)} >>\nstream\n{stream}\nendstream",
         "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
     ]
@@ -69,7 +69,9 @@ def test_the_command_builds_a_base_that_finhear_retrieves_from(cli, tmp_path, mo
 
     Scripted(monkeypatch, knowledge=read, event={"situation": "PLANThtml"})
     said = cli("knowledge", texts, "--model", MODEL, "--out", "base.json").stderr
-    assert all(part in said for part in ("cover.png", "scan.pdf", "1 for 'no advice in it'", "1 for 'not in the schema'"))
+    assert all(
+        part in said for part in ("cover.png", "scan.pdf", "1 for 'no advice in it'", "1 for 'not in the schema'")
+    )
     entries = read_knowledge(tmp_path / "base.json")
     assert [(one.style, one.source) for one in entries] == [("macro", "macro/talk.html"), ("value", "value/letter.TXT")]
     [record] = run(tmp_path / "run", "finhear", 1, args={"knowledge": "base.json"})

@@ -18,7 +18,8 @@ _SINGLE_NOTE = (
 )
 _PORTFOLIO_NOTE = (
     "The same measures, as means over n windows. FinHEAR weights its positions by a softmax of their scores, and "
-    "other policies give each stock an equal share. Markowitz is long only, and needs 20 days of history to fit."
+    "other policies give each stock an equal share. Markowitz is long only, needs 20 days of history, and stays in "
+    "cash if no stock beat cash there."
 )
 
 

@@ -12,11 +12,12 @@ from retail_audit.core.files import user_path
 from retail_audit.core.policy import Decision
 from retail_audit.core.seeds import derive_seed, digest
 from retail_audit.policies.agents import sizing
-from retail_audit.policies.agents.agent import Agent, Calls, Mind, Turn
+from retail_audit.policies.agents.agent import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
 from retail_audit.policies.agents.knowledge import STARTER, read_knowledge
 from retail_audit.policies.agents.memory import Hit, Item
 from retail_audit.policies.agents.scene import Scene, digest_of
+from retail_audit.policies.agents.turn import Calls, Mind, Turn
 
 _VIEW = {"analysis": TEXT, "direction": one_of("up", "down")}
 _SIDES = {"long": 1, "short": -1, "close": 0}
