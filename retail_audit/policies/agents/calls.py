@@ -45,10 +45,12 @@ class Ask:
         drawn = self.chart if settings.input != "text" else None
         shown = {"chart": bool(drawn), "table": settings.input != "chart"}
         prompt = wording(template, self.role, words=words, **shown, **self.facts)
-        room = sum(_FIELD_TOKENS + _room(part, words) for part in self.fields.values())
+        hosted = is_hosted(settings.name)
+        text_tokens = words * (_WORD_TOKENS if hosted else _WORD_CHARS)  # A figure can take a token a character.
+        room = sum(_FIELD_TOKENS + _room(part, text_tokens) for part in self.fields.values())
         return Request(
             (Message("user", prompt, (drawn(),) if drawn else ()),),
-            schema=self._schema(None if is_hosted(settings.name) else words),
+            schema=self._schema(None if hosted else words),
             max_tokens=max(settings.max_tokens or 0, room),
             temperature=settings.temperature,
             seed=seed,
@@ -76,8 +78,8 @@ def wording(template: str, role: str, **facts: Any) -> str:
     return _templates().get_template(template).render(role=role, **facts).strip()
 
 
-def _room(part: Mapping[str, Any], words: int) -> int:
-    return _WORD_TOKENS * words if part == TEXT else 8 * len(part["items"]["enum"]) if "items" in part else 0
+def _room(part: Mapping[str, Any], text_tokens: int) -> int:
+    return text_tokens if part == TEXT else 8 * len(part["items"]["enum"]) if "items" in part else 0
 
 
 def _bounded(part: Mapping[str, Any], words: int) -> dict[str, Any]:
