@@ -189,6 +189,15 @@ def test_a_failed_forecast_is_counted_and_is_neither_right_nor_wrong(tmp_path, m
     assert "66.7%" in cli("score", "run").stdout
 
 
+@pytest.mark.parametrize(("downs", "has_interval"), [(2, False), (12, True)])
+def test_mcc_has_no_interval_where_one_forecast_is_rare(tmp_path, monkeypatch, downs, has_interval):
+    views = iter(["down"] * downs + ["up"] * 24)
+    Scripted(monkeypatch, decision=lambda _: {"direction": next(views)})
+    run(tmp_path / "run", "finhear", 24, stock([0.01, 0.01, -0.01, -0.01] * 6))
+    row = rows(ra.score(tmp_path / "run").to_dict()["tasks"], "direction")["finhear"]
+    assert row["mcc"]["estimate"] is not None and (row["mcc"]["low"] is not None) == has_interval
+
+
 @pytest.mark.parametrize("name", ["finhear-tasks", "finhear-ablations", "finhear-grid"])
 def test_the_shipped_studies_load(name):
     path = Path(__file__).parents[1] / "studies" / f"{name}.toml"

@@ -10,7 +10,8 @@ from retail_audit.reports.tables import COEFFICIENT, PERCENT, Cell, Listing
 _DIRECTION_NOTE = (
     "Whether the next close is higher. FinHEAR states a forecast, and any other policy is taken to expect a rise when "
     "it is long, so buy-and-hold shows the share of days that rose. MCC is n/a if the forecast never changes. "
-    "Intervals need 20 dates, cluster by date, and do not allow for trying many policies."
+    "Intervals cluster by date, and do not allow for trying many policies. They need 20 dates, and for MCC ten with "
+    "each forecast and each outcome."
 )
 _SINGLE_NOTE = (
     "Means over n stock-windows of FinHEAR's CR: the sum of each position times the log return from that close to the "

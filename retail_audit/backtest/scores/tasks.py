@@ -19,6 +19,7 @@ from retail_audit.scorers.performance import performance
 COST_BPS = 5.0
 EQUAL_WEIGHT, MARKOWITZ = "equal weight", "Markowitz"
 _LEAST_HISTORY = _LEAST_DATES = 20
+_LEAST_OF_EACH = 10
 
 Book = tuple[Floats, Floats]  # Closes, and the weights held from each to the next, with a column for each stock.
 
@@ -45,20 +46,27 @@ def _direction(policy: str, outcomes: Sequence[Outcome], settings: ScoreSettings
     made = ~np.isnan(leanings)
     accuracy, mcc = direction_statistics(dates[made], leanings[made] > 0, rose[made])
     nothing, constant = "every decision failed", "the forecast or the outcome never changed"
+    correlation = estimate(mcc, settings, constant if made.any() else nothing, CORRELATION)
+    rarest = min(len(np.unique(dates[made & side])) for up in (leanings > 0, rose) for side in (up, ~up))
     return Direction(
         policy=policy,
         accuracy=_if_enough(estimate(accuracy, settings, nothing, SHARE)),
-        mcc=_if_enough(estimate(mcc, settings, constant if made.any() else nothing, CORRELATION)),
+        mcc=_if_enough(correlation, rarest),
         up_share=float(np.mean(leanings[made] > 0)) if made.any() else None,
         failed_decisions=int((~made).sum()),
     )
 
 
-def _if_enough(found: Estimate) -> Estimate:
-    """On a few dates, all of them may be right or wrong alike, and the interval would shrink to a point."""
-    if found.estimate is None or found.dates >= _LEAST_DATES:
+def _if_enough(found: Estimate, rarest: int | None = None) -> Estimate:
+    """A few dates, or the few of a rare answer, may all go one way, and the interval would be far too narrow."""
+    if found.dates < _LEAST_DATES:
+        reason = f"an interval needs at least {_LEAST_DATES} dates"
+    elif rarest is not None and rarest < _LEAST_OF_EACH:
+        reason = f"an interval needs each forecast and each outcome on at least {_LEAST_OF_EACH} dates"
+    else:
         return found
-    reason = f"an interval needs at least {_LEAST_DATES} dates"
+    if found.estimate is None:
+        return found
     return Estimate(estimate=found.estimate, n=found.n, dates=found.dates, reason=reason)
 
 
