@@ -45,7 +45,6 @@ class Identity:
         manifest = folder.read_manifest()
         if manifest.get("study") != STUDY:
             raise InputError(f"{folder.path} holds a run that is not a backtest. Choose another --out.")
-        manifest.setdefault("sample_hash", manifest.get("data_hash"))  # TEMPORARY
         try:
             if manifest["backtest_version"] > FORMAT_VERSION:
                 raise InputError(f"{folder.path} was made by a later release. Upgrade retail-audit.")
