@@ -20,6 +20,7 @@ from retail_audit.policies.agents.scene import Scene, digest_of
 from retail_audit.policies.agents.turn import Calls, Mind, Turn
 
 _VIEW = {"analysis": TEXT, "direction": one_of("up", "down")}
+_USUAL_SIMILARITY = 0.5  # Without expertise. At the floor, that ablation would also take away nearly every position.
 _SIDES = {"long": 1, "short": -1, "close": 0}
 
 
@@ -62,6 +63,8 @@ class FinHear(Agent):
         check_switches(self, "refinement", "history", "expertise", "risk")
         check_whole(self, "window", 1)
         check_whole(self, "documents", 1)
+        if type(self.style) is int:  # A subfolder may be named for a year.
+            object.__setattr__(self, "style", str(self.style))
         check_texts(self, "knowledge", "style")
         check_number(self, "min_similarity", -1, 1)
         check_number(self, "softmax_temperature", 0.001)
@@ -134,7 +137,8 @@ class _Committee:
         if agent.refinement and self._readings and self._readings[-1].step == scene.step - 1:
             yield from self._refine(scene, turn)
         if agent.history:
-            earlier = digest_of(scene.published(scene.step - agent.window + 1, scene.step - 1), agent.documents)
+            published = scene.published(scene.step - agent.window + 1, scene.step - 1)
+            earlier = digest_of(published, agent.documents, scene.step)
             past = {"moves": scene.moves(agent.window), "documents": earlier, "readings": self._readings}
             trend = yield Ask("trend", _VIEW, {"scene": scene, **past})
         today = digest_of(scene.published(scene.step, scene.step), agent.documents)
@@ -182,7 +186,8 @@ class _Committee:
             shapes = {"low": sizing.LOW_RISK, "medium": sizing.ScaledBeta(*agent.medium_risk), "high": sizing.HIGH_RISK}
             rho = shapes[risk].draw(derive_seed(scene.seed, "rho"))
             alpha = sizing.hit_rate(entry["hits"], entry["misses"]) if entry else sizing.hit_rate(0, 0)
-            gamma, floors = entry["similarity"] if entry else 0.0, (agent.reliability_floor, agent.similarity_floor)
+            gamma = entry["similarity"] if entry else 0.0 if agent.expertise else _USUAL_SIMILARITY
+            floors = agent.reliability_floor, agent.similarity_floor
             score = round(sizing.position_score(rho, alpha, gamma, floors), 6)
             action = sizing.choose_action(score, direction, agent.hold_below, agent.close_above)
             figures = {"risk": risk, "rho": rho, "alpha": alpha, "gamma": gamma, "score": score, "action": action}

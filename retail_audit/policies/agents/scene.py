@@ -1,6 +1,7 @@
 """One view of a daily or an intraday observation, so that an agent is written once for both."""
 
 import textwrap
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,7 +10,7 @@ import numpy as np
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.daily import DailyObservation, Document
 from retail_audit.core.policy import Observation
-from retail_audit.core.text import encodable
+from retail_audit.core.text import count, encodable
 
 PASSAGE_CHARS = 600
 
@@ -100,21 +101,25 @@ def passages(text: str, chars: int = PASSAGE_CHARS) -> list[str]:
     return textwrap.wrap(plain(text), chars, break_on_hyphens=False)
 
 
-def digest_of(documents: list[Document], most: int) -> list[str]:
-    """The opening of each of the latest documents, where filings and market-wide ones come before news."""
-    ranked = sorted(range(len(documents)), key=lambda at: (_is_rare(documents[at]), at))
+def digest_of(documents: list[Document], most: int, now: int | None = None) -> list[str]:
+    """The opening of each of the latest documents. Filings, news and market-wide ones take turns for the room.
+
+    Given the step that it is `now`, each says how old it is.
+    """
+    taken, turns = Counter[int](), {}
+    for at in reversed(range(len(documents))):
+        group = 2 if documents[at].market_wide else int(documents[at].kind == "news")
+        turns[at] = taken[group], group
+        taken[group] += 1
     lines = []
-    for document in (documents[at] for at in sorted(ranked[-most:])):
+    for document in (documents[at] for at in sorted(sorted(turns, key=turns.__getitem__)[:most])):
         text = plain(document.text[: 4 * PASSAGE_CHARS])
         cut = text if len(text) <= PASSAGE_CHARS else text[:PASSAGE_CHARS] + " [...]"
-        lines.append(labelled(document, cut))
+        age = "" if now is None else f"{count(now - document.step, 'day')} ago: "
+        lines.append(age + labelled(document, cut))
     return lines
 
 
 def labelled(document: Document, text: str) -> str:
     label = ", ".join(["market-wide"] * document.market_wide + [plain(document.kind)] * (document.kind != "news"))
     return f"({label}) {text}" if label else text
-
-
-def _is_rare(document: Document) -> bool:
-    return document.market_wide or document.kind != "news"
