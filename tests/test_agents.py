@@ -15,10 +15,12 @@ from PIL import Image
 from published_helpers import DAYS, FIRST, MODEL, Scripted, count_words, filled, knowledge_file, roles, run, stock
 
 import retail_audit as ra
+from retail_audit.audit.study_file import read_study
 from retail_audit.core.model import REFUSED, TOKEN_LIMIT, Reply
 from retail_audit.models.embedding import DEFAULT_EMBEDDER, Embedder, load_encoder
 from retail_audit.policies.agents.layers import Layers, Trace
 from retail_audit.policies.agents.memory import nearest
+from retail_audit.policies.agents.scene import digest_of
 
 ARGS = {"finhear": {"min_similarity": -1}, "finmem": {"training": 3}, "finagent": {}}
 each_agent = pytest.mark.parametrize("agent", ARGS)
@@ -314,3 +316,33 @@ def test_the_real_embedder_gives_the_similarities_that_sentence_transformers_doc
         ["The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."]
     )
     assert (vectors @ vectors.T)[np.triu_indices(3, 1)] == pytest.approx([0.6660, 0.1046, 0.1411], abs=1e-4)
+
+
+def test_no_kind_of_document_crowds_out_another():
+    wide = [ra.Document(kind="news", text=f"W{number}", published="", market_wide=True, step=4) for number in range(9)]
+    own = [ra.Document(kind=kind, text="own", published="", step=2) for kind in ("10-K", "news")]
+    assert digest_of(own + wide, 4, now=5) == [
+        "3 days ago: (10-K) own",
+        "3 days ago: own",
+        "1 day ago: (market-wide) W7",
+        "1 day ago: (market-wide) W8",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            'policy = "finhear"\n[[grid]]\nmodel = ["hf:a", "hf:b"]',
+            [("finhear", "hf:a", None), ("finhear", "hf:b", None)],
+        ),
+        (
+            'model = "hf:a"\nmemory = 1\n[[grid]]\npolicy = ["finmem", "trend"]',
+            [("finmem", "hf:a", None), ("trend", None, 1)],
+        ),
+    ],
+)
+def test_a_studys_grid_takes_the_missing_half_of_an_agent_from_the_top(tmp_path, text, expected):
+    (tmp_path / "study.toml").write_text(text)
+    jobs = [condition.jobs[0] for condition in read_study(tmp_path / "study.toml").conditions]
+    assert [(job.policy, job.model and job.model.name, job.settings.memory) for job in jobs] == expected

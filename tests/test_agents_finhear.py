@@ -108,6 +108,7 @@ def test_each_ablation_removes_just_its_part(tmp_path, monkeypatch, base):
     alphas = {part: record["state"].get("alpha") for part, record in found.items()}
     assert alphas == {"nothing": 1 / 3, "refinement": 0.5, "history": 1 / 3, "expertise": 0.5, "risk": None}
     assert found["risk"]["action"] == 1 and 0.2 < found["nothing"]["action"] < 0.6
+    assert 0.75 * 0.5**1.5 <= found["expertise"]["action"] <= 0.9 * 0.5**1.5
 
 
 def test_the_window_sets_how_far_back_the_trend_agent_reads(tmp_path, monkeypatch):

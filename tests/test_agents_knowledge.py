@@ -1,11 +1,13 @@
 """Building FinHEAR's knowledge base, and reading its file."""
 
+import io
 import json
 import re
 
 import pytest
 from helpers import FIXTURES
 from published_helpers import MODEL, Scripted, run
+from pypdf import PdfWriter
 
 import retail_audit as ra
 from retail_audit.core.model import Reply
@@ -45,6 +47,13 @@ def texts(tmp_path):
         (path := tmp_path / "texts" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     return tmp_path / "texts"
+
+
+def test_a_pdf_that_only_forbids_copying_is_read(tmp_path):
+    writer = PdfWriter(clone_from=io.BytesIO(pdf("Cut your losses.")))
+    writer.encrypt("", "owner", algorithm="AES-128")
+    writer.write(tmp_path / "locked.pdf")
+    assert [passage.text for passage in read_passages(tmp_path)] == ["Cut your losses."]
 
 
 def test_each_kind_of_file_gives_its_prose(texts):
@@ -95,7 +104,12 @@ def test_a_stopped_build_repeats_no_call(tmp_path, monkeypatch, texts):
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
-    [("a.pdf", b"%PDF-1.4 torn", "as a PDF"), ("a.txt", b"caf\xe9", "not UTF-8"), ("a.txt", b" ", "no text to read")],
+    [
+        ("a.pdf", b"%PDF-1.4 torn", "as a PDF"),
+        ("a.txt", b"caf\xe9", "not UTF-8"),
+        ("a.txt", b" ", "no text to read"),
+        ("a.html", b"<p>x</p><![ endif ]>", "not valid HTML"),
+    ],
 )
 def test_unreadable_texts_are_named_before_any_call(cli, tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

@@ -94,9 +94,12 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
     if shared := _SHARED & grid.keys():
         raise InputError(f"{min(shared)} is shared by all runs. Move it above the first [[grid]].")
     inherited = {n: v for n, v in top.items() if not (n in ("model", "policy") and grid.keys() & {"model", "policy"})}
-    policies = grid.get("policy")
-    if "model" in top and all(map(is_agent, policies if isinstance(policies, list) else [policies])):
+    # A published agent and its model go together, so each half that a grid leaves out comes from the top.
+    lends_model = "model" in top and "model" not in grid and _has_agent(grid)
+    if lends_model:
         inherited["model"] = top["model"]
+    if "policy" not in grid and _has_agent(top):
+        inherited["policy"] = top["policy"]
     axes = {name: value if isinstance(value, list) else [value] for name, value in {**inherited, **grid}.items()}
     for number, values in enumerate(product(*axes.values())):
         if number >= _MOST_RUNS:
@@ -105,6 +108,8 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
         for name in ("model", "policy", "template", "latent"):
             if not isinstance(cell.get(name, ""), str):
                 raise InputError(f"{name} is {cell[name]!r}. Give text.")
+        if lends_model and not is_agent(cell["policy"]):
+            del cell["model"]
         # A default passes over a policy or back end that has no use for it. A grid's own key must apply.
         idle = {name for name in cell if not _has_use_for(cell, name)}
         if "model" not in cell and (misplaced := idle & grid.keys() - {"args", *POLICY_PACING}):
@@ -113,7 +118,14 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
         yield {name: value for name, value in cell.items() if name in insisted or name not in idle}
 
 
+def _has_agent(table: Mapping[str, Any]) -> bool:
+    policies = table.get("policy")
+    return any(map(is_agent, policies if isinstance(policies, list) else [policies]))
+
+
 def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
+    if key in ("memory", "state") and is_agent(cell.get("policy")):
+        return False
     if key == "args" and not is_agent(cell.get("policy")):
         return is_function(cell["model"]) if "model" in cell else cell.get("policy") not in builtin.NAMES
     if key not in _FOR_MODELS:

@@ -11,6 +11,7 @@ from pathlib import Path
 from threading import Event
 
 from retail_audit.backtest.mind import Mind, ModelChoice
+from retail_audit.core.checks import given_record
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.files import user_path, write_text
 from retail_audit.core.model import Model, Reply, Request
@@ -51,7 +52,7 @@ def build_knowledge(
         style: That of every entry. None takes the name of the subfolder that its file is in.
         backend: Where the model runs, how fast, and under what spending cap.
     """
-    path, mind = user_path(out), Mind.of(model, backend or BackendSettings())
+    path, mind = user_path(out), Mind.of(model, given_record("backend", backend, BackendSettings))
     if path.exists():
         raise InputError(f"{path} already exists. Choose another --out, or remove it.")
     passages = read_passages(user_path(texts))
@@ -64,8 +65,9 @@ def build_knowledge(
     replies = _ask(replace(mind, settings=settings), requests, kept, progress)
     entries, dropped = [], Counter[str]()
     for passage, ask, reply in zip(passages, asks, replies, strict=True):
-        try:
-            said = ask.read(reply)
+        try:  # A passage with no advice needs no texts.
+            said = replace(ask, fields={"useful": _FIELDS["useful"]}).read(reply)
+            said = said if said["useful"] == "no" else ask.read(reply)
         except CallFailed as error:
             dropped[str(error).partition(": ")[2]] += 1
             continue

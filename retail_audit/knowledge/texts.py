@@ -2,6 +2,7 @@
 
 import logging
 import re
+import warnings
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -78,10 +79,13 @@ def _markdown(path: Path) -> str:
 def _html(path: Path) -> str:
     if not find_spec("bs4"):
         raise missing_extra("Reading HTML", "agents")
-    from bs4 import BeautifulSoup
+    from bs4 import BeautifulSoup, ParserRejectedMarkup
 
     try:
-        page = BeautifulSoup(path.read_bytes(), "html.parser")
+        with warnings.catch_warnings(action="ignore"):
+            page = BeautifulSoup(path.read_bytes(), "html.parser")
+    except ParserRejectedMarkup as error:
+        raise InputError(f"{path} is not valid HTML. Save it as text, or move it out.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     for tag in page.find_all(_NOT_PROSE):

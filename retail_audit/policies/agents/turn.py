@@ -89,13 +89,16 @@ class Turn:
 
     def replay(self, mind: Mind, answer: Answer, traced: bool = False) -> "Turn":
         self._archived, self._traced = iter((answer.state or {}).get("found", ())), traced
-        self.start(mind, None)
-        for call in answer.calls:
-            if not self.ask or self.ask.role != call.get("role"):
-                raise self._unlike_archive()
-            if traced:
-                self._trace(self.ask.role, call)
-            self.take(None, archived_reply(call))
+        try:
+            self.start(mind, None)
+            for call in answer.calls:
+                if not self.ask or self.ask.role != call.get("role"):
+                    raise self._unlike_archive()
+                if traced:
+                    self._trace(self.ask.role, call)
+                self.take(None, archived_reply(call))
+        except (LookupError, TypeError, ValueError) as error:
+            raise self._unlike_archive() from error
         if self.ask or self._decision.action != answer.decision.action:
             raise self._unlike_archive()
         return self
