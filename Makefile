@@ -25,10 +25,11 @@ $(READY): pyproject.toml $(PIP)
 demo: $(READY)
 	$(BIN)/retail-audit demo $(ARGS)
 
+# A third process fills the time that tests spend waiting for others.
 # Huge pages spare the models most of their page faults. Only glibc reads that variable.
 test: $(READY)
 	OMP_NUM_THREADS=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1 \
-		$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope --no-loadscope-reorder $(ARGS)
+		$(BIN)/pytest --numprocesses 3 --dist loadscope --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -46,6 +46,19 @@ def no_real_service(monkeypatch):
     monkeypatch.setenv("no_proxy", ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"])))
 
 
+@pytest.fixture
+def no_figure_files(monkeypatch):
+    """A study draws each chart for its page, and twice more as files. Tests of something else can skip the files."""
+    from retail_audit.reports import drawing
+
+    render = drawing.render
+    monkeypatch.setattr(
+        drawing,
+        "render",
+        lambda chart, kind, *more, **named: render(chart, kind, *more, **named) if kind == "svg" else b"",
+    )
+
+
 @pytest.fixture(scope="session")
 def real_bars():
     if not REAL_BARS.is_dir():

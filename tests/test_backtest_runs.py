@@ -310,6 +310,7 @@ def test_a_killed_run_resumes_on_a_cluster_with_the_decisions_of_one_process(cli
     pd.testing.assert_frame_equal(ra.export("run"), ra.export("whole"))
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_a_study_runs_each_of_its_tables(cli, bars_csv):
     Path("two.toml").write_text(
         'study = "backtest"\ndata = "elsewhere.csv"\nstart = 2020-01-01\nwindow = "6m"\ntop = 1\n'
@@ -326,6 +327,7 @@ def test_a_study_runs_each_of_its_tables(cli, bars_csv):
     assert 'Did you mean "selector"' in cli("study", "two.toml", status=2).stderr
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_a_study_outlasts_a_bad_answer_and_resumes_once_it_is_mended(cli, bars_csv):
     Path("mine.py").write_text("def policy(obs):\n    return 2 if obs.symbol == 'AAA' else 1\n")
     Path("two.toml").write_text(

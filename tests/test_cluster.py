@@ -212,6 +212,7 @@ def test_code_prices_and_a_template_travel(dask, monkeypatch):
     assert by_cell("run") == by_cell("whole")
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_a_study_on_a_hosted_model_repeats_no_call_and_archives_no_key(cli, dask, service):
     Path("study.toml").write_text(
         f'data = "{SMALL}"\n[[grid]]\nmodel = "openai:mock"\nbase_url = "{service.url}"\nmemory = 1\nbatch_size = 2\n'

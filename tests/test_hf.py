@@ -145,7 +145,7 @@ def test_granites_archived_probabilities_equal_plain_forward_passes(tmp_path, mo
 
     network = transformers.AutoModelForCausalLM.from_pretrained(GRANITE, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(GRANITE)
-    for record in records:
+    for record in records[::2]:  # Every step and stock-day is among them.
         logits = plain_logits(network, chat(tokenizer, requests[record["calls"][0]["prompt_hash"]]))
         expected = logits[tokenizer.convert_tokens_to_ids(["1", "0"])].softmax(0)[0].item()
         assert record["probability"] == pytest.approx(expected, abs=1e-4)

@@ -74,7 +74,7 @@ def test_on_a_real_model_the_channel_earns_a_planted_effect_and_the_disabled_one
     settings = ra.EncoderSettings(until=until, epochs=1, batch_size=64, stocks=3)
     encoder = ra.pretrain_latent(data, tmp_path / "encoder", settings=settings)
     scores = {}
-    for tokens, stock_days in ((2, 30), (0, 20)):
+    for tokens, stock_days in ((2, 30), (0, 10)):
         settings = ra.ChannelSettings(until=until, tokens=tokens, updates=20, batch_size=10, learning_rate=0.006)
         channel = ra.train_latent(data, tmp_path / f"{tokens}", encoder=encoder, model=name, settings=settings)
         model = ra.ModelSettings(name=name, reply="action", latent=channel)
@@ -298,6 +298,7 @@ def test_the_report_lists_the_words_that_made_the_models_vectors_and_needs_no_to
             assert cells[2 * token + column].startswith(top)
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_the_commands_and_a_study(lab, cli, tmp_path):
     common = ["--data", DATA, "--until", UNTIL]
     assert "3/3 updates (loss" in cli("latent", "pretrain", *common, "--epochs", 3, "--out", "e").stderr

@@ -153,6 +153,7 @@ def test_a_run_without_arguments_keeps_its_identity_hash():
     assert Identity.from_manifest(manifest).to_manifest()["identity_hash"] == manifest["identity_hash"]
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_a_study_of_arguments_and_outside_agents(cli, mine, monkeypatch):
     with serving() as server:
         Path("study.toml").write_text(
@@ -258,6 +259,7 @@ def test_a_bad_batch(tmp_path, answers, phrase):
         ra.generate(SMALL, tmp_path, policy=policy)
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_two_folders_neighbours_of_one_name_are_kept_apart(cli):
     for folder, action in (("v1", 1), ("v2", 0)):
         Path(folder).mkdir()

@@ -48,6 +48,7 @@ def test_each_model_loads_once_and_every_run_has_the_same_sample(cli, loads):
     }
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_a_study_resumes_and_an_extended_one_runs_only_what_is_new(cli, loads):
     names, model = loads
 
@@ -68,6 +69,7 @@ def test_a_study_resumes_and_an_extended_one_runs_only_what_is_new(cli, loads):
     assert (names, len(model.requests)) == (["hf:two"], 40)
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_figures_equal_those_of_score_and_compare_and_repeats_show_their_spread(cli):
     text = 'data = "sim:dates=30,stocks=6,minutes=120,momentum=0.3"\n[[grid]]\npolicy = ["momentum", "reversal"]\n'
     found = ra.study(write(text + '[[grid]]\npolicy = "random"\nrepeats = 3'), "out")
@@ -94,6 +96,7 @@ def test_figures_equal_those_of_score_and_compare_and_repeats_show_their_spread(
     assert found.timing_ic_correlation == pytest.approx(np.corrcoef(np.transpose(points))[0, 1])
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_a_condition_that_cannot_be_read_does_not_stop_the_others(cli, loads):
     loads[1].script = lambda request: "No." if "You are flat" in request.messages[0].text else coin(request)
     text = (
@@ -106,6 +109,7 @@ def test_a_condition_that_cannot_be_read_does_not_stop_the_others(cli, loads):
     assert conditions[1]["versus_first"]["reason"] == "the baseline stopped early"
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_conditions_that_come_to_the_same_run_are_one_with_the_most_repeats(cli, loads):
     grids = "[[grid]]\n[[grid]]\ntemperature = 0\nrepeats = 2\n[[grid]]\nmax_tokens = 160\n"
     grids += '[[grid]]\nmemory = ["off", 1]\nconsistency = [false, true]'
@@ -114,6 +118,7 @@ def test_conditions_that_come_to_the_same_run_are_one_with_the_most_repeats(cli,
     assert {one.name: len(one.repeats) for one in found.conditions} == runs
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_an_edited_template_is_a_new_condition_and_the_rest_stand(cli, loads):
     for wording in ("Old", "New"):
         write(wording + " {{ prices }}", "own.jinja")
@@ -128,6 +133,7 @@ def test_a_local_model_beside_a_hosted_one_is_free(cli, service):
     assert (mixed.cost, mixed.calls) == (alone.cost, 2 * alone.calls)
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_one_cap_covers_the_whole_study(cli, service):
     prices = f'base_url = "{service.url}"\ninput_price = 1000\noutput_price = 0\n'
     text = TOP + prices + 'model = "openai:mock"\nstate = ["price", "position"]\n'
@@ -141,12 +147,14 @@ def test_one_cap_covers_the_whole_study(cli, service):
     assert len(service.answered) == 80
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_a_change_of_served_model_between_conditions_gets_a_warning(cli, service):
     service.behave = lambda call: Response(200, {**call.trades().body, "model": f"mock-{(call.number - 1) // 40}"})
     text = TOP + f'base_url = "{service.url}"\nmodel = "openai:mock"\nstate = ["price", "position"]'
     assert "may explain a difference: mock-0, mock-1" in ra.study(write(text), "out").warnings[-1]
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_files_are_found_beside_the_study_file(cli, loads):
     write("Prices: {{ prices }}", "plan/short.jinja")
     write("def decide(obs):\n    return obs.step % 2", "plan/mine.py")
@@ -175,11 +183,13 @@ def test_files_are_found_beside_the_study_file(cli, loads):
         (TOP + 'policy = "trend"\nhorizon = [10, 50]', "horizon=50"),
     ],
 )
+@pytest.mark.usefixtures("no_figure_files")
 def test_a_bad_file_is_refused_before_anything_runs(cli, text, phrase):
     assert phrase in cli("study", write(text), "--out", "out", status=2).stderr
     assert not Path("out").exists()
 
 
+@pytest.mark.usefixtures("no_figure_files")
 def test_a_changed_sample_is_refused(cli):
     cli("study", write(TOP + 'policy = "trend"'), "--out", "out")
     changed = write(TOP + 'policy = ["momentum", "trend"]\nseed = 1')
