@@ -63,8 +63,9 @@ class FinHear(Agent):
         check_switches(self, "refinement", "history", "expertise", "risk")
         check_whole(self, "window", 1)
         check_whole(self, "documents", 1)
-        if type(self.style) is int:  # A subfolder may be named for a year.
-            object.__setattr__(self, "style", str(self.style))
+        style: object = self.style
+        if isinstance(style, int):  # A subfolder may be named for a year.
+            object.__setattr__(self, "style", str(style))
         check_texts(self, "knowledge", "style")
         check_number(self, "min_similarity", -1, 1)
         check_number(self, "softmax_temperature", 0.001)
