@@ -57,6 +57,7 @@ def _prices(score: MarketScore) -> list[Block]:
     return [
         (Chart("prices", "Price against fundamental value, and shares traded", paths, 4.2, wide=True),),
         shown.price_table(score),
+        "Only rounds with a trade decide the class. "
         "A market is rational if the root mean squared distance is within 10% of fundamental value. It is human-like "
         "if prices move smoothly, err mostly upward, and stay over 10% too high for a sixth of the rounds on end. "
         "Otherwise it is erratic. This describes a shape: prices that wander upward by chance are human-like too.",
