@@ -56,6 +56,11 @@ def test_windows_from_a_months_last_day_leave_no_day_out(tmp_path):
     assert days.tolist() == pd.bdate_range("2020-01-31", "2020-12-30").date.tolist()
 
 
+def test_an_index_that_stops_early_gets_a_warning(tmp_path):
+    run = backtest(pd.concat([DATA, walk(["SPY"], last="2020-06-05", seed=1)]), tmp_path, "buy-and-hold", **JUNE)
+    assert any("SPY has a price on only 5 of 22 trading days" in warning for warning in ra.score(run).warnings)
+
+
 def test_the_stocks_average_stands_in_for_an_index_and_leaves_other_indices_out(tmp_path):
     found = evidence(backtest(pd.concat([DATA, walk(["^VIX"], sigma=0.1, seed=1)]), tmp_path, "buy-and-hold", **JUNE))
     expected = DATA.pivot(index="date", columns="symbol", values="close").pct_change().mean(axis=1)["2020":]

@@ -18,6 +18,7 @@ from retail_audit.core.backtest_settings import LEAK_WARNING
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import count, one_line
 
+_NEARLY_ALL = 0.95
 _BASELINE = Entry(label="buy-and-hold", name="buy-and-hold", stepped=False)
 _WITH_TASKS = ("finhear", "finmem", "finagent", "recent-momentum", "mean-reversion")
 
@@ -119,6 +120,13 @@ def _warnings(run: Run, ledger: Ledger, baselines: Sequence[Outcome]) -> Iterato
             )
     if dear := sorted({one.symbol for one in baselines if not one.fills}):
         yield f"In some window even buy-and-hold bought no share of {one_line(', '.join(dear))}. Try more --cash."
+    settings = run.identity.settings
+    market = run.sample.bars[MARKET].between(np.datetime64(str(settings.start)), np.datetime64(str(settings.end)))
+    if (known := int(np.isfinite(market.closes).sum())) < _NEARLY_ALL * len(market):
+        yield (
+            f"{one_line(str(settings.index))} has a price on only {known:,} of {count(len(market), 'trading day')}, "
+            "and alpha and beta rest on those alone. Give fuller data, or another --index."
+        )
     if run.manifest["code_changes"]:
         yield "The code of a policy or model was edited during the run."
     if len(ledger.served_by) > 1:
