@@ -1,28 +1,24 @@
 """Puts a loaded model, its wrappers and a runner together."""
 
-import logging
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack, closing
 from itertools import groupby
 from threading import Event
-from typing import Any, Self
+from typing import Any
 
 from retail_audit.artifacts.journal import Journal
 from retail_audit.audit.planning import Plan
 from retail_audit.core.latent_settings import ChannelSettings
 from retail_audit.core.model import Backend, Model, Sizing
-from retail_audit.models.budget import Capped
 from retail_audit.models.loading import batch_size, is_hosted, load_model, split_name
-from retail_audit.models.retrying import Retrying
 from retail_audit.models.versions import package_versions
 from retail_audit.policies.llm import ModelPolicy, Speaker, Trader
 from retail_audit.policies.loading import LoadedPolicy
 from retail_audit.policies.neighbours import use_folder
+from retail_audit.runner.calling import ModelHolder, wrapped
 from retail_audit.runner.concurrent import run_concurrently
-from retail_audit.runner.pending import Pending, Remembering
+from retail_audit.runner.pending import Pending
 from retail_audit.runner.stepping import Advanced, Episode, run_episodes
-
-log = logging.getLogger(__name__)
 
 
 def weights_of(plan: Plan) -> Any:
@@ -35,39 +31,19 @@ def weights_of(plan: Plan) -> Any:
     return takes_embeddings, model.name, model.revision, model.dtype, repr(backend.engine_options), placement
 
 
-class Driver:
-    """Runs plans one after another, and keeps a model loaded for as long as they use it.
-
-    `spent` is the cost so far of everything that shares the plans' spending cap.
-    """
-
-    def __init__(self) -> None:
-        self.spent = 0.0
-        self._loaded: tuple[Any, Backend] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._loaded:
-            (_, backend), self._loaded = self._loaded, None
-            backend.close()
+class Driver(ModelHolder):
+    """Runs plans one after another, and keeps a model loaded for as long as they use it."""
 
     package_versions = staticmethod(package_versions)
 
     def has_loaded(self, plan: Plan) -> bool:
-        return self._loaded is not None and self._loaded[0] == weights_of(plan)
+        return self._holds(weights_of(plan))
 
     def load(self, plan: Plan) -> Backend | None:
         model = plan.identity.model
         if model is None or plan.function:
             return plan.function
-        if not self.has_loaded(plan):
-            self.__exit__()
-            log.info("Loading %s%s.", model.name, f" ({model.dtype})" if model.dtype else "")
-            self._loaded = weights_of(plan), load_model(model, plan.backend)
-        assert self._loaded
-        return self._loaded[1]
+        return self._held(weights_of(plan), model, lambda: load_model(model, plan.backend))
 
     def run(
         self,
@@ -93,12 +69,14 @@ class Driver:
         with ExitStack() as stack:
             if plan.function:
                 stack.enter_context(closing(plan.function))
-            if concurrent:
-                model = Retrying(model, plan.backend.retries, stopping)
-            if keeps_replies(plan):
-                model = Remembering(model, stack.enter_context(pending), own_code=bool(plan.code))
-            if plan.backend.max_cost is not None:  # Outermost, so that a remembered call is counted, once.
-                model = Capped(model, plan.backend, plan.backend.max_cost, self.spent)
+            model = wrapped(
+                model,
+                plan.backend,
+                retry_until=stopping if concurrent else None,
+                pending=stack.enter_context(pending) if keeps_replies(plan) else None,
+                own_code=bool(plan.code),
+                spent=self.spent,
+            )
             if agent:
                 policy = agent.policy(model, plan.identity.model, width)
             else:

@@ -36,9 +36,9 @@ class Imported:
         folder = RunFolder(path)
         if not folder.manifest.is_file() or (manifest := folder.read_manifest()).get("study") != STUDY:
             return None
-        damaged = InputError(f"{RunFolder(path).imported} is missing or damaged. Repeat the import command.")
+        damaged = InputError(f"{folder.imported} is missing or damaged. Repeat the import command.")
         try:
-            table = pd.read_parquet(RunFolder(path).imported)
+            table = pd.read_parquet(folder.imported)
             intact = table_hash(table) == manifest["data_hash"]
         except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
             raise damaged from error

@@ -1,11 +1,10 @@
 """Takes one policy through its episodes, here or on a cluster's worker."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from itertools import groupby, islice
 from threading import Event
-from typing import Any, Self
+from typing import Any
 
 from retail_audit.artifacts.journal import Journal
 from retail_audit.backtest.contenders import Contender
@@ -16,37 +15,22 @@ from retail_audit.core.model import Backend, Model
 from retail_audit.core.policy import Answer, Observation, Past, Policy
 from retail_audit.core.settings import BackendSettings, ModelSettings
 from retail_audit.core.user_code import Unanswered, describe_error
-from retail_audit.models.budget import Capped
 from retail_audit.models.loading import batch_size, is_hosted, load_model, pin_model
-from retail_audit.models.retrying import Retrying
 from retail_audit.models.versions import package_versions
 from retail_audit.policies.batch import BatchPolicy
 from retail_audit.policies.daily.strategy import ModelStrategy, WindowStrategy
 from retail_audit.policies.loading import LoadedPolicy
 from retail_audit.policies.neighbours import use_folder
 from retail_audit.policies.protocol import OutsidePolicy
+from retail_audit.runner.calling import ModelHolder, wrapped
 from retail_audit.runner.concurrent import run_concurrently
 from retail_audit.runner.interrupts import Interrupts
-from retail_audit.runner.pending import Pending, Remembering
+from retail_audit.runner.pending import Pending
 from retail_audit.runner.stepping import Advanced, run_episodes
 
-log = logging.getLogger(__name__)
 
-
-class Driver:
-    """Keeps a model loaded for as long as runs use it. `spent` is what counts against the spending cap so far."""
-
-    def __init__(self) -> None:
-        self.spent = 0.0
-        self._loaded: tuple[Any, Backend] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._loaded:
-            (_, backend), self._loaded = self._loaded, None
-            backend.close()
+class Driver(ModelHolder):
+    """Keeps a model loaded for as long as runs use it."""
 
     package_versions = staticmethod(package_versions)
 
@@ -54,17 +38,12 @@ class Driver:
         return pin_model(model, backend, archived)
 
     def has_loaded(self, mind: Mind) -> bool:
-        return self._loaded is not None and self._loaded[0] == (mind.settings, mind.backend)
+        return self._holds((mind.settings, mind.backend))
 
     def load(self, mind: Mind) -> Backend:
         if mind.function:
             return mind.function
-        if not self.has_loaded(mind):
-            self.__exit__()
-            log.info("Loading %s%s.", mind.settings.name, f" ({mind.settings.dtype})" if mind.settings.dtype else "")
-            self._loaded = (mind.settings, mind.backend), load_model(mind.settings, mind.backend)
-        assert self._loaded
-        return self._loaded[1]
+        return self._held((mind.settings, mind.backend), mind.settings, lambda: load_model(mind.settings, mind.backend))
 
     def run(
         self,
@@ -91,12 +70,14 @@ class Driver:
                 stack.enter_context(closing(mind.function))
             if mind.code and mind.code.folder:
                 use_folder(mind.code.folder)
-            if concurrent:
-                model = Retrying(model, mind.backend.retries, stopping)
-            if strategy.keeps_replies(mind.settings):
-                model = Remembering(model, stack.enter_context(pending), own_code=bool(mind.code))
-            if mind.backend.max_cost is not None:
-                model = Capped(model, mind.backend, mind.backend.max_cost, self.spent)
+            model = wrapped(
+                model,
+                mind.backend,
+                retry_until=stopping if concurrent else None,
+                pending=stack.enter_context(pending) if strategy.keeps_replies(mind.settings) else None,
+                own_code=bool(mind.code),
+                spent=self.spent,
+            )
             policy = strategy.policy(model, mind.settings, width)
             if concurrent:
                 return run_concurrently(episodes, policy, journal, advanced, stopping, own_code=bool(mind.code))

@@ -128,7 +128,7 @@ def execute(
     progress: bool,
     accept_code_change: bool = False,
 ) -> None:
-    """Start or resume a pinned plan's run. Its cost is added to the driver's."""
+    """Start or resume a pinned plan's run."""
     job = plan.job
     if job.mind and not folder.manifest.exists():
         driver.load(job.mind)  # A model that cannot load must not leave a run behind.

@@ -19,13 +19,12 @@ from retail_audit.core.seeds import derive_seed, digest
 from retail_audit.core.settings import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.knowledge.texts import read_passages
-from retail_audit.models.budget import Capped
 from retail_audit.models.loading import batch_size, is_hosted, load_model, pin_model
-from retail_audit.models.retrying import Retrying
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of
 from retail_audit.policies.agents.knowledge import Entry, write_knowledge
 from retail_audit.policies.agents.scene import plain
-from retail_audit.runner.pending import PendingFile, Remembering
+from retail_audit.runner.calling import wrapped
+from retail_audit.runner.pending import PendingFile
 from retail_audit.runner.progress import Meter
 
 log = logging.getLogger(__name__)
@@ -100,11 +99,14 @@ def _ask(mind: Mind, requests: Sequence[Request], kept: Path, progress: bool) ->
         model: Model = stack.enter_context(closing(mind.function or load_model(mind.settings, mind.backend)))
         if not kept.exists():
             write_text(kept, "")
-        if is_hosted(mind.settings.name):
-            model = Retrying(model, mind.backend.retries, stopping)
-        model = Remembering(model, stack.enter_context(PendingFile(kept, recent=None)), own_code=bool(mind.code))
-        if mind.backend.max_cost is not None:
-            model = Capped(model, mind.backend, mind.backend.max_cost, 0.0)
+        model = wrapped(
+            model,
+            mind.backend,
+            retry_until=stopping if is_hosted(mind.settings.name) else None,
+            pending=stack.enter_context(PendingFile(kept, recent=None)),
+            own_code=bool(mind.code),
+            spent=0.0,
+        )
         meter = stack.enter_context(Meter(0, len(requests), progress, "passages"))
         pool = stack.enter_context(ThreadPoolExecutor(width))
         stack.callback(stopping.set)
