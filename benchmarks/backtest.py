@@ -16,10 +16,10 @@ import pandas as pd
 from harness import report, require, timed
 
 import retail_audit as ra
-from retail_audit.backtest.archive import Run
-from retail_audit.backtest.replaying import read_evidence
-from retail_audit.panels.daily.loading import load_market
-from retail_audit.scorers.performance import performance
+from retail_audit.backtest.run.archive import Run
+from retail_audit.backtest.score.replaying import read_evidence
+from retail_audit.panels.daily.load import load_market
+from retail_audit.scorers.daily.performance import performance
 
 PEERS = ("finsaber==2.0.1", "vectorbt==1.2.2")
 CROSS = {"fast": 10, "slow": 20}  # The package's defaults, which are not those behind the paper's Table 2.

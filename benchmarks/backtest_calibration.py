@@ -12,10 +12,10 @@ from collections.abc import Iterator
 import numpy as np
 from simulated_backtests import FREE, backtest, trend, walks
 
-from retail_audit.backtest.scores.records import BacktestScore
-from retail_audit.backtest.scores.scoring import score_evidence
+from retail_audit.backtest.score.results import BacktestScore
+from retail_audit.backtest.score.score import score_evidence
 from retail_audit.core.estimate import Estimate
-from retail_audit.core.settings import ScoreSettings
+from retail_audit.core.settings.intraday import ScoreSettings
 
 RULES = {"follow 20 days": trend(20), "follow 100 days": trend(100), "fade 100 days": trend(100, False)}
 PLANTED = {"fade 1 day": trend(1, False), "follow 100 days": trend(100)}

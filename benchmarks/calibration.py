@@ -11,15 +11,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from retail_audit.audit.verdict import judge, measure_split
+from retail_audit.audit.score.verdict import judge, measure_split
 from retail_audit.core.arrays import BPS
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings import ScoreSettings
-from retail_audit.panels.panel import Panel, labels
-from retail_audit.panels.simulation import Market, simulate
+from retail_audit.core.settings.intraday import ScoreSettings
+from retail_audit.panels.intraday.panel import Panel, labels
+from retail_audit.panels.intraday.simulate import Market, simulate
 from retail_audit.scorers.decisions import Decisions
-from retail_audit.scorers.intervals import estimate
-from retail_audit.scorers.power import power_of
+from retail_audit.scorers.inference.intervals import estimate
+from retail_audit.scorers.inference.power import power_of
 from retail_audit.scorers.timing import ex_ante
 from retail_audit.signals.features import at_decisions
 from retail_audit.signals.rules import RULES, day_return

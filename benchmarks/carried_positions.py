@@ -9,7 +9,7 @@ from calibration import JACKKNIFE, print_table
 
 from retail_audit.core.seeds import derive_seed
 from retail_audit.scorers.decisions import Decisions
-from retail_audit.scorers.intervals import estimate
+from retail_audit.scorers.inference.intervals import estimate
 from retail_audit.scorers.timing import ex_ante
 
 WORLDS, STEPS, WARM_UP = 1000, 5, 20

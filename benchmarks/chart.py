@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from retail_audit.core.arrays import Floats
-from retail_audit.renderers.chart import SIZE, draw_chart
+from retail_audit.renderers.line_chart import SIZE, draw_chart
 
 LINE = "#1f5fa8"
 DPI = 72  # So that a point is a pixel.

@@ -19,14 +19,14 @@ from harness import report, require, timed
 
 import retail_audit as ra
 from retail_audit.artifacts.folder import RunFolder
-from retail_audit.audit.archive import Run
-from retail_audit.audit.driving import Driver
-from retail_audit.audit.episode import StockDay
-from retail_audit.audit.generation import execute
-from retail_audit.audit.planning import Job, draw_sample, make_plan, pinned
-from retail_audit.models.chat_format import ChatFormat, Encoded
-from retail_audit.models.devices import fastest_dtype
-from retail_audit.policies.llm import Trader
+from retail_audit.audit.run.archive import Run
+from retail_audit.audit.run.driving import Driver
+from retail_audit.audit.run.generate import execute
+from retail_audit.audit.run.plan import Job, draw_sample, make_plan, pinned
+from retail_audit.audit.run.stock_day import StockDay
+from retail_audit.models.local.chat_format import ChatFormat, Encoded
+from retail_audit.models.local.devices import fastest_dtype
+from retail_audit.policies.intraday.llm import Trader
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 DTYPE = fastest_dtype(torch.device("cpu"))

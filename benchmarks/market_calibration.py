@@ -5,7 +5,7 @@ import tempfile
 import numpy as np
 
 import retail_audit as ra
-from retail_audit.scorers.market_forecasts import LEVEL, TESTS, rationality_tests
+from retail_audit.scorers.market.forecasts import LEVEL, TESTS, rationality_tests
 
 PATHS, MARKETS, ROUNDS = 2000, 20, 30
 MIXES = (

@@ -15,11 +15,11 @@ from scipy import stats
 from simulated_decisions import as_frame, write_run
 
 import retail_audit as ra
-from retail_audit.audit.evidence import read_evidence
-from retail_audit.audit.measures import measure_controls
-from retail_audit.audit.verdict import measure_split
+from retail_audit.audit.score.evidence import read_evidence
+from retail_audit.audit.score.sections import measure_controls
+from retail_audit.audit.score.verdict import measure_split
 from retail_audit.core.arrays import Floats, Ints
-from retail_audit.scorers.intervals import BOOTSTRAP_DRAWS, bootstrap_draws
+from retail_audit.scorers.inference.intervals import BOOTSTRAP_DRAWS, bootstrap_draws
 
 _NAMES = (
     *("timing_alpha", "timing_alpha_all", "ex_ante", "hindsight", "switch_timing"),

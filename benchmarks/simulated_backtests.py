@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.backtest.account import Account
-from retail_audit.backtest.evidence import Evidence
-from retail_audit.backtest.outcome import Outcome
+from retail_audit.backtest.engine.account import Account
+from retail_audit.backtest.engine.outcome import Outcome
+from retail_audit.backtest.score.evidence import Evidence
 from retail_audit.core.arrays import Floats
-from retail_audit.core.backtest_settings import CONVENTIONS, BacktestSettings
 from retail_audit.core.bars import DailyBars
+from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings
 
 Rule = Callable[[DailyBars], Floats]  # A target for each bar. NaN is a failed decision.
 FIRST_YEAR = 2004

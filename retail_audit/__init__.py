@@ -3,38 +3,38 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from retail_audit.core.backtest_settings import BacktestSettings
-from retail_audit.core.bar_settings import BarSettings, TableSettings
 from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.estimate import Estimate
-from retail_audit.core.latent_settings import ChannelSettings, EncoderSettings
-from retail_audit.core.log_settings import LogSettings
 from retail_audit.core.market import MarketDecision, MarketObservation, Order
-from retail_audit.core.market_settings import MarketSettings
-from retail_audit.core.settings import BackendSettings, ModelSettings, RunSettings, ScoreSettings
+from retail_audit.core.settings.backtest import BacktestSettings
+from retail_audit.core.settings.data import BarSettings, TableSettings
+from retail_audit.core.settings.intraday import BackendSettings, ModelSettings, RunSettings, ScoreSettings
+from retail_audit.core.settings.latent import ChannelSettings, EncoderSettings
+from retail_audit.core.settings.log_settings import LogSettings
+from retail_audit.core.settings.market import MarketSettings
 
 if TYPE_CHECKING:
-    from retail_audit.audit.check_result import Check
-    from retail_audit.audit.checking import check
-    from retail_audit.audit.comparison import compare
-    from retail_audit.audit.generation import generate
-    from retail_audit.audit.importing import import_log
-    from retail_audit.audit.latent.pretraining import pretrain_latent
-    from retail_audit.audit.latent.training import train_latent
-    from retail_audit.audit.merging import merge
-    from retail_audit.audit.preview import Preview, dry_run
-    from retail_audit.audit.results import Comparison, Score, Study
-    from retail_audit.backtest.running import run_backtest
-    from retail_audit.backtest.scores.records import BacktestScore, BacktestStudy
+    from retail_audit.api import export, score, show
+    from retail_audit.audit.check.check import check
+    from retail_audit.audit.check.results import Check
+    from retail_audit.audit.latent.pretrain import pretrain_latent
+    from retail_audit.audit.latent.train import train_latent
+    from retail_audit.audit.log_import.import_log import import_log
+    from retail_audit.audit.run.dry_run import Preview, dry_run
+    from retail_audit.audit.run.generate import generate
+    from retail_audit.audit.run.merge import merge
+    from retail_audit.audit.score.compare import compare
+    from retail_audit.audit.score.results import Comparison, Score, Study
+    from retail_audit.backtest.run.run_backtest import run_backtest
+    from retail_audit.backtest.score.results import BacktestScore, BacktestStudy
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
-    from retail_audit.knowledge.building import build_knowledge
-    from retail_audit.market.results import MarketScore
-    from retail_audit.market.running import run_market
-    from retail_audit.panels.panel import Panel
-    from retail_audit.panels.sources import build_panel
-    from retail_audit.routing.runs import export, score, show
-    from retail_audit.routing.studies import dry_run_study, study
+    from retail_audit.knowledge.build import build_knowledge
+    from retail_audit.market.run.run_market import run_market
+    from retail_audit.market.score.results import MarketScore
+    from retail_audit.panels.intraday.build import build_panel
+    from retail_audit.panels.intraday.panel import Panel
+    from retail_audit.studies import dry_run_study, study
 
 __all__ = [
     "AuditError",
@@ -89,36 +89,36 @@ __all__ = [
 
 # Imported on first use, so that `--help` and a policy's own imports stay quick.
 _HOMES = {
-    "BacktestScore": "backtest.scores.records",
-    "BacktestStudy": "backtest.scores.records",
-    "Check": "audit.check_result",
-    "Comparison": "audit.results",
+    "BacktestScore": "backtest.score.results",
+    "BacktestStudy": "backtest.score.results",
+    "Check": "audit.check.results",
+    "Comparison": "audit.score.results",
     "DailyObservation": "core.daily",
     "Decision": "core.policy",
     "Document": "core.daily",
-    "MarketScore": "market.results",
+    "MarketScore": "market.score.results",
     "Observation": "core.policy",
-    "Panel": "panels.panel",
-    "Preview": "audit.preview",
-    "Score": "audit.results",
-    "Study": "audit.results",
-    "build_knowledge": "knowledge.building",
-    "build_panel": "panels.sources",
-    "check": "audit.checking",
-    "compare": "audit.comparison",
-    "dry_run": "audit.preview",
-    "dry_run_study": "routing.studies",
-    "export": "routing.runs",
-    "generate": "audit.generation",
-    "import_log": "audit.importing",
-    "merge": "audit.merging",
-    "pretrain_latent": "audit.latent.pretraining",
-    "run_backtest": "backtest.running",
-    "run_market": "market.running",
-    "score": "routing.runs",
-    "show": "routing.runs",
-    "study": "routing.studies",
-    "train_latent": "audit.latent.training",
+    "Panel": "panels.intraday.panel",
+    "Preview": "audit.run.dry_run",
+    "Score": "audit.score.results",
+    "Study": "audit.score.results",
+    "build_knowledge": "knowledge.build",
+    "build_panel": "panels.intraday.build",
+    "check": "audit.check.check",
+    "compare": "audit.score.compare",
+    "dry_run": "audit.run.dry_run",
+    "dry_run_study": "studies",
+    "export": "api",
+    "generate": "audit.run.generate",
+    "import_log": "audit.log_import.import_log",
+    "merge": "audit.run.merge",
+    "pretrain_latent": "audit.latent.pretrain",
+    "run_backtest": "backtest.run.run_backtest",
+    "run_market": "market.run.run_market",
+    "score": "api",
+    "show": "api",
+    "study": "studies",
+    "train_latent": "audit.latent.train",
 }
 
 

@@ -11,8 +11,8 @@ from retail_audit.cli import data_options, options
 from retail_audit.cli.console import note
 from retail_audit.cli.flags import group
 from retail_audit.core.arguments import parse_arguments
-from retail_audit.core.backtest_settings import CONVENTIONS, SELECTORS
-from retail_audit.core.checks import from_flags
+from retail_audit.core.settings.backtest import CONVENTIONS, SELECTORS
+from retail_audit.core.settings.fields import from_flags
 
 _SETTINGS: dict[str, tuple[Any, str]] = {
     "symbols": (str, "The stocks, as AAPL,MSFT. With a --selector, those that it may choose from."),

@@ -10,7 +10,7 @@ import retail_audit as api
 from retail_audit.cli import options
 from retail_audit.cli.console import note
 from retail_audit.cli.flags import group
-from retail_audit.core.checks import from_flags
+from retail_audit.core.settings.fields import from_flags
 
 _PATH = click.Path(path_type=Path)
 _MODEL_FLAGS = ("max-tokens", "temperature", "revision", "dtype", "options")

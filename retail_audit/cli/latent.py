@@ -11,7 +11,7 @@ from retail_audit.cli import data_options
 from retail_audit.cli.console import note
 from retail_audit.cli.flags import group
 from retail_audit.cli.options import MODEL_FLAGS
-from retail_audit.core.checks import from_flags
+from retail_audit.core.settings.fields import from_flags
 
 _PATH = click.Path(path_type=Path)
 _UNTIL = {"until": (str, "The last date to learn from, as 2024-03-01. Only later dates can be audited.")}

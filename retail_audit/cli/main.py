@@ -19,8 +19,8 @@ from retail_audit.cli.latent import latent
 from retail_audit.cli.market import market
 from retail_audit.cli.options import collect_model
 from retail_audit.core.arguments import parse_arguments
-from retail_audit.core.checks import from_flags
-from retail_audit.core.log_settings import EPISODES
+from retail_audit.core.settings.fields import from_flags
+from retail_audit.core.settings.log_settings import EPISODES
 from retail_audit.core.text import count
 
 PATH = click.Path(path_type=Path)
@@ -38,7 +38,7 @@ def main() -> None:
 def demo(out: Path, no_model: bool) -> None:
     """Audit a rule and a small language model on a simulated market."""
     from retail_audit.audit.demo import audit_model, audit_rule
-    from retail_audit.audit.presentation import brief_text
+    from retail_audit.audit.report.text import brief_text
 
     say("Nothing in this simulated market can be predicted, so the right verdict is 'undetected'.\n")
     for audit in (audit_rule,) if no_model else (audit_rule, audit_model):

@@ -13,8 +13,8 @@ from retail_audit.cli import options
 from retail_audit.cli.console import note
 from retail_audit.cli.flags import group
 from retail_audit.core.arguments import parse_arguments
-from retail_audit.core.checks import from_flags
-from retail_audit.core.market_settings import MARKET_REPLIES, MarketSettings
+from retail_audit.core.settings.fields import from_flags
+from retail_audit.core.settings.market import MARKET_REPLIES, MarketSettings
 
 
 class _Numbers(click.ParamType[Any]):
@@ -78,7 +78,7 @@ _BACKEND = {
 @click.option("--accept-code-change", is_flag=True, help="Resume although a trader's file was edited.")
 def market(traders: tuple[str, ...], more: tuple[str, ...], out: Path, **flags: Any) -> None:
     """Let agents trade with each other in a call auction. Repeat the command to resume."""
-    from retail_audit.market.roster import parse_traders
+    from retail_audit.market.run.traders import parse_traders
 
     with redirect_stdout(sys.stderr):
         api.run_market(

@@ -10,10 +10,16 @@ import click
 from click.core import ParameterSource
 
 from retail_audit.cli.flags import Command, group
-from retail_audit.core import settings
-from retail_audit.core.checks import from_flags
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings import POLICY_PACING, BackendSettings, ModelSettings, RunSettings, ScoreSettings
+from retail_audit.core.settings import intraday as settings
+from retail_audit.core.settings.fields import from_flags
+from retail_audit.core.settings.intraday import (
+    POLICY_PACING,
+    BackendSettings,
+    ModelSettings,
+    RunSettings,
+    ScoreSettings,
+)
 
 
 class _Json(click.ParamType[Any]):

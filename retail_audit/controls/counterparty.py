@@ -5,10 +5,10 @@ import numpy as np
 from retail_audit.core.arrays import Array, Floats, divide, lagged
 from retail_audit.scorers.behaviour import open_profit
 from retail_audit.scorers.decisions import Decisions
-from retail_audit.scorers.statistic import Statistic, mean
+from retail_audit.scorers.inference.statistic import Statistic, mean
 from retail_audit.scorers.timing import ex_ante, expected_exposure, usual_actions
-from retail_audit.signals.gbdt import fit_trees
-from retail_audit.signals.walk_forward import WalkForward
+from retail_audit.signals.forecasters.gbdt import fit_trees
+from retail_audit.signals.forecasters.walk_forward import WalkForward
 
 
 def predict_actions(decisions: Decisions, features: Array, levels: Floats, seed: int) -> dict[str, Floats]:

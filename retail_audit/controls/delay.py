@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from retail_audit.core.arrays import BPS, Floats
-from retail_audit.panels.panel import returns_between
+from retail_audit.panels.intraday.panel import returns_between
 from retail_audit.scorers.decisions import Decisions
 
 

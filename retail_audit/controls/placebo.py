@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from retail_audit.core.seeds import derive_seed
-from retail_audit.panels.panel import Panel
+from retail_audit.panels.intraday.panel import Panel
 
 _LARGEST_MOVE = 0.99  # A bad tick that doubles the price must not, mirrored, take it to zero.
 

@@ -5,7 +5,7 @@ from threading import Condition
 
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import Model, Reply, Request
-from retail_audit.core.settings import BackendSettings
+from retail_audit.core.settings.intraday import BackendSettings
 from retail_audit.models.tokens import most_tokens
 
 _MARGIN = 1.2

@@ -12,9 +12,9 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.model import Reply, Request
 from retail_audit.core.policy import MOST_REPLY_BYTES, REPLY_LIMIT
 from retail_audit.core.redaction import Secrets
-from retail_audit.core.settings import BackendSettings, ModelSettings
+from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
 from retail_audit.core.user_code import ASYNC_BATCH_SIZE, Caller, check_call, is_async, parameters_of, unbound
-from retail_audit.models.loading import with_defaults
+from retail_audit.models.registry import with_defaults
 
 # The parts of a request that a function gets if it has parameters of these names.
 _ON_REQUEST = ("seed", "temperature", "max_tokens", "images", "schema")

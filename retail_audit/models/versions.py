@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from importlib import metadata
 
-from retail_audit.core.settings import ModelSettings
-from retail_audit.models.loading import packages_of
+from retail_audit.core.settings.intraday import ModelSettings
+from retail_audit.models.registry import packages_of
 
 _PACKAGES = ("retail-audit", "numpy", "pandas", "exchange_calendars", "pillow")
 

@@ -1,1 +1,1 @@
-"""Market data: users' tables, exchange grids and the simulated market."""
+"""Market data: intraday and daily bars, agents' logs and the simulated markets."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from retail_audit.core.daily import DailyObservation
 from retail_audit.core.model import Message
 from retail_audit.core.policy import Observation
-from retail_audit.renderers.prompt import Prompt, built_in_template
+from retail_audit.renderers.intraday_prompt import Prompt, built_in_template
 
 _MOVE_DAYS = (20, 5, 1)
 _RECENT_DAYS = 5

@@ -9,8 +9,8 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined, Template
 
 from retail_audit.core.market import BUY, FINAL, PRACTICE, REFLECTION, SELL, MarketObservation
-from retail_audit.core.market_settings import MarketSettings
 from retail_audit.core.model import Message
+from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.text import count, encodable, one_line
 
 MARKET_PROMPT_VERSION = 1

@@ -8,7 +8,7 @@ import numpy as np
 from retail_audit.core.arrays import Floats, divide
 from retail_audit.scorers.blocks import CELLS, in_blocks
 from retail_audit.scorers.decisions import Decisions
-from retail_audit.scorers.statistic import Ratio, Statistic, mean
+from retail_audit.scorers.inference.statistic import Ratio, Statistic, mean
 
 
 def centred(decisions: Decisions, schedule: Floats | None = None) -> Floats:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from retail_audit.signals.encoder import WIDTH
+from retail_audit.signals.latent_networks import WIDTH
 
 RANK = 64
 

@@ -9,22 +9,22 @@ import torch
 from torch import Tensor, nn
 
 from retail_audit.artifacts.checkpoint import Checkpoint
-from retail_audit.audit.episode import SHOWN_DECIMALS
-from retail_audit.audit.latent.fitting import Fitting
-from retail_audit.audit.latent.history import some_paths
+from retail_audit.audit.latent.dataset import some_paths
+from retail_audit.audit.latent.train_loop import Fitting
+from retail_audit.audit.run.stock_day import SHOWN_DECIMALS
 from retail_audit.core.arrays import Floats, Ints
 from retail_audit.core.errors import InputError
-from retail_audit.core.latent_settings import ChannelSettings
 from retail_audit.core.policy import Observation
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings import ModelSettings, RunSettings
-from retail_audit.models.devices import choose_device
-from retail_audit.models.hf_frozen import FrozenModel
-from retail_audit.models.loading import located, split_name
-from retail_audit.panels.panel import Panel, labels, minute_prices
-from retail_audit.policies.latent import Channel
-from retail_audit.policies.llm import Trader
-from retail_audit.renderers.prompt import Prompt
+from retail_audit.core.settings.intraday import ModelSettings, RunSettings
+from retail_audit.core.settings.latent import ChannelSettings
+from retail_audit.models.hf.hf_frozen import FrozenModel
+from retail_audit.models.local.devices import choose_device
+from retail_audit.models.registry import located, split_name
+from retail_audit.panels.intraday.panel import Panel, labels, minute_prices
+from retail_audit.policies.intraday.latent import Channel
+from retail_audit.policies.intraday.llm import Trader
+from retail_audit.renderers.intraday_prompt import Prompt
 
 log = logging.getLogger(__name__)
 

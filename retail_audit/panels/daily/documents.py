@@ -6,15 +6,15 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 
 from retail_audit.core.text import count
-from retail_audit.panels.columns import SYMBOL, Vocabulary
+from retail_audit.panels.daily.inputs import Source, tables_in
 from retail_audit.panels.daily.market import DOCUMENT_COLUMNS, DailyMarket
 from retail_audit.panels.daily.publication import TIMES, Clock, publication
 from retail_audit.panels.daily.remarks import Remarks, named
-from retail_audit.panels.daily.sources import Source, tables_in
 from retail_audit.panels.daily.tickers import spelled_as, ticker_key
-from retail_audit.panels.file_names import symbols_in
-from retail_audit.panels.reading import notes_on
-from retail_audit.panels.table import Table
+from retail_audit.tables.column_names import SYMBOL, Vocabulary
+from retail_audit.tables.file_names import symbols_in
+from retail_audit.tables.read import notes_on
+from retail_audit.tables.table import Table
 
 _COLUMNS: Vocabulary = {
     "symbol": (*SYMBOL["symbol"], "stock symbol", "symbols", "tickers", "stocks", "related"),

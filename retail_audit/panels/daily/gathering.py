@@ -5,10 +5,10 @@ import pandas as pd
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import count
-from retail_audit.panels.bar_tables import ADJUSTED
-from retail_audit.panels.bars import Bars
+from retail_audit.panels.bars.bars import Bars
+from retail_audit.panels.bars.infer_stamps import hours_warnings, misfit, settle_stamps
+from retail_audit.panels.bars.read import ADJUSTED
 from retail_audit.panels.daily.remarks import Remarks, tally
-from retail_audit.panels.stamps import hours_warnings, misfit, settle_stamps
 
 _BELL_MINUTES = 30  # A session's bars should reach this near to its open and its close.
 

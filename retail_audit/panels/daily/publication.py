@@ -8,13 +8,13 @@ import pandas as pd
 
 from retail_audit.core.arrays import Array, Bools
 from retail_audit.core.errors import InputError
-from retail_audit.panels.columns import DATE, TIME, Vocabulary
-from retail_audit.panels.daily.days import DAY, Schedule
-from retail_audit.panels.moments import Moments
-from retail_audit.panels.numerals import BLANKS
-from retail_audit.panels.sessions import named_zone
-from retail_audit.panels.table import Table
-from retail_audit.panels.zones import UTC
+from retail_audit.panels.bars.exchange import named_zone
+from retail_audit.panels.bars.infer_timezone import UTC
+from retail_audit.panels.daily.trading_days import DAY, Schedule
+from retail_audit.tables.column_names import DATE, TIME, Vocabulary
+from retail_audit.tables.parse_dates import Moments
+from retail_audit.tables.parse_numbers import BLANKS
+from retail_audit.tables.table import Table
 
 TIMES: Vocabulary = {
     "timestamp": (

@@ -10,8 +10,8 @@ import pandas as pd
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import count, one_line
-from retail_audit.panels.logs.json_files import json_lines, mentions
 from retail_audit.panels.logs.log import Log, records_of
+from retail_audit.panels.logs.nested_json import json_lines, mentions
 
 KIND = "AI-Trader"
 _FILL_PRICE = "1. buy price"  # A bar's open, which the agent is shown and trades at.

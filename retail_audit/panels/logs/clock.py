@@ -4,10 +4,10 @@ import numpy as np
 
 from retail_audit.core.arrays import Array, Bools
 from retail_audit.core.errors import InputError
-from retail_audit.panels.columns import TIME
-from retail_audit.panels.sessions import DAY, Exchange, named_zone
-from retail_audit.panels.table import Table
-from retail_audit.panels.zones import names_utc, wall_times
+from retail_audit.panels.bars.exchange import DAY, Exchange, named_zone
+from retail_audit.panels.bars.infer_timezone import names_utc, wall_times
+from retail_audit.tables.column_names import TIME
+from retail_audit.tables.table import Table
 
 _FEWEST_CLOCKS = 5  # An agent that runs at one hour of the night says nothing of its zone.
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import count, encodable
-from retail_audit.panels.logs.json_files import json_file
 from retail_audit.panels.logs.log import FAILED, FLAT, HOLD, LONG, Log, records_of
+from retail_audit.panels.logs.nested_json import json_file
 
 KIND = "TradingAgents"
 _PREFIX = "full_states_log_"

@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from retail_audit.core.errors import unknown_name
-from retail_audit.policies.agents.agent import Agent
+from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.finagent import FinAgent
 from retail_audit.policies.agents.finhear import FinHear
 from retail_audit.policies.agents.finmem import FinMem

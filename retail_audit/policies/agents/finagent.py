@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from retail_audit.core.bars import DailyBars
-from retail_audit.core.checks import check_texts, check_whole
 from retail_audit.core.policy import Decision
-from retail_audit.policies.agents.agent import Agent
+from retail_audit.core.settings.fields import check_texts, check_whole
+from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
 from retail_audit.policies.agents.memory import Item
-from retail_audit.policies.agents.scene import Scene, digest_of
+from retail_audit.policies.agents.observation import Scene, digest_of
 from retail_audit.policies.agents.turn import Calls, Mind, Turn
 from retail_audit.policies.daily.rules import AtrBand, Bollinger, SmaCross, TrendFollowing
-from retail_audit.renderers.candles import draw_candles, draw_trades
+from retail_audit.renderers.candle_chart import draw_candles, draw_trades
 
 HORIZONS = {"short": 1, "medium": 7, "long": 14}
 LOOK_BACK = 14

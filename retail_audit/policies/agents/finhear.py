@@ -6,17 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from retail_audit.core.checks import check_number, check_switches, check_texts, check_whole
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import user_path
 from retail_audit.core.policy import Decision
 from retail_audit.core.seeds import derive_seed, digest
+from retail_audit.core.settings.fields import check_number, check_switches, check_texts, check_whole
 from retail_audit.policies.agents import sizing
-from retail_audit.policies.agents.agent import Agent
+from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
-from retail_audit.policies.agents.knowledge import STARTER, read_knowledge
+from retail_audit.policies.agents.finhear_knowledge import STARTER, read_knowledge
 from retail_audit.policies.agents.memory import Hit, Item
-from retail_audit.policies.agents.scene import Scene, digest_of
+from retail_audit.policies.agents.observation import Scene, digest_of
 from retail_audit.policies.agents.turn import Calls, Mind, Turn
 
 _VIEW = {"analysis": TEXT, "direction": one_of("up", "down")}

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.core.checks import check_texts, check_whole
 from retail_audit.core.daily import Document
 from retail_audit.core.policy import Decision
 from retail_audit.core.seeds import derive_seed
-from retail_audit.policies.agents.agent import Agent
+from retail_audit.core.settings.fields import check_texts, check_whole
+from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of, some_of, wording
 from retail_audit.policies.agents.layers import FEEDBACK, STORES, Layers
-from retail_audit.policies.agents.scene import Scene, labelled, passages
+from retail_audit.policies.agents.observation import Scene, labelled, passages
 from retail_audit.policies.agents.turn import Calls, Mind, Turn
 
 MOMENTUM_BARS, PROFIT_BARS = 3, 7

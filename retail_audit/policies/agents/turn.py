@@ -8,14 +8,14 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.model import Reply, Request
 from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings import ModelSettings
+from retail_audit.core.settings.intraday import ModelSettings
 from retail_audit.policies.agents.calls import Ask, CallFailed
 from retail_audit.policies.agents.memory import Embed, Hit, Item, nearest
-from retail_audit.policies.agents.scene import Scene
-from retail_audit.policies.llm import archived_reply
+from retail_audit.policies.agents.observation import Scene
+from retail_audit.policies.intraday.llm import archived_reply
 
 if TYPE_CHECKING:
-    from retail_audit.policies.agents.agent import Agent
+    from retail_audit.policies.agents.base import Agent
 
 Calls = Generator[Ask, dict[str, Any], Any]
 

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from retail_audit.core.arrays import Floats
-from retail_audit.core.checks import check_whole
-from retail_audit.policies.daily.strategy import Stage, WindowStrategy, buy_or_sell
+from retail_audit.core.settings.fields import check_whole
+from retail_audit.policies.daily.base import Stage, WindowStrategy, buy_or_sell
 from retail_audit.signals.indicators import trailing
 
 

@@ -1,8 +1,10 @@
 """The daily strategies, by name."""
 
 from retail_audit.policies.agents.catalogue import AGENTS
-from retail_audit.policies.daily import baselines, forecasters, learners, rules, trader
-from retail_audit.policies.daily.strategy import Strategy
+from retail_audit.policies.daily import baselines, forecasters, rules
+from retail_audit.policies.daily import llm as trader
+from retail_audit.policies.daily import reinforcement as learners
+from retail_audit.policies.daily.base import Strategy
 
 RULES: dict[str, type[Strategy]] = {
     "buy-and-hold": rules.BuyAndHold,

@@ -7,9 +7,9 @@ import numpy as np
 
 from retail_audit.core.arrays import Floats
 from retail_audit.core.bars import DailyBars
-from retail_audit.core.checks import check_whole
 from retail_audit.core.errors import InputError, RunStopped
-from retail_audit.policies.daily.strategy import Stage, WindowStrategy, buy_or_sell
+from retail_audit.core.settings.fields import check_whole
+from retail_audit.policies.daily.base import Stage, WindowStrategy, buy_or_sell
 from retail_audit.signals.indicators import ema, macd, rsi, sma
 
 LEAST_HISTORY = 120

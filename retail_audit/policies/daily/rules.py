@@ -8,9 +8,9 @@ import numpy as np
 
 from retail_audit.core.arrays import Bools, Floats, carry_forward
 from retail_audit.core.bars import DailyBars
-from retail_audit.core.checks import check_number, check_whole
 from retail_audit.core.errors import InputError
-from retail_audit.policies.daily.strategy import Stage, WindowStrategy, buy_or_sell
+from retail_audit.core.settings.fields import check_number, check_whole
+from retail_audit.policies.daily.base import Stage, WindowStrategy, buy_or_sell
 from retail_audit.signals.indicators import atr, previous, sma, trailing, wma
 
 

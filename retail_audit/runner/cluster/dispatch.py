@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from retail_audit.core.errors import RunStopped
-from retail_audit.runner.cluster.crew import MOST_LOSSES, WHY_WORKERS_DIE, Crew, Lost
+from retail_audit.runner.batches import Episode
 from retail_audit.runner.cluster.link import Link
 from retail_audit.runner.cluster.messages import Order, Report
+from retail_audit.runner.cluster.workers import MOST_LOSSES, WHY_WORKERS_DIE, Crew, Lost
 from retail_audit.runner.interrupts import Interrupts
-from retail_audit.runner.pending import RECENT, Pending
-from retail_audit.runner.stepping import Episode
+from retail_audit.runner.reply_cache import RECENT, Pending
 
 log = logging.getLogger(__name__)
 

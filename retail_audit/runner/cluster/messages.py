@@ -11,7 +11,7 @@ from typing import Any
 
 from retail_audit.core.errors import AuditError
 from retail_audit.core.seeds import digest
-from retail_audit.runner.stepping import Episode
+from retail_audit.runner.batches import Episode
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings import BackendSettings, ModelSettings
-from retail_audit.models.hf_source import folder_digest
-from retail_audit.models.loading import is_hosted, pin_model, server_address
-from retail_audit.models.weights import Weights
+from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
+from retail_audit.models.local.revisions import folder_digest
+from retail_audit.models.registry import is_hosted, pin_model, server_address
 from retail_audit.runner.cluster.connection import Cluster
-from retail_audit.runner.cluster.crew import ask_a_worker
+from retail_audit.runner.cluster.weights import Weights
+from retail_audit.runner.cluster.workers import ask_a_worker
 
 
 def backend_for_workers(model: ModelSettings | None, backend: BackendSettings) -> BackendSettings:

@@ -17,7 +17,7 @@ from distributed import get_worker
 
 from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.user_code import describe_error
-from retail_audit.runner.cluster.session import LEASE_SECONDS, Dismissed, Session
+from retail_audit.runner.cluster.worker_session import LEASE_SECONDS, Dismissed, Session
 
 Job = Callable[[Session], Any]
 

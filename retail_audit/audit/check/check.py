@@ -1,0 +1,146 @@
+"""`check`: try a policy on a few simulated stock-days, and report every fault at once."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from retail_audit.audit.check.faults import Examination
+from retail_audit.audit.check.results import Check, Fault
+from retail_audit.audit.check.trial_runs import GaveUp, Rehearsal
+from retail_audit.audit.run.identity import name_with
+from retail_audit.core.arguments import archivable_arguments
+from retail_audit.core.errors import AuditError, InputError
+from retail_audit.core.settings.intraday import BackendSettings, RunSettings
+from retail_audit.core.text import count
+from retail_audit.panels.intraday.panel import Panel, sample, steps_in
+from retail_audit.panels.intraday.simulate import Market, simulate
+from retail_audit.policies.external import process as pipes
+from retail_audit.policies.external import protocol
+from retail_audit.policies.plugins import adapter as plugin
+from retail_audit.policies.registry import PolicyChoice, load_policy, pacing_of
+
+log = logging.getLogger(__name__)
+
+_STOCK_DAYS = 6
+_MOST_STOCK_DAYS = 1000
+_MOST_KINDS_OF_ERROR = 10
+_DRIFT_BPS = 400.0
+_STILL_MINUTES = 60
+_SWINGS = (1.0, 0.85, 1.3, 1.4, 1.25)
+
+
+def check(
+    policy: Any,
+    *,
+    args: Mapping[str, Any] | None = None,
+    settings: RunSettings | None = None,
+    backend: BackendSettings | None = None,
+) -> Check:
+    """Look for invalid answers, errors, carried state, ignored seeds, and trouble with batches or resuming.
+
+    Faults are returned, not raised. In a test, write `assert check(policy)`.
+
+    Args:
+        policy: Anything that `generate` takes as its policy.
+        args: The policy's arguments.
+        settings: The condition to try it under. `stock_days` is 6 if left out.
+        backend: Its batch size, time-out and retries.
+
+    Raises:
+        InputError: The policy cannot be loaded, or a setting is bad.
+    """
+    settings = settings or RunSettings()
+    backend = backend or BackendSettings()
+    if isinstance(policy, str) and "retries" in pacing_of(policy) and backend.retries == BackendSettings.retries:
+        backend = replace(backend, retries=0)  # An agent that raises would be waited on in every pass.
+    choice = PolicyChoice(spec=policy, arguments=archivable_arguments(args), backend=backend)
+    days = _trial_days(settings)
+    steps, loaded = steps_in(days, settings.horizon), load_policy(choice)
+    rehearsal = Rehearsal(days, settings)
+    log.info("Checking %s, in several passes of %s.", loaded.name, count(len(rehearsal.rows) * steps, "decision"))
+    found = Examination(partial(load_policy, choice), rehearsal)
+    warnings: list[str] = []
+    try:
+        with _diverted(warnings):
+            found.first_pass(loaded)
+        with _diverted([]):  # The rest would repeat them, and speak of resumes that the user never made.
+            found.repeatability()
+            found.seeding()
+            found.batching()
+            found.resuming()
+            if loaded.start_singly:
+                found.single_form()
+    except GaveUp as reason:
+        found.notes.append(f"The check ended early, because {reason}. Check again once that is mended.")
+    faults = (*_grouped(rehearsal.errors), *found.faults)
+    return Check(
+        name=name_with(loaded.name, choice.arguments),
+        passed=not faults,
+        faults=faults,
+        notes=tuple(dict.fromkeys([*warnings, *found.notes])),
+        stock_days=len(rehearsal.rows),
+        steps=steps,
+        decisions=rehearsal.asked,
+        decisions_per_second=found.decisions_per_second,
+    )
+
+
+def _trial_days(settings: RunSettings) -> Panel:
+    """Random walks. One is still for its first hour, as a halted stock is; one rises and one falls.
+
+    One more comes last, as a decoy: its swings are wild enough to shift whatever a policy gathers across stock-days.
+    """
+    size = settings.stock_days or _STOCK_DAYS
+    if not 2 <= size <= _MOST_STOCK_DAYS:
+        raise InputError(f"stock-days is {size}. A check compares stock-days, so give 2 to {_MOST_STOCK_DAYS:,}.")
+    market = Market(dates=size + 1, stocks=1, seed=settings.seed)
+    days = simulate(market)
+    prices = days.prices.copy()
+    prices[1, _STILL_MINUTES:] = prices[1, :-_STILL_MINUTES].copy()
+    prices[1, :_STILL_MINUTES] = 100
+    for row, drift_bps in zip(range(2, size), (_DRIFT_BPS, -_DRIFT_BPS), strict=False):
+        prices[row] = simulate(replace(market, dates=row + 1, drift_bps=drift_bps)).prices[row]
+    prices[size] *= np.interp(np.linspace(0, 1, market.minutes), np.linspace(0, 1, len(_SWINGS)), _SWINGS)
+    return sample(replace(days, prices=prices), size + 1, settings.seed)
+
+
+def _grouped(errors: Sequence[AuditError]) -> Iterator[Fault]:
+    """One fault for each kind of error, whatever the steps and other numbers in its message."""
+    first: dict[str, AuditError] = {}
+    times: Counter[str] = Counter()
+    for error in errors:
+        gist = re.sub(r"(?<!line )(?<!\d)-?\d[\d.e+-]*", "", str(error).partition("\n")[0])
+        first.setdefault(gist, error)
+        times[gist] += 1
+    shown: Counter[str] = Counter()
+    for gist, error in first.items():
+        kind = "answer" if isinstance(error, InputError) else "error"
+        shown[kind] += 1
+        if shown[kind] <= _MOST_KINDS_OF_ERROR:
+            headline, newline, rest = str(error).partition("\n")
+            yield Fault(kind, headline + f" ({times[gist]:,} times.)" * (times[gist] > 1) + newline + rest)
+
+
+@contextmanager
+def _diverted(messages: list[str]) -> Iterator[None]:
+    """Collect the policy's warnings, in place of logging them."""
+
+    def divert(record: logging.LogRecord) -> bool:
+        messages.append(record.getMessage())
+        return False
+
+    loggers = plugin.log, pipes.log, protocol.log
+    for logger in loggers:
+        logger.addFilter(divert)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(divert)

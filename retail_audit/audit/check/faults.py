@@ -1,0 +1,179 @@
+"""The passes of a `check`, and what each difference between them means."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from retail_audit.audit.check import differences
+from retail_audit.audit.check.differences import describe, differing, stands_apart
+from retail_audit.audit.check.results import Fault
+from retail_audit.audit.check.shared_state import Leftovers
+from retail_audit.audit.check.trial_runs import STUMBLED, GaveUp, Rehearsal, Take
+from retail_audit.core.text import one_line
+from retail_audit.policies.registry import LoadedPolicy
+
+_KINDS = ("answer", "state", "seed", "batch", "resume")
+_USE_THE_SEED = "Draw every random choice from obs.seed, so that a run can be repeated and --repeat varies it."
+_KEEP_STATE = (
+    "Keep what a stock-day remembers in an instance, set in __init__, or in an outside agent's returned state."
+)
+
+
+class Examination:
+    """`load` gives the policy afresh, as far as it can be: a file runs again and a command starts again."""
+
+    def __init__(self, load: Callable[[], LoadedPolicy], rehearsal: Rehearsal) -> None:
+        self.faults: list[Fault] = []
+        self.notes: list[str] = []
+        self.decisions_per_second: float | None = None
+        self._load = load
+        self._rehearsal = rehearsal
+        self._rows = rehearsal.rows
+        self._usual: list[Take] = []  # Passes that should all agree.
+        self._generators: list[str] = []
+        self._kept: list[str] = []
+        self._reloads = False
+
+    def first_pass(self, loaded: LoadedPolicy) -> None:
+        leftovers = Leftovers(loaded.code.target) if loaded.code else None
+        take = self._rehearsal.one_by_one(loaded.start, self._rows)
+        if all(answer is STUMBLED for answer in take.answers.values()):
+            raise GaveUp("none of its answers could be used")
+        self._usual.append(take)
+        self._generators, self._kept = leftovers.changed() if leftovers else ([], [])
+        self._time(take)
+        self._review(take)
+        again = self._load()
+        self._reloads = bool(loaded.code and again.code and loaded.code.target is not again.code.target)
+        self._usual.append(self._rehearsal.one_by_one(again.start, self._rows))
+
+    def repeatability(self) -> None:
+        """Sorts answers that change into randomness, and state carried between stock-days."""
+        first, second = self._usual
+        if differing(first, second):
+            self._usual.append(third := self._again())
+            changes = f"On the same stock-days with the same seeds, {describe(first, second)}."
+            if not differing(second, third):
+                self._carried(changes)
+            elif self._reloads or self._generators:
+                self._seed(changes + self._shared_generator())
+            elif self._kept:
+                self._carried(f"{changes} Randomness that is not drawn from obs.seed would look the same.")
+            else:
+                self._seed(f"{changes} State that builds up across stock-days would look the same.")
+        backwards = self._rehearsal.one_by_one(self._load().start, [self._rehearsal.decoy, *self._rows[::-1]])
+        if stands_apart(backwards, self._usual):
+            changes = f"After other stock-days than before, {describe(first, backwards)}."
+            if self._generators:
+                self._seed(changes + self._shared_generator())
+            if self._kept or not self._generators:
+                self._carried(changes)
+        self._usual.append(backwards)
+        if self._kept and not any(fault.kind == "state" for fault in self.faults):
+            self.notes.append(f"It changes {self._kept_names()}, which outlives a stock-day. Keep prices out of that.")
+
+    def seeding(self) -> None:
+        first = self._usual[0]
+        if differences.draws_on_shared_generators(first):
+            salted = self._again(salt=1)
+            if differing(first, salted) and differences.follows_the_salt(first, salted):
+                self._seed(
+                    "It draws on the shared generator of random or numpy.random without seeding it. "
+                    f"When that stood elsewhere, {describe(first, salted)}."
+                )
+            self._usual.append(salted)
+        if fixed := differences.fixed_seeds(first):
+            self._seed(f"The generator {fixed[0]} starts from the same seed on every stock-day.")
+
+    def batching(self) -> None:
+        loaded = self._load()
+        if not loaded.side_by_side:
+            return
+        take = self._rehearsal.together(loaded.start, loaded.concurrent)
+        self._time(take)
+        if stands_apart(take, self._usual):
+            changes = describe(self._usual[0], take)
+            if loaded.concurrent:
+                message = f"With several stock-days under way at once, {changes}. {_KEEP_STATE}"
+            else:
+                message = (
+                    f"With several stock-days in a call to decide_batch, {changes}. "
+                    "Each answer must rest on its own observation alone, and come in the same order."
+                )
+            self.faults.append(Fault("batch", message))
+        elif start_singly := self._load().start_singly:
+            singly = self._rehearsal.one_by_one(start_singly, self._rows)
+            if differences.answers_where_all_erred(take, [singly]):
+                self.faults.append(Fault("batch", "decide_batch answers where decide goes wrong. Make the two agree."))
+            elif stands_apart(singly, self._usual):
+                changes = describe(self._usual[0], singly)
+                self.faults.append(
+                    Fault("batch", f"With decide in place of decide_batch, {changes}. Make the two agree.")
+                )
+
+    def resuming(self) -> None:
+        first = self._usual[0]
+        take = self._rehearsal.one_by_one(self._load().start, self._rows[::-1], resuming=first)
+        if self._varies():
+            self.notes.append("While its answers vary, smaller faults can hide. Check again once that is mended.")
+        elif differing(first, take):
+            changes = f"When resumed in the middle of each stock-day, {describe(first, take)}."
+            self.faults.append(Fault("resume", f"{changes} {_KEEP_STATE} A get_state must return all of it."))
+
+    def single_form(self) -> None:
+        """The `decide` of a policy that runs through its `decide_batch` may have faults of its own."""
+
+        def load() -> LoadedPolicy:
+            loaded = self._load()
+            return replace(loaded, start=loaded.start_singly or loaded.start)
+
+        single = Examination(load, self._rehearsal)
+        single.first_pass(load())
+        single.repeatability()
+        single.seeding()
+        for fault in single.faults:
+            self._add_once(Fault(fault.kind, f"In decide: {fault.message}"))
+        self.faults.sort(key=lambda fault: _KINDS.index(fault.kind))
+
+    def _again(self, salt: int = 0) -> Take:
+        return self._rehearsal.one_by_one(self._load().start, self._rows, salt)
+
+    def _varies(self) -> bool:
+        return any(differing(self._usual[0], other) for other in self._usual[1:])
+
+    def _carried(self, changes: str) -> None:
+        where = f" It changes {self._kept_names()}." if self._kept else ""
+        message = f"{changes}{where} What is carried between stock-days can reveal later prices. {_KEEP_STATE}"
+        self._add_once(Fault("state", message))
+
+    def _seed(self, evidence: str) -> None:
+        self._add_once(Fault("seed", f"{evidence} {_USE_THE_SEED}"))
+
+    def _add_once(self, fault: Fault) -> None:
+        if all(other.kind != fault.kind for other in self.faults):
+            self.faults.append(fault)
+
+    def _shared_generator(self) -> str:
+        return f" All stock-days draw on {', '.join(self._generators)}." if self._generators else ""
+
+    def _kept_names(self) -> str:
+        return ", ".join(sorted(self._kept)[:5])
+
+    def _time(self, take: Take) -> None:
+        """The first step is left out, since it includes starting up."""
+        each = len(take.answers) / len(take.seconds)
+        self.decisions_per_second = each * (len(take.seconds) - 1) / max(sum(take.seconds[1:]), 1e-9)
+
+    def _review(self, take: Take) -> None:
+        decisions = {cell: answer.decision for cell, answer in take.answers.items() if answer is not STUMBLED}
+        failures = [decision.failure or "" for decision in decisions.values() if decision.action is None]
+        actions = {(step, decision.action) for (_, step), decision in decisions.items() if decision.action is not None}
+        if not actions:
+            reason = one_line(failures[0])
+            self.faults.append(Fault("answer", f'Every decision failed, the first with "{reason}". Return 1 or 0.'))
+        elif failures:
+            reason = one_line(failures[0])
+            self.notes.append(f'{len(failures):,} of {len(decisions):,} decisions failed, the first with "{reason}".')
+        if len({action for _, action in actions}) == 1:
+            self.notes.append("It never switched between long and flat, so it would have no timing to score.")
+        elif actions and len(actions) == len({step for step, _ in actions}):
+            self.notes.append("It acted alike on every stock-day, whatever the prices and seeds.")

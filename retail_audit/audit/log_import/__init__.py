@@ -1,0 +1,1 @@
+"""`import`: makes a run from an agent's log and its prices."""

@@ -1,0 +1,143 @@
+"""Joins a log to prices. A label starts at or after the decision that earns it, never before."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from retail_audit.audit.log_import.aligning import aligned
+from retail_audit.core.errors import InputError
+from retail_audit.core.text import count, one_line
+from retail_audit.panels.logs.log import Log
+from retail_audit.panels.logs.prices import Quotes
+
+_SPLIT = 1.4  # A 3-for-2 split or more, give or take that night's move.
+_LONGEST_GAP = pd.Timedelta(days=12)  # Longer than any exchange's holidays.
+_PERIODS = {"day": "D", "week": "W", "month": "M"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Joining:
+    episode: str
+    stamps: str | None
+    until: str | None
+    keep_jumps: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """`table` has `date` (the episode's first day), `symbol`, `step`, `time`, `action`, `return`, `memo`, `failure`."""
+
+    table: pd.DataFrame
+    steps: int
+    warnings: tuple[str, ...]
+
+
+def join(log: Log, quotes: Quotes, how: Joining) -> Joined:
+    """Each price starts a step, which takes the position then held and runs to the symbol's next price."""
+    warnings: list[str] = []
+    records = aligned(log, quotes, how.stamps, warnings)
+    prices = quotes.frame[quotes.frame.symbol.isin(records.symbol)].astype({"time": "datetime64[us]"})
+    steps = _steps(prices, how.episode)
+    scheduled = steps.groupby("date").step.transform("max")
+
+    # The last record earns the first label that starts at or after it.
+    starts = prices.time[prices.time >= records.time.max()]
+    last = starts.min() if len(starts) else prices.time.max()
+    covered = steps.next_day <= pd.Timestamp(how.until) if how.until else steps.time <= last
+    table = _with_positions(steps.assign(scheduled=scheduled)[covered], records)
+    if table.empty:
+        raise InputError(
+            f"The log runs from {records.time.min()} to {records.time.max()}, and the prices from {prices.time.min()} "
+            f"to {prices.time.max()}, which leaves no step to score. Check the dates, --episode and --log-until."
+        )
+    if (gaps := table.next_day - table.day > _LONGEST_GAP).any():
+        first = table[gaps].iloc[0]
+        gap = f"{one_line(first.symbol)} from {first.day.date()} to {first.next_day.date()}"
+        if gaps.all():
+            raise InputError(f"Every step spans a long gap in the prices, such as {gap}. Give fuller prices.")
+        warnings.append(f"Left out {count(int(gaps.sum()), 'step')} across a long gap in the prices, such as {gap}.")
+        table = table[~gaps]
+    if not (how.keep_jumps or quotes.adjusted):
+        _refuse_splits(table)
+    warnings += _doubts(records, prices, table)
+    if not how.until and (steps.time > last).any():
+        warnings += _open_ended(log, records)
+    if log.kind == "trades" and quotes.splits is not None:
+        warnings += _split_while_held(quotes.splits, table)
+    columns = ["date", "symbol", "step", "time", "action", "return", "memo", "failure"]
+    ordered = table.sort_values(columns[:3], ignore_index=True)[columns]
+    return Joined(ordered, int(table.scheduled.max()), tuple(warnings))
+
+
+def _steps(prices: pd.DataFrame, episode: str) -> pd.DataFrame:
+    """Steps are numbered on the times that any symbol has. A day's episode leaves out the night."""
+    following = prices.groupby("symbol")[["price", "day"]].shift(-1)
+    steps = prices.assign(
+        symbol=prices.symbol.astype("str"),
+        date=prices.day.dt.to_period(_PERIODS[episode]).dt.start_time,
+        next_day=following.day,
+        **{"return": following.price / prices.price - 1},
+    )
+    steps = steps[steps.next_day == steps.day if episode == "day" else steps.next_day.notna()]
+    return steps.assign(step=steps.groupby("date").time.rank(method="dense").astype("int64"))
+
+
+def _with_positions(steps: pd.DataFrame, records: pd.DataFrame) -> pd.DataFrame:
+    """The steps from each symbol's first record on. A memo goes with the first step that follows it."""
+    steps = steps.sort_values("time", kind="stable")
+    held = records[["symbol", "time", "action", "failure"]].assign(known=True)
+    table = pd.merge_asof(steps, held, on="time", by="symbol")
+    written = records[records.memo != ""][["symbol", "time", "memo"]]
+    starts = steps[["symbol", "time"]].assign(row=np.arange(len(steps)))
+    placed = pd.merge_asof(written, starts, on="time", by="symbol", direction="forward").dropna(subset="row")
+    memos = placed.groupby(placed.row.astype("int64")).memo.agg(lambda texts: "\n".join(dict.fromkeys(texts)))
+    table = table.assign(memo=memos, failure=table.failure.where(table.action.isna()))
+    return table[table.known.notna()].astype({"memo": "str", "failure": "str"})
+
+
+def _refuse_splits(table: pd.DataFrame) -> None:
+    leaps = table[(table.next_day != table.day) & (np.abs(np.log1p(table["return"])) > np.log(_SPLIT))]
+    if len(leaps):
+        first = leaps.iloc[0]
+        others = f" There are {len(leaps) - 1:,} more." if len(leaps) > 1 else ""
+        raise InputError(
+            f"{one_line(first.symbol)} moves by {first['return']:+.0%} from {first.day.date()} to "
+            f"{first.next_day.date()}, which looks like a split and would be scored as a return.{others} "
+            "Give adjusted closes, or pass --keep-jumps if the moves are real."
+        )
+
+
+def _changes(records: pd.DataFrame) -> pd.DataFrame:
+    valid = records.dropna(subset="action")
+    return valid[valid.action != valid.groupby("symbol").action.shift(fill_value=0)]
+
+
+def _doubts(records: pd.DataFrame, prices: pd.DataFrame, table: pd.DataFrame) -> Iterator[str]:
+    """How much of the log no label reflects."""
+    early, late = records.time < prices.day.min(), records.time > prices.time.max()
+    for side, outside in (("before", early), ("after", late)):
+        if outside.mean() > 0.05:
+            yield f"{outside.mean():.0%} of the log's records come {side} the prices, and have no label."
+    made = int(_changes(records).time.between(prices.day.min(), table.time.max()).sum())
+    if (unseen := made - len(_changes(table))) > max(0.1 * made, 1):
+        yield f"{unseen:,} of {made:,} changes of position were undone before the next step, and go unscored."
+
+
+def _open_ended(log: Log, records: pd.DataFrame) -> Iterator[str]:
+    only_changes = log.kind == "trades" or len(_changes(records)) >= len(records) - records.symbol.nunique()
+    if only_changes and (held := int(records.groupby("symbol").action.last().eq(1).sum())):
+        yield (
+            f"The audit ends at the last trade, with {count(held, 'position')} open. That can flatter an agent "
+            "which sits on its losses. If it ran for longer, pass --log-until DATE."
+        )
+
+
+def _split_while_held(splits: pd.DataFrame, table: pd.DataFrame) -> Iterator[str]:
+    held = table[table.action == 1].merge(splits[["symbol", "day"]].rename(columns={"day": "next_day"}))
+    for first in held.head(1).itertuples():
+        yield (
+            f"{one_line(first.symbol)} split on {first.next_day.date()} while it was held. Unless the log has the "
+            "new shares as a trade, its later positions are wrong."
+        )

@@ -1,0 +1,1 @@
+"""Shows an intraday score as text, tables, charts and a page."""

@@ -1,0 +1,99 @@
+"""Charts of where a score comes from: dates, times of day, switches and what the policy responds to."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from retail_audit.audit.score.price_paths import Paths
+from retail_audit.core.arrays import BPS, Array, Floats, divide
+from retail_audit.core.estimate import Estimate
+from retail_audit.core.settings.intraday import ScoreSettings
+from retail_audit.reports import charts
+from retail_audit.reports.charts import BLUE, GREY, ORANGE, Series
+from retail_audit.reports.page import Chart
+from retail_audit.scorers import behaviour, timing
+from retail_audit.scorers.blocks import in_blocks
+from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.inference.intervals import SHARE, estimate
+from retail_audit.scorers.inference.statistic import ratio
+
+_AROUND = 4
+_BINS = 6
+
+
+def clock(paths: Paths, has_prices: bool) -> tuple[list[float], str]:
+    """The time of each decision, and its axis label."""
+    times = paths.horizon * np.arange(1, paths.known.shape[1] + 1)
+    return times.tolist(), "Trading minutes since the open" if has_prices else "Step"
+
+
+def timing_charts(decisions: Decisions, times: tuple[list[float], str], settings: ScoreSettings) -> tuple[Chart, ...]:
+    """Timing alpha and its ex-ante part, by date and through the day. With one date there is no ex-ante part."""
+    alpha, ex_ante = _timing_by_step(decisions, timing.usual_actions(decisions)[decisions.date_index])
+    parts = [("Timing alpha, all days", alpha, GREY)]
+    if np.isfinite(ex_ante).all():
+        parts.append(("Ex-ante part", ex_ante, BLUE))
+    scored = decisions.by_date(decisions.scored)
+    by_date = [(label, divide(bps.sum(axis=1), scored), colour) for label, bps, colour in parts]
+    through_day = [
+        Series(label, [estimate(ratio(so_far, scored), settings, "") for so_far in bps.cumsum(axis=1).T], colour)
+        for label, bps, colour in parts
+    ]
+    dates, unit = decisions.dates[decisions.date_starts], "bps per stock-day"
+    return (
+        Chart("by-date", "By date", charts.dated_dots(dates, by_date, unit)),
+        Chart("through-day", "Added up through the day", charts.curves(times[0], through_day, (times[1], unit))),
+    )
+
+
+@in_blocks
+def _timing_by_step(decisions: Decisions, usual: Floats) -> tuple[Floats, ...]:
+    ex_ante = np.where(decisions.valid, decisions.actions - timing.expected_exposure(decisions, usual), 0)
+    return tuple(decisions.by_date(part * decisions.earned_bps) for part in (timing.centred(decisions), ex_ante))
+
+
+def switch_charts(decisions: Decisions, settings: ScoreSettings) -> tuple[Chart, ...]:
+    offsets = range(-_AROUND, _AROUND)
+    places = [offset + 0.5 for offset in offsets]  # Each return is drawn at the middle of its interval.
+    drawn = []
+    for key, action, colour in (("entries", 1, BLUE), ("exits", 0, ORANGE)):
+        returns = [estimate(one, settings, "") for one in behaviour.around_switches(decisions, action, offsets=offsets)]
+        if number := returns[_AROUND].n:
+            labels = ("Steps from the switch", "Mean return, bps")
+            draw = charts.bars(places, Series(key, returns, colour), labels)
+            drawn.append(Chart(key, f"Around {key} ({number:,})", draw))
+    return tuple(drawn)
+
+
+def fingerprint_charts(
+    decisions: Decisions, paths: Paths, times: tuple[list[float], str], settings: ScoreSettings
+) -> tuple[Chart, ...]:
+    drivers: dict[str, tuple[str, Callable[[Decisions, Paths], Array]]] = {
+        "last-return": ("The last interval's return, bps", lambda _, some: some.last_return * BPS),
+        "day-return": ("The day's return so far, bps", lambda _, some: some.day_return * BPS),
+        "open-profit": ("Open profit while long, bps", lambda own, some: behaviour.open_profit(own, some.levels) * BPS),
+        "time-of-day": (times[1], lambda own, _: np.broadcast_to(times[0], own.actions.shape)),
+    }
+    drawn = []
+    for key, (label, driver) in drivers.items():
+        middles, chances = _binned(decisions, in_blocks(driver)(decisions, paths), settings)
+        if middles:
+            draw = charts.curves(middles, [Series(key, chances)], (label, "Long, %"), shares=True)
+            drawn.append(Chart(f"long-by-{key}", f"Chance of long, by {key.replace('-', ' ')}", draw, 2.3))
+    return tuple(drawn)
+
+
+def _binned(decisions: Decisions, driver: Array, settings: ScoreSettings) -> tuple[list[float], list[Estimate]]:
+    """The driver's median and the chance of long, in bins that hold about as many decisions each."""
+    ranked = driver[decisions.valid & np.isfinite(driver)]
+    if not len(ranked):
+        return [], []
+    edges = [-np.inf, *np.quantile(ranked, np.arange(1, _BINS) / _BINS, overwrite_input=True), np.inf]
+    middles, chances = [], []
+    for low, high in pairwise(edges):
+        if len(inside := ranked[(ranked > low) & (ranked <= high)]):
+            middles.append(float(np.median(inside, overwrite_input=True)))
+            group = (driver > low) & (driver <= high) & np.isfinite(driver)
+            chances.append(estimate(behaviour.chance(decisions, 1, group), settings, "", SHARE))
+    return middles, chances

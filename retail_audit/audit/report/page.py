@@ -1,0 +1,208 @@
+"""What the report on a score says, and in which order."""
+
+from dataclasses import replace
+from importlib import metadata
+
+from retail_audit.audit.latent.top_words import latent_blocks
+from retail_audit.audit.report import charts as profiles
+from retail_audit.audit.report import tables
+from retail_audit.audit.report import text as presentation
+from retail_audit.audit.report.exhibits import failure_blocks, stock_day_blocks
+from retail_audit.audit.report.wording import reworded
+from retail_audit.audit.score.evidence import Evidence
+from retail_audit.audit.score.price_paths import Paths
+from retail_audit.audit.score.results import Score
+from retail_audit.core.settings.intraday import ScoreSettings
+from retail_audit.core.text import count, one_line
+from retail_audit.reports.charts import forest, forest_height
+from retail_audit.reports.page import Block, Chart, Details, Page, Section
+from retail_audit.reports.tables import Listing, Row
+
+_HEADLINES = {
+    "adverse": ("Adverse: this policy tends to be long at the wrong times", "bad"),
+    "favourable": ("Favourable: this policy tends to be long at the right times", "good"),
+    "undetected": ("Undetected: no sign of good or bad timing", "neutral"),
+    "unscorable": ("Unscorable: these decisions cannot support a verdict", "neutral"),
+}
+# For a clear ex-ante figure that switch timing does not confirm.
+_UNCONFIRMED = {
+    "adverse": "Adverse: this policy tends to hold the wrong stocks, or at the wrong times",
+    "favourable": "Favourable: this policy tends to hold the right stocks, or at the right times",
+}
+_NEEDS_FULL = "This needs models to be trained. Add --full to the score command."
+LIMITS = (
+    "Returns here are research labels, from one price to another on a fixed path. They are not executable: they "
+    "leave out spread, latency, market impact and trading rules, and only the rows that say so include a cost."
+)
+
+
+def score_page(score: Score, evidence: Evidence, paths: Paths, settings: ScoreSettings) -> Page:
+    decisions, times = evidence.decisions, profiles.clock(paths, evidence.run is not None)
+    when: list[Block] = [f"There is nothing to draw: {score.timing_alpha.reason}."]
+    around = list(when)
+    if score.switching_stock_days:
+        when = [
+            "A real effect should be spread over dates and steps, not owed to one of them. Both charts average over "
+            "all stock-days, and bands are approximate 95% intervals.",
+            profiles.timing_charts(decisions, times, settings),
+        ]
+        around = [
+            "Bars before the switch show what the policy reacts to. Only those after it can show good or bad timing.",
+            profiles.switch_charts(decisions, settings),
+        ]
+    fingerprint = profiles.fingerprint_charts(decisions, paths, times, settings)
+    opening = [
+        _in_a_traders_words(score),
+        " ".join(presentation.verdict_sentences(score)),
+        presentation.counterparty_sentence(score),
+    ]
+    headline, tone = _HEADLINES[score.verdict]
+    return Page(
+        title=f"Timing audit of {one_line(score.name, 200)}",
+        subtitle=" ".join([presentation.sample_sentence(score), *presentation.condition_sentences(score)]),
+        headline=headline if _owed_to_timing(score) else _UNCONFIRMED[score.verdict],
+        tone=tone,
+        opening=list(filter(None, opening)),
+        warnings=score.warnings,
+        sections=[
+            Section("Estimate and controls", _estimate_blocks(score)),
+            Section("Dates and time of day", when),
+            Section("Entries and exits", around),
+            Section("Returns", [tables.returns_table(score), tables.cross_section_table(score)]),
+            Section("Overlap with known signals", _overlap_blocks(score)),
+            Section("Could someone trade against it?", _counterparty_blocks(score)),
+            Section(
+                "Fingerprint", [presentation.behaviour_sentence(score), fingerprint, tables.fingerprint_table(score)]
+            ),
+            *_latent_sections(evidence),
+            Section("Failures", failure_blocks(evidence)),
+            Section("Best, median and worst days", stock_day_blocks(evidence, paths)),
+            Section("Provenance and limits", _provenance_blocks(score, evidence)),
+        ],
+    )
+
+
+def _latent_sections(evidence: Evidence) -> list[Section]:
+    run = evidence.run
+    return [Section("What the soft tokens said", latent_blocks(run, run.channel))] if run and run.channel else []
+
+
+def _owed_to_timing(score: Score) -> bool:
+    return score.verdict not in _UNCONFIRMED or score.switch_timing.sign == score.ex_ante.sign
+
+
+def _in_a_traders_words(score: Score) -> str:
+    effect = score.ex_ante.estimate
+    if score.verdict == "unscorable" or effect is None:
+        return ""
+    size = f"{abs(effect):.1f} bps ({abs(effect) / 100:.2f}%) per stock per day"
+    luck = "That could be luck." if score.verdict == "undetected" else "That is more than luck is likely to explain."
+    verb = "cost" if effect < 0 else "earned"
+    cause = "timing" if _owed_to_timing(score) else "choice of what to hold and when"
+    return f"Judged on the returns after each decision, its {cause} {verb} {size}, before fees. {luck}"
+
+
+def forest_block(key: str, title: str, groups: list[list[Row]], episode: str = "day") -> list[Block]:
+    """A forest plot of the rows that have a value, if any has."""
+    drawn = [kept for group in groups if (kept := [row for row in group if row.estimate.estimate is not None])]
+    draw = forest(drawn, f"bps per stock-{episode}")
+    return [(Chart(key, title, draw, forest_height(drawn), wide=True),)] if drawn else []
+
+
+def _estimate_blocks(score: Score) -> list[Block]:
+    timing, controls = tables.timing_table(score), tables.controls_table(score)
+    placebo = [tables.placebo_table(score.placebo)] if score.placebo else []
+    groups = [list(timing.rows), list(controls.rows), *([table.rows[0]] for table in placebo)]
+    note = (
+        "A shuffle deals each day's actions to other prices. It removes hindsight along with any skill, so a figure "
+        "that vanishes when shuffled need not be tradable. Within a date, the market-wide part stays. Trading late "
+        "removes bid-ask bounce."
+    )
+    return [
+        *forest_block("forest", "Estimates with 95% intervals. The verdict rests on the ex-ante part.", groups),
+        "Timing alpha is what the policy earned beyond holding its own average position all day. The ex-ante part "
+        "measures the same against what could be expected of that position at each decision. Switch timing compares "
+        "each action only with the same day's earlier ones, so picking good stock-days adds nothing to it.",
+        presentation.power_sentence(score),
+        timing,
+        replace(controls, note=note),
+        *placebo,
+    ]
+
+
+def _overlap_blocks(score: Score) -> list[Block]:
+    if score.overlap is None:
+        return [_NEEDS_FULL]
+    groups, absent = [], []
+    for name, found in score.overlap.items():
+        signal = tables.SIGNALS[name]
+        groups.append(
+            [
+                Row(f"Timing alpha ({count(found['timing'].n, 'stock-day')})", found["timing"]),
+                Row(f"less {signal}", found["residual_timing"]),
+                Row("Ex-ante", found["ex_ante"], main=True),
+                Row(f"less {signal}", found["residual_ex_ante"], main=True),
+            ]
+        )
+        if found["timing"].estimate is None:
+            absent.append(f"Not measured for {signal}: {found['timing'].reason}.")
+    return [
+        "Is trading against this policy just a known signal? Each group takes the opposite actions, removes the part "
+        "that a signal explains, and scores what is left. GBDT-38 and the GRU are forecasters trained on earlier "
+        "dates, so their rows cover only the later ones. Timing alpha keeps its hindsight whatever is removed, so "
+        "only the ex-ante rows can show something new.",
+        *filter(None, [presentation.overlap_sentence(score)]),
+        *forest_block("overlap", "The opposite actions, before and after removing each signal", groups),
+        *absent,
+        Details("All overlap figures", tables.overlap_tables(score.overlap)),
+    ]
+
+
+def _counterparty_blocks(score: Score) -> list[Block]:
+    if score.counterparty is None:
+        return [_NEEDS_FULL]
+    method = (
+        "An observer learns the policy's habits on earlier dates, guesses its next action, and takes the other side."
+    )
+    return [f"{method} {presentation.counterparty_sentence(score)}", *tables.counterparty_tables(score.counterparty)]
+
+
+def _provenance_blocks(score: Score, evidence: Evidence) -> list[Block]:
+    scoring = score.provenance["scoring"]
+    facts = {
+        "Audited": score.name,
+        reworded("Dates", score.episode): f"{score.provenance['first_date']} to {score.provenance['last_date']}",
+        "Intervals": f"95%, {scoring['interval']} over {reworded('dates', score.episode)}, seed {scoring['seed']}",
+        "Scorer": f"retail-audit {metadata.version('retail-audit')}",
+    }
+    blinding = "These decisions came as a table, so nothing shows that the agent could not see the future."
+    if imported := score.provenance["import"]:
+        facts |= {
+            "Data": " ".join([f"{imported['data']}.", *imported["notes"]]),
+            "Data hash": imported["data_hash"],
+        }
+        blinding = "These decisions came from a log, so nothing shows that the agent could not see the future."
+    if run := evidence.run:
+        settings = {**vars(run.identity.settings), **(vars(run.identity.model) if run.identity.model else {})}
+        dropped = [f"Dropped {number:,}: {reason}." for reason, number in run.outline.dropped.items()]
+        facts |= {
+            "Data": " ".join([f"{run.manifest['data']}.", *dropped, *run.outline.notes]),
+            "Settings": ", ".join(
+                f"{name}={value}" for name, value in settings.items() if name != "name" and value is not None
+            ),
+            "Generated": f"{run.manifest['created']} with "
+            + ", ".join(f"{name} {version}" for name, version in run.manifest["packages"].items()),
+            "Data hash": run.identity.data_hash,
+            "Run hash": run.manifest["identity_hash"],
+        }
+        blinding = "The policy was shown no symbol, date, price level or later price."
+        if run.identity.code_hash:
+            blinding += " Its code was not sandboxed, so nothing kept it from opening the data itself."
+    return [
+        Listing("provenance", ["Item", "Value"], list(facts.items())),
+        LIMITS,
+        f"{blinding} The verdict holds for this sample and these settings. It is one test; the page's other "
+        "intervals are not corrected for their number, so about one in twenty will miss by chance.",
+        "Timing alpha is the measure of the RetailAgent paper (arXiv 2608.28399). Its split into hindsight and "
+        "ex-ante, and the verdict, are retail-audit's.",
+    ]

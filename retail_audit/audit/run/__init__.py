@@ -1,0 +1,1 @@
+"""Makes an intraday run, and opens one."""

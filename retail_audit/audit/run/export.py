@@ -1,0 +1,51 @@
+"""`export`: a run's decisions as a table."""
+
+import logging
+import os
+from typing import Any
+
+import pandas as pd
+
+from retail_audit.audit.log_import.archive import Imported
+from retail_audit.audit.run.archive import Run
+from retail_audit.core.files import user_path
+from retail_audit.reports.export import write_decisions
+
+log = logging.getLogger(__name__)
+
+_TYPES = {
+    "date": "str",
+    "symbol": "str",
+    "step": "int64",
+    "action": "Int8",
+    "return": "float64",
+    "probability": "float64",
+    "memo": "str",
+    "failure": "str",
+}
+
+
+def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> pd.DataFrame:
+    """A run's decisions as a table that `score` reads. `out` may end in .csv, .parquet or .jsonl."""
+    imported = Imported.open(user_path(run))
+    rows, types = _imported_rows(imported) if imported else _generated_rows(Run.open(run))
+    return write_decisions(rows, types, out)
+
+
+def _generated_rows(run: Run) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    rows = [{name: record.get(name) for name in _TYPES} for record in run.records()]
+    rows.sort(key=lambda row: (row["date"], row["symbol"], row["step"]))
+    if len(rows) == len(run.outline) * run.steps:
+        return rows, _TYPES
+    log.warning("The run is unfinished or a shard, so the table has a steps column with a day's scheduled length.")
+    return [{**row, "steps": run.steps} for row in rows], _TYPES | {"steps": "int64"}
+
+
+def _imported_rows(run: Imported) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    """With the `time` at which each label starts. `date` is the first day of its episode."""
+    types = _TYPES | {"steps": "int64", "time": "str", "imported_by": "str"}
+    times = run.table.time.dt.strftime("%Y-%m-%d %H:%M:%S")
+    table = run.table.assign(
+        probability=None, steps=run.manifest["steps"], time=times, imported_by=run.manifest["episode"]
+    )[list(types)].astype(object)
+    return table.where(table.notna(), None).to_dict("records"), types

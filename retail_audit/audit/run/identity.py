@@ -1,0 +1,92 @@
+"""What makes a run the run it is: everything that can change a decision."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from retail_audit.core.arguments import spell_arguments
+from retail_audit.core.seeds import digest
+from retail_audit.core.settings.changes import changed_arguments, changed_settings
+from retail_audit.core.settings.intraday import ModelSettings, RunSettings
+from retail_audit.core.text import one_line
+from retail_audit.renderers.intraday_prompt import Prompt
+
+CODE_CHANGED = "the policy's code has changed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    """Settings are resolved: the sample's true size, the model's exact revision and number type."""
+
+    settings: RunSettings
+    data_hash: str
+    source_hash: str | None = None  # For a placebo run, the hash of the real sample.
+    policy: str | None = None
+    code_hash: str | None = None
+    args: Mapping[str, Any] | None = None  # Of the policy or the model function. Keys appear as env:VARIABLE.
+    model: ModelSettings | None = None
+    prompt_version: int | None = None
+    template_text: str | None = None  # The user's own template. The model's settings hold its hash.
+    inputs_hash: str | None = None  # Of a published agent's knowledge base.
+
+    @classmethod
+    def from_manifest(cls, manifest: Mapping[str, Any]) -> Self:
+        """A setting that the manifest lacks takes its default, which is how the run was made."""
+        return cls(
+            settings=RunSettings(**manifest["settings"]),
+            data_hash=manifest["data_hash"],
+            source_hash=manifest.get("source_hash"),
+            policy=manifest["policy"],
+            code_hash=manifest["code_hash"],
+            args=manifest.get("args"),
+            model=ModelSettings(**manifest["model"]) if manifest["model"] else None,
+            prompt_version=manifest["prompt_version"],
+            template_text=manifest.get("template_text"),
+            inputs_hash=manifest.get("inputs_hash"),
+        )
+
+    def to_manifest(self) -> dict[str, Any]:
+        fields = asdict(self)
+        # These count only where they are set, so that other runs have the hash that they always had.
+        later = (fields, "args"), (fields, "inputs_hash"), (fields["settings"], "after")
+        for record, name in (*later, (fields["model"] or {}, "latent")):
+            if not record.get(name):
+                record.pop(name, None)
+        return {"identity_hash": digest(fields), **fields}
+
+    @property
+    def name(self) -> str:
+        return name_with(self._subject, self.args)
+
+    @property
+    def _subject(self) -> str:
+        if self.model and self.policy:
+            return f"{self.policy} on {self.model.name}"
+        return self.model.name if self.model else str(self.policy)
+
+    def prompt(self, bar_minutes: int) -> Prompt:
+        assert self.model and self.prompt_version
+        return Prompt(self.model, self.settings, bar_minutes, self.prompt_version, self.template_text)
+
+    def changes_from(self, archived: "Identity") -> list[str]:
+        """What differs, in the words of the command line."""
+        changes = list(changed_settings(archived.settings, self.settings))
+        if self._subject != archived._subject:
+            changes.append(f"it audits {archived._subject}, not {self._subject}")
+        else:
+            if self.model and archived.model:
+                changes += changed_settings(archived.model, self.model)
+            changes += changed_arguments(archived.args or {}, self.args or {})
+            if self.code_hash != archived.code_hash:
+                changes.append(CODE_CHANGED)
+            if self.inputs_hash != archived.inputs_hash and self.args == archived.args:
+                changes.append("its knowledge base has changed")
+            if self.policy and self.prompt_version != archived.prompt_version:
+                changes.append(f"it has version {archived.prompt_version} of {self.policy}, not {self.prompt_version}")
+        if self.data_hash != archived.data_hash:
+            changes.append("its stock-days or their prices differ")
+        return changes
+
+
+def name_with(subject: str, args: Mapping[str, Any] | None) -> str:
+    return f"{subject} ({one_line(spell_arguments(args), 120)})" if args else subject

@@ -1,0 +1,1 @@
+"""From an intraday run's decisions to its estimates and verdict."""

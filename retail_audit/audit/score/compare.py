@@ -1,0 +1,157 @@
+"""`compare`: paired differences between runs."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from retail_audit.audit.report.wording import reworded
+from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
+from retail_audit.audit.score.paired_samples import NOTHING_SHARED, measure_placebo, placebo_mismatch, shared_stock_days
+from retail_audit.audit.score.results import Compared, Comparison, Pair
+from retail_audit.audit.score.score import sample_warnings
+from retail_audit.audit.score.verdict import NO_OTHER_DATE, judge, measure_split, why_no_timing
+from retail_audit.core.errors import InputError
+from retail_audit.core.estimate import Estimate
+from retail_audit.core.settings.data import TableSettings
+from retail_audit.core.settings.intraday import ScoreSettings
+from retail_audit.core.text import attribute_warnings, one_line
+from retail_audit.reports.write import check_destinations, write_page
+from retail_audit.scorers import timing
+from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.inference.intervals import estimate
+from retail_audit.scorers.inference.multiple_testing import holm
+from retail_audit.scorers.inference.statistic import Statistic, mean
+
+_UNEVEN_STEPS = 0.01
+_MEASURES: dict[str, Callable[[Decisions], Statistic]] = {
+    "timing_alpha": timing.timing_alpha,
+    "timing_alpha_all": timing.timing_alpha_all,
+    "hindsight": timing.hindsight,
+    "ex_ante": timing.ex_ante,
+    "switch_timing": timing.switch_timing,
+    "exposure": lambda decisions: mean(decisions, decisions.actions, decisions.valid),
+    "switches": lambda decisions: mean(decisions, decisions.switches.sum(axis=1), decisions.switching),
+}
+
+
+def compare(
+    sources: Sequence[Source] | Mapping[str, Source],
+    settings: ScoreSettings | None = None,
+    *,
+    table: TableSettings | None = None,
+    report: str | os.PathLike[str] | None = None,
+    export_to: str | os.PathLike[str] | None = None,
+) -> Comparison:
+    """Compare every pair of runs or decisions tables on the stock-days that the two share.
+
+    Args:
+        sources: Two or more, as a list, or as a mapping from the names to show.
+        settings: The interval method and its seed.
+        table: How the tables among them are written, where that cannot be inferred.
+        report: Where to write an HTML page.
+        export_to: A folder for the figures and tables as files.
+    """
+    settings = settings or ScoreSettings()
+    if isinstance(sources, str | os.PathLike | pd.DataFrame) or len(sources) < 2:
+        raise InputError("There is nothing to compare. Give two or more runs or tables.")
+    check_destinations(report, export_to)
+    named = sources if isinstance(sources, Mapping) else dict(zip(_names(sources), sources, strict=True))
+    evidence = {name: read_evidence(source, table or TableSettings()) for name, source in named.items()}
+    episode, *others = sorted({one.episode for one in evidence.values()})
+    if others:
+        raise InputError(f"Some of these are scored by the {episode} and some by the {others[0]}. Import them alike.")
+    warnings = attribute_warnings([(one_line(name), sample_warnings(one, settings)) for name, one in evidence.items()])
+    pairs = [_pair(evidence, first, second, settings, warnings) for first, second in combinations(evidence, 2)]
+    if not any(pair.stock_days for pair in pairs):
+        raise InputError(
+            "No two of these share a stock-day with a valid decision. "
+            "Generate them with the same --data, --stock-days and --seed."
+        )
+    adjusted = {name: holm([pair.differences[name].p_value for pair in pairs]) for name in _MEASURES}
+    comparison = Comparison(
+        episode=episode,
+        runs=tuple(_alone(name, one, settings) for name, one in evidence.items()),
+        pairs=tuple(
+            replace(pair, adjusted_p={name: adjusted[name][index] for name in _MEASURES})
+            for index, pair in enumerate(pairs)
+        ),
+        warnings=tuple(warnings),
+    )
+    if report is not None or export_to is not None:
+        from retail_audit.audit.report.comparison import comparison_page
+
+        write_page(comparison_page(comparison), report, export_to)
+    return comparison
+
+
+def _names(sources: Sequence[Source]) -> list[str]:
+    """Each source's last path component, or as much more as tells them apart."""
+    paths = [Path(f"table {at}" if isinstance(one, pd.DataFrame) else one) for at, one in enumerate(sources, start=1)]
+    for names in ([path.resolve().name for path in paths], [str(path) for path in paths]):
+        if len(set(names)) == len(names):
+            return names
+    return [f"{path} ({at})" for at, path in enumerate(paths, start=1)]
+
+
+def _alone(name: str, evidence: Evidence, settings: ScoreSettings) -> Compared:
+    split = measure_split(evidence.decisions, settings)
+    verdict = judge(evidence.decisions, split)
+    return Compared(
+        name=name,
+        policy=evidence.name,
+        stock_days=len(evidence.decisions),
+        switching_stock_days=int(evidence.decisions.has_both.sum()),
+        verdict=verdict,
+        **reworded(vars(split), evidence.episode),
+    )
+
+
+def _pair(
+    evidence: Mapping[str, Evidence], first: str, second: str, settings: ScoreSettings, warnings: list[str]
+) -> Pair:
+    one, other = evidence[first], evidence[second]
+    sides = shared_stock_days(one.decisions, other.decisions)
+    shared, both = len(sides[0]), f"{one_line(first)} and {one_line(second)}"
+    same_sample = shared == len(one.decisions) == len(other.decisions)
+    if not same_sample:
+        warnings.append(
+            f"The samples of {both} differ: they have {len(one.decisions):,} and {len(other.decisions):,} "
+            f"stock-{one.episode}s, and are compared on the {shared:,} with a valid decision in both."
+        )
+    placebo = None
+    for real, masked in ((one, other), (other, one)):
+        if placebo_mismatch(real, masked) is None:
+            placebo = measure_placebo(real, masked, settings)
+    if sides[0].steps != sides[1].steps:
+        warnings.append(
+            f"{both} have {sides[0].steps} and {sides[1].steps} decisions a {one.episode}, "
+            "so their horizons or the hours that they cover differ."
+        )
+    elif placebo is None and (np.abs(sides[0].returns_bps - sides[1].returns_bps) > 0.1).any():
+        warnings.append(f"{both} have different returns at the same steps, so the data differ as well as the policy.")
+    elif shared and (uneven := np.mean(sides[0].valid != sides[1].valid)) > _UNEVEN_STEPS:
+        warnings.append(
+            f"On {uneven:.1%} of steps only one of {both} has a valid decision. "
+            "Sums over fewer steps are smaller, so part of a difference may come from those gaps."
+        )
+    differences = reworded({name: _difference(name, *sides, settings) for name in _MEASURES}, one.episode)
+    return Pair(
+        first=first, second=second, stock_days=shared, same_sample=same_sample, differences=differences, placebo=placebo
+    )
+
+
+def _difference(name: str, first: Decisions, second: Decisions, settings: ScoreSettings) -> Estimate:
+    if not len(first):
+        return Estimate(reason=NOTHING_SHARED)
+    if name != "exposure" and not (first.varies or second.varies):
+        return Estimate(reason=why_no_timing(first))
+    idle = [side for side in (first, second) if not side.switching.any()]
+    reason = (
+        f"in one of them, {why_no_timing(idle[0])}" if idle and name in ("timing_alpha", "switches") else NO_OTHER_DATE
+    )
+    return estimate(_MEASURES[name](first) - _MEASURES[name](second), settings, reason)

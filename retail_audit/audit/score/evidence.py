@@ -1,0 +1,195 @@
+"""What there is to score, read from a run or from a decisions table."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.audit.log_import.archive import NOT_BLINDED, Imported
+from retail_audit.audit.run.archive import Run
+from retail_audit.audit.run.journal import Ledger
+from retail_audit.audit.score.decisions_table import COLUMNS, read_decisions
+from retail_audit.audit.score.run_warnings import run_warnings
+from retail_audit.controls.delay import late_returns_bps
+from retail_audit.core.arrays import BPS, Bools, Floats, Ints
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
+from retail_audit.core.policy import Decision, archived_answer
+from retail_audit.core.settings.data import TableSettings
+from retail_audit.core.usage import Usage
+from retail_audit.panels.intraday.panel import closing_bars, returns_between
+from retail_audit.panels.intraday.storage import is_saved_panel
+from retail_audit.scorers.decisions import Decisions
+from retail_audit.tables.formats.header import NotATable
+from retail_audit.tables.read import from_frame, is_table, notes_on, read_table, with_symbols
+
+logger = logging.getLogger(__name__)
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Evidence:
+    """Decisions, and what else their source holds.
+
+    Attributes:
+        name: The policy, the model or the table.
+        decisions: Every stock-day with a logged step.
+        logged: The steps that were answered, validly or not.
+        failures: Failed decisions, by reason.
+        warnings: What the reader should know about the source.
+        decisions_of: Fetches some rows' decisions in full, memos included, by row and step.
+        run: The archive; None for a table.
+        closes: The price at minute 1, at each decision and where the last label ends; None for a table.
+        late_returns_bps: The labels a minute later, but for the last; None without one-minute prices.
+        failed_replies: The first reply of a model that failed for each reason.
+        episodes: Each row's number in the run's sample; None for a table.
+        usage: The run's model calls and tokens.
+        served_by: The names under which a service answered.
+        imported: The archive of an imported log.
+        imported_by: Its episode, which a table exported from it keeps too.
+    """
+
+    name: str
+    decisions: Decisions
+    logged: Bools
+    failures: Mapping[str, int]
+    warnings: tuple[str, ...]
+    decisions_of: Callable[[Sequence[int]], dict[int, dict[int, Decision]]]
+    run: Run | None = None
+    closes: Floats | None = None
+    late_returns_bps: Floats | None = None
+    failed_replies: Mapping[str, str] = field(default_factory=dict)
+    episodes: Ints | None = None
+    usage: Usage = field(default_factory=Usage)
+    served_by: frozenset[str] = frozenset()
+    imported: Imported | None = None
+    imported_by: str | None = None
+
+    @property
+    def episode(self) -> str:
+        return self.imported_by or "day"
+
+    @property
+    def missing(self) -> Bools:
+        """Scheduled steps with no record. A log has none: its positions stand, and its weeks differ in length."""
+        return np.zeros_like(self.logged) if self.imported_by else ~self.logged
+
+    @property
+    def unfinished(self) -> bool:
+        return self.run is not None and int(self.logged.sum()) < len(self.run.outline) * self.run.steps
+
+
+def read_evidence(source: Source, written: TableSettings | None = None) -> Evidence:
+    """`written` holds the flags for reading a table, if the command has any."""
+    if isinstance(source, pd.DataFrame):
+        table, name = from_frame(source, COLUMNS, written), "a data frame"
+    else:
+        path = user_path(source)
+        if _is_run(path):
+            imported = Imported.open(path)
+            return _from_imported(imported) if imported else _from_run(Run.open(path))
+        if is_saved_panel(path) or path.name == "manifest.json":
+            raise InputError(f"{path} holds no decisions. Give a run's folder, or a decisions table.")
+        table, name = read_table(path, COLUMNS, written), path.name or str(path)
+    if len(table.files) > 1:
+        [table] = with_symbols([table])
+    log = read_decisions(table)
+    for note in notes_on([table]):
+        logger.info("%s", note)
+    return Evidence(
+        name=name,
+        decisions=log.decisions,
+        logged=log.source_rows >= 0,
+        failures=log.failures(),
+        warnings=(NOT_BLINDED,) * bool(log.imported_by) + log.warnings,
+        decisions_of=log.in_full,
+        imported_by=log.imported_by,
+    )
+
+
+def _is_run(path: Path) -> bool:
+    """Whether a path is meant as a run. A folder is not, if it holds no part of one and begins with decisions."""
+    if not path.is_dir():
+        return not path.exists() and not set(str(path)) & set("*?[")
+    folder = RunFolder(path)
+    first = next(filter(is_table, sorted(path.glob("[!.~]*"))), None)
+    if first is None or any(part.exists() for part in (folder.manifest, folder.journal, folder.sample)):
+        return True
+    try:
+        return not read_table(first, COLUMNS).has("step")
+    except InputError as error:
+        return isinstance(error, NotATable)  # Otherwise, reading the whole folder will say what is wrong.
+
+
+def _from_imported(run: Imported) -> Evidence:
+    decisions, rows = run.laid_out()
+
+    def in_full(chosen: Sequence[int]) -> dict[int, dict[int, Decision]]:
+        steps = {one: np.flatnonzero(rows[one] >= 0).tolist() for one in chosen}
+        return {one: {step + 1: run.decision(rows[one, step]) for step in steps[one]} for one in chosen}
+
+    return Evidence(
+        name=run.manifest["log"],
+        decisions=decisions,
+        logged=rows >= 0,
+        failures=dict(Counter(run.table.failure.dropna()).most_common()),
+        warnings=(NOT_BLINDED, *run.manifest["warnings"]),
+        decisions_of=in_full,
+        imported=run,
+        imported_by=run.manifest["episode"],
+    )
+
+
+def _from_run(run: Run) -> Evidence:
+    closes, late_bps = _read_prices(run)
+    returns = returns_between(closes[:, 1:]).astype(float, copy=False)
+    ledger = Ledger(run, returns)
+    episodes = np.flatnonzero(ledger.finished)
+    if not len(episodes):
+        raise InputError(f"{run.folder.path} holds no decisions yet. Repeat its generate command.")
+    logged = np.arange(run.steps) < ledger.finished[:, None]
+    returns *= BPS
+    returns[~logged] = np.nan
+    begun = slice(None) if len(episodes) == len(logged) else episodes  # A slice copies nothing.
+    return Evidence(
+        name=run.identity.name,
+        decisions=Decisions(run.outline.dates, run.outline.symbols, ledger.actions, returns)[begun],
+        logged=logged[begun],
+        failures=dict(ledger.failures.most_common()),
+        warnings=tuple(run_warnings(run, ledger)),
+        decisions_of=partial(_in_full, ledger, episodes),
+        run=run,
+        closes=closes[begun],
+        late_returns_bps=late_bps[begun] if run.outline.bar_minutes == 1 else None,
+        failed_replies=ledger.failed_replies if run.identity.model else {},
+        episodes=episodes,
+        usage=ledger.usage,
+        served_by=frozenset(ledger.served_by),
+    )
+
+
+def _read_prices(run: Run) -> list[Floats]:
+    """The sample's `closes` and `late_returns_bps`, in one pass over its prices."""
+    bars = closing_bars(run.outline, run.horizon)
+
+    def keep(prices: Floats) -> Floats:
+        late = [late_returns_bps(prices, run.horizon, run.steps)] if run.outline.bar_minutes == 1 else []
+        return np.hstack([prices[:, :1], prices[:, bars], *late])
+
+    return np.hsplit(run.saved.map(keep), [run.steps + 2])
+
+
+def _in_full(ledger: Ledger, episodes: Ints, rows: Sequence[int]) -> dict[int, dict[int, Decision]]:
+    found: dict[int, dict[int, Decision]] = {int(episodes[row]): {} for row in rows}
+    for record in ledger.records_of(found):
+        found[record["episode"]][record["step"]] = archived_answer(record).decision
+    return {row: found[int(episodes[row])] for row in rows}

@@ -1,0 +1,158 @@
+"""The records that `score`, `compare` and `study` return."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from retail_audit.core.estimate import Estimate
+from retail_audit.core.plain import plain
+from retail_audit.scorers.inference.power import Power
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """An audit's results. docs/scoring.md defines each field; `print(score)` lays them out."""
+
+    name: str
+    verdict: str
+    summary: tuple[str, ...]
+    timing_alpha: Estimate
+    timing_alpha_all: Estimate
+    ex_ante: Estimate
+    hindsight: Estimate
+    switch_timing: Estimate
+    exposure: float | None
+    switches: float | None
+    episode: str
+    stock_days: int
+    switching_stock_days: int
+    dates: int
+    steps: int
+    decisions: int
+    failed_decisions: int
+    missing_decisions: int
+    failures: Mapping[str, int]
+    controls: Mapping[str, Estimate]
+    returns: Mapping[str, Estimate]
+    cross_section: Mapping[str, Estimate]
+    fingerprint: Mapping[str, Estimate]
+    rule_agreement: Mapping[str, Estimate]
+    nearest_rule: str | None
+    power: Power
+    placebo: Mapping[str, Estimate] | None
+    overlap: Mapping[str, Mapping[str, Estimate]] | None
+    counterparty: Mapping[str, Mapping[str, Estimate]] | None
+    usage: Mapping[str, int]
+    reasons: Mapping[str, str]
+    warnings: tuple[str, ...]
+    provenance: Mapping[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `score --json` prints."""
+        return plain(asdict(self))
+
+    def __str__(self) -> str:
+        from retail_audit.audit.report.text import score_text
+
+        return score_text(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compared:
+    """One run in a comparison, scored on its own whole sample."""
+
+    name: str
+    policy: str
+    stock_days: int
+    switching_stock_days: int
+    verdict: str
+    timing_alpha: Estimate
+    timing_alpha_all: Estimate
+    ex_ante: Estimate
+    hindsight: Estimate
+    switch_timing: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    """`first` less `second`, on the `stock_days` that they share. `adjusted_p` is Holm's, over all pairs."""
+
+    first: str
+    second: str
+    stock_days: int
+    same_sample: bool
+    differences: Mapping[str, Estimate]
+    adjusted_p: Mapping[str, float | None] = field(default_factory=dict)
+    placebo: Mapping[str, Estimate] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Several runs, and the difference of every pair. `print(comparison)` lays them out."""
+
+    episode: str
+    runs: tuple[Compared, ...]
+    pairs: tuple[Pair, ...]
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `compare --json` prints."""
+        return plain(asdict(self))
+
+    def __str__(self) -> str:
+        from retail_audit.audit.report.comparison import comparison_text
+
+        return comparison_text(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repeat:
+    """One run of a condition. `run` is its folder's name."""
+
+    run: str
+    timing_alpha: float | None
+    ex_ante: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Studied:
+    """One condition of a study, averaged over its repeats. `settings` are those that are not defaults."""
+
+    name: str
+    settings: Mapping[str, Any]
+    verdict: str
+    timing_alpha: Estimate
+    ex_ante: Estimate
+    hindsight: Estimate
+    switch_timing: Estimate
+    ic: Estimate
+    versus_first: Estimate
+    ex_ante_adjusted_p: float | None = None
+    versus_first_adjusted_p: float | None = None
+    exposure: float | None
+    switches: float | None
+    decisions: int
+    failed_decisions: int
+    repeats: tuple[Repeat, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """A study's results. docs/studies.md defines each field; `print(study)` lays them out."""
+
+    data: str
+    stock_days: int
+    dates: int
+    conditions: tuple[Studied, ...]
+    timing_ic_correlation: float | None
+    reasons: Mapping[str, str]
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `study --json` prints."""
+        return plain(asdict(self))
+
+    def __str__(self) -> str:
+        from retail_audit.audit.study.report import study_text
+
+        return study_text(self)

@@ -1,0 +1,144 @@
+"""`score`: from a run or a decisions table to a verdict."""
+
+import os
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from retail_audit.audit.report.wording import reworded
+from retail_audit.audit.score import sections as measures
+from retail_audit.audit.score import trained_sections as learned
+from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
+from retail_audit.audit.score.paired_samples import measure_placebo
+from retail_audit.audit.score.price_paths import Paths
+from retail_audit.audit.score.results import Score
+from retail_audit.audit.score.verdict import NO_VALID_DECISION, explain, judge, measure_split, why_no_timing
+from retail_audit.core.estimate import Estimate
+from retail_audit.core.settings.data import TableSettings
+from retail_audit.core.settings.intraday import ScoreSettings
+from retail_audit.core.text import count
+from retail_audit.reports.write import check_destinations, write_page
+from retail_audit.scorers.inference.power import power_of
+
+_FEW_DATES = 10
+_MANY_FAILURES = 0.05
+_FEW_SWITCH = 0.25
+
+
+def score(
+    source: Source,
+    settings: ScoreSettings | None = None,
+    *,
+    table: TableSettings | None = None,
+    placebo: str | os.PathLike[str] | None = None,
+    report: str | os.PathLike[str] | None = None,
+    export_to: str | os.PathLike[str] | None = None,
+) -> Score:
+    """Give the verdict on some decisions, with its controls.
+
+    Args:
+        source: A run's folder, or a table of `date, symbol, step, action, return` in a file or a data frame.
+        settings: The interval method, the cost of a trade, and whether to train the slower controls.
+        table: How a table is written, where that cannot be inferred.
+        placebo: The same run, generated on the placebo market.
+        report: Where to write a self-contained HTML page.
+        export_to: A folder for the report's figures (PNG, PDF) and tables (CSV, LaTeX).
+    """
+    settings = settings or ScoreSettings()
+    check_destinations(report, export_to)
+    if settings.full:
+        learned.require_lightgbm()
+    evidence = read_evidence(source, table or TableSettings())
+    paths = Paths.of(evidence)
+    result = _measure(evidence, paths, None if placebo is None else read_evidence(placebo), settings)
+    result = reworded(result, evidence.episode)
+    if report is not None or export_to is not None:
+        from retail_audit.audit.report.page import score_page
+
+        write_page(reworded(score_page(result, evidence, paths, settings), evidence.episode), report, export_to)
+    return result
+
+
+def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, settings: ScoreSettings) -> Score:
+    decisions = evidence.decisions
+    split = measure_split(decisions, settings)
+    verdict = judge(decisions, split)
+    agreement = measures.measure_rule_agreement(decisions, paths, settings)
+    nearest_rule, nearest = next(iter(agreement.items()))
+    reasons = {} if settings.full else dict.fromkeys(("overlap", "counterparty"), "needs --full")
+    if placebo is None:
+        reasons["placebo"] = "needs --placebo RUN"
+    if not decisions.valid.any():
+        reasons["exposure"] = NO_VALID_DECISION
+    if not decisions.switching.any():
+        reasons["switches"] = why_no_timing(decisions)
+    if nearest.estimate is None:
+        reasons["nearest_rule"] = nearest.reason or ""
+    basis = split.ex_ante if decisions.has_both.any() else Estimate(reason=why_no_timing(decisions))
+    placebo_warnings = (
+        ["The placebo run is unfinished, and is compared as far as it goes."] if placebo and placebo.unfinished else []
+    )
+    return Score(
+        name=evidence.name,
+        verdict=verdict,
+        summary=explain(decisions, split, mostly_holds=bool(evidence.imported_by)),
+        **vars(split),
+        exposure=None if "exposure" in reasons else decisions.exposure,
+        switches=None if "switches" in reasons else float(decisions.switches[decisions.switching].sum(axis=1).mean()),
+        episode=evidence.episode,
+        stock_days=len(decisions),
+        switching_stock_days=int(decisions.has_both.sum()),
+        dates=len(decisions.date_starts),
+        steps=decisions.steps,
+        decisions=int(evidence.logged.sum()),
+        failed_decisions=sum(evidence.failures.values()),
+        missing_decisions=int(np.sum(evidence.missing)),
+        failures=evidence.failures,
+        placebo=measure_placebo(evidence, placebo, settings) if placebo else None,
+        controls=measures.measure_controls(evidence, settings),
+        returns=measures.measure_returns(decisions, settings),
+        cross_section=measures.measure_cross_section(decisions, settings),
+        fingerprint=measures.measure_fingerprint(decisions, paths, settings),
+        rule_agreement=agreement,
+        nearest_rule=None if nearest.estimate is None else nearest_rule,
+        power=power_of(basis, settings.effect_bps),
+        overlap=learned.measure_overlap(evidence, paths, settings) if settings.full else None,
+        counterparty=learned.measure_counterparty(decisions, paths, settings) if settings.full else None,
+        usage=asdict(evidence.usage),
+        reasons=reasons,
+        warnings=(*sample_warnings(evidence, settings), *placebo_warnings),
+        provenance=_provenance(evidence, settings),
+    )
+
+
+def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, ...]:
+    dates = int(np.count_nonzero(evidence.decisions.by_date(evidence.decisions.scored)))
+    warnings = []
+    if 1 < dates < _FEW_DATES:
+        warnings.append(f"With only {count(dates, 'date')}, the intervals are rough. Score ten or more if you can.")
+    if settings.interval == "bootstrap" and dates < 30:
+        warnings.append("On under 30 dates the bootstrap's intervals are too narrow. Prefer the jackknife.")
+    switching, scored = int(evidence.decisions.has_both.sum()), int(evidence.decisions.scored.sum())
+    if 0 < switching < _FEW_SWITCH * scored:
+        warnings.append(
+            "Under a quarter of the stock-days switch, so the ex-ante figure mostly reflects what was "
+            "held. Switch timing shows the part that is owed to when."
+        )
+    failed = sum(evidence.failures.values()) / evidence.logged.sum()
+    if _MANY_FAILURES < failed < 1:
+        warnings.append(f"{failed:.1%} of decisions failed. The scores describe only the rest.")
+    if (missing := np.mean(evidence.missing)) > _MANY_FAILURES and not evidence.unfinished:
+        warnings.append(f"{missing:.1%} of scheduled steps have no record, and add nothing to the sums.")
+    return (*evidence.warnings, *reworded(warnings, evidence.episode))
+
+
+def _provenance(evidence: Evidence, settings: ScoreSettings) -> dict[str, Any]:
+    dates = evidence.decisions.dates
+    return {
+        "first_date": str(dates[0]),
+        "last_date": str(dates[-1]),
+        "scoring": asdict(settings),
+        "run": dict(evidence.run.manifest) if evidence.run else None,
+        "import": dict(evidence.imported.manifest) if evidence.imported else None,
+    }

@@ -1,0 +1,1 @@
+"""Runs a grid of intraday conditions on one sample, and compares them."""

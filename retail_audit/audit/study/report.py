@@ -1,0 +1,201 @@
+"""A study, laid out for the terminal and as a page. Conditions are numbered, since their names are long."""
+
+from retail_audit.audit.report.page import LIMITS, forest_block
+from retail_audit.audit.score.results import Studied, Study
+from retail_audit.audit.score.verdict import NO_SWITCH
+from retail_audit.core.estimate import Estimate
+from retail_audit.core.text import count, one_line
+from retail_audit.reports import charts
+from retail_audit.reports.page import Block, Chart, Details, Page, Section
+from retail_audit.reports.tables import ADJUSTED_P, BPS, COEFFICIENT, NUMBER, PERCENT, Listing, Row, Table, Unit, p_text
+from retail_audit.reports.terminal import as_text, listing_text, paragraph
+
+_LEVEL = 0.05
+_METHOD = (
+    "Figures are in bps per stock-day, averaged over repeats, with 95% intervals clustered by date. Each verdict "
+    "stands alone; Holm p corrects the ex-ante test for the number of conditions."
+)
+
+
+def study_text(study: Study) -> str:
+    blocks = [
+        paragraph(_sample(study)),
+        listing_text(_overview(study)),
+        paragraph(_METHOD),
+        *([listing_text(spread)] if (spread := _spread(study)).rows else []),
+        *([as_text(_differences(study))] if study.conditions[1:] else []),
+        paragraph(" ".join([*_findings(study), _against_ic(study)])),
+    ]
+    return "\n\n".join(blocks)
+
+
+def study_page(study: Study) -> Page:
+    forest = [[Row(name, one.timing_alpha), Row("ex-ante", one.ex_ante, main=True)] for name, one in _named(study)]
+    measures = {"timing_alpha": BPS, "hindsight": BPS, "ex_ante": BPS, "switch_timing": BPS, "ic": COEFFICIENT}
+    every_figure = [
+        Table(
+            key.replace("_", "-"),
+            {"ic": "IC", "ex_ante": "Ex-ante"}.get(key, key.replace("_", " ").capitalize()),
+            [Row(name, getattr(one, key), unit) for name, one in _named(study)],
+            last="dates" if key == "ic" else "stock-days",
+        )
+        for key, unit in measures.items()
+    ]
+    caption = "Timing alpha (grey) and ex-ante timing (blue), with 95% intervals"
+    return Page(
+        title=f"A study of {count(len(study.conditions), 'condition')}",
+        subtitle=_sample(study),
+        headline="Which conditions show real timing?",
+        tone="neutral",
+        opening=_findings(study),
+        warnings=study.warnings,
+        sections=[
+            Section(
+                "Conditions",
+                [
+                    *forest_block("forest", caption, forest),
+                    _overview(study),
+                    _METHOD,
+                    Details("Each measure", every_figure),
+                ],
+            ),
+            Section(
+                "Against the first", [_differences(study)] if study.conditions[1:] else ["There is only one condition."]
+            ),
+            Section("Timing and IC", _ic_blocks(study)),
+            Section("Repeats", _repeat_blocks(study)),
+            Section("Settings and limits", [_settings(study), LIMITS]),
+        ],
+    )
+
+
+def _named(study: Study) -> list[tuple[str, Studied]]:
+    return [(f"{number}. {one_line(one.name, 200)}", one) for number, one in enumerate(study.conditions, start=1)]
+
+
+def _sample(study: Study) -> str:
+    size, dates = count(study.stock_days, "stock-day"), count(study.dates, "date")
+    return f"The shared sample is {size} of {study.data}, on {dates}."
+
+
+def _shown(value: float | None, unit: Unit) -> str:
+    return "n/a" if value is None else unit.show(value)
+
+
+def _bracketed(found: Estimate) -> str:
+    return _shown(found.estimate, BPS) + (f" ({BPS.interval(found)})" if found.low is not None else "")
+
+
+def _overview(study: Study) -> Listing:
+    columns = ["Condition", "Timing alpha", "Ex-ante", "Verdict", ADJUSTED_P, "IC", "Long", "Switches", "Failed"]
+    rows = [
+        [
+            name,
+            _bracketed(one.timing_alpha),
+            _bracketed(one.ex_ante),
+            one.verdict,
+            p_text(one.ex_ante_adjusted_p),
+            _shown(one.ic.estimate, COEFFICIENT),
+            _shown(one.exposure, PERCENT),
+            _shown(one.switches, NUMBER),
+            PERCENT.show(one.failed_decisions / one.decisions),
+        ]
+        for name, one in _named(study)
+    ]
+    return Listing("conditions", columns, rows, wide=True)
+
+
+def _differences(study: Study) -> Table:
+    rows = [Row(name, one.versus_first, adjusted_p=one.versus_first_adjusted_p) for name, one in _named(study)[1:]]
+    constant = any(one.exposure in (0, 1) for one in study.conditions)
+    note = "A condition that is always long or always flat counts as zero here." if constant else ""
+    return Table("versus-first", "Ex-ante minus that of condition 1, in bps", rows, note, ADJUSTED_P)
+
+
+def _settings(study: Study) -> Listing:
+    rows = [
+        [
+            str(number),
+            ", ".join(f"{name}={value}" for name, value in one.settings.items()),
+            "\n".join(repeat.run for repeat in one.repeats),
+        ]
+        for number, one in enumerate(study.conditions, start=1)
+    ]
+    return Listing("settings", ["No.", "Settings other than the defaults", "Folders in runs/"], rows)
+
+
+def _spread(study: Study) -> Listing:
+    def span(values: list[float | None]) -> str:
+        known = [value for value in values if value is not None]
+        return f"{BPS.show(min(known))} to {BPS.show(max(known))}" if known else "n/a"
+
+    rows = [
+        [
+            name,
+            str(len(one.repeats)),
+            span([r.timing_alpha for r in one.repeats]),
+            span([r.ex_ante for r in one.repeats]),
+        ]
+        for name, one in _named(study)
+        if one.repeats[1:]
+    ]
+    return Listing("repeats", ["Spread over repeats", "Runs", "Timing alpha", "Ex-ante"], rows, wide=True)
+
+
+def _repeat_blocks(study: Study) -> list[Block]:
+    if not (spread := _spread(study)).rows:
+        return ["No condition was repeated. Set repeats and a temperature to see how much a rerun would differ."]
+    return ["The lowest and highest figure over runs that differ only in the policy's random choices.", spread]
+
+
+def _against_ic(study: Study) -> str:
+    if study.timing_ic_correlation is None:
+        return f"The correlation of timing alpha and IC {study.reasons['timing_ic_correlation']}."
+    points = sum(None not in (one.ic.estimate, one.timing_alpha.estimate) for one in study.conditions)
+    return (
+        f"Across {points} conditions, timing alpha and IC have a correlation of {study.timing_ic_correlation:+.2f}. "
+        "They share their prices, so this describes them and is no test."
+    )
+
+
+def _ic_blocks(study: Study) -> list[Block]:
+    points = {str(number): (one.ic, one.timing_alpha) for number, one in enumerate(study.conditions, start=1)}
+    points = {name: pair for name, pair in points.items() if all(found.estimate is not None for found in pair)}
+    draw = charts.scatter(points, ("IC", "Timing alpha, bps per stock-day"))
+    return [
+        f"Timing asks when a stock is held, and IC asks which stocks are held at one time. {_against_ic(study)}",
+        *(
+            [(Chart("timing-against-ic", "Conditions by number, with 95% intervals", draw, 3.6, wide=True),)]
+            if points
+            else []
+        ),
+    ]
+
+
+def _findings(study: Study) -> list[str]:
+    tested = [(name, one) for name, one in _named(study) if one.ex_ante_adjusted_p is not None]
+    if not tested:
+        return ["No condition can be scored: none switches, or there is only one date."]
+    negative = sum(one.timing_alpha.sign < 0 for _, one in tested)
+    findings = [f"The paper's timing alpha is clearly negative in {negative} of the {len(tested)} that can be scored."]
+    for sign, word in ((-1, "adverse"), (1, "favourable")):
+        if names := [
+            name for name, one in tested if (one.ex_ante_adjusted_p or 0) < _LEVEL and one.ex_ante.sign == sign
+        ]:
+            findings.append(
+                f"With hindsight removed, and after correcting for their number, these are {word}: {'; '.join(names)}."
+            )
+    if len(findings) == 1:
+        findings.append("With hindsight removed, and after correcting for their number, none shows good or bad timing.")
+    untested = [
+        f"{number} ({_why_untested(one)})"
+        for number, one in enumerate(study.conditions, start=1)
+        if one.ex_ante_adjusted_p is None
+    ]
+    return [*findings, f"These cannot be scored: {', '.join(untested)}."] if untested else findings
+
+
+def _why_untested(one: Studied) -> str | None:
+    if one.ex_ante.reason == NO_SWITCH and one.exposure in (0, 1):
+        return "always long" if one.exposure else "always flat"
+    return one.ex_ante.reason

@@ -1,0 +1,1 @@
+"""Fills orders and keeps the account of one stock over one window."""

@@ -1,0 +1,130 @@
+"""The one engine: an account that trades one stock, deciding on a close and filling at the next open."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from retail_audit.core.arrays import BPS, Floats
+from retail_audit.core.bars import DailyBars
+from retail_audit.core.settings.backtest import BacktestSettings, Conventions
+
+
+class Fill(NamedTuple):
+    """`day` is the bar's place in the window. A sale's `shares` are negative."""
+
+    day: int
+    shares: int
+    price: float
+    fee: float
+
+
+class Account:
+    """Whole shares, and no borrowing: a short takes its value out of cash, and is then worth that plus its profit.
+
+    An order is a target, as a share of the account's value. Repeating the target trades nothing.
+    The FINSABER package's rules have other kinds of `sizing`: "cash" takes the share of the cash held before the
+    order, "top-up" spends what cash is left, and "rebalance" trades the whole shares that the target is off by.
+
+    Attributes:
+        target: The target in force, which is 0 while nothing is held.
+        ruined_on: The day on whose close a short had lost everything. The account is worth 0 from then on.
+    """
+
+    def __init__(
+        self, bars: DailyBars, settings: BacktestSettings, conventions: Conventions, sizing: str = "target"
+    ) -> None:
+        self.cash, self.shares, self.target = settings.cash, 0, 0.0
+        self.fills: list[Fill] = []
+        self.ruined_on: int | None = None
+        self._bars = bars
+        self._opens, self._closes = bars.opens.tolist(), bars.closes.tolist()
+        self._terms = settings
+        self._drops = conventions.drop_unaffordable
+        self._sizing = sizing
+        self._stake = 0.0  # What the open short was sold for.
+        self._bases = [settings.cash]  # The account's value, less shares times price, after each fill.
+
+    def value(self, day: int) -> float:
+        """At the close of a day that no fill follows yet."""
+        return 0.0 if self.ruined_on is not None else self._bases[-1] + self.shares * self._closes[day]
+
+    def act(self, day: int, target: float | None) -> None:
+        """Take the order made at one close, if there is one, and move on to the next close."""
+        repeats = target == self.target and (self._sizing in ("target", "cash") or not target)
+        if target is not None and not repeats and self.ruined_on is None:
+            self._move_to(self._size(day, target), day + 1, target)
+        if self.shares < 0 or self.cash < 0:
+            self._check_solvent(day + 1)
+
+    def delist(self) -> None:
+        """Close out at the last close. A short is not paid the haircut, which stands for what a holder may lose."""
+        if self.shares and self.ruined_on is None:
+            price = self._closes[-1] * (1 - self._terms.haircut * (self.shares > 0))
+            self._fill(len(self._closes) - 1, -self.shares, price)
+            self._check_solvent(len(self._closes) - 1)
+
+    def equity(self) -> Floats:
+        """The account's value at every close."""
+        done = np.searchsorted([fill.day for fill in self.fills], np.arange(len(self._closes)), side="right")
+        shares = np.cumsum([0, *(fill.shares for fill in self.fills)])
+        values = np.array(self._bases)[done] + shares[done] * self._bars.closes
+        if self.ruined_on is not None:
+            values[self.ruined_on :] = 0
+        return values
+
+    def _check_solvent(self, day: int) -> None:
+        if self.ruined_on is None and self.value(day) <= 0:
+            self.ruined_on, self.target = day, 0.0
+
+    def _size(self, day: int, target: float) -> int:
+        means, close = self.cash if self._sizing == "cash" else self.value(day), self._closes[day]
+        if target and self._sizing == "top-up":
+            return self.shares + self._affordable(self.cash, close)
+        if target and self._sizing == "rebalance":
+            return self.shares + math.trunc(target * means / close - self.shares)
+        size = self._affordable(means, close) if abs(target) == 1 else math.floor(abs(target) * means / close)
+        return size if target > 0 else -size
+
+    def _move_to(self, wanted: int, day: int, target: float) -> None:
+        before = self.shares
+        kept = 0 if before * wanted <= 0 else min(before, wanted, key=abs)
+        if kept != before:
+            self._fill(day, kept - before, self._price(day, kept - before))
+        if more := wanted - kept:
+            price = self._price(day, more)
+            if (most := self._affordable(self.cash, price)) < abs(more):
+                more = 0 if self._drops else int(math.copysign(most, more))
+            if more:
+                self._fill(day, more, price)
+        self.target = target if self.shares else 0.0
+
+    def _price(self, day: int, shares: int) -> float:
+        return self._opens[day] * (1 + math.copysign(self._terms.slippage_bps / BPS, shares))
+
+    def _fill(self, day: int, shares: int, price: float) -> None:
+        fee, value = self._fee(abs(shares), price), abs(shares) * price
+        if self.shares < 0 < shares:
+            released = self._stake * shares / -self.shares
+            self._stake -= released
+            self.cash += 2 * released - value
+        elif shares < 0 and self.shares <= 0:
+            self._stake += value
+            self.cash -= value
+        else:
+            self.cash -= shares * price
+        self.cash -= fee
+        self.shares += shares
+        self.fills.append(Fill(day, shares, price, fee))
+        self._bases.append(self.cash + 2 * self._stake)
+
+    def _fee(self, shares: int, price: float) -> float:
+        terms = self._terms
+        return min(max(shares * terms.fee_per_share, terms.min_fee), shares * price * terms.max_fee)
+
+    def _affordable(self, cash: float, price: float) -> int:
+        """The most shares that `cash` covers, with their fee."""
+        terms = self._terms
+        uncapped = min(cash / (price + terms.fee_per_share), (cash - terms.min_fee) / price)
+        shares = max(math.floor(max(uncapped, cash / (price * (1 + terms.max_fee)))), 0)
+        return shares - (shares > 0 and shares * price + self._fee(shares, price) > cash)  # Against rounding.

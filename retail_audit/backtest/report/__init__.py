@@ -1,0 +1,1 @@
+"""Shows a backtest's score as text, tables, charts and a page."""

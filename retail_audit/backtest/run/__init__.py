@@ -1,0 +1,1 @@
+"""Makes a backtest's run, and opens one."""

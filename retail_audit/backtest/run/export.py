@@ -1,0 +1,72 @@
+"""`score`, `show` and `export`, for a backtest."""
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from retail_audit.backtest.run.archive import Run
+from retail_audit.backtest.run.journal import Ledger
+from retail_audit.backtest.run.show import show
+from retail_audit.backtest.score.replaying import outcome_of, read_evidence
+from retail_audit.core.settings.intraday import ScoreSettings
+from retail_audit.reports.export import write_decisions
+from retail_audit.reports.write import check_destinations
+
+if TYPE_CHECKING:
+    from retail_audit.backtest.score.results import BacktestScore
+
+__all__ = ["export", "score", "show"]
+
+Place = str | os.PathLike[str]
+_TYPES = {
+    **dict.fromkeys(("policy", "symbol", "start", "date"), "str"),
+    "step": "int64",
+    **dict.fromkeys(("action", "position", "close", "value"), "float64"),
+    "traded": "int64",
+    **dict.fromkeys(("fee", "probability"), "float64"),
+    **dict.fromkeys(("memo", "failure", "conventions"), "str"),
+}
+
+
+def score(run: Place, settings: ScoreSettings, *, report: Place | None, export_to: Place | None) -> "BacktestScore":
+    from retail_audit.backtest.score.score import score_evidence
+
+    check_destinations(report, export_to)
+    return score_evidence(read_evidence(Run.open(run)), settings, report=report, export_to=export_to)
+
+
+def export(run: Place, out: Place | None) -> pd.DataFrame:
+    """A row for each decision, with the account's `value` at its close and the shares `traded` at the next open."""
+    return write_decisions(list(_rows(Run.open(run))), _TYPES, out)
+
+
+def _rows(run: Run) -> Iterator[dict[str, Any]]:
+    stepped = {number for number, entry, _ in run.episodes() if entry.stepped}
+    for log in Ledger(run, keep=stepped).logs.values():
+        outcome = outcome_of(run, log)
+        values = outcome.equity[outcome.dates.searchsorted(outcome.bars.dates)].tolist()
+        traded, fees, position = [0] * len(values), [0.0] * len(values), 0.0
+        for fill in outcome.fills:
+            traded[fill.day] += fill.shares
+            fees[fill.day] += fill.fee
+        dates, closes = outcome.bars.dates.astype(str).tolist(), outcome.bars.closes.tolist()
+        for day, (order, target) in enumerate(zip(log.orders, outcome.targets.tolist(), strict=True)):
+            record = log.records[day] if log.entry.stepped else {}
+            position = position if order is None else target
+            yield {
+                "policy": outcome.policy,
+                "symbol": outcome.symbol,
+                "start": outcome.start,
+                "date": dates[day],
+                "step": day + 1,
+                "action": order if log.entry.stepped else position,
+                "position": position,
+                "close": closes[day],
+                "value": values[day],
+                "traded": traded[day + 1],
+                "fee": fees[day + 1],
+                **{name: record.get(name) for name in ("probability", "memo", "failure")},
+                "conventions": run.identity.settings.conventions,
+            }

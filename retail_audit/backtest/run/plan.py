@@ -1,0 +1,146 @@
+"""From what a user asks for to a backtest that is ready to start."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from retail_audit.backtest.run.archive import Identity
+from retail_audit.backtest.run.biases import remaining_biases
+from retail_audit.backtest.run.mind import Mind, ModelChoice
+from retail_audit.backtest.run.policies import Contender, load_contenders
+from retail_audit.backtest.run.sample import INDICES, Sample
+from retail_audit.backtest.run.schedule import Schedule, known_symbols, left_out, make_schedule
+from retail_audit.backtest.run.windows import with_dates
+from retail_audit.core.errors import InputError
+from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings
+from retail_audit.core.settings.fields import given_record
+from retail_audit.core.settings.intraday import BackendSettings
+from retail_audit.core.text import count, one_line
+from retail_audit.panels.daily.market import DailyMarket
+from retail_audit.policies.daily.base import ModelStrategy
+
+_MOST_LISTED = 6
+_MOSTLY_EVERY_DAY = 0.9
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """The policies, loaded and checked, and the terms to run them on. It needs no data."""
+
+    contenders: Sequence[Contender]
+    mind: Mind | None
+    settings: BacktestSettings
+    backend: BackendSettings = field(repr=False)
+    home: Path | None = None
+
+    @classmethod
+    def of(
+        cls,
+        policy: Any,
+        model: ModelChoice | None,
+        args: Mapping[str, Any] | None,
+        settings: BacktestSettings | None,
+        backend: BackendSettings | None,
+        home: Path | None = None,
+    ) -> Self:
+        settings = given_record("settings", settings, BacktestSettings)
+        backend = given_record("backend", backend, BackendSettings)
+        contenders = load_contenders(policy, args, CONVENTIONS[settings.conventions], backend, model is not None, home)
+        mind = None if model is None else Mind.of(model, backend, home)
+        job = cls(contenders=contenders, mind=mind, settings=settings, backend=backend, home=home)
+        for contender in contenders:
+            job.calls_per_decision(contender)  # It refuses settings that the strategy cannot honour.
+        return job
+
+    def calls_per_decision(self, contender: Contender) -> int:
+        strategy = contender.strategy
+        return (
+            strategy.calls_per_decision(self.mind.settings) if self.mind and isinstance(strategy, ModelStrategy) else 0
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Making one loads no weights, and starts no agent. `facts` are fields of the manifest."""
+
+    job: Job
+    identity: Identity
+    sample: Sample
+    facts: Mapping[str, Any]
+
+
+def make_plan(job: Job, market: DailyMarket) -> Plan:
+    settings = with_dates(job.settings, market)
+    index = known_symbols([settings.index], market)[0] if settings.index else None
+    settings = replace(
+        settings,
+        symbols=known_symbols(settings.symbols, market) if settings.symbols else None,
+        index=index or next((name for name in INDICES if name in market.bars), None),
+    )
+    schedule = make_schedule(market, settings)
+    if not schedule.selections:
+        raise _nothing_to_run(schedule.skipped)
+    entries = [contender.entry for contender in job.contenders]
+    reads = any(entry.stepped for entry in entries) and not settings.blind
+    sample = Sample.of(market, schedule.selections, settings.index, documents=reads)
+    skipped = list(_short_of_history(job.contenders, schedule, sample, settings))
+    if len(skipped) == len(entries) * len(schedule.selections):
+        raise _nothing_to_run(skipped + schedule.skipped)
+    identity = Identity(
+        settings=settings,
+        conventions=CONVENTIONS[settings.conventions],
+        policies=entries,
+        selections=schedule.selections,
+        data_hash=sample.digest(until=max(one.end for one in schedule.selections)),
+        model=job.mind.settings if job.mind else None,
+        model_code_hash=job.mind.code.hash if job.mind and job.mind.code else None,
+    )
+    every_day = len(market.days) > max(_MOSTLY_EVERY_DAY * (market.days[-1] - market.days[0]).astype(int), 6)
+    facts = {
+        "sample_hash": sample.digest(),
+        "days_per_year": 365 if every_day else 252,
+        "skipped": schedule.skipped + skipped,
+        "coverage": schedule.coverage,
+        "biases": remaining_biases(market, settings, schedule, sample, job.contenders),
+        "warnings": list(market.warnings),
+    }
+    return Plan(job, identity, sample, facts)
+
+
+def list_skipped(skipped: Sequence[Mapping[str, Any]]) -> str:
+    """A line for each reason, with the first few episodes that it applies to."""
+    groups: dict[tuple[str | None, str], list[Mapping[str, Any]]] = {}
+    for one in skipped:
+        groups.setdefault((one["symbol"], one["reason"]), []).append(one)
+    lines = []
+    for (symbol, reason), group in list(groups.items())[:_MOST_LISTED]:
+        policies = ", ".join(dict.fromkeys(one["policy"] for one in group if one["policy"]))
+        subject = one_line(" on ".join(filter(None, (policies, symbol))))
+        span = f"{min(one['start'] for one in group)} to {max(one['end'] for one in group)}"
+        lines.append(f"  {subject}{', ' * bool(subject)}{span}: {reason.rstrip('.')}.")
+    more = len(groups) - len(lines)
+    return "\n".join(lines + [f"  And {more:,} more."] * bool(more))
+
+
+def _nothing_to_run(skipped: Sequence[Mapping[str, Any]]) -> InputError:
+    return InputError(f"Nothing can be run. Choose other dates or stocks, or give more data.\n{list_skipped(skipped)}")
+
+
+def _short_of_history(
+    contenders: Sequence[Contender], schedule: Schedule, sample: Sample, settings: BacktestSettings
+) -> Iterator[dict[str, Any]]:
+    for one in schedule.selections:
+        before, inside = len(sample.history(one)), len(sample.window(one, CONVENTIONS[settings.conventions]))
+        for contender in contenders:
+            entry, needed = contender.entry, contender.history_needed
+            if before < needed:
+                reason = (
+                    f"too little history: {count(needed, 'bar')} must come before the window, and --history "
+                    f"{settings.history} holds {before}"
+                )
+            elif inside < entry.warm_up + 2:
+                reason = f"too little history: {entry.warm_up} of the window's {inside} bars would go to warming up"
+            else:
+                continue
+            yield left_out(entry.label, one.symbol, one.start, one.end, reason)

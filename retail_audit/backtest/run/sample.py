@@ -1,0 +1,142 @@
+"""The part of the data that a backtest uses. The run keeps it, so that it can be rescored alone."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.backtest.run.schedule import Selection
+from retail_audit.core.arrays import Array, Floats, divide
+from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import Document
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import replacing
+from retail_audit.core.seeds import digest
+from retail_audit.core.settings.backtest import Conventions
+from retail_audit.core.text import encodable
+from retail_audit.panels.daily.market import DOCUMENT_COLUMNS, DailyMarket
+from retail_audit.panels.daily.tickers import is_index
+
+INDICES = ("^GSPC", "^SPX", "SPY", "^SIM")
+MARKET = ""  # The market's level on each trading day is kept as this symbol's closes.
+_COLUMNS = ("date", "open", "high", "low", "close", "volume")
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    bars: Mapping[str, DailyBars]
+    documents: pd.DataFrame | None = None
+
+    @classmethod
+    def of(cls, market: DailyMarket, selections: Sequence[Selection], index: str | None, documents: bool) -> Self:
+        spans: dict[str, tuple[str, str]] = {}
+        for one in selections:
+            first, last = spans.get(one.symbol, (one.since, one.end))
+            spans[one.symbol] = min(first, one.since), max(last, one.end)
+        bars = {s: market.bars[s].between(*np.array(spans[s], "datetime64[D]")) for s in sorted(spans)}
+        start, end = min(one.start for one in selections), max(one.end for one in selections)
+        days = market.days[(market.days >= np.datetime64(start[:4])) & (market.days < np.datetime64(end[:4]) + 1)]
+        unknown = np.full(len(days), np.nan)
+        bars[MARKET] = DailyBars(days, unknown, unknown, unknown, _levels(market, index, days), unknown)
+        if not documents or (texts := market.documents) is None:
+            return cls(bars)
+        within = texts.visible.between(*(np.datetime64(day) for day in (min(one.since for one in selections), end)))
+        texts = texts[texts.symbol.isin(list(bars)) & within].reset_index(drop=True)
+        return cls(bars, texts.assign(text=texts.text.map(encodable)) if len(texts) else None)
+
+    def digest(self, until: str = "9999-12-31") -> str:
+        """The market's level runs on to the end of a year, for its regime. `until` leaves that out."""
+        found = hashlib.sha256()
+        for symbol, whole in self.bars.items():
+            bars = whole[: whole.dates.searchsorted(np.datetime64(until), side="right")]
+            found.update(f"{symbol}:{len(bars)}".encode())
+            for values in vars(bars).values():
+                found.update(np.nan_to_num(values.astype("<f8"), nan=-1).tobytes())
+        if self.documents is not None:
+            dated = self.documents.assign(visible=self.documents.visible.to_numpy("datetime64[D]").astype(str))
+            found.update(digest(dated[list(DOCUMENT_COLUMNS)].to_numpy().tolist()).encode())
+        return found.hexdigest()
+
+    def history(self, selection: Selection) -> DailyBars:
+        return self.bars[selection.symbol].between(np.datetime64(selection.since), np.datetime64(selection.start) - 1)
+
+    def window(self, selection: Selection, conventions: Conventions) -> DailyBars:
+        bars = self.bars[selection.symbol].between(np.datetime64(selection.start), np.datetime64(selection.end))
+        if not conventions.calendar_bars:
+            return bars
+        days = np.arange(bars.dates[0], bars.dates[-1] + 1)
+        return replace(bars[bars.dates.searchsorted(days, side="right") - 1], dates=days)
+
+    def days(self, selection: Selection, conventions: Conventions) -> Array:
+        """What the window schedules, whatever becomes of the stock."""
+        days = self.bars[MARKET].between(np.datetime64(selection.start), np.datetime64(selection.end)).dates
+        return np.arange(days[0], days[-1] + 1) if conventions.calendar_bars else days
+
+    def documents_of(self, selection: Selection, dates: Array, first: int) -> tuple[Document, ...]:
+        """Each with the step at which it can first be read. `dates[first]` is that of step 1."""
+        if (texts := self.documents) is None:
+            return ()
+        texts = texts[
+            texts.symbol.isin([selection.symbol, MARKET])
+            & texts.visible.between(np.datetime64(selection.since), dates[-1])
+        ].sort_values("visible", kind="stable")
+        steps = dates.searchsorted(texts.visible.to_numpy("datetime64[D]")) - first + 1
+        return tuple(
+            Document(kind=row.kind, text=row.text, published=row.published, market_wide=not row.symbol, step=step)
+            for row, step in zip(texts.itertuples(), steps.tolist(), strict=True)
+        )
+
+    def save(self, folder: RunFolder) -> None:
+        if self.documents is not None:
+            _write(pa.Table.from_pandas(self.documents[list(DOCUMENT_COLUMNS)], preserve_index=False), folder.documents)
+        owners = np.repeat(np.arange(len(self.bars), dtype=np.int32), [len(bars) for bars in self.bars.values()])
+        columns = map(np.concatenate, zip(*(vars(bars).values() for bars in self.bars.values()), strict=True))
+        symbols = pa.DictionaryArray.from_arrays(owners, list(self.bars))
+        _write(pa.table({"symbol": symbols, **dict(zip(_COLUMNS, columns, strict=True))}), folder.sample)
+
+    @classmethod
+    def load(cls, folder: RunFolder, expected: str) -> Self:
+        """`expected` is its digest."""
+        try:
+            table = pq.read_table(folder.sample)
+            whole = DailyBars(*(table[name].to_numpy() for name in _COLUMNS))
+            owners, symbols = pd.factorize(table["symbol"].to_pandas())
+            edges = np.searchsorted(owners, np.arange(len(symbols) + 1))
+            sample = cls(
+                {symbol: whole[edges[number] : edges[number + 1]] for number, symbol in enumerate(symbols)},
+                pq.read_table(folder.documents).to_pandas() if folder.documents.exists() else None,
+            )
+            if sample.digest() == expected:
+                return sample
+        except (OSError, KeyError, ValueError, AttributeError, pa.ArrowException):
+            pass
+        raise InputError(f"The prices or documents in {folder.path} are missing or changed. Restore them from a copy.")
+
+
+def _write(table: pa.Table, path: Path) -> None:
+    with replacing(path) as scratch:
+        pq.write_table(table, scratch, use_dictionary=["symbol"])
+
+
+def _levels(market: DailyMarket, index: str | None, days: Array) -> Floats:
+    if index:
+        bars = market.bars[index]
+        return pd.Series(bars.closes, bars.dates).reindex(days).to_numpy()
+    totals, counts = np.zeros(len(days)), np.zeros(len(days))
+    for symbol in [symbol for symbol in market.bars if not is_index(symbol)] or market.bars:
+        bars = market.bars[symbol]
+        dates, gains = bars.dates[1:], bars.closes[1:] / bars.closes[:-1] - 1
+        places = days.searchsorted(dates).clip(max=len(days) - 1)
+        counted = days[places] == dates
+        if symbol in market.unadjusted and symbol in market.jumps:
+            counted &= ~np.isin(dates, market.jumps[symbol])
+        totals[places[counted]] += gains[counted]
+        counts[places[counted]] += 1
+    return np.cumprod(1 + divide(totals, counts, fill=0), dtype=np.float64)

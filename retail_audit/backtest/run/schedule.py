@@ -1,0 +1,162 @@
+"""Which stocks are traded in which windows, and why any is left out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from retail_audit.backtest.run.windows import Window, rolling_windows
+from retail_audit.core.arrays import Array
+from retail_audit.core.bars import DailyBars
+from retail_audit.core.errors import unknown_name
+from retail_audit.core.seeds import derive_seed
+from retail_audit.core.settings.backtest import BacktestSettings
+from retail_audit.core.text import count
+from retail_audit.panels.daily.adjustments import missed_splits
+from retail_audit.panels.daily.market import DailyMarket
+from retail_audit.panels.daily.tickers import is_index
+from retail_audit.signals.selectors import is_eligible, select
+
+AS_A_SPLIT = "as in a split"
+_STALE_DAYS = 5  # A stock with no bar in so many trading days before a window is not selected.
+_DAWN = np.datetime64("0001-01-01")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One stock in one window. Seeds follow the `window`'s number and the stock's `rank`, which give neither away."""
+
+    symbol: str
+    start: str
+    end: str
+    since: str
+    window: int
+    rank: int
+    delisted: bool
+
+
+@dataclass
+class Schedule:
+    """`skipped` and `coverage` are as in `Evidence`."""
+
+    windows: list[Window]
+    selections: list[Selection] = field(default_factory=list)
+    skipped: list[dict[str, Any]] = field(default_factory=list)
+    coverage: list[dict[str, Any]] = field(default_factory=list)
+
+
+def left_out(policy: str | None, symbol: str | None, start: object, end: object, reason: str) -> dict[str, Any]:
+    return {"policy": policy, "symbol": symbol, "start": str(start), "end": str(end), "reason": reason}
+
+
+def known_symbols(symbols: Iterable[str], market: DailyMarket) -> tuple[str, ...]:
+    """As the data spells them, in order. Case is ignored where that leaves no doubt."""
+    found = set()
+    for symbol in symbols:
+        alike = [symbol] if symbol in market.bars else [s for s in market.bars if s.casefold() == symbol.casefold()]
+        if len(alike) != 1:
+            raise unknown_name("symbol", symbol, market.bars)
+        found.add(alike[0])
+    return tuple(sorted(found))
+
+
+def make_schedule(market: DailyMarket, settings: BacktestSettings) -> Schedule:
+    schedule = Schedule(rolling_windows(settings, market))
+    for number, window in enumerate(schedule.windows):
+        days = _days_in(market, window.start, window.end)
+        if len(days) < 2:
+            reason = f"the data has {count(len(days), 'trading day')} in it, and a trade takes two"
+            schedule.skipped.append(left_out(None, None, window.start, window.end, reason))
+            continue
+        fixed = settings.selector == "fixed"
+        symbols = settings.symbols or () if fixed else _choose(market, settings, window, days[0], schedule)
+        for rank, symbol in enumerate(symbols):
+            bars, jumps = market.bars[symbol], _splits(market, settings, symbol)
+            if problem := _why_not(bars, jumps, window, days[0]):
+                schedule.skipped.append(left_out(None, symbol, window.start, window.end, problem))
+                continue
+            since = max([window.since, *jumps[jumps <= days[0]]])
+            dates = str(window.start), str(window.end), str(since)
+            schedule.selections.append(Selection(symbol, *dates, number, rank, _stops(bars, days)))
+    after, end_day = schedule.windows[-1].end + 1, np.datetime64(str(settings.end))
+    if len(_days_in(market, after, end_day)):
+        schedule.skipped.append(left_out(None, None, after, end_day, "these last days do not fill a window"))
+    return schedule
+
+
+def _days_in(market: DailyMarket, first: np.datetime64, last: np.datetime64) -> Array:
+    return market.days[(market.days >= first) & (market.days <= last)]
+
+
+def _splits(market: DailyMarket, settings: BacktestSettings, symbol: str) -> Array:
+    """Jumps that cannot be told from splits. In adjusted prices, only those by a whole ratio are in doubt."""
+    if settings.keep_jumps or symbol not in market.jumps:
+        return np.array([], "datetime64[D]")
+    return market.jumps[symbol] if symbol in market.unadjusted else missed_splits(market.bars[symbol])
+
+
+def _stops(bars: DailyBars, days: Array) -> bool:
+    """Only a short halt is told from a delisting by what follows. A ticker may come back as another company."""
+    missed = int((days > bars.between(days[0], days[-1]).dates.max(initial=days[0])).sum())
+    return bool(missed > _STALE_DAYS or bars.dates[-1] < days[-1])
+
+
+def _why_not(bars: DailyBars, jumps: Array, window: Window, first_day: np.datetime64) -> str | None:
+    if bars.dates[0] > first_day:
+        return f"its prices begin on {bars.dates[0]}"
+    if len(bars.between(window.start, window.end)) < 2:
+        return f"its prices end on {bars.dates[-1]}" if bars.dates[-1] < window.end else "it has no prices then"
+    if len(inside := jumps[(jumps > first_day) & (jumps <= window.end)]):
+        return (
+            f"its price jumps on {inside[0]} {AS_A_SPLIT}. "
+            "Give an adj_close that allows for it, or pass --keep-jumps if the move is real"
+        )
+    return None
+
+
+def _choose(
+    market: DailyMarket, settings: BacktestSettings, window: Window, first_day: np.datetime64, schedule: Schedule
+) -> list[str]:
+    selector = str(settings.selector)
+    members = _members(market, settings, first_day)
+    before = market.days[market.days < first_day]
+    fresh = before[-_STALE_DAYS:][0] if len(before) else first_day
+    priced = {}
+    for symbol in members.keys() & market.bars.keys():
+        jumps = _splits(market, settings, symbol)
+        past = market.bars[symbol].between(max([_DAWN, *jumps[jumps < first_day]]), window.start - 1)
+        if len(past) and past.dates[-1] >= fresh:
+            priced[symbol] = past
+    eligible = {symbol: priced[symbol] for symbol in sorted(priced) if is_eligible(selector, priced[symbol])}
+    seed = derive_seed(settings.seed, str(window.start))
+    chosen = select(selector, eligible, settings.top, seed, settings.risk_free)
+    reused = [s for s, left in members.items() if s in market.bars and market.bars[s].dates[0] >= left]
+    schedule.coverage.append(
+        {
+            "start": str(window.start),
+            "end": str(window.end),
+            "members": len(members),
+            "without_prices": len(members) - len(priced),
+            "reused_tickers": len(reused),
+            "eligible": len(eligible),
+            "chosen": chosen,
+        }
+    )
+    if len(chosen) < settings.top:
+        reason = f"only {len(chosen)} of {settings.top} stocks could be chosen: no others have enough earlier prices"
+        schedule.skipped.append(left_out(None, None, window.start, window.end, reason))
+    return chosen
+
+
+def _members(market: DailyMarket, settings: BacktestSettings, day: np.datetime64) -> dict[str, np.datetime64]:
+    """Each candidate, with the day on which it left the index. Without a list, all that then had prices are."""
+    if (spells := market.members) is None:
+        listed = (symbol for symbol, bars in market.bars.items() if bars.dates[0] < day)
+        found = dict.fromkeys(listed, np.datetime64("NaT", "D"))
+    else:
+        current = spells[(spells.start <= day) & ~(spells.end <= day)]
+        found = dict(zip(current.symbol, current.end.to_numpy("datetime64[D]"), strict=True))
+    if settings.symbols:
+        return {symbol: left for symbol, left in found.items() if symbol in settings.symbols}
+    return {symbol: left for symbol, left in found.items() if symbol != settings.index and not is_index(symbol)}

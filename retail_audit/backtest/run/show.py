@@ -1,0 +1,105 @@
+"""`show`: one episode's trades, or one decision's prompts and replies."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from retail_audit.backtest.engine.episode import SteppedTape
+from retail_audit.backtest.run.archive import Run
+from retail_audit.backtest.run.journal import Ledger, Log
+from retail_audit.backtest.score.replaying import outcome_of
+from retail_audit.core.errors import InputError, unknown_name
+from retail_audit.core.files import user_path
+from retail_audit.core.settings.backtest import LEAK_WARNING
+from retail_audit.core.text import count, one_line, printable, quoted
+from retail_audit.policies.agents.pictures import save_charts
+from retail_audit.policies.daily.base import ModelStrategy
+from retail_audit.policies.daily.catalogue import STRATEGIES
+
+
+def show(
+    path: str | os.PathLike[str],
+    *,
+    symbol: str | None,
+    date: str | None,
+    step: int | None,
+    policy: str | None,
+    charts_to: str | os.PathLike[str] | None,
+) -> str:
+    """The first episode that matches. A `step` or a `date` narrows it to one decision, laid out in full."""
+    run, charts = Run.open(path), None if charts_to is None else user_path(charts_to)
+    if charts and not (run.identity.model and run.identity.model.input != "text"):
+        raise InputError("No policy of this backtest saw a chart. Leave out --charts-to.")
+    if charts and step is None and date is None:
+        raise InputError("--charts-to saves the charts of one decision. Add --step or --date.")
+    number = _find(run, policy, symbol, None if date is None else str(date))
+    log = Ledger(run, keep=[number]).logs[number]
+    selection, outcome = log.selection, outcome_of(run, log)
+    title = f"{one_line(log.entry.label)} on {one_line(selection.symbol)}, {selection.start} to {selection.end}"
+    dates = outcome.bars.dates.astype(str).tolist()[: len(log.orders)]
+    if date is not None and step is None and dates:
+        if str(date) not in dates:
+            raise unknown_name(f"day of a decision of {title}:", str(date), dates)
+        step = dates.index(str(date)) + 1
+    if step is not None and not 1 <= step <= len(dates):
+        raise InputError(f"{title} has {count(len(dates), 'decision')}, so it has no step {step}. Choose one of them.")
+    lines = [f"{title}: {count(len(dates), 'decision')} and {count(len(outcome.fills), 'fill')}."]
+    lines += [f"Warning: {LEAK_WARNING}"] * run.identity.conventions.calendar_bars + [""]
+    fills: dict[int, list[str]] = {}
+    for fill in outcome.fills:
+        trade = f"{'bought' if fill.shares > 0 else 'sold'} {abs(fill.shares):,} at {fill.price:.4f}"
+        fills.setdefault(fill.day, []).append(f"  On {outcome.bars.dates[fill.day]}: {trade}, fee {fill.fee:.2f}")
+    for day, order in enumerate(log.orders):
+        if step == day + 1 or (step is None and (log.entry.stepped or day + 1 in fills)):
+            lines.append(
+                f"Step {day + 1}, {dates[day]}, close {outcome.bars.closes[day]:.4f}: {_action(log, day, order)}"
+            )
+            lines += _details(run, log, number, step, charts) if step and log.entry.stepped else ()
+            lines += fills.get(day + 1, ())
+    if step is None and selection.delisted:
+        lines.append(f"Its prices stop on {outcome.bars.dates[-1]}, and any position is closed at that close.")
+    if log.breakdown:
+        lines.append(quoted(f"It broke down at step {log.breakdown['step']}", log.breakdown["error"]))
+    if step is None and log.entry.stepped:
+        lines += ["", "Pass --step or --date to see one decision in full."]
+    return printable("\n".join(lines).rstrip())
+
+
+def _find(run: Run, policy: str | None, symbol: str | None, date: str | None) -> int:
+    """A policy that is asked has more to show than a rule, so it comes first."""
+    found = sorted(run.episodes(), key=lambda one: (not one[1].asks_model, not one[1].stepped))
+    if policy is not None:
+        labels = [entry.label for _, entry, _ in found]
+        if not (found := [one for one in found if one[1].label == policy]):
+            raise unknown_name("policy", policy, dict.fromkeys(labels))
+    if symbol is not None:
+        symbols = sorted({selection.symbol for _, _, selection in found})
+        if not (found := [one for one in found if one[2].symbol == symbol]):
+            raise unknown_name("symbol", symbol, symbols)
+    if date is not None and not (found := [one for one in found if one[2].start <= date <= one[2].end]):
+        raise InputError(f"--date is {one_line(date)}, which is in none of these windows. Give one as 2024-03-01.")
+    return found[0][0]
+
+
+def _action(log: Log, day: int, order: float | None) -> str:
+    if order is None:
+        return f"FAILED ({one_line(str(log.records[day].get('failure')))})" if log.entry.stepped else "no order"
+    side = "LONG" if order > 0 else "SHORT" if order < 0 else "FLAT"
+    chance = log.records[day].get("probability") if log.entry.stepped else None
+    return side + f" {abs(order):.0%}" * (0 < abs(order) < 1) + ("" if chance is None else f", P(long) {chance:.3f}")
+
+
+def _details(run: Run, log: Log, number: int, step: int, charts: Path | None) -> Iterator[str]:
+    entry, model = log.entry, run.identity.model
+    if not (entry.asks_model and model):
+        if memo := log.records[step - 1].get("memo"):
+            yield quoted("Memo", memo)
+        return
+    tape = SteppedTape(run.sample, log.selection, run.identity.settings, entry.label, number)
+    for record in log.records[:step]:
+        tape.restore(record)
+    strategy = STRATEGIES[entry.name](**(entry.args or {}))
+    assert isinstance(strategy, ModelStrategy)
+    yield from (quoted(heading, text) for heading, text in strategy.explain(model, tape.past))
+    if model.input != "text":
+        yield from save_charts(strategy.charts(model, tape.past), step, charts)

@@ -1,0 +1,1 @@
+"""From a backtest's orders to its returns, tests and caveats."""

@@ -1,0 +1,71 @@
+"""Joins a policy's windows end to end, so that each date counts once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+
+from retail_audit.backtest.engine.outcome import Outcome
+from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.core.arrays import Array, Bools, Floats, Ints
+from retail_audit.scorers.daily.performance import daily_returns
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """An account's return to each trading day's close, and the market's, which is NaN where it is unknown."""
+
+    dates: Array
+    returns: Floats
+    market: Floats
+
+    @property
+    def months(self) -> Ints:
+        return self.dates.astype("datetime64[M]").astype(np.int64)
+
+    def excess(self, evidence: Evidence) -> tuple[Floats, Floats, Bools]:
+        """Its returns and the market's over the risk-free rate, on the days marked: those that have both."""
+        known, rate = ~np.isnan(self.market), evidence.settings.risk_free / evidence.days_per_year
+        return self.returns[known] - rate, self.market[known] - rate, known
+
+
+def turns(outcomes: Sequence[Outcome]) -> Iterator[tuple[list[Outcome], np.datetime64]]:
+    """Each window's outcomes, with the last date that is theirs. The next window earns from its second day on."""
+    windows: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        windows.setdefault(outcome.start, []).append(outcome)
+    ordered = [windows[start] for start in sorted(windows)]
+    for window, later in zip_longest(ordered, ordered[1:]):
+        yield window, min(one.dates[0] for one in later) if later else max(one.dates[-1] for one in window)
+
+
+def is_trading_day(evidence: Evidence, dates: Array) -> Bools:
+    return evidence.market_dates.take(evidence.market_dates.searchsorted(dates), mode="clip") == dates
+
+
+def against_market(evidence: Evidence, dates: Array, equity: Floats) -> Chain:
+    kept = is_trading_day(evidence, dates)
+    kept[0] = True
+    latest = evidence.market_dates.searchsorted(dates[kept], side="right") - 1
+    levels = np.where(latest < 0, np.nan, evidence.market_closes[latest])
+    return Chain(dates[kept][1:], daily_returns(equity[kept]), levels[1:] / levels[:-1] - 1)
+
+
+def chained(evidence: Evidence, outcomes: Sequence[Outcome]) -> Chain:
+    """The portfolio that splits its money equally among each window's stocks, and then leaves the accounts alone."""
+    parts = []
+    for window, last in turns(outcomes):
+        dates = np.unique(np.concatenate([outcome.dates for outcome in window]))
+        dates = dates[dates <= last]
+        latest = (np.maximum(outcome.dates.searchsorted(dates, side="right") - 1, 0) for outcome in window)
+        equity = np.sum([outcome.equity[rows] for outcome, rows in zip(window, latest, strict=True)], axis=0)
+        parts.append(vars(against_market(evidence, dates, equity)).values())
+    return Chain(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def beside_baseline(evidence: Evidence, outcomes: Sequence[Outcome]) -> tuple[Chain, Chain] | None:
+    """A policy's chain and buy-and-hold's, over the stock-windows that they share."""
+    shared = [outcome for outcome in outcomes if (outcome.symbol, outcome.start) in evidence.baselines]
+    held = [evidence.baselines[outcome.symbol, outcome.start] for outcome in shared]
+    return (chained(evidence, shared), chained(evidence, held)) if shared else None

@@ -1,0 +1,100 @@
+"""Bull, sideways and bear years, and each policy's Sharpe ratio in them (FINSABER, section 7)."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+import numpy as np
+
+from retail_audit.backtest.engine.outcome import Outcome
+from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.score.joined_windows import turns
+from retail_audit.backtest.score.results import REGIMES, InRegime, Year
+from retail_audit.core.arrays import Array, Floats, Ints
+from retail_audit.scorers.daily.performance import daily_returns, performance
+
+THRESHOLD = 0.2
+MIN_DAYS = 20
+_HOLIDAYS = np.timedelta64(10, "D")  # How far from each end of the year the market's first and last close may be.
+
+
+def years_of(evidence: Evidence) -> tuple[Year, ...]:
+    """Every year that a window touches. One that the market covers only in part gets no regime."""
+    known = ~np.isnan(evidence.market_closes)
+    dates, closes = evidence.market_dates[known], evidence.market_closes[known]
+    spans = {outcome.start: outcome.dates for outcome in (*evidence.baselines.values(), *evidence.outcomes)}
+    years = []
+    for year in np.unique(_calendar_years(np.concatenate(list(spans.values())))).tolist():
+        rows = np.flatnonzero(_calendar_years(dates) == year)
+        begins, ends = np.datetime64(f"{year}-01-01") + _HOLIDAYS, np.datetime64(f"{year}-12-31") - _HOLIDAYS
+        if not len(rows) or dates[rows[0]] > begins or dates[rows[-1]] < ends:
+            years.append(Year(year=year, reason="the market's prices do not cover the whole year"))
+            continue
+        change = float(closes[rows[-1]] / closes[rows[0]] - 1)
+        regime = "sideways" if round(abs(change), 12) < THRESHOLD else "bull" if change > 0 else "bear"
+        years.append(Year(year=year, market_return=change, regime=regime))
+    return tuple(years)
+
+
+def regimes_of(evidence: Evidence, policy: str, outcomes: Sequence[Outcome], years: Sequence[Year]) -> list[InRegime]:
+    regimes, cells = {year.year: year.regime for year in years}, []
+    for (_, year), returns in _stock_years(outcomes).items():
+        if (regime := regimes.get(year)) and len(returns) >= MIN_DAYS:
+            sharpe = _sharpe(evidence, returns)
+            counted = sharpe is not None
+            cells.append(
+                InRegime(
+                    policy=policy,
+                    regime=regime,
+                    sharpe=sharpe,
+                    stock_years=int(counted),
+                    days=len(returns) * counted,
+                    left_out=int(not counted),
+                    years=(year,),
+                    reason=None,
+                )
+            )
+    return pooled(policy, cells)
+
+
+def pooled(policy: str, cells: Iterable[InRegime]) -> list[InRegime]:
+    """One cell for each regime, from any number of a policy's."""
+    own = [cell for cell in cells if cell.policy == policy]
+    return [_merged(policy, regime, [cell for cell in own if cell.regime == regime]) for regime in REGIMES]
+
+
+def _merged(policy: str, regime: str, cells: Sequence[InRegime]) -> InRegime:
+    known = [(cell.sharpe, cell.days) for cell in cells if cell.sharpe is not None]
+    years = tuple(sorted({year for cell in cells for year in cell.years}))
+    why = "it held nothing in these years" if years else f"it ran in no {regime} year"
+    return InRegime(
+        policy=policy,
+        regime=regime,
+        sharpe=fmean(*zip(*known, strict=True)) if known else None,
+        stock_years=sum(cell.stock_years for cell in cells),
+        days=sum(cell.days for cell in cells),
+        left_out=sum(cell.left_out for cell in cells),
+        years=years,
+        reason=None if known else why,
+    )
+
+
+def _stock_years(outcomes: Sequence[Outcome]) -> dict[tuple[str, int], Floats]:
+    """Daily returns by symbol and calendar year, each from the latest window that covers its date."""
+    pieces: dict[tuple[str, int], list[Floats]] = {}
+    for window, last in turns(outcomes):
+        for outcome in window:
+            own = outcome.dates <= last
+            returns, years = daily_returns(outcome.equity[own]), _calendar_years(outcome.dates[own][1:])
+            for year in np.unique(years).tolist():
+                pieces.setdefault((outcome.symbol, year), []).append(returns[years == year])
+    return {key: np.concatenate(parts) for key, parts in pieces.items()}
+
+
+def _sharpe(evidence: Evidence, returns: Floats) -> float | None:
+    equity = np.concatenate([[1.0], np.cumprod(1 + returns)])
+    rate, package = evidence.settings.risk_free, evidence.conventions.package_ratios
+    return performance(equity, rate, evidence.days_per_year, package_ratios=package).sharpe
+
+
+def _calendar_years(dates: Array) -> Ints:
+    return dates.astype("datetime64[Y]").astype(np.int64) + 1970

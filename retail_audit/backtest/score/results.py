@@ -1,0 +1,236 @@
+"""The records that scoring a backtest returns. docs/backtest-scores.md defines each field."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from retail_audit.core.estimate import Estimate
+from retail_audit.core.plain import plain
+
+BUY_AND_HOLD = "buy-and-hold"
+REGIMES = ("bull", "sideways", "bear")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """What is measured in each stock-window and averaged in the league. Returns are fractions."""
+
+    sharpe: float | None
+    sortino: float | None
+    cumulative_return: float
+    annual_return: float | None
+    max_drawdown: float
+    volatility: float | None
+    calmar: float | None
+    longest_drawdown_days: float
+    mean_drawdown_days: float | None
+    turnover: float
+    commission_ratio: float
+    trades: float
+    exposure: float | None
+    alpha: float | None
+    beta: float | None
+    net_return: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Figures):
+    """One policy on one stock in one window. `reasons` explains each None."""
+
+    policy: str
+    symbol: str
+    start: str
+    end: str
+    fees: float
+    traded_value: float
+    decisions: int
+    failed_decisions: int
+    delisted: bool
+    ruined: bool
+    spend: float | None
+    reasons: Mapping[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing(Figures):
+    """A policy's means over stock-windows. `undefined` counts those left out of each. The other counts are totals."""
+
+    policy: str
+    symbol: str | None
+    stock_windows: int
+    windows: int
+    never_traded: int
+    decisions: int
+    failed_decisions: int
+    delisted: int
+    ruined: int
+    spend: float | None
+    undefined: Mapping[str, int]
+    reasons: Mapping[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contrast:
+    """A policy's `measure` less buy-and-hold's, over the stock-windows in which both have one.
+
+    `pooled` is for the Sharpe ratio: the gap when all days of the shared stock-windows make one sample.
+    """
+
+    policy: str
+    symbol: str | None
+    measure: str
+    wins: int
+    left_out: int
+    paired: Estimate
+    clustered: Estimate
+    pooled: Estimate
+    adjusted_p: float | None = None
+    verdict: str = "untested"
+
+    @property
+    def basis(self) -> Estimate:
+        """What the verdict rests on."""
+        return self.pooled if self.measure == "sharpe" else self.clustered
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snooping:
+    """The SPA test's p-value for the `tested` policies, and those that StepM finds `superior` to buy-and-hold."""
+
+    p_value: float | None = None
+    superior: tuple[str, ...] | None = None
+    tested: tuple[str, ...] = ()
+    months: int = 0
+    reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capm:
+    policy: str
+    alpha: Estimate
+    beta: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Year:
+    year: int
+    market_return: float | None = None
+    regime: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class InRegime:
+    """The mean Sharpe ratio of a policy's `stock_years`, weighted by their `days`."""
+
+    policy: str
+    regime: str
+    sharpe: float | None
+    stock_years: int
+    days: int
+    left_out: int
+    years: tuple[int, ...]
+    reason: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """In bps per stock-month."""
+
+    policy: str
+    timing_alpha: Estimate
+    timing_alpha_all: Estimate
+    ex_ante: Estimate
+    hindsight: Estimate
+    switch_timing: Estimate
+    adjusted_p: float | None = None
+    verdict: str = "unscorable"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Direction:
+    """Forecasts of the next close. Failed decisions are left out."""
+
+    policy: str
+    accuracy: Estimate
+    mcc: Estimate
+    up_share: float | None
+    failed_decisions: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traded:
+    """FinHEAR's trading measures, as means over `n` stock-windows or portfolios. The returns are sums of logs."""
+
+    policy: str
+    n: int
+    gross_return: float
+    net_return: float
+    sharpe: float | None
+    max_drawdown: float | None
+    calmar: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tasks:
+    """docs/agents.md defines these."""
+
+    direction: tuple[Direction, ...]
+    single_asset: tuple[Traded, ...]
+    portfolio: tuple[Traded, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BacktestScore:
+    """A backtest's results. docs/backtest-scores.md defines each field; `print(score)` lays them out."""
+
+    warnings: tuple[str, ...]
+    name: str
+    summary: tuple[str, ...]
+    league: tuple[Standing, ...]
+    tests: tuple[Contrast, ...]
+    snooping: Snooping
+    market: str | None
+    capm: tuple[Capm, ...]
+    years: tuple[Year, ...]
+    regimes: tuple[InRegime, ...]
+    timing: tuple[Timing, ...]
+    league_by_symbol: tuple[Standing, ...]
+    tests_by_symbol: tuple[Contrast, ...]
+    results: tuple[Result, ...]
+    coverage: tuple[Mapping[str, Any], ...]
+    skipped: tuple[Mapping[str, Any], ...]
+    unfinished: tuple[Mapping[str, Any], ...]
+    biases: tuple[str, ...]
+    provenance: Mapping[str, Any]
+    tasks: Tasks | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `score --json` prints."""
+        return plain(asdict(self))
+
+    def __str__(self) -> str:
+        from retail_audit.backtest.report.text import score_text
+
+        return score_text(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BacktestStudy:
+    """Several backtests side by side, by label. `regimes` pools them. `print(study)` lays them out."""
+
+    warnings: tuple[str, ...]
+    name: str
+    summary: tuple[str, ...]
+    regimes: tuple[InRegime, ...]
+    runs: Mapping[str, BacktestScore]
+    biases: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `study --json` prints."""
+        return plain(asdict(self))
+
+    def __str__(self) -> str:
+        from retail_audit.backtest.report.text import study_text
+
+        return study_text(self)

@@ -1,0 +1,94 @@
+"""From a backtest's evidence to its score."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+
+from retail_audit.backtest.engine.outcome import Outcome
+from retail_audit.backtest.report.summary import summary_of
+from retail_audit.backtest.score.caveats import biases_of, warnings_of
+from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.score.finhear_tasks import tasks_of
+from retail_audit.backtest.score.metrics import league_of, result_of
+from retail_audit.backtest.score.regimes import regimes_of, years_of
+from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScore, Result
+from retail_audit.backtest.score.timing import timing_of
+from retail_audit.backtest.score.versus_baseline import Judge, capm_of, judged, snooping_of
+from retail_audit.core.errors import InputError
+from retail_audit.core.settings.intraday import ScoreSettings
+from retail_audit.core.text import one_line
+from retail_audit.reports.write import Destination, check_destinations, write_page
+
+
+def score_evidence(
+    evidence: Evidence, settings: ScoreSettings, *, report: Destination = None, export_to: Destination = None
+) -> BacktestScore:
+    """`report` is where to write an HTML page, and `export_to` a folder for its figures and tables."""
+    check_destinations(report, export_to)
+    if not evidence.outcomes:
+        first = next(iter([*evidence.unfinished, *evidence.skipped]), {}).get("reason")
+        why = f" The first reason given: {one_line(first, 300).rstrip('.')}." if first else ""
+        raise InputError(f"{evidence.name} has no finished stock-window to score.{why} Run the backtest again.")
+    outcomes = outcomes_by_policy(evidence)
+    score = _measure(evidence, outcomes, settings)
+    score = replace(score, summary=tuple(summary_of(score)))
+    if report is not None or export_to is not None:
+        from retail_audit.backtest.report.page import score_page
+
+        write_page(score_page(score, evidence, outcomes), report, export_to)
+    return score
+
+
+def outcomes_by_policy(evidence: Evidence) -> dict[str, list[Outcome]]:
+    """Buy-and-hold comes first, whether or not it was asked for. A policy with no outcome is left out."""
+    held = dict(evidence.baselines)
+    groups: dict[str, list[Outcome]] = {policy: [] for policy in (BUY_AND_HOLD, *evidence.policies)}
+    for outcome in evidence.outcomes:
+        if outcome.policy == BUY_AND_HOLD:
+            held[outcome.symbol, outcome.start] = outcome
+        else:
+            groups[outcome.policy].append(outcome)
+    groups[BUY_AND_HOLD] = [replace(outcome, policy=BUY_AND_HOLD) for outcome in held.values()]
+    return {policy: own for policy, own in groups.items() if own}
+
+
+def _measure(evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], settings: ScoreSettings) -> BacktestScore:
+    results = {policy: [result_of(outcome, evidence) for outcome in own] for policy, own in outcomes.items()}
+    found = {(one.policy, one.symbol, one.start): one for own in results.values() for one in own}
+    league, years = league_of(results.values()), years_of(evidence)
+    ranked = {standing.policy: outcomes[standing.policy] for standing in league}
+    by_symbol = _by_symbol(results, evidence.settings.symbols or ()) if evidence.settings.selector == "fixed" else {}
+    judge = Judge(evidence, (one for own in outcomes.values() for one in own), results.get(BUY_AND_HOLD, ()))
+    return BacktestScore(
+        warnings=tuple(warnings_of(evidence, results)),
+        name=evidence.name,
+        summary=(),
+        league=tuple(league),
+        tests=judged(judge.contrasts({policy: results[policy] for policy in ranked})),
+        snooping=snooping_of(evidence, outcomes, settings.seed),
+        market=evidence.market_name,
+        capm=tuple(capm_of(evidence, policy, own, settings) for policy, own in ranked.items()),
+        years=years,
+        regimes=tuple(cell for policy, own in ranked.items() for cell in regimes_of(evidence, policy, own, years)),
+        timing=timing_of(evidence, {policy: own for policy, own in ranked.items() if policy != BUY_AND_HOLD}, settings),
+        league_by_symbol=tuple(row for symbol, own in by_symbol.items() for row in league_of(own.values(), symbol)),
+        tests_by_symbol=judged([test for symbol, own in by_symbol.items() for test in judge.contrasts(own, symbol)]),
+        results=tuple(found[one.policy, one.symbol, one.start] for one in evidence.outcomes),
+        coverage=tuple(map(dict, evidence.coverage)),
+        skipped=tuple(map(dict, evidence.skipped)),
+        unfinished=tuple(map(dict, evidence.unfinished)),
+        biases=tuple(biases_of(evidence, results, years)),
+        tasks=tasks_of(evidence, ranked, settings),
+        provenance={
+            "backtest": asdict(evidence.settings),
+            "days_per_year": evidence.days_per_year,
+            "scoring": {"interval": settings.interval, "seed": settings.seed},
+        },
+    )
+
+
+def _by_symbol(results: Mapping[str, Sequence[Result]], order: Sequence[str]) -> dict[str, dict[str, list[Result]]]:
+    groups: dict[str, dict[str, list[Result]]] = {symbol: {} for symbol in order}
+    for policy, own in results.items():
+        for result in own:
+            groups.setdefault(result.symbol, {}).setdefault(policy, []).append(result)
+    return groups

@@ -1,0 +1,131 @@
+"""Each policy against buy-and-hold, and against the market."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+
+from retail_audit.backtest.engine.outcome import Outcome
+from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.score.joined_windows import beside_baseline, chained
+from retail_audit.backtest.score.metrics import NO_MARKET
+from retail_audit.backtest.score.results import BUY_AND_HOLD, Capm, Contrast, Result, Snooping
+from retail_audit.core.errors import InputError
+from retail_audit.core.estimate import Estimate
+from retail_audit.core.seeds import derive_seed
+from retail_audit.core.settings.intraday import ScoreSettings
+from retail_audit.scorers.daily.capm import capm_statistics
+from retail_audit.scorers.daily.performance import daily_returns
+from retail_audit.scorers.inference.intervals import estimate
+from retail_audit.scorers.inference.multiple_testing import holm
+from retail_audit.scorers.inference.paired_tests import Span, moments_of, paired_tests, pooled_sharpe_gap
+from retail_audit.scorers.inference.snooping import superior_strategies
+from retail_audit.scorers.inference.statistic import Statistic
+
+MEASURES = ("cumulative_return", "sharpe")
+LEVEL = 0.05
+MIN_MONTHS = 6
+MIN_SNOOPING_MONTHS = 24
+MOSTLY_FAILED = "over half of its decisions failed"
+_NOTHING_SHARED = "no stock-window has this figure for both it and buy-and-hold"
+
+
+def span_of(result: Result) -> Span:
+    return date.fromisoformat(result.start).toordinal(), date.fromisoformat(result.end).toordinal()
+
+
+def mostly_failed(outcomes: Sequence[Outcome]) -> bool:
+    """Then its account shows what standing still earns, and not what the policy chose."""
+    return 2 * sum(sum(one.failures.values()) for one in outcomes) > sum(len(one.targets) for one in outcomes)
+
+
+class Judge:
+    """Pairs a run's results with buy-and-hold's on the same stock-window."""
+
+    def __init__(self, evidence: Evidence, outcomes: Iterable[Outcome], baselines: Iterable[Result]) -> None:
+        self._days_per_year = evidence.days_per_year
+        self._outcomes = {(one.policy, one.symbol, one.start): one for one in outcomes}
+        rate = evidence.settings.risk_free / evidence.days_per_year
+        self._moments = {key: moments_of(daily_returns(one.equity) - rate) for key, one in self._outcomes.items()}
+        self._baselines = {(result.symbol, result.start): result for result in baselines}
+
+    def contrasts(self, results: Mapping[str, Sequence[Result]], symbol: str | None = None) -> list[Contrast]:
+        """Both measures for every policy, with no verdict yet."""
+        rivals = [own for policy, own in results.items() if policy != BUY_AND_HOLD]
+        return [self._contrast(own, measure, symbol) for own in rivals for measure in MEASURES]
+
+    def _contrast(self, results: Sequence[Result], measure: str, symbol: str | None) -> Contrast:
+        failed = mostly_failed([self._outcomes[one.policy, one.symbol, one.start] for one in results])
+        nothing = Estimate(reason=MOSTLY_FAILED if failed else _NOTHING_SHARED)
+        tested = () if failed else results
+        shared = [(one, held) for one in tested if (held := self._baselines.get((one.symbol, one.start)))]
+        figures = [(getattr(one, measure), getattr(held, measure), span_of(one)) for one, held in shared]
+        gaps = [(own - held, span) for own, held, span in figures if own is not None and held is not None]
+        differences = np.array([gap for gap, _ in gaps])
+        paired, clustered = paired_tests(differences, [span for _, span in gaps]) if gaps else (nothing, nothing)
+        pooled = self._pooled(shared) if shared and measure == "sharpe" else nothing
+        return Contrast(
+            policy=results[0].policy,
+            symbol=symbol,
+            measure=measure,
+            wins=int(np.sum(differences > 0)),
+            left_out=len(results) - len(gaps),
+            paired=paired,
+            clustered=clustered,
+            pooled=pooled if measure == "sharpe" else Estimate(reason="only for the Sharpe ratio"),
+        )
+
+    def _pooled(self, shared: Sequence[tuple[Result, Result]]) -> Estimate:
+        moments = np.array([[self._moments[one.policy, one.symbol, one.start] for one in pair] for pair in shared])
+        return pooled_sharpe_gap(moments[:, 0], moments[:, 1], [span_of(one) for one, _ in shared], self._days_per_year)
+
+
+def judged(contrasts: Sequence[Contrast]) -> tuple[Contrast, ...]:
+    """With verdicts that rest on the clustered tests, after Holm's correction over all of them."""
+    adjusted = holm([contrast.basis.p_value for contrast in contrasts])
+    verdicts = ("undetected", "ahead", "behind")
+    return tuple(
+        one if p is None else replace(one, adjusted_p=p, verdict=verdicts[one.basis.sign * (p < LEVEL)])
+        for one, p in zip(contrasts, adjusted, strict=True)
+    )
+
+
+def snooping_of(evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], seed: int) -> Snooping:
+    """On monthly sums of the daily gain over buy-and-hold. A month that a policy did not run in gains nothing."""
+    gains = {}
+    for policy, own in outcomes.items():
+        if policy != BUY_AND_HOLD and not mostly_failed(own) and (pair := beside_baseline(evidence, own)):
+            months, place = np.unique(pair[0].months, return_inverse=True)
+            by_month = np.bincount(place, pair[0].returns - pair[1].returns)
+            if np.count_nonzero(np.abs(by_month) > 1e-9) >= MIN_SNOOPING_MONTHS:
+                gains[policy] = dict(zip(months.tolist(), by_month, strict=True))
+    if not gains:
+        return Snooping(reason=f"It needs a policy that differs from buy-and-hold in {MIN_SNOOPING_MONTHS} months.")
+    tested, every_month = tuple(gains), sorted(set().union(*gains.values()))
+    table = np.array([[own.get(month, 0.0) for own in gains.values()] for month in every_month])
+    try:
+        p_value, better = superior_strategies(table, derive_seed(seed, "snooping"))
+    except InputError as error:
+        return Snooping(reason=str(error))
+    return Snooping(p_value=p_value, superior=tuple(tested[at] for at in better), tested=tested, months=len(table))
+
+
+def capm_of(evidence: Evidence, policy: str, outcomes: Sequence[Outcome], settings: ScoreSettings) -> Capm:
+    chain = chained(evidence, outcomes)
+    excess, market_excess, known = chain.excess(evidence)
+    if len(excess) < 3:
+        return Capm(policy=policy, alpha=Estimate(reason=NO_MARKET), beta=Estimate(reason=NO_MARKET))
+    months = np.unique(chain.months[known], return_inverse=True)[1]
+    statistics = capm_statistics(excess, market_excess, months, evidence.days_per_year)
+    alpha, beta = (by_month(statistic, settings, NO_MARKET) for statistic in statistics)
+    return Capm(policy=policy, alpha=alpha, beta=beta)
+
+
+def by_month(statistic: Statistic, settings: ScoreSettings, if_undefined: str) -> Estimate:
+    """An estimate whose clusters are calendar months."""
+    found = estimate(statistic, settings, if_undefined)
+    if found.estimate is None or (found.low is not None and found.dates >= MIN_MONTHS):
+        return found
+    reason = f"an interval needs {MIN_MONTHS} months" if found.dates < MIN_MONTHS else "too few months contribute"
+    return Estimate(estimate=found.estimate, n=found.n, dates=found.dates, reason=reason)

@@ -1,1 +1,0 @@
-"""What a backtest earned, whether that beat buy-and-hold, and the report on both."""

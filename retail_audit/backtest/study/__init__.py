@@ -1,0 +1,1 @@
+"""Runs the backtests in a study file, and sets them side by side."""

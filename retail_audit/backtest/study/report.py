@@ -1,0 +1,104 @@
+"""Several backtests side by side."""
+
+from collections.abc import Mapping
+
+from retail_audit.backtest.report import charts as plots
+from retail_audit.backtest.report import page as parts
+from retail_audit.backtest.report.summary import headline, sample_sentence
+from retail_audit.backtest.report.tables import side_by_side
+from retail_audit.backtest.report.task_tables import task_blocks
+from retail_audit.backtest.score.caveats import names
+from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.score.regimes import pooled
+from retail_audit.backtest.score.results import BacktestScore, BacktestStudy
+from retail_audit.backtest.score.score import outcomes_by_policy, score_evidence
+from retail_audit.core.settings.intraday import ScoreSettings
+from retail_audit.core.text import attribute_warnings, count, one_line
+from retail_audit.reports.page import Block, Page, Section
+from retail_audit.reports.write import Destination, check_destinations, write_page
+
+
+def score_study(
+    name: str, runs: Mapping[str, Evidence], *, report: Destination = None, export_to: Destination = None
+) -> BacktestStudy:
+    """Score each run alone, and pool their stock-years by regime."""
+    check_destinations(report, export_to)
+    scores = {label: score_evidence(evidence, ScoreSettings()) for label, evidence in runs.items()}
+    cells = [cell for score in scores.values() for cell in score.regimes]
+    warnings = attribute_warnings([(label, score.warnings) for label, score in scores.items()])
+    if len({evidence.conventions for evidence in runs.values()}) > 1:
+        warnings.append("The runs follow different conventions, and the regimes pool them all the same.")
+    biases = attribute_warnings([(label, score.biases) for label, score in scores.items()])
+    if len(runs) > 1:
+        biases.append(
+            f"Each run's verdicts allow for its own tests only, so {len(runs):,} runs give luck as many chances. "
+            "In the regimes, a stock-year counts once for each run that holds it."
+        )
+    study = BacktestStudy(
+        warnings=tuple(warnings),
+        name=name,
+        summary=_summary(scores),
+        regimes=tuple(one for policy in dict.fromkeys(cell.policy for cell in cells) for one in pooled(policy, cells)),
+        runs=scores,
+        biases=tuple(biases),
+    )
+    if report is not None or export_to is not None:
+        write_page(_page(study, runs), report, export_to)
+    return study
+
+
+def _winning(scores: Mapping[str, BacktestScore]) -> list[str]:
+    return [label for label, score in scores.items() if headline(score)[1] == "good"]
+
+
+def _summary(scores: Mapping[str, BacktestScore]) -> tuple[str, ...]:
+    if len(scores) == 1:
+        return next(iter(scores.values())).summary
+    if winning := _winning(scores):
+        first = f"A policy beat buy-and-hold in {len(winning)} of {len(scores)} runs: {names(winning)}."
+    elif any(test.verdict != "untested" for score in scores.values() for test in score.tests):
+        first = f"No policy clearly beat buy-and-hold in any of the {len(scores)} runs, window by window."
+    else:
+        first = f"None of the {len(scores)} runs can test a policy against buy-and-hold window by window."
+    return first, *(f"{one_line(label)}: {' '.join(score.summary[:2])}" for label, score in scores.items())
+
+
+def _page(study: BacktestStudy, runs: Mapping[str, Evidence]) -> Page:
+    sections = []
+    if len(runs) > 1:
+        across: list[Block] = [side_by_side(study.runs, measure) for measure in ("sharpe", "annual_return")]
+        sections.append(Section("Side by side", ["Means over each run's stock-windows.", *across]))
+    sections.append(Section("Regimes", parts.regime_blocks(study.regimes)))
+    for number, (label, score) in enumerate(study.runs.items(), 1):
+        sections.append(Section(one_line(label), _run_blocks(score, runs[label], f"run-{number}-", len(runs) > 1)))
+    if biases := parts.bias_blocks(study.biases, study.warnings):
+        sections.append(Section("Biases that remain", biases))
+    page = Page(
+        title=f"Study {one_line(study.name, 200)}",
+        subtitle=f"{count(len(runs), 'backtest')}: {names(list(runs))}.",
+        headline=study.summary[0].rstrip("."),
+        tone="good" if _winning(study.runs) else "neutral",
+        opening=study.summary[1:],
+        warnings=study.warnings,
+        warnings_first=True,
+        sections=sections,
+    )
+    return plots.marked_as_leaking(page) if any(one.conventions.calendar_bars for one in runs.values()) else page
+
+
+def _run_blocks(score: BacktestScore, evidence: Evidence, key: str, summarised: bool) -> list[Block]:
+    growth, underwater = plots.equity_charts(score, evidence, outcomes_by_policy(evidence), key)
+    return [
+        sample_sentence(score),
+        *(score.summary[2:] if summarised else ()),
+        *parts.league_blocks(score, key),
+        *parts.symbol_blocks(score, key),
+        parts.CHAIN_NOTE,
+        (growth,),
+        (underwater,),
+        *parts.contrast_blocks(score, key),
+        *parts.capm_blocks(score, key),
+        *parts.timing_blocks(score, key),
+        *task_blocks(score.tasks, key),
+        *parts.coverage_blocks(score, key),
+    ]

@@ -1,0 +1,1 @@
+"""The settings that users give, as frozen records."""

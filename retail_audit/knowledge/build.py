@@ -1,0 +1,120 @@
+"""`build_knowledge`: have a model turn each passage into a query and its knowledge."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from threading import Event
+
+from retail_audit.backtest.run.mind import Mind, ModelChoice
+from retail_audit.core.errors import InputError, RunStopped
+from retail_audit.core.files import user_path, write_text
+from retail_audit.core.model import Model, Reply, Request
+from retail_audit.core.seeds import derive_seed, digest
+from retail_audit.core.settings.fields import given_record
+from retail_audit.core.settings.intraday import BackendSettings
+from retail_audit.core.text import count
+from retail_audit.knowledge.passages import read_passages
+from retail_audit.models.registry import batch_size, is_hosted, load_model, pin_model
+from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of
+from retail_audit.policies.agents.finhear_knowledge import Entry, write_knowledge
+from retail_audit.policies.agents.observation import plain
+from retail_audit.runner.model_session import wrapped
+from retail_audit.runner.progress import Meter
+from retail_audit.runner.reply_cache import PendingFile
+
+log = logging.getLogger(__name__)
+
+_FIELDS = {"query": TEXT, "knowledge": TEXT, "useful": one_of("yes", "no")}
+_TEMPLATE, _WORDS = "knowledge-1.jinja", 50
+
+
+def build_knowledge(
+    texts: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    model: ModelChoice,
+    style: str | None = None,
+    backend: BackendSettings | None = None,
+    progress: bool = False,
+) -> Path:
+    """Write a knowledge base for FinHEAR to the new file `out`, and return its path. Repeat the call to resume.
+
+    Args:
+        texts: A folder of txt, Markdown, HTML and PDF files, or one such file.
+        out: A JSON file.
+        model: The language model that reads them.
+        style: That of every entry. None takes the name of the subfolder that its file is in.
+        backend: Where the model runs, how fast, and under what spending cap.
+    """
+    path, mind = user_path(out), Mind.of(model, given_record("backend", backend, BackendSettings))
+    if path.exists():
+        raise InputError(f"{path} already exists. Choose another --out, or remove it.")
+    passages = read_passages(user_path(texts))
+    settings = pin_model(mind.settings, mind.backend, None)
+    log.info("Reading %s, with a model call for each.", count(len(passages), "passage"))
+    asks = [Ask("knowledge", _FIELDS, {"passage": passage.text}) for passage in passages]
+    requests = [ask.request(_TEMPLATE, settings, _WORDS, derive_seed(ask.facts["passage"])) for ask in asks]
+    author = digest([settings.name, settings.revision, settings.dtype, mind.code and mind.code.hash])[:8]
+    kept = path.with_name(f"{path.name}.{author}.calls")
+    replies = _ask(replace(mind, settings=settings), requests, kept, progress)
+    entries, dropped = [], Counter[str]()
+    for passage, ask, reply in zip(passages, asks, replies, strict=True):
+        try:  # A passage with no advice needs no texts.
+            said = replace(ask, fields={"useful": _FIELDS["useful"]}).read(reply)
+            said = said if said["useful"] == "no" else ask.read(reply)
+        except CallFailed as error:
+            dropped[str(error).partition(": ")[2]] += 1
+            continue
+        if said["useful"] == "no":
+            dropped["no advice in it"] += 1
+        else:
+            subfolder = passage.source.partition("/")[0] if "/" in passage.source else ""
+            entries.append(Entry(said["query"], said["knowledge"], plain(style or subfolder), passage.source))
+    reasons = ", ".join(f"{number:,} for {reason!r}" for reason, number in dropped.most_common())
+    if not entries:
+        kept.unlink()
+        raise InputError(f"No passage gave an entry: {reasons}. Try other texts, or a larger model.")
+    if dropped:
+        log.warning("Left out %s: %s.", count(dropped.total(), "passage"), reasons)
+    usage = {name: sum(getattr(reply, name) for reply in replies) for name in ("input_tokens", "output_tokens")}
+    write_knowledge(path, entries, {"written_by": settings.name, "revision": settings.revision, "usage": usage})
+    kept.unlink()
+    log.info("%s holds %s.", path, "1 entry" if len(entries) == 1 else f"{len(entries):,} entries")
+    return path
+
+
+def _ask(mind: Mind, requests: Sequence[Request], kept: Path, progress: bool) -> list[Reply]:
+    """Each reply goes into the file `kept` as it comes, and is taken from there on a resume."""
+    width = mind.function.batch_size if mind.function else batch_size(mind.settings, mind.backend)
+    in_threads, stopping = is_hosted(mind.settings.name) and width > 1, Event()
+    size = 1 if in_threads else width
+    batches = [requests[at : at + size] for at in range(0, len(requests), size)]
+    replies: list[Reply] = []
+    with ExitStack() as stack:
+        model: Model = stack.enter_context(closing(mind.function or load_model(mind.settings, mind.backend)))
+        if not kept.exists():
+            write_text(kept, "")
+        model = wrapped(
+            model,
+            mind.backend,
+            retry_until=stopping if is_hosted(mind.settings.name) else None,
+            pending=stack.enter_context(PendingFile(kept, recent=None)),
+            own_code=bool(mind.code),
+            spent=0.0,
+        )
+        meter = stack.enter_context(Meter(0, len(requests), progress, "passages"))
+        pool = stack.enter_context(ThreadPoolExecutor(width))
+        stack.callback(stopping.set)
+        try:
+            for batch in pool.map(model.complete, batches) if in_threads else map(model.complete, batches):
+                replies += batch
+                meter.show(len(replies))
+        except (RunStopped, KeyboardInterrupt) as error:
+            error.add_note("Repeat the command to resume.")
+            raise
+    return replies

@@ -1,0 +1,1 @@
+"""The call auction, and the state of one market."""

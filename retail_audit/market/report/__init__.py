@@ -1,0 +1,1 @@
+"""Shows a market's score as text, charts and a page."""

@@ -1,0 +1,159 @@
+"""A market score as sentences and tables, for the terminal and the report alike."""
+
+from collections.abc import Sequence
+
+from retail_audit.core.estimate import Estimate
+from retail_audit.core.text import count, one_line
+from retail_audit.market.score.results import MarketScore, TypeResult
+from retail_audit.reports.tables import COEFFICIENT, PERCENT, Cell, Listing, Row, Table, Unit
+from retail_audit.reports.terminal import as_text, paragraph
+from retail_audit.scorers.market.forecasts import TESTS
+
+CASH, GAIN = Unit("cash", signed=False), Unit("cash")
+ERROR, DISTANCE = Unit("cash", decimals=2), Unit("cash", decimals=2, signed=False)
+HEADLINES = {
+    "rational": "Rational: prices stay near fundamental value",
+    "human-like": "Human-like: prices rise into a bubble",
+    "erratic": "Erratic: prices leave fundamental value, but not as a bubble does",
+    "no trade": "No trade: the prices are only quotes",
+    "mixed": "Mixed: no one pattern holds in most markets",
+}
+_MEASURES = {
+    "mse_fundamental": ("Mean squared distance from fundamental value", Unit("cash squared", "", 1, 2, False)),
+    "relative_deviation": ("Relative deviation", Unit("fraction", "%", 100)),
+    "relative_absolute_deviation": ("Relative absolute deviation", PERCENT),
+    "amplitude": ("Amplitude", PERCENT),
+    "duration": ("Duration, in rounds", Unit("rounds", signed=False)),
+    "turnover": ("Turnover", Unit("times", decimals=2, signed=False)),
+    "reference_correlation": ("Correlation with the reference path", COEFFICIENT),
+}
+_FIGURES = {
+    "final_value": ("Final portfolio value", CASH),
+    "final_value_spread": ("Its standard deviation within a market", CASH),
+    "trading_gain": ("Gain over never trading", GAIN),
+    "forecast_reward": ("Forecast rewards, paid on top", CASH),
+    "timing_alpha": ("Timing alpha", GAIN),
+    "switch_timing": ("Switch timing, without hindsight", GAIN),
+    "side_predictability": ("Sides foretold", PERCENT),
+    "quote_predictability": ("Quotes foretold", PERCENT),
+}
+_TEST_NAMES = ("Zero mean", "No autocorrelation", "No slope")
+
+
+def summary(score: MarketScore) -> tuple[str, ...]:
+    markets, values = score.markets, score.fundamental_values
+    prices = [price for market in markets for price in market.prices]
+    worth = f"{values[0]:,.4g}" + ("" if values[0] == values[-1] else f" at first and {values[-1]:,.4g} at the end")
+    traded = sum(sum(market.volumes) for market in markets)
+    sentences = [
+        f"Prices ran from {min(prices):,g} to {max(prices):,g}, against a fundamental value of {worth}. On average "
+        f"they were {PERCENT.show(score.measures['relative_absolute_deviation'].estimate or 0)} away from it, "
+        f"and {count(traded, 'share')} changed hands in all."
+    ]
+    if len(markets) > 1:
+        tally = ", ".join(f"{number:,} {name}" for name, number in score.classifications.items())
+        sentences.append(f"Of {len(markets):,} markets: {tally}.")
+    for kind in score.trader_types:
+        gain = kind.measures["trading_gain"]
+        if len(score.trader_types) > 1 and gain.sign:
+            sentences.append(
+                f"Each {one_line(kind.name)} trader {'won' if gain.sign > 0 else 'lost'} by trading: "
+                f"{GAIN.show(gain.estimate or 0)} on average (95% interval {GAIN.interval(gain)})."
+            )
+    return tuple(sentences)
+
+
+def sample_line(score: MarketScore) -> str:
+    traders = sum(kind.count for kind in score.trader_types)
+    rounds = count(len(score.fundamental_values), "round")
+    return f"{count(len(score.markets), 'market')} of {rounds}, with {traders:,} traders"
+
+
+def price_table(score: MarketScore) -> Table:
+    rows = [
+        Row(label, score.measures[name], unit, main=name == "mse_fundamental")
+        for name, (label, unit) in _MEASURES.items()
+        if score.reference or name != "reference_correlation"
+    ]
+    return Table("prices", "Prices", rows, last="markets")
+
+
+def type_table(kind: TypeResult, place: int) -> Table:
+    rows = [
+        Row(label, kind.measures[name], unit, part=name == "final_value_spread", main=name == "trading_gain")
+        for name, (label, unit) in _FIGURES.items()
+    ]
+    return Table(f"traders-{place}", f"{kind.name} ({count(kind.count, 'trader')})", rows, last="n")
+
+
+def predictability_table(score: MarketScore) -> Table:
+    rows = [Row(_FIGURES[name][0], found, COEFFICIENT) for name, found in score.gain_correlation.items()]
+    note = "Across the traders of each market. Below zero, the more predictable ones lost money to the others."
+    return Table("predictability", "Correlation with gain from trading", rows, note, last="markets")
+
+
+def horizon_name(horizon: int) -> str:
+    return f"{count(horizon, 'round')} ahead" if horizon else "This round"
+
+
+def error_table(kind: TypeResult, place: int, absolute: bool) -> Table:
+    rows = []
+    for one in kind.forecasts:
+        rows.append(Row(horizon_name(one.horizon), one.mean_error, ERROR))
+        rows += [Row("Absolute error", one.mean_absolute_error, DISTANCE, part=True)] * absolute
+    return Table(f"forecast-errors-{place}", f"Price less forecast: {kind.name}", rows, last="forecasts")
+
+
+def rationality_listing(kinds: Sequence[TypeResult]) -> Listing:
+    def share(found: Estimate) -> str:
+        return "n/a" if found.estimate is None else f"{found.estimate:.0%}"
+
+    rows: list[list[Cell]] = [
+        [kind.name, one.horizon, *(f"{share(one.paper[test])} / {share(one.newey_west[test])}" for test in TESTS)]
+        for kind in kinds
+        for one in kind.forecasts
+    ]
+    return Listing("rationality", ["Traders", "Rounds ahead", *_TEST_NAMES], rows, wide=True)
+
+
+def rationality_table(kind: TypeResult, place: int) -> Table:
+    rows = []
+    for one in kind.forecasts:
+        for test, name in zip(TESTS, _TEST_NAMES, strict=True):
+            label = f"{horizon_name(one.horizon)}: {name.lower()}"
+            rows += [Row(label, one.paper[test], PERCENT), Row("Newey-West", one.newey_west[test], PERCENT, part=True)]
+    return Table(f"rationality-{place}", f"Share who pass: {kind.name}", rows, last="traders")
+
+
+def fault_listing(kinds: Sequence[TypeResult]) -> Listing:
+    rows: list[list[Cell]] = []
+    for kind in kinds:
+        counts = kind.counts
+        rows += [[kind.name, f"Order rejected: {why}", n, counts["orders"]] for why, n in kind.rejections.items()]
+        rows += [[kind.name, f"Reply failed: {why}", n, counts["decisions"]] for why, n in kind.failures.items()]
+        if counts["missing_forecasts"]:
+            rows.append(
+                [kind.name, "Forecast missing or out of range", counts["missing_forecasts"], counts["forecasts"]]
+            )
+    return Listing("faults", ["Traders", "Fault", "Count", "Out of"], rows)
+
+
+NO_FAULTS = "No order was rejected, no reply failed, and no forecast was missing."
+
+
+def score_text(score: MarketScore) -> str:
+    kinds = list(enumerate(score.trader_types, start=1))
+    tables = [price_table(score), *(type_table(kind, place) for place, kind in kinds), predictability_table(score)]
+    tables += [error_table(kind, place, absolute=False) for place, kind in kinds]
+    faults = [
+        f"  {one_line(str(name))}: {one_line(str(fault), 120)} ({number:,} of {whole:,})"
+        for name, fault, number, whole in fault_listing(score.trader_types).rows
+    ]
+    parts = [
+        paragraph(f"{score.name}: {sample_line(score)}"),
+        HEADLINES[score.classification] + ".\n" + paragraph(" ".join(score.summary)),
+        *map(as_text, tables),
+        "\n".join(["Faults", *faults]) if faults else NO_FAULTS,
+        "The rationality tests and each trader's notes are in --report FILE.html.",
+    ]
+    return "\n\n".join(parts)

@@ -1,0 +1,1 @@
+"""Makes a market's run, and opens one."""

@@ -1,0 +1,105 @@
+"""`show` for a market run: what one trader was told, what it said, and what came of it."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from retail_audit.core.errors import InputError
+from retail_audit.core.market import FINAL, MAIN, PRACTICE, REFLECTION, MarketObservation, Outcome, PastRound, Turn
+from retail_audit.core.model import Request
+from retail_audit.core.text import count, printable
+from retail_audit.market.engine.market import TRADING, Market
+from retail_audit.market.run.archive import Experiment, MarketRun
+from retail_audit.renderers.market_prompt import MARKET_PROMPT_VERSION, as_sent, market_prompt
+
+_TITLES = {PRACTICE: "Practice {}", REFLECTION: "After practice", MAIN: "Round {}", FINAL: "At the end"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """`past` is what came of the turn: None for a reflection, and for a round that has not closed."""
+
+    obs: MarketObservation
+    turn: Turn
+    past: PastRound | None
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self.obs.stage].format(self.obs.round)
+
+    @property
+    def notes(self) -> dict[str, str]:
+        decision, first = self.turn.decision, "Thoughts" if self.obs.stage in TRADING else "Reflection"
+        written = {first: decision.thoughts, "PLANS": decision.plans, "INSIGHTS": decision.insights}
+        return {name: text for name, text in written.items() if text}
+
+
+def steps_of(market: Market, trader: int) -> list[Step]:
+    own = market.accounts[trader]
+    closed = iter([*own.practice, *own.history])
+    return [Step(obs, turn, next(closed, None) if obs.stage in TRADING else None) for obs, turn in own.past]
+
+
+def order_text(order: Outcome) -> str:
+    result = f"rejected, {order.rejected}" if order.rejected else f"filled {order.filled}"
+    return f"{as_sent(order.side)} {as_sent(order.quantity)} at {as_sent(order.price)}: {result}"
+
+
+def show(
+    path: str | os.PathLike[str], *, market: int = 1, trader: int = 1, step: int | None = None, **others: Any
+) -> str:
+    """Every turn of one trader. A model's prompt is rebuilt for the round `step`, or else for its first turn."""
+    for name in (name for name, value in others.items() if value is not None):
+        flag = name.replace("_", "-")
+        raise InputError(
+            f"--{flag} is not for a market. Choose with --market, --trader and --step, which is the round."
+        )
+    run = MarketRun.open(path)
+    seats = run.experiment.seats
+    if trader not in range(1, len(seats) + 1):
+        raise InputError(f"--trader is {trader}. Give a number from 1 to {len(seats)}.")
+    begun = 0
+    for found in run.markets():
+        if (begun := found.number) == market:
+            break
+    else:
+        raise InputError(f"--market is {market}, and {run.folder.path} has begun {count(begun, 'market')}.")
+    steps = [one for one in steps_of(found, trader) if step is None or (one.obs.stage, one.obs.round) == (MAIN, step)]
+    if not steps:
+        which = "no decision" if step is None else f"no round {step}"
+        raise InputError(f"Trader {trader} of market {market} has {which} in the archive. Choose another.")
+    parts = [f"Market {market}, trader {trader} of {len(seats)}: {seats[trader - 1].name}"]
+    parts += ["\n".join(_lines(one, run.experiment, with_prompt=one is steps[0])) for one in steps]
+    return printable("\n\n".join(parts))
+
+
+def _lines(step: Step, experiment: Experiment, with_prompt: bool) -> Iterator[str]:
+    call, past = step.turn.call, step.past
+    yield f"== {step.title} =="
+    if call and with_prompt:
+        yield from ("-- prompt --", _prompt(step, experiment))
+    if call:
+        yield from ("-- reply --", str(call.get("text") or ""), "-- result --")
+    else:
+        yield from (f"{name}: {text}" for name, text in step.notes.items())
+    if step.turn.decision.failure:
+        yield f"Failed: {step.turn.decision.failure}"
+    if past:
+        yield from map(order_text, past.orders)
+        if past.forecasts:
+            yield "Forecasts: " + ", ".join(f"{p:g} for round {past.round + h}" for h, p in past.forecasts.items())
+        yield (
+            f"Price {float(past.price):,g}, volume {past.volume}, dividend {float(past.dividend):g}. "
+            f"It then held {float(past.cash):,.2f} cash and {count(past.shares, 'share')}."
+        )
+    else:
+        yield "The round has not closed." if step.obs.stage in TRADING else "Nothing is traded here."
+
+
+def _prompt(step: Step, experiment: Experiment) -> str:
+    if experiment.prompt_version not in range(1, MARKET_PROMPT_VERSION + 1):
+        return "[This release does not have the run's prompt. Upgrade retail-audit.]"
+    messages = market_prompt(step.obs, experiment.settings, experiment.prompt_version)
+    same = step.turn.call and step.turn.call.get("prompt_hash") == Request(messages).prompt_hash()
+    return messages[0].text + ("" if same else "\n[The rebuilt prompt differs from the one that was sent.]")

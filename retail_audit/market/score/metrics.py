@@ -1,0 +1,137 @@
+"""One finished market, reduced to arrays and to figures for each trader."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from retail_audit.core.arrays import Array, Floats, divide
+from retail_audit.core.market import BUY, MAIN, Outcome
+from retail_audit.core.settings.market import MarketSettings, exact
+from retail_audit.market.engine.market import TRADING, Account, Market
+from retail_audit.scorers.market.forecasts import MOST_MISSING
+from retail_audit.scorers.market.traders import holding_gains, quote_hits, side_hits, timing
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """Only the rounds that count.
+
+    Attributes:
+        figures: By name, one value for each trader, or NaN.
+        forecasts: By horizon, as (traders, rounds), for the rounds whose price came to be known. NaN is missing.
+        counts: For each trader: its decisions, orders and so on.
+        rejections: For each trader, by reason.
+        failures: Likewise.
+    """
+
+    number: int
+    prices: Floats
+    volumes: Floats
+    dividends: Floats
+    values: Floats
+    figures: Mapping[str, Floats]
+    forecasts: Mapping[int, Floats]
+    counts: Sequence[Counter[str]]
+    rejections: Sequence[Counter[str]]
+    failures: Sequence[Counter[str]]
+
+    def errors(self, horizon: int) -> Floats:
+        return self.prices[horizon:] - self.forecasts[horizon]
+
+    @property
+    def tested(self) -> Array:
+        """The traders whose forecasts are complete enough to test, at every horizon."""
+        return np.all([np.isnan(one).sum(axis=1) <= MOST_MISSING for one in self.forecasts.values()], axis=0)
+
+
+def measure(market: Market, types: Array) -> Measured:
+    """`types` tells which traders are of one kind."""
+    settings, accounts = market.settings, list(market.accounts.values())
+    public, seen = accounts[0].history, [obs for obs, _ in accounts[0].past if obs.stage == MAIN]
+    prices, volumes, dividends = (_column(public, name) for name in ("price", "volume", "dividend"))
+    last, values, *band = (_column(seen, n) for n in ("price", "fundamental_value", "lowest_price", "highest_price"))
+    forecasts = {
+        ahead: np.array([[past.forecasts.get(ahead, np.nan) for past in own.history] for own in accounts])[
+            :, : max(settings.rounds - ahead, 0)
+        ]
+        for ahead in settings.horizons
+    }
+    gains = holding_gains(prices, dividends, float(settings.final_value), settings.interest)
+    figures = {
+        **_wealth(accounts, settings),
+        **timing(np.array([_column(own.history, "shares") for own in accounts]), settings.shares, gains),
+        **_predictability(accounts, types, last, values, band),
+    }
+    counts = [_counts(own) for own in accounts]
+    for trader, counted in enumerate(counts):
+        counted["forecasts"] = sum(one.shape[1] for one in forecasts.values())
+        counted["missing_forecasts"] = sum(int(np.isnan(one[trader]).sum()) for one in forecasts.values())
+    orders = [[order for past in own.history for order in past.orders] for own in accounts]
+    rejections = [Counter(order.rejected for order in sent if order.rejected) for sent in orders]
+    failures = [Counter(past.failure for past in own.history if past.failure) for own in accounts]
+    return Measured(market.number, prices, volumes, dividends, values, figures, forecasts, counts, rejections, failures)
+
+
+def _column(records: Sequence[object], name: str) -> Floats:
+    return np.array([float(getattr(record, name)) for record in records])
+
+
+def _wealth(accounts: Sequence[Account], settings: MarketSettings) -> dict[str, Floats]:
+    """Worked out exactly, so that the traders' gains sum to nothing."""
+    idle = exact(settings.cash)
+    for past in accounts[0].history:
+        idle += idle * exact(settings.interest) + settings.shares * past.dividend
+    idle += settings.shares * settings.final_value
+    finals = [own.cash + own.shares * settings.final_value for own in accounts]
+    return {
+        "final_value": np.array(finals, dtype=float),
+        "trading_gain": np.array([final - idle for final in finals], dtype=float),
+        "forecast_reward": np.array([_forecast_reward(own, settings) for own in accounts], dtype=float),
+    }
+
+
+def _forecast_reward(own: Account, settings: MarketSettings) -> Fraction:
+    prices = {past.round: float(past.price) for past in own.history}
+    made = [(past.round + ahead, price) for past in own.history for ahead, price in past.forecasts.items()]
+    # Rounded, so that a forecast exactly at the tolerance is not decided by binary fractions.
+    misses = [round(abs(prices[due] - price), 9) for due, price in made if due in prices]
+    return sum(miss <= settings.forecast_tolerance for miss in misses) * exact(settings.forecast_reward)
+
+
+def _predictability(
+    accounts: Sequence[Account], types: Array, last: Floats, values: Floats, band: Sequence[Floats]
+) -> dict[str, Floats]:
+    stances = np.array([[_stance(past.orders) for past in own.history] for own in accounts])
+    hits = np.full((2, len(accounts), len(last)), np.nan)
+    for alike in (types == kind for kind in np.unique(types)):
+        hits[0, alike] = side_hits(stances[alike, :, 0], last, values)
+        hits[1, alike] = quote_hits(stances[alike, :, 1], last, values, *band)
+    side, quote = divide(np.nansum(hits, axis=2), np.isfinite(hits).sum(axis=2))
+    return {"side_predictability": side, "quote_predictability": quote}
+
+
+def _stance(orders: Sequence[Outcome]) -> tuple[float, float]:
+    """The net side and the mean limit price of the orders that stood. NaN where there is none."""
+    standing = [order for order in orders if not order.rejected]
+    if not standing:
+        return np.nan, np.nan
+    net = sum(order.quantity if order.side == BUY else -order.quantity for order in standing)
+    quote = sum(order.quantity * order.price for order in standing) / sum(order.quantity for order in standing)
+    return (1.0 if net > 0 else -1.0 if net < 0 else np.nan), quote
+
+
+def _counts(own: Account) -> Counter[str]:
+    orders = [order for past in own.history for order in past.orders]
+    reflections = [turn.decision for obs, turn in own.past if obs.stage not in TRADING]
+    return Counter(
+        decisions=len(own.history),
+        failed_decisions=sum(bool(past.failure) for past in own.history),
+        reflections=len(reflections),
+        failed_reflections=sum(bool(decision.failure) for decision in reflections),
+        orders=len(orders),
+        rejected_orders=sum(bool(order.rejected) for order in orders),
+        shares_traded=sum(order.filled for order in orders),
+    )

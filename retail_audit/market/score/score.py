@@ -1,0 +1,151 @@
+"""`score` for a market run."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from retail_audit.core.arrays import Floats
+from retail_audit.core.errors import InputError
+from retail_audit.core.settings.data import TableSettings
+from retail_audit.core.settings.intraday import ScoreSettings
+from retail_audit.core.text import count
+from retail_audit.core.usage import Usage
+from retail_audit.market.report.text import summary
+from retail_audit.market.run.archive import MarketRun, add_usage
+from retail_audit.market.score.metrics import Measured, measure
+from retail_audit.market.score.pooling import SIGNED, Pool
+from retail_audit.market.score.reference import Reference, read_reference
+from retail_audit.market.score.results import MarketResult, MarketScore, TypeResult
+from retail_audit.reports.write import Destination, check_destinations, write_page
+from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE
+from retail_audit.scorers.market.bubbles import bubble_measures, classify, correlation
+
+MIXED = "mixed"
+_FEW_MARKETS = 5
+_NOTABLE = 0.1  # The share of failures, rejections or missing forecasts that earns a warning.
+_PROVENANCE = ("identity_hash", "created", "settings", "traders", "args", "prompt_version", "code_changes", "packages")
+
+
+def score(
+    path: str | os.PathLike[str],
+    settings: ScoreSettings,
+    *,
+    report: Destination = None,
+    export_to: Destination = None,
+    reference: Reference | None = None,
+    table: TableSettings | None = None,
+) -> MarketScore:
+    """Score the finished markets. `table` says how the file of the `reference` path is written."""
+    check_destinations(report, export_to)
+    run = MarketRun.open(path)
+    prices = None if reference is None else read_reference(reference, run.experiment.settings.rounds, table)
+    names = np.array([kind.name for kind in run.experiment.seats])
+    usage, measured = Usage(), []
+    for market in run.markets():
+        add_usage(usage, market)
+        if market.done:
+            measured.append(measure(market, names))
+    if not measured:
+        raise InputError(
+            f"{run.folder.path} has no finished market. Repeat its command to resume it, or read it with show."
+        )
+    result = _score(run, Pool(measured, settings), prices, usage)
+    if report is not None or export_to is not None:
+        from retail_audit.market.report.page import market_page
+
+        write_page(market_page(result, run), report, export_to)
+    return result
+
+
+def _score(run: MarketRun, pool: Pool, reference: Floats | None, usage: Usage) -> MarketScore:
+    experiment = run.experiment
+    names = [kind.name for kind in experiment.seats]
+    shares = len(names) * experiment.settings.shares
+    bubbles = [bubble_measures(one.prices, one.values, one.volumes, shares) for one in pool.markets]
+    markets = [_market(one, found, names, reference) for one, found in zip(pool.markets, bubbles, strict=True)]
+    measures = {
+        name: pool.mean([found[name] for found in bubbles], SIGNED if name == "relative_deviation" else POSITIVE)
+        for name in bubbles[0]
+    }
+    why = "no --reference was given" if reference is None else "a path is level, or too short"
+    measures["reference_correlation"] = pool.mean([[m.reference_correlation] for m in markets], CORRELATION, why)
+    gain_correlation = {
+        name: pool.mean(
+            [correlation(one.figures[name], one.figures["trading_gain"]) for one in pool.markets],
+            CORRELATION,
+            "the traders do not differ enough",
+        )
+        for name in ("side_predictability", "quote_predictability")
+    }
+    types = tuple(pool.of_type(kind.name, np.array(names) == kind.name) for kind in experiment.traders)
+    classes = dict(Counter(market.classification for market in markets).most_common())
+    commonest = next(iter(classes))
+    result = MarketScore(
+        name=experiment.name,
+        classification=commonest if 2 * classes[commonest] > len(markets) else MIXED,
+        classifications=classes,
+        summary=(),
+        fundamental_values=tuple(pool.markets[0].values.tolist()),
+        reference=None if reference is None else tuple(map(_known, reference)),
+        markets=tuple(markets),
+        measures=measures,
+        trader_types=types,
+        gain_correlation=gain_correlation,
+        usage=asdict(usage),
+        warnings=tuple(_warnings(run, markets, types, reference)),
+        provenance={**{name: run.manifest.get(name) for name in _PROVENANCE}, "interval": pool.settings.interval},
+    )
+    return replace(result, summary=summary(result))
+
+
+def _market(one: Measured, bubble: dict[str, float], names: Sequence[str], reference: Floats | None) -> MarketResult:
+    traders = [
+        {"trader": at + 1, "type": name, **{figure: _known(values[at]) for figure, values in one.figures.items()}}
+        for at, name in enumerate(names)
+    ]
+    return MarketResult(
+        market=one.number,
+        prices=tuple(one.prices.tolist()),
+        volumes=tuple(map(int, one.volumes)),
+        dividends=tuple(one.dividends.tolist()),
+        classification=classify(one.prices, one.values, one.volumes),
+        **bubble,
+        reference_correlation=None if reference is None else _known(correlation(one.prices, reference)),
+        traders=tuple(traders),
+    )
+
+
+def _known(value: float) -> Any:
+    return float(value) if np.isfinite(value) else None
+
+
+def _warnings(
+    run: MarketRun, markets: Sequence[MarketResult], types: Sequence[TypeResult], reference: Floats | None
+) -> Iterator[str]:
+    planned = run.experiment.settings.markets
+    if len(markets) < planned:
+        yield f"Only {len(markets):,} of {planned:,} markets are finished, and only those are scored."
+    if len(markets) == 1:
+        yield "One market gives no interval. Repeat the command with a higher --markets to add more."
+    elif len(markets) < _FEW_MARKETS:
+        yield f"The intervals rest on only {len(markets)} markets, so they are rough."
+    volumes = [volume for market in markets for volume in market.volumes]
+    if volumes.count(0) > len(volumes) / 3:
+        yield f"Nothing traded in {volumes.count(0):,} of {count(len(volumes), 'round')}. Their prices are only quotes."
+    for kind in types:
+        for part, whole, what in (
+            ("failed_decisions", "decisions", "replies failed"),
+            ("failed_reflections", "reflections", "reflections could not be read"),
+            ("rejected_orders", "orders", "orders were rejected"),
+            ("missing_forecasts", "forecasts", "forecasts were missing or out of range"),
+        ):
+            if kind.counts[part] > _NOTABLE * kind.counts[whole]:
+                yield f"{kind.name}: {kind.counts[part]:,} of {kind.counts[whole]:,} {what}."
+    if reference is not None and (absent := int(np.isnan(reference).sum())):
+        yield f"The reference path has no price for {count(absent, 'round')}, which its correlation leaves out."
+    if run.manifest["code_changes"]:
+        yield "A trader's code was edited in the course of the run."

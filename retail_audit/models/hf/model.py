@@ -1,0 +1,214 @@
+"""The `hf:` back end: a Hugging Face language or vision model in this process."""
+
+import gc
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+
+from retail_audit.core.errors import RunStopped, missing_extra
+from retail_audit.core.model import FINISHED, TOKEN_LIMIT, TOO_LONG, Reply, Request
+from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
+from retail_audit.models.hf.kv_cache import Engine, SlotEngine, choose_engine
+from retail_audit.models.hf.load import load_format, load_network
+from retail_audit.models.hf.packed_linear import pack_weights
+from retail_audit.models.hf.soft_tokens import number_of, soft_tokens
+from retail_audit.models.hf.speculative import Drafts
+from retail_audit.models.local.chat_format import ChatFormat, Encoded, choice_reply, open_images, pick
+from retail_audit.models.local.devices import choose_device, free_bytes
+
+if TYPE_CHECKING:
+    from retail_audit.models.hf.json_schema import SchemaGuide
+
+_DRAFT_TOKENS = 4
+_FEW_ROWS = 4  # With so few, a pass costs mostly the reading of the weights, so drafts may be twice as long.
+
+
+@dataclass
+class _Row:
+    """A request on its way to a reply."""
+
+    request: Request
+    prompt: Encoded
+    input_tokens: int
+    random: np.random.Generator
+    guide: "SchemaGuide | None"
+    soft: list[int]  # The numbers of its soft tokens.
+    after_soft: int  # The prompt's tokens that follow them.
+    written: list[int] = field(default_factory=list)
+    reply: Reply | None = None
+
+    def with_soft(self, tokens: list[int]) -> list[int]:
+        """Their place is counted from the end, so it holds once a processor has expanded the images."""
+        at = len(tokens) - self.after_soft
+        return tokens[:at] + self.soft + tokens[at:]
+
+
+def _sharpen(tokens: list[int], head: torch.nn.Linear, inputs: Any, logits: torch.Tensor) -> torch.Tensor:
+    """Work out the choices' logits again in 32 bits. In 16 they come in steps of an eighth, and often tie."""
+    logits = logits.float()
+    if tokens:
+        bias = None if head.bias is None else head.bias[tokens].float()
+        logits[..., tokens] = torch.nn.functional.linear(inputs[0].float(), head.weight[tokens].float(), bias)
+    return logits
+
+
+class HuggingFaceModel:
+    """Answers text requests as one batch, and keeps their cache for the next. Those with images go one by one."""
+
+    def __init__(self, network: Any, chat: ChatFormat) -> None:
+        self._network = network.eval()
+        self._chat = chat
+        self._config = network.config.get_text_config()
+        ends = network.generation_config.eos_token_id
+        ends = [chat.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
+        self._end_tokens = [token for token in dict.fromkeys(ends) if token is not None]
+        self._choice_tokens: list[int] = []
+        self._drafts = Drafts()
+        head = network.get_output_embeddings()
+        if type(head) is torch.nn.Linear and head.weight.dtype in (torch.float16, torch.bfloat16):
+            head.register_forward_hook(partial(_sharpen, self._choice_tokens))
+
+    @classmethod
+    def load(cls, source: str, model: ModelSettings, backend: BackendSettings) -> Self:
+        chat = load_format(source, model)
+        network = load_network(source, model, chat.processor is not None, choose_device(backend.device))
+        pack_weights(network)
+        return cls(network, chat)
+
+    def close(self) -> None:
+        vars(self).clear()
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def batch_size(self, tokens: int, writes: bool) -> int:
+        """As many as pay, or as half the free memory has room to cache. Writing pays for more than choosing."""
+        config, device = self._config, self._network.device
+        heads = getattr(config, "num_attention_heads", 1)
+        features = getattr(config, "head_dim", None) or config.hidden_size // heads
+        numbers = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * features
+        room = free_bytes(device) // (2 * tokens * numbers * self._network.dtype.itemsize)
+        paying = 64 if device.type != "cpu" else 32 if writes else 16
+        return min(
+            paying, 1 << max(room.bit_length() - 1, 0)
+        )  # A power of two, so that it seldom differs between runs.
+
+    def complete(self, requests: Sequence[Request]) -> list[Reply]:
+        rows = [self._prepare(request) for request in requests]
+        self._choice_tokens[:] = {token for row in rows for token in row.prompt.choice_tokens}
+        vectors = {number_of(vector): torch.tensor(vector) for one in requests for vector in one.soft_tokens}
+        try:
+            with soft_tokens(self._network, vectors):
+                self._answer(rows)
+        except (RuntimeError, MemoryError) as error:
+            raise RunStopped(f"The model failed: {error}. If memory ran out, lower --batch-size.") from error
+        return [row.reply for row in rows if row.reply is not None]
+
+    def _answer(self, rows: list[_Row]) -> None:
+        for row in rows:
+            if row.request.images:
+                self._look_and_answer(row)
+            else:
+                self._check_length(row)
+        while unfinished := [row for row in rows if row.reply is None]:
+            self._advance(unfinished)
+
+    def _advance(self, rows: list[_Row]) -> None:
+        """One pass, which also tries a draft of each reply's next tokens. Every token is still the model's own pick.
+
+        The logits after a drafted token are used only if the model picked that very token.
+        """
+        most = (_DRAFT_TOKENS * (2 if len(rows) <= _FEW_ROWS else 1)) if isinstance(self._engine, SlotEngine) else 0
+        room = [0 if row.request.choices else row.request.max_tokens - len(row.written) - 1 for row in rows]
+        drafts = [self._drafts.guess(row.written, min(most, left)) for row, left in zip(rows, room, strict=True)]
+        sequences = [
+            row.with_soft(row.prompt.tokens) + row.written + draft for row, draft in zip(rows, drafts, strict=True)
+        ]
+        counts = [len(draft) + 1 for draft in drafts]
+        for row, draft, logits in zip(rows, drafts, self._engine.logits(sequences, counts).split(counts), strict=True):
+            for drafted, before in zip([*draft, None], logits, strict=True):
+                self._step(row, before)
+                if row.reply or row.written[-1] != drafted:
+                    break
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return choose_engine(self._network)
+
+    @cached_property
+    def _schema_tools(self) -> tuple[Any, Any]:
+        try:
+            from retail_audit.models.hf.json_schema import SchemaGuide, read_vocabulary
+        except ImportError as error:
+            raise missing_extra("A JSON reply", "local") from error
+        return SchemaGuide, read_vocabulary(self._chat.tokenizer, self._config.vocab_size, self._end_tokens)
+
+    def _prepare(self, request: Request) -> _Row:
+        prompt, guide = self._chat.encode(request), None
+        if request.schema is not None:
+            make_guide, vocabulary = self._schema_tools
+            guide = make_guide(vocabulary, request.schema)
+        soft = list(map(number_of, request.soft_tokens))
+        after = len(prompt.tokens) - self._chat.message_end(request, prompt) if soft else 0
+        return _Row(
+            request, prompt, len(prompt.tokens) + len(soft), np.random.default_rng(request.seed), guide, soft, after
+        )
+
+    def _check_length(self, row: _Row) -> None:
+        context = getattr(self._config, "max_position_embeddings", None)
+        if context and row.input_tokens + (1 if row.request.choices else row.request.max_tokens) > context:
+            row.reply = Reply(None, TOO_LONG)
+
+    def _look_and_answer(self, row: _Row) -> None:
+        """`generate` knows each architecture's image positions. The row still picks every token."""
+        choice = "".join(row.request.choices[:1])
+        inputs = self._chat.processor(
+            text=[row.prompt.text + choice],
+            images=[open_images(row.request)],
+            return_tensors="pt",
+            add_special_tokens=False,
+        ).to(self._network.device, dtype=self._network.dtype)
+        # The choice was there only so that the prompt is tokenized as it is before an answer.
+        shape = inputs["input_ids"].shape
+        tokens = row.with_soft(inputs["input_ids"][0, : shape[1] - bool(choice)].tolist())
+        columns = torch.arange(len(tokens)).clamp(max=shape[1] - 1)  # All after the images is text, with equal masks.
+        inputs = {name: value[:, columns] if value.shape == shape else value for name, value in inputs.items()}
+        inputs["input_ids"] = inputs["input_ids"].new_tensor([tokens])
+        row.input_tokens = len(tokens)
+        self._check_length(row)
+
+        def steer(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            if row.reply is None:
+                self._step(row, scores[0].float().cpu())
+            forced = torch.full_like(scores, -torch.inf)
+            forced[0, self._end_tokens[0] if row.reply else row.written[-1]] = 0
+            return forced
+
+        if row.reply is None:
+            plain = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+            limits = {"max_new_tokens": row.request.max_tokens, "eos_token_id": self._end_tokens}
+            self._network.generate(**inputs, **plain, **limits, logits_processor=[steer])
+
+    def _step(self, row: _Row, logits: torch.Tensor) -> None:
+        """Choose, or add one token. Sets the reply once it is over."""
+        if not logits.max().isfinite():
+            raise RunStopped("The model's logits are not finite. Start a new run with --dtype float32.")
+        request, scores = row.request, logits.numpy()
+        if request.choices:
+            row.reply = choice_reply(request, scores[row.prompt.choice_tokens], row.input_tokens)
+            return
+        token = pick(row.guide.mask(scores) if row.guide else scores, request.temperature, row.random)
+        used, ended = len(row.written) + 1, token in self._end_tokens
+        if not ended:
+            row.written.append(token)
+            self._drafts.learn(row.written)
+            ended = bool(row.guide and row.guide.advance(token))
+        text = self._chat.tokenizer.decode(row.written, clean_up_tokenization_spaces=False)
+        stops = [text.index(stop) for stop in request.stop if stop in text]
+        if ended or stops:
+            row.reply = Reply(text[: min(stops, default=None)], FINISHED, row.input_tokens, used)
+        elif used >= request.max_tokens:
+            row.reply = Reply(text, TOKEN_LIMIT, row.input_tokens, used)

@@ -1,0 +1,1 @@
+"""The back ends that call a service: `openai:` and `anthropic:`."""

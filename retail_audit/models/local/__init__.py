@@ -1,0 +1,1 @@
+"""What local back ends share, and the `vllm:` back end."""

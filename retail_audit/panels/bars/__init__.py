@@ -1,0 +1,1 @@
+"""Reads price bars, and works out their exchange, time zone and timestamps."""

@@ -1,0 +1,165 @@
+"""From tables of bars to one row for each symbol and date, with the values as they were written."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from retail_audit.core.arrays import Bools, Floats
+from retail_audit.core.errors import InputError
+from retail_audit.core.settings.data import BarSettings
+from retail_audit.core.text import one_line
+from retail_audit.panels.bars.bars import Bars
+from retail_audit.panels.bars.exchange import Exchange
+from retail_audit.panels.bars.read import ADJUSTED, read_bars
+from retail_audit.panels.daily.gathering import gathered_sessions
+from retail_audit.panels.daily.remarks import Remarks, named, tally
+from retail_audit.panels.daily.trading_days import Schedule
+from retail_audit.tables.file_names import is_lean
+from retail_audit.tables.read import notes_on
+from retail_audit.tables.table import Table
+
+PRICES = ["open", "high", "low", "close"]
+_VALUES = [*PRICES, ADJUSTED, "volume"]
+_VAST = 1e30  # Programs write the largest float where they have no value.
+_MOST_DAYS_APART = 4
+_MOST_WEEKEND_BARS = 0.1  # More than this share is no stray, but another calendar.
+_LEAN_UNITS = 10_000
+
+
+def daily_rows(tables: Sequence[Table], settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:
+    """`symbol`, `date`, PRICES, `adj_close` and `volume`, in order. A close is positive; the rest may be NaN."""
+    bars = read_bars([_with_close(table, remarks) for table in tables], settings)
+    rows = pd.DataFrame({name: _numbers(bars, name) for name in _VALUES}, copy=False)
+    rows["symbol"] = pd.Categorical.from_codes(bars.symbol_index, bars.symbols)
+    rows["time"] = bars.time_index
+    rows["date"] = bars.days.astype("datetime64[s]")[bars.time_index]
+    remarks.notes += [*bars.notes, *notes_on(bars.tables)]
+    if all(is_lean(name) for table in tables for name, _ in table.files) and (bars.close % 1 == 0).all():
+        rows[PRICES] /= _LEAN_UNITS
+        remarks.notes.append(f"Divided prices by {_LEAN_UNITS:,}, as Lean writes them in hundredths of a cent.")
+    rows = _priced(rows.take(np.lexsort((bars.time_index, bars.symbol_index))), bars.name, remarks)
+    rows = _without_repeats(rows, "time", bars, remarks)
+    intraday = _is_intraday(rows)
+    parts = [gathered_sessions(rows[intraday], bars, remarks)] if intraday.any() else []
+    if not intraday.all():
+        daily = _without_repeats(_without(rows, intraday), "date", bars, remarks)
+        parts.append(_on_sessions(_without_weekly(daily, bars.name, remarks), bars, settings, remarks))
+    rows = parts[0] if len(parts) == 1 else pd.concat(parts).sort_values(["symbol", "date"])
+    if lost := set(bars.symbols) - set(rows.symbol.unique()):
+        remarks.warnings.append(f"Left out {named(lost)}, with no usable daily bar in {bars.name}.")
+    return rows, bars.exchange
+
+
+def _with_close(table: Table, remarks: Remarks) -> Table:
+    """With no raw close there is nothing to scale raw prices by, so only adjusted ones are kept."""
+    adjusted = {name for name, written in table.written_as.items() if "adj" in written.lower()}
+    source = "close" if table.has("close") else ADJUSTED
+    if not table.has(source) or (source == "close" and source not in adjusted):
+        return table
+    if raw := [name for name in PRICES if table.has(name) and name not in adjusted]:
+        remarks.notes.append(f"Ignored the {', '.join(raw)} in {table.name}, with no raw close to adjust by.")
+    kept = {name: column for name, column in table.columns.items() if name not in raw}
+    table.numbers(source)  # Refuses a bad cell under its own column's name.
+    return replace(table, columns={**kept, "close": table.column(source), ADJUSTED: table.column(source)})
+
+
+def _numbers(bars: Bars, name: str) -> Floats:
+    if name == "close":
+        return bars.close
+    values = np.concatenate([_column(table, name) for table in bars.tables])
+    return np.where(values < _VAST, values, np.nan)
+
+
+def _column(table: Table, name: str) -> Floats:
+    if not table.has(name):
+        return np.full(table.size, np.nan)
+    return table.loose_numbers(name, sure=True) if name == "volume" else table.numbers(name)  # It is often "N/A".
+
+
+def _without(rows: pd.DataFrame, marked: Bools) -> pd.DataFrame:
+    return rows[~marked] if marked.any() else rows
+
+
+def _as_before(rows: pd.DataFrame, columns: Sequence[str]) -> Bools:
+    """Whether each row has the symbol of the one above it, and its values in these columns."""
+    same = np.diff(rows.symbol.cat.codes.to_numpy(), prepend=-1) == 0
+    for values in (rows[column].to_numpy() for column in columns):
+        same[1:] &= (values[1:] == values[:-1]) | (np.isnan(values[1:]) & np.isnan(values[:-1]))
+    return np.asarray(same)
+
+
+def _priced(rows: pd.DataFrame, name: str, remarks: Remarks) -> pd.DataFrame:
+    unpriced = ~(rows.close.to_numpy() > 0)
+    if unpriced.all():
+        raise InputError(f"{name} has no price above zero. Check the close column.")
+    if len(empty := rows[rows.close.isna()]):
+        remarks.notes.append(f"Dropped {tally(empty, 'row')} with no close.")
+    if len(wrong := rows[rows.close <= 0]):
+        remarks.warnings.append(f"Dropped {tally(wrong)} with a close of zero or less.")
+    return _without(rows, unpriced)
+
+
+def _without_repeats(rows: pd.DataFrame, when: str, bars: Bars, remarks: Remarks) -> pd.DataFrame:
+    again = _as_before(rows, [when])
+    if not again.any():
+        return rows
+    for clash in np.flatnonzero(again & ~_as_before(rows, _VALUES))[:1]:
+        pair = rows.iloc[clash - 1 : clash + 1]
+        column = next(name for name in ("close", *_VALUES) if pair[name].nunique(dropna=False) > 1)
+        unnamed = all("symbol" not in table.written_as for table in bars.tables)
+        raise InputError(
+            f"{bars.place(pair.index[1])}: the {column} of {one_line(pair.symbol.iloc[0])} on "
+            f"{pair.date.iloc[0].date()} is {pair[column].iloc[1]}, but {bars.place(pair.index[0])} says "
+            f"{pair[column].iloc[0]}. Remove one of these conflicting duplicates."
+            + (" If a file holds several symbols, name their column with --columns symbol=NAME." if unnamed else "")
+        )
+    remarks.notes.append(f"Dropped {tally(rows[again], 'repeated row')}.")
+    return rows[~again]
+
+
+def _is_intraday(rows: pd.DataFrame) -> Bools:
+    """Whether each row's symbol has several bars on most of its days."""
+    codes, again = rows.symbol.cat.codes.to_numpy(), _as_before(rows, ["date"])
+    second_of_day = again & ~np.roll(again, 1)
+    return np.asarray((2 * np.bincount(codes, second_of_day) > np.bincount(codes, ~again))[codes])
+
+
+def _on_sessions(rows: pd.DataFrame, bars: Bars, settings: BarSettings, remarks: Remarks) -> pd.DataFrame:
+    """Without bars for days with no trading. An order filled on a copy of Friday's bar would get Friday's open."""
+    time, exchange = rows.time.to_numpy(), bars.exchange
+    shut, weekend = Schedule(exchange, bars.days).is_shut(bars.days)[time], ~np.is_busday(bars.days)[time]
+    if not (shut | weekend).any():
+        return rows
+    flat = (rows.high == rows.low).to_numpy() & ~(rows.volume > 0).to_numpy() & _as_before(rows, ["close"])
+    padding = (shut | (weekend & (not exchange.never_shuts))) & (_as_before(rows, PRICES) | flat)
+    if padding.any():
+        remarks.notes.append(f"Dropped {tally(rows[padding])} that only carry a price over a weekend or holiday.")
+    # An exchange that is only assumed may be the wrong one, so its holidays drop nothing else.
+    stray = shut & ~padding & (weekend | bool(settings.calendar))
+    if stray.mean() > _MOST_WEEKEND_BARS:
+        raise InputError(
+            f"{bars.name} has {tally(rows[stray])} on days when {exchange.name} was shut. "
+            "Check the dates, or pass its --calendar, such as XSHG or 24/7."
+        )
+    if stray.any():
+        remarks.warnings.append(
+            f"Dropped {tally(rows[stray])} on days when {exchange.name} was shut. If they are real, pass their "
+            "--calendar."
+        )
+    return _without(rows, padding | stray)
+
+
+def _without_weekly(rows: pd.DataFrame, name: str, remarks: Remarks) -> pd.DataFrame:
+    codes, follows = rows.symbol.cat.codes.to_numpy(), _as_before(rows, [])
+    days = rows.date.to_numpy().astype("datetime64[D]").astype(np.int64)
+    far = follows & (np.diff(days, prepend=0) > _MOST_DAYS_APART)
+    gaps = np.bincount(codes, follows)
+    weekly = 2 * np.bincount(codes, far) > gaps
+    if weekly.any() and weekly[gaps > 0].all():
+        raise InputError(f"{name} has weekly or monthly bars, whose dates may come before their closes. Give daily.")
+    if weekly.any():
+        symbols = named(rows.symbol[weekly[codes]].unique())
+        remarks.warnings.append(f"The bars of {symbols} are weekly or monthly, and were not read. Give daily.")
+    return _without(rows, weekly[codes])

@@ -1,0 +1,127 @@
+"""From whatever the user gives as data to a daily market."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from retail_audit.core.errors import InputError
+from retail_audit.core.settings.data import BarSettings
+from retail_audit.core.text import count
+from retail_audit.panels.bars import yahoo
+from retail_audit.panels.bars.exchange import Exchange
+from retail_audit.panels.bars.read import WITH_ADJUSTED
+from retail_audit.panels.daily.adjustments import History, histories, jump_dates
+from retail_audit.panels.daily.bars import daily_rows
+from retail_audit.panels.daily.data_checks import check_end, check_spans, check_splits
+from retail_audit.panels.daily.documents import read_documents
+from retail_audit.panels.daily.inputs import Source, Sources, each_source, tables_in
+from retail_audit.panels.daily.market import DailyMarket
+from retail_audit.panels.daily.members import read_members
+from retail_audit.panels.daily.publication import Clock
+from retail_audit.panels.daily.remarks import Remarks, named
+from retail_audit.panels.daily.simulate import parse_market, simulate
+from retail_audit.panels.daily.tickers import ticker_key
+from retail_audit.panels.daily.trading_days import Schedule, trading_days
+from retail_audit.panels.daily.yahoo import yahoo_history
+from retail_audit.panels.intraday import simulate as simulation
+from retail_audit.panels.intraday.build import describe_data
+from retail_audit.tables.table import lookalike_warnings
+
+
+def load_market(
+    data: Sources, *, members: Source | None = None, documents: Sources = (), bars: BarSettings | None = None
+) -> DailyMarket:
+    """Read all the data of a daily backtest. docs/daily-data.md gives the rules.
+
+    Args:
+        data: One source of bars or several: a file, folder, glob, data frame, `yahoo:...` or `sim:...`.
+            Where two have the same symbol, the earlier one is used.
+        members: A table of spells in an index. It replaces the simulated market's own, as `documents` do.
+        documents: One table of dated texts, or several.
+        bars: How to read the bars.
+    """
+    sources, settings, remarks = each_source(data), bars or BarSettings(), Remarks()
+    if not sources:
+        raise InputError("No data was given. Give a file or folder of daily bars, yahoo:AAPL,MSFT or sim:.")
+    if settings.min_coverage != BarSettings.min_coverage:
+        raise InputError("--min-coverage does not apply to daily bars. Leave it out.")
+    if any(_starts(source, simulation.PREFIX) for source in sources):
+        market, clock = _simulated(sources, settings), None
+    else:
+        market, clock = _read(sources, settings, remarks)
+    if members is not None:
+        market = replace(market, members=read_members(members, market.bars, remarks))
+    if texts := each_source(documents):
+        clock = clock or Clock(Schedule(Exchange(None), market.days), settings.timezone, sure=True)
+        market = replace(market, documents=read_documents(texts, market, clock, remarks))
+    notes, warnings = (tuple(dict.fromkeys(said)) for said in (remarks.notes, remarks.warnings))
+    return replace(market, notes=market.notes + notes, warnings=warnings)
+
+
+def describe(data: Sources) -> str:
+    """How a run's manifest names its data."""
+    return " + ".join(map(describe_data, each_source(data)))
+
+
+def _starts(source: Source, prefix: str) -> bool:
+    return isinstance(source, str) and source.startswith(prefix)
+
+
+def _simulated(sources: Sequence[Source], settings: BarSettings) -> DailyMarket:
+    if len(sources) > 1:
+        raise InputError("sim: is a whole market, and does not mix with other data. Give it alone.")
+    for name in (name for name, value in vars(settings).items() if value != getattr(BarSettings, name)):
+        if name != "timezone":
+            raise InputError(f"--{name.replace('_', '-')} applies only to bars. Leave it out, or give the bars.")
+    return simulate(parse_market(str(sources[0])))
+
+
+def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) -> tuple[DailyMarket, Clock]:
+    found: dict[str, History] = {}
+    exchanges, parts = [], []
+    for source in sources:
+        rows, exchange = _rows(source, settings, remarks)
+        more, taken = histories(rows, remarks), set(map(ticker_key, found))
+        if shared := [symbol for symbol in more if ticker_key(symbol) in taken]:
+            remarks.notes.append(f"Took {named(shared)} from an earlier source, and not from {describe(source)}.")
+        parts.append({symbol: one for symbol, one in more.items() if symbol not in shared})
+        found |= parts[-1]
+        exchanges.append(exchange)
+    bars = {symbol: found[symbol].bars for symbol in sorted(found)}
+    if not bars:
+        raise InputError(f"{describe(sources)} has no usable daily bar. {' '.join(remarks.warnings)}")
+    days, exchange = trading_days(bars), exchanges[0]
+    schedule = Schedule(exchange, days)
+    for source, part in zip(sources, parts, strict=True):
+        check_end(describe(source), part, days, remarks)
+    remarks.warnings += lookalike_warnings(bars)
+    sure = len({one.name for one in exchanges}) == 1 and schedule.fits(days)
+    if not sure:
+        remarks.notes.append(
+            f"The bars do not all keep the holidays of {exchange.name}, so the hour of their close is unknown, and "
+            "any document is visible only from the day after it. Pass their --calendar."
+        )
+    elif not exchange.by_hand and len(skipped := schedule.skipped(days)):
+        remarks.warnings.append(
+            f"Most stocks have no bar for {count(len(skipped), 'session')} of {exchange.name}, the first on "
+            f"{skipped[0]}. Those are not taken as trading days."
+        )
+    check_spans(bars, days, remarks)
+    check_splits(found, remarks)
+    market = DailyMarket(
+        bars=bars,
+        days=days,
+        covers=schedule.covered(days),
+        unadjusted=frozenset(symbol for symbol, one in found.items() if not one.adjusted),
+        jumps={symbol: jumps for symbol, one in bars.items() if len(jumps := jump_dates(one))},
+        no_opens=frozenset(symbol for symbol, one in found.items() if not one.has_opens),
+    )
+    return market, Clock(schedule, settings.timezone, sure)
+
+
+def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:
+    if _starts(source, yahoo.PREFIX):
+        tables, calendar = yahoo_history(str(source), settings.calendar, remarks)
+        return daily_rows(tables, BarSettings(calendar=calendar), remarks)
+    return daily_rows(tables_in(source, WITH_ADJUSTED, settings), settings, remarks)

@@ -1,0 +1,162 @@
+"""A seeded daily market in which nothing can be predicted, unless an effect is planted."""
+
+from dataclasses import dataclass, fields
+from functools import lru_cache
+
+import exchange_calendars
+import numpy as np
+import pandas as pd
+
+from retail_audit.core.arrays import Array, Floats
+from retail_audit.core.bars import DailyBars
+from retail_audit.core.errors import InputError
+from retail_audit.core.seeds import derive_seed
+from retail_audit.core.settings.fields import check_number, check_whole
+from retail_audit.panels.bars.exchange import NEW_YORK
+from retail_audit.panels.daily.adjustments import jump_dates
+from retail_audit.panels.daily.made_up import made_up_documents
+from retail_audit.panels.daily.market import DailyMarket
+from retail_audit.panels.daily.members import spells_frame
+from retail_audit.panels.daily.trading_days import DAY
+from retail_audit.panels.intraday.simulate import parse_options
+
+INDEX = "^SIM"
+_LAST_YEAR, _MOST_YEARS, _YEAR = 2023, 50, 252
+_MOST_BARS = 20_000_000
+_WHOLE = ("years", "dates", "stocks", "seed", "delistings", "listings")
+_ONE_IN = 7  # Unless told, one stock in seven is delisted, and one in seven is listed late.
+_OVERNIGHT = 0.2  # The share of a day's variance.
+_LARGEST_MOVE = 0.25  # Of a night or a session, so that none looks like a split.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The options of `sim:`. docs/daily-data.md describes each."""
+
+    years: int = 12
+    dates: int | None = None
+    stocks: int = 40
+    seed: int = 0
+    drift: float = 0.08
+    delistings: int = 0
+    listings: int = 0
+    momentum: float = 0.0
+    reversal: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, least in zip(_WHOLE, (1, 2, 1, 0, 0, 0), strict=True):
+            if getattr(self, name) is not None:
+                check_whole(self, name, least)
+        check_number(self, "drift", -0.5, 0.5)
+        check_number(self, "momentum", 0, 0.9)
+        check_number(self, "reversal", 0, 0.9)
+        length = self.dates or self.years * 250
+        if self.momentum and self.reversal:
+            raise InputError("sim: momentum and reversal would cancel. Plant one of them.")
+        if length > _MOST_YEARS * 250:
+            raise InputError(f"sim: reaches back {_MOST_YEARS} years at most, or 12,500 dates. Ask for fewer.")
+        if length * self.stocks > _MOST_BARS:
+            raise InputError(f"sim: asks for over {_MOST_BARS:,} bars. Lower years or stocks.")
+        if max(self.delistings, self.listings) >= self.stocks:
+            raise InputError(f"sim: has {self.stocks} stocks. Give fewer delistings and listings than that.")
+
+
+def parse_market(spec: str) -> Options:
+    given = parse_options(spec, [field.name for field in fields(Options)], _WHOLE)
+    if "years" in given and "dates" in given:
+        raise InputError(f"{spec} sets both years and dates. Keep one.")
+    some = given.get("stocks", Options.stocks) // _ONE_IN
+    return Options(**{"delistings": some, "listings": some, **given})  # type: ignore[arg-type]
+
+
+def simulate(options: Options) -> DailyMarket:
+    sessions = _sessions(options.dates // 245 + 2 if options.dates else options.years + 1)
+    first = len(sessions) - options.dates if options.dates else sessions.searchsorted(_new_year(options.years))
+    days = sessions[first:].copy()
+    factor = _shocks(_random(options, "market"), len(days), 0.16)
+    lives = _lives(options, len(days))
+    bars = {symbol: _stock(options, symbol, days, factor)[life] for symbol, life in lives.items()}
+    planted = "momentum" if options.momentum else "reversal" if options.reversal else None
+    note = f" with planted {planted}." if planted else ": no return can be predicted from earlier prices or documents."
+    return DailyMarket(
+        bars={**bars, INDEX: _bars(_random(options, INDEX), days, factor, options)},
+        days=days,
+        covers=np.array([sessions[first - 1] + DAY, _new_year(0)]),
+        members=_members(options, days, lives),
+        documents=made_up_documents(bars, days, options.seed),
+        jumps={symbol: jumps for symbol, one in bars.items() if len(jumps := jump_dates(one))},
+        simulated=True,
+        notes=(f"Simulated market{note}",),
+    )
+
+
+def _new_year(years_back: int) -> np.datetime64:
+    return np.datetime64(f"{_LAST_YEAR + 1 - years_back}-01-01")
+
+
+@lru_cache(maxsize=8)
+def _sessions(years: int) -> Array:
+    calendar = exchange_calendars.get_calendar(NEW_YORK, start=str(_new_year(years)), end=f"{_LAST_YEAR}-12-31")
+    return np.asarray(calendar.sessions.to_numpy().astype("datetime64[D]"))
+
+
+def _random(options: Options, name: str) -> np.random.Generator:
+    return np.random.default_rng(derive_seed(options.seed, "daily market", name))
+
+
+def _shocks(random: np.random.Generator, length: int, volatility: float) -> Floats:
+    """A night's and a session's return for each day, with fat tails, and calm and stormy months."""
+    noise = random.standard_t(5, (length, 2)) * np.sqrt(3 / 5)
+    weights = 0.97 ** np.arange(120)
+    mood = np.convolve(random.standard_normal(length + 119), weights / np.linalg.norm(weights), mode="valid")
+    level = np.exp(0.3 * mood - 0.3**2)  # Mean square 1.
+    return np.asarray(noise * level[:, None] * np.sqrt([_OVERNIGHT, 1 - _OVERNIGHT]) * volatility / np.sqrt(_YEAR))
+
+
+def _stock(options: Options, symbol: str, days: Array, factor: Floats) -> DailyBars:
+    random = _random(options, symbol)
+    beta, volatility = random.uniform(0.6, 1.4), random.uniform(0.12, 0.35)
+    return _bars(random, days, beta * factor + _shocks(random, len(days), volatility), options)
+
+
+def _bars(random: np.random.Generator, days: Array, shocks: Floats, options: Options) -> DailyBars:
+    if slope := options.momentum - options.reversal:
+        # It is planted in the session, since an order placed at a close misses the night that follows.
+        returns = [0.0]
+        for shock in shocks.sum(axis=1)[:-1].tolist():
+            returns.append(shock + slope * returns[-1])
+        shocks = shocks + np.outer(returns, [0, slope])
+    # Simple returns, cut off alike on both sides, keep the price a martingale and above zero.
+    moves = shocks.clip(-_LARGEST_MOVE, _LARGEST_MOVE) + options.drift / _YEAR / 2
+    opens, closes = (random.uniform(20, 200) * np.cumprod(1 + moves)).reshape(-1, 2).T
+    reach = np.exp(0.006 * np.abs(random.standard_normal((2, len(days)))))
+    prices = opens, np.maximum(opens, closes) * reach[0], np.minimum(opens, closes) / reach[1], closes
+    volumes = np.round(random.lognormal(14, 0.4, len(days)))
+    # Rounding hides last-digit differences between processors, so a run can resume on another machine.
+    opens, highs, lows, closes = (np.maximum(np.round(one, 6), 1e-6) for one in prices)
+    return DailyBars(days.copy(), opens, highs, lows, closes, volumes)
+
+
+def _lives(options: Options, length: int) -> dict[str, slice]:
+    """The days on which each stock is listed, drawn apart from its prices. The lowest numbers last throughout."""
+    random, stocks = _random(options, "lives"), options.stocks
+    starts = (length * random.uniform(0.1, 0.5, stocks)).astype(int)
+    ends = np.maximum((length * random.uniform(0.3, 0.95, stocks)).astype(int), 1)
+    first_delisted = stocks - options.delistings
+    first_late = max(first_delisted - options.listings, 1)
+    lives = {}
+    for stock in range(stocks):
+        end = int(ends[stock]) if stock >= first_delisted else length
+        start = int(starts[stock]) * end // length if first_late <= stock < first_late + options.listings else 0
+        lives[f"SIM{stock + 1:0{max(3, len(str(stocks)))}}"] = slice(start, end)
+    return lives
+
+
+def _members(options: Options, days: Array, lives: dict[str, slice]) -> pd.DataFrame:
+    """A stock is a member while it is listed, but that every fifth joins late or leaves early."""
+    random, ends = _random(options, "members"), np.append(days, np.datetime64("NaT", "D"))
+    spells = np.array([(life.start, life.stop) for life in lives.values()])
+    for turn, spell in enumerate(spells[4::5]):
+        midway = spell[0] + int((spell[1] - spell[0]) * random.uniform(0.3, 0.7))
+        spell[turn % 2] = max(midway, spell[0] + turn % 2)
+    return spells_frame(list(lives), days[spells[:, 0]], ends[spells[:, 1]])

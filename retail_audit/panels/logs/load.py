@@ -1,0 +1,56 @@
+"""From whatever the user gives as a log to its records."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import TypeAlias
+
+import pandas as pd
+
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
+from retail_audit.core.settings.data import TableSettings
+from retail_audit.core.settings.log_settings import LogSettings
+from retail_audit.panels.bars.exchange import Exchange
+from retail_audit.panels.logs import ai_trader, trading_agents
+from retail_audit.panels.logs import table as table_log
+from retail_audit.panels.logs.log import Log
+from retail_audit.panels.logs.vocabulary import COLUMNS
+from retail_audit.tables.read import from_frame, read_table, with_symbols
+
+LogSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+_TABLE_FLAGS = "|".join(field.name.replace("_", "-") for field in fields(TableSettings))
+
+
+def load_log(source: LogSource, exchange: Exchange, settings: LogSettings) -> Log:
+    if isinstance(source, pd.DataFrame):
+        with _naming_log_flags():
+            table = from_frame(source, COLUMNS, settings)
+            table.require(["symbol"], "A log names a symbol on each row.")
+            return table_log.read_log("a data frame", table, exchange, settings)
+    path = user_path(source)
+    name = path.resolve().name
+    own_file = next(filter(ai_trader.is_log, (path, path / "position.jsonl", path / "position/position.jsonl")), None)
+    if own_file:
+        log = ai_trader.read_log(own_file.resolve())
+    elif files := trading_agents.find_logs(path):
+        log = trading_agents.read_log(name, files)
+    else:
+        with _naming_log_flags():
+            [table] = with_symbols([read_table(path, COLUMNS, settings)])
+            return table_log.read_log(name, table, exchange, settings)
+    for flag, value in vars(settings).items():
+        if value is not None and flag not in ("until", "stamps"):
+            raise InputError(f"--log-{flag.replace('_', '-')} does not apply to a log of {log.kind}. Leave it out.")
+    return log
+
+
+@contextmanager
+def _naming_log_flags() -> Iterator[None]:
+    """The table reader's advice names the flags for bars, and a log has its own."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(re.sub(rf"(?<= )--({_TABLE_FLAGS})\b", r"--log-\1", str(error))) from error

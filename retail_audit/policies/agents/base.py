@@ -1,0 +1,101 @@
+"""What the published agents have in common.
+
+An agent is a generator that yields calls and is sent their replies. Its memory is never stored: it follows from
+the archived replies and retrievals, so a resume or `show` plays them again, and needs neither model nor embedder.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from retail_audit.core.errors import InputError
+from retail_audit.core.model import Model
+from retail_audit.core.policy import Answer, Observation, Past, Policy
+from retail_audit.core.settings.fields import check_whole
+from retail_audit.core.settings.intraday import ModelSettings
+from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder, split_embedder
+from retail_audit.policies.agents.memory import Embed
+from retail_audit.policies.agents.turn import Mind, Turn
+from retail_audit.policies.daily.base import ModelStrategy
+
+_UNUSED_SETTINGS = ("price_list", "chart_minutes", "summary", "consistency", "template", "latent")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agent(ModelStrategy):
+    """
+    Attributes:
+        words: The most that each text in a reply should run to.
+        embedder: `hf:NAME_OR_FOLDER` of a sentence-transformers model, or `openai:NAME`.
+    """
+
+    words: int = 50
+    embedder: str = DEFAULT_EMBEDDER
+
+    name: ClassVar[str]
+    template: ClassVar[str]
+    draws_charts: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        check_whole(self, "words", 3)
+        split_embedder(self.embedder)
+
+    @abstractmethod
+    def mind(self) -> Mind: ...
+
+    @abstractmethod
+    def most_calls(self) -> int: ...
+
+    @property
+    def retrieves(self) -> bool:
+        return True
+
+    def calls_per_decision(self, settings: ModelSettings) -> int:
+        """Refuses the settings that shape the plain trader's prompt."""
+        for name in (*_UNUSED_SETTINGS, *["input"] * (not self.draws_charts), *["reply"] * (settings.reply != "json")):
+            if getattr(settings, name) != getattr(ModelSettings, name):
+                raise InputError(f"{self.name} has no use for --{name.replace('_', '-')}. Leave it out.")
+        return self.most_calls()
+
+    def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy:
+        if self.retrieves:
+            load_encoder(self.embedder)  # One that cannot load must cost no call.
+        return AgentPolicy(self, model, settings, batch_size, Embedder(self.embedder))
+
+    def explain(self, settings: ModelSettings, past: Past) -> Iterator[tuple[str, str]]:
+        *_, last = self.explain_each(settings, past, only_last=True)
+        yield from last.parts
+
+    def charts(self, settings: ModelSettings, past: Past) -> list[tuple[str, bytes, str | None]]:
+        *_, last = self.explain_each(settings, past, only_last=True)
+        return last.charts
+
+    def explain_each(self, settings: ModelSettings, past: Past, only_last: bool = False) -> Iterator["Turn"]:
+        """Each archived step, played again with its `parts` and `charts` filled in."""
+        mind = self.mind()
+        for number, (obs, answer) in enumerate(past, start=1):
+            yield Turn(self, settings, obs).replay(mind, answer, traced=number == len(past) or not only_last)
+
+
+class AgentPolicy:
+    """Sends the next call of every episode to the model as one batch."""
+
+    def __init__(self, agent: Agent, model: Model, settings: ModelSettings, batch_size: int, embed: Embed) -> None:
+        self.batch_size = batch_size
+        self._agent, self._model, self._settings, self._embed = agent, model, settings, embed
+
+    def begin(self, past: Past) -> Mind:
+        mind = self._agent.mind()
+        for obs, answer in past:
+            Turn(self._agent, self._settings, obs).replay(mind, answer)
+        return mind
+
+    def decide(self, actors: Sequence[Mind], observations: Sequence[Observation]) -> list[Answer]:
+        seats = zip(actors, observations, strict=True)
+        turns = [Turn(self._agent, self._settings, obs).start(mind, self._embed) for mind, obs in seats]
+        while waiting := [turn for turn in turns if turn.ask]:
+            requests = [turn.request() for turn in waiting]
+            for turn, request, reply in zip(waiting, requests, self._model.complete(requests), strict=True):
+                turn.take(request, reply)
+        return [turn.answer() for turn in turns]

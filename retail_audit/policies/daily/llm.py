@@ -1,0 +1,83 @@
+"""A plain language-model trader, with and without a chain of thought."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from retail_audit.core.errors import InputError
+from retail_audit.core.model import TOKEN_LIMIT, Model
+from retail_audit.core.policy import Observation, Past, Policy
+from retail_audit.core.settings.fields import check_switches, check_whole
+from retail_audit.core.settings.intraday import ModelSettings, RunSettings
+from retail_audit.policies import replies
+from retail_audit.policies.daily.base import ModelStrategy
+from retail_audit.policies.intraday.llm import Conversation, ModelPolicy, Trader, archived_reply, rebuild_requests
+from retail_audit.renderers.daily_prompt import DailyPrompt
+
+_ACTION_ONLY = {**replies.SCHEMA, "properties": {"action": {"type": "integer", "enum": [1, 0]}}, "required": ["action"]}
+
+
+@dataclass(frozen=True)
+class PlainTrader(ModelStrategy):
+    """Sees `days` closes, the opening `characters` of the last week's latest `documents`, and its `position`."""
+
+    days: int = 20
+    documents: int = 5
+    characters: int = 400
+    position: bool = True
+
+    reasons: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        check_whole(self, "days", 1)
+        check_whole(self, "documents", 0)
+        check_whole(self, "characters", 1)
+        check_switches(self, "position")
+
+    def history_needed(self) -> int:
+        return 0
+
+    def calls_per_decision(self, settings: ModelSettings) -> int:
+        return self._trader(settings).calls_per_decision
+
+    def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy:
+        return ModelPolicy(self._trader(settings), model, batch_size)
+
+    def explain(self, settings: ModelSettings, past: Past) -> Iterator[tuple[str, str]]:
+        obs, answer = past[-1]
+        for request, call in zip(rebuild_requests(self._trader(settings), obs, answer), answer.calls, strict=True):
+            reply = archived_reply(call)
+            if request is None:
+                yield "Prompt", "Not shown, because the rebuilt one does not match the archived hash."
+            for message in request.messages if request else ():
+                yield "Prompt" if message.role == "user" else "Its earlier reply", message.text
+            if request and request.prefill:
+                yield "The reply was started with", request.prefill
+            if reply.reasoning:
+                yield "Its reasoning", reply.reasoning
+            yield "Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or ""
+
+    def _trader(self, settings: ModelSettings) -> Trader:
+        if settings.input != "text":
+            raise InputError(f"The plain daily trader reads text, so it cannot take --input {settings.input}.")
+        if settings.reply in ("forced", "action"):  # Both take the likelier action, so one flag serves both traders.
+            settings = replace(settings, reply="forced" if self.reasons else "action")
+        prompt = DailyPrompt(settings, RunSettings(), 1, self.version, reasons=self.reasons, **vars(self))
+        return _JsonAction(prompt) if settings.reply == "json" and not self.reasons else Trader(prompt)
+
+
+@dataclass(frozen=True)
+class ReasoningTrader(PlainTrader):
+    reasons = True
+
+
+class _JsonAction(Trader):
+    """Its schema has no room for a memo, which would be a chain of thought."""
+
+    def converse(self, obs: Observation) -> Conversation:
+        reply = yield replace(self._request(self._prompt.for_decision(obs, None), obs, "decision"), schema=_ACTION_ONLY)
+        with suppress(ValueError, TypeError):
+            reply = replace(reply, text=json.dumps({"memo": "", **json.loads(reply.text or "")}))
+        return replies.parse_json_reply(reply)

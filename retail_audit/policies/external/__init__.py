@@ -1,0 +1,1 @@
+"""Agents outside this process: commands and URLs."""

@@ -1,0 +1,155 @@
+"""Talks to a URL agent: one POST for each decision."""
+
+import json
+import urllib.request
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from http.client import HTTPException, IncompleteRead
+from queue import Empty, SimpleQueue
+from ssl import SSLCertVerificationError, create_default_context
+from threading import Event, Thread
+from typing import Any, NamedTuple
+from urllib.error import URLError
+
+from retail_audit.core.errors import InputError, RunStopped
+from retail_audit.core.model import Message, Reply, Request
+from retail_audit.core.policy import MOST_REPLY_BYTES, REPLY_LIMIT
+from retail_audit.core.redaction import Secrets
+from retail_audit.core.settings.intraday import BackendSettings
+from retail_audit.core.user_code import LONGEST_WAIT_SECONDS, Unanswered, timed_out
+from retail_audit.models.retry import Retrying, Transient
+from retail_audit.policies.external.address import Address
+from retail_audit.policies.external.protocol import read_object
+
+BATCH_SIZE = 4  # The simplest servers queue only five connections.
+
+
+class _Response(NamedTuple):
+    status: int
+    retry_after: float | None
+    body: bytes | None  # None if it is over the limit.
+
+
+class Web:
+    """Outages and rate limits are retried as a hosted model's are. A time-out is not, as the agent may be at work."""
+
+    broken = False
+
+    def __init__(self, address: Address, secrets: Secrets, backend: BackendSettings, stopping: Event) -> None:
+        self._address = address
+        self._name = address.name
+        self._secrets = secrets
+        self._retries = backend.retries
+        self._timeout = min(backend.timeout, LONGEST_WAIT_SECONDS)
+        self._stopping = stopping
+        self._reached = False
+        # With these handlers alone, a redirect is a response like any other, and is not followed.
+        self._opener = urllib.request.OpenerDirector()
+        self._opener.add_handler(urllib.request.ProxyHandler({} if address.is_local else None))
+        self._opener.add_handler(urllib.request.HTTPHandler())
+        self._opener.add_handler(urllib.request.UnknownHandler())
+        if address.url.startswith("https:") or not address.is_local:  # A proxy may itself use TLS.
+            self._opener.add_handler(urllib.request.HTTPSHandler(context=create_default_context()))
+
+    def ask(self, number: int, request: bytes, when: str) -> Mapping[str, Any]:
+        attempts = _Attempts(self, when)
+        persistent = Retrying(attempts, self._retries, self._stopping)
+        try:
+            text = persistent.complete([Request((Message("user", request.decode()),))])[0].text or ""
+        except RunStopped as error:
+            if attempts.raised:  # It is up, and may answer the next request.
+                raise RunStopped(f"{attempts.raised}. Look for an exception in the agent's log.") from None
+            raise Unanswered(str(error)) from None
+        if (reply := read_object(text.encode())) is None:
+            shown = self._secrets.quote(text, 80)
+            raise InputError(f'{self._name} answered "{shown}" {when}. Answer with JSON, as in {{"action": 1}}.')
+        if reply.get("id", number) != number:
+            shown = self._secrets.quote(json.dumps(reply["id"]), 40)
+            raise InputError(f"{self._name} answered request {number} with the id {shown} {when}. Echo the request's.")
+        return reply
+
+    def close(self) -> None:
+        """No connection outlives its request."""
+
+    def attempt(self, request: bytes, when: str) -> str:
+        """The body of one good response."""
+        status, retry_after, body = self._post_in_time(request, when)
+        self._reached = True
+        if body is None and status == 200:
+            raise InputError(f"{self._name} sent a reply over {REPLY_LIMIT} {when}. Send a shorter memo or state.")
+        text = (body or b"").decode(errors="replace")
+        if status == 200:
+            return text
+        if 300 <= status < 400:
+            raise InputError(f"{self._name} answered {status}, and redirects are not followed. Give the final address.")
+        said = f"{self._name} answered {status}" + (f" ({self._secrets.quote(text.strip(), 200)})" if text else "")
+        if status == 500:
+            raise _Raised(f"{said} {when}", retry_after)
+        if status in (408, 429) or (status >= 500 and status != 501):
+            raise Transient(f"{said} {when}", retry_after)
+        if status == 402:
+            raise RunStopped(f"{said} {when}. Top up its account.")
+        fix = "Check the credentials in the address." if status in (401, 403) else "It must answer a POST with 200."
+        raise InputError(f"{said} {when}. {fix}")
+
+    def _post_in_time(self, request: bytes, when: str) -> _Response:
+        """A socket's own time-out starts again with every byte, so the whole exchange is timed from outside."""
+        outcomes: SimpleQueue[_Response | BaseException] = SimpleQueue()
+        Thread(target=lambda: outcomes.put(self._post(request)), daemon=True).start()
+        try:
+            outcome = outcomes.get(timeout=self._timeout)
+        except Empty:
+            outcome = TimeoutError()
+        if isinstance(outcome, _Response):
+            return outcome
+        if isinstance(outcome, TimeoutError):
+            raise timed_out(self._name, self._timeout, when)
+        reason = self._secrets.quote(getattr(outcome, "strerror", None) or str(outcome) or type(outcome).__name__, 120)
+        if isinstance(outcome, SSLCertVerificationError):
+            raise InputError(f"{self._name} is not trusted: {reason}. Name its certificate in SSL_CERT_FILE.")
+        if not self._reached:
+            raise Unanswered(f"Cannot reach {self._name}: {reason}. Check that it is running, and the address.")
+        raise Transient(f"the connection to {self._name} failed {when} ({reason})")
+
+    def _post(self, request: bytes) -> _Response | BaseException:
+        post = urllib.request.Request(self._address.url, request, self._address.headers)
+        try:
+            with self._opener.open(post, timeout=self._timeout) as response:
+                body = None if (response.length or 0) > MOST_REPLY_BYTES else response.read(MOST_REPLY_BYTES + 1)
+                if body is not None and response.length:
+                    return IncompleteRead(body, response.length)
+                fits = body is not None and len(body) <= MOST_REPLY_BYTES
+                return _Response(response.status, _seconds(response.headers["Retry-After"]), body if fits else None)
+        except URLError as error:
+            return error.reason if isinstance(error.reason, BaseException) else error
+        except (OSError, HTTPException, ValueError) as error:
+            return error
+
+
+class _Raised(Transient):
+    """Status 500, which is how most servers report an exception in their own code."""
+
+
+@dataclass
+class _Attempts:
+    """Presents an agent as text in and text out, which is what `Retrying` wraps."""
+
+    web: Web
+    when: str
+    raised: _Raised | None = None  # What the latest try ended in, if it was that.
+
+    def complete(self, requests: Sequence[Request]) -> list[Reply]:
+        self.raised = None
+        try:
+            return [Reply(self.web.attempt(request.messages[0].text.encode(), self.when)) for request in requests]
+        except _Raised as error:
+            self.raised = error
+            raise
+
+
+def _seconds(header: str | None) -> float | None:
+    with suppress(ValueError):
+        if (seconds := float(header or "")) >= 0:
+            return seconds
+    return None

@@ -1,0 +1,117 @@
+"""A user's function or class, as a policy."""
+
+import copy
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from retail_audit.core.errors import InputError
+from retail_audit.core.policy import Answer, Observation, Past
+from retail_audit.core.user_code import Caller, check_call, is_async, unbound
+from retail_audit.policies.plugins.answers import checked_decision
+from retail_audit.policies.plugins.state import StateKeeper, shared_sizes
+
+log = logging.getLogger(__name__)
+
+INTERFACE = "Give a function of one observation, or a class with decide(obs)."
+
+
+@dataclass
+class _Actor:
+    """It is filled in at its first decision, so a class that fails to build disturbs no call under way."""
+
+    past: Past
+    decide: Callable[[Observation], Any] | None = None
+    instance: Any = None
+    keeper: StateKeeper | None = None
+
+
+def attributes_of(actor: Any) -> Mapping[str, Any]:
+    """Those of a stock-day's own instance, if it has one."""
+    return getattr(actor.instance, "__dict__", {}) if isinstance(actor, _Actor) else {}
+
+
+def decides_singly(target: Any) -> bool:
+    inner = unbound(target)
+    return callable(getattr(inner, "decide", None)) or (callable(inner) and not inspect.isclass(inner))
+
+
+class PluginPolicy:
+    """A class gets `arguments` when it is built, and anything else with each observation."""
+
+    def __init__(self, target: Any, arguments: Mapping[str, Any], caller: Caller) -> None:
+        self.batch_size = 1  # So each decision is archived before the next is asked for.
+        self._target = target
+        self._arguments = arguments
+        self._caller = caller
+        inner = unbound(target)
+        self._is_class = inspect.isclass(inner)
+        self._warned: set[str] = set()
+        self._kind = inner if self._is_class else type(inner)
+        self._shared = shared_sizes(self._kind)
+        self._has_instances = callable(getattr(inner, "decide", None))
+        if not decides_singly(target):
+            raise InputError(f"{caller.name} is not a policy. {INTERFACE}")
+        decide = inner.decide if self._has_instances else target
+        self._is_async = is_async(decide)
+        check_call(caller.name, target if self._is_class else decide, int(not self._is_class), arguments, INTERFACE)
+
+    def begin(self, past: Past) -> _Actor:
+        return _Actor(past)
+
+    def decide(self, actors: Sequence[_Actor], observations: Sequence[Observation]) -> list[Answer]:
+        for actor in actors:
+            if actor.decide is None:
+                self._build(actor)
+        return [self._answer(actor, obs) for actor, obs in zip(actors, observations, strict=True)]
+
+    def _build(self, actor: _Actor) -> None:
+        arguments = copy.deepcopy(self._arguments)  # A list among them must not carry one stock-day into the next.
+        if not self._has_instances:
+            actor.decide = partial(self._target, **arguments)
+            return
+        if shared_sizes(self._kind) != self._shared:
+            self._warn_once(
+                "changes a list, dict or set that belongs to its class. That carries one stock-day into the next, "
+                "can reveal later prices, and is lost on a resume. Create it in __init__."
+            )
+
+        def build() -> bool:
+            instance = self._target(**arguments) if self._is_class else copy.deepcopy(self._target)
+            actor.instance, actor.keeper = instance, StateKeeper(instance)
+            restored = not actor.past or actor.keeper.restore(actor.past[-1][1].state)
+            actor.decide = instance.decide if self._is_class else partial(instance.decide, **arguments)
+            return restored
+
+        if not self._caller.call(build, "at the start of a stock-day", on_loop=self._is_async):
+            self._replay(actor)
+
+    def _answer(self, actor: _Actor, obs: Observation) -> Answer:
+        assert actor.decide
+        caller, when = self._caller, f"at step {obs.step}"
+        value = caller.call(partial(actor.decide, obs), when)
+        with caller.guarded(when):
+            decision = checked_decision(value, caller.name, obs, caller.secrets)
+            state = actor.keeper.capture() if actor.keeper else None
+        if actor.keeper and (state is None or caller.secrets.within(state)):
+            self._warn_once(
+                "has attributes that cannot be archived, so a resume would ask it again for the finished steps of "
+                "the stock-days under way. Define get_state and set_state, and leave keys out, to avoid that."
+            )
+            return Answer(decision)
+        return Answer(decision, state=state)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s %s", self._caller.name, message)
+
+    def _replay(self, actor: _Actor) -> None:
+        name, past = self._caller.name, actor.past
+        log.warning("Replaying %d steps to rebuild the state of %s. Their archived decisions stand.", len(past), name)
+        changed = sum(self._answer(actor, obs).decision.action != then.decision.action for obs, then in past)
+        if changed:
+            log.warning("It answered %d of them differently, so its state may differ. Draw from obs.seed.", changed)

@@ -1,0 +1,51 @@
+"""Writes a run's decisions as a table."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import replacing, user_path
+from retail_audit.core.text import encodable, spreadsheet_text
+from retail_audit.tables.read import JSON_LINES, read_table
+
+
+def write_decisions(
+    rows: Sequence[Mapping[str, Any]], types: Mapping[str, str], out: str | os.PathLike[str] | None
+) -> pd.DataFrame:
+    """The rows as a frame whose columns have these `types`. `out` may end in .csv, .parquet or .jsonl."""
+    path = None if out is None else user_path(out)
+    if path:
+        _check_destination(path, types)
+    cells = [[encodable(value) if type(value) is str else value for value in row.values()] for row in rows]
+    frame = pd.DataFrame(cells, columns=list(types), dtype=object).astype(types)
+    if path:
+        with replacing(path) as scratch:
+            if path.suffix.lower() == ".parquet":
+                frame.to_parquet(scratch, index=False)
+            elif path.suffix.lower() == ".csv":
+                texts = [name for name, kind in types.items() if kind == "str"]
+                inert = {name: frame[name].map(spreadsheet_text, na_action="ignore") for name in texts}
+                frame.assign(**inert).to_csv(scratch, index=False)
+            else:
+                scratch.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return frame
+
+
+def _check_destination(path: Path, types: Mapping[str, str]) -> None:
+    """Only an earlier decisions table may be overwritten."""
+    if path.suffix.lower() not in (".csv", ".parquet", *JSON_LINES):
+        raise InputError(f"Cannot tell the format of {path}. End it in .csv, .parquet or .jsonl.")
+    beside = RunFolder(path.parent)
+    if beside.manifest.exists() and path in (beside.journal, beside.sample, beside.documents, beside.imported):
+        raise InputError(f"{path} is part of a run. Choose another --out.")
+    if path.is_file() and path.stat().st_size:
+        try:
+            read_table(path, dict.fromkeys(types, ())).require(["step", "action"], "")
+        except InputError:
+            raise InputError(f"{path} exists and holds no decisions. Remove it, or choose another --out.") from None

@@ -1,0 +1,61 @@
+"""Writes a page as HTML, and its parts as files of their own."""
+
+import logging
+import os
+from pathlib import Path
+
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import replacing, user_path, write_text
+from retail_audit.core.text import count
+from retail_audit.reports.csv_table import as_csv
+from retail_audit.reports.latex import as_latex
+from retail_audit.reports.page import Chart, Page
+from retail_audit.reports.tables import Listing
+
+log = logging.getLogger(__name__)
+
+Destination = str | os.PathLike[str] | None
+
+
+def check_destinations(report: Destination, export_to: Destination) -> None:
+    """Refuse a slip before the work is done, and before it can overwrite data."""
+    if report is not None and (user_path(report).suffix.lower() not in (".html", ".htm") or user_path(report).is_dir()):
+        raise InputError(f"--report is {report}. Give a file name that ends in .html.")
+    if export_to is not None and user_path(export_to).is_file():
+        raise InputError(f"--export-to is {export_to}, which is a file. Give a folder.")
+
+
+def write_page(page: Page, report: Destination, export_to: Destination) -> None:
+    if report is not None:
+        from retail_audit.reports.html import as_html
+
+        write_text(user_path(report), as_html(page))
+        log.info("Wrote %s.", report)
+    if export_to is not None:
+        _export(page, user_path(export_to))
+        log.info("Wrote the figures and tables to %s.", export_to)
+
+
+def _export(page: Page, folder: Path) -> None:
+    from retail_audit.reports.drawing import render
+
+    titles: dict[str, str] = {}
+    for part in page.parts():
+        if isinstance(part, Chart):
+            files = {f"figure-{part.key}.{kind}": render(part, kind) for kind in ("png", "pdf")}
+        else:
+            files = {f"table-{part.key}.csv": as_csv(part).encode(), f"table-{part.key}.tex": as_latex(part).encode()}
+        for name, content in files.items():
+            with replacing(folder / name) as scratch:
+                scratch.write_bytes(content)
+            titles[name] = ", ".join(part.columns) if isinstance(part, Listing) else part.title
+    rows = [(name, title, page.title, page.subtitle) for name, title in titles.items()]
+    write_text(folder / "index.csv", as_csv(Listing("index", ["file", "shows", "report", "sample"], rows)))
+    earlier = {path.name for pattern in ("figure-*.p??", "table-*.csv", "table-*.tex") for path in folder.glob(pattern)}
+    if stale := sorted(earlier - titles.keys()):
+        log.warning(
+            "%s also holds %s from an earlier export, such as %s. index.csv lists those that belong to this one.",
+            folder,
+            count(len(stale), "file"),
+            stale[0],
+        )

@@ -1,1 +1,0 @@
-"""Hands a run or a study file to the study that it belongs to."""

@@ -1,0 +1,143 @@
+"""A worker's side of one job: it asks for episodes, and holds what it decides until the client has archived it."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from threading import Condition, Event, Thread
+from typing import Any
+
+from retail_audit.artifacts.journal import Journal
+from retail_audit.core.errors import AuditError, RunStopped
+from retail_audit.runner.batches import Episode
+from retail_audit.runner.cluster.messages import Order, Report
+
+LEASE_SECONDS = 60.0  # A client that keeps a worker waiting for this long is taken for dead.
+_AHEAD_SECONDS = 1.0  # How far a worker may get ahead of the archive.
+_GATHER_SECONDS = 0.02  # The shortest time between reports of decisions.
+_POLL_SECONDS = 0.25
+_SUPPLY_SECONDS = 0.5  # A worker that asks for episodes more often than this asks for more at once.
+_MOST_WANTED = 1024
+
+
+class Dismissed(RunStopped):
+    """The client has asked the worker to stop, or has gone."""
+
+
+class Session:
+    """The job's threads and the client's calls meet here. `is_wanted` is false once Dask has dropped the task."""
+
+    def __init__(self, job: bytes) -> None:
+        self.job = job
+        self.journal = _Relay(self, "decisions")
+        self.pending = _Relay(self, "calls")
+        self.is_wanted: Callable[[], bool] = lambda: True
+        self.started = self.ended = False
+        self.heard = time.monotonic()
+        self._changed = Condition()
+        self._report = Report()
+        self._inbox: deque[Episode] = deque()
+        self._asking = self._stopping = False
+        self._wanted, self._supplied = 1, 0.0
+        self._unsent_since: float | None = None
+        self._unarchived_since: float | None = None
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping or not self.is_wanted()
+
+    def rounds(self) -> Iterator[Iterator[Episode]]:
+        """Streams of episodes until the job is over. One ends when the client has no more for now."""
+        while not self.stopping:
+            if first := self._next():
+                yield chain([first], iter(self._next, None))
+            else:
+                with self._changed:
+                    self._changed.wait_for(lambda: self.stopping, _POLL_SECONDS)
+
+    @contextmanager
+    def signalling(self) -> Iterator[Event]:
+        """An event that is set once the job is stopping, so that no call waits to be tried again."""
+        event = Event()
+
+        def watch() -> None:
+            while not event.wait(_POLL_SECONDS):
+                if self.stopping:
+                    event.set()
+
+        Thread(target=watch, daemon=True).start()
+        try:
+            yield event
+        finally:
+            event.set()
+
+    def send(self, kind: str, lines: bytes) -> None:
+        """Records are kept even when this raises, since the client may be waiting for the last of them."""
+        with self._changed:
+            getattr(self._report, kind).append(lines)
+            if self._unsent_since is None:
+                self._unsent_since = time.monotonic()
+                self._changed.notify_all()
+            self._await_client(self._is_close_to_archive)
+        if self.stopping:
+            raise Dismissed("The run is stopping.")
+
+    def note(self, level: int, message: str) -> None:
+        with self._changed:
+            self._report.notes.append((level, message))
+
+    def end(self, result: Any, error: AuditError | None) -> None:
+        with self._changed:
+            self.ended, self._report.result, self._report.error = True, result, error
+            self._changed.notify_all()
+
+    def exchange(self, order: Order) -> Report:
+        """Take the client's order, and give the next report, which may have nothing in it."""
+        with self._changed:
+            self.heard, self._unarchived_since = time.monotonic(), None
+            self._stopping |= order.stop
+            if order.calls is not None:
+                self.pending.known = order.calls
+            if order.episodes is not None:
+                self._inbox.extend(order.episodes)
+                self._asking = False
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._asking or self.ended, _GATHER_SECONDS)
+            self._changed.wait_for(lambda: self._asking or self.ended or self._unsent_since, _POLL_SECONDS)
+            report, self._report = self._report, Report()
+            report.wanted, report.started, report.ended = self._wanted * self._asking, self.started, self.ended
+            self._unarchived_since, self._unsent_since = self._unsent_since, None
+            return report
+
+    def _next(self) -> Episode | None:
+        with self._changed:
+            if not (self._inbox or self.stopping):
+                self._asking = True
+                soon = time.monotonic() - self._supplied < _SUPPLY_SECONDS
+                self._wanted = min(2 * self._wanted, _MOST_WANTED) if soon else max(self._wanted // 2, 1)
+                self._changed.notify_all()
+                self._await_client(lambda: not self._asking)
+                self._asking, self._supplied = False, time.monotonic() if self._inbox else 0.0
+            return self._inbox.popleft() if self._inbox and not self.stopping else None
+
+    def _is_close_to_archive(self) -> bool:
+        oldest = self._unarchived_since or self._unsent_since
+        return oldest is None or time.monotonic() - oldest < _AHEAD_SECONDS
+
+    def _await_client(self, answered: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + LEASE_SECONDS
+        while not self._changed.wait_for(lambda: answered() or self.stopping, _POLL_SECONDS):
+            self._stopping = time.monotonic() > deadline
+
+
+class _Relay(Journal):
+    """Stands in for one of the client's files. `known` is what the client says that file holds."""
+
+    def __init__(self, session: Session, kind: str) -> None:
+        self._session = session
+        self._kind = kind
+        self.known: dict[str, dict[str, Any]] = {}
+
+    def append_lines(self, data: memoryview, records: int) -> None:
+        self._session.send(self._kind, bytes(data))

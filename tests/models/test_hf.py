@@ -1,0 +1,244 @@
+"""The `hf:` back end, against plain forward passes and transformers' own `generate`."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import SMALL, journal
+from tiny_models import SMOL, tiny
+from torch.nn.functional import scaled_dot_product_attention
+
+import retail_audit as ra
+from retail_audit.core.model import TOKEN_LIMIT, Message, Request
+from retail_audit.models.hf.attention import KeyValues, Pass, Piece
+from retail_audit.models.hf.kv_cache import PlainEngine, SlotEngine, choose_engine
+from retail_audit.models.hf.model import HuggingFaceModel
+from retail_audit.models.hf.packed_linear import pack_weights
+from retail_audit.models.local.chat_format import ChatFormat, choice_reply
+
+GRANITE = "ibm-granite/granite-4.0-350m"
+
+
+@torch.inference_mode()
+def plain_logits(network, tokens):
+    return network(torch.tensor([tokens]), use_cache=False, logits_to_keep=1).logits[0, -1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "engine_type"),
+    [
+        ("llama", {"num_key_value_heads": 2}, SlotEngine),
+        ("qwen3", {"num_key_value_heads": 2, "head_dim": 8}, SlotEngine),
+        ("gpt2", {}, SlotEngine),
+        ("bloom", {}, PlainEngine),
+        ("mistral", {"num_key_value_heads": 2, "sliding_window": 8}, PlainEngine),
+        ("lfm2", {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]}, PlainEngine),
+    ],
+)
+def test_any_order_of_growing_shrinking_and_shared_prompts_gives_plain_logits(kind, options, engine_type):
+    network, fast = tiny(kind, **options), tiny(kind, **options)
+    pack_weights(fast)
+    engine, random = choose_engine(fast), np.random.default_rng(0)
+    assert type(engine) is engine_type
+    as_on_a_gpu = [SlotEngine(network, padded=True)] * (engine_type is SlotEngine)
+    known = [random.integers(1, 64, 30).tolist()]
+    for _ in range(25):
+        batch = []
+        for _ in range(random.integers(1, 7)):
+            stem = known[-random.integers(1, min(len(known), 8) + 1)]
+            stem = stem[: random.integers(1, len(stem) + 1)] if random.random() < 0.3 else stem
+            batch.append(stem + random.integers(1, 64, random.choice([0, 1, 1, 9, 190 * (len(stem) < 99)])).tolist())
+        expected = torch.stack([plain_logits(network, tokens) for tokens in batch])
+        for one in (engine, *as_on_a_gpu):
+            torch.testing.assert_close(one.logits(batch), expected, atol=2e-4, rtol=1e-4)
+        known += batch
+
+
+@pytest.mark.parametrize("shift", [-400.0, 400.0])
+def test_attention_scores_too_large_for_a_bare_exponential_give_plain_logits(shift):
+    network = tiny("gpt2")
+    network.transformer.h[0].attn.c_attn.bias.data[:64] = torch.tensor([shift / 16] * 32 + [8.0] * 32)
+    tokens = list(range(1, 60))
+    torch.testing.assert_close(
+        SlotEngine(network).logits([tokens])[0], plain_logits(network, tokens), atol=2e-3, rtol=0
+    )
+
+
+@pytest.mark.parametrize("top", [3, 15, 30, 60])
+def test_bfloat16_attention_stays_near_exact_as_scores_grow(top):
+    torch.manual_seed(0)
+    queries, keys, values = (torch.randn(1, 2, 64, 64).bfloat16() for _ in range(3))
+    scale = top / (queries @ keys.mT).max().item()
+    cache = KeyValues()
+    cache.reserve(1, 64)
+    found = Pass([Piece(0, 0, 64)], cache, keys.device, padded=False).attend(queries, keys, values, scale)
+    exact = scaled_dot_product_attention(queries.double(), keys.double(), values.double(), is_causal=True, scale=scale)
+    assert (found.transpose(1, 2) - exact).norm() < 0.02 * exact.norm()
+
+
+def test_a_network_that_reads_its_own_weights_survives_packing():
+    network = tiny("mamba")
+    expected = plain_logits(network, [3, 4, 5])
+    pack_weights(network)
+    torch.testing.assert_close(plain_logits(network, [3, 4, 5]), expected)
+
+
+@pytest.mark.parametrize(
+    ("room", "writes", "expected"), [(100, False, 16), (100, True, 32), (7, True, 4), (0, True, 1)]
+)
+def test_the_batch_is_cut_to_what_half_the_free_memory_can_cache(monkeypatch, room, writes, expected):
+    network = tiny("llama", num_key_value_heads=2)
+    cache = network(torch.arange(50)[None], use_cache=True).cache
+    one_day = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+    monkeypatch.setattr("retail_audit.models.hf.model.free_bytes", lambda device: 2 * room * one_day)
+    tokenizer = SimpleNamespace(eos_token_id=0, chat_template=None)
+    assert HuggingFaceModel(network, ChatFormat(tokenizer)).batch_size(50, writes) == expected
+
+
+def test_each_token_is_computed_once():
+    engine = SlotEngine(tiny("llama"))
+    days = [list(range(1, 41)) + [50 + day] * 12 for day in range(4)]
+    for length in (43, 46, 49, 52):
+        engine.logits([day[:length] for day in days])
+        days.reverse()
+    assert engine.tokens_computed == 40 + 4 * 12
+
+
+@pytest.fixture(scope="module")
+def smol():
+    network = transformers.AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
+    return network, transformers.AutoTokenizer.from_pretrained(SMOL)
+
+
+def chat(tokenizer, request):
+    messages = [{"role": message.role, "content": message.text} for message in request.messages]
+    text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    return tokenizer(text + request.prefill, add_special_tokens=False).input_ids
+
+
+def ask(text, **options):
+    return Request((Message("user", text),), **options)
+
+
+@pytest.mark.model
+def test_granites_archived_probabilities_equal_plain_forward_passes(tmp_path, monkeypatch):
+    requests, complete = {}, HuggingFaceModel.complete
+
+    def spy(self, batch):
+        requests.update({request.prompt_hash(): request for request in batch})
+        return complete(self, batch)
+
+    monkeypatch.setattr(HuggingFaceModel, "complete", spy)
+    model = ra.ModelSettings(name=f"hf:{GRANITE}", reply="action", summary=True, dtype="float32")
+    records = journal(
+        ra.generate("sim:dates=2,stocks=2,minutes=50", tmp_path, model=model, backend=ra.BackendSettings(batch_size=3))
+    )
+
+    network = transformers.AutoModelForCausalLM.from_pretrained(GRANITE, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(GRANITE)
+    for record in records[::2]:  # Every step and stock-day is among them.
+        logits = plain_logits(network, chat(tokenizer, requests[record["calls"][0]["prompt_hash"]]))
+        expected = logits[tokenizer.convert_tokens_to_ids(["1", "0"])].softmax(0)[0].item()
+        assert record["probability"] == pytest.approx(expected, abs=1e-4)
+        assert record["action"] == (expected > 0.5)
+    assert len(records) == 16
+    assert ra.score(tmp_path).switches > 0
+
+
+@pytest.mark.model
+def test_in_16_bits_the_two_answers_do_not_tie(smol):
+    network = tiny("llama", vocab_size=len(smol[1])).to(torch.bfloat16)
+    long, flat = smol[1].convert_tokens_to_ids(["1", "0"])
+    weight = network.lm_head.weight.data
+    weight[flat] = weight[long]
+    weight[flat, 0] *= 1.01
+    requests = [ask(f"Day {day}.", prefill="ACTION: ", choices=("1", "0")) for day in range(12)]
+    assert any(plain_logits(network, chat(smol[1], one))[[long, flat]].diff() == 0 for one in requests)
+    replies = HuggingFaceModel(network, ChatFormat(smol[1])).complete(requests)
+    assert all(reply.probabilities["1"] != 0.5 for reply in replies)
+
+
+def test_an_exact_tie_favours_neither_answer():
+    replies = [choice_reply(ask("", choices=("1", "0"), seed=seed), np.zeros(2), 1) for seed in range(400)]
+    assert 170 < sum(reply.text == "1" for reply in replies) < 230
+
+
+@pytest.mark.model
+def test_batched_writing_equals_generate(smol):
+    network, tokenizer = smol
+    requests = [
+        ask("Reply with the word yes.", max_tokens=20),
+        ask("Describe a stock market at length.", max_tokens=12),
+        ask("What is the capital of France?", max_tokens=20),
+        ask("Count upwards.", prefill="1, 2,", max_tokens=4),
+    ]
+    replies = HuggingFaceModel(network, ChatFormat(tokenizer)).complete(requests)
+    for request, reply in zip(requests, replies, strict=True):
+        prompt = chat(tokenizer, request)
+        tokens = network.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=request.max_tokens)[0]
+        assert reply.text == tokenizer.decode(tokens[len(prompt) :], skip_special_tokens=True)
+        assert (reply.stop_reason == TOKEN_LIMIT) == (tokens[-1] != tokenizer.eos_token_id)
+        assert (reply.input_tokens, reply.output_tokens) == (len(prompt), len(tokens) - len(prompt))
+    assert len({reply.stop_reason for reply in replies}) == 2
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("temperature", [0, 0.3])
+def test_drafts_save_passes_and_change_no_reply(smol, monkeypatch, temperature):
+    network = tiny("llama", vocab_size=len(smol[1]), initializer_range=1.0)
+    requests = [ask(f"Day {day % 3}.", max_tokens=14 + day, temperature=temperature, seed=day % 4) for day in range(7)]
+    passes = []
+    network.register_forward_hook(lambda *_: passes.append(1))
+
+    def in_turn():
+        model = HuggingFaceModel(network, ChatFormat(smol[1]))
+        passes.clear()
+        return [model.complete(requests[at : at + 3]) for at in range(5)], len(passes)
+
+    replies, with_drafts = in_turn()
+    monkeypatch.setattr("retail_audit.models.hf.model._DRAFT_TOKENS", 0)
+    expected, without = in_turn()
+    assert replies == expected
+    assert with_drafts < without
+
+
+@pytest.mark.model
+def test_sampling_follows_the_seed_not_the_batch_and_stop_text_is_left_out(smol):
+    model = HuggingFaceModel(smol[0], ChatFormat(smol[1]))
+    first, second = (ask("Tell a story.", max_tokens=8, temperature=1.0, seed=seed) for seed in (1, 2))
+    together = model.complete([first, second, ask("Count.", prefill="1, 2, 3,", stop=("5",), max_tokens=12)])
+    assert model.complete([second]) == [together[1]] != [together[0]]
+    assert together[2].text == " 4, "
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("reply", ["free", "forced"])
+def test_a_real_model_writes_memos(tmp_path, reply):
+    model = ra.ModelSettings(name=f"hf:{SMOL}", reply=reply, max_tokens=8, temperature=1.5)
+    for record in journal(ra.generate("sim:dates=2,stocks=1,minutes=30", tmp_path, model=model)):
+        assert record["calls"][0]["text"]
+        if reply == "forced":
+            assert record.get("memo", "") in record["calls"][0]["text"]
+            assert 0 < record["probability"] < 1
+        else:
+            assert (record["action"] is None) == ("failure" in record)
+    assert reply == "free" or any("memo" in record for record in journal(tmp_path))
+    assert "Prices so far" in ra.show(tmp_path)
+
+
+@pytest.mark.model
+def test_a_local_folder_is_identified_by_its_weights_and_a_long_prompt_is_never_cut(tmp_path, smol):
+    network = tiny("llama", vocab_size=len(smol[1]), max_position_embeddings=300)
+    network.save_pretrained(tmp_path / "model")
+    smol[1].save_pretrained(tmp_path / "model")
+    name = f"hf:{tmp_path / 'model'}"
+    ra.generate(SMALL, tmp_path / "run", model=ra.ModelSettings(name=name, reply="action"))
+    ra.generate(SMALL, tmp_path / "long", model=ra.ModelSettings(name=name, reply="action", price_list="minutes"))
+    failed = {record["step"]: record.get("failure") for record in journal(tmp_path / "long")}
+    assert (failed[1], failed[5]) == (None, "prompt too long")
+    network.lm_head.weight.data += 1
+    network.save_pretrained(tmp_path / "model")
+    with pytest.raises(ra.InputError, match="--revision was sha256"):
+        ra.generate(SMALL, tmp_path / "run", model=ra.ModelSettings(name=name, reply="action"))
