@@ -17,7 +17,7 @@ from harness import report, require, timed
 
 import retail_audit as ra
 from retail_audit.backtest.run.archive import Run
-from retail_audit.backtest.score.replaying import read_evidence
+from retail_audit.backtest.score.evidence import read_evidence
 from retail_audit.panels.daily.load import load_market
 from retail_audit.scorers.daily.performance import performance
 

@@ -10,7 +10,7 @@ from retail_audit.backtest.engine.account import Account
 from retail_audit.backtest.engine.outcome import Outcome
 from retail_audit.backtest.score.evidence import Evidence
 from retail_audit.core.arrays import Floats
-from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import DailyBars
 from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings
 
 Rule = Callable[[DailyBars], Floats]  # A target for each bar. NaN is a failed decision.

@@ -7,14 +7,14 @@ from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.market import MarketDecision, MarketObservation, Order
 from retail_audit.core.settings.backtest import BacktestSettings
-from retail_audit.core.settings.data import BarSettings, TableSettings
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings, RunSettings, ScoreSettings
+from retail_audit.core.settings.data import BarSettings, LogSettings, TableSettings
+from retail_audit.core.settings.intraday import RunSettings, ScoreSettings
 from retail_audit.core.settings.latent import ChannelSettings, EncoderSettings
-from retail_audit.core.settings.log_settings import LogSettings
 from retail_audit.core.settings.market import MarketSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 
 if TYPE_CHECKING:
-    from retail_audit.api import export, score, show
+    from retail_audit.api import dry_run_study, export, score, show, study
     from retail_audit.audit.check.check import check
     from retail_audit.audit.check.results import Check
     from retail_audit.audit.latent.pretrain import pretrain_latent
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from retail_audit.market.score.results import MarketScore
     from retail_audit.panels.intraday.build import build_panel
     from retail_audit.panels.intraday.panel import Panel
-    from retail_audit.studies import dry_run_study, study
 
 __all__ = [
     "AuditError",
@@ -107,7 +106,7 @@ _HOMES = {
     "check": "audit.check.check",
     "compare": "audit.score.compare",
     "dry_run": "audit.run.dry_run",
-    "dry_run_study": "studies",
+    "dry_run_study": "api",
     "export": "api",
     "generate": "audit.run.generate",
     "import_log": "audit.log_import.import_log",
@@ -117,7 +116,7 @@ _HOMES = {
     "run_market": "market.run.run_market",
     "score": "api",
     "show": "api",
-    "study": "studies",
+    "study": "api",
     "train_latent": "audit.latent.train",
 }
 

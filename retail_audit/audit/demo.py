@@ -6,7 +6,8 @@ from retail_audit.audit.run.generate import generate
 from retail_audit.audit.score.results import Score
 from retail_audit.audit.score.score import score
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.intraday import ModelSettings, RunSettings, ScoreSettings
+from retail_audit.core.settings.intraday import RunSettings, ScoreSettings
+from retail_audit.core.settings.model import ModelSettings
 
 MARKET = "sim:dates=60,stocks=25,minutes=240,seed=0"
 # Shown a bare list of prices, a model this small gives the same answer all day. Hence the summary.

@@ -7,8 +7,16 @@ from typing import Any
 import click
 
 from retail_audit.cli.flags import Command, group
-from retail_audit.core.settings.data import DATE_ORDERS, DECIMALS, STAMPS, BarSettings, TableSettings
-from retail_audit.core.settings.log_settings import LOG_KINDS, LOG_STAMPS, LogSettings
+from retail_audit.core.settings.data import (
+    DATE_ORDERS,
+    DECIMALS,
+    LOG_KINDS,
+    LOG_STAMPS,
+    STAMPS,
+    BarSettings,
+    LogSettings,
+    TableSettings,
+)
 
 _CLOCK_FLAGS: dict[str, tuple[Any, str]] = {
     "calendar": (str, "The exchange (XNYS, XSHG, 24/7), or hours (09:00-17:30). XNYS unless the bars differ."),

@@ -19,8 +19,8 @@ from retail_audit.cli.latent import latent
 from retail_audit.cli.market import market
 from retail_audit.cli.options import collect_model
 from retail_audit.core.arguments import parse_arguments
+from retail_audit.core.settings.data import EPISODES
 from retail_audit.core.settings.fields import from_flags
-from retail_audit.core.settings.log_settings import EPISODES
 from retail_audit.core.text import count
 
 PATH = click.Path(path_type=Path)

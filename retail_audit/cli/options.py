@@ -11,15 +11,17 @@ from click.core import ParameterSource
 
 from retail_audit.cli.flags import Command, group
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings import intraday as settings
 from retail_audit.core.settings.fields import from_flags
 from retail_audit.core.settings.intraday import (
+    INTERVALS,
     POLICY_PACING,
+    STATES,
     BackendSettings,
     ModelSettings,
     RunSettings,
     ScoreSettings,
 )
+from retail_audit.core.settings.model import DTYPES, INPUTS, PRICE_LISTS, REPLY_MODES
 
 
 class _Json(click.ParamType[Any]):
@@ -36,7 +38,7 @@ _CONDITION = {
     "horizon": (int, "Minutes between decisions."),
     "seed": (int, "Fixes the sample and every random choice."),
     "memory": (int, "Show this many earlier memos. A model then writes a note before each decision."),
-    "state": (settings.STATES, "What the policy is shown of its own trading."),
+    "state": (STATES, "What the policy is shown of its own trading."),
 }
 trial = group(RunSettings, {"stock-days": (int, "Simulated stock-days to try it on.  [default: 6]"), **_CONDITION})
 run = group(
@@ -50,12 +52,12 @@ run = group(
     },
 )
 MODEL_FLAGS: dict[str, tuple[Any, str]] = {
-    "input": (settings.INPUTS, "Show a list of prices, a chart, or both."),
+    "input": (INPUTS, "Show a list of prices, a chart, or both."),
     "reply": (
-        settings.REPLY_MODES,
+        REPLY_MODES,
         "A memo and ACTION line; a memo, then the likelier action; that alone; or JSON.",
     ),
-    "price-list": (settings.PRICE_LISTS, "List each interval's close, or every minute."),
+    "price-list": (PRICE_LISTS, "List each interval's close, or every minute."),
     "chart-minutes": (int, "Chart only this many of the latest minutes."),
     "summary": (bool, "Add a sentence that states the last move. Not in the paper."),
     "consistency": (bool, "With --memory, tell the model to stay consistent with its notes."),
@@ -63,7 +65,7 @@ MODEL_FLAGS: dict[str, tuple[Any, str]] = {
     "max-tokens": (int, "The limit on each written reply.  [default: 160, or 320 with a chart]"),
     "temperature": (float, "0 is greedy.  [default: 0, where there is one]"),
     "revision": (str, "The model's branch, tag or commit."),
-    "dtype": (settings.DTYPES, "Chosen for the hardware if left out."),
+    "dtype": (DTYPES, "Chosen for the hardware if left out."),
     "options": (_Json(), "More fields for each hosted request or for vLLM's sampling, such as top_p."),
     "latent": (click.Path(), "Add the soft tokens of a channel that `latent train` wrote."),
 }
@@ -102,7 +104,7 @@ backend = group(BackendSettings, BACKEND_FLAGS)
 intervals = group(
     ScoreSettings,
     {
-        "interval": (settings.INTERVALS, "How dates are resampled. The paper uses the bootstrap."),
+        "interval": (INTERVALS, "How dates are resampled. The paper uses the bootstrap."),
         "seed": (int, "Fixes every random choice in scoring."),
     },
 )

@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from retail_audit.core.arrays import Bools, Floats, divide
-from retail_audit.scorers.blocks import in_blocks
-from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.decisions import Decisions, in_blocks
 from retail_audit.scorers.inference.statistic import Ratio, Statistic
 from retail_audit.scorers.timing import centred, timing_alpha
 

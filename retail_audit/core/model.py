@@ -1,7 +1,7 @@
 """What a language model is asked, and what it answers."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -109,3 +109,17 @@ class Sizing(Protocol):
 class Backend(Model, Protocol):
     def close(self) -> None:
         """Give back memory and connections."""
+
+
+@dataclass
+class Usage:
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def add(self, calls: Iterable[Mapping[str, Any]]) -> None:
+        """Count calls as the archive records them."""
+        for call in calls:
+            self.calls += 1
+            self.input_tokens += call["input_tokens"]
+            self.output_tokens += call["output_tokens"]

@@ -16,7 +16,7 @@ from retail_audit.core.files import user_path, write_text
 from retail_audit.core.model import Model, Reply, Request
 from retail_audit.core.seeds import derive_seed, digest
 from retail_audit.core.settings.fields import given_record
-from retail_audit.core.settings.intraday import BackendSettings
+from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.knowledge.passages import read_passages
 from retail_audit.models.registry import batch_size, is_hosted, load_model, pin_model

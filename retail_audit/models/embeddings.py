@@ -14,7 +14,7 @@ import numpy as np
 from retail_audit.core.arrays import Floats
 from retail_audit.core.errors import InputError, RunStopped, missing_extra
 from retail_audit.core.text import one_line
-from retail_audit.models.local import revisions as hf_source
+from retail_audit.models.local import revisions
 
 DEFAULT_EMBEDDER = "hf:sentence-transformers/all-MiniLM-L6-v2"
 _NEEDS = {"hf": ("agents", ("torch", "transformers")), "openai": ("api", ("openai",))}
@@ -69,7 +69,7 @@ def _local(source: str) -> Encode:
     from transformers.utils import cached_file
     from transformers.utils import logging as hf_logging
 
-    where = hf_source.folder_path(source) if hf_source.is_folder(source) else source
+    where = revisions.folder_path(source) if revisions.is_folder(source) else source
     hf_logging.disable_progress_bar()
 
     def read(name: str) -> Any:
@@ -82,7 +82,7 @@ def _local(source: str) -> Encode:
         tokenizer = AutoTokenizer.from_pretrained(where)
         network = AutoModel.from_pretrained(where, dtype=torch.float32).eval()
     except Exception as error:  # The hub client raises its own, its HTTP library's and the system's errors.
-        raise hf_source.unavailable(source, error) from error
+        raise revisions.unavailable(source, error) from error
     modes = {name.removeprefix("pooling_mode_") for name, on in pooling.items() if on is True and "mode" in name}
     modes = {mode.partition("_")[0] for mode in modes} or {str(pooling.get("pooling_mode"))}
     if modules.keys() - {"Transformer", "Pooling", "Normalize"} or modes not in ({"mean"}, {"cls"}):

@@ -12,7 +12,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.model import Reply, Request
 from retail_audit.core.policy import MOST_REPLY_BYTES, REPLY_LIMIT
 from retail_audit.core.redaction import Secrets
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.user_code import ASYNC_BATCH_SIZE, Caller, check_call, is_async, parameters_of, unbound
 from retail_audit.models.registry import with_defaults
 

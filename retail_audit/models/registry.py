@@ -1,13 +1,17 @@
 """From a model's name to its back end, which is imported on first use."""
 
 import os
+import platform
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from importlib import metadata
 from importlib.util import find_spec
 
 from retail_audit.core.errors import InputError, missing_extra, unknown_name
 from retail_audit.core.model import Backend
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
-from retail_audit.models.local import revisions as hf_source
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
+from retail_audit.models.local import revisions
 
 # Each back end's extra, the packages that it brings, and the stock-days worked on at once.
 _BACK_ENDS = {
@@ -41,6 +45,7 @@ _OUR_FIELDS = {
     *("model", "messages", "n", "stream", "stop", "max_tokens", "max_completion_tokens", "temperature"),
     *("logprobs", "top_logprobs", "response_format", "structured_outputs"),
 }
+_PACKAGES = ("retail-audit", "numpy", "pandas", "exchange_calendars", "pillow")
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -115,15 +120,15 @@ def pin_model(model: ModelSettings, backend: BackendSettings, archived: ModelSet
     if is_hosted(model.name):
         return model
     earlier = archived if archived and archived.name == model.name else None
-    if hf_source.is_folder(source):
+    if revisions.is_folder(source):
         if model.revision:
             raise InputError(f"{model.name} is a folder, which has no revisions. Leave out --revision.")
-        revision = hf_source.folder_digest(source)
+        revision = revisions.folder_digest(source)
     elif earlier and earlier.revision and model.revision in (None, earlier.revision):
         revision = earlier.revision
     else:
         require_packages(model.name)
-        revision = hf_source.hub_commit(source, model.revision)
+        revision = revisions.hub_commit(source, model.revision)
     dtype = model.dtype or (archived.dtype if archived else None)
     if dtype is None and back_end == "hf":
         require_packages(model.name)
@@ -148,8 +153,8 @@ def check_model(model: ModelSettings, backend: BackendSettings) -> None:
 def located(source: str, model: ModelSettings) -> tuple[str, ModelSettings]:
     """A folder's revision is our own digest, which its loader must not be given."""
     return (
-        (hf_source.folder_path(source), replace(model, revision=None))
-        if hf_source.is_folder(source)
+        (revisions.folder_path(source), replace(model, revision=None))
+        if revisions.is_folder(source)
         else (source, model)
     )
 
@@ -186,3 +191,11 @@ def require_packages(name: str) -> None:
     extra, packages, _ = _BACK_ENDS[back_end]
     if not all(map(find_spec, packages)):
         raise missing_extra(f"The {back_end}: back end", extra)
+
+
+def package_versions(model: ModelSettings | None, more: Iterable[str] = ()) -> dict[str, str]:
+    packages = {"python": platform.python_version()}
+    for name in (*_PACKAGES, *(packages_of(model.name) if model else ()), *more):
+        with suppress(metadata.PackageNotFoundError):
+            packages[name] = metadata.version(name)
+    return packages

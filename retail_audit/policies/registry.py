@@ -12,17 +12,15 @@ from retail_audit.core.arguments import resolve_arguments
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.policy import Policy
 from retail_audit.core.redaction import Secrets
-from retail_audit.core.settings.intraday import POLICY_PACING, BackendSettings
+from retail_audit.core.settings.model import POLICY_PACING, BackendSettings
 from retail_audit.core.user_code import ASYNC_BATCH_SIZE, Caller, is_async, unbound
 from retail_audit.policies.agents.catalogue import is_agent
-from retail_audit.policies.external import command
-from retail_audit.policies.external import url as web
-from retail_audit.policies.external.address import Address
+from retail_audit.policies.external import command, url
 from retail_audit.policies.external.process import Pipes
 from retail_audit.policies.external.protocol import OutsidePolicy
-from retail_audit.policies.intraday import rules as builtin
-from retail_audit.policies.plugins.adapter import PluginPolicy, decides_singly
-from retail_audit.policies.plugins.batch import BatchPolicy, has_batch_form
+from retail_audit.policies.external.url import Address
+from retail_audit.policies.intraday import rules
+from retail_audit.policies.plugins.adapter import BatchPolicy, PluginPolicy, decides_singly, has_batch_form
 from retail_audit.policies.plugins.importer import OWN_CODE, Code, given_code, installed_policies, named_code
 
 _MODELS = ("hf:", "vllm:", "openai:", "anthropic:", "py:")
@@ -71,12 +69,12 @@ def load_policy(choice: PolicyChoice, also: Sequence[str] = ()) -> LoadedPolicy:
     spec = choice.spec
     if not isinstance(spec, str):
         return _in_process(given_code(spec), choice)
-    if spec in builtin.NAMES:
+    if spec in rules.NAMES:
         if choice.arguments:
             raise InputError(f"The built-in rule {spec} takes no arguments. Leave out --arg.")
         choice.backend.refuse_unused(spec, ())
         return LoadedPolicy(
-            spec, None, lambda stopping: nullcontext(builtin.RulePolicy(spec)), side_by_side=True, rule=spec
+            spec, None, lambda stopping: nullcontext(rules.RulePolicy(spec)), side_by_side=True, rule=spec
         )
     if is_agent(spec):
         raise InputError(f"{spec} is built in, and needs a --model. Give both to generate or backtest.")
@@ -108,7 +106,7 @@ def _entry_point(name: str, also: Sequence[str]) -> Code:
     if name not in installed:
         first_word = re.split(r"[\s?@]", name)[0]  # The rest of a command or an address may hold a key.
         shown = name if name == first_word else f"{first_word}..."
-        raise unknown_name("policy", shown, [*also, *builtin.NAMES, *sorted(installed)], OWN_CODE)
+        raise unknown_name("policy", shown, [*also, *rules.NAMES, *sorted(installed)], OWN_CODE)
     if len(installed[name]) > 1:
         raise InputError(f'Several packages install a policy "{name}". Give {" or ".join(sorted(installed[name]))}.')
     return replace(named_code(installed[name].pop(), None), name=name)
@@ -163,14 +161,14 @@ def _command(choice: PolicyChoice) -> LoadedPolicy:
 
 def _url(choice: PolicyChoice) -> LoadedPolicy:
     address, backend = Address(choice.spec), choice.backend
-    width = backend.batch_size or web.BATCH_SIZE
+    width = backend.batch_size or url.BATCH_SIZE
     backend.refuse_unused(address.name, POLICY_PACING)
     arguments, keys = resolve_arguments(choice.arguments)
     secrets = Secrets([*keys, *address.keys], address.doubtful)
 
     @contextmanager
     def start(stopping: Event) -> Iterator[Policy]:
-        with closing(web.Web(address, secrets, backend, stopping)) as channel:
+        with closing(url.Web(address, secrets, backend, stopping)) as channel:
             yield OutsidePolicy(address.name, channel, arguments, secrets, width)
 
     return LoadedPolicy(address.name, None, start, side_by_side=width > 1, concurrent=True)

@@ -12,7 +12,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.model import Message
 from retail_audit.core.policy import Observation
-from retail_audit.core.settings.intraday import ModelSettings, RunSettings
+from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.model import ModelSettings
 from retail_audit.core.text import one_line
 
 PROMPT_VERSION = 1

@@ -1,20 +1,63 @@
 """Writes a page as HTML, and its parts as files of their own."""
 
+import base64
+import csv
+import io
 import logging
 import os
+from dataclasses import asdict, fields
 from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.estimate import Estimate
 from retail_audit.core.files import replacing, user_path, write_text
-from retail_audit.core.text import count
-from retail_audit.reports.csv_table import as_csv
+from retail_audit.core.text import count, printable, spreadsheet_text
+from retail_audit.reports.drawing import render
 from retail_audit.reports.latex import as_latex
 from retail_audit.reports.page import Chart, Page
-from retail_audit.reports.tables import Listing
+from retail_audit.reports.tables import ADJUSTED_P, Cell, Listing, Table, cell_text
 
 log = logging.getLogger(__name__)
 
 Destination = str | os.PathLike[str] | None
+
+
+def as_html(page: Page) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_inert,
+    )
+    environment.filters.update(image=_image, cell=cell_text, kind=lambda block: type(block).__name__)
+    return environment.get_template("page.html").render(page=page)
+
+
+def _inert(value: Any) -> Any:
+    return printable(value) if type(value) is str else value
+
+
+def _image(chart: Chart, narrow: bool = False) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(render(chart, "svg", narrow)).decode()
+
+
+def as_csv(table: Table | Listing) -> str:
+    """Unrounded numbers, with every field of each estimate."""
+    rows: list[list[Cell]]
+    if isinstance(table, Listing):
+        rows = [list(table.columns), *map(list, table.rows)]
+    else:
+        adjusted = table.last == ADJUSTED_P
+        rows = [["measure", "unit", *(field.name for field in fields(Estimate)), *["adjusted_p"] * adjusted]]
+        rows += [[r.label, r.unit.name, *asdict(r.estimate).values(), *[r.adjusted_p] * adjusted] for r in table.rows]
+    text = io.StringIO()
+    csv.writer(text).writerows([spreadsheet_text(c) if isinstance(c, str) else c for c in row] for row in rows)
+    return text.getvalue()
 
 
 def check_destinations(report: Destination, export_to: Destination) -> None:
@@ -27,7 +70,7 @@ def check_destinations(report: Destination, export_to: Destination) -> None:
 
 def write_page(page: Page, report: Destination, export_to: Destination) -> None:
     if report is not None:
-        from retail_audit.reports.html import as_html
+        from retail_audit.reports.write import as_html
 
         write_text(user_path(report), as_html(page))
         log.info("Wrote %s.", report)

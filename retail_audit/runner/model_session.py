@@ -6,7 +6,7 @@ from threading import Event
 from typing import Any, Self
 
 from retail_audit.core.model import Backend, Model
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.budget import Capped
 from retail_audit.models.retry import Retrying
 from retail_audit.runner.reply_cache import Pending, Remembering

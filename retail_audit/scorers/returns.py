@@ -3,8 +3,7 @@
 import numpy as np
 
 from retail_audit.core.arrays import Floats, divide
-from retail_audit.scorers.blocks import in_blocks
-from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.decisions import Decisions, in_blocks
 from retail_audit.scorers.inference.statistic import Ratio, Statistic, mean, ratio
 from retail_audit.scorers.timing import alpha_by_day
 

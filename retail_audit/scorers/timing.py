@@ -6,8 +6,7 @@ Each is linear in the schedule, so a function may be given any schedule in place
 import numpy as np
 
 from retail_audit.core.arrays import Floats, divide
-from retail_audit.scorers.blocks import CELLS, in_blocks
-from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.decisions import CELLS, Decisions, in_blocks
 from retail_audit.scorers.inference.statistic import Ratio, Statistic, mean
 
 

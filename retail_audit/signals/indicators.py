@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from retail_audit.core.arrays import Floats, divide
-from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import DailyBars
 
 
 def trailing(values: Floats, length: int) -> Floats:

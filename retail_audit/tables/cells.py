@@ -12,9 +12,8 @@ from retail_audit.core.arrays import Array
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.text import one_line, printable
-from retail_audit.tables.batches import Column, factorized, spans
+from retail_audit.tables.batches import Column, Spill, factorized, spans
 from retail_audit.tables.column_names import Matcher, Vocabulary
-from retail_audit.tables.scratch import Spill
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,8 @@ from PIL import Image
 
 import retail_audit as ra
 from retail_audit.core.seeds import digest
-from retail_audit.core.settings.intraday import INPUTS, REPLY_MODES, STATES
+from retail_audit.core.settings.intraday import STATES
+from retail_audit.core.settings.model import INPUTS, REPLY_MODES
 from retail_audit.renderers.line_chart import draw_chart
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "cautious.jinja"

@@ -7,13 +7,12 @@ from helpers import FIXTURES, by_cell
 
 import retail_audit as ra
 from retail_audit.artifacts.checkpoint import Checkpoint
-from retail_audit.audit.latent.lessons import _lesson
+from retail_audit.audit.latent.dataset import _lesson
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.policies.intraday.latent import Channel
 from retail_audit.signals.features import minute_features
-from retail_audit.signals.latent_networks import PriceEncoder
-from retail_audit.signals.vicreg import vicreg_loss
+from retail_audit.signals.latent_networks import PriceEncoder, vicreg_loss
 
 
 def encoder_in(path):

@@ -18,9 +18,9 @@ from tiny_models import SMOL, tiny
 
 import retail_audit as ra
 from retail_audit.artifacts.checkpoint import Checkpoint
-from retail_audit.audit.latent import train_loop as fitting
+from retail_audit.audit.latent import train_loop
 from retail_audit.core.model import Message, Request
-from retail_audit.models.hf.hf_frozen import FrozenModel
+from retail_audit.models.hf.soft_tokens import FrozenModel
 from retail_audit.models.local.chat_format import ChatFormat
 from retail_audit.policies.intraday.latent import Channel
 
@@ -126,7 +126,7 @@ def test_each_lesson_is_an_audited_decision_with_the_return_that_followed_it(lab
 
 
 def test_a_place_that_is_in_use_or_in_the_model_is_refused_and_a_false_start_is_replaced(lab, tmp_path, monkeypatch):
-    with fitting.claimed(tmp_path / "channel"), pytest.raises(ra.InputError, match="Another process is writing"):
+    with train_loop.claimed(tmp_path / "channel"), pytest.raises(ra.InputError, match="Another process is writing"):
         lab.train(tmp_path / "channel")
     with pytest.raises(ra.InputError, match="would alter the model's folder"):
         lab.train(lab.folder / "model" / "channel.safetensors")
@@ -181,7 +181,7 @@ def test_log_odds_and_their_gradients_equal_a_plain_pass_over_embeddings(lab, ki
 def test_interrupted_training_resumes_to_the_same_weights(lab, tmp_path, monkeypatch, stage):
     learn, out = getattr(lab, stage), tmp_path / "broken"
     options = {"train_encoder": True} if stage == "train" else {}
-    gradient, asked = fitting._gradient, []
+    gradient, asked = train_loop._gradient, []
 
     def interrupted_once(work, update, *rest):
         asked.append(update)
@@ -189,7 +189,7 @@ def test_interrupted_training_resumes_to_the_same_weights(lab, tmp_path, monkeyp
             raise KeyboardInterrupt
         return gradient(work, update, *rest)
 
-    monkeypatch.setattr(fitting, "_gradient", interrupted_once)
+    monkeypatch.setattr(train_loop, "_gradient", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         learn(out, **options)
     with pytest.raises(ra.InputError, match="not fully trained"):

@@ -17,7 +17,7 @@ from helpers import SMALL, by_cell, journal
 
 import retail_audit as ra
 from retail_audit.artifacts.journal import Journal
-from retail_audit.policies.plugins.encoding import NotData, decode, encode
+from retail_audit.policies.plugins.state import NotData, decode, encode
 
 AGENT = """
 import os, sys

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import retail_audit as ra
 from retail_audit.backtest.engine.account import Account
-from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import DailyBars
 from retail_audit.core.settings.backtest import CONVENTIONS
 from retail_audit.scorers.daily.performance import performance
 

@@ -16,9 +16,9 @@ from mock_service import DROP, HANG, Response, error
 
 import retail_audit as ra
 from retail_audit.core.model import Message, Request
+from retail_audit.models.budget import most_tokens
 from retail_audit.models.registry import load_model
 from retail_audit.models.retry import Transient
-from retail_audit.models.tokens import most_tokens
 
 both = pytest.mark.parametrize("back_end", ["openai", "anthropic"])
 AT_ONCE, CALLS = 6, 12

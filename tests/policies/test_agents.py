@@ -18,7 +18,7 @@ import retail_audit as ra
 from retail_audit.audit.study.grid import read_study
 from retail_audit.core.model import REFUSED, TOKEN_LIMIT, Reply
 from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder
-from retail_audit.policies.agents.layers import Layers, Trace
+from retail_audit.policies.agents.finmem import Layers, Trace
 from retail_audit.policies.agents.memory import nearest
 from retail_audit.policies.agents.observation import digest_of
 

@@ -12,9 +12,9 @@ from published_helpers import DAYS, FIRST, MODEL, Scripted, knowledge_file, role
 from scipy import optimize, stats
 
 import retail_audit as ra
-from retail_audit.backtest.study.study_file import read_study
+from retail_audit.backtest.study.study import read_study
 from retail_audit.core.model import Reply
-from retail_audit.policies.agents import sizing
+from retail_audit.policies.agents import finhear
 from retail_audit.scorers.daily.finhear import markowitz
 
 UP, LOW = {"direction": "up"}, {"risk": "low"}
@@ -39,7 +39,7 @@ def test_equation_1_takes_the_entry_with_the_highest_cosine_within_the_style(tmp
 
 
 @pytest.mark.parametrize(
-    ("shape", "paper"), [(sizing.LOW_RISK, (5, 2, 0.75, 0.15)), (sizing.HIGH_RISK, (2, 5, 0.1, 0.3))]
+    ("shape", "paper"), [(finhear.LOW_RISK, (5, 2, 0.75, 0.15)), (finhear.HIGH_RISK, (2, 5, 0.1, 0.3))]
 )
 def test_equation_2_draws_from_the_papers_betas(shape, paper):
     assert stats.kstest([shape.draw(seed) for seed in range(1000)], stats.beta(*paper).cdf).pvalue > 0.01
@@ -53,13 +53,13 @@ def test_equation_3_follows_the_entrys_record_down_to_its_floor(tmp_path, monkey
     for state, alpha in zip(states, [1 / 2, 2 / 3, 3 / 4, 3 / 5, 3 / 6, 3 / 7, 0.4, 0.4], strict=True):
         assert low <= state["rho"] <= high
         assert state["score"] == pytest.approx(state["rho"] * alpha * 0.5**0.25, abs=1e-4)
-    assert sizing.position_score(0.8, 0.5, -0.3, (0.4, 0.25)) == 0.8 * 0.5 * 0.5
+    assert finhear.position_score(0.8, 0.5, -0.3, (0.4, 0.25)) == 0.8 * 0.5 * 0.5
 
 
 def test_equation_4_includes_both_thresholds_in_the_trading_band():
     scores = (0.199, 0.2, 0.6, 0.601)
-    assert [sizing.choose_action(w, "up", 0.2, 0.6) for w in scores] == ["hold", "long", "long", "close"]
-    assert [sizing.choose_action(w, "down", 0.2, 0.6) for w in scores] == ["hold", "short", "short", "close"]
+    assert [finhear.choose_action(w, "up", 0.2, 0.6) for w in scores] == ["hold", "long", "long", "close"]
+    assert [finhear.choose_action(w, "down", 0.2, 0.6) for w in scores] == ["hold", "short", "short", "close"]
 
 
 def test_each_action_moves_the_position_as_far_as_the_run_allows(tmp_path, monkeypatch, base):

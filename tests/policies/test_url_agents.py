@@ -9,7 +9,7 @@ from helpers import journal
 
 import retail_audit as ra
 from retail_audit.core.policy import MOST_REPLY_BYTES
-from retail_audit.policies.external.address import Address
+from retail_audit.policies.external.url import Address
 
 
 @pytest.fixture

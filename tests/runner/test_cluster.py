@@ -18,7 +18,7 @@ from helpers import SMALL, by_cell, journal
 from mock_service import HANG, Service, error
 
 import retail_audit as ra
-from retail_audit.runner.cluster.local import divide_hardware
+from retail_audit.runner.cluster.connection import divide_hardware
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="they send POSIX signals")
 

@@ -9,8 +9,8 @@ import pytest
 
 import retail_audit as ra
 from retail_audit.backtest.run.archive import Run
-from retail_audit.backtest.score.replaying import read_evidence
-from retail_audit.core.bars import DailyBars
+from retail_audit.backtest.score.evidence import read_evidence
+from retail_audit.core.daily import DailyBars
 
 REAL = Path(__file__).parents[3] / "shared" / "data"
 needs_real_data = pytest.mark.skipif(

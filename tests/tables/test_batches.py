@@ -16,8 +16,8 @@ from helpers import bars, rule_table
 import retail_audit as ra
 from retail_audit.panels.bars.read import COLUMNS
 from retail_audit.panels.intraday.panel import panel_hash
-from retail_audit.tables import batches, scratch
-from retail_audit.tables.formats import archives as unpacking
+from retail_audit.tables import batches
+from retail_audit.tables.formats import archives
 from retail_audit.tables.read import read_table
 
 DATES = ("2024-03-04", "2024-03-05", "2024-03-14")
@@ -46,7 +46,7 @@ def in_any_batches(data):
     for rows in (3, 20):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(batches, "ROWS", rows)
-            patch.setattr(scratch, "HELD_BYTES", 1)
+            patch.setattr(batches, "HELD_BYTES", 1)
             assert outcome(data)[1] == summary
     return whole
 
@@ -182,7 +182,7 @@ def test_a_decisions_table_is_scored_alike(monkeypatch):
     table["action"] = table.action.astype("Int8").mask(table.index == 50)
     expected = ra.score(table).to_dict()
     monkeypatch.setattr(batches, "ROWS", 7)
-    monkeypatch.setattr(scratch, "HELD_BYTES", 1)
+    monkeypatch.setattr(batches, "HELD_BYTES", 1)
     for path in (as_parquet(table), as_csv(table)):
         found = ra.score(path).to_dict()
         assert (found["timing_alpha"], found["failed_decisions"]) == (expected["timing_alpha"], 1)
@@ -202,14 +202,14 @@ def test_a_pipe_is_read_once():
 
 
 def test_nowhere_to_spill_is_a_clear_error(monkeypatch, tmp_path):
-    monkeypatch.setattr(scratch, "HELD_BYTES", 1)
+    monkeypatch.setattr(batches, "HELD_BYTES", 1)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     for data in (saved(LINES), saved(LINES, "t.csv.gz"), as_parquet(FRAME)):
         assert "set TMPDIR" in outcome(data)[0]
 
 
 def test_formats_that_are_held_whole_have_a_lower_limit(monkeypatch):
-    monkeypatch.setattr(unpacking, "MOST_HELD_BYTES", 1000)
+    monkeypatch.setattr(archives, "MOST_HELD_BYTES", 1000)
     FRAME.to_json("t.jsonl", orient="records", lines=True, date_format="iso")
     FRAME.to_excel("t.xlsx")
     assert all("the limit for JSON and xlsx" in outcome(name)[0] for name in ("t.jsonl", "t.xlsx"))

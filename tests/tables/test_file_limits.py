@@ -11,8 +11,7 @@ import pytest
 from helpers import bars
 
 import retail_audit as ra
-from retail_audit.tables.formats import archives as unpacking
-from retail_audit.tables.formats import xlsx as workbook
+from retail_audit.tables.formats import archives, xlsx
 
 MIB = 1 << 20
 
@@ -42,7 +41,7 @@ def test_nested_archives_share_one_limit_and_a_depth(cli, monkeypatch):
     with zipfile.ZipFile("many.zip", "w") as archive:
         for number in range(9):
             archive.writestr(f"{number}.csv.gz", gzip.compress(content))
-    monkeypatch.setattr(unpacking, "MOST_BYTES", 5 * len(content))
+    monkeypatch.setattr(archives, "MOST_BYTES", 5 * len(content))
     assert "the limit for one file" in cli("panel", "--data", "many.zip", status=2).stderr
 
 
@@ -63,7 +62,7 @@ def test_stray_cells_count_towards_a_workbooks_limit(cli, monkeypatch):
     for row in range(1, 9):
         book.active.cell(row, 16_384, 1)
     book.save("t.xlsx")
-    monkeypatch.setattr(workbook, "MOST_CELLS", 100_000)
+    monkeypatch.setattr(xlsx, "MOST_CELLS", 100_000)
     assert "spans over 100,000 cells" in cli("score", "t.xlsx", status=2).stderr
 
 

@@ -17,13 +17,13 @@ from retail_audit.audit.check.trial_runs import GaveUp, Rehearsal
 from retail_audit.audit.run.identity import name_with
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import AuditError, InputError
-from retail_audit.core.settings.intraday import BackendSettings, RunSettings
+from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.panels.intraday.panel import Panel, sample, steps_in
 from retail_audit.panels.intraday.simulate import Market, simulate
-from retail_audit.policies.external import process as pipes
-from retail_audit.policies.external import protocol
-from retail_audit.policies.plugins import adapter as plugin
+from retail_audit.policies.external import process, protocol
+from retail_audit.policies.plugins import adapter
 from retail_audit.policies.registry import PolicyChoice, load_policy, pacing_of
 
 log = logging.getLogger(__name__)
@@ -136,7 +136,7 @@ def _diverted(messages: list[str]) -> Iterator[None]:
         messages.append(record.getMessage())
         return False
 
-    loggers = plugin.log, pipes.log, protocol.log
+    loggers = adapter.log, process.log, protocol.log
     for logger in loggers:
         logger.addFilter(divert)
     try:

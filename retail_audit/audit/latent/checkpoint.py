@@ -8,7 +8,7 @@ import numpy as np
 
 from retail_audit.artifacts.checkpoint import Checkpoint
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.intraday import ModelSettings
+from retail_audit.core.settings.model import ModelSettings
 from retail_audit.core.text import count
 from retail_audit.models.registry import split_name
 from retail_audit.panels.intraday.panel import Panel

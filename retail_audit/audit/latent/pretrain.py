@@ -75,8 +75,7 @@ def _fitting(history: Panel, settings: EncoderSettings, header: dict[str, Any], 
     import torch
 
     from retail_audit.audit.latent.train_loop import Fitting
-    from retail_audit.signals.latent_networks import WIDTH, PriceEncoder
-    from retail_audit.signals.vicreg import expander, spread, vicreg_loss, view
+    from retail_audit.signals.latent_networks import WIDTH, PriceEncoder, expander, spread, vicreg_loss, view
 
     def seeded(*purpose: int | str) -> np.random.Generator:
         return np.random.default_rng(derive_seed(settings.seed, *purpose))

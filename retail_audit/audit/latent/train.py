@@ -12,8 +12,8 @@ from retail_audit.audit.latent.dataset import provenance, require_torch, up_to
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
 from retail_audit.core.settings.latent import ChannelSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.registry import pin_model, require_packages, split_name, with_defaults
 from retail_audit.panels.intraday.build import Data, build_panel
 from retail_audit.panels.intraday.panel import Panel, steps_in
@@ -46,7 +46,7 @@ def train_latent(
         progress: Show the loss and the time left on standard error.
     """
     require_torch()
-    from retail_audit.audit.latent.lessons import channel_fitting
+    from retail_audit.audit.latent.dataset import channel_fitting
     from retail_audit.audit.latent.train_loop import claimed, fit, is_done
 
     settings, path = settings or ChannelSettings(), user_path(out)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from retail_audit.artifacts.checkpoint import Checkpoint
-from retail_audit.artifacts.locks import sole_writer
+from retail_audit.artifacts.folder import sole_writer
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.text import count

@@ -13,8 +13,7 @@ from retail_audit.audit.log_import.archive import NOT_BLINDED, STUDY, Imported, 
 from retail_audit.audit.log_import.join_prices import Joining, join
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import user_path
-from retail_audit.core.settings.data import BarSettings
-from retail_audit.core.settings.log_settings import EPISODES, LogSettings
+from retail_audit.core.settings.data import EPISODES, BarSettings, LogSettings
 from retail_audit.core.text import count
 from retail_audit.panels.intraday.build import describe_data
 from retail_audit.panels.logs.load import LogSource, load_log

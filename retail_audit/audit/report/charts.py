@@ -13,8 +13,7 @@ from retail_audit.reports import charts
 from retail_audit.reports.charts import BLUE, GREY, ORANGE, Series
 from retail_audit.reports.page import Chart
 from retail_audit.scorers import behaviour, timing
-from retail_audit.scorers.blocks import in_blocks
-from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.decisions import Decisions, in_blocks
 from retail_audit.scorers.inference.intervals import SHARE, estimate
 from retail_audit.scorers.inference.statistic import ratio
 

@@ -3,21 +3,26 @@
 from dataclasses import replace
 from importlib import metadata
 
+import numpy as np
+
 from retail_audit.audit.latent.top_words import latent_blocks
-from retail_audit.audit.report import charts as profiles
-from retail_audit.audit.report import tables
-from retail_audit.audit.report import text as presentation
-from retail_audit.audit.report.exhibits import failure_blocks, stock_day_blocks
+from retail_audit.audit.report import charts, tables, text
+from retail_audit.audit.report.charts import clock
 from retail_audit.audit.report.wording import reworded
 from retail_audit.audit.score.evidence import Evidence
 from retail_audit.audit.score.price_paths import Paths
 from retail_audit.audit.score.results import Score
+from retail_audit.core.policy import Decision
 from retail_audit.core.settings.intraday import ScoreSettings
-from retail_audit.core.text import count, one_line
-from retail_audit.reports.charts import forest, forest_height
-from retail_audit.reports.page import Block, Chart, Details, Page, Section
-from retail_audit.reports.tables import Listing, Row
+from retail_audit.core.text import count, episode_title, one_line
+from retail_audit.reports.charts import forest, forest_height, shaded_path
+from retail_audit.reports.page import Block, Chart, Details, Exhibit, Page, Section
+from retail_audit.reports.tables import BPS, Cell, Listing, Row
+from retail_audit.scorers.returns import long_only_by_day
+from retail_audit.scorers.timing import alpha_by_day
 
+_MOST_REASONS = 20
+_REPLY_CHARACTERS = 600
 _HEADLINES = {
     "adverse": ("Adverse: this policy tends to be long at the wrong times", "bad"),
     "favourable": ("Favourable: this policy tends to be long at the right times", "good"),
@@ -36,30 +41,89 @@ LIMITS = (
 )
 
 
+def stock_day_blocks(evidence: Evidence, paths: Paths) -> list[Block]:
+    """The best, median and worst stock-days."""
+    decisions = evidence.decisions
+    if decisions.switching.any():
+        measure, values, among = "timing alpha", alpha_by_day(decisions), decisions.switching
+    else:
+        measure, values, among = "long-only return", long_only_by_day(decisions), decisions.scored
+    ranked = np.flatnonzero(among)[np.argsort(-values[among], kind="stable")].tolist()
+    if not ranked:
+        return ["Every decision failed, so no stock-day can be ranked."]
+    chosen = {ranked[len(ranked) // 2]: "Median", ranked[-1]: "Worst", ranked[0]: "Best" if ranked[1:] else "Only"}
+    written = evidence.decisions_of(list(chosen))
+    path_of = dict(zip(chosen, paths.prices_of(list(chosen)), strict=True))
+    blocks: list[Block] = [f"Ranked by {measure}. They show what the policy does, and prove nothing alone."]
+    for row in sorted(chosen, key=ranked.index):
+        day = episode_title(decisions.symbols[row], decisions.dates[row], evidence.episode)
+        title, key = f"{chosen[row]}: {day}, {BPS.show(values[row])} bps", f"{chosen[row].lower()}-day"
+        times, axis = clock(paths, evidence.run is not None)
+        edges = np.array([*times, times[-1] + paths.horizon])
+        scale = "Price (first = 100)" if evidence.run else "Returns compounded from 100"
+        prices, actions = path_of[row], decisions.actions[row]
+        if evidence.imported_by:  # A short week has no later steps to miss.
+            prices, actions = prices[: max(written[row]) + 1], actions[: max(written[row])]
+        draw = shaded_path(np.arange(1, len(prices) + 1), prices, edges, actions, (axis, scale))
+        listing = _steps(key, written[row], paths.horizon if evidence.run else None)
+        blocks.append(Exhibit(title, Chart(key, title, draw), listing))
+    return blocks
+
+
+def _steps(key: str, steps: dict[int, Decision], horizon: int | None) -> Listing:
+    """Each step's action, with its probability and memo if any step has one."""
+    columns: dict[str, list[Cell]] = {
+        "Minute" if horizon else "Step": [step * (horizon or 1) for step in steps],
+        "Action": ["failed" if one.action is None else "long" if one.action else "flat" for one in steps.values()],
+        "P(long)": [None if one.probability is None else f"{one.probability:.2f}" for one in steps.values()],
+        "Memo": [one.memo or one.failure for one in steps.values()],
+    }
+    kept = {name: cells for name, cells in columns.items() if any(cells)}
+    return Listing(key, list(kept), list(zip(*kept.values(), strict=True)))
+
+
+def failure_blocks(evidence: Evidence) -> list[Block]:
+    """Failures by reason, each with the first reply that failed that way."""
+    failed, logged = sum(evidence.failures.values()), int(evidence.logged.sum())
+    if not failed:
+        return [f"None of the {logged:,} decisions failed."]
+    examples = {
+        reason: reply[:_REPLY_CHARACTERS] + "..." * (len(reply) > _REPLY_CHARACTERS)
+        for reason, reply in evidence.failed_replies.items()
+    }
+    columns = ["Reason", "Decisions", "The first such reply"][: 3 if examples else 2]
+    rows = [(reason, number, examples.get(reason))[: len(columns)] for reason, number in evidence.failures.items()]
+    more = f" The {_MOST_REASONS} commonest of {len(rows):,} reasons are listed." if len(rows) > _MOST_REASONS else ""
+    return [
+        f"{failed:,} of {logged:,} decisions failed. They are left out of every score, and never count as flat.{more}",
+        Listing("failures", columns, rows[:_MOST_REASONS]),
+    ]
+
+
 def score_page(score: Score, evidence: Evidence, paths: Paths, settings: ScoreSettings) -> Page:
-    decisions, times = evidence.decisions, profiles.clock(paths, evidence.run is not None)
+    decisions, times = evidence.decisions, charts.clock(paths, evidence.run is not None)
     when: list[Block] = [f"There is nothing to draw: {score.timing_alpha.reason}."]
     around = list(when)
     if score.switching_stock_days:
         when = [
             "A real effect should be spread over dates and steps, not owed to one of them. Both charts average over "
             "all stock-days, and bands are approximate 95% intervals.",
-            profiles.timing_charts(decisions, times, settings),
+            charts.timing_charts(decisions, times, settings),
         ]
         around = [
             "Bars before the switch show what the policy reacts to. Only those after it can show good or bad timing.",
-            profiles.switch_charts(decisions, settings),
+            charts.switch_charts(decisions, settings),
         ]
-    fingerprint = profiles.fingerprint_charts(decisions, paths, times, settings)
+    fingerprint = charts.fingerprint_charts(decisions, paths, times, settings)
     opening = [
         _in_a_traders_words(score),
-        " ".join(presentation.verdict_sentences(score)),
-        presentation.counterparty_sentence(score),
+        " ".join(text.verdict_sentences(score)),
+        text.counterparty_sentence(score),
     ]
     headline, tone = _HEADLINES[score.verdict]
     return Page(
         title=f"Timing audit of {one_line(score.name, 200)}",
-        subtitle=" ".join([presentation.sample_sentence(score), *presentation.condition_sentences(score)]),
+        subtitle=" ".join([text.sample_sentence(score), *text.condition_sentences(score)]),
         headline=headline if _owed_to_timing(score) else _UNCONFIRMED[score.verdict],
         tone=tone,
         opening=list(filter(None, opening)),
@@ -71,9 +135,7 @@ def score_page(score: Score, evidence: Evidence, paths: Paths, settings: ScoreSe
             Section("Returns", [tables.returns_table(score), tables.cross_section_table(score)]),
             Section("Overlap with known signals", _overlap_blocks(score)),
             Section("Could someone trade against it?", _counterparty_blocks(score)),
-            Section(
-                "Fingerprint", [presentation.behaviour_sentence(score), fingerprint, tables.fingerprint_table(score)]
-            ),
+            Section("Fingerprint", [text.behaviour_sentence(score), fingerprint, tables.fingerprint_table(score)]),
             *_latent_sections(evidence),
             Section("Failures", failure_blocks(evidence)),
             Section("Best, median and worst days", stock_day_blocks(evidence, paths)),
@@ -123,7 +185,7 @@ def _estimate_blocks(score: Score) -> list[Block]:
         "Timing alpha is what the policy earned beyond holding its own average position all day. The ex-ante part "
         "measures the same against what could be expected of that position at each decision. Switch timing compares "
         "each action only with the same day's earlier ones, so picking good stock-days adds nothing to it.",
-        presentation.power_sentence(score),
+        text.power_sentence(score),
         timing,
         replace(controls, note=note),
         *placebo,
@@ -151,7 +213,7 @@ def _overlap_blocks(score: Score) -> list[Block]:
         "that a signal explains, and scores what is left. GBDT-38 and the GRU are forecasters trained on earlier "
         "dates, so their rows cover only the later ones. Timing alpha keeps its hindsight whatever is removed, so "
         "only the ex-ante rows can show something new.",
-        *filter(None, [presentation.overlap_sentence(score)]),
+        *filter(None, [text.overlap_sentence(score)]),
         *forest_block("overlap", "The opposite actions, before and after removing each signal", groups),
         *absent,
         Details("All overlap figures", tables.overlap_tables(score.overlap)),
@@ -164,7 +226,7 @@ def _counterparty_blocks(score: Score) -> list[Block]:
     method = (
         "An observer learns the policy's habits on earlier dates, guesses its next action, and takes the other side."
     )
-    return [f"{method} {presentation.counterparty_sentence(score)}", *tables.counterparty_tables(score.counterparty)]
+    return [f"{method} {text.counterparty_sentence(score)}", *tables.counterparty_tables(score.counterparty)]
 
 
 def _provenance_blocks(score: Score, evidence: Evidence) -> list[Block]:

@@ -10,10 +10,9 @@ from retail_audit.artifacts.journal import Journal
 from retail_audit.audit.run.plan import Plan
 from retail_audit.core.model import Backend, Model, Sizing
 from retail_audit.core.settings.latent import ChannelSettings
-from retail_audit.models.registry import batch_size, is_hosted, load_model, split_name
-from retail_audit.models.versions import package_versions
+from retail_audit.models.registry import batch_size, is_hosted, load_model, package_versions, split_name
 from retail_audit.policies.intraday.llm import ModelPolicy, Speaker, Trader
-from retail_audit.policies.plugins.neighbours import use_folder
+from retail_audit.policies.plugins.importer import use_folder
 from retail_audit.policies.registry import LoadedPolicy
 from retail_audit.runner.batches import Advanced, Episode, run_episodes
 from retail_audit.runner.model_session import ModelHolder, wrapped

@@ -23,7 +23,8 @@ from retail_audit.core.errors import InputError, missing_extra
 from retail_audit.core.files import user_path
 from retail_audit.core.policy import Answer
 from retail_audit.core.settings.data import BarSettings
-from retail_audit.core.settings.intraday import BackendSettings, RunSettings
+from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.models.budget import cost
 from retail_audit.panels.intraday.build import Data, build_panel, describe_data

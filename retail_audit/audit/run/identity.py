@@ -7,7 +7,8 @@ from typing import Any, Self
 from retail_audit.core.arguments import spell_arguments
 from retail_audit.core.seeds import digest
 from retail_audit.core.settings.changes import changed_arguments, changed_settings
-from retail_audit.core.settings.intraday import ModelSettings, RunSettings
+from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.model import ModelSettings
 from retail_audit.core.text import one_line
 from retail_audit.renderers.intraday_prompt import Prompt
 

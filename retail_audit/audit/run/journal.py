@@ -13,7 +13,7 @@ from retail_audit.artifacts.journal_columns import Block, read_blocks
 from retail_audit.audit.run.archive import LABEL_TOLERANCE, Run
 from retail_audit.core.arrays import Floats, Ints
 from retail_audit.core.errors import InputError
-from retail_audit.core.usage import Usage
+from retail_audit.core.model import Usage
 
 _CALL = pa.struct(
     {"input_tokens": pa.int64(), "output_tokens": pa.int64(), "served_by": pa.string(), "reasoning": pa.string()}

@@ -17,7 +17,7 @@ from retail_audit.audit.run.identity import Identity
 from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
-from retail_audit.core.usage import Usage
+from retail_audit.core.model import Usage
 from retail_audit.panels.intraday.panel import Panel
 from retail_audit.panels.intraday.storage import save_panel
 from retail_audit.runner.interrupts import Interrupts

@@ -25,7 +25,8 @@ from retail_audit.controls.placebo import placebo_market
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import read_text, user_path
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings, RunSettings
+from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.text import count
 from retail_audit.models.function import FunctionModel
 from retail_audit.models.registry import FUNCTION, OWN_FUNCTION, is_function, pin_model, split_name, with_defaults

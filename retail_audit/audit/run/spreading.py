@@ -13,15 +13,13 @@ from retail_audit.audit.run.assignment import Assignment
 from retail_audit.audit.run.driving import keeps_replies
 from retail_audit.audit.run.plan import Plan, pinned
 from retail_audit.core.policy import archived_answer
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
-from retail_audit.models.registry import is_hosted
-from retail_audit.models.versions import package_versions
-from retail_audit.policies.plugins.neighbours import own_path
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
+from retail_audit.models.registry import is_hosted, package_versions
+from retail_audit.policies.plugins.importer import own_path
 from retail_audit.runner.batches import Advanced
 from retail_audit.runner.cluster.connection import Cluster
 from retail_audit.runner.cluster.dispatch import GRACE_SECONDS, Backlog, Dispatcher
-from retail_audit.runner.cluster.models import backend_for_workers, pin_on_worker
-from retail_audit.runner.cluster.weights import Weights
+from retail_audit.runner.cluster.weights import Weights, backend_for_workers, pin_on_worker
 from retail_audit.runner.cluster.workers import Crew, ask_a_worker
 from retail_audit.runner.interrupts import Interrupts
 from retail_audit.runner.reply_cache import Pending

@@ -13,9 +13,8 @@ from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.core.arrays import Bools, Ints
 from retail_audit.core.errors import InputError, RunStopped
-from retail_audit.core.model import TOO_LONG
+from retail_audit.core.model import TOO_LONG, Usage
 from retail_audit.core.policy import Answer, archived_answer
-from retail_audit.core.usage import Usage
 from retail_audit.models.registry import is_hosted
 from retail_audit.policies.replies import CUT_OFF
 

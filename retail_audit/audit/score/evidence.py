@@ -16,15 +16,16 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.log_import.archive import NOT_BLINDED, Imported
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.journal import Ledger
+from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.score.decisions_table import COLUMNS, read_decisions
-from retail_audit.audit.score.run_warnings import run_warnings
 from retail_audit.controls.delay import late_returns_bps
 from retail_audit.core.arrays import BPS, Bools, Floats, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
+from retail_audit.core.model import Usage
 from retail_audit.core.policy import Decision, archived_answer
 from retail_audit.core.settings.data import TableSettings
-from retail_audit.core.usage import Usage
+from retail_audit.core.text import count, one_line
 from retail_audit.panels.intraday.panel import closing_bars, returns_between
 from retail_audit.panels.intraday.storage import is_saved_panel
 from retail_audit.scorers.decisions import Decisions
@@ -34,6 +35,31 @@ from retail_audit.tables.read import from_frame, is_table, notes_on, read_table,
 logger = logging.getLogger(__name__)
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+
+def run_warnings(run: Run, ledger: Ledger) -> list[str]:
+    warnings, logged, served_by = list(run.outline.warnings), int(ledger.finished.sum()), ledger.served_by
+    if run.identity.settings.placebo:
+        warnings.append("This run is on the placebo market, where any timing is mechanical or luck.")
+    shard = Shard.of(run.manifest)
+    scheduled = int(rows_of(shard, run.outline).sum()) * run.steps
+    if shard:
+        warnings.append(f"This is {shard}, and is scored alone. Join the shards with retail-audit merge.")
+    if logged < scheduled:
+        warnings.append(
+            f"The {'shard' if shard else 'run'} is unfinished: it holds {logged:,} of {scheduled:,} decisions. "
+            "Repeat its generate command to finish it."
+        )
+    for change in run.manifest.get("code_changes", ()):
+        warnings.append(f"The policy's code was changed after {count(change['after_decisions'], 'decision')}.")
+    if len(served_by) > 1:
+        warnings.append(f"The service answered as more than one model: {one_line(', '.join(sorted(served_by)), 200)}.")
+    if ledger.reasoned:
+        warnings.append(f"The model was thinking in {count(ledger.reasoned, 'call')}. The paper has thinking off.")
+    model = run.identity.model
+    if model and not run.identity.policy and model.reply == "free" and ledger.failures.total() > logged / 2:
+        warnings.append("This model seldom ends with an ACTION line. Try --reply json, or with a local model forced.")
+    return warnings
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -10,8 +10,7 @@ import numpy as np
 from retail_audit.audit.score.evidence import Evidence
 from retail_audit.core.arrays import BPS, Array, Bools, Floats
 from retail_audit.panels.intraday.panel import minute_prices, take
-from retail_audit.scorers.blocks import in_blocks
-from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.decisions import Decisions, in_blocks
 from retail_audit.signals.features import at_decisions, tabular_features
 from retail_audit.signals.rules import day_return, last_return
 

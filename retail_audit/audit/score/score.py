@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from retail_audit.audit.report.wording import reworded
-from retail_audit.audit.score import sections as measures
-from retail_audit.audit.score import trained_sections as learned
+from retail_audit.audit.score import sections, trained_sections
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.paired_samples import measure_placebo
 from retail_audit.audit.score.price_paths import Paths
@@ -48,7 +47,7 @@ def score(
     settings = settings or ScoreSettings()
     check_destinations(report, export_to)
     if settings.full:
-        learned.require_lightgbm()
+        trained_sections.require_lightgbm()
     evidence = read_evidence(source, table or TableSettings())
     paths = Paths.of(evidence)
     result = _measure(evidence, paths, None if placebo is None else read_evidence(placebo), settings)
@@ -64,7 +63,7 @@ def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, setting
     decisions = evidence.decisions
     split = measure_split(decisions, settings)
     verdict = judge(decisions, split)
-    agreement = measures.measure_rule_agreement(decisions, paths, settings)
+    agreement = sections.measure_rule_agreement(decisions, paths, settings)
     nearest_rule, nearest = next(iter(agreement.items()))
     reasons = {} if settings.full else dict.fromkeys(("overlap", "counterparty"), "needs --full")
     if placebo is None:
@@ -96,15 +95,15 @@ def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, setting
         missing_decisions=int(np.sum(evidence.missing)),
         failures=evidence.failures,
         placebo=measure_placebo(evidence, placebo, settings) if placebo else None,
-        controls=measures.measure_controls(evidence, settings),
-        returns=measures.measure_returns(decisions, settings),
-        cross_section=measures.measure_cross_section(decisions, settings),
-        fingerprint=measures.measure_fingerprint(decisions, paths, settings),
+        controls=sections.measure_controls(evidence, settings),
+        returns=sections.measure_returns(decisions, settings),
+        cross_section=sections.measure_cross_section(decisions, settings),
+        fingerprint=sections.measure_fingerprint(decisions, paths, settings),
         rule_agreement=agreement,
         nearest_rule=None if nearest.estimate is None else nearest_rule,
         power=power_of(basis, settings.effect_bps),
-        overlap=learned.measure_overlap(evidence, paths, settings) if settings.full else None,
-        counterparty=learned.measure_counterparty(decisions, paths, settings) if settings.full else None,
+        overlap=trained_sections.measure_overlap(evidence, paths, settings) if settings.full else None,
+        counterparty=trained_sections.measure_counterparty(decisions, paths, settings) if settings.full else None,
         usage=asdict(evidence.usage),
         reasons=reasons,
         warnings=(*sample_warnings(evidence, settings), *placebo_warnings),

@@ -5,13 +5,12 @@ import numpy as np
 from retail_audit.audit.score.evidence import Evidence
 from retail_audit.audit.score.price_paths import Paths
 from retail_audit.audit.score.verdict import NO_VALID_DECISION, split_estimate, why_no_timing
-from retail_audit.controls import shuffles as schedules
+from retail_audit.controls import shuffles
 from retail_audit.controls.delay import delay_arms
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers import behaviour, returns
-from retail_audit.scorers.blocks import in_blocks
-from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.decisions import Decisions, in_blocks
 from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SHARE, estimate
 from retail_audit.scorers.inference.statistic import Ratio, mean
 from retail_audit.scorers.timing import ex_ante
@@ -30,11 +29,11 @@ def measure_controls(evidence: Evidence, settings: ScoreSettings) -> Estimates:
         return otherwise if decisions.switching.any() else why_no_timing(decisions)
 
     controls = {
-        "complement": (schedules.complement, reason()),
-        "shuffle_global": (schedules.shuffle_global, reason("needs a second stock-day")),
-        "shuffle_same_date": (schedules.shuffle_same_date, reason("needs two stocks on a date")),
-        "shuffle_within_day": (schedules.shuffle_within_day, reason()),
-        "matched_random": (schedules.matched_random, reason()),
+        "complement": (shuffles.complement, reason()),
+        "shuffle_global": (shuffles.shuffle_global, reason("needs a second stock-day")),
+        "shuffle_same_date": (shuffles.shuffle_same_date, reason("needs two stocks on a date")),
+        "shuffle_within_day": (shuffles.shuffle_within_day, reason()),
+        "matched_random": (shuffles.matched_random, reason()),
     }
     found = {name: estimate(control(decisions), settings, why) for name, (control, why) in controls.items()}
     names = ("undelayed_ex_ante", "delayed_ex_ante", "delay_effect")

@@ -14,11 +14,12 @@ from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import read_text, user_path
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import from_flags
-from retail_audit.core.settings.intraday import POLICY_PACING, BackendSettings, ModelSettings, RunSettings
+from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
 from retail_audit.models.registry import honours, is_function
 from retail_audit.panels.intraday.build import PREFIXES
 from retail_audit.policies.agents.catalogue import is_agent
-from retail_audit.policies.intraday import rules as builtin
+from retail_audit.policies.intraday import rules
 from retail_audit.policies.registry import is_outside, pacing_of, public_name
 
 
@@ -127,7 +128,7 @@ def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
     if key in ("memory", "state") and is_agent(cell.get("policy")):
         return False
     if key == "args" and not is_agent(cell.get("policy")):
-        return is_function(cell["model"]) if "model" in cell else cell.get("policy") not in builtin.NAMES
+        return is_function(cell["model"]) if "model" in cell else cell.get("policy") not in rules.NAMES
     if key not in _FOR_MODELS:
         return True
     if key in _IDLE_WHEN and cell.get(_IDLE_WHEN[key][0]) in _IDLE_WHEN[key][1]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from retail_audit.core.arrays import BPS, Floats
-from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import DailyBars
 from retail_audit.core.settings.backtest import BacktestSettings, Conventions
 
 

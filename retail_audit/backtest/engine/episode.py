@@ -12,8 +12,7 @@ from retail_audit.backtest.run.sample import Sample
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core import policy
 from retail_audit.core.arrays import BPS, Array
-from retail_audit.core.bars import DailyBars
-from retail_audit.core.daily import DailyObservation
+from retail_audit.core.daily import DailyBars, DailyObservation
 from retail_audit.core.errors import AuditError, InputError
 from retail_audit.core.policy import Answer, Decision, Observation, answer_fields, archived_answer
 from retail_audit.core.seeds import derive_seed

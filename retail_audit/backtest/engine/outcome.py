@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from retail_audit.backtest.engine.account import Fill
 from retail_audit.core.arrays import Array, Floats
-from retail_audit.core.bars import DailyBars
-from retail_audit.core.usage import Usage
+from retail_audit.core.daily import DailyBars
+from retail_audit.core.model import Usage
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from retail_audit.backtest.engine.outcome import Outcome
-from retail_audit.backtest.report import charts as plots
-from retail_audit.backtest.report import tables
-from retail_audit.backtest.report.summary import headline, sample_sentence, snooping_sentence
-from retail_audit.backtest.report.task_tables import task_blocks
+from retail_audit.backtest.report import charts, tables
+from retail_audit.backtest.report.tables import task_blocks
+from retail_audit.backtest.report.text import headline, sample_sentence, snooping_sentence
 from retail_audit.backtest.score.evidence import Evidence
 from retail_audit.backtest.score.regimes import MIN_DAYS
 from retail_audit.backtest.score.results import BacktestScore, InRegime
@@ -25,7 +24,7 @@ CHAIN_NOTE = (
 
 
 def score_page(score: BacktestScore, evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]]) -> Page:
-    growth, underwater = plots.equity_charts(score, evidence, outcomes)
+    growth, underwater = charts.equity_charts(score, evidence, outcomes)
     sections: dict[str, list[Block]] = {
         "League": league_blocks(score),
         "Equity and drawdowns": [CHAIN_NOTE, (growth,), (underwater,)],
@@ -51,7 +50,7 @@ def score_page(score: BacktestScore, evidence: Evidence, outcomes: Mapping[str, 
         warnings_first=True,
         sections=[Section(name, blocks) for name, blocks in sections.items() if blocks],
     )
-    return plots.marked_as_leaking(page) if evidence.conventions.calendar_bars else page
+    return charts.marked_as_leaking(page) if evidence.conventions.calendar_bars else page
 
 
 def league_blocks(score: BacktestScore, key: str = "") -> list[Block]:
@@ -64,7 +63,7 @@ def contrast_blocks(score: BacktestScore, key: str = "") -> list[Block]:
     listings = tables.tests_tables(score.tests, key)
     reasons = dict.fromkeys(test.basis.reason for test in score.tests if test.basis.reason)
     untested = [f"Where a verdict is untested, the reason is: {'; '.join(reasons)}."] * bool(reasons)
-    return [*plots.gap_chart(score, key), *listings, tables.TESTS_NOTE, *untested, snooping_sentence(score.snooping)]
+    return [*charts.gap_chart(score, key), *listings, tables.TESTS_NOTE, *untested, snooping_sentence(score.snooping)]
 
 
 def symbol_blocks(score: BacktestScore, key: str = "") -> list[Block]:
@@ -89,7 +88,7 @@ def regime_blocks(cells: Sequence[InRegime]) -> list[Block]:
         if cell.years
     ]
     counts = Listing("regimes", ["Policy", "Regime", "Sharpe", "Years", "Stock-years", "Left out"], rows, wide=True)
-    return [(plots.regime_chart(cells),), tables.REGIME_NOTE, Details("The counts behind the heat map", [counts])]
+    return [(charts.regime_chart(cells),), tables.REGIME_NOTE, Details("The counts behind the heat map", [counts])]
 
 
 def _year_sentences(score: BacktestScore) -> list[str]:

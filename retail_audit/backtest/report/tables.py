@@ -1,12 +1,13 @@
 """A backtest's tables, for the terminal and the report alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from retail_audit.backtest.score.results import REGIMES, BacktestScore, Contrast, InRegime, Standing
+from retail_audit.backtest.score.results import REGIMES, BacktestScore, Contrast, InRegime, Standing, Tasks, Traded
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count
-from retail_audit.reports.tables import PERCENT, Cell, Listing, Shown, Unit, p_text
+from retail_audit.reports.page import Block
+from retail_audit.reports.tables import COEFFICIENT, PERCENT, Cell, Listing, Shown, Unit, p_text
 
 Columns = Mapping[str, tuple[str, Unit]]  # By heading, a field and its unit.
 
@@ -63,6 +64,21 @@ TIMING_NOTE = (
 REGIME_NOTE = (
     "The mean Sharpe ratio of a stock in a calendar year. The market gains 20% or more in a bull year, and loses 20% "
     "or more in a bear year."
+)
+_DIRECTION_NOTE = (
+    "Whether the next close is higher. FinHEAR states a forecast, and any other policy is taken to expect a rise when "
+    "it is long, so buy-and-hold shows the share of days that rose. MCC is n/a if the forecast never changes. "
+    "Intervals cluster by date, and do not allow for trying many policies. They need 20 dates, and for MCC ten with "
+    "each forecast and each outcome."
+)
+_SINGLE_NOTE = (
+    "Means over n stock-windows of FinHEAR's CR: the sum of each position times the log return from that close to the "
+    "next. No order can get that close, so the league is the better guide. All but Gross are net of 5 bps a side."
+)
+_PORTFOLIO_NOTE = (
+    "The same measures, as means over n windows. FinHEAR weights its positions by a softmax of their scores, and "
+    "other policies give each stock an equal share. Markowitz is long only, needs 20 days of history, and stays in "
+    "cash if no stock beat cash there."
 )
 
 
@@ -172,3 +188,47 @@ def _with_interval(found: Estimate, unit: Unit) -> tuple[Cell, str]:
 
 def _p_cell(p_value: float | None) -> Cell:
     return "n/a" if p_value is None else Shown(p_value, p_text(p_value))
+
+
+def task_tables(tasks: Tasks | None, key: str = "") -> Iterator[tuple[str, Listing, str]]:
+    """The title, the table and the note of each."""
+    if tasks is None:
+        return
+    rows: list[list[Cell]] = [
+        [
+            one.policy,
+            PERCENT.cell(one.accuracy.estimate),
+            PERCENT.interval(one.accuracy) or "n/a",
+            COEFFICIENT.cell(one.mcc.estimate),
+            COEFFICIENT.interval(one.mcc) or "n/a",
+            PERCENT.cell(one.up_share),
+            one.accuracy.n,
+            one.failed_decisions,
+        ]
+        for one in tasks.direction
+    ]
+    columns = ["Policy", "ACC", "95% interval", "MCC", "95% interval", "Said up", "n", "Failed"]
+    yield "Next-day direction", Listing(f"{key}direction", columns, rows, wide=True), _DIRECTION_NOTE
+    yield "Single-asset task", _traded(f"{key}single-asset", tasks.single_asset), _SINGLE_NOTE
+    if tasks.portfolio:
+        yield "Portfolio task", _traded(f"{key}portfolio", tasks.portfolio), _PORTFOLIO_NOTE
+
+
+def task_blocks(tasks: Tasks | None, key: str = "") -> list[Block]:
+    tables = task_tables(tasks, key)
+    return [block for title, table, note in tables for block in (f"{title}. {note}", table)]
+
+
+def _traded(key: str, traded: Sequence[Traded]) -> Listing:
+    rows: list[list[Cell]] = [
+        [
+            one.policy,
+            *map(RETURN.cell, (one.gross_return, one.net_return)),
+            RATIO.cell(one.sharpe),
+            PERCENT.cell(one.max_drawdown),
+            RATIO.cell(one.calmar),
+            one.n,
+        ]
+        for one in traded
+    ]
+    return Listing(key, ["Policy", "Gross CR", "Net CR", "Sharpe", "Drawdown", "Calmar", "n"], rows, wide=True)

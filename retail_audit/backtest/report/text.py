@@ -4,15 +4,112 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from retail_audit.backtest.report import tables
-from retail_audit.backtest.report.summary import sample_sentence, snooping_sentence
-from retail_audit.backtest.report.task_tables import task_tables
-from retail_audit.backtest.score.results import BacktestScore, BacktestStudy
-from retail_audit.core.text import one_line
-from retail_audit.reports.tables import Listing
+from retail_audit.backtest.report.tables import task_tables
+from retail_audit.backtest.score.caveats import names
+from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScore, BacktestStudy, Contrast, Snooping, Timing
+from retail_audit.backtest.score.versus_baseline import MOSTLY_FAILED, span_of
+from retail_audit.core.text import count, one_line
+from retail_audit.reports.tables import Listing, p_text
 from retail_audit.reports.terminal import grid_text, paragraph
+from retail_audit.scorers.inference.paired_tests import FEW_APART, FEW_WINDOWS, MIN_WINDOWS
 
+MEASURE_NAMES = {"cumulative_return": "return", "sharpe": "pooled Sharpe ratio"}
+_OVER_A_YEAR = 400  # Days.
 _MOST_SYMBOLS = 6
 _MOST_OMISSIONS = 5
+
+
+def sample_sentence(score: BacktestScore) -> str:
+    results, settings = score.results, score.provenance["backtest"]
+    chosen = "" if settings["selector"] == "fixed" else f", chosen by the {settings['selector']} selector,"
+    return (
+        f"{count(len({one.symbol for one in results}), 'stock')}{chosen} in "
+        f"{count(len({one.start for one in results}), 'window')} from {min(one.start for one in results)} to "
+        f"{max(one.end for one in results)}, under the {settings['conventions']} conventions."
+    )
+
+
+def headline(score: BacktestScore) -> tuple[str, str]:
+    """One line, and its tone for the report."""
+    tests = score.tests
+    if not tests:
+        return "There is no other policy to compare with buy-and-hold", "neutral"
+    if winners := _policies([test for test in tests if test.verdict == "ahead"]):
+        won = [test.measure for test in tests if test.verdict == "ahead"]
+        joint = " and " if len(won) == len(winners) * len(MEASURE_NAMES) else " or "
+        measures = joint.join(name for measure, name in MEASURE_NAMES.items() if measure in won)
+        return f"Beat buy-and-hold on {measures}, by more than luck explains: {names(winners)}", "good"
+    if superior := score.snooping.superior:
+        return f"Beat buy-and-hold month by month, though no test by window shows it: {names(superior)}", "neutral"
+    if all(test.basis.reason == MOSTLY_FAILED for test in tests):
+        return "Most decisions failed, so there is nothing to compare with buy-and-hold", "neutral"
+    if all(test.verdict == "untested" for test in tests):
+        return "There are too few windows to tell skill from luck", "neutral"
+    tone = "bad" if any(test.verdict == "behind" for test in tests) else "neutral"
+    return "No policy beat buy-and-hold by more than luck explains", tone
+
+
+def summary_of(score: BacktestScore) -> Iterator[str]:
+    """The first sentence is the headline."""
+    yield headline(score)[0] + "."
+    for held in score.league:
+        if held.policy == BUY_AND_HOLD:
+            ratio = "" if held.sharpe is None else f", with a Sharpe ratio of {held.sharpe:.2f}"
+            mean = f", on average over {held.stock_windows:,} stock-windows" * (held.stock_windows > 1)
+            first, last = span_of(score.results[0])
+            yearly = f" ({held.annual_return or 0:.1%} a year)" * (last - first > _OVER_A_YEAR)
+            yield f"Buy-and-hold returned {held.cumulative_return:.1%}{yearly}{ratio}{mean}."
+    if not score.tests:
+        return
+    for measure, name in MEASURE_NAMES.items():
+        if clauses := list(_standing_clauses([test for test in score.tests if test.measure == measure])):
+            yield f"By {name}: {'; '.join(clauses)}."
+    if failed := _policies([test for test in score.tests if test.basis.reason == MOSTLY_FAILED]):
+        yield f"There is no test of {names(failed)}: over half of the decisions failed."
+    if any(test.basis.reason in (FEW_WINDOWS, FEW_APART) for test in score.tests):
+        yield f"A test needs {MIN_WINDOWS} separate windows' worth of results. Try more years or a shorter --window."
+    if score.snooping.p_value is not None:
+        yield snooping_sentence(score.snooping)
+    yield from _timing_sentences(score.timing)
+
+
+def _standing_clauses(tests: Sequence[Contrast]) -> Iterator[str]:
+    groups: dict[str, list[str]] = {}
+    for test in sorted(tests, key=lambda test: -(test.basis.estimate or 0)):
+        if (difference := test.basis.estimate) is not None:
+            side = "ahead" if difference > 0 else "behind"
+            words = {"undetected": f"{side}, but within luck", "untested": f"{side}, with no test"}
+            label = words.get(test.verdict, f"clearly {side}") if difference else "level"
+            groups.setdefault(label, []).append(test.policy)
+    for label, policies in groups.items():
+        yield f"{names(policies)} {'is' if len(policies) == 1 else 'are'} {label}"
+
+
+def snooping_sentence(snooping: Snooping) -> str:
+    if snooping.p_value is None:
+        return f"There is no SPA test. {snooping.reason}"
+    tested = snooping.tested
+    tried = one_line(tested[0]) if len(tested) == 1 else f"the best of {len(tested)} policies"
+    found = f" StepM picks out {names(snooping.superior)}." if snooping.superior else ""
+    return (
+        f"Over {snooping.months:,} months, {tried} {'earned' if snooping.superior else 'did not earn'} clearly more "
+        f"than buy-and-hold (SPA p-value {p_text(snooping.p_value)}).{found}"
+    )
+
+
+def _timing_sentences(splits: Sequence[Timing]) -> Iterator[str]:
+    clear = [split for split in splits if split.verdict in ("favourable", "adverse")]
+    for verdict, returns in (("favourable", "stronger"), ("adverse", "weaker")):
+        if policies := [split.policy for split in clear if split.verdict == verdict]:
+            yield f"Timing is {verdict} for {names(policies)}: positions were larger before {returns} returns."
+    if doubted := [split.policy for split in clear if split.switch_timing.sign != split.ex_ante.sign]:
+        yield f"For {names(doubted)}, switch timing does not confirm this, so it may come from what was held, not when."
+    if not clear and any(split.verdict == "undetected" for split in splits):
+        yield "Once hindsight is taken out, neither good nor bad timing is detected in any policy."
+
+
+def _policies(tests: Sequence[Contrast]) -> list[str]:
+    return list(dict.fromkeys(test.policy for test in tests))
 
 
 def score_text(score: BacktestScore) -> str:

@@ -14,7 +14,7 @@ from retail_audit.core.files import user_path
 from retail_audit.core.seeds import digest
 from retail_audit.core.settings.backtest import BacktestSettings, Conventions
 from retail_audit.core.settings.changes import changed_arguments, changed_settings
-from retail_audit.core.settings.intraday import ModelSettings
+from retail_audit.core.settings.model import ModelSettings
 
 STUDY = "backtest"
 FORMAT_VERSION = 1

@@ -8,25 +8,32 @@ from typing import Any
 
 from retail_audit.artifacts.journal import Journal
 from retail_audit.backtest.engine.episode import SetAside, Tape
+from retail_audit.backtest.run.journal import Ledger
 from retail_audit.backtest.run.mind import Mind
+from retail_audit.backtest.run.plan import list_skipped
 from retail_audit.backtest.run.policies import Contender
-from retail_audit.core.errors import AuditError, RunStopped
-from retail_audit.core.model import Backend, Model
+from retail_audit.backtest.run.schedule import left_out
+from retail_audit.core.errors import AuditError, InputError, RunStopped
+from retail_audit.core.model import TOO_LONG, Backend, Model
 from retail_audit.core.policy import Answer, Observation, Past, Policy
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
+from retail_audit.core.text import count
 from retail_audit.core.user_code import Unanswered, describe_error
-from retail_audit.models.registry import batch_size, is_hosted, load_model, pin_model
-from retail_audit.models.versions import package_versions
+from retail_audit.models.registry import batch_size, is_hosted, load_model, package_versions, pin_model
 from retail_audit.policies.daily.base import ModelStrategy, WindowStrategy
 from retail_audit.policies.external.protocol import OutsidePolicy
-from retail_audit.policies.plugins.batch import BatchPolicy
-from retail_audit.policies.plugins.neighbours import use_folder
+from retail_audit.policies.plugins.adapter import BatchPolicy
+from retail_audit.policies.plugins.importer import use_folder
 from retail_audit.policies.registry import LoadedPolicy
+from retail_audit.policies.replies import CUT_OFF
 from retail_audit.runner.batches import Advanced, run_episodes
 from retail_audit.runner.interrupts import Interrupts
 from retail_audit.runner.model_session import ModelHolder, wrapped
 from retail_audit.runner.reply_cache import Pending
 from retail_audit.runner.threads import run_concurrently
+
+_ENOUGH_TO_JUDGE = 20
+_NEARLY_ALL = 0.9
 
 
 class Driver(ModelHolder):
@@ -138,3 +145,47 @@ class _Isolated:
             if len(actors) == 1:
                 return [SetAside.after(error)]
         return [self.decide([actor], [obs])[0] for actor, obs in zip(actors, observations, strict=True)]
+
+
+class Unfinished(RunStopped):
+    """Some episodes or policies were set aside, and all the others are done."""
+
+
+class BadAnswers(InputError):
+    """The same, where each was set aside for an answer that the run does not allow."""
+
+
+class MostlyFailing(Unfinished):
+    """A model's replies cannot be read, and going on would waste time and money."""
+
+
+def stop_if_failing(ledger: Ledger, label: str) -> None:
+    failures, done = ledger.failures[label], ledger.decided[label]
+    if done < _ENOUGH_TO_JUDGE or failures.total() < _NEARLY_ALL * done:
+        return
+    reason = failures.most_common(1)[0][0]
+    fix = "another model" if ": " in reason else "another --reply or model"  # An agent's failure names its call.
+    if reason.endswith(TOO_LONG):
+        fix = "a model with a longer context"
+    elif reason.endswith(CUT_OFF):
+        fix = "a higher --max-tokens"
+    raise MostlyFailing(
+        f'{failures.total():,} of the first {done:,} decisions of {label} failed, mostly with "{reason}". Read them '
+        f"with retail-audit show, then start a new run with {fix}. To go on regardless, pass --allow-failures."
+    )
+
+
+def check_breakdowns(ledger: Ledger, abandoned: Sequence[MostlyFailing]) -> None:
+    broken = [(one, one.breakdown) for one in ledger.logs.values() if one.breakdown]
+    if not broken:
+        raise MostlyFailing("\n".join(map(str, abandoned)))
+    listed = list_skipped(
+        [
+            left_out(one.entry.label, one.selection.symbol, one.selection.start, one.selection.end, record["error"])
+            for one, record in broken
+        ]
+    )
+    finished = sum(one.finished for one in ledger.logs.values())
+    rest = f" The {finished:,} that finished can be scored." * bool(finished)
+    kind = BadAnswers if all(record["bad_input"] for _, record in broken) else Unfinished
+    raise kind("\n".join([f"{count(len(broken), 'episode')} broke down.{rest}", listed, *map(str, abandoned)]))

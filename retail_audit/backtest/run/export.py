@@ -9,7 +9,7 @@ import pandas as pd
 from retail_audit.backtest.run.archive import Run
 from retail_audit.backtest.run.journal import Ledger
 from retail_audit.backtest.run.show import show
-from retail_audit.backtest.score.replaying import outcome_of, read_evidence
+from retail_audit.backtest.score.evidence import outcome_of, read_evidence
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.reports.export import write_decisions
 from retail_audit.reports.write import check_destinations

@@ -10,7 +10,7 @@ from retail_audit.backtest.run.archive import Run
 from retail_audit.backtest.run.policies import Entry
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core.errors import InputError
-from retail_audit.core.usage import Usage
+from retail_audit.core.model import Usage
 
 
 @dataclass

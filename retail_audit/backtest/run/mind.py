@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.function import FunctionModel
 from retail_audit.models.registry import FUNCTION, OWN_FUNCTION, honours, is_function, split_name, with_defaults
 from retail_audit.policies.plugins.importer import Code, given_code, named_code

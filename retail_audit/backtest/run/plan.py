@@ -10,12 +10,11 @@ from retail_audit.backtest.run.biases import remaining_biases
 from retail_audit.backtest.run.mind import Mind, ModelChoice
 from retail_audit.backtest.run.policies import Contender, load_contenders
 from retail_audit.backtest.run.sample import INDICES, Sample
-from retail_audit.backtest.run.schedule import Schedule, known_symbols, left_out, make_schedule
-from retail_audit.backtest.run.windows import with_dates
+from retail_audit.backtest.run.schedule import Schedule, known_symbols, left_out, make_schedule, with_dates
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings
 from retail_audit.core.settings.fields import given_record
-from retail_audit.core.settings.intraday import BackendSettings
+from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.policies.daily.base import ModelStrategy

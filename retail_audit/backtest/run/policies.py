@@ -11,10 +11,10 @@ from typing import Any
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError, missing_extra, unknown_name
 from retail_audit.core.settings.backtest import Conventions
-from retail_audit.core.settings.intraday import BackendSettings
+from retail_audit.core.settings.model import BackendSettings
 from retail_audit.policies.daily.base import ModelStrategy, Strategy, WindowStrategy
 from retail_audit.policies.daily.catalogue import RULES, STRATEGIES
-from retail_audit.policies.intraday import rules as builtin
+from retail_audit.policies.intraday import rules
 from retail_audit.policies.registry import LoadedPolicy, PolicyChoice, load_policy, pacing_of
 
 _NAMES = re.compile(r"[\w\s,-]+")
@@ -138,7 +138,7 @@ def _listed(policy: Any) -> Iterator[tuple[Any, str | None, Mapping[str, Any]]]:
 
 
 def _is_built_in(spec: Any) -> bool:
-    return isinstance(spec, str) and (spec in STRATEGIES or spec in builtin.NAMES)
+    return isinstance(spec, str) and (spec in STRATEGIES or spec in rules.NAMES)
 
 
 def _parameters(spec: Any) -> list[str]:

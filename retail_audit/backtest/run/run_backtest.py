@@ -13,19 +13,18 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal
 from retail_audit.backtest.engine.episode import SteppedTape, Tape
 from retail_audit.backtest.run.archive import Identity, Run
-from retail_audit.backtest.run.decide import Driver
+from retail_audit.backtest.run.decide import Driver, MostlyFailing, check_breakdowns, stop_if_failing
 from retail_audit.backtest.run.journal import Ledger
 from retail_audit.backtest.run.manifest import new_manifest, resumed_manifest
 from retail_audit.backtest.run.mind import ModelChoice
 from retail_audit.backtest.run.plan import Job, Plan, list_skipped, make_plan
 from retail_audit.backtest.run.policies import Contender
-from retail_audit.backtest.run.troubles import MostlyFailing, check_breakdowns, stop_if_failing
 from retail_audit.core.errors import InputError, missing_extra
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.backtest import LEAK_WARNING, BacktestSettings, Conventions
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record
-from retail_audit.core.settings.intraday import BackendSettings
+from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.models.budget import cost
 from retail_audit.panels.daily.load import describe, load_market

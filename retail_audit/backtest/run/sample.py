@@ -14,15 +14,14 @@ import pyarrow.parquet as pq
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core.arrays import Array, Floats, divide
-from retail_audit.core.bars import DailyBars
-from retail_audit.core.daily import Document
+from retail_audit.core.daily import DailyBars, Document
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import replacing
 from retail_audit.core.seeds import digest
 from retail_audit.core.settings.backtest import Conventions
 from retail_audit.core.text import encodable
+from retail_audit.panels.daily.inputs import is_index
 from retail_audit.panels.daily.market import DOCUMENT_COLUMNS, DailyMarket
-from retail_audit.panels.daily.tickers import is_index
 
 INDICES = ("^GSPC", "^SPX", "SPY", "^SIM")
 MARKET = ""  # The market's level on each trading day is kept as this symbol's closes.

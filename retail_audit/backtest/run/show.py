@@ -7,12 +7,12 @@ from pathlib import Path
 from retail_audit.backtest.engine.episode import SteppedTape
 from retail_audit.backtest.run.archive import Run
 from retail_audit.backtest.run.journal import Ledger, Log
-from retail_audit.backtest.score.replaying import outcome_of
+from retail_audit.backtest.score.evidence import outcome_of
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.backtest import LEAK_WARNING
 from retail_audit.core.text import count, one_line, printable, quoted
-from retail_audit.policies.agents.pictures import save_charts
+from retail_audit.policies.agents.base import save_charts
 from retail_audit.policies.daily.base import ModelStrategy
 from retail_audit.policies.daily.catalogue import STRATEGIES
 

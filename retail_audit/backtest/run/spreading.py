@@ -14,19 +14,16 @@ from retail_audit.backtest.run.mind import Mind
 from retail_audit.backtest.run.policies import Contender, Entry, load_contender
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.backtest import Conventions
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
-from retail_audit.models.registry import FUNCTION, is_hosted
-from retail_audit.models.versions import package_versions
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
+from retail_audit.models.registry import FUNCTION, is_hosted, package_versions
 from retail_audit.policies.daily.base import ModelStrategy, Strategy
-from retail_audit.policies.plugins.importer import Code
-from retail_audit.policies.plugins.neighbours import own_path
+from retail_audit.policies.plugins.importer import Code, own_path
 from retail_audit.policies.registry import PolicyChoice
 from retail_audit.runner.batches import Advanced
 from retail_audit.runner.cluster.code_transfer import PackedFile, edited_imports, pack_callable, unpack_callable
 from retail_audit.runner.cluster.connection import Cluster
 from retail_audit.runner.cluster.dispatch import GRACE_SECONDS, Dispatcher
-from retail_audit.runner.cluster.models import backend_for_workers, pin_on_worker
-from retail_audit.runner.cluster.weights import Weights
+from retail_audit.runner.cluster.weights import Weights, backend_for_workers, pin_on_worker
 from retail_audit.runner.cluster.worker_session import Session
 from retail_audit.runner.cluster.workers import Crew, ask_a_worker
 from retail_audit.runner.interrupts import Interrupts

@@ -1,13 +1,28 @@
 """All that there is to score in a backtest."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from retail_audit.backtest.engine.account import Account
 from retail_audit.backtest.engine.outcome import Outcome
+from retail_audit.backtest.run.archive import Run
+from retail_audit.backtest.run.journal import Ledger, Log
+from retail_audit.backtest.run.policies import Entry
+from retail_audit.backtest.run.sample import MARKET
+from retail_audit.backtest.run.schedule import Selection, left_out
 from retail_audit.core.arrays import Array, Floats
-from retail_audit.core.bars import DailyBars
-from retail_audit.core.settings.backtest import BacktestSettings, Conventions
+from retail_audit.core.daily import DailyBars
+from retail_audit.core.errors import InputError
+from retail_audit.core.settings.backtest import LEAK_WARNING, BacktestSettings, Conventions
+from retail_audit.core.text import count, one_line
+
+_NEARLY_ALL = 0.95
+_BASELINE = Entry(label="buy-and-hold", name="buy-and-hold", stepped=False)
+_WITH_TASKS = ("finhear", "finmem", "finagent", "recent-momentum", "mean-reversion")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -47,3 +62,113 @@ class Evidence:
     biases: Sequence[str] = ()
     warnings: Sequence[str] = ()
     histories: Mapping[tuple[str, str], DailyBars] | None = None
+
+
+def read_evidence(run: Run) -> Evidence:
+    ledger, identity, manifest = Ledger(run), run.identity, run.manifest
+    logs = sorted(ledger.logs.values(), key=lambda log: (log.selection.window, log.selection.symbol))
+    outcomes = [
+        outcome_of(run, log) for entry in identity.policies for log in logs if log.finished and log.entry is entry
+    ]
+    if not outcomes:
+        raise InputError(f"{run.folder.path} holds no finished window yet. Repeat its backtest command.")
+    baselines = {(one.symbol, one.start): one for one in outcomes if one.policy == _BASELINE.label}
+    for one in identity.selections:
+        if (one.symbol, one.start) not in baselines:
+            baselines[one.symbol, one.start] = replay(run, _BASELINE, one, None)
+    unfinished = [
+        left_out(log.entry.label, log.selection.symbol, log.selection.start, log.selection.end, _why_unfinished(log))
+        for log in logs
+        if not log.finished
+    ]
+    has_tasks = any(entry.name in _WITH_TASKS for entry in identity.policies) and not identity.conventions.calendar_bars
+    histories = {(one.symbol, one.start): run.sample.history(one) for one in identity.selections} if has_tasks else None
+    return Evidence(
+        name=run.folder.path.resolve().name,
+        settings=identity.settings,
+        conventions=identity.conventions,
+        policies=[entry.label for entry in identity.policies],
+        outcomes=outcomes,
+        baselines=baselines,
+        market_name=identity.settings.index,
+        market_dates=run.sample.bars[MARKET].dates,
+        market_closes=run.sample.bars[MARKET].closes,
+        days_per_year=manifest["days_per_year"],
+        skipped=manifest["skipped"],
+        unfinished=unfinished,
+        coverage=manifest["coverage"],
+        biases=manifest["biases"],
+        warnings=[*_warnings(run, ledger, list(baselines.values())), *manifest["warnings"]],
+        histories=histories,
+    )
+
+
+def outcome_of(run: Run, log: Log) -> Outcome:
+    """Of an unfinished episode, only the days that it has reached mean anything."""
+    prices, usage = run.manifest["token_prices"], log.usage
+    spend = (prices[0] * usage.input_tokens + prices[1] * usage.output_tokens) / 1e6 if prices else None
+    outcome = replay(run, log.entry, log.selection, log.orders)
+    if log.views:
+        views = np.array([log.views.get(step, (np.nan, np.nan)) for step in range(1, len(log.orders) + 1)])
+        outcome = replace(outcome, forecasts=views[:, 0], logits=views[:, 1])
+    return replace(outcome, failures=dict(log.failures), usage=usage, spend=spend if usage.calls else 0.0)
+
+
+def replay(run: Run, entry: Entry, selection: Selection, orders: Sequence[float | None] | None) -> Outcome:
+    """Without `orders`, it buys and holds."""
+    conventions = run.identity.conventions
+    bars = run.sample.window(selection, conventions)
+    account, targets = Account(bars, run.identity.settings, conventions, entry.sizing), []
+    for day, order in enumerate([1.0] * (len(bars) - 1) if orders is None else orders):
+        account.act(day, order)
+        targets.append(math.nan if order is None and entry.stepped else account.target)
+    if selection.delisted and len(targets) == len(bars) - 1:
+        account.delist()
+    dates, equity = run.sample.days(selection, conventions), account.equity()
+    if not np.array_equal(dates, bars.dates):
+        dates = np.union1d(dates, bars.dates)
+        equity = equity[np.maximum(bars.dates.searchsorted(dates, side="right") - 1, 0)]
+    return Outcome(
+        policy=entry.label,
+        symbol=selection.symbol,
+        start=selection.start,
+        end=selection.end,
+        dates=dates,
+        equity=equity,
+        bars=bars,
+        targets=np.array(targets),
+        fills=account.fills,
+        warm_up=entry.warm_up,
+        delisted=selection.delisted,
+        ruined=account.ruined_on is not None,
+    )
+
+
+def _why_unfinished(log: Log) -> str:
+    return log.breakdown["error"] if log.breakdown else f"{len(log.orders)} of its {log.steps} decisions are made"
+
+
+def _warnings(run: Run, ledger: Ledger, baselines: Sequence[Outcome]) -> Iterator[str]:
+    if run.identity.conventions.calendar_bars:
+        yield LEAK_WARNING
+    if unfinished := sum(not log.finished for log in ledger.logs.values()):
+        yield f"The run is unfinished, with {count(unfinished, 'episode')} left out. Repeat its command to go on."
+    for label, failures in ledger.failures.items():
+        if failures:
+            yield (
+                f"{failures.total():,} of the {ledger.decided[label]:,} decisions of {one_line(label)} failed, mostly "
+                f'with "{one_line(failures.most_common(1)[0][0])}". Each left the position as it was.'
+            )
+    if dear := sorted({one.symbol for one in baselines if not one.fills}):
+        yield f"In some window even buy-and-hold bought no share of {one_line(', '.join(dear))}. Try more --cash."
+    settings = run.identity.settings
+    market = run.sample.bars[MARKET].between(np.datetime64(str(settings.start)), np.datetime64(str(settings.end)))
+    if (known := int(np.isfinite(market.closes).sum())) < _NEARLY_ALL * len(market):
+        yield (
+            f"{one_line(str(settings.index))} has a price on only {known:,} of {count(len(market), 'trading day')}, "
+            "and alpha and beta rest on those alone. Give fuller data, or another --index."
+        )
+    if run.manifest["code_changes"]:
+        yield "The code of a policy or model was edited during the run."
+    if len(ledger.served_by) > 1:
+        yield f"The service answered under several names: {one_line(', '.join(sorted(ledger.served_by)), 200)}."

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
 from retail_audit.backtest.engine.outcome import Outcome
-from retail_audit.backtest.report.summary import summary_of
+from retail_audit.backtest.report.text import summary_of
 from retail_audit.backtest.score.caveats import biases_of, warnings_of
 from retail_audit.backtest.score.evidence import Evidence
 from retail_audit.backtest.score.finhear_tasks import tasks_of

@@ -15,8 +15,8 @@ from retail_audit.core.arrays import BPS, Array, Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers import timing
+from retail_audit.scorers.decisions import Positions
 from retail_audit.scorers.inference.multiple_testing import holm
-from retail_audit.scorers.positions import Positions
 
 _PARTS = ("timing_alpha", "timing_alpha_all", "ex_ante", "hindsight", "switch_timing")
 

@@ -18,9 +18,8 @@ from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.daily.capm import capm_statistics
 from retail_audit.scorers.daily.performance import daily_returns
 from retail_audit.scorers.inference.intervals import estimate
-from retail_audit.scorers.inference.multiple_testing import holm
+from retail_audit.scorers.inference.multiple_testing import holm, superior_strategies
 from retail_audit.scorers.inference.paired_tests import Span, moments_of, paired_tests, pooled_sharpe_gap
-from retail_audit.scorers.inference.snooping import superior_strategies
 from retail_audit.scorers.inference.statistic import Statistic
 
 MEASURES = ("cumulative_return", "sharpe")

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 
-from retail_audit.backtest.report import charts as plots
+from retail_audit.backtest.report import charts
 from retail_audit.backtest.report import page as parts
-from retail_audit.backtest.report.summary import headline, sample_sentence
-from retail_audit.backtest.report.tables import side_by_side
-from retail_audit.backtest.report.task_tables import task_blocks
+from retail_audit.backtest.report.tables import side_by_side, task_blocks
+from retail_audit.backtest.report.text import headline, sample_sentence
 from retail_audit.backtest.score.caveats import names
 from retail_audit.backtest.score.evidence import Evidence
 from retail_audit.backtest.score.regimes import pooled
@@ -83,11 +82,11 @@ def _page(study: BacktestStudy, runs: Mapping[str, Evidence]) -> Page:
         warnings_first=True,
         sections=sections,
     )
-    return plots.marked_as_leaking(page) if any(one.conventions.calendar_bars for one in runs.values()) else page
+    return charts.marked_as_leaking(page) if any(one.conventions.calendar_bars for one in runs.values()) else page
 
 
 def _run_blocks(score: BacktestScore, evidence: Evidence, key: str, summarised: bool) -> list[Block]:
-    growth, underwater = plots.equity_charts(score, evidence, outcomes_by_policy(evidence), key)
+    growth, underwater = charts.equity_charts(score, evidence, outcomes_by_policy(evidence), key)
     return [
         sample_sentence(score),
         *(score.summary[2:] if summarised else ()),

@@ -2,27 +2,104 @@
 
 import json
 import logging
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.backtest.run.archive import Run
+from retail_audit.backtest.run.decide import BadAnswers, Unfinished
 from retail_audit.backtest.run.journal import Ledger
 from retail_audit.backtest.run.manifest import resumed_manifest
-from retail_audit.backtest.run.plan import Plan, make_plan
+from retail_audit.backtest.run.plan import Job, Plan, make_plan
 from retail_audit.backtest.run.run_backtest import SIMULATED, driver_for, execute, pinned, read_market
-from retail_audit.backtest.run.troubles import BadAnswers, Unfinished
-from retail_audit.backtest.score.replaying import read_evidence
+from retail_audit.backtest.score.evidence import read_evidence
 from retail_audit.backtest.score.results import BacktestStudy
 from retail_audit.backtest.study.report import score_study
-from retail_audit.backtest.study.study_file import read_study
-from retail_audit.core.errors import InputError, RunStopped
-from retail_audit.core.files import write_text
+from retail_audit.core.errors import InputError, RunStopped, unknown_name
+from retail_audit.core.files import user_path, write_text
+from retail_audit.core.settings.backtest import BacktestSettings
+from retail_audit.core.settings.data import BarSettings
+from retail_audit.core.settings.fields import from_flags
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.budget import cost
 from retail_audit.panels.daily.load import describe
+from retail_audit.panels.intraday.build import PREFIXES
 
 log = logging.getLogger(__name__)
+
+
+def _names(*records: type) -> set[str]:
+    return {field.name for record in records for field in fields(record)}
+
+
+_SOURCES = ("data", "members", "documents")
+_SHARED = {"study", "max_cost", *_SOURCES} | _names(BarSettings)
+_OF_MODELS = _names(ModelSettings) - {"name"}
+_KEYS = _SHARED | _OF_MODELS | _names(BacktestSettings, BackendSettings) | {"name", "policy", "model", "args"}
+_NAME = re.compile(r"\w[\w.+ -]{0,79}")
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    """`sources` holds the data, members and documents that it names. `jobs` are by their folders' names."""
+
+    sources: Mapping[str, Any]
+    bars: BarSettings
+    jobs: Mapping[str, Job]
+
+
+def read_study(path: Path, content: Mapping[str, Any]) -> StudyFile:
+    """Top-level keys are defaults, and each [[run]] table is a run. Paths start from the file's folder."""
+    top, place = dict(content), str(path)
+    tables = top.pop("run", [{}])
+    try:
+        if not (isinstance(tables, list) and tables and all(isinstance(table, dict) for table in tables)):
+            raise InputError("run is not a list of tables. Start each with [[run]].")
+        top = _checked(top)
+        sources = {name: _located(name, top[name], path.parent) for name in _SOURCES if name in top}
+        bars, jobs = from_flags(BarSettings, top), dict[str, Job]()
+        for number, table in enumerate(map(_checked, tables), start=1):
+            place = f"{path}, run {number}" if "run" in content else place
+            if shared := table.keys() & _SHARED:
+                raise InputError(f"all runs share {min(shared)}. Put it above the first [[run]].")
+            job = _job({**top, **table}, path.parent)
+            name = table.get("name", job.settings.selector)
+            if not (isinstance(name, str) and _NAME.fullmatch(name)) or name.startswith("study."):
+                raise InputError(f"name is {name!r}, and it names a folder. Use letters, digits and dashes.")
+            if name.casefold() in map(str.casefold, jobs):
+                raise InputError(f'another run is called "{name}". Give each a name of its own.')
+            jobs[name] = job
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+    return StudyFile(sources, bars, jobs)
+
+
+def _checked(table: Mapping[str, Any]) -> dict[str, Any]:
+    named = {name.replace("-", "_"): value for name, value in table.items()}
+    for unknown in sorted(named.keys() - _KEYS):
+        raise unknown_name("setting", unknown, sorted(_KEYS))
+    return named
+
+
+def _located(name: str, value: Any, home: Path) -> Any:
+    if isinstance(value, list) and name != "members":
+        return [_located(name, item, home) for item in value]
+    if not isinstance(value, str):
+        raise InputError(f"{name} is {value!r}. Give a path in quotes.")
+    return value if value.startswith(PREFIXES) else str(home / user_path(value))
+
+
+def _job(settings: Mapping[str, Any], home: Path) -> Job:
+    model = None
+    if "model" in settings:
+        model = from_flags(ModelSettings, {**settings, "name": settings["model"]})
+    elif idle := settings.keys() & _OF_MODELS:
+        raise InputError(f"{min(idle)} applies only to a model. Add one, or leave it out.")
+    terms, backend = from_flags(BacktestSettings, settings), from_flags(BackendSettings, settings)
+    return Job.of(settings.get("policy"), model, settings.get("args"), terms, backend, home)
 
 
 def study(

@@ -8,7 +8,7 @@ from typing import Any
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.fields import check_choice, check_number, check_switches, check_whole
-from retail_audit.core.settings.intraday import ModelSettings
+from retail_audit.core.settings.model import ModelSettings
 
 MARKET_REPLIES = ("json", "free")
 MODEL_FIELDS = ("reply", "note_length", "max_tokens", "temperature", "revision", "dtype", "options")

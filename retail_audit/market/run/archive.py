@@ -10,11 +10,11 @@ from retail_audit.artifacts.journal import read_journal
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.market import TEXTS, MarketDecision, Order, Turn
+from retail_audit.core.model import Usage
 from retail_audit.core.seeds import digest
 from retail_audit.core.settings.changes import changed_arguments, changed_settings
-from retail_audit.core.settings.intraday import ModelSettings
 from retail_audit.core.settings.market import MarketSettings
-from retail_audit.core.usage import Usage
+from retail_audit.core.settings.model import ModelSettings
 from retail_audit.market.engine.market import Market
 
 STUDY = "market"

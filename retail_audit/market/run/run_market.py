@@ -15,13 +15,13 @@ from retail_audit.artifacts.journal import Journal
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.fields import given_record
-from retail_audit.core.settings.intraday import BackendSettings
 from retail_audit.core.settings.market import MarketSettings
+from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.market.run.archive import MarketRun
 from retail_audit.market.run.rounds import Progress, Stepper
 from retail_audit.market.run.traders import Roster
-from retail_audit.models.versions import package_versions
+from retail_audit.models.registry import package_versions
 from retail_audit.runner.interrupts import Interrupts
 from retail_audit.runner.progress import Meter
 

@@ -12,8 +12,8 @@ from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
 from retail_audit.core.market import Traders
 from retail_audit.core.model import Model, Reply, Request
-from retail_audit.core.settings.intraday import BackendSettings
 from retail_audit.core.settings.market import MODEL_FIELDS, MarketSettings
+from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.market.run.archive import Experiment, TraderType
 from retail_audit.models.budget import Capped

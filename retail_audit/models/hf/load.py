@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.intraday import ModelSettings
+from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.local.chat_format import ChatFormat
 from retail_audit.models.local.revisions import unavailable
 

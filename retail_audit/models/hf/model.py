@@ -11,7 +11,7 @@ import torch
 
 from retail_audit.core.errors import RunStopped, missing_extra
 from retail_audit.core.model import FINISHED, TOKEN_LIMIT, TOO_LONG, Reply, Request
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.hf.kv_cache import Engine, SlotEngine, choose_engine
 from retail_audit.models.hf.load import load_format, load_network
 from retail_audit.models.hf.packed_linear import pack_weights

@@ -9,9 +9,8 @@ import anthropic
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, REFUSED, TOKEN_LIMIT, Message, Reply, Request
-from retail_audit.core.settings.intraday import BackendSettings
-from retail_audit.models.hosted.base import HostedModel, address_of, whole_number, with_options
-from retail_audit.models.hosted.sending import Body
+from retail_audit.core.settings.model import BackendSettings
+from retail_audit.models.hosted.base import Body, HostedModel, address_of, whole_number, with_options
 from retail_audit.models.retry import Transient
 
 log = logging.getLogger(__name__)

@@ -12,11 +12,10 @@ import openai
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, REFUSED, TOKEN_LIMIT, Message, Reply, Request
-from retail_audit.core.settings.intraday import BackendSettings
-from retail_audit.models.hosted.base import HostedModel, address_of, whole_number, with_options
-from retail_audit.models.hosted.sending import Body
+from retail_audit.core.settings.model import BackendSettings
+from retail_audit.models.budget import fewest_tokens, most_tokens
+from retail_audit.models.hosted.base import Body, HostedModel, address_of, whole_number, with_options
 from retail_audit.models.retry import Transient
-from retail_audit.models.tokens import fewest_tokens, most_tokens
 
 log = logging.getLogger(__name__)
 

@@ -3,18 +3,20 @@
 import gc
 import os
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
+import torch
 
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import FINISHED, TOKEN_LIMIT, TOO_LONG, Reply, Request
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.text import one_line
 from retail_audit.models.hf.load import load_format
-from retail_audit.models.local.chat_format import Encoded, choice_reply
-from retail_audit.models.local.vllm_prompts import check_taken, engine_prompt
+from retail_audit.models.local.chat_format import ChatFormat, Encoded, choice_reply, open_images
 
+_FIRST_PLAIN_TOKEN = 5000  # Past the bytes and marks with which a vocabulary begins.
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",  # Otherwise it finds its address by aiming a socket at a public one.
@@ -22,6 +24,33 @@ _ENVIRONMENT = {
     "VLLM_LOGGING_LEVEL": "WARNING",
 }
 _CONTEXT = 16_384  # Ample for any prompt here. A model's full context may not fit in memory.
+
+
+def engine_prompt(chat: ChatFormat, request: Request, prompt: Encoded, dtype: torch.dtype) -> dict[str, Any]:
+    images = {"multi_modal_data": {"image": open_images(request)}} if request.images else {}
+    if not request.soft_tokens:
+        return {"prompt_token_ids": prompt.tokens, **images}
+    soft, at = torch.tensor(np.stack(request.soft_tokens), dtype=dtype), chat.message_end(request, prompt)
+    head, mark, tail = prompt.tokens[:at], _mark(prompt), prompt.tokens[at:]
+    if images:
+        # This private key is how vLLM's own chat interface passes the two together. That interface marks their
+        # place with a token past the end of the vocabulary, which it then refuses for some models.
+        return {"prompt_token_ids": [*head, mark, *tail], "_prompt_embeds": ([soft], mark), **images}
+    return {
+        "prompt_token_ids": head + [mark] * len(soft) + tail,
+        "prompt_embeds": torch.nn.functional.pad(soft, (0, 0, len(head), len(tail))),
+        "prompt_is_token_ids": [True] * len(head) + [False] * len(soft) + [True] * len(tail),
+    }
+
+
+def check_taken(request: Request, prompt: Encoded, read: list[int]) -> None:
+    """A vLLM that ignored the private key would have left its one mark as it was."""
+    if request.images and request.soft_tokens and read.count(_mark(prompt)) != len(request.soft_tokens):
+        raise InputError("This version of vLLM cannot take soft tokens beside a chart. Use hf:, or --input text.")
+
+
+def _mark(prompt: Encoded) -> int:
+    return next(token for token in count(_FIRST_PLAIN_TOKEN) if token not in prompt.tokens)
 
 
 class VllmModel:

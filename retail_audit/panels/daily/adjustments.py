@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from retail_audit.core.arrays import Array, Bools, Floats
-from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import DailyBars
 from retail_audit.panels.bars.read import ADJUSTED
-from retail_audit.panels.daily.remarks import Remarks, tally
+from retail_audit.panels.daily.inputs import Remarks, tally
 
 _SPLIT = 1.4  # A 3-for-2 split or more, give or take that night's move.
 _NEARLY = 0.01

@@ -9,23 +9,59 @@ import pandas as pd
 from retail_audit.core.arrays import Bools, Floats
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.data import BarSettings
-from retail_audit.core.text import one_line
+from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars.bars import Bars
 from retail_audit.panels.bars.exchange import Exchange
+from retail_audit.panels.bars.infer_stamps import hours_warnings, misfit, settle_stamps
 from retail_audit.panels.bars.read import ADJUSTED, read_bars
-from retail_audit.panels.daily.gathering import gathered_sessions
-from retail_audit.panels.daily.remarks import Remarks, named, tally
+from retail_audit.panels.daily.inputs import Remarks, named, tally
 from retail_audit.panels.daily.trading_days import Schedule
 from retail_audit.tables.file_names import is_lean
 from retail_audit.tables.read import notes_on
 from retail_audit.tables.table import Table
 
+_BELL_MINUTES = 30  # A session's bars should reach this near to its open and its close.
 PRICES = ["open", "high", "low", "close"]
 _VALUES = [*PRICES, ADJUSTED, "volume"]
 _VAST = 1e30  # Programs write the largest float where they have no value.
 _MOST_DAYS_APART = 4
 _MOST_WEEKEND_BARS = 0.1  # More than this share is no stray, but another calendar.
 _LEAN_UNITS = 10_000
+
+
+def gathered_sessions(rows: pd.DataFrame, bars: Bars, remarks: Remarks) -> pd.DataFrame:
+    """Gather the bars of each session's regular hours into one."""
+    stamped = settle_stamps(bars)
+    hours, ends = stamped.day_hours.take(stamped.day_of_time), stamped.ends_within_bells()
+    elapsed, time = hours.trading_minutes(ends), rows.time.to_numpy()
+    regular = np.isfinite(elapsed)
+    rows = rows.assign(
+        date=stamped.bars.days.astype("datetime64[s]")[time],
+        since_open=(elapsed - stamped.minutes)[time],
+        to_close=(hours.length - elapsed)[time],
+        **{name: rows[name].where(rows[name] > 0, rows.close) for name in ("high", "low")},
+    )[regular[time]]
+    if rows.empty:
+        raise InputError(f"No bar is usable. {misfit(stamped.bars, hours)}")
+    groups = rows.groupby(["symbol", "date"], observed=True)
+    days = groups.agg({"high": "max", "low": "min", "since_open": "min", "to_close": "min"})
+    days[["close", ADJUSTED]] = groups[["close", ADJUSTED]].last(skipna=False)
+    days["open"] = groups.open.first(skipna=False)
+    days["volume"] = groups.volume.sum(min_count=1)
+    days = days.reset_index()
+    remarks.notes += [
+        stamped.note,
+        f"Gathered {count(len(rows), 'intraday bar')} into {count(len(days), 'daily bar')}.",
+    ]
+    if outside := int(np.sum(~regular[time])):
+        remarks.notes.append(f"Ignored {count(outside, 'bar')} outside regular hours.")
+    remarks.warnings += hours_warnings(stamped.bars, hours, regular)
+    if len(partial := days[np.maximum(days.since_open, days.to_close) > _BELL_MINUTES]):
+        remarks.warnings.append(
+            f"The bars of {tally(partial, 'session')} miss the first or last {_BELL_MINUTES} minutes, "
+            "so the open or close is not the exchange's."
+        )
+    return days
 
 
 def daily_rows(tables: Sequence[Table], settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from retail_audit.core.arrays import Array
-from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import DailyBars
 from retail_audit.core.text import count
 from retail_audit.panels.daily.adjustments import History, missed_splits
-from retail_audit.panels.daily.remarks import Remarks, named
-from retail_audit.panels.daily.tickers import is_index
+from retail_audit.panels.daily.inputs import Remarks, is_index, named
 
 _LONG_HALT = 20  # Trading days.
 

@@ -1,7 +1,10 @@
 """The things that a user may give as a table: a file, a folder, a glob or a data frame."""
 
 import os
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import pandas as pd
@@ -9,6 +12,7 @@ import pandas as pd
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import TableSettings
+from retail_audit.core.text import count, one_line
 from retail_audit.panels.intraday.storage import is_saved_panel
 from retail_audit.tables.column_names import Vocabulary
 from retail_audit.tables.read import find_files, from_frame, read_tables
@@ -16,6 +20,7 @@ from retail_audit.tables.table import Table
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Sources: TypeAlias = Source | Sequence[Source]
+_MOST_NAMED = 5
 
 
 def each_source(given: Sources | None) -> list[Source]:
@@ -35,3 +40,41 @@ def tables_in(source: Source, vocabulary: Vocabulary, settings: TableSettings | 
     if not (tables := [file for file in files if not is_saved_panel(file)]):
         raise InputError(f"{files[0]} is a saved panel, which keeps no price levels. Give the bars.")
     return read_tables(tables, vocabulary, settings)
+
+
+@dataclass
+class Remarks:
+    """`notes` say what was inferred or left out, and `warnings` what may make a result wrong."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def named(symbols: Iterable[str]) -> str:
+    """For example "A, B, C, D, E and 3 more"."""
+    names = sorted(set(symbols))
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(one_line(name, 30) for name in names[:_MOST_NAMED]) + more
+
+
+def tally(rows: pd.DataFrame, noun: str = "bar") -> str:
+    """For example "3 bars (A, B; first A on 2020-01-02)", from rows with a `symbol` and a `date`."""
+    symbol, date = one_line(rows.symbol.iloc[0], 30), rows.date.iloc[0].date()
+    others = f"{named(rows.symbol.unique())}; first " if len(rows) > 1 else ""
+    return f"{count(len(rows), noun)} ({others}{symbol} on {date})"
+
+
+def ticker_key(symbol: str) -> str:
+    return re.sub(r"[./_ ]", "-", unicodedata.normalize("NFKC", symbol).upper().rstrip("."))
+
+
+def is_index(symbol: str) -> bool:
+    return symbol.startswith("^")
+
+
+def spelled_as(symbols: pd.Series, priced: Iterable[str]) -> pd.Series:
+    """Each symbol as the bars spell it. One that has no bars keeps its first spelling."""
+    exact = set(priced)
+    by_key = {ticker_key(symbol): symbol for symbol in sorted(exact, reverse=True)}
+    spellings = {one: one if one in exact else by_key.setdefault(ticker_key(one), one) for one in symbols.unique()}
+    return symbols.map(spellings).astype("str")

@@ -14,14 +14,11 @@ from retail_audit.panels.bars.read import WITH_ADJUSTED
 from retail_audit.panels.daily.adjustments import History, histories, jump_dates
 from retail_audit.panels.daily.bars import daily_rows
 from retail_audit.panels.daily.data_checks import check_end, check_spans, check_splits
-from retail_audit.panels.daily.documents import read_documents
-from retail_audit.panels.daily.inputs import Source, Sources, each_source, tables_in
+from retail_audit.panels.daily.documents import Clock, read_documents
+from retail_audit.panels.daily.inputs import Remarks, Source, Sources, each_source, named, tables_in, ticker_key
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.panels.daily.members import read_members
-from retail_audit.panels.daily.publication import Clock
-from retail_audit.panels.daily.remarks import Remarks, named
 from retail_audit.panels.daily.simulate import parse_market, simulate
-from retail_audit.panels.daily.tickers import ticker_key
 from retail_audit.panels.daily.trading_days import Schedule, trading_days
 from retail_audit.panels.daily.yahoo import yahoo_history
 from retail_audit.panels.intraday import simulate as simulation

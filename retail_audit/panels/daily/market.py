@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from retail_audit.core.arrays import Array
-from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import DailyBars
 
 DOCUMENT_COLUMNS = ("symbol", "kind", "text", "published", "visible")
 

@@ -7,9 +7,7 @@ import pandas as pd
 
 from retail_audit.core.arrays import Array
 from retail_audit.core.text import count
-from retail_audit.panels.daily.inputs import Source, tables_in
-from retail_audit.panels.daily.remarks import Remarks, named
-from retail_audit.panels.daily.tickers import spelled_as
+from retail_audit.panels.daily.inputs import Remarks, Source, named, spelled_as, tables_in
 from retail_audit.tables.column_names import SYMBOL, Vocabulary
 from retail_audit.tables.parse_numbers import BLANKS
 from retail_audit.tables.read import notes_on

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from retail_audit.core.arrays import Array, Bools
-from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import DailyBars
 from retail_audit.panels.bars.exchange import Exchange, wall_clock
-from retail_audit.panels.daily.tickers import is_index
+from retail_audit.panels.daily.inputs import is_index
 
 DAY = np.timedelta64(1, "D")
 _MARGIN = 60 * DAY

@@ -9,7 +9,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import replacing
 from retail_audit.panels.bars import yahoo
 from retail_audit.panels.bars.read import WITH_ADJUSTED
-from retail_audit.panels.daily.remarks import Remarks
+from retail_audit.panels.daily.inputs import Remarks
 from retail_audit.tables.cells import Reading
 from retail_audit.tables.formats.typed import read_frame
 from retail_audit.tables.table import Table

@@ -11,8 +11,7 @@ import pandas as pd
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
-from retail_audit.core.settings.data import TableSettings
-from retail_audit.core.settings.log_settings import LogSettings
+from retail_audit.core.settings.data import LogSettings, TableSettings
 from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.logs import ai_trader, trading_agents
 from retail_audit.panels.logs import table as table_log

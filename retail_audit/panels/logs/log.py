@@ -6,8 +6,14 @@ import numpy as np
 import pandas as pd
 
 from retail_audit.core.arrays import Array, Bools, Floats, carry_forward
+from retail_audit.core.errors import InputError
+from retail_audit.panels.bars.exchange import DAY, Exchange, named_zone
+from retail_audit.panels.bars.infer_timezone import names_utc, wall_times
+from retail_audit.tables.column_names import TIME
+from retail_audit.tables.table import Table
 
 LONG, FLAT, HOLD, FAILED = 1.0, 0.0, 2.0, np.nan
+_FEWEST_CLOCKS = 5  # An agent that runs at one hour of the night says nothing of its zone.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,3 +46,56 @@ def records_of(
     stated = frame.action.where(frame.action != HOLD)
     kept = carry_forward(stated.mask(stated.isna() & ~frame.symbol.duplicated(), FLAT).to_numpy()[None])[0]
     return frame.assign(action=np.where(frame.action.isna(), FAILED, kept))
+
+
+def log_times(table: Table, exchange: Exchange, timezone: str | None) -> tuple[Array, Bools]:
+    """Each row's time, and whether it gave only a date. Such a row may have used the close, and is put there."""
+    moments = table.moments()
+    written, zoned = moments.written, bool(moments.zoned[0])
+    if _is_midnight(written).all():
+        table.notes.append("The log has dates and no times, so each decision takes effect at that day's close.")
+        return exchange.closing_times(written), _is_midnight(written)
+    timezone = timezone or ("UTC" if names_utc(table) else None)
+    times = wall_times(table, moments, exchange.zone, named_zone(timezone) if timezone else None)
+    bare = _is_midnight(written) & (not zoned) & (_has_no_clock(table) | ~_in_hours(times, exchange))
+    times = np.where(bare, written, times)
+    dated = bare | (_is_midnight(times) & ~_in_hours(times, exchange))
+    if not zoned:
+        table.notes.append(f"Took the log's times as {timezone or exchange.zone or 'those of the prices'}.")
+        if not timezone:
+            _refuse_another_zone(table, times[~dated], exchange)
+    if dated.any():
+        table.notes.append("Rows with a date and no time take effect at that day's close.")
+        times = np.where(dated, exchange.closing_times(times), times)
+    if (outside := np.mean(~dated & ~_in_hours(times, exchange))) > 0.05:
+        table.notes.append(
+            f"{outside:.0%} of its rows fall outside the hours of {exchange.name}, and wait for a price."
+        )
+    return times, dated
+
+
+def _refuse_another_zone(table: Table, times: Array, exchange: Exchange) -> None:
+    if len(np.unique(times - times.astype("datetime64[D]"))) < _FEWEST_CLOCKS:
+        return
+    shares = [_in_hours(times + np.timedelta64(shift, "m"), exchange).mean() for shift in range(0, DAY, 30)]
+    if max(shares) > 0.9 and shares[0] < max(shares) - 0.1:
+        raise InputError(
+            f"The times in {table.name} have no zone, and {1 - shares[0]:.0%} fall outside the hours of "
+            f"{exchange.name}, which they would fit in another. Pass their zone, as in --log-timezone UTC, or "
+            f"--log-timezone {exchange.zone or 'UTC'} if they are local after all."
+        )
+
+
+def _has_no_clock(table: Table) -> Bools:
+    """In a market that is open at midnight, only the cell's length tells a date from that hour."""
+    columns = [column for column in TIME if table.has(column)]
+    return np.asarray(table.texts(columns[0]).str.len() <= len("2024-03-01")) & (len(columns) == 1)
+
+
+def _is_midnight(times: Array) -> Bools:
+    return np.asarray(times == times.astype("datetime64[D]"))
+
+
+def _in_hours(times: Array, exchange: Exchange) -> Bools:
+    minutes = (times - times.astype("datetime64[D]")) / np.timedelta64(1, "m")
+    return np.asarray((minutes - exchange.usual.open[0]) % DAY <= exchange.usual.close[0] - exchange.usual.open[0])

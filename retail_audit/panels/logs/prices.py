@@ -17,7 +17,7 @@ from retail_audit.panels.bars.bars import Bars
 from retail_audit.panels.bars.exchange import Exchange, clock_text, wall_clock
 from retail_audit.panels.bars.infer_stamps import hours_warnings, misfit, settle_stamps
 from retail_audit.panels.bars.read import ADJUSTED, WITH_ADJUSTED, read_bars
-from retail_audit.panels.intraday import simulate as simulation
+from retail_audit.panels.intraday import simulate
 from retail_audit.panels.intraday.storage import is_saved_panel
 from retail_audit.panels.logs import ai_trader
 from retail_audit.tables.read import find_files, from_frame, read_tables
@@ -62,7 +62,7 @@ def load_quotes(data: Prices, settings: BarSettings, horizon: int | None) -> Quo
         quotes = _from_tables([from_frame(data, WITH_ADJUSTED, settings)], settings, horizon)
     elif str(data).startswith(yahoo.PREFIX):
         quotes = _from_bars(yahoo.yahoo_bars(str(data), settings), settings, horizon)
-    elif str(data).startswith(simulation.PREFIX) or is_saved_panel(user_path(data)):
+    elif str(data).startswith(simulate.PREFIX) or is_saved_panel(user_path(data)):
         raise InputError(f"{data} has no clock times, so a log cannot be joined to it. Give the bars.")
     elif ai_trader.is_prices(user_path(data)):
         frame = ai_trader.read_prices(user_path(data))

@@ -7,12 +7,11 @@ import pandas as pd
 
 from retail_audit.core.arrays import Array, Bools, Floats, Ints
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.log_settings import LogSettings
+from retail_audit.core.settings.data import LogSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.logs.brokers import only_fills, timed
-from retail_audit.panels.logs.clock import log_times
-from retail_audit.panels.logs.log import FAILED, FLAT, HOLD, LONG, Log, records_of
+from retail_audit.panels.logs.log import FAILED, FLAT, HOLD, LONG, Log, log_times, records_of
 from retail_audit.panels.logs.vocabulary import CALLS, SHORT, SIDES, looked_up
 from retail_audit.tables.read import notes_on
 from retail_audit.tables.table import Table, lookalike_warnings

@@ -5,15 +5,17 @@ the archived replies and retrievals, so a resume or `show` plays them again, and
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.model import Model
+from retail_audit.core.files import replacing
+from retail_audit.core.model import Model, hash_images
 from retail_audit.core.policy import Answer, Observation, Past, Policy
 from retail_audit.core.settings.fields import check_whole
-from retail_audit.core.settings.intraday import ModelSettings
+from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder, split_embedder
 from retail_audit.policies.agents.memory import Embed
 from retail_audit.policies.agents.turn import Mind, Turn
@@ -99,3 +101,15 @@ class AgentPolicy:
             for turn, request, reply in zip(waiting, requests, self._model.complete(requests), strict=True):
                 turn.take(request, reply)
         return [turn.answer() for turn in turns]
+
+
+def save_charts(charts: Iterable[tuple[str, bytes, str | None]], step: int, folder: Path | None) -> Iterator[str]:
+    """A line about each."""
+    for role, png, archived_hash in charts:
+        if folder is None:
+            yield f"  Chart for {role}: pass --charts-to DIR to save it."
+            continue
+        with replacing(path := folder / f"chart-{step:03}-{role}.png") as scratch:
+            scratch.write_bytes(png)
+        redrawn = hash_images([png]) != archived_hash
+        yield f"  Chart for {role}: {path}" + " It is redrawn by other libraries, and may differ a little." * redrawn

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from retail_audit.core.model import OFF_SCHEMA, TOKEN_LIMIT, UNUSABLE, Message, Reply, Request
-from retail_audit.core.settings.intraday import ModelSettings
+from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.registry import is_hosted
 from retail_audit.policies.agents.observation import plain
 from retail_audit.policies.replies import CUT_OFF, EMPTY, without_thinking

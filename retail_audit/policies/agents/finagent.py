@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import DailyBars
 from retail_audit.core.policy import Decision
 from retail_audit.core.settings.fields import check_texts, check_whole
 from retail_audit.policies.agents.base import Agent

@@ -1,17 +1,20 @@
 """FinHEAR: six agents, a knowledge base that learns from outcomes, and risk-aware sizing."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
 
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import user_path
 from retail_audit.core.policy import Decision
 from retail_audit.core.seeds import derive_seed, digest
 from retail_audit.core.settings.fields import check_number, check_switches, check_texts, check_whole
-from retail_audit.policies.agents import sizing
 from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
 from retail_audit.policies.agents.finhear_knowledge import STARTER, read_knowledge
@@ -22,6 +25,40 @@ from retail_audit.policies.agents.turn import Calls, Mind, Turn
 _VIEW = {"analysis": TEXT, "direction": one_of("up", "down")}
 _USUAL_SIMILARITY = 0.5  # Without expertise. At the floor, that ablation would also take away nearly every position.
 _SIDES = {"long": 1, "short": -1, "close": 0}
+
+
+class ScaledBeta(NamedTuple):
+    alpha: float
+    beta: float
+    low: float
+    high: float
+
+    def draw(self, seed: int) -> float:
+        """Equation 2. It inverts one uniform draw, since NumPy may change how it samples a Beta."""
+        uniform = np.random.default_rng(seed).random()
+        return round(self.low + (self.high - self.low) * float(betaincinv(self.alpha, self.beta, uniform)), 6)
+
+
+LOW_RISK, HIGH_RISK = ScaledBeta(5, 2, 0.75, 0.9), ScaledBeta(2, 5, 0.1, 0.4)
+
+
+def hit_rate(hits: int, misses: int) -> float:
+    """Smoothed by one hit and one miss, so that an untried entry stands at a half."""
+    return (hits + 1) / (hits + misses + 2)
+
+
+def position_score(rho: float, reliability: float, similarity: float, floors: tuple[float, float]) -> float:
+    """Equation 3."""
+    return rho * max(reliability, floors[0]) * math.sqrt(max(similarity, floors[1]))
+
+
+def choose_action(score: float, direction: str, hold_below: float, close_above: float) -> str:
+    """Equation 4, as printed: the highest scores close the position."""
+    if score > close_above:
+        return "close"
+    if score < hold_below:
+        return "hold"
+    return "long" if direction == "up" else "short"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,13 +221,13 @@ class _Committee:
         figures: dict[str, Any] = {"score": 1.0, "action": "long" if direction == "up" else "short"}
         lines = ["Without risk sizing, w = 1."]
         if risk:
-            shapes = {"low": sizing.LOW_RISK, "medium": sizing.ScaledBeta(*agent.medium_risk), "high": sizing.HIGH_RISK}
+            shapes = {"low": LOW_RISK, "medium": ScaledBeta(*agent.medium_risk), "high": HIGH_RISK}
             rho = shapes[risk].draw(derive_seed(scene.seed, "rho"))
-            alpha = sizing.hit_rate(entry["hits"], entry["misses"]) if entry else sizing.hit_rate(0, 0)
+            alpha = hit_rate(entry["hits"], entry["misses"]) if entry else hit_rate(0, 0)
             gamma = entry["similarity"] if entry else 0.0 if agent.expertise else _USUAL_SIMILARITY
             floors = agent.reliability_floor, agent.similarity_floor
-            score = round(sizing.position_score(rho, alpha, gamma, floors), 6)
-            action = sizing.choose_action(score, direction, agent.hold_below, agent.close_above)
+            score = round(position_score(rho, alpha, gamma, floors), 6)
+            action = choose_action(score, direction, agent.hold_below, agent.close_above)
             figures = {"risk": risk, "rho": rho, "alpha": alpha, "gamma": gamma, "score": score, "action": action}
             lines = [
                 "Risk is {}, so rho is drawn from Beta({:g}, {:g}) on [{:g}, {:g}].".format(risk, *shapes[risk]),

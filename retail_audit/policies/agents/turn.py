@@ -8,7 +8,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.model import Reply, Request
 from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings.intraday import ModelSettings
+from retail_audit.core.settings.model import ModelSettings
 from retail_audit.policies.agents.calls import Ask, CallFailed
 from retail_audit.policies.agents.memory import Embed, Hit, Item, nearest
 from retail_audit.policies.agents.observation import Scene

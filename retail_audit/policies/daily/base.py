@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from retail_audit.core.arrays import Bools, Floats
-from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import DailyBars
 from retail_audit.core.model import Model
 from retail_audit.core.policy import Past, Policy
 from retail_audit.core.settings.backtest import Conventions
-from retail_audit.core.settings.intraday import ModelSettings
+from retail_audit.core.settings.model import ModelSettings
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

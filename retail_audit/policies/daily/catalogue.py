@@ -1,9 +1,7 @@
 """The daily strategies, by name."""
 
 from retail_audit.policies.agents.catalogue import AGENTS
-from retail_audit.policies.daily import baselines, forecasters, rules
-from retail_audit.policies.daily import llm as trader
-from retail_audit.policies.daily import reinforcement as learners
+from retail_audit.policies.daily import forecasters, llm, reinforcement, rules
 from retail_audit.policies.daily.base import Strategy
 
 RULES: dict[str, type[Strategy]] = {
@@ -19,13 +17,13 @@ STRATEGIES: dict[str, type[Strategy]] = {
     **RULES,
     "arima": forecasters.Arima,
     "xgboost": forecasters.XGBoost,
-    "a2c": learners.A2C,
-    "ppo": learners.PPO,
-    "sac": learners.SAC,
-    "td3": learners.TD3,
-    "llm": trader.PlainTrader,
-    "llm-cot": trader.ReasoningTrader,
+    "a2c": reinforcement.A2C,
+    "ppo": reinforcement.PPO,
+    "sac": reinforcement.SAC,
+    "td3": reinforcement.TD3,
+    "llm": llm.PlainTrader,
+    "llm-cot": llm.ReasoningTrader,
     **AGENTS,
-    "recent-momentum": baselines.RecentMomentum,
-    "mean-reversion": baselines.MeanReversion,
+    "recent-momentum": rules.RecentMomentum,
+    "mean-reversion": rules.MeanReversion,
 }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from retail_audit.core.arrays import Floats
-from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import DailyBars
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.settings.fields import check_whole
 from retail_audit.policies.daily.base import Stage, WindowStrategy, buy_or_sell

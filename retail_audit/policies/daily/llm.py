@@ -10,7 +10,8 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.model import TOKEN_LIMIT, Model
 from retail_audit.core.policy import Observation, Past, Policy
 from retail_audit.core.settings.fields import check_switches, check_whole
-from retail_audit.core.settings.intraday import ModelSettings, RunSettings
+from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.model import ModelSettings
 from retail_audit.policies import replies
 from retail_audit.policies.daily.base import ModelStrategy
 from retail_audit.policies.intraday.llm import Conversation, ModelPolicy, Trader, archived_reply, rebuild_requests

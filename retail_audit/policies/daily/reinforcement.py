@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from retail_audit.core.arrays import Floats, divide
-from retail_audit.core.bars import DailyBars
+from retail_audit.core.daily import DailyBars
 from retail_audit.core.settings.fields import check_number, check_whole
 from retail_audit.policies.daily.base import Stage, WindowStrategy
 from retail_audit.policies.daily.forecasters import LEAST_HISTORY

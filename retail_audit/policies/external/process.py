@@ -2,10 +2,14 @@
 
 import logging
 import os
+import signal
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from queue import SimpleQueue
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from threading import Condition, Thread
 from typing import IO, Any
 
@@ -14,16 +18,66 @@ from retail_audit.core.policy import MOST_REPLY_BYTES, REPLY_LIMIT
 from retail_audit.core.redaction import Secrets
 from retail_audit.core.text import one_line
 from retail_audit.core.user_code import timed_out
-from retail_audit.policies.external.child import Child
 from retail_audit.policies.external.command import Command
 from retail_audit.policies.external.protocol import read_object
 
 log = logging.getLogger(__name__)
 
+# Leads the child's process group, and kills it once our end of a pipe closes, as it does even on SIGKILL.
+_WARDEN = ("/bin/sh", "-c", "trap '' TERM HUP; read line; kill -s KILL 0")
 _KEPT_ERROR_BYTES = 1 << 15
 _SHOWN_ERROR_LINES = 12
 _GRACE_SECONDS = 2.0
 _POLL_SECONDS = 0.2
+
+
+class Child:
+    """It has a process group of its own, so Ctrl-C reaches only the audit, which can await the answers under way."""
+
+    def __init__(self, words: Sequence[str], folder: Path | None) -> None:
+        self._warden: Popen[bytes] | None = None
+        if sys.platform != "win32":
+            self._warden = Popen(_WARDEN, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0)
+        try:
+            self.process = Popen(
+                words,
+                cwd=folder,
+                env={"PYTHONUNBUFFERED": "1", **os.environ},  # A Python agent that forgets to flush would hang.
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                process_group=self._warden.pid if self._warden else None,
+            )
+        except BaseException:
+            self._end_group()
+            raise
+
+    def wait(self, seconds: float) -> int | None:
+        """The exit status, if it ends in time."""
+        with suppress(TimeoutExpired):
+            return self.process.wait(seconds)
+        return None
+
+    def end(self, grace_seconds: float) -> None:
+        """Give it time to leave by itself, then ask it to, then kill all that is left."""
+        try:
+            if self.wait(grace_seconds) is None:
+                if self._warden:
+                    with suppress(OSError):
+                        os.killpg(self._warden.pid, signal.SIGTERM)
+                self.process.terminate()
+                self.wait(1)
+        finally:
+            self._end_group()
+            self.process.kill()
+            self.process.wait()
+
+    def _end_group(self) -> None:
+        if warden := self._warden:
+            self._warden = None
+            with suppress(OSError):
+                os.killpg(warden.pid, signal.SIGKILL)  # The warden is not yet reaped, so the number is still ours.
+            warden.communicate()
 
 
 class Pipes:

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from retail_audit.core.arrays import Array
 from retail_audit.core.policy import Observation
 from retail_audit.core.settings.latent import ChannelSettings
-from retail_audit.signals.adapter import Adapter
-from retail_audit.signals.latent_networks import PriceEncoder
+from retail_audit.signals.latent_networks import Adapter, PriceEncoder
 
 _CODE_DECIMALS = 3
 

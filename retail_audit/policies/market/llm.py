@@ -8,8 +8,8 @@ from typing import Any
 
 from retail_audit.core.market import FINAL, REFLECTION, MarketDecision, MarketObservation, MarketPast, Turn
 from retail_audit.core.model import REFUSED, TOKEN_LIMIT, TOO_LONG, Model, Reply, Request
-from retail_audit.core.settings.intraday import ModelSettings
 from retail_audit.core.settings.market import MarketSettings
+from retail_audit.core.settings.model import ModelSettings
 from retail_audit.core.text import encodable
 from retail_audit.models.registry import is_hosted
 from retail_audit.policies.market.answers import plain_forecasts, plain_orders

@@ -11,15 +11,14 @@ from retail_audit.core.arguments import resolve_arguments
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.market import Traders
 from retail_audit.core.redaction import Secrets
-from retail_audit.core.settings.intraday import BackendSettings, ModelSettings
 from retail_audit.core.settings.market import MarketSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.user_code import ASYNC_BATCH_SIZE, Caller, is_async, parameters_of, unbound
 from retail_audit.models.function import FunctionModel
 from retail_audit.models.registry import FUNCTION, honours, is_function, split_name, with_defaults
-from retail_audit.policies.external import command
-from retail_audit.policies.external import url as web
-from retail_audit.policies.external.address import Address
+from retail_audit.policies.external import command, url
 from retail_audit.policies.external.process import Pipes
+from retail_audit.policies.external.url import Address
 from retail_audit.policies.market.plugins import OutsideTraders, PluginTraders
 from retail_audit.policies.market.rules import RULES, RuleTraders
 from retail_audit.policies.plugins.importer import OWN_CODE, Code, given_code, installed_policies, named_code
@@ -133,14 +132,14 @@ def _outside(spec: str, backend: BackendSettings, args: Mapping[str, Any] | None
     arguments, keys = resolve_arguments(args)
     secrets = Secrets([*keys, *agent.keys], agent.doubtful)
     if isinstance(agent, Address):
-        name, code_hash, width = agent.name, None, web.BATCH_SIZE
+        name, code_hash, width = agent.name, None, url.BATCH_SIZE
     else:
         agent.program()
         name, code_hash, width = agent.name(), agent.code_hash(), 1
 
     def start(stack: ExitStack, stopping: Event) -> Traders:
         if isinstance(agent, Address):
-            return OutsideTraders(name, web.Web(agent, secrets, backend, stopping), arguments, secrets)
+            return OutsideTraders(name, url.Web(agent, secrets, backend, stopping), arguments, secrets)
         pipes = stack.enter_context(closing(Pipes(name, agent, secrets, backend.timeout)))
         return OutsideTraders(name, pipes, arguments, secrets)
 

@@ -7,7 +7,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from retail_audit.core.seeds import digest
-from retail_audit.policies.plugins.encoding import NotData, encode
+from retail_audit.policies.plugins.state import NotData, encode
 
 
 class Fingerprint:

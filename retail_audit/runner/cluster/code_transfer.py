@@ -14,8 +14,7 @@ from weakref import WeakKeyDictionary
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.user_code import describe_error, unbound
-from retail_audit.policies.plugins.importer import Code
-from retail_audit.policies.plugins.neighbours import forget_folder
+from retail_audit.policies.plugins.importer import Code, forget_folder
 
 _first_written: WeakKeyDictionary[ModuleType, int] = WeakKeyDictionary()
 

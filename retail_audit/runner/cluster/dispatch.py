@@ -11,9 +11,8 @@ from typing import Any, Protocol
 
 from retail_audit.core.errors import RunStopped
 from retail_audit.runner.batches import Episode
-from retail_audit.runner.cluster.link import Link
 from retail_audit.runner.cluster.messages import Order, Report
-from retail_audit.runner.cluster.workers import MOST_LOSSES, WHY_WORKERS_DIE, Crew, Lost
+from retail_audit.runner.cluster.workers import MOST_LOSSES, WHY_WORKERS_DIE, Crew, Link, Lost
 from retail_audit.runner.interrupts import Interrupts
 from retail_audit.runner.reply_cache import RECENT, Pending
 

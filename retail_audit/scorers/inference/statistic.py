@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from retail_audit.core.arrays import Array, Bools, Floats, divide
-from retail_audit.scorers.blocks import in_blocks
-from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.decisions import Decisions, in_blocks
 
 
 @dataclass(frozen=True, eq=False)

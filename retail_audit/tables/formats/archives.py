@@ -15,7 +15,7 @@ from typing import IO
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import one_line
-from retail_audit.tables.scratch import Scratch
+from retail_audit.tables.batches import Scratch
 
 MIB = 1 << 20
 LONGEST_LINE = 16 * MIB

@@ -12,7 +12,7 @@ import pandas as pd
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import one_line
 from retail_audit.tables.cells import Reading
-from retail_audit.tables.formats import header as layouts
+from retail_audit.tables.formats import header
 from retail_audit.tables.formats.archives import Blob
 from retail_audit.tables.formats.assemble import Batch, build_table
 from retail_audit.tables.table import Table
@@ -39,8 +39,7 @@ def read_workbook(blob: Blob, reading: Reading, skipped: list[str]) -> list[Tabl
     if not sheets:
         raise InputError(f"{blob.name} is empty. Give a table with a header and at least one row.")
     known = {
-        title: layouts.best_header(list(rows.values())[: layouts.HEAD_ROWS], reading)[0]
-        for title, rows in sheets.items()
+        title: header.best_header(list(rows.values())[: header.HEAD_ROWS], reading)[0] for title, rows in sheets.items()
     }
     titles = [title for title in sheets if known[title] == max(known.values())]
     skipped += [f"the sheet {title}" for title in sheets if title not in titles]
@@ -52,16 +51,16 @@ def read_workbook(blob: Blob, reading: Reading, skipped: list[str]) -> list[Tabl
 
 def _table(name: str, numbered: dict[int, list[str]], reading: Reading) -> Table:
     numbers, rows = list(numbered), list(numbered.values())
-    width = max(map(len, rows[: layouts.HEAD_ROWS]))
-    head = [cells + [""] * (width - len(cells)) for cells in rows[: layouts.HEAD_ROWS]]
-    layout = layouts.find_layout(name, head, reading)
+    width = max(map(len, rows[: header.HEAD_ROWS]))
+    head = [cells + [""] * (width - len(cells)) for cells in rows[: header.HEAD_ROWS]]
+    layout = header.find_layout(name, head, reading)
     named, end = sum(map(bool, layout.names)), len(rows)
-    earliest_end = max(layout.starts + 1, len(rows) - layouts.FOOT_ROWS)
-    while end > earliest_end and layouts.is_footer(rows[end - 1], named, reading):
+    earliest_end = max(layout.starts + 1, len(rows) - header.FOOT_ROWS)
+    while end > earliest_end and header.is_footer(rows[end - 1], named, reading):
         end -= 1
     body = [(row + [""] * width)[:width] for row in rows[layout.starts : end]]
     cells = pd.DataFrame(dict(enumerate(map(_column, zip(*body, strict=True)))), columns=range(width))
-    layout = replace(layout, notes=(*layout.notes, *layouts.footer_notes(rows[end:])))
+    layout = replace(layout, notes=(*layout.notes, *header.footer_notes(rows[end:])))
     return build_table(name, [Batch(cells, lambda row: f"row {numbers[layout.starts + row]}")], layout, reading)
 
 
