@@ -16,7 +16,7 @@ import pandas as pd
 from harness import report, require, timed
 
 import retail_audit as ra
-from retail_audit.backtest.run.archive import Run
+from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.score.evidence import read_evidence
 from retail_audit.panels.daily.load import load_market
 from retail_audit.scorers.daily.performance import performance
@@ -44,7 +44,7 @@ def archived(folder: Path, policy: str, settings: ra.BacktestSettings) -> Path:
 
 def ours(folder: Path, policy: str, settings: ra.BacktestSettings) -> dict[str, float]:
     """From the file, through the archive, to each stock-year's figures."""
-    evidence = read_evidence(Run.open(archived(folder, policy, settings)))
+    evidence = read_evidence(BacktestRun.open(archived(folder, policy, settings)))
     package = evidence.conventions.package_ratios
     return {
         f"{one.policy} {one.symbol} {one.start[:4]}": performance(

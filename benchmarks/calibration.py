@@ -16,7 +16,7 @@ from retail_audit.core.arrays import BPS
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.panels.intraday.panel import Panel, labels
-from retail_audit.panels.intraday.simulate import Market, simulate
+from retail_audit.panels.intraday.simulate import SimulatedMarket, simulate
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.inference.intervals import estimate
 from retail_audit.scorers.inference.power import power_of
@@ -49,7 +49,7 @@ def null_world(dates: int, world: int) -> Iterator[tuple[str, str, Decisions]]:
     """Every policy under every condition, on one unpredictable market."""
     seed = derive_seed("null", dates, world)
     random = np.random.default_rng(seed)
-    panel = simulate(Market(dates=dates, stocks=STOCKS, minutes=MINUTES, seed=seed))
+    panel = simulate(SimulatedMarket(dates=dates, stocks=STOCKS, minutes=MINUTES, seed=seed))
     unequal = (np.arange(STOCKS) < random.integers(1, STOCKS + 1, (dates, 1))).ravel()
     down = at_decisions(lambda prices, _: day_return(prices) <= -0.01, panel.prices, HORIZON, STEPS)
     for policy in POLICIES:
@@ -106,7 +106,9 @@ def power(worlds: int) -> None:
             hits = 0
             for world in range(worlds):
                 seed = derive_seed("planted", str(slope), dates, world)
-                panel = simulate(Market(dates=dates, stocks=STOCKS, minutes=MINUTES, seed=seed, reversal=slope))
+                panel = simulate(
+                    SimulatedMarket(dates=dates, stocks=STOCKS, minutes=MINUTES, seed=seed, reversal=slope)
+                )
                 found = estimate(ex_ante(decide(panel, "momentum", np.random.default_rng(seed))), JACKKNIFE, "")
                 hits += found.sign < 0
                 effects.append(found.estimate)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.backtest.engine.account import Account
-from retail_audit.backtest.engine.outcome import Outcome
-from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.engine.account import StockAccount
+from retail_audit.backtest.engine.outcome import EpisodeOutcome
+from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.core.arrays import Floats
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings
@@ -53,13 +53,13 @@ def trend(days: int, long_after_rise: bool = True) -> Rule:
 
 def outcome_of(
     policy: str, symbol: str, span: tuple[str, str], bars: DailyBars, orders: Floats, settings: BacktestSettings
-) -> Outcome:
-    account, targets = Account(bars, settings, CONVENTIONS[settings.conventions]), []
+) -> EpisodeOutcome:
+    account, targets = StockAccount(bars, settings, CONVENTIONS[settings.conventions]), []
     for day, order in enumerate(orders[: len(bars) - 1].tolist()):
         account.act(day, order if order == order else None)
         targets.append(account.target if order == order else order)
     failed = int(np.isnan(targets).sum())
-    return Outcome(
+    return EpisodeOutcome(
         policy=policy,
         symbol=symbol,
         start=span[0],
@@ -74,7 +74,7 @@ def outcome_of(
     )
 
 
-def backtest(market: Walks, rules: Mapping[str, Rule], window_years: int = 1, **terms: Any) -> Evidence:
+def backtest(market: Walks, rules: Mapping[str, Rule], window_years: int = 1, **terms: Any) -> BacktestEvidence:
     """Every rule on every stock, in windows that start a year apart."""
     settings = BacktestSettings(symbols=list(market.stocks), **terms)
     dates = next(iter(market.stocks.values())).dates
@@ -86,7 +86,7 @@ def backtest(market: Walks, rules: Mapping[str, Rule], window_years: int = 1, **
             rows = (dates >= np.datetime64(span[0])) & (dates <= np.datetime64(span[1]))
             for symbol, bars in market.stocks.items():
                 outcomes.append(outcome_of(policy, symbol, span, bars[rows], orders[symbol][rows], settings))
-    return Evidence(
+    return BacktestEvidence(
         name="walks",
         settings=settings,
         conventions=CONVENTIONS[settings.conventions],

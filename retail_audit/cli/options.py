@@ -14,14 +14,19 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.settings.fields import from_flags
 from retail_audit.core.settings.intraday import (
     INTERVALS,
-    POLICY_PACING,
     STATES,
-    BackendSettings,
-    ModelSettings,
     RunSettings,
     ScoreSettings,
 )
-from retail_audit.core.settings.model import DTYPES, INPUTS, PRICE_LISTS, REPLY_MODES
+from retail_audit.core.settings.model import (
+    DTYPES,
+    INPUTS,
+    POLICY_PACING,
+    PRICE_LISTS,
+    REPLY_MODES,
+    BackendSettings,
+    ModelSettings,
+)
 
 
 class _Json(click.ParamType[Any]):

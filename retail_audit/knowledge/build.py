@@ -21,7 +21,7 @@ from retail_audit.core.text import count
 from retail_audit.knowledge.passages import read_passages
 from retail_audit.models.registry import batch_size, is_hosted, load_model, pin_model
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of
-from retail_audit.policies.agents.finhear_knowledge import Entry, write_knowledge
+from retail_audit.policies.agents.finhear_knowledge import KnowledgeEntry, write_knowledge
 from retail_audit.policies.agents.observation import plain
 from retail_audit.runner.model_session import wrapped
 from retail_audit.runner.progress import Meter
@@ -74,7 +74,7 @@ def build_knowledge(
             dropped["no advice in it"] += 1
         else:
             subfolder = passage.source.partition("/")[0] if "/" in passage.source else ""
-            entries.append(Entry(said["query"], said["knowledge"], plain(style or subfolder), passage.source))
+            entries.append(KnowledgeEntry(said["query"], said["knowledge"], plain(style or subfolder), passage.source))
     reasons = ", ".join(f"{number:,} for {reason!r}" for reason, number in dropped.most_common())
     if not entries:
         kept.unlink()

@@ -27,7 +27,7 @@ from retail_audit.tables.formats.header import NotATable
 from retail_audit.tables.formats.text import as_utf8
 from retail_audit.tables.formats.typed import is_json, read_frame, read_json, read_parquet
 from retail_audit.tables.formats.xlsx import read_workbook
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,9 @@ def is_parquet(path: Path) -> bool:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def read_tables(files: Iterable[Path], vocabulary: Vocabulary, settings: TableSettings | None = None) -> list[Table]:
+def read_tables(
+    files: Iterable[Path], vocabulary: Vocabulary, settings: TableSettings | None = None
+) -> list[InputTable]:
     """Every table in some files. Those that are written alike are joined, so one's dates can settle another's.
 
     Args:
@@ -80,7 +82,7 @@ def read_tables(files: Iterable[Path], vocabulary: Vocabulary, settings: TableSe
         settings: The user's flags. Leave it out for a command that has none, and no message will name one.
     """
     reading = Reading(vocabulary, settings)
-    alike: dict[object, list[Table]] = {}
+    alike: dict[object, list[InputTable]] = {}
     skipped: list[str] = []
     others: list[NotATable] = []
     for blob in (blob for file in files for blob in unpack(file, skipped)):
@@ -99,7 +101,7 @@ def read_tables(files: Iterable[Path], vocabulary: Vocabulary, settings: TableSe
     return [_join(tables) for tables in alike.values()]
 
 
-def read_table(source: Path, vocabulary: Vocabulary, settings: TableSettings | None = None) -> Table:
+def read_table(source: Path, vocabulary: Vocabulary, settings: TableSettings | None = None) -> InputTable:
     """A file, folder or glob as one table. Its files must have the same wanted columns."""
     first, *others = tables = read_tables(find_files(str(source)), vocabulary, settings)
     for other in others:
@@ -108,12 +110,12 @@ def read_table(source: Path, vocabulary: Vocabulary, settings: TableSettings | N
     return _join(tables)
 
 
-def from_frame(frame: pd.DataFrame, vocabulary: Vocabulary, settings: TableSettings | None = None) -> Table:
+def from_frame(frame: pd.DataFrame, vocabulary: Vocabulary, settings: TableSettings | None = None) -> InputTable:
     """A table from a frame in memory."""
     return read_frame("The data frame", frame, Reading(vocabulary, settings))
 
 
-def with_symbols(tables: Sequence[Table]) -> list[Table]:
+def with_symbols(tables: Sequence[InputTable]) -> list[InputTable]:
     """The tables, each with a symbol column: its own, or else one from the names of its files."""
     files = [name for table in tables if not table.has("symbol") for name, _ in table.files]
     named = dict(zip(files, symbols_in(files), strict=True)) if files else {}
@@ -124,7 +126,7 @@ def with_symbols(tables: Sequence[Table]) -> list[Table]:
     return [t if t.has("symbol") else with_column(t, "symbol", [named[name] for name, _ in t.files]) for t in tables]
 
 
-def with_column(table: Table, column: str, values: Sequence[str]) -> Table:
+def with_column(table: InputTable, column: str, values: Sequence[str]) -> InputTable:
     """The table with another column, which has one of `values` for each of its files."""
     text = pd.api.types.pandas_dtype("str")
     sizes = [size for _, size in table.files]
@@ -132,7 +134,7 @@ def with_column(table: Table, column: str, values: Sequence[str]) -> Table:
     return replace(table, columns={**table.columns, column: Column(pieces)})
 
 
-def notes_on(tables: Iterable[Table]) -> list[str]:
+def notes_on(tables: Iterable[InputTable]) -> list[str]:
     """What was inferred, with one note of each kind. Ask after converting the columns."""
     kinds: dict[str, str] = {}
     for note in (note for table in tables for note in table.notes):
@@ -144,7 +146,7 @@ def _repeated(value: str, size: int) -> pd.Series:
     return pa.repeat(pa.scalar(value, pa.large_string()), size).to_pandas()
 
 
-def _read(blob: Blob, reading: Reading, skipped: list[str]) -> list[Table]:
+def _read(blob: Blob, reading: Reading, skipped: list[str]) -> list[InputTable]:
     if blob.start.startswith(PARQUET):
         return [read_parquet(blob, reading)]
     if blob.is_workbook:
@@ -154,13 +156,13 @@ def _read(blob: Blob, reading: Reading, skipped: list[str]) -> list[Table]:
     return [replace(table, notes=[*text.notes, *table.notes])]
 
 
-def _style(table: Table) -> object:
+def _style(table: InputTable) -> object:
     first = [str(cells.rows(0, 1).iloc[0]) for name, cells in table.columns.items() if name in TIME]
     styles = tuple(bool(style.search(cell)) for cell in first for style in _STYLES)
     return table.header, table.separator, tuple(cells.dtype.name for cells in table.columns.values()), styles
 
 
-def _join(tables: Sequence[Table]) -> Table:
+def _join(tables: Sequence[InputTable]) -> InputTable:
     if len(tables) == 1:
         return tables[0]
     for table in tables:

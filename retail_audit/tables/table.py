@@ -18,7 +18,7 @@ _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _STORED = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}  # Objects that are numbers already.
 
 
-class Table(Cells):
+class InputTable(Cells):
     """Whatever it infers about a column is one decision over all its rows, however many batches they make."""
 
     def numbers(self, column: str) -> Floats:

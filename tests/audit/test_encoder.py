@@ -10,7 +10,7 @@ from retail_audit.artifacts.checkpoint import Checkpoint
 from retail_audit.audit.latent.dataset import _lesson
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.stock_day import StockDay
-from retail_audit.policies.intraday.latent import Channel
+from retail_audit.policies.intraday.latent import LatentChannel
 from retail_audit.signals.features import minute_features
 from retail_audit.signals.latent_networks import PriceEncoder, vicreg_loss
 
@@ -109,7 +109,7 @@ def test_bad_input_is_explained(cli, arguments, complaint):
 
 def test_version_1_checkpoints_open_and_give_the_archived_codes(tmp_path):
     run = Run.open(FIXTURES / "latent-v1" / "run")
-    channel = Channel.restored(run.channel.arrays, ra.ChannelSettings(**run.channel.header["settings"]))
+    channel = LatentChannel.restored(run.channel.arrays, ra.ChannelSettings(**run.channel.header["settings"]))
     torch.testing.assert_close(
         encoder_in(FIXTURES / "latent-v1" / "encoder.safetensors").state_dict(), channel.encoder.state_dict()
     )

@@ -22,7 +22,7 @@ from retail_audit.audit.latent import train_loop
 from retail_audit.core.model import Message, Request
 from retail_audit.models.hf.soft_tokens import FrozenModel
 from retail_audit.models.local.chat_format import ChatFormat
-from retail_audit.policies.intraday.latent import Channel
+from retail_audit.policies.intraday.latent import LatentChannel
 
 pytestmark = pytest.mark.model
 
@@ -110,8 +110,8 @@ def test_only_the_adapter_learns_unless_the_encoder_may_and_never_the_model(lab,
 
 def test_each_lesson_is_an_audited_decision_with_the_return_that_followed_it(lab, tmp_path, monkeypatch):
     days = ra.build_panel(DATA).prices[:15]
-    seen, targets, forward, loss = [], [], Channel.forward, torch.nn.functional.binary_cross_entropy_with_logits
-    monkeypatch.setattr(Channel, "forward", lambda self, batch: (seen.extend(batch), forward(self, batch))[1])
+    seen, targets, forward, loss = [], [], LatentChannel.forward, torch.nn.functional.binary_cross_entropy_with_logits
+    monkeypatch.setattr(LatentChannel, "forward", lambda self, batch: (seen.extend(batch), forward(self, batch))[1])
     monkeypatch.setattr(
         "torch.nn.functional.binary_cross_entropy_with_logits",
         lambda odds, up, size: (targets.extend(((2 * up - 1) * size).tolist()), loss(odds, up, size))[1],

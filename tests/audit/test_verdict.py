@@ -9,14 +9,14 @@ from helpers import as_table, rule_decisions, rule_table
 
 import retail_audit as ra
 from retail_audit.audit.score.verdict import judge, measure_split
-from retail_audit.panels.intraday.simulate import Market, simulate
+from retail_audit.panels.intraday.simulate import SimulatedMarket, simulate
 
 WORLDS = 400
 
 
 @cache
 def null_world(seed):
-    panel = simulate(Market(dates=20, stocks=6, minutes=240, seed=seed))
+    panel = simulate(SimulatedMarket(dates=20, stocks=6, minutes=240, seed=seed))
     return rule_decisions(panel, "trend"), panel.prices[:, 9:230:10] < 99
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import retail_audit as ra
-from retail_audit.backtest.engine.account import Account
+from retail_audit.backtest.engine.account import StockAccount
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.settings.backtest import CONVENTIONS
 from retail_audit.scorers.daily.performance import performance
@@ -16,7 +16,7 @@ from retail_audit.scorers.daily.performance import performance
 def traded(opens, closes, orders, conventions="standard", **terms):
     opens, closes = np.array(opens, float), np.array(closes, float)
     bars = DailyBars(np.datetime64("2020-01-01") + np.arange(len(opens)), opens, opens, opens, closes, opens)
-    account = Account(bars, ra.BacktestSettings(**terms), CONVENTIONS[conventions])
+    account = StockAccount(bars, ra.BacktestSettings(**terms), CONVENTIONS[conventions])
     for day, order in enumerate(orders):
         account.act(day, order)
     return account

@@ -12,7 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import retail_audit as ra
 from retail_audit.core.model import TOKEN_LIMIT, Message, Request
-from retail_audit.models.hf.attention import KeyValues, Pass, Piece
+from retail_audit.models.hf.attention import KeyValues, Pass, PromptPiece
 from retail_audit.models.hf.kv_cache import PlainEngine, SlotEngine, choose_engine
 from retail_audit.models.hf.model import HuggingFaceModel
 from retail_audit.models.hf.packed_linear import pack_weights
@@ -73,7 +73,7 @@ def test_bfloat16_attention_stays_near_exact_as_scores_grow(top):
     scale = top / (queries @ keys.mT).max().item()
     cache = KeyValues()
     cache.reserve(1, 64)
-    found = Pass([Piece(0, 0, 64)], cache, keys.device, padded=False).attend(queries, keys, values, scale)
+    found = Pass([PromptPiece(0, 0, 64)], cache, keys.device, padded=False).attend(queries, keys, values, scale)
     exact = scaled_dot_product_attention(queries.double(), keys.double(), values.double(), is_causal=True, scale=scale)
     assert (found.transpose(1, 2) - exact).norm() < 0.02 * exact.norm()
 

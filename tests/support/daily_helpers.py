@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import retail_audit as ra
-from retail_audit.backtest.run.archive import Run
+from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.score.evidence import read_evidence
 from retail_audit.core.daily import DailyBars
 
@@ -52,7 +52,7 @@ def backtest(data, out, policy=None, **more):
 
 
 def evidence(run):
-    return read_evidence(Run.open(run))
+    return read_evidence(BacktestRun.open(run))
 
 
 def records(run):

@@ -21,7 +21,7 @@ from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.panels.intraday.panel import Panel, sample, steps_in
-from retail_audit.panels.intraday.simulate import Market, simulate
+from retail_audit.panels.intraday.simulate import SimulatedMarket, simulate
 from retail_audit.policies.external import process, protocol
 from retail_audit.policies.plugins import adapter
 from retail_audit.policies.registry import PolicyChoice, load_policy, pacing_of
@@ -100,7 +100,7 @@ def _trial_days(settings: RunSettings) -> Panel:
     size = settings.stock_days or _STOCK_DAYS
     if not 2 <= size <= _MOST_STOCK_DAYS:
         raise InputError(f"stock-days is {size}. A check compares stock-days, so give 2 to {_MOST_STOCK_DAYS:,}.")
-    market = Market(dates=size + 1, stocks=1, seed=settings.seed)
+    market = SimulatedMarket(dates=size + 1, stocks=1, seed=settings.seed)
     days = simulate(market)
     prices = days.prices.copy()
     prices[1, _STILL_MINUTES:] = prices[1, :-_STILL_MINUTES].copy()

@@ -24,7 +24,7 @@ from retail_audit.models.hf.soft_tokens import FrozenModel
 from retail_audit.models.local.devices import choose_device
 from retail_audit.models.registry import located, split_name
 from retail_audit.panels.intraday.panel import Panel, labels, minute_prices, panel_hash, take
-from retail_audit.policies.intraday.latent import Channel
+from retail_audit.policies.intraday.latent import LatentChannel
 from retail_audit.policies.intraday.llm import Trader
 from retail_audit.renderers.intraday_prompt import Prompt
 
@@ -105,11 +105,11 @@ def _standardised(returns: Floats) -> Floats:
     return returns / np.abs(returns).mean()
 
 
-def _new_channel(basis: Tensor, settings: ChannelSettings, pretrained: Checkpoint, history: Panel) -> Channel:
+def _new_channel(basis: Tensor, settings: ChannelSettings, pretrained: Checkpoint, history: Panel) -> LatentChannel:
     seed = derive_seed(settings.seed, "adapter")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        channel = Channel(basis, settings).to(basis.device)
+        channel = LatentChannel(basis, settings).to(basis.device)
     channel.encoder.load_state_dict({name: torch.tensor(array) for name, array in pretrained.under("encoder.").items()})
     with torch.no_grad():
         channel.adapter.fit_scale(channel.encoder.eval()(some_paths(history, np.random.default_rng(seed))))

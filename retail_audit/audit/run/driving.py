@@ -105,9 +105,9 @@ def _batch_size(plan: Plan, model: Model, trader: Trader | None) -> int:
 def _speaker(plan: Plan) -> Speaker | None:
     if not (plan.channel and plan.channel.header["settings"]["tokens"]):
         return None
-    from retail_audit.policies.intraday.latent import Channel
+    from retail_audit.policies.intraday.latent import LatentChannel
 
-    return Channel.restored(plan.channel.arrays, ChannelSettings(**plan.channel.header["settings"])).speak
+    return LatentChannel.restored(plan.channel.arrays, ChannelSettings(**plan.channel.header["settings"])).speak
 
 
 def _run_policy(

@@ -15,7 +15,7 @@ from retail_audit.core.text import count, one_line
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.tables.column_names import DATE, SYMBOL, Vocabulary
 from retail_audit.tables.parse_numbers import BLANKS, normalized
-from retail_audit.tables.table import Table, lookalike_warnings
+from retail_audit.tables.table import InputTable, lookalike_warnings
 
 _REFUSED_ABOVE, _ODD_ABOVE = 0.15, 0.06
 _REFUSED_BELOW_BPS, _ODD_BELOW_BPS = 0.25, 5.0
@@ -42,7 +42,7 @@ _DAYS = {"day": 1, "week": 5, "month": 21}
 _MOST_STEPS = 86_400
 
 
-def read_returns_bps(table: Table, actions: Floats, steps: int) -> tuple[Floats, list[str]]:
+def read_returns_bps(table: InputTable, actions: Floats, steps: int) -> tuple[Floats, list[str]]:
     """Each row's return in bps, and warnings about their size."""
     column = "return_bps" if table.has("return_bps") else "return"
     given = table.numbers(column)
@@ -80,7 +80,7 @@ def read_returns_bps(table: Table, actions: Floats, steps: int) -> tuple[Floats,
     return returns_bps, warnings
 
 
-def _out_of_line(table: Table, sizes: pd.Series, by: str) -> list[str]:
+def _out_of_line(table: InputTable, sizes: pd.Series, by: str) -> list[str]:
     distinct, codes = table.distinct([by])
     groups = sizes.groupby(distinct.texts(by).astype("category").array.take(codes))
     medians = groups.median()[groups.count() >= _ROWS_TO_JUDGE]
@@ -96,7 +96,7 @@ def _out_of_line(table: Table, sizes: pd.Series, by: str) -> list[str]:
 class DecisionLog:
     """A checked table. `source_rows` gives each decision's row in it, or -1 for a step with none."""
 
-    table: Table
+    table: InputTable
     decisions: Decisions
     source_rows: Ints
     warnings: tuple[str, ...]
@@ -123,7 +123,7 @@ class DecisionLog:
         return self.table.texts(column).iloc[rows].tolist() if self.table.has(column) else [""] * len(rows)
 
 
-def read_decisions(table: Table) -> DecisionLog:
+def read_decisions(table: InputTable) -> DecisionLog:
     table.require([*_KEYS, "action", "return_bps" if table.has("return_bps") else "return"], _LAYOUT)
     dates, symbols, stock_day = _stock_days(table)
     step, steps = _steps(table, len(dates))
@@ -146,7 +146,7 @@ def read_decisions(table: Table) -> DecisionLog:
     return DecisionLog(table, decisions, source_rows, tuple(warnings), imported_by)
 
 
-def _stock_days(table: Table) -> tuple[Array, Array, Ints]:
+def _stock_days(table: InputTable) -> tuple[Array, Array, Ints]:
     """The stock-days' dates and symbols, in order, and each row's stock-day."""
     day_index, days = pd.factorize(table.dates("date").view(np.int64), sort=True)
     named, symbol_codes = table.distinct(["symbol"])
@@ -156,7 +156,7 @@ def _stock_days(table: Table) -> tuple[Array, Array, Ints]:
     return days.view("datetime64[D]")[day], symbols.to_numpy(dtype=object)[symbol], stock_day
 
 
-def _steps(table: Table, stock_days: int) -> tuple[Ints, int]:
+def _steps(table: InputTable, stock_days: int) -> tuple[Ints, int]:
     """Each row's step, and the number scheduled for a day."""
     step = table.loose_numbers("step")
     table.refuse(~((step >= 1) & (step <= _MOST_STEPS) & (step == np.floor(step))), "step", f". {_NUMBERING}")
@@ -171,7 +171,7 @@ def _steps(table: Table, stock_days: int) -> tuple[Ints, int]:
     return step.astype(np.int64), int(step.max())
 
 
-def _imported_by(table: Table) -> str | None:
+def _imported_by(table: InputTable) -> str | None:
     """The episode of the imported run that this table was exported from."""
     if not table.has("imported_by"):
         return None
@@ -182,7 +182,7 @@ def _imported_by(table: Table) -> str | None:
     return episodes.iloc[0]
 
 
-def _actions(table: Table) -> Floats:
+def _actions(table: InputTable) -> Floats:
     distinct, codes = table.distinct(["action"])
     words = normalized(distinct.texts("action")).str.lower()
     named = words.map(_ACTIONS).to_numpy(dtype=float)[codes]
@@ -192,7 +192,7 @@ def _actions(table: Table) -> Floats:
     return actions
 
 
-def _first_rows(table: Table, cells: Ints, size: int, *columns: Floats) -> Ints:
+def _first_rows(table: InputTable, cells: Ints, size: int, *columns: Floats) -> Ints:
     """The first row for each of `size` cells, or -1, refusing a later one that tells another story."""
     first_rows = np.full(size, -1)
     first_rows[cells] = np.arange(len(cells))

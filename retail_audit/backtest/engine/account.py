@@ -19,7 +19,7 @@ class Fill(NamedTuple):
     fee: float
 
 
-class Account:
+class StockAccount:
     """Whole shares, and no borrowing: a short takes its value out of cash, and is then worth that plus its profit.
 
     An order is a target, as a share of the account's value. Repeating the target trades nothing.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.backtest.engine.account import Account
+from retail_audit.backtest.engine.account import StockAccount
 from retail_audit.backtest.run.sample import Sample
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core import policy
@@ -79,7 +79,7 @@ class SteppedTape(Tape):
         self.steps_left = len(bars) - first - 1
         self._settings = settings
         self._scheduled = len(sample.days(selection, conventions)) - 1
-        self._account = Account(bars[first:], settings, conventions)
+        self._account = StockAccount(bars[first:], settings, conventions)
         self._shown = _blinded(bars) if settings.blind else bars
         self._documents = () if settings.blind else sample.documents_of(selection, bars.dates, first)
         self._step = 1

@@ -10,7 +10,7 @@ from retail_audit.core.model import Usage
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Outcome:
+class EpisodeOutcome:
     """
     Attributes:
         start: The window's first calendar day, as asked for.

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.backtest.engine.outcome import Outcome
+from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.report.tables import regime_table
-from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.joined_windows import Chain, beside_baseline, chained
 from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScore, InRegime
 from retail_audit.core.arrays import Floats
@@ -23,7 +23,7 @@ _LEAK = "The finsaber conventions leak the future."
 
 
 def equity_charts(
-    score: BacktestScore, evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], key: str = ""
+    score: BacktestScore, evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]], key: str = ""
 ) -> tuple[Chart, Chart]:
     """Growth and drawdown, with a panel for each policy. Buy-and-hold on the same stock-windows lies behind each."""
     rivals = [standing.policy for standing in score.league if standing.policy != BUY_AND_HOLD]

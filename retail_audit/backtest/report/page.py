@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from retail_audit.backtest.engine.outcome import Outcome
+from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.report import charts, tables
 from retail_audit.backtest.report.tables import task_blocks
 from retail_audit.backtest.report.text import headline, sample_sentence, snooping_sentence
-from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.regimes import MIN_DAYS
 from retail_audit.backtest.score.results import BacktestScore, InRegime
 from retail_audit.core.text import count, one_line
@@ -23,7 +23,9 @@ CHAIN_NOTE = (
 )
 
 
-def score_page(score: BacktestScore, evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]]) -> Page:
+def score_page(
+    score: BacktestScore, evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]]
+) -> Page:
     growth, underwater = charts.equity_charts(score, evidence, outcomes)
     sections: dict[str, list[Block]] = {
         "League": league_blocks(score),

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from retail_audit.artifacts.folder import RunFolder
-from retail_audit.backtest.run.policies import Entry
+from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.run.sample import Sample
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core.errors import InputError
@@ -28,12 +28,12 @@ _FACTS: dict[str, Any] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Identity:
+class BacktestIdentity:
     """Everything that can change a decision or a fill, resolved."""
 
     settings: BacktestSettings
     conventions: Conventions
-    policies: Sequence[Entry]
+    policies: Sequence[PolicyEntry]
     selections: Sequence[Selection]
     data_hash: str
     model: ModelSettings | None = None
@@ -51,7 +51,7 @@ class Identity:
             identity = cls(
                 settings=BacktestSettings(**manifest["settings"]),
                 conventions=Conventions(**manifest["conventions"]),
-                policies=[Entry(**entry) for entry in manifest["policies"]],
+                policies=[PolicyEntry(**entry) for entry in manifest["policies"]],
                 selections=[Selection(**one) for one in manifest["selections"]],
                 data_hash=manifest["data_hash"],
                 model=manifest["model"] and ModelSettings(**manifest["model"]),
@@ -68,7 +68,7 @@ class Identity:
         fields = {**asdict(replace(self, selections=())), "selections": [vars(one) for one in self.selections]}
         return {"identity_hash": digest(fields), **fields}
 
-    def changes_from(self, archived: "Identity") -> list[str]:
+    def changes_from(self, archived: "BacktestIdentity") -> list[str]:
         changes = list(changed_settings(archived.settings, self.settings))
         if not changes and self.conventions != archived.conventions:
             changes.append("its conventions were defined otherwise")
@@ -83,7 +83,7 @@ class Identity:
             changes.append("its stocks, prices or documents differ")
         return changes
 
-    def _changed_policies(self, archived: "Identity") -> Iterator[str]:
+    def _changed_policies(self, archived: "BacktestIdentity") -> Iterator[str]:
         pairs = list(zip(archived.policies, self.policies, strict=True))
         for old, new in pairs:
             yield from (f"{new.label}'s {change}" for change in changed_arguments(old.args or {}, new.args or {}))
@@ -97,21 +97,21 @@ class Identity:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class BacktestRun:
     """Episodes are numbered through the selections of the first policy, then of the second, and so on."""
 
     folder: RunFolder
     manifest: Mapping[str, Any]
-    identity: Identity
+    identity: BacktestIdentity
     sample: Sample
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
         folder = RunFolder(user_path(path))
-        manifest, identity = Identity.read(folder)
+        manifest, identity = BacktestIdentity.read(folder)
         return cls(folder, manifest, identity, Sample.load(folder, manifest["sample_hash"]))
 
-    def episodes(self) -> Iterator[tuple[int, Entry, Selection]]:
+    def episodes(self) -> Iterator[tuple[int, PolicyEntry, Selection]]:
         """Those that are to be run."""
         skipped = {(one["policy"], one["symbol"], one["start"]) for one in self.manifest["skipped"]}
         selections = self.identity.selections

@@ -8,7 +8,7 @@ from typing import Any
 
 from retail_audit.artifacts.journal import Journal
 from retail_audit.backtest.engine.episode import SetAside, Tape
-from retail_audit.backtest.run.journal import Ledger
+from retail_audit.backtest.run.journal import EpisodeLogs
 from retail_audit.backtest.run.mind import Mind
 from retail_audit.backtest.run.plan import list_skipped
 from retail_audit.backtest.run.policies import Contender
@@ -159,7 +159,7 @@ class MostlyFailing(Unfinished):
     """A model's replies cannot be read, and going on would waste time and money."""
 
 
-def stop_if_failing(ledger: Ledger, label: str) -> None:
+def stop_if_failing(ledger: EpisodeLogs, label: str) -> None:
     failures, done = ledger.failures[label], ledger.decided[label]
     if done < _ENOUGH_TO_JUDGE or failures.total() < _NEARLY_ALL * done:
         return
@@ -175,7 +175,7 @@ def stop_if_failing(ledger: Ledger, label: str) -> None:
     )
 
 
-def check_breakdowns(ledger: Ledger, abandoned: Sequence[MostlyFailing]) -> None:
+def check_breakdowns(ledger: EpisodeLogs, abandoned: Sequence[MostlyFailing]) -> None:
     broken = [(one, one.breakdown) for one in ledger.logs.values() if one.breakdown]
     if not broken:
         raise MostlyFailing("\n".join(map(str, abandoned)))

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from retail_audit.backtest.run.archive import Run
-from retail_audit.backtest.run.journal import Ledger
+from retail_audit.backtest.run.archive import BacktestRun
+from retail_audit.backtest.run.journal import EpisodeLogs
 from retail_audit.backtest.run.show import show
 from retail_audit.backtest.score.evidence import outcome_of, read_evidence
 from retail_audit.core.settings.intraday import ScoreSettings
@@ -34,17 +34,17 @@ def score(run: Place, settings: ScoreSettings, *, report: Place | None, export_t
     from retail_audit.backtest.score.score import score_evidence
 
     check_destinations(report, export_to)
-    return score_evidence(read_evidence(Run.open(run)), settings, report=report, export_to=export_to)
+    return score_evidence(read_evidence(BacktestRun.open(run)), settings, report=report, export_to=export_to)
 
 
 def export(run: Place, out: Place | None) -> pd.DataFrame:
     """A row for each decision, with the account's `value` at its close and the shares `traded` at the next open."""
-    return write_decisions(list(_rows(Run.open(run))), _TYPES, out)
+    return write_decisions(list(_rows(BacktestRun.open(run))), _TYPES, out)
 
 
-def _rows(run: Run) -> Iterator[dict[str, Any]]:
+def _rows(run: BacktestRun) -> Iterator[dict[str, Any]]:
     stepped = {number for number, entry, _ in run.episodes() if entry.stepped}
-    for log in Ledger(run, keep=stepped).logs.values():
+    for log in EpisodeLogs(run, keep=stepped).logs.values():
         outcome = outcome_of(run, log)
         values = outcome.equity[outcome.dates.searchsorted(outcome.bars.dates)].tolist()
         traded, fees, position = [0] * len(values), [0.0] * len(values), 0.0

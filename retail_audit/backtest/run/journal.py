@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from retail_audit.artifacts.journal import read_journal
-from retail_audit.backtest.run.archive import Run
-from retail_audit.backtest.run.policies import Entry
+from retail_audit.backtest.run.archive import BacktestRun
+from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import Usage
 
 
 @dataclass
-class Log:
+class EpisodeLog:
     """
     Attributes:
         steps: The decisions that the episode takes.
@@ -24,7 +24,7 @@ class Log:
         breakdown: The record of the error that it last stopped on, unless it has gone on since.
     """
 
-    entry: Entry
+    entry: PolicyEntry
     selection: Selection
     steps: int
     orders: list[float | None] = field(default_factory=list)
@@ -39,12 +39,12 @@ class Log:
         return len(self.orders) == self.steps
 
 
-class Ledger:
+class EpisodeLogs:
     """Starts from the archive, and is told of each further record. `keep` names episodes to hold in full."""
 
-    def __init__(self, run: Run, keep: Collection[int] = ()) -> None:
+    def __init__(self, run: BacktestRun, keep: Collection[int] = ()) -> None:
         steps = {one: len(run.sample.window(one, run.identity.conventions)) - 1 for one in run.identity.selections}
-        self.logs = {number: Log(entry, one, steps[one]) for number, entry, one in run.episodes()}
+        self.logs = {number: EpisodeLog(entry, one, steps[one]) for number, entry, one in run.episodes()}
         self.total = sum(log.steps for log in self.logs.values())
         self.done = 0
         self.usage = Usage()
@@ -84,7 +84,7 @@ class Ledger:
             log.records.clear()
 
 
-def _check(record: Mapping[str, Any], log: Log) -> None:
+def _check(record: Mapping[str, Any], log: EpisodeLog) -> None:
     follows = record["step"] == len(log.orders) + 1 <= log.steps and record["symbol"] == log.selection.symbol
     if not follows or record["policy"] != log.entry.label:
         raise ValueError

@@ -5,16 +5,16 @@ from datetime import UTC, datetime
 from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
-from retail_audit.backtest.run.archive import CODE_CHANGED, FORMAT_VERSION, STUDY, Identity, Run
-from retail_audit.backtest.run.journal import Ledger
-from retail_audit.backtest.run.plan import Plan
+from retail_audit.backtest.run.archive import CODE_CHANGED, FORMAT_VERSION, STUDY, BacktestIdentity, BacktestRun
+from retail_audit.backtest.run.journal import EpisodeLogs
+from retail_audit.backtest.run.plan import BacktestPlan
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import count
 
 log = logging.getLogger(__name__)
 
 
-def new_manifest(plan: Plan, source: str, packages: dict[str, str]) -> dict[str, Any]:
+def new_manifest(plan: BacktestPlan, source: str, packages: dict[str, str]) -> dict[str, Any]:
     return {
         "study": STUDY,
         "backtest_version": FORMAT_VERSION,
@@ -29,15 +29,15 @@ def new_manifest(plan: Plan, source: str, packages: dict[str, str]) -> dict[str,
     }
 
 
-def resumed_manifest(plan: Plan, folder: RunFolder, accept_code_change: bool) -> dict[str, Any] | None:
+def resumed_manifest(plan: BacktestPlan, folder: RunFolder, accept_code_change: bool) -> dict[str, Any] | None:
     """That of the run in the folder, which must be the plan's. None if it is another that never decided anything."""
-    manifest, archived = Identity.read(folder)
+    manifest, archived = BacktestIdentity.read(folder)
     loaded = [contender.loaded for contender in plan.job.contenders if contender.loaded]
     if unchecked := ", ".join(dict.fromkeys(name for policy in loaded for name in policy.unchecked)):
         log.warning("%s already holds a run, and a change to %s would go unnoticed.", folder.path, unchecked)
     if not (changes := plan.identity.changes_from(archived)):
         return manifest
-    ledger = Ledger(Run.open(folder.path)) if folder.sample.exists() else None
+    ledger = EpisodeLogs(BacktestRun.open(folder.path)) if folder.sample.exists() else None
     if not ledger or not (ledger.done or (folder.pending_calls.exists() and folder.pending_calls.stat().st_size)):
         return None
     if changes != [CODE_CHANGED]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from retail_audit.backtest.run.archive import Identity
+from retail_audit.backtest.run.archive import BacktestIdentity
 from retail_audit.backtest.run.biases import remaining_biases
 from retail_audit.backtest.run.mind import Mind, ModelChoice
 from retail_audit.backtest.run.policies import Contender, load_contenders
@@ -24,7 +24,7 @@ _MOSTLY_EVERY_DAY = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class BacktestJob:
     """The policies, loaded and checked, and the terms to run them on. It needs no data."""
 
     contenders: Sequence[Contender]
@@ -60,16 +60,16 @@ class Job:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class BacktestPlan:
     """Making one loads no weights, and starts no agent. `facts` are fields of the manifest."""
 
-    job: Job
-    identity: Identity
+    job: BacktestJob
+    identity: BacktestIdentity
     sample: Sample
     facts: Mapping[str, Any]
 
 
-def make_plan(job: Job, market: DailyMarket) -> Plan:
+def make_plan(job: BacktestJob, market: DailyMarket) -> BacktestPlan:
     settings = with_dates(job.settings, market)
     index = known_symbols([settings.index], market)[0] if settings.index else None
     settings = replace(
@@ -86,7 +86,7 @@ def make_plan(job: Job, market: DailyMarket) -> Plan:
     skipped = list(_short_of_history(job.contenders, schedule, sample, settings))
     if len(skipped) == len(entries) * len(schedule.selections):
         raise _nothing_to_run(skipped + schedule.skipped)
-    identity = Identity(
+    identity = BacktestIdentity(
         settings=settings,
         conventions=CONVENTIONS[settings.conventions],
         policies=entries,
@@ -104,7 +104,7 @@ def make_plan(job: Job, market: DailyMarket) -> Plan:
         "biases": remaining_biases(market, settings, schedule, sample, job.contenders),
         "warnings": list(market.warnings),
     }
-    return Plan(job, identity, sample, facts)
+    return BacktestPlan(job, identity, sample, facts)
 
 
 def list_skipped(skipped: Sequence[Mapping[str, Any]]) -> str:

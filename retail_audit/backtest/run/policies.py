@@ -22,7 +22,7 @@ _ALL_RULES = "rules"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class PolicyEntry:
     """A policy as the manifest records it.
 
     Attributes:
@@ -50,7 +50,7 @@ class Entry:
 class Contender:
     """Either a built-in `strategy`, or something `loaded`."""
 
-    entry: Entry
+    entry: PolicyEntry
     choice: PolicyChoice = field(repr=False)
     strategy: Strategy | None = None
     loaded: LoadedPolicy | None = None
@@ -93,7 +93,9 @@ def load_contender(choice: PolicyChoice, label: str | None, conventions: Convent
     name = choice.spec
     if not (isinstance(name, str) and name in STRATEGIES):
         loaded = load_policy(choice, also=[*STRATEGIES, _ALL_RULES])
-        entry = Entry(label=label or loaded.name, name=loaded.name, args=choice.arguments, code_hash=loaded.code_hash)
+        entry = PolicyEntry(
+            label=label or loaded.name, name=loaded.name, args=choice.arguments, code_hash=loaded.code_hash
+        )
         return Contender(entry, choice, loaded=loaded)
     kind = STRATEGIES[name]
     if not all(map(find_spec, kind.packages)):
@@ -101,7 +103,7 @@ def load_contender(choice: PolicyChoice, label: str | None, conventions: Convent
     for unknown in sorted((choice.arguments or {}).keys() - _parameters(name)):
         raise unknown_name(f"argument of {name}:", unknown, _parameters(name))
     strategy: Any = kind(**{**(kind.package_defaults if conventions.package_rules else {}), **(choice.arguments or {})})
-    entry = Entry(
+    entry = PolicyEntry(
         label=label or name,
         name=name,
         args=archivable_arguments(asdict(strategy)),
@@ -151,7 +153,7 @@ def _pacing(spec: Any, backend: BackendSettings) -> BackendSettings:
     return BackendSettings(**{name: vars(backend)[name] for name in (pacing_of(spec) if isinstance(spec, str) else ())})
 
 
-def _check_together(entries: Sequence[Entry], has_model: bool) -> None:
+def _check_together(entries: Sequence[PolicyEntry], has_model: bool) -> None:
     label, times = Counter(entry.label for entry in entries).most_common(1)[0]
     if times > 1:
         raise InputError(f"Two policies are called {label}. Keep one, or give each a name in a study file.")

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal
 from retail_audit.backtest.engine.episode import SteppedTape, Tape
-from retail_audit.backtest.run.archive import Identity, Run
+from retail_audit.backtest.run.archive import BacktestIdentity, BacktestRun
 from retail_audit.backtest.run.decide import Driver, MostlyFailing, check_breakdowns, stop_if_failing
-from retail_audit.backtest.run.journal import Ledger
+from retail_audit.backtest.run.journal import EpisodeLogs
 from retail_audit.backtest.run.manifest import new_manifest, resumed_manifest
 from retail_audit.backtest.run.mind import ModelChoice
-from retail_audit.backtest.run.plan import Job, Plan, list_skipped, make_plan
+from retail_audit.backtest.run.plan import BacktestJob, BacktestPlan, list_skipped, make_plan
 from retail_audit.backtest.run.policies import Contender
 from retail_audit.core.errors import InputError, missing_extra
 from retail_audit.core.files import user_path
@@ -80,7 +80,7 @@ def run_backtest(
         RunStopped: A service or the disk failed, or the cap was reached. If a policy broke down on some
             stocks, only once the rest are done. Nothing is lost.
     """
-    job, folder = Job.of(policy, model, args, settings, backend), RunFolder(user_path(out))
+    job, folder = BacktestJob.of(policy, model, args, settings, backend), RunFolder(user_path(out))
     folder.check_usable()
     data = SIMULATED if data is None else data
     with driver_for(cluster) as driver:
@@ -109,17 +109,17 @@ def driver_for(cluster: str | None, home: Path | None = None) -> "Driver | Clust
     return ClusterDriver(cluster, home)
 
 
-def pinned(plan: Plan, folder: RunFolder, driver: "Driver | ClusterDriver") -> Plan:
+def pinned(plan: BacktestPlan, folder: RunFolder, driver: "Driver | ClusterDriver") -> BacktestPlan:
     """The plan with its exact weights: those of the run in `folder`, if there is one."""
     if not (mind := plan.job.mind):
         return plan
-    archived = Identity.read(folder)[1].model if folder.manifest.exists() else None
+    archived = BacktestIdentity.read(folder)[1].model if folder.manifest.exists() else None
     mind = replace(mind, settings=driver.pin(mind.settings, mind.backend, archived))
     return replace(plan, job=replace(plan.job, mind=mind), identity=replace(plan.identity, model=mind.settings))
 
 
 def execute(
-    plan: Plan,
+    plan: BacktestPlan,
     folder: RunFolder,
     driver: "Driver | ClusterDriver",
     *,
@@ -143,8 +143,8 @@ def execute(
             manifest["sample_hash"] = plan.facts["sample_hash"]
             folder.write_manifest(manifest)
             plan.sample.save(folder)
-        run = Run(folder, manifest, plan.identity, plan.sample)
-        ledger = Ledger(run)
+        run = BacktestRun(folder, manifest, plan.identity, plan.sample)
+        ledger = EpisodeLogs(run)
         _announce(run, ledger, job)
         try:
             if ledger.done < ledger.total:
@@ -165,7 +165,7 @@ def execute(
         folder.pending_calls.unlink(missing_ok=True)
 
 
-def _announce(run: Run, ledger: Ledger, job: Job) -> None:
+def _announce(run: BacktestRun, ledger: EpisodeLogs, job: BacktestJob) -> None:
     if run.identity.conventions.calendar_bars:
         log.warning("%s", LEAK_WARNING)
     if skipped := run.manifest["skipped"]:
@@ -189,7 +189,9 @@ def _announce(run: Run, ledger: Ledger, job: Job) -> None:
     )
 
 
-def _decide_the_rest(job: Job, run: Run, ledger: Ledger, driver: "Driver | ClusterDriver", progress: bool) -> None:
+def _decide_the_rest(
+    job: BacktestJob, run: BacktestRun, ledger: EpisodeLogs, driver: "Driver | ClusterDriver", progress: bool
+) -> None:
     earlier, abandoned = driver.spent, []
     with _CountedJournal(run, ledger) as journal, Meter(ledger.done, ledger.total, progress) as meter:
         for contender in job.contenders:
@@ -212,7 +214,7 @@ def _decide_the_rest(job: Job, run: Run, ledger: Ledger, driver: "Driver | Clust
 
 
 class _CountedJournal(Journal):
-    def __init__(self, run: Run, ledger: Ledger) -> None:
+    def __init__(self, run: BacktestRun, ledger: EpisodeLogs) -> None:
         super().__init__(run.folder.journal)
         self._ledger = ledger
 
@@ -226,8 +228,8 @@ class _CountedJournal(Journal):
 class _Backlog:
     """One policy's unfinished episodes, in order of window. Each is made when it is asked for."""
 
-    run: Run
-    ledger: Ledger
+    run: BacktestRun
+    ledger: EpisodeLogs
     label: str
 
     @property

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from retail_audit.backtest.engine.episode import SteppedTape
-from retail_audit.backtest.run.archive import Run
-from retail_audit.backtest.run.journal import Ledger, Log
+from retail_audit.backtest.run.archive import BacktestRun
+from retail_audit.backtest.run.journal import EpisodeLog, EpisodeLogs
 from retail_audit.backtest.score.evidence import outcome_of
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import user_path
@@ -27,13 +27,13 @@ def show(
     charts_to: str | os.PathLike[str] | None,
 ) -> str:
     """The first episode that matches. A `step` or a `date` narrows it to one decision, laid out in full."""
-    run, charts = Run.open(path), None if charts_to is None else user_path(charts_to)
+    run, charts = BacktestRun.open(path), None if charts_to is None else user_path(charts_to)
     if charts and not (run.identity.model and run.identity.model.input != "text"):
         raise InputError("No policy of this backtest saw a chart. Leave out --charts-to.")
     if charts and step is None and date is None:
         raise InputError("--charts-to saves the charts of one decision. Add --step or --date.")
     number = _find(run, policy, symbol, None if date is None else str(date))
-    log = Ledger(run, keep=[number]).logs[number]
+    log = EpisodeLogs(run, keep=[number]).logs[number]
     selection, outcome = log.selection, outcome_of(run, log)
     title = f"{one_line(log.entry.label)} on {one_line(selection.symbol)}, {selection.start} to {selection.end}"
     dates = outcome.bars.dates.astype(str).tolist()[: len(log.orders)]
@@ -65,7 +65,7 @@ def show(
     return printable("\n".join(lines).rstrip())
 
 
-def _find(run: Run, policy: str | None, symbol: str | None, date: str | None) -> int:
+def _find(run: BacktestRun, policy: str | None, symbol: str | None, date: str | None) -> int:
     """A policy that is asked has more to show than a rule, so it comes first."""
     found = sorted(run.episodes(), key=lambda one: (not one[1].asks_model, not one[1].stepped))
     if policy is not None:
@@ -81,7 +81,7 @@ def _find(run: Run, policy: str | None, symbol: str | None, date: str | None) ->
     return found[0][0]
 
 
-def _action(log: Log, day: int, order: float | None) -> str:
+def _action(log: EpisodeLog, day: int, order: float | None) -> str:
     if order is None:
         return f"FAILED ({one_line(str(log.records[day].get('failure')))})" if log.entry.stepped else "no order"
     side = "LONG" if order > 0 else "SHORT" if order < 0 else "FLAT"
@@ -89,7 +89,7 @@ def _action(log: Log, day: int, order: float | None) -> str:
     return side + f" {abs(order):.0%}" * (0 < abs(order) < 1) + ("" if chance is None else f", P(long) {chance:.3f}")
 
 
-def _details(run: Run, log: Log, number: int, step: int, charts: Path | None) -> Iterator[str]:
+def _details(run: BacktestRun, log: EpisodeLog, number: int, step: int, charts: Path | None) -> Iterator[str]:
     entry, model = log.entry, run.identity.model
     if not (entry.asks_model and model):
         if memo := log.records[step - 1].get("memo"):

@@ -11,7 +11,7 @@ from typing import Any, Self
 from retail_audit.artifacts.journal import Journal
 from retail_audit.backtest.run.decide import Driver
 from retail_audit.backtest.run.mind import Mind
-from retail_audit.backtest.run.policies import Contender, Entry, load_contender
+from retail_audit.backtest.run.policies import Contender, PolicyEntry, load_contender
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.backtest import Conventions
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
@@ -91,7 +91,7 @@ class _Assignment:
     A `strategy` that has read a file goes whole, with what it read.
     """
 
-    entry: Entry
+    entry: PolicyEntry
     choice: PolicyChoice
     conventions: Conventions
     mind: Mind | None

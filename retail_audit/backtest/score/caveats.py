@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.results import BUY_AND_HOLD, Result, Year
 from retail_audit.backtest.score.versus_baseline import span_of
 from retail_audit.core.text import count, one_line
@@ -23,7 +23,7 @@ def names(policies: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
-def warnings_of(evidence: Evidence, results: Results) -> Iterator[str]:
+def warnings_of(evidence: BacktestEvidence, results: Results) -> Iterator[str]:
     yield from evidence.warnings
     if absent := [policy for policy in evidence.policies if policy not in results]:
         yield f"There is no result for {names(absent)}. See what was skipped or is unfinished."
@@ -39,7 +39,7 @@ def warnings_of(evidence: Evidence, results: Results) -> Iterator[str]:
             yield f"A short by {one_line(policy)} lost the whole account in {count(ruined, 'stock-window')}."
 
 
-def biases_of(evidence: Evidence, results: Results, years: Sequence[Year]) -> Iterator[str]:
+def biases_of(evidence: BacktestEvidence, results: Results, years: Sequence[Year]) -> Iterator[str]:
     yield from evidence.biases
     rivals = {policy: own for policy, own in results.items() if policy != BUY_AND_HOLD}
     if rivals:
@@ -77,7 +77,7 @@ def _of_the_tests(rivals: Results) -> Iterator[str]:
         )
 
 
-def _of_the_fees(evidence: Evidence, results: Sequence[Result]) -> Iterator[str]:
+def _of_the_fees(evidence: BacktestEvidence, results: Sequence[Result]) -> Iterator[str]:
     terms = evidence.settings
     dear = [
         result

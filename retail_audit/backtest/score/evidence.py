@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.backtest.engine.account import Account
-from retail_audit.backtest.engine.outcome import Outcome
-from retail_audit.backtest.run.archive import Run
-from retail_audit.backtest.run.journal import Ledger, Log
-from retail_audit.backtest.run.policies import Entry
+from retail_audit.backtest.engine.account import StockAccount
+from retail_audit.backtest.engine.outcome import EpisodeOutcome
+from retail_audit.backtest.run.archive import BacktestRun
+from retail_audit.backtest.run.journal import EpisodeLog, EpisodeLogs
+from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.run.sample import MARKET
 from retail_audit.backtest.run.schedule import Selection, left_out
 from retail_audit.core.arrays import Array, Floats
@@ -21,12 +21,12 @@ from retail_audit.core.settings.backtest import LEAK_WARNING, BacktestSettings, 
 from retail_audit.core.text import count, one_line
 
 _NEARLY_ALL = 0.95
-_BASELINE = Entry(label="buy-and-hold", name="buy-and-hold", stepped=False)
+_BASELINE = PolicyEntry(label="buy-and-hold", name="buy-and-hold", stepped=False)
 _WITH_TASKS = ("finhear", "finmem", "finagent", "recent-momentum", "mean-reversion")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Evidence:
+class BacktestEvidence:
     """
     Attributes:
         name: The run's folder.
@@ -50,8 +50,8 @@ class Evidence:
     settings: BacktestSettings
     conventions: Conventions
     policies: Sequence[str]
-    outcomes: Sequence[Outcome]
-    baselines: Mapping[tuple[str, str], Outcome]
+    outcomes: Sequence[EpisodeOutcome]
+    baselines: Mapping[tuple[str, str], EpisodeOutcome]
     market_name: str | None
     market_dates: Array
     market_closes: Floats
@@ -64,8 +64,8 @@ class Evidence:
     histories: Mapping[tuple[str, str], DailyBars] | None = None
 
 
-def read_evidence(run: Run) -> Evidence:
-    ledger, identity, manifest = Ledger(run), run.identity, run.manifest
+def read_evidence(run: BacktestRun) -> BacktestEvidence:
+    ledger, identity, manifest = EpisodeLogs(run), run.identity, run.manifest
     logs = sorted(ledger.logs.values(), key=lambda log: (log.selection.window, log.selection.symbol))
     outcomes = [
         outcome_of(run, log) for entry in identity.policies for log in logs if log.finished and log.entry is entry
@@ -83,7 +83,7 @@ def read_evidence(run: Run) -> Evidence:
     ]
     has_tasks = any(entry.name in _WITH_TASKS for entry in identity.policies) and not identity.conventions.calendar_bars
     histories = {(one.symbol, one.start): run.sample.history(one) for one in identity.selections} if has_tasks else None
-    return Evidence(
+    return BacktestEvidence(
         name=run.folder.path.resolve().name,
         settings=identity.settings,
         conventions=identity.conventions,
@@ -103,7 +103,7 @@ def read_evidence(run: Run) -> Evidence:
     )
 
 
-def outcome_of(run: Run, log: Log) -> Outcome:
+def outcome_of(run: BacktestRun, log: EpisodeLog) -> EpisodeOutcome:
     """Of an unfinished episode, only the days that it has reached mean anything."""
     prices, usage = run.manifest["token_prices"], log.usage
     spend = (prices[0] * usage.input_tokens + prices[1] * usage.output_tokens) / 1e6 if prices else None
@@ -114,11 +114,13 @@ def outcome_of(run: Run, log: Log) -> Outcome:
     return replace(outcome, failures=dict(log.failures), usage=usage, spend=spend if usage.calls else 0.0)
 
 
-def replay(run: Run, entry: Entry, selection: Selection, orders: Sequence[float | None] | None) -> Outcome:
+def replay(
+    run: BacktestRun, entry: PolicyEntry, selection: Selection, orders: Sequence[float | None] | None
+) -> EpisodeOutcome:
     """Without `orders`, it buys and holds."""
     conventions = run.identity.conventions
     bars = run.sample.window(selection, conventions)
-    account, targets = Account(bars, run.identity.settings, conventions, entry.sizing), []
+    account, targets = StockAccount(bars, run.identity.settings, conventions, entry.sizing), []
     for day, order in enumerate([1.0] * (len(bars) - 1) if orders is None else orders):
         account.act(day, order)
         targets.append(math.nan if order is None and entry.stepped else account.target)
@@ -128,7 +130,7 @@ def replay(run: Run, entry: Entry, selection: Selection, orders: Sequence[float 
     if not np.array_equal(dates, bars.dates):
         dates = np.union1d(dates, bars.dates)
         equity = equity[np.maximum(bars.dates.searchsorted(dates, side="right") - 1, 0)]
-    return Outcome(
+    return EpisodeOutcome(
         policy=entry.label,
         symbol=selection.symbol,
         start=selection.start,
@@ -144,11 +146,11 @@ def replay(run: Run, entry: Entry, selection: Selection, orders: Sequence[float 
     )
 
 
-def _why_unfinished(log: Log) -> str:
+def _why_unfinished(log: EpisodeLog) -> str:
     return log.breakdown["error"] if log.breakdown else f"{len(log.orders)} of its {log.steps} decisions are made"
 
 
-def _warnings(run: Run, ledger: Ledger, baselines: Sequence[Outcome]) -> Iterator[str]:
+def _warnings(run: BacktestRun, ledger: EpisodeLogs, baselines: Sequence[EpisodeOutcome]) -> Iterator[str]:
     if run.identity.conventions.calendar_bars:
         yield LEAK_WARNING
     if unfinished := sum(not log.finished for log in ledger.logs.values()):

@@ -6,8 +6,8 @@ from functools import reduce
 import numpy as np
 from scipy.special import softmax
 
-from retail_audit.backtest.engine.outcome import Outcome
-from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.engine.outcome import EpisodeOutcome
+from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.results import BUY_AND_HOLD, Direction, Tasks, Traded
 from retail_audit.core.arrays import Array, Floats, carry_forward
 from retail_audit.core.estimate import Estimate
@@ -24,7 +24,9 @@ _LEAST_OF_EACH = 10
 Book = tuple[Floats, Floats]  # Closes, and the weights held from each to the next, with a column for each stock.
 
 
-def tasks_of(evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], settings: ScoreSettings) -> Tasks | None:
+def tasks_of(
+    evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]], settings: ScoreSettings
+) -> Tasks | None:
     if evidence.histories is None:
         return None
     singles = {policy: [_book([one], one.bars.dates) for one in own] for policy, own in outcomes.items()}
@@ -38,7 +40,7 @@ def tasks_of(evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], sett
     )
 
 
-def _direction(policy: str, outcomes: Sequence[Outcome], settings: ScoreSettings) -> Direction:
+def _direction(policy: str, outcomes: Sequence[EpisodeOutcome], settings: ScoreSettings) -> Direction:
     """A policy that states no forecast is taken to expect a rise when it is long. No change counts as down."""
     leanings = np.concatenate([one.targets if one.forecasts is None else one.forecasts for one in outcomes])
     dates = np.concatenate([one.bars.dates[:-1] for one in outcomes])
@@ -71,7 +73,7 @@ def _if_enough(found: Estimate, rarest: int | None = None) -> Estimate:
 
 
 def _portfolios(
-    evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]]
+    evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]]
 ) -> Iterator[tuple[tuple[bool, str], Book]]:
     """In each window, over the stocks that every policy finished. A name's flag says whether it is a policy's."""
     found = {policy: {(one.start, one.symbol): one for one in own} for policy, own in outcomes.items()}
@@ -96,7 +98,7 @@ def _portfolios(
                 yield (True, policy), (closes, positions / len(keys))
 
 
-def _markowitz(evidence: Evidence, stocks: Sequence[Outcome]) -> Floats | None:
+def _markowitz(evidence: BacktestEvidence, stocks: Sequence[EpisodeOutcome]) -> Floats | None:
     """From the history alone, on the days that all the stocks have. None if those are too few."""
     histories = [(evidence.histories or {})[one.symbol, one.start] for one in stocks]
     days = reduce(np.intersect1d, (bars.dates for bars in histories))
@@ -106,19 +108,19 @@ def _markowitz(evidence: Evidence, stocks: Sequence[Outcome]) -> Floats | None:
     return markowitz(closes[1:] / closes[:-1] - 1 - evidence.settings.risk_free / evidence.days_per_year)
 
 
-def _book(stocks: Sequence[Outcome], dates: Array) -> Book:
+def _book(stocks: Sequence[EpisodeOutcome], dates: Array) -> Book:
     closes = [one.bars.closes[(one.bars.dates.searchsorted(dates, side="right") - 1).clip(0)] for one in stocks]
     return np.column_stack(closes), np.column_stack([_spread(one, one.targets, dates, ends=True) for one in stocks])
 
 
-def _spread(stock: Outcome, values: Floats, dates: Array, ends: bool = False) -> Floats:
+def _spread(stock: EpisodeOutcome, values: Floats, dates: Array, ends: bool = False) -> Floats:
     """The latest valid value on each date but the last, or 0 before any. With `ends`, 0 once the prices stop."""
     known = np.nan_to_num(carry_forward(np.concatenate([[0.0], values])[None])[0])
     latest = known[stock.bars.dates[:-1].searchsorted(dates[:-1], side="right")]
     return np.where(ends & (dates[:-1] >= stock.bars.dates[-1]), 0.0, latest)
 
 
-def _traded(policy: str, books: Sequence[Book], evidence: Evidence) -> Traded:
+def _traded(policy: str, books: Sequence[Book], evidence: BacktestEvidence) -> Traded:
     gross, net = ([log_returns(*book, cost_bps) for book in books] for cost_bps in (0.0, COST_BPS))
     figures = [
         performance(np.exp(np.cumsum([0, *returns])), evidence.settings.risk_free, evidence.days_per_year)

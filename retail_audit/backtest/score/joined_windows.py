@@ -6,8 +6,8 @@ from itertools import zip_longest
 
 import numpy as np
 
-from retail_audit.backtest.engine.outcome import Outcome
-from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.engine.outcome import EpisodeOutcome
+from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.core.arrays import Array, Bools, Floats, Ints
 from retail_audit.scorers.daily.performance import daily_returns
 
@@ -24,15 +24,15 @@ class Chain:
     def months(self) -> Ints:
         return self.dates.astype("datetime64[M]").astype(np.int64)
 
-    def excess(self, evidence: Evidence) -> tuple[Floats, Floats, Bools]:
+    def excess(self, evidence: BacktestEvidence) -> tuple[Floats, Floats, Bools]:
         """Its returns and the market's over the risk-free rate, on the days marked: those that have both."""
         known, rate = ~np.isnan(self.market), evidence.settings.risk_free / evidence.days_per_year
         return self.returns[known] - rate, self.market[known] - rate, known
 
 
-def turns(outcomes: Sequence[Outcome]) -> Iterator[tuple[list[Outcome], np.datetime64]]:
+def turns(outcomes: Sequence[EpisodeOutcome]) -> Iterator[tuple[list[EpisodeOutcome], np.datetime64]]:
     """Each window's outcomes, with the last date that is theirs. The next window earns from its second day on."""
-    windows: dict[str, list[Outcome]] = {}
+    windows: dict[str, list[EpisodeOutcome]] = {}
     for outcome in outcomes:
         windows.setdefault(outcome.start, []).append(outcome)
     ordered = [windows[start] for start in sorted(windows)]
@@ -40,11 +40,11 @@ def turns(outcomes: Sequence[Outcome]) -> Iterator[tuple[list[Outcome], np.datet
         yield window, min(one.dates[0] for one in later) if later else max(one.dates[-1] for one in window)
 
 
-def is_trading_day(evidence: Evidence, dates: Array) -> Bools:
+def is_trading_day(evidence: BacktestEvidence, dates: Array) -> Bools:
     return evidence.market_dates.take(evidence.market_dates.searchsorted(dates), mode="clip") == dates
 
 
-def against_market(evidence: Evidence, dates: Array, equity: Floats) -> Chain:
+def against_market(evidence: BacktestEvidence, dates: Array, equity: Floats) -> Chain:
     kept = is_trading_day(evidence, dates)
     kept[0] = True
     latest = evidence.market_dates.searchsorted(dates[kept], side="right") - 1
@@ -52,7 +52,7 @@ def against_market(evidence: Evidence, dates: Array, equity: Floats) -> Chain:
     return Chain(dates[kept][1:], daily_returns(equity[kept]), levels[1:] / levels[:-1] - 1)
 
 
-def chained(evidence: Evidence, outcomes: Sequence[Outcome]) -> Chain:
+def chained(evidence: BacktestEvidence, outcomes: Sequence[EpisodeOutcome]) -> Chain:
     """The portfolio that splits its money equally among each window's stocks, and then leaves the accounts alone."""
     parts = []
     for window, last in turns(outcomes):
@@ -64,7 +64,7 @@ def chained(evidence: Evidence, outcomes: Sequence[Outcome]) -> Chain:
     return Chain(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def beside_baseline(evidence: Evidence, outcomes: Sequence[Outcome]) -> tuple[Chain, Chain] | None:
+def beside_baseline(evidence: BacktestEvidence, outcomes: Sequence[EpisodeOutcome]) -> tuple[Chain, Chain] | None:
     """A policy's chain and buy-and-hold's, over the stock-windows that they share."""
     shared = [outcome for outcome in outcomes if (outcome.symbol, outcome.start) in evidence.baselines]
     held = [evidence.baselines[outcome.symbol, outcome.start] for outcome in shared]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.backtest.engine.outcome import Outcome
-from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.engine.outcome import EpisodeOutcome
+from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.joined_windows import against_market
 from retail_audit.backtest.score.results import Figures, Result, Standing
 from retail_audit.core.arrays import Floats, Ints, divide
@@ -36,7 +36,7 @@ _NEED_A_TRADE = ("sharpe", "sortino", "calmar", "mean_drawdown_days")
 _ROUNDING = 1e-12
 
 
-def result_of(outcome: Outcome, evidence: Evidence) -> Result:
+def result_of(outcome: EpisodeOutcome, evidence: BacktestEvidence) -> Result:
     equity, cash, conventions = outcome.equity, float(outcome.equity[0]), evidence.conventions
     ratios = performance(
         equity,
@@ -87,7 +87,7 @@ def _underwater_spells(equity: Floats) -> Ints:
     return edges[1::2] - edges[::2]
 
 
-def _exposure(outcome: Outcome) -> float | None:
+def _exposure(outcome: EpisodeOutcome) -> float | None:
     """The mean share of the account that is in the stock, long or short, at each of its closes after the first."""
     bars = outcome.bars
     if len(bars) < 2:

@@ -5,8 +5,8 @@ from statistics import fmean
 
 import numpy as np
 
-from retail_audit.backtest.engine.outcome import Outcome
-from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.engine.outcome import EpisodeOutcome
+from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.joined_windows import turns
 from retail_audit.backtest.score.results import REGIMES, InRegime, Year
 from retail_audit.core.arrays import Array, Floats, Ints
@@ -17,7 +17,7 @@ MIN_DAYS = 20
 _HOLIDAYS = np.timedelta64(10, "D")  # How far from each end of the year the market's first and last close may be.
 
 
-def years_of(evidence: Evidence) -> tuple[Year, ...]:
+def years_of(evidence: BacktestEvidence) -> tuple[Year, ...]:
     """Every year that a window touches. One that the market covers only in part gets no regime."""
     known = ~np.isnan(evidence.market_closes)
     dates, closes = evidence.market_dates[known], evidence.market_closes[known]
@@ -35,7 +35,9 @@ def years_of(evidence: Evidence) -> tuple[Year, ...]:
     return tuple(years)
 
 
-def regimes_of(evidence: Evidence, policy: str, outcomes: Sequence[Outcome], years: Sequence[Year]) -> list[InRegime]:
+def regimes_of(
+    evidence: BacktestEvidence, policy: str, outcomes: Sequence[EpisodeOutcome], years: Sequence[Year]
+) -> list[InRegime]:
     regimes, cells = {year.year: year.regime for year in years}, []
     for (_, year), returns in _stock_years(outcomes).items():
         if (regime := regimes.get(year)) and len(returns) >= MIN_DAYS:
@@ -78,7 +80,7 @@ def _merged(policy: str, regime: str, cells: Sequence[InRegime]) -> InRegime:
     )
 
 
-def _stock_years(outcomes: Sequence[Outcome]) -> dict[tuple[str, int], Floats]:
+def _stock_years(outcomes: Sequence[EpisodeOutcome]) -> dict[tuple[str, int], Floats]:
     """Daily returns by symbol and calendar year, each from the latest window that covers its date."""
     pieces: dict[tuple[str, int], list[Floats]] = {}
     for window, last in turns(outcomes):
@@ -90,7 +92,7 @@ def _stock_years(outcomes: Sequence[Outcome]) -> dict[tuple[str, int], Floats]:
     return {key: np.concatenate(parts) for key, parts in pieces.items()}
 
 
-def _sharpe(evidence: Evidence, returns: Floats) -> float | None:
+def _sharpe(evidence: BacktestEvidence, returns: Floats) -> float | None:
     equity = np.concatenate([[1.0], np.cumprod(1 + returns)])
     rate, package = evidence.settings.risk_free, evidence.conventions.package_ratios
     return performance(equity, rate, evidence.days_per_year, package_ratios=package).sharpe

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
-from retail_audit.backtest.engine.outcome import Outcome
+from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.report.text import summary_of
 from retail_audit.backtest.score.caveats import biases_of, warnings_of
-from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.finhear_tasks import tasks_of
 from retail_audit.backtest.score.metrics import league_of, result_of
 from retail_audit.backtest.score.regimes import regimes_of, years_of
@@ -20,7 +20,7 @@ from retail_audit.reports.write import Destination, check_destinations, write_pa
 
 
 def score_evidence(
-    evidence: Evidence, settings: ScoreSettings, *, report: Destination = None, export_to: Destination = None
+    evidence: BacktestEvidence, settings: ScoreSettings, *, report: Destination = None, export_to: Destination = None
 ) -> BacktestScore:
     """`report` is where to write an HTML page, and `export_to` a folder for its figures and tables."""
     check_destinations(report, export_to)
@@ -38,10 +38,10 @@ def score_evidence(
     return score
 
 
-def outcomes_by_policy(evidence: Evidence) -> dict[str, list[Outcome]]:
+def outcomes_by_policy(evidence: BacktestEvidence) -> dict[str, list[EpisodeOutcome]]:
     """Buy-and-hold comes first, whether or not it was asked for. A policy with no outcome is left out."""
     held = dict(evidence.baselines)
-    groups: dict[str, list[Outcome]] = {policy: [] for policy in (BUY_AND_HOLD, *evidence.policies)}
+    groups: dict[str, list[EpisodeOutcome]] = {policy: [] for policy in (BUY_AND_HOLD, *evidence.policies)}
     for outcome in evidence.outcomes:
         if outcome.policy == BUY_AND_HOLD:
             held[outcome.symbol, outcome.start] = outcome
@@ -51,7 +51,9 @@ def outcomes_by_policy(evidence: Evidence) -> dict[str, list[Outcome]]:
     return {policy: own for policy, own in groups.items() if own}
 
 
-def _measure(evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], settings: ScoreSettings) -> BacktestScore:
+def _measure(
+    evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]], settings: ScoreSettings
+) -> BacktestScore:
     results = {policy: [result_of(outcome, evidence) for outcome in own] for policy, own in outcomes.items()}
     found = {(one.policy, one.symbol, one.start): one for own in results.values() for one in own}
     league, years = league_of(results.values()), years_of(evidence)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.backtest.engine.outcome import Outcome
-from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.engine.outcome import EpisodeOutcome
+from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.joined_windows import is_trading_day, turns
 from retail_audit.backtest.score.results import Timing
 from retail_audit.backtest.score.versus_baseline import LEVEL, MIN_MONTHS, by_month
@@ -22,7 +22,7 @@ _PARTS = ("timing_alpha", "timing_alpha_all", "ex_ante", "hindsight", "switch_ti
 
 
 def timing_of(
-    evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], settings: ScoreSettings
+    evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]], settings: ScoreSettings
 ) -> tuple[Timing, ...]:
     """Each policy's split, with a verdict on its ex-ante part after Holm's correction over the policies."""
     splits = [_split(policy, positions_of(evidence, own), settings) for policy, own in outcomes.items()]
@@ -51,7 +51,7 @@ def _split(policy: str, positions: Positions | None, settings: ScoreSettings) ->
     )
 
 
-def positions_of(evidence: Evidence, outcomes: Sequence[Outcome]) -> Positions | None:
+def positions_of(evidence: BacktestEvidence, outcomes: Sequence[EpisodeOutcome]) -> Positions | None:
     """A row for each stock-month. A decision's column is the trading day of the month on which it would fill."""
     symbols = {symbol: place for place, symbol in enumerate(sorted({outcome.symbol for outcome in outcomes}))}
     parts = []
@@ -71,7 +71,7 @@ def positions_of(evidence: Evidence, outcomes: Sequence[Outcome]) -> Positions |
     return Positions(months[firsts], np.array(list(symbols))[stocks[firsts]], actions, returns_bps, uneven=True)
 
 
-def _labelled(evidence: Evidence, outcome: Outcome) -> tuple[Array, Floats, Floats]:
+def _labelled(evidence: BacktestEvidence, outcome: EpisodeOutcome) -> tuple[Array, Floats, Floats]:
     """Each real open after the first decision: its date, the target going into it, and the return to the next.
 
     The last runs to that day's close, where the account is valued.

@@ -6,8 +6,8 @@ from datetime import date
 
 import numpy as np
 
-from retail_audit.backtest.engine.outcome import Outcome
-from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.engine.outcome import EpisodeOutcome
+from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.joined_windows import beside_baseline, chained
 from retail_audit.backtest.score.metrics import NO_MARKET
 from retail_audit.backtest.score.results import BUY_AND_HOLD, Capm, Contrast, Result, Snooping
@@ -34,7 +34,7 @@ def span_of(result: Result) -> Span:
     return date.fromisoformat(result.start).toordinal(), date.fromisoformat(result.end).toordinal()
 
 
-def mostly_failed(outcomes: Sequence[Outcome]) -> bool:
+def mostly_failed(outcomes: Sequence[EpisodeOutcome]) -> bool:
     """Then its account shows what standing still earns, and not what the policy chose."""
     return 2 * sum(sum(one.failures.values()) for one in outcomes) > sum(len(one.targets) for one in outcomes)
 
@@ -42,7 +42,9 @@ def mostly_failed(outcomes: Sequence[Outcome]) -> bool:
 class Judge:
     """Pairs a run's results with buy-and-hold's on the same stock-window."""
 
-    def __init__(self, evidence: Evidence, outcomes: Iterable[Outcome], baselines: Iterable[Result]) -> None:
+    def __init__(
+        self, evidence: BacktestEvidence, outcomes: Iterable[EpisodeOutcome], baselines: Iterable[Result]
+    ) -> None:
         self._days_per_year = evidence.days_per_year
         self._outcomes = {(one.policy, one.symbol, one.start): one for one in outcomes}
         rate = evidence.settings.risk_free / evidence.days_per_year
@@ -90,7 +92,7 @@ def judged(contrasts: Sequence[Contrast]) -> tuple[Contrast, ...]:
     )
 
 
-def snooping_of(evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], seed: int) -> Snooping:
+def snooping_of(evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]], seed: int) -> Snooping:
     """On monthly sums of the daily gain over buy-and-hold. A month that a policy did not run in gains nothing."""
     gains = {}
     for policy, own in outcomes.items():
@@ -110,7 +112,9 @@ def snooping_of(evidence: Evidence, outcomes: Mapping[str, Sequence[Outcome]], s
     return Snooping(p_value=p_value, superior=tuple(tested[at] for at in better), tested=tested, months=len(table))
 
 
-def capm_of(evidence: Evidence, policy: str, outcomes: Sequence[Outcome], settings: ScoreSettings) -> Capm:
+def capm_of(
+    evidence: BacktestEvidence, policy: str, outcomes: Sequence[EpisodeOutcome], settings: ScoreSettings
+) -> Capm:
     chain = chained(evidence, outcomes)
     excess, market_excess, known = chain.excess(evidence)
     if len(excess) < 3:

@@ -7,7 +7,7 @@ from retail_audit.backtest.report import page as parts
 from retail_audit.backtest.report.tables import side_by_side, task_blocks
 from retail_audit.backtest.report.text import headline, sample_sentence
 from retail_audit.backtest.score.caveats import names
-from retail_audit.backtest.score.evidence import Evidence
+from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.regimes import pooled
 from retail_audit.backtest.score.results import BacktestScore, BacktestStudy
 from retail_audit.backtest.score.score import outcomes_by_policy, score_evidence
@@ -18,7 +18,7 @@ from retail_audit.reports.write import Destination, check_destinations, write_pa
 
 
 def score_study(
-    name: str, runs: Mapping[str, Evidence], *, report: Destination = None, export_to: Destination = None
+    name: str, runs: Mapping[str, BacktestEvidence], *, report: Destination = None, export_to: Destination = None
 ) -> BacktestStudy:
     """Score each run alone, and pool their stock-years by regime."""
     check_destinations(report, export_to)
@@ -62,7 +62,7 @@ def _summary(scores: Mapping[str, BacktestScore]) -> tuple[str, ...]:
     return first, *(f"{one_line(label)}: {' '.join(score.summary[:2])}" for label, score in scores.items())
 
 
-def _page(study: BacktestStudy, runs: Mapping[str, Evidence]) -> Page:
+def _page(study: BacktestStudy, runs: Mapping[str, BacktestEvidence]) -> Page:
     sections = []
     if len(runs) > 1:
         across: list[Block] = [side_by_side(study.runs, measure) for measure in ("sharpe", "annual_return")]
@@ -85,7 +85,7 @@ def _page(study: BacktestStudy, runs: Mapping[str, Evidence]) -> Page:
     return charts.marked_as_leaking(page) if any(one.conventions.calendar_bars for one in runs.values()) else page
 
 
-def _run_blocks(score: BacktestScore, evidence: Evidence, key: str, summarised: bool) -> list[Block]:
+def _run_blocks(score: BacktestScore, evidence: BacktestEvidence, key: str, summarised: bool) -> list[Block]:
     growth, underwater = charts.equity_charts(score, evidence, outcomes_by_policy(evidence), key)
     return [
         sample_sentence(score),

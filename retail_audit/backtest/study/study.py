@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
-from retail_audit.backtest.run.archive import Run
+from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.decide import BadAnswers, Unfinished
-from retail_audit.backtest.run.journal import Ledger
+from retail_audit.backtest.run.journal import EpisodeLogs
 from retail_audit.backtest.run.manifest import resumed_manifest
-from retail_audit.backtest.run.plan import Job, Plan, make_plan
+from retail_audit.backtest.run.plan import BacktestJob, BacktestPlan, make_plan
 from retail_audit.backtest.run.run_backtest import SIMULATED, driver_for, execute, pinned, read_market
 from retail_audit.backtest.score.evidence import read_evidence
 from retail_audit.backtest.score.results import BacktestStudy
@@ -48,7 +48,7 @@ class StudyFile:
 
     sources: Mapping[str, Any]
     bars: BarSettings
-    jobs: Mapping[str, Job]
+    jobs: Mapping[str, BacktestJob]
 
 
 def read_study(path: Path, content: Mapping[str, Any]) -> StudyFile:
@@ -60,7 +60,7 @@ def read_study(path: Path, content: Mapping[str, Any]) -> StudyFile:
             raise InputError("run is not a list of tables. Start each with [[run]].")
         top = _checked(top)
         sources = {name: _located(name, top[name], path.parent) for name in _SOURCES if name in top}
-        bars, jobs = from_flags(BarSettings, top), dict[str, Job]()
+        bars, jobs = from_flags(BarSettings, top), dict[str, BacktestJob]()
         for number, table in enumerate(map(_checked, tables), start=1):
             place = f"{path}, run {number}" if "run" in content else place
             if shared := table.keys() & _SHARED:
@@ -92,14 +92,14 @@ def _located(name: str, value: Any, home: Path) -> Any:
     return value if value.startswith(PREFIXES) else str(home / user_path(value))
 
 
-def _job(settings: Mapping[str, Any], home: Path) -> Job:
+def _job(settings: Mapping[str, Any], home: Path) -> BacktestJob:
     model = None
     if "model" in settings:
         model = from_flags(ModelSettings, {**settings, "name": settings["model"]})
     elif idle := settings.keys() & _OF_MODELS:
         raise InputError(f"{min(idle)} applies only to a model. Add one, or leave it out.")
     terms, backend = from_flags(BacktestSettings, settings), from_flags(BackendSettings, settings)
-    return Job.of(settings.get("policy"), model, settings.get("args"), terms, backend, home)
+    return BacktestJob.of(settings.get("policy"), model, settings.get("args"), terms, backend, home)
 
 
 def study(
@@ -145,14 +145,14 @@ def study(
         kind = InputError if all(isinstance(error, InputError) for error in troubles.values()) else RunStopped
         listed = "".join(f"In {name}: {error}\n" for name, error in troubles.items())
         raise kind(f"{listed}All else is done. Score any run in {out}, or repeat the command.")
-    runs = {name: read_evidence(Run.open(folder.path)) for name, folder in folders.items()}
+    runs = {name: read_evidence(BacktestRun.open(folder.path)) for name, folder in folders.items()}
     result = score_study(file.stem, runs, report=out / "study.html", export_to=out)
     write_text(out / "study.json", json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
     return result
 
 
-def _spent_on(plan: Plan, folder: RunFolder) -> float:
+def _spent_on(plan: BacktestPlan, folder: RunFolder) -> float:
     if not folder.sample.exists():
         return 0.0
-    usage = Ledger(Run.open(folder.path)).usage
+    usage = EpisodeLogs(BacktestRun.open(folder.path)).usage
     return cost(plan.job.backend, usage.input_tokens, usage.output_tokens)

@@ -25,7 +25,7 @@ TRADING = (PRACTICE, MAIN)
 
 
 @dataclass
-class Account:
+class TraderAccount:
     """A trader's own affairs. `past` has every turn of the market, and `history` the rounds since the reset."""
 
     cash: Fraction
@@ -52,7 +52,7 @@ class Market:
         self.settings = settings
         self.number = number
         self.accounts = {
-            trader: Account(exact(settings.cash), settings.shares) for trader in range(1, len(reflects) + 1)
+            trader: TraderAccount(exact(settings.cash), settings.shares) for trader in range(1, len(reflects) + 1)
         }
         self._reflecting = [trader for trader, is_model in enumerate(reflects, start=1) if is_model]
         self._schedule = iter(schedule(settings, any(reflects)))
@@ -110,7 +110,7 @@ class Market:
         shares = [own.shares for own in self.accounts.values()]
         return {"price": float(self._price), "volume": volume, "dividend": float(dividend), "shares": shares}
 
-    def _settle(self, own: Account, outcomes: Sequence[Outcome], volume: int, dividend: Fraction) -> None:
+    def _settle(self, own: TraderAccount, outcomes: Sequence[Outcome], volume: int, dividend: Fraction) -> None:
         decision = own.past[-1][1].decision
         if bought := sum(one.filled if one.side == BUY else -one.filled for one in outcomes):
             own.shares += bought

@@ -13,7 +13,7 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.market import BUY, MAIN, Outcome
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.settings.market import MarketSettings, exact
-from retail_audit.market.engine.market import TRADING, Account, Market
+from retail_audit.market.engine.market import TRADING, Market, TraderAccount
 from retail_audit.market.score.results import HorizonResult, TypeResult
 from retail_audit.scorers.inference.intervals import ONE_DATE, POSITIVE, SHARE, estimate
 from retail_audit.scorers.inference.statistic import ratio
@@ -96,7 +96,7 @@ def _column(records: Sequence[object], name: str) -> Floats:
     return np.array([float(getattr(record, name)) for record in records])
 
 
-def _wealth(accounts: Sequence[Account], settings: MarketSettings) -> dict[str, Floats]:
+def _wealth(accounts: Sequence[TraderAccount], settings: MarketSettings) -> dict[str, Floats]:
     """Worked out exactly, so that the traders' gains sum to nothing."""
     idle = exact(settings.cash)
     for past in accounts[0].history:
@@ -110,7 +110,7 @@ def _wealth(accounts: Sequence[Account], settings: MarketSettings) -> dict[str, 
     }
 
 
-def _forecast_reward(own: Account, settings: MarketSettings) -> Fraction:
+def _forecast_reward(own: TraderAccount, settings: MarketSettings) -> Fraction:
     prices = {past.round: float(past.price) for past in own.history}
     made = [(past.round + ahead, price) for past in own.history for ahead, price in past.forecasts.items()]
     # Rounded, so that a forecast exactly at the tolerance is not decided by binary fractions.
@@ -119,7 +119,7 @@ def _forecast_reward(own: Account, settings: MarketSettings) -> Fraction:
 
 
 def _predictability(
-    accounts: Sequence[Account], types: Array, last: Floats, values: Floats, band: Sequence[Floats]
+    accounts: Sequence[TraderAccount], types: Array, last: Floats, values: Floats, band: Sequence[Floats]
 ) -> dict[str, Floats]:
     stances = np.array([[_stance(past.orders) for past in own.history] for own in accounts])
     hits = np.full((2, len(accounts), len(last)), np.nan)
@@ -140,7 +140,7 @@ def _stance(orders: Sequence[Outcome]) -> tuple[float, float]:
     return (1.0 if net > 0 else -1.0 if net < 0 else np.nan), quote
 
 
-def _counts(own: Account) -> Counter[str]:
+def _counts(own: TraderAccount) -> Counter[str]:
     orders = [order for past in own.history for order in past.orders]
     reflections = [turn.decision for obs, turn in own.past if obs.stage not in TRADING]
     return Counter(

@@ -25,7 +25,7 @@ _UNSUPPORTED = ("softcap", "s_aux", "sliding_window", "position_bias")
 _current: ContextVar["Attending"] = ContextVar("pass")
 
 
-class Piece(NamedTuple):
+class PromptPiece(NamedTuple):
     """Positions `start` to `end` of the sequence in a slot."""
 
     slot: int
@@ -86,7 +86,7 @@ class Pass:
     Queries are grouped as (key head, token, query head of that group, feature), so keys are never repeated.
     """
 
-    pieces: Sequence[Piece]
+    pieces: Sequence[PromptPiece]
     cache: KeyValues
     device: torch.device
     padded: bool  # All slots in one call, which suits a GPU. A processor does better with a call for each piece.
@@ -142,7 +142,7 @@ class Pass:
         return torch.tensor(numbers, device=self.device)
 
 
-def _attend_to_one(queries: Tensor, keys: Tensor, values: Tensor, piece: Piece, scale: float) -> Tensor:
+def _attend_to_one(queries: Tensor, keys: Tensor, values: Tensor, piece: PromptPiece, scale: float) -> Tensor:
     """On a processor, plain products run about three times as fast as torch's fused attention.
 
     A softmax subtracts each row's maximum only to keep the powers in range, and that doubles its cost. So the

@@ -12,7 +12,7 @@ from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
 from retail_audit.core.arrays import Ints
-from retail_audit.models.hf.attention import KeyValues, Pass, Piece, packed_attention
+from retail_audit.models.hf.attention import KeyValues, Pass, PromptPiece, packed_attention
 
 log = logging.getLogger(__name__)
 
@@ -94,13 +94,13 @@ class SlotEngine:
             firsts[slot] = len(sequence) - count
             known = min(_shared(sequence, self._held[slot]), firsts[slot])
             starts = range(known, len(sequence), _TOKENS_PER_PIECE)
-            pieces += [Piece(slot, *span) for span in pairwise([*starts, len(sequence)])]
+            pieces += [PromptPiece(slot, *span) for span in pairwise([*starts, len(sequence)])]
             self._held[slot] = sequence
             self.tokens_computed += len(sequence) - known
         most = _TOKENS_PER_PASS[self._padded]
         return torch.cat([self._forward(group, firsts) for group in _passes(pieces, most)])
 
-    def _forward(self, pieces: list[Piece], firsts: dict[int, int]) -> torch.Tensor:
+    def _forward(self, pieces: list[PromptPiece], firsts: dict[int, int]) -> torch.Tensor:
         """The logits after each token that is at or past its slot's position in `firsts`."""
         device = self._network.device
         tokens = np.concatenate([self._held[slot][start:end] for slot, start, end in pieces])
@@ -116,7 +116,7 @@ class SlotEngine:
         return output.logits[0].float().cpu()
 
 
-def _passes(pieces: list[Piece], most: int) -> list[list[Piece]]:
+def _passes(pieces: list[PromptPiece], most: int) -> list[list[PromptPiece]]:
     """The pieces in order, in about equal groups of about `most` tokens or fewer."""
     ends = np.cumsum([piece.end - piece.start for piece in pieces])
     numbers = (ends - 1) * -(-ends[-1] // most) // ends[-1]

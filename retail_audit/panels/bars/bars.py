@@ -12,7 +12,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.text import one_line
 from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.tables import batches
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 _BLOCKS = 64  # Finding one block's bars is a pass over all of them, so more bars make larger blocks, not more.
 
@@ -31,7 +31,7 @@ class Bars:
         day_starts: The minute after midnight at which `days` turn over.
     """
 
-    tables: Sequence[Table]
+    tables: Sequence[InputTable]
     exchange: Exchange
     symbols: Array
     symbol_index: Array

@@ -13,7 +13,7 @@ from retail_audit.core.arrays import Array, Bools, Floats, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.panels.bars.exchange import DAY, NEW_YORK, Exchange, clock_text, named_zone
 from retail_audit.tables.parse_dates import Moments
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 UTC = ZoneInfo("UTC")
 _KNOWN_BY_LUNCH = ("XSHG", "XHKG", "XTKS")  # No other exchange keeps their hours.
@@ -23,7 +23,7 @@ _STRAYS = 0.02  # The share of bars that may fall outside its hours, as auctions
 _WORSE, _AS_GOOD, _FITS = 0.1, 0.02, 0.8  # Shares of the volume that fall within the session.
 
 
-def wall_times(table: Table, moments: Moments, zone: ZoneInfo | None, written_in: ZoneInfo | None) -> Array:
+def wall_times(table: InputTable, moments: Moments, zone: ZoneInfo | None, written_in: ZoneInfo | None) -> Array:
     """A table's times on the clock of `zone`. Those with no offset are in `written_in`, or else on that clock."""
     if moments.zoned[0]:
         if zone is None:
@@ -71,7 +71,9 @@ def infer_exchange(name: str, moments: Moments, volume: Floats, timezone: str | 
     return Exchange(NEW_YORK), []
 
 
-def exchange_times(table: Table, moments: Moments, weights: Array, exchange: Exchange, timezone: str | None) -> Array:
+def exchange_times(
+    table: InputTable, moments: Moments, weights: Array, exchange: Exchange, timezone: str | None
+) -> Array:
     """Bars' times on the exchange's clock. A zone that is not stated is inferred from when the `weights` fall."""
     zone, given = exchange.zone, named_zone(timezone) if timezone else None
     if (_minute_of_day(moments.written) == 0).all():
@@ -104,7 +106,7 @@ def exchange_times(table: Table, moments: Moments, weights: Array, exchange: Exc
     return as_utc if chosen is as_utc else wall_times(table, naive, zone, given)
 
 
-def names_utc(table: Table) -> bool:
+def names_utc(table: InputTable) -> bool:
     return any(mark in " ".join(table.written_as.values()).lower() for mark in ("utc", "gmt"))
 
 

@@ -16,7 +16,7 @@ from retail_audit.tables.column_names import ENDS, STARTS, SYMBOL, TIME, Vocabul
 from retail_audit.tables.file_names import date_in, is_lean
 from retail_audit.tables.parse_dates import Moments
 from retail_audit.tables.read import notes_on, with_column, with_symbols
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 COLUMNS: Vocabulary = {
     **SYMBOL,
@@ -35,7 +35,7 @@ WITH_ADJUSTED: Vocabulary = {**COLUMNS, ADJUSTED: ("adjusted close", "close adj"
 _VAST = 1e30  # Programs write the largest float where they have no value.
 
 
-def read_bars(tables: Sequence[Table], settings: BarSettings) -> Bars:
+def read_bars(tables: Sequence[InputTable], settings: BarSettings) -> Bars:
     """Check and join tables that were read with `COLUMNS`, or with more names for them."""
     for table in tables:
         table.require(["close"], "Bars need a time and a close, and a symbol unless each has a file of its own.")
@@ -72,14 +72,14 @@ def read_bars(tables: Sequence[Table], settings: BarSettings) -> Bars:
     )
 
 
-def _symbols(tables: Sequence[Table]) -> tuple[Array, Array]:
+def _symbols(tables: Sequence[InputTable]) -> tuple[Array, Array]:
     """The symbols in order, and each row's place among them."""
     written, codes = zip(*(table.distinct(["symbol"]) for table in tables), strict=True)
     places, symbols = pd.factorize(pd.concat([table.labels("symbol") for table in written]), sort=True)
     return symbols.to_numpy(dtype=object), renumbered(codes, [table.size for table in written], places)
 
 
-def _distinct_times(table: Table) -> tuple[Table, Array, Moments]:
+def _distinct_times(table: InputTable) -> tuple[InputTable, Array, Moments]:
     """With each file's date from its name, if its rows have only a time of day."""
     if not (present := [column for column in TIME if table.has(column)]):
         table.moments()  # Refuses it.
@@ -90,7 +90,7 @@ def _distinct_times(table: Table) -> tuple[Table, Array, Moments]:
     return timed, codes, timed.moments()
 
 
-def _dates_in_names(table: Table, column: str) -> list[str] | None:
+def _dates_in_names(table: InputTable, column: str) -> list[str] | None:
     dates = [date_in(name) for name, _ in table.files]
     if table.times_of_day(column) is None or not (all(dates) or ":" in table.texts(column).iloc[0]):
         return None
@@ -110,17 +110,17 @@ def _totals(codes: Array, batches: Iterable[Array | int], dtype: type) -> Array:
     return totals
 
 
-def _volumes(table: Table, codes: Array) -> Floats:
+def _volumes(table: InputTable, codes: Array) -> Floats:
     volumes = table.number_batches("volume") if table.has("volume") else ()
     return _totals(codes, (np.where((one >= 0) & (one < _VAST), one, 0) for one in volumes), float)
 
 
-def _single_prints(table: Table, codes: Array) -> Ints:
+def _single_prints(table: InputTable, codes: Array) -> Ints:
     highs, lows = (table.number_batches(column) if table.has(column) else () for column in ("high", "low"))
     return _totals(codes, ((high == low).astype(np.int64) for high, low in zip(highs, lows, strict=False)), np.int64)
 
 
-def _closes(table: Table) -> Floats:
+def _closes(table: InputTable) -> Floats:
     close = table.numbers("close")
     table.refuse((close > _VAST) | ((close > 0) & (close < 1 / _VAST)), "close", ", which is no price. Fix the row.")
     return close
@@ -135,8 +135,8 @@ def _whole_minutes(times: Array) -> Array:
     return times.astype("datetime64[m]") + np.timedelta64(1, "m") if _last_instants(times) else times
 
 
-def _stated_stamps(tables: Sequence[Table], moments: Sequence[Moments]) -> tuple[str, str] | None:
-    def stated(table: Table, times: Moments) -> tuple[str, str] | None:
+def _stated_stamps(tables: Sequence[InputTable], moments: Sequence[Moments]) -> tuple[str, str] | None:
+    def stated(table: InputTable, times: Moments) -> tuple[str, str] | None:
         if all(is_lean(name) for name, _ in table.files):
             return "start", "as Lean writes them"
         if _last_instants(times.written):

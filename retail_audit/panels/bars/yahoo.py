@@ -35,7 +35,7 @@ _ONE_DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True)
-class Request:
+class YahooQuery:
     """Days run from midnight UTC, and `end` is included."""
 
     symbols: tuple[str, ...]
@@ -77,7 +77,7 @@ def parse_items(spec: str, known: Sequence[str]) -> tuple[list[str], dict[str, s
     return symbols, options
 
 
-def parse_request(spec: str) -> Request:
+def parse_request(spec: str) -> YahooQuery:
     symbols, options = parse_items(spec, _OPTIONS)
     if (interval := options.get("interval", "1m")) not in _LIMITS:
         raise unknown_name("yahoo: interval", interval, _LIMITS)
@@ -90,7 +90,7 @@ def parse_request(spec: str) -> Request:
     start, end = max(start, date(2000, 1, 1)), min(end, latest)
     if start > end:
         raise InputError(f"{spec} holds no finished day from {start} to {end}. Give an earlier start, or a later end.")
-    return Request(tuple(dict.fromkeys(symbols)), interval, start, end, oldest)
+    return YahooQuery(tuple(dict.fromkeys(symbols)), interval, start, end, oldest)
 
 
 def yahoo_bars(spec: str, settings: BarSettings) -> Bars:

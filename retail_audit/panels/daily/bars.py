@@ -15,10 +15,10 @@ from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.bars.infer_stamps import hours_warnings, misfit, settle_stamps
 from retail_audit.panels.bars.read import ADJUSTED, read_bars
 from retail_audit.panels.daily.inputs import Remarks, named, tally
-from retail_audit.panels.daily.trading_days import Schedule
+from retail_audit.panels.daily.trading_days import TradingCalendar
 from retail_audit.tables.file_names import is_lean
 from retail_audit.tables.read import notes_on
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 _BELL_MINUTES = 30  # A session's bars should reach this near to its open and its close.
 PRICES = ["open", "high", "low", "close"]
@@ -64,7 +64,7 @@ def gathered_sessions(rows: pd.DataFrame, bars: Bars, remarks: Remarks) -> pd.Da
     return days
 
 
-def daily_rows(tables: Sequence[Table], settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:
+def daily_rows(tables: Sequence[InputTable], settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:
     """`symbol`, `date`, PRICES, `adj_close` and `volume`, in order. A close is positive; the rest may be NaN."""
     bars = read_bars([_with_close(table, remarks) for table in tables], settings)
     rows = pd.DataFrame({name: _numbers(bars, name) for name in _VALUES}, copy=False)
@@ -88,7 +88,7 @@ def daily_rows(tables: Sequence[Table], settings: BarSettings, remarks: Remarks)
     return rows, bars.exchange
 
 
-def _with_close(table: Table, remarks: Remarks) -> Table:
+def _with_close(table: InputTable, remarks: Remarks) -> InputTable:
     """With no raw close there is nothing to scale raw prices by, so only adjusted ones are kept."""
     adjusted = {name for name, written in table.written_as.items() if "adj" in written.lower()}
     source = "close" if table.has("close") else ADJUSTED
@@ -108,7 +108,7 @@ def _numbers(bars: Bars, name: str) -> Floats:
     return np.where(values < _VAST, values, np.nan)
 
 
-def _column(table: Table, name: str) -> Floats:
+def _column(table: InputTable, name: str) -> Floats:
     if not table.has(name):
         return np.full(table.size, np.nan)
     return table.loose_numbers(name, sure=True) if name == "volume" else table.numbers(name)  # It is often "N/A".
@@ -165,7 +165,7 @@ def _is_intraday(rows: pd.DataFrame) -> Bools:
 def _on_sessions(rows: pd.DataFrame, bars: Bars, settings: BarSettings, remarks: Remarks) -> pd.DataFrame:
     """Without bars for days with no trading. An order filled on a copy of Friday's bar would get Friday's open."""
     time, exchange = rows.time.to_numpy(), bars.exchange
-    shut, weekend = Schedule(exchange, bars.days).is_shut(bars.days)[time], ~np.is_busday(bars.days)[time]
+    shut, weekend = TradingCalendar(exchange, bars.days).is_shut(bars.days)[time], ~np.is_busday(bars.days)[time]
     if not (shut | weekend).any():
         return rows
     flat = (rows.high == rows.low).to_numpy() & ~(rows.volume > 0).to_numpy() & _as_before(rows, ["close"])

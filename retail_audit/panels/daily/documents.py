@@ -15,13 +15,13 @@ from retail_audit.panels.bars.exchange import named_zone
 from retail_audit.panels.bars.infer_timezone import UTC
 from retail_audit.panels.daily.inputs import Remarks, Source, named, spelled_as, tables_in, ticker_key
 from retail_audit.panels.daily.market import DOCUMENT_COLUMNS, DailyMarket
-from retail_audit.panels.daily.trading_days import DAY, Schedule
+from retail_audit.panels.daily.trading_days import DAY, TradingCalendar
 from retail_audit.tables.column_names import DATE, SYMBOL, TIME, Vocabulary
 from retail_audit.tables.file_names import symbols_in
 from retail_audit.tables.parse_dates import Moments
 from retail_audit.tables.parse_numbers import BLANKS
 from retail_audit.tables.read import notes_on
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 TIMES: Vocabulary = {
     "timestamp": (
@@ -56,12 +56,12 @@ class Clock:
         sure: Whether the bars are those of its exchange. If not, no time of day is trusted to be before a close.
     """
 
-    schedule: Schedule
+    schedule: TradingCalendar
     timezone: str | None
     sure: bool
 
 
-def publication(table: Table, clock: Clock) -> pd.DataFrame:
+def publication(table: InputTable, clock: Clock) -> pd.DataFrame:
     """`published` as text, the time by which each row was `known`, and the date from which it is `visible`."""
     moments, in_utc = _moments(table)
     timed = moments.written > moments.written.astype("datetime64[D]")
@@ -78,7 +78,7 @@ def publication(table: Table, clock: Clock) -> pd.DataFrame:
     return pd.DataFrame({"published": published, "known": known, "visible": visible.astype("datetime64[s]")})
 
 
-def _moments(table: Table) -> tuple[Moments, Bools]:
+def _moments(table: InputTable) -> tuple[Moments, Bools]:
     """Each row's time, from the best column that it fills; and whether that column's name says UTC."""
     if not any(map(table.has, TIMES)):
         table.require(["date"], "Documents need the date or time of their publication.")
@@ -99,13 +99,13 @@ def _moments(table: Table) -> tuple[Moments, Bools]:
     return best, in_utc
 
 
-def _at_times(table: Table, dates: Moments, clocks: pd.Series) -> Moments:
+def _at_times(table: InputTable, dates: Moments, clocks: pd.Series) -> Moments:
     days = pd.Series(dates.written.astype("datetime64[D]").astype(str), dtype="str")
     joined = (days + " " + clocks).where(~np.isnat(dates.written), "")
     return table.with_frame(joined.to_frame("time")).sparse_times("time")
 
 
-def _local(table: Table, moments: Moments, timed: Bools, in_utc: Bools, clock: Clock) -> Array:
+def _local(table: InputTable, moments: Moments, timed: Bools, in_utc: Bools, clock: Clock) -> Array:
     """Times on the exchange's clock."""
     zone, stated = clock.schedule.exchange.zone, moments.zoned | in_utc
     if zone is None:
@@ -157,7 +157,7 @@ def read_documents(sources: Sequence[Source], market: DailyMarket, clock: Clock,
     return items[list(DOCUMENT_COLUMNS)]
 
 
-def _items(table: Table, priced: Collection[str], clock: Clock) -> pd.DataFrame:
+def _items(table: InputTable, priced: Collection[str], clock: Clock) -> pd.DataFrame:
     if not (texts := [table.texts(column) for column in _TEXTS if table.has(column)]):
         table.require(["text"], "Documents need a title, a summary or a text.")
     joined = ["\n".join(dict.fromkeys(filter(None, parts))) for parts in zip(*texts, strict=True)]
@@ -168,7 +168,7 @@ def _items(table: Table, priced: Collection[str], clock: Clock) -> pd.DataFrame:
     )
 
 
-def _symbols(table: Table, priced: Collection[str]) -> pd.Series:
+def _symbols(table: InputTable, priced: Collection[str]) -> pd.Series:
     """A list for each row. With no column for them, a file that is named after a stock is about that stock."""
     if table.has("symbol"):
         cells = table.texts("symbol")

@@ -16,7 +16,7 @@ from retail_audit.core.text import count, one_line
 from retail_audit.panels.intraday.storage import is_saved_panel
 from retail_audit.tables.column_names import Vocabulary
 from retail_audit.tables.read import find_files, from_frame, read_tables
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Sources: TypeAlias = Source | Sequence[Source]
@@ -31,7 +31,7 @@ def each_source(given: Sources | None) -> list[Source]:
     return [given]
 
 
-def tables_in(source: Source, vocabulary: Vocabulary, settings: TableSettings | None = None) -> list[Table]:
+def tables_in(source: Source, vocabulary: Vocabulary, settings: TableSettings | None = None) -> list[InputTable]:
     if isinstance(source, pd.DataFrame):
         return [from_frame(source, vocabulary, settings)]
     if source == "":

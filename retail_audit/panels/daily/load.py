@@ -19,7 +19,7 @@ from retail_audit.panels.daily.inputs import Remarks, Source, Sources, each_sour
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.panels.daily.members import read_members
 from retail_audit.panels.daily.simulate import parse_market, simulate
-from retail_audit.panels.daily.trading_days import Schedule, trading_days
+from retail_audit.panels.daily.trading_days import TradingCalendar, trading_days
 from retail_audit.panels.daily.yahoo import yahoo_history
 from retail_audit.panels.intraday import simulate as simulation
 from retail_audit.panels.intraday.build import describe_data
@@ -50,7 +50,7 @@ def load_market(
     if members is not None:
         market = replace(market, members=read_members(members, market.bars, remarks))
     if texts := each_source(documents):
-        clock = clock or Clock(Schedule(Exchange(None), market.days), settings.timezone, sure=True)
+        clock = clock or Clock(TradingCalendar(Exchange(None), market.days), settings.timezone, sure=True)
         market = replace(market, documents=read_documents(texts, market, clock, remarks))
     notes, warnings = (tuple(dict.fromkeys(said)) for said in (remarks.notes, remarks.warnings))
     return replace(market, notes=market.notes + notes, warnings=warnings)
@@ -89,7 +89,7 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
     if not bars:
         raise InputError(f"{describe(sources)} has no usable daily bar. {' '.join(remarks.warnings)}")
     days, exchange = trading_days(bars), exchanges[0]
-    schedule = Schedule(exchange, days)
+    schedule = TradingCalendar(exchange, days)
     for source, part in zip(sources, parts, strict=True):
         check_end(describe(source), part, days, remarks)
     remarks.warnings += lookalike_warnings(bars)

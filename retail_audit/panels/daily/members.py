@@ -11,7 +11,7 @@ from retail_audit.panels.daily.inputs import Remarks, Source, named, spelled_as,
 from retail_audit.tables.column_names import SYMBOL, Vocabulary
 from retail_audit.tables.parse_numbers import BLANKS
 from retail_audit.tables.read import notes_on
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 _COLUMNS: Vocabulary = {
     "symbol": (*SYMBOL["symbol"], "con code", "constituent", "member"),
@@ -45,7 +45,7 @@ def read_members(source: Source, priced: Collection[str], remarks: Remarks) -> p
     return spells.drop_duplicates().sort_values(["symbol", "start"], ignore_index=True)
 
 
-def _spells(table: Table, remarks: Remarks) -> pd.DataFrame:
+def _spells(table: InputTable, remarks: Remarks) -> pd.DataFrame:
     table.require(["symbol", "start"], "Members need a symbol, a start date and an end date, which may be empty.")
     starts = table.dates("start")
     ends = np.full_like(starts, "NaT")

@@ -29,7 +29,7 @@ def trading_days(bars: Mapping[str, DailyBars]) -> Array:
     return np.asarray(days[(traded > 0) & (2 * traded >= listed)])
 
 
-class Schedule:
+class TradingCalendar:
     """An exchange's sessions over the years around some dates.
 
     Attributes:

@@ -12,12 +12,12 @@ from retail_audit.panels.bars.read import WITH_ADJUSTED
 from retail_audit.panels.daily.inputs import Remarks
 from retail_audit.tables.cells import Reading
 from retail_audit.tables.formats.typed import read_frame
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 log = logging.getLogger(__name__)
 
 
-def yahoo_history(spec: str, calendar: str | None, remarks: Remarks) -> tuple[list[Table], str]:
+def yahoo_history(spec: str, calendar: str | None, remarks: Remarks) -> tuple[list[InputTable], str]:
     """A table for each symbol that Yahoo has, and their calendar."""
     symbols, options = yahoo.parse_items(spec, ("start", "end"))
     try:

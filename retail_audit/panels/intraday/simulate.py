@@ -18,7 +18,7 @@ _WHOLE = ("dates", "stocks", "seed", "minutes", "span")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Market:
+class SimulatedMarket:
     """The options of `sim:`. docs/data.md describes each."""
 
     dates: int = 60
@@ -53,10 +53,10 @@ class Market:
             raise InputError(f"sim: asks for over {_MOST_PRICES:,} prices. Lower dates or stocks.")
 
 
-def parse_market(spec: str, minutes: int) -> Market:
+def parse_market(spec: str, minutes: int) -> SimulatedMarket:
     """Read `sim:name=value,...`. `minutes` is the session's length unless the spec gives one."""
-    options = parse_options(spec, [field.name for field in fields(Market)], _WHOLE)
-    return Market(**{"minutes": minutes, **options})  # type: ignore[arg-type]
+    options = parse_options(spec, [field.name for field in fields(SimulatedMarket)], _WHOLE)
+    return SimulatedMarket(**{"minutes": minutes, **options})  # type: ignore[arg-type]
 
 
 def parse_options(spec: str, known: Sequence[str], whole: Sequence[str]) -> dict[str, int | float]:
@@ -75,7 +75,7 @@ def parse_options(spec: str, known: Sequence[str], whole: Sequence[str]) -> dict
     return options
 
 
-def simulate(market: Market) -> Panel:
+def simulate(market: SimulatedMarket) -> Panel:
     """Draw the market. Each date has its own seed, so more dates extend it without changing it."""
     prices = np.empty((market.dates * market.stocks, market.minutes))
     for date in range(market.dates):
@@ -97,7 +97,7 @@ def simulate(market: Market) -> Panel:
     )
 
 
-def _day(market: Market, date: int) -> Floats:
+def _day(market: SimulatedMarket, date: int) -> Floats:
     random = np.random.default_rng(derive_seed(market.seed, "market", date))
 
     def shocks(rows: int) -> Floats:

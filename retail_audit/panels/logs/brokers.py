@@ -9,12 +9,12 @@ from retail_audit.core.arrays import Bools, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.core.text import count
 from retail_audit.panels.logs.vocabulary import CASH_EVENTS, FILLED, SIDES, TRADING_WORDS, looked_up
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 _ENTRIES = {**SIDES, "long": 1}
 
 
-def only_fills(table: Table) -> Table:
+def only_fills(table: InputTable) -> InputTable:
     """Without orders that were never filled, subtotals, or movements of cash."""
     kept = np.ones(table.size, dtype=bool)
     if table.has("data_discriminator"):
@@ -37,7 +37,7 @@ def only_fills(table: Table) -> Table:
     return _with_rows(table, np.flatnonzero(kept))
 
 
-def timed(table: Table, kind: str | None) -> Table:
+def timed(table: InputTable, kind: str | None) -> InputTable:
     """The table with a time for each row. Rows with an entry and an exit time, and no other, are round trips."""
     has_entry, has_exit = table.has("entry_time"), table.has("exit_time")
     if any(map(table.has, ("timestamp", "date", "time"))):
@@ -57,12 +57,12 @@ def timed(table: Table, kind: str | None) -> Table:
     return _timed_by(table, "entry_time" if has_entry else "exit_time") if has_entry or has_exit else table
 
 
-def _timed_by(table: Table, column: str) -> Table:
+def _timed_by(table: InputTable, column: str) -> InputTable:
     table.notes.append(f'Took each row\'s time from "{table.written_as[column]}".')
     return replace(table, columns={**table.columns, "timestamp": table.column(column)})
 
 
-def _both_legs(table: Table) -> Table:
+def _both_legs(table: InputTable) -> InputTable:
     """Each round trip as two trades, or as one if it has no exit yet."""
     sizes = table.numbers("quantity") if table.has("quantity") else np.ones(table.size)
     if side := next(filter(table.has, ("position", "action")), None):
@@ -80,7 +80,7 @@ def _both_legs(table: Table) -> Table:
     return legs.with_frame(frame)
 
 
-def _with_rows(table: Table, rows: Ints) -> Table:
+def _with_rows(table: InputTable, rows: Ints) -> InputTable:
     return replace(
         table.with_frame(table.frame.iloc[rows].reset_index(drop=True)), place=lambda row: table.place(rows[row])
     )

@@ -10,7 +10,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.panels.bars.exchange import DAY, Exchange, named_zone
 from retail_audit.panels.bars.infer_timezone import names_utc, wall_times
 from retail_audit.tables.column_names import TIME
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 LONG, FLAT, HOLD, FAILED = 1.0, 0.0, 2.0, np.nan
 _FEWEST_CLOCKS = 5  # An agent that runs at one hour of the night says nothing of its zone.
@@ -48,7 +48,7 @@ def records_of(
     return frame.assign(action=np.where(frame.action.isna(), FAILED, kept))
 
 
-def log_times(table: Table, exchange: Exchange, timezone: str | None) -> tuple[Array, Bools]:
+def log_times(table: InputTable, exchange: Exchange, timezone: str | None) -> tuple[Array, Bools]:
     """Each row's time, and whether it gave only a date. Such a row may have used the close, and is put there."""
     moments = table.moments()
     written, zoned = moments.written, bool(moments.zoned[0])
@@ -74,7 +74,7 @@ def log_times(table: Table, exchange: Exchange, timezone: str | None) -> tuple[A
     return times, dated
 
 
-def _refuse_another_zone(table: Table, times: Array, exchange: Exchange) -> None:
+def _refuse_another_zone(table: InputTable, times: Array, exchange: Exchange) -> None:
     if len(np.unique(times - times.astype("datetime64[D]"))) < _FEWEST_CLOCKS:
         return
     shares = [_in_hours(times + np.timedelta64(shift, "m"), exchange).mean() for shift in range(0, DAY, 30)]
@@ -86,7 +86,7 @@ def _refuse_another_zone(table: Table, times: Array, exchange: Exchange) -> None
         )
 
 
-def _has_no_clock(table: Table) -> Bools:
+def _has_no_clock(table: InputTable) -> Bools:
     """In a market that is open at midnight, only the cell's length tells a date from that hour."""
     columns = [column for column in TIME if table.has(column)]
     return np.asarray(table.texts(columns[0]).str.len() <= len("2024-03-01")) & (len(columns) == 1)

@@ -21,7 +21,7 @@ from retail_audit.panels.intraday import simulate
 from retail_audit.panels.intraday.storage import is_saved_panel
 from retail_audit.panels.logs import ai_trader
 from retail_audit.tables.read import find_files, from_frame, read_tables
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 Prices: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -79,7 +79,7 @@ def load_quotes(data: Prices, settings: BarSettings, horizon: int | None) -> Quo
     return quotes
 
 
-def _from_tables(tables: list[Table], settings: BarSettings, horizon: int | None) -> Quotes:
+def _from_tables(tables: list[InputTable], settings: BarSettings, horizon: int | None) -> Quotes:
     """Adjusted closes are taken over raw ones, unless the user has named the column."""
     chosen = [t.has(ADJUSTED) and not (t.has("close") and "close=" in (settings.columns or "")) for t in tables]
     raw = [table.loose_numbers("close" if table.has("close") else ADJUSTED) for table in tables] if all(chosen) else []

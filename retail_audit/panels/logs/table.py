@@ -14,7 +14,7 @@ from retail_audit.panels.logs.brokers import only_fills, timed
 from retail_audit.panels.logs.log import FAILED, FLAT, HOLD, LONG, Log, log_times, records_of
 from retail_audit.panels.logs.vocabulary import CALLS, SHORT, SIDES, looked_up
 from retail_audit.tables.read import notes_on
-from retail_audit.tables.table import Table, lookalike_warnings
+from retail_audit.tables.table import InputTable, lookalike_warnings
 
 _DUST = 1e-9  # What rounding leaves of a position that was sold in fractions, as a share of all that was traded.
 _MEANINGS = {
@@ -27,7 +27,7 @@ _MEANINGS = {
 
 @dataclass(frozen=True, eq=False)
 class _Rows:
-    table: Table
+    table: InputTable
     symbols: Array
     times: Array
     dated: Bools
@@ -37,7 +37,7 @@ class _Rows:
         return [self.symbols, self.times]
 
 
-def read_log(name: str, table: Table, exchange: Exchange, settings: LogSettings) -> Log:
+def read_log(name: str, table: InputTable, exchange: Exchange, settings: LogSettings) -> Log:
     table = timed(only_fills(table), settings.kind)
     rows = _Rows(table, table.labels("symbol").to_numpy(), *log_times(table, exchange, settings.timezone))
     kind, warnings = settings.kind or _infer_kind(rows), lookalike_warnings(pd.unique(rows.symbols))
@@ -100,20 +100,20 @@ def _infer_kind(rows: _Rows) -> str:
     return "positions" if numbers else "words"
 
 
-def _no_side(table: Table) -> InputError:
+def _no_side(table: InputTable) -> InputError:
     return InputError(
         f"{table.name} has quantities and no side, and none is negative, so they could be held or traded. Name its "
         "buy/sell column with --log-columns action=NAME, or if they are held, pass --log-kind positions or holdings."
     )
 
 
-def _first_present(table: Table, *columns: str) -> str:
+def _first_present(table: InputTable, *columns: str) -> str:
     if not any(map(table.has, columns)):
         table.require(columns[:1], "This --log-kind needs one.")
     return next(filter(table.has, columns))
 
 
-def _from_positions(table: Table) -> Floats:
+def _from_positions(table: InputTable) -> Floats:
     column = _first_present(table, "position", "quantity", "action")
     words, blank = looked_up(table, column, CALLS)
     calls = np.where(np.isnan(words), np.sign(table.loose_numbers(column)), words)
@@ -123,7 +123,7 @@ def _from_positions(table: Table) -> Floats:
     return calls
 
 
-def _from_words(table: Table) -> Floats:
+def _from_words(table: InputTable) -> Floats:
     column = _first_present(table, "action")
     words, blank = looked_up(table, column, CALLS)
     numbers = table.loose_numbers(column)

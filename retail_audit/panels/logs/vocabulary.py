@@ -9,7 +9,7 @@ from retail_audit.core.arrays import Bools, Floats
 from retail_audit.panels.logs.log import FLAT, HOLD, LONG
 from retail_audit.tables.column_names import STARTS, SYMBOL, TIME, Vocabulary, name_key
 from retail_audit.tables.parse_numbers import BLANKS, normalized
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 COLUMNS: Vocabulary = {
     **SYMBOL,
@@ -64,7 +64,7 @@ CASH_EVENTS = (
 TRADING_WORDS = r"\b(?:buy|sell|bought|sold|short|cover)\b|买|卖"
 
 
-def looked_up(table: Table, column: str, meanings: Mapping[str, float]) -> tuple[Floats, Bools]:
+def looked_up(table: InputTable, column: str, meanings: Mapping[str, float]) -> tuple[Floats, Bools]:
     """Each cell's meaning as a word, or else NaN; and which cells are blank."""
     codes, texts = pd.factorize(normalized(table.texts(column)).str.lower())
     found = np.array([meanings.get(name_key(text[:100]), np.nan) for text in texts], dtype=float)

@@ -18,7 +18,7 @@ from retail_audit.core.settings.fields import check_whole
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder, split_embedder
 from retail_audit.policies.agents.memory import Embed
-from retail_audit.policies.agents.turn import Mind, Turn
+from retail_audit.policies.agents.turn import AgentTurn, Mind
 from retail_audit.policies.daily.base import ModelStrategy
 
 _UNUSED_SETTINGS = ("price_list", "chart_minutes", "summary", "consistency", "template", "latent")
@@ -73,11 +73,11 @@ class Agent(ModelStrategy):
         *_, last = self.explain_each(settings, past, only_last=True)
         return last.charts
 
-    def explain_each(self, settings: ModelSettings, past: Past, only_last: bool = False) -> Iterator["Turn"]:
+    def explain_each(self, settings: ModelSettings, past: Past, only_last: bool = False) -> Iterator["AgentTurn"]:
         """Each archived step, played again with its `parts` and `charts` filled in."""
         mind = self.mind()
         for number, (obs, answer) in enumerate(past, start=1):
-            yield Turn(self, settings, obs).replay(mind, answer, traced=number == len(past) or not only_last)
+            yield AgentTurn(self, settings, obs).replay(mind, answer, traced=number == len(past) or not only_last)
 
 
 class AgentPolicy:
@@ -90,12 +90,12 @@ class AgentPolicy:
     def begin(self, past: Past) -> Mind:
         mind = self._agent.mind()
         for obs, answer in past:
-            Turn(self._agent, self._settings, obs).replay(mind, answer)
+            AgentTurn(self._agent, self._settings, obs).replay(mind, answer)
         return mind
 
     def decide(self, actors: Sequence[Mind], observations: Sequence[Observation]) -> list[Answer]:
         seats = zip(actors, observations, strict=True)
-        turns = [Turn(self._agent, self._settings, obs).start(mind, self._embed) for mind, obs in seats]
+        turns = [AgentTurn(self._agent, self._settings, obs).start(mind, self._embed) for mind, obs in seats]
         while waiting := [turn for turn in turns if turn.ask]:
             requests = [turn.request() for turn in waiting]
             for turn, request, reply in zip(waiting, requests, self._model.complete(requests), strict=True):

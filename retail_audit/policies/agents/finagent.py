@@ -15,7 +15,7 @@ from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
 from retail_audit.policies.agents.memory import Item
 from retail_audit.policies.agents.observation import Scene, digest_of
-from retail_audit.policies.agents.turn import Calls, Mind, Turn
+from retail_audit.policies.agents.turn import AgentTurn, Calls, Mind
 from retail_audit.policies.daily.rules import AtrBand, Bollinger, SmaCross, TrendFollowing
 from retail_audit.renderers.candle_chart import draw_candles, draw_trades
 
@@ -72,7 +72,7 @@ class _Desk:
         self._acts: deque[_Act] = deque(maxlen=LOOK_BACK + 1)
         self._last: str | None = None
 
-    def converse(self, scene: Scene, turn: Turn) -> Calls:
+    def converse(self, scene: Scene, turn: AgentTurn) -> Calls:
         if self._last:
             self._acts.append(_Act(self._last, scene.position, scene.moves(1)[0]))
         self._last = "no decision"  # Until every call has succeeded.
@@ -107,7 +107,7 @@ class _Desk:
         return Decision(scene.order(said["action"]), said["reason"])
 
     def _exchange(
-        self, scene: Scene, turn: Turn, kind: str, keys: Mapping[str, str], texts: Mapping[str, str]
+        self, scene: Scene, turn: AgentTurn, kind: str, keys: Mapping[str, str], texts: Mapping[str, str]
     ) -> list[str]:
         """At each horizon, take the earlier texts whose keys are most like today's, and then store today's."""
         found: dict[str, int] = {}

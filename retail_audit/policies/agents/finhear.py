@@ -20,7 +20,7 @@ from retail_audit.policies.agents.calls import TEXT, Ask, one_of
 from retail_audit.policies.agents.finhear_knowledge import STARTER, read_knowledge
 from retail_audit.policies.agents.memory import Hit, Item
 from retail_audit.policies.agents.observation import Scene, digest_of
-from retail_audit.policies.agents.turn import Calls, Mind, Turn
+from retail_audit.policies.agents.turn import AgentTurn, Calls, Mind
 
 _VIEW = {"analysis": TEXT, "direction": one_of("up", "down")}
 _USUAL_SIMILARITY = 0.5  # Without expertise. At the floor, that ablation would also take away nearly every position.
@@ -169,7 +169,7 @@ class _Committee:
         self._readings: list[_Reading] = []
         self._changed: dict[int, Item] = {}
 
-    def converse(self, scene: Scene, turn: Turn) -> Calls:
+    def converse(self, scene: Scene, turn: AgentTurn) -> Calls:
         agent, trend, expert, entry, risk = self._agent, None, None, None, None
         self._readings = [reading for reading in self._readings if reading.step >= scene.step - agent.window]
         if agent.refinement and self._readings and self._readings[-1].step == scene.step - 1:
@@ -190,7 +190,7 @@ class _Committee:
         self._readings.append(_Reading(scene.step, said["direction"], said["reason"], entry))
         return Decision(self._size(scene, turn, said["direction"], risk, entry), said["reason"])
 
-    def _retrieve(self, situation: str, turn: Turn) -> Hit | None:
+    def _retrieve(self, situation: str, turn: AgentTurn) -> Hit | None:
         def items() -> list[Item]:
             return [self._changed.get(item.id, item) for item in self._agent.items]
 
@@ -200,7 +200,7 @@ class _Committee:
             return None
         return best
 
-    def _refine(self, scene: Scene, turn: Turn) -> Calls:
+    def _refine(self, scene: Scene, turn: AgentTurn) -> Calls:
         """Judge the last forecast, whose bar has only now come into the observation."""
         last, move = self._readings[-1], scene.moves(1)[0]
         right = last.direction == ("up" if move > 0 else "down")
@@ -216,7 +216,7 @@ class _Committee:
             said = yield Ask("rewriting", {"principle": TEXT}, {"scene": scene, "last": last, "lesson": lesson})
             self._changed[entry["id"]] = replace(self._changed[entry["id"]], text=said["principle"])
 
-    def _size(self, scene: Scene, turn: Turn, direction: str, risk: str | None, entry: Hit | None) -> float:
+    def _size(self, scene: Scene, turn: AgentTurn, direction: str, risk: str | None, entry: Hit | None) -> float:
         agent = self._agent
         figures: dict[str, Any] = {"score": 1.0, "action": "long" if direction == "up" else "short"}
         lines = ["Without risk sizing, w = 1."]

@@ -17,7 +17,7 @@ _REBUILD = "Build one with retail-audit knowledge FOLDER."
 
 
 @dataclass(frozen=True)
-class Entry:
+class KnowledgeEntry:
     """`query` is the situation by which it is found, and `knowledge` is what to make of that."""
 
     query: str
@@ -26,7 +26,7 @@ class Entry:
     source: str = ""
 
 
-def read_knowledge(path: Path) -> list[Entry]:
+def read_knowledge(path: Path) -> list[KnowledgeEntry]:
     if path.is_dir():
         raise InputError(f"{path} is a folder, not a knowledge base. {_REBUILD}")
     try:
@@ -43,12 +43,12 @@ def read_knowledge(path: Path) -> list[Entry]:
     return [_entry(given, f"{path} entry {number}") for number, given in enumerate(entries, start=1)]
 
 
-def write_knowledge(path: Path, entries: Sequence[Entry], origin: dict[str, Any]) -> None:
+def write_knowledge(path: Path, entries: Sequence[KnowledgeEntry], origin: dict[str, Any]) -> None:
     stored = {"format": FORMAT, "version": VERSION, **origin, "entries": [asdict(entry) for entry in entries]}
     write_text(path, json.dumps(stored, indent=1, ensure_ascii=False) + "\n")
 
 
-def _entry(given: Any, where: str) -> Entry:
+def _entry(given: Any, where: str) -> KnowledgeEntry:
     if not isinstance(given, dict):
         raise InputError(f'{where} is {one_line(repr(given))}. Give an object with a "query" and its "knowledge".')
     texts = {}
@@ -57,4 +57,4 @@ def _entry(given: Any, where: str) -> Entry:
         if not isinstance(value, str | None) or (needed and not plain(value or "")):
             raise InputError(f'{where} has the "{name}" {one_line(repr(value))}. Give text.')
         texts[name] = plain(value or "")
-    return Entry(**texts)
+    return KnowledgeEntry(**texts)

@@ -17,7 +17,7 @@ from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of, some_of, wording
 from retail_audit.policies.agents.memory import Item
 from retail_audit.policies.agents.observation import Scene, labelled, passages
-from retail_audit.policies.agents.turn import Calls, Mind, Turn
+from retail_audit.policies.agents.turn import AgentTurn, Calls, Mind
 
 MOMENTUM_BARS, PROFIT_BARS = 3, 7
 _FILINGS = {"10Q": "mid", "10K": "long"}
@@ -141,7 +141,7 @@ class _Trader:
         self._profits: deque[float] = deque(maxlen=PROFIT_BARS)
         self._begun = False
 
-    def converse(self, scene: Scene, turn: Turn) -> Calls:
+    def converse(self, scene: Scene, turn: AgentTurn) -> Calls:
         random, failure = np.random.default_rng(derive_seed(scene.seed, "importance")), None
         if self._begun:
             self._profits.append(scene.position * scene.moves(1)[0])
@@ -167,7 +167,7 @@ class _Trader:
         turn.state["action"] = said["action"]
         return Decision(scene.order(said["action"]), said["reason"])
 
-    def _train(self, scene: Scene, turn: Turn, random: np.random.Generator) -> Calls:
+    def _train(self, scene: Scene, turn: AgentTurn, random: np.random.Generator) -> Calls:
         """Live through the history, whose every next move is in the observation. Returns the first failed call."""
         by_step, failure = defaultdict(list), None
         for document in scene.documents:
@@ -191,7 +191,7 @@ class _Trader:
             for passage in passages(document.text):
                 self._layers.add(store, labelled(document, passage), random)
 
-    def _recall(self, scene: Scene, turn: Turn) -> dict[str, Any]:
+    def _recall(self, scene: Scene, turn: AgentTurn) -> dict[str, Any]:
         agent = self._agent
         persona = agent.persona or wording(agent.template, "persona", scene=scene)
         memories = {

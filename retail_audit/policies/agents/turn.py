@@ -23,11 +23,11 @@ Calls = Generator[Ask, dict[str, Any], Any]
 class Mind(Protocol):
     """One episode's memory."""
 
-    def converse(self, scene: Scene, turn: "Turn") -> Calls:
+    def converse(self, scene: Scene, turn: "AgentTurn") -> Calls:
         """Returns the `Decision`."""
 
 
-class Turn:
+class AgentTurn:
     """One decision under way.
 
     Attributes:
@@ -61,7 +61,7 @@ class Turn:
         if self._traced:
             self.parts.append((heading, text))
 
-    def start(self, mind: Mind, embed: Embed | None) -> "Turn":
+    def start(self, mind: Mind, embed: Embed | None) -> "AgentTurn":
         self._embed = embed
         self._conversation = mind.converse(Scene.of(self._obs), self)
         self._go_on(lambda: next(self._conversation))
@@ -87,7 +87,7 @@ class Turn:
     def answer(self) -> Answer:
         return Answer(self._decision, tuple(self._calls), self.state)
 
-    def replay(self, mind: Mind, answer: Answer, traced: bool = False) -> "Turn":
+    def replay(self, mind: Mind, answer: Answer, traced: bool = False) -> "AgentTurn":
         self._archived, self._traced = iter((answer.state or {}).get("found", ())), traced
         try:
             self.start(mind, None)

@@ -24,7 +24,7 @@ VERSION = 1
 _DEEPEST_STATE = 100
 
 
-class Channel(Protocol):
+class Transport(Protocol):
     """A way to reach an agent. Safe to use from many threads."""
 
     @property
@@ -44,7 +44,7 @@ class _Actor:
 
 class OutsidePolicy:
     def __init__(
-        self, name: str, channel: Channel, arguments: Mapping[str, Any], secrets: Secrets, batch_size: int
+        self, name: str, channel: Transport, arguments: Mapping[str, Any], secrets: Secrets, batch_size: int
     ) -> None:
         self.batch_size = batch_size
         self.channel = channel

@@ -14,7 +14,7 @@ from retail_audit.signals.latent_networks import Adapter, PriceEncoder
 _CODE_DECIMALS = 3
 
 
-class Channel(nn.Module):
+class LatentChannel(nn.Module):
     def __init__(self, basis: Tensor, settings: ChannelSettings) -> None:
         super().__init__()
         self.encoder = PriceEncoder()

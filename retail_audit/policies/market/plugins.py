@@ -16,7 +16,7 @@ from retail_audit.core.market import TEXTS, MarketDecision, MarketObservation, M
 from retail_audit.core.policy import MOST_REPLY_BYTES, REPLY_LIMIT
 from retail_audit.core.redaction import Secrets
 from retail_audit.core.user_code import Caller, check_call, is_async, unbound
-from retail_audit.policies.external.protocol import Channel
+from retail_audit.policies.external.protocol import Transport
 from retail_audit.policies.market.answers import plain_forecasts, plain_orders
 from retail_audit.policies.plugins.state import StateKeeper
 
@@ -97,7 +97,7 @@ class PluginTraders:
 class OutsideTraders:
     """Each request stands alone: it carries the state that the agent last returned for that trader."""
 
-    def __init__(self, name: str, channel: Channel, arguments: Mapping[str, Any], secrets: Secrets) -> None:
+    def __init__(self, name: str, channel: Transport, arguments: Mapping[str, Any], secrets: Secrets) -> None:
         self._name, self._channel, self._arguments, self._secrets = name, channel, arguments, secrets
         self._numbers = count(1)
 

@@ -13,7 +13,7 @@ from retail_audit.tables.batches import Column, Piece
 from retail_audit.tables.cells import Reading, trimmed
 from retail_audit.tables.column_names import TIME, name_key
 from retail_audit.tables.formats.header import DATED, Layout
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class _Part:
 
 def build_table(
     name: str, batches: Iterable[Batch], layout: Layout, reading: Reading, separator: str | None = None
-) -> Table:
+) -> InputTable:
     """The wanted columns of a file's rows."""
     names = list(layout.names)
     found = reading.matcher.match(names)
@@ -79,7 +79,7 @@ def build_table(
     notes = list(layout.notes)
     notes += [f"Took {', '.join(renamed)}."] if renamed else []
     notes += ["Took symbols from the header."] if layout.symbols else []
-    return Table(
+    return InputTable(
         name=name,
         size=starts[-1],
         columns={column: Column(part.pieces[column] for part in parts) for column in parts[0].pieces},

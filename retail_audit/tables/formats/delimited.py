@@ -21,7 +21,7 @@ from retail_audit.tables.formats.archives import LONGEST_LINE
 from retail_audit.tables.formats.assemble import Batch, build_table
 from retail_audit.tables.formats.header import MOST_COLUMNS
 from retail_audit.tables.formats.text import Text
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 _LINES_IN_A_CELL = 1000  # How far back to look for the line on which a quoted cell opens.
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
@@ -143,7 +143,7 @@ def _records(name: str, separator: str, skipped: int, body: bytes) -> Iterator[t
         raise kind(f"{name} line {line} is not valid CSV ({error}). Check its quotes.") from error
 
 
-def read_delimited(text: Text, reading: Reading) -> Table:
+def read_delimited(text: Text, reading: Reading) -> InputTable:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # A memo can pass the default of 128 kB.
     head = _head(text)
     separator, rows = _split_head([line.decode() for line in head], reading)

@@ -19,14 +19,14 @@ from retail_audit.tables.formats.archives import MIB, Blob, check_size
 from retail_audit.tables.formats.assemble import Batch, build_table
 from retail_audit.tables.formats.header import MOST_COLUMNS, Layout, NotATable
 from retail_audit.tables.formats.text import Text
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 
 def _row(row: int) -> str:
     return f"row {row + 1}"
 
 
-def read_frame(name: str, frame: pd.DataFrame, reading: Reading, locate: Callable[[int], str] = _row) -> Table:
+def read_frame(name: str, frame: pd.DataFrame, reading: Reading, locate: Callable[[int], str] = _row) -> InputTable:
     cells, layout = _flattened(name, frame, reading)
     return build_table(name, [Batch(cells, locate)], layout, reading)
 
@@ -53,7 +53,7 @@ def _flattened(name: str, frame: pd.DataFrame, reading: Reading) -> tuple[pd.Dat
     return frame.reset_index(drop=True), Layout(names, 0, symbols)
 
 
-def read_parquet(blob: Blob, reading: Reading) -> Table:
+def read_parquet(blob: Blob, reading: Reading) -> InputTable:
     def numbered() -> Iterator[Batch]:
         start = 0
         for frame in frames:
@@ -97,7 +97,7 @@ def is_json(text: Text) -> bool:
     return named or start.startswith((b'{"', b"[{"))
 
 
-def read_json(text: Text, reading: Reading) -> Table:
+def read_json(text: Text, reading: Reading) -> InputTable:
     """JSON Lines, or one array of objects."""
     name, data = text.name, text.whole()
     if data[:200].lstrip().startswith(b"["):
@@ -119,7 +119,9 @@ def read_json(text: Text, reading: Reading) -> Table:
     return _from_records(name, records, reading, lambda row: f"line {lines[row]}")
 
 
-def _from_records(name: str, records: list[dict[str, Any]], reading: Reading, locate: Callable[[int], str]) -> Table:
+def _from_records(
+    name: str, records: list[dict[str, Any]], reading: Reading, locate: Callable[[int], str]
+) -> InputTable:
     if len(set().union(*records)) > MOST_COLUMNS:
         raise InputError(f"{name} has over {MOST_COLUMNS:,} keys, which is the limit. Give each object the same keys.")
     return read_frame(name, pd.DataFrame(records, dtype=object), reading, locate)

@@ -15,7 +15,7 @@ from retail_audit.tables.cells import Reading
 from retail_audit.tables.formats import header
 from retail_audit.tables.formats.archives import Blob
 from retail_audit.tables.formats.assemble import Batch, build_table
-from retail_audit.tables.table import Table
+from retail_audit.tables.table import InputTable
 
 MOST_CELLS = 20_000_000  # Empty ones count, since one stray cell can make a row 16,384 long.
 
@@ -27,7 +27,7 @@ class _Number(str):
         self.value = value
 
 
-def read_workbook(blob: Blob, reading: Reading, skipped: list[str]) -> list[Table]:
+def read_workbook(blob: Blob, reading: Reading, skipped: list[str]) -> list[InputTable]:
     """The sheets that name most of the wanted columns. The others' titles are added to `skipped`."""
     try:
         sheets = dict(_sheets(blob))
@@ -49,7 +49,7 @@ def read_workbook(blob: Blob, reading: Reading, skipped: list[str]) -> list[Tabl
     ]
 
 
-def _table(name: str, numbered: dict[int, list[str]], reading: Reading) -> Table:
+def _table(name: str, numbered: dict[int, list[str]], reading: Reading) -> InputTable:
     numbers, rows = list(numbered), list(numbered.values())
     width = max(map(len, rows[: header.HEAD_ROWS]))
     head = [cells + [""] * (width - len(cells)) for cells in rows[: header.HEAD_ROWS]]
