@@ -19,7 +19,7 @@ from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.knowledge.passages import read_passages
-from retail_audit.models.registry import batch_size, is_hosted, load_model, pin_model
+from retail_audit.models.registry import back_end_of, batch_size, load_model, pin_model
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of
 from retail_audit.policies.agents.finhear_knowledge import KnowledgeEntry, write_knowledge
 from retail_audit.policies.agents.observation import plain
@@ -91,7 +91,7 @@ def build_knowledge(
 def _ask(mind: Mind, requests: Sequence[Request], kept: Path, progress: bool) -> list[Reply]:
     """Each reply goes into the file `kept` as it comes, and is taken from there on a resume."""
     width = mind.function.batch_size if mind.function else batch_size(mind.settings, mind.backend)
-    in_threads, stopping = is_hosted(mind.settings.name) and width > 1, Event()
+    in_threads, stopping = back_end_of(mind.settings.name).threaded and width > 1, Event()
     size = 1 if in_threads else width
     batches = [requests[at : at + size] for at in range(0, len(requests), size)]
     replies: list[Reply] = []
@@ -102,7 +102,7 @@ def _ask(mind: Mind, requests: Sequence[Request], kept: Path, progress: bool) ->
         model = wrapped(
             model,
             mind.backend,
-            retry_until=stopping if is_hosted(mind.settings.name) else None,
+            retry_until=stopping if back_end_of(mind.settings.name).threaded else None,
             pending=stack.enter_context(PendingFile(kept, recent=None)),
             own_code=bool(mind.code),
             spent=0.0,

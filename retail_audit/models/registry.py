@@ -1,51 +1,114 @@
-"""From a model's name to its back end, which is imported on first use."""
+"""The model back ends, what each can do, and how a model's name leads to one. Each is imported on first use."""
 
 import os
 import platform
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib import metadata
 from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from retail_audit.core.errors import InputError, missing_extra, unknown_name
-from retail_audit.core.model import Backend
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.local import revisions
 
-# Each back end's extra, the packages that it brings, and the stock-days worked on at once.
-_BACK_ENDS = {
-    "hf": ("local", ("torch", "transformers"), 16),
-    "vllm": ("vllm", ("vllm",), 256),
-    "openai": ("api", ("openai", "jsonschema"), 16),
-    "anthropic": ("api", ("anthropic", "jsonschema"), 16),
-    "py": ("", (), 1),
-}
-HOSTED = ("openai", "anthropic")
+if TYPE_CHECKING:  # The help reads this module, and must not wait for numpy.
+    from retail_audit.core.model import Backend
+
 FUNCTION = "py"
 OWN_FUNCTION = "For a function of your own, give file.py:name or py:module:name."
-# The back ends that can honour each setting.
-_HONOURED_BY = {
-    "revision": ("hf", "vllm"),
-    "dtype": ("hf", "vllm"),
-    "latent": ("hf", "vllm"),
-    "temperature": ("hf", "vllm", "openai", FUNCTION),
-    "options": ("vllm", *HOSTED),
-    "base_url": HOSTED,
-    "timeout": (*HOSTED, FUNCTION),
-    "retries": HOSTED,
-    "device": ("hf",),
-    "tensor_parallel": ("vllm",),
-    "context": ("vllm", "openai"),
-    "engine_options": ("vllm",),
-    **dict.fromkeys(("input_price", "output_price", "max_cost"), HOSTED),
+_WEIGHTS = ("revision", "dtype", "latent", "temperature")
+_SERVICE = ("options", "base_url", "timeout", "retries", "input_price", "output_price", "max_cost")
+_PACKAGES = ("retail-audit", "numpy", "pandas", "exchange_calendars", "pillow")
+
+
+@dataclass(frozen=True)
+class BackEnd:
+    """One way to run a model.
+
+    Attributes:
+        target: "module:name" of a callable that takes the model's name there, its `ModelSettings` and the
+            `BackendSettings`, and returns an object with `complete` and `close`.
+        example: What follows the prefix, as the help shows it.
+        extra: The extra that installs `packages`.
+        batch_size: The episodes worked on at once, unless the user says otherwise.
+        honours: The settings that it takes, of those that only some back ends do. The others are refused.
+        weights: It loads weights on this machine, so a run pins their revision.
+        threaded: Each call waits on something else, so calls go one to a thread, and are retried.
+        prefill: It can go on from the start of a reply that we wrote.
+        probabilities: It reports the probability of each choice.
+        length_limits: It holds the texts in a JSON reply to the lengths that the schema gives.
+        optional_temperature: The option {"temperature": null} leaves the temperature out of its requests.
+        restarts_for_latent: Whether it takes soft tokens is fixed as it loads.
+        address_variable: The environment variable that may hold its server's address.
+    """
+
+    target: str
+    example: str = "NAME"
+    extra: str = ""
+    packages: tuple[str, ...] = ()
+    batch_size: int = 16
+    honours: tuple[str, ...] = ()
+    weights: bool = False
+    threaded: bool = False
+    prefill: bool = False
+    probabilities: bool = False
+    length_limits: bool = False
+    optional_temperature: bool = False
+    restarts_for_latent: bool = False
+    address_variable: str = ""
+
+    @property
+    def paid(self) -> bool:
+        return "max_cost" in self.honours
+
+
+_LOCAL = BackEnd("", "NAME_OR_FOLDER", weights=True, prefill=True, probabilities=True, length_limits=True)
+BACK_ENDS = {
+    "hf": replace(
+        _LOCAL,
+        target="retail_audit.models.hf.model:HuggingFaceModel.load",
+        extra="local",
+        packages=("torch", "transformers"),
+        honours=(*_WEIGHTS, "device"),
+    ),
+    "vllm": replace(
+        _LOCAL,
+        target="retail_audit.models.local.vllm:VllmModel",
+        extra="vllm",
+        packages=("vllm",),
+        batch_size=256,
+        honours=(*_WEIGHTS, "options", "tensor_parallel", "context", "engine_options"),
+        restarts_for_latent=True,
+    ),
+    "openai": BackEnd(
+        "retail_audit.models.hosted.openai:OpenAiModel",
+        extra="api",
+        packages=("openai", "jsonschema"),
+        honours=(*_SERVICE, "temperature", "context"),
+        threaded=True,
+        probabilities=True,
+        optional_temperature=True,
+        address_variable="OPENAI_BASE_URL",
+    ),
+    "anthropic": BackEnd(
+        "retail_audit.models.hosted.anthropic:AnthropicModel",
+        extra="api",
+        packages=("anthropic", "jsonschema"),
+        honours=_SERVICE,
+        threaded=True,
+        address_variable="ANTHROPIC_BASE_URL",
+    ),
+    # The user's function has to be found first, so `runner.model_session` makes this one.
+    FUNCTION: BackEnd("", "module:function", batch_size=1, honours=("temperature", "timeout"), threaded=True),
 }
 # Request fields that a run's own settings govern. An option would make its manifest, or its cap, untrue.
 _OUR_FIELDS = {
     *("model", "messages", "n", "stream", "stop", "max_tokens", "max_completion_tokens", "temperature"),
     *("logprobs", "top_logprobs", "response_format", "structured_outputs"),
 }
-_PACKAGES = ("retail-audit", "numpy", "pandas", "exchange_calendars", "pillow")
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -53,18 +116,29 @@ def split_name(name: str) -> tuple[str, str]:
     back_end, colon, source = name.partition(":")
     if not colon or not source:
         raise InputError(f'The model "{name}" needs a back end and a name, as in hf:ibm-granite/granite-4.0-350m.')
-    if back_end in _BACK_ENDS:
+    if back_end in BACK_ENDS:
         return back_end, source
     if back_end in ("cmd", "http", "https"):
         raise InputError("A command or a URL is an agent, so pass it as --policy. A model's server is a --base-url.")
     if name.rpartition(":")[0].endswith(".py"):
         return FUNCTION, name
-    raise unknown_name("model back end", back_end, _BACK_ENDS, OWN_FUNCTION)
+    raise unknown_name("model back end", back_end, BACK_ENDS, OWN_FUNCTION)
 
 
-def is_hosted(name: str) -> bool:
-    """Whether the model is reached only through prompts and text: a service, or a user's function."""
-    return split_name(name)[0] in (*HOSTED, FUNCTION)
+def back_end_of(name: str) -> BackEnd:
+    return BACK_ENDS[split_name(name)[0]]
+
+
+def is_model(spec: str) -> bool:
+    """Whether a name starts with a back end's prefix."""
+    prefix, colon, _ = spec.partition(":")
+    return bool(colon) and prefix in BACK_ENDS
+
+
+def model_forms() -> str:
+    """The ways to name a model, for help and error messages."""
+    forms = [f"{prefix}:{one.example}" for prefix, one in BACK_ENDS.items() if prefix != FUNCTION]
+    return f"{', '.join(forms)}, or file.py:function"
 
 
 def is_function(name: str) -> bool:
@@ -72,17 +146,17 @@ def is_function(name: str) -> bool:
 
 
 def honours(name: str, setting: str) -> bool:
-    return split_name(name)[0] in _HONOURED_BY.get(setting, _BACK_ENDS)
+    """Whether the model's back end takes a setting. One that no back end lists is taken by all."""
+    return setting in back_end_of(name).honours or not any(setting in one.honours for one in BACK_ENDS.values())
 
 
 def server_address(name: str, backend: BackendSettings) -> str | None:
-    """That of a hosted model: the one given, or else the one in its SDK's usual variable."""
-    back_end = split_name(name)[0]
-    return backend.base_url or (os.environ.get(f"{back_end.upper()}_BASE_URL") if back_end in HOSTED else None)
+    """The address of a hosted model's server: the one given, or else the one in its SDK's usual variable."""
+    return backend.base_url or os.environ.get(back_end_of(name).address_variable)
 
 
 def batch_size(model: ModelSettings, backend: BackendSettings) -> int:
-    return backend.batch_size or _BACK_ENDS[split_name(model.name)[0]][2]
+    return backend.batch_size or back_end_of(model.name).batch_size
 
 
 def with_defaults(model: ModelSettings, backend: BackendSettings) -> ModelSettings:
@@ -97,10 +171,12 @@ def with_defaults(model: ModelSettings, backend: BackendSettings) -> ModelSettin
             if not honours(model.name, setting) and value != getattr(type(record), setting):
                 flag = setting.replace("_", "-")
                 raise InputError(f"The {back_end}: back end has no use for --{flag}. Leave it out.")
-    if back_end in ("anthropic", FUNCTION) and model.reply in ("forced", "action"):
+    if not BACK_ENDS[back_end].probabilities and model.reply in ("forced", "action"):
         raise InputError(f"--reply {model.reply} needs token probabilities, which {back_end}: lacks. Use free or json.")
     options = model.options or {}
-    untempered = back_end == "openai" and options.get("temperature", 0) is None and model.temperature is None
+    untempered = (
+        BACK_ENDS[back_end].optional_temperature and options.get("temperature", 0) is None and model.temperature is None
+    )
     if ours := options.keys() & _OUR_FIELDS - ({"temperature"} if untempered else set()):
         raise InputError(f"--options may not set {min(ours)}, which the run's own settings govern. Leave it out.")
     return replace(
@@ -116,8 +192,8 @@ def pin_model(model: ModelSettings, backend: BackendSettings, archived: ModelSet
     What the user left open is taken from `archived`, so a run resumes on the weights that it began
     with, and a finished run needs no network.
     """
-    back_end, source = split_name(model.name)
-    if is_hosted(model.name):
+    source = split_name(model.name)[1]
+    if not back_end_of(model.name).weights:
         return model
     earlier = archived if archived and archived.name == model.name else None
     if revisions.is_folder(source):
@@ -130,7 +206,7 @@ def pin_model(model: ModelSettings, backend: BackendSettings, archived: ModelSet
         require_packages(model.name)
         revision = revisions.hub_commit(source, model.revision)
     dtype = model.dtype or (archived.dtype if archived else None)
-    if dtype is None and back_end == "hf":
+    if dtype is None and honours(model.name, "device"):
         require_packages(model.name)
         from retail_audit.models.local.devices import choose_device, fastest_dtype
 
@@ -141,61 +217,37 @@ def pin_model(model: ModelSettings, backend: BackendSettings, archived: ModelSet
 def check_model(model: ModelSettings, backend: BackendSettings) -> None:
     """Refuse a pinned model that lacks a package, a key or sight, without loading weights or making a call."""
     require_packages(model.name)
-    back_end, source = split_name(model.name)
-    if back_end in HOSTED:
+    if back_end_of(model.name).paid:
         load_model(model, backend).close()
-    elif model.input != "text":
+    elif back_end_of(model.name).weights and model.input != "text":
         from retail_audit.models.hf.load import load_format
 
-        load_format(*located(source, model))
+        load_format(*located(model))
 
 
-def located(source: str, model: ModelSettings) -> tuple[str, ModelSettings]:
-    """A folder's revision is our own digest, which its loader must not be given."""
-    return (
-        (revisions.folder_path(source), replace(model, revision=None))
-        if revisions.is_folder(source)
-        else (source, model)
-    )
+def located(model: ModelSettings) -> tuple[str, ModelSettings]:
+    """What to give the model's loader. A folder's revision is our own digest, which the loader must not see."""
+    source = split_name(model.name)[1]
+    if back_end_of(model.name).weights and revisions.is_folder(source):
+        return revisions.folder_path(source), replace(model, revision=None)
+    return source, model
 
 
-def load_model(model: ModelSettings, backend: BackendSettings) -> Backend:
+def load_model(model: ModelSettings, backend: BackendSettings) -> "Backend":
     """Load the model that `pin_model` settled on."""
     require_packages(model.name)
-    back_end, source = split_name(model.name)
-    address = server_address(model.name, backend)
-    if back_end == "openai":
-        from retail_audit.models.hosted.openai import OpenAiModel
-
-        return OpenAiModel(source, backend, address)
-    if back_end == "anthropic":
-        from retail_audit.models.hosted.anthropic import AnthropicModel
-
-        return AnthropicModel(source, backend, address)
-    source, model = located(source, model)
-    if back_end == "vllm":
-        from retail_audit.models.local.vllm import VllmModel
-
-        return VllmModel(source, model, backend)
-    from retail_audit.models.hf.model import HuggingFaceModel
-
-    return HuggingFaceModel.load(source, model, backend)
-
-
-def packages_of(name: str) -> tuple[str, ...]:
-    return _BACK_ENDS[split_name(name)[0]][1]
+    return resolve_name(back_end_of(model.name).target)(*located(model), backend)
 
 
 def require_packages(name: str) -> None:
-    back_end, _ = split_name(name)
-    extra, packages, _ = _BACK_ENDS[back_end]
-    if not all(map(find_spec, packages)):
-        raise missing_extra(f"The {back_end}: back end", extra)
+    back_end = back_end_of(name)
+    if not all(map(find_spec, back_end.packages)):
+        raise missing_extra(f"The {split_name(name)[0]}: back end", back_end.extra)
 
 
 def package_versions(model: ModelSettings | None, more: Iterable[str] = ()) -> dict[str, str]:
     packages = {"python": platform.python_version()}
-    for name in (*_PACKAGES, *(packages_of(model.name) if model else ()), *more):
+    for name in (*_PACKAGES, *(back_end_of(model.name).packages if model else ()), *more):
         with suppress(metadata.PackageNotFoundError):
             packages[name] = metadata.version(name)
     return packages

@@ -1,12 +1,16 @@
 """Bounded retries. A service's trouble stops the run, and is never scored as the model's failure."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from threading import Event
+from typing import TypeVar
 
 from retail_audit.core.errors import RunStopped
 from retail_audit.core.model import Model, Reply, Request
+
+Result = TypeVar("Result")
 
 FIRST_WAIT_SECONDS = 0.5
 _LONGEST_BACKOFF_SECONDS = 30.0
@@ -22,8 +26,30 @@ class Transient(Exception):
         self.billed = billed
 
 
+def retry(call: Callable[[], Result], retries: int, stopping: Event) -> Result:
+    """Repeat `call` while it raises `Transient`, up to `retries` more times. Once `stopping` is set, no call starts.
+
+    It waits as long as the service asks, or else twice as long each time.
+    """
+    tries, wait, backoff = 0, 0.0, FIRST_WAIT_SECONDS
+    while not stopping.wait(wait):
+        try:
+            return call()
+        except Transient as trouble:
+            tries += 1
+            if tries > retries:
+                advice = "If it is a rate limit, lower --batch-size or raise --retries."
+                raise RunStopped(f"After {tries} tries, {trouble}. {advice}") from None
+            if (trouble.retry_after or 0) > _LONGEST_RETRY_AFTER_SECONDS:
+                raise RunStopped(f"{trouble}, and asks for a wait of {trouble.retry_after:,.0f} seconds.") from None
+            wait = backoff if trouble.retry_after is None else trouble.retry_after
+            wait *= random.uniform(1, 1.25)  # So that calls refused together do not return together.
+            backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
+    raise RunStopped("The run is stopping.")
+
+
 class Retrying:
-    """Waits as long as the service asks, or else twice as long each time. Once `stopping` is set, no call starts."""
+    """Retries a model's calls. A reply's token counts include those of the tries that were thrown away."""
 
     def __init__(self, model: Model, retries: int, stopping: Event) -> None:
         self._model = model
@@ -34,24 +60,17 @@ class Retrying:
         return [self._persist(request) for request in requests]
 
     def _persist(self, request: Request) -> Reply:
-        """The reply's token counts include those of the tries that were thrown away."""
-        tries, wait, backoff = 0, 0.0, FIRST_WAIT_SECONDS
-        wasted = Reply(None)
-        while not self._stopping.wait(wait):
+        wasted: list[Reply] = []
+
+        def attempt() -> Reply:
             try:
-                return _with_usage(self._model.complete([request])[0], wasted)
+                return self._model.complete([request])[0]
             except Transient as trouble:
-                wasted = _with_usage(wasted, trouble.billed or Reply(None))
-                tries += 1
-                if tries > self._retries:
-                    advice = "If it is a rate limit, lower --batch-size or raise --retries."
-                    raise RunStopped(f"After {tries} tries, {trouble}. {advice}") from None
-                if (trouble.retry_after or 0) > _LONGEST_RETRY_AFTER_SECONDS:
-                    raise RunStopped(f"{trouble}, and asks for a wait of {trouble.retry_after:,.0f} seconds.") from None
-                wait = backoff if trouble.retry_after is None else trouble.retry_after
-                wait *= random.uniform(1, 1.25)  # So that calls refused together do not return together.
-                backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
-        raise RunStopped("The run is stopping.")
+                wasted.append(trouble.billed or Reply(None))
+                raise
+
+        reply = retry(attempt, self._retries, self._stopping)
+        return reduce(_with_usage, wasted, reply)
 
 
 def _with_usage(reply: Reply, other: Reply) -> Reply:

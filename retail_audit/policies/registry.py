@@ -14,6 +14,7 @@ from retail_audit.core.policy import Policy
 from retail_audit.core.redaction import Secrets
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings
 from retail_audit.core.user_code import ASYNC_BATCH_SIZE, Caller, is_async, unbound
+from retail_audit.models.registry import is_model
 from retail_audit.policies.agents.catalogue import is_agent
 from retail_audit.policies.external import command, url
 from retail_audit.policies.external.process import Pipes
@@ -23,7 +24,6 @@ from retail_audit.policies.intraday import rules
 from retail_audit.policies.plugins.adapter import BatchPolicy, PluginPolicy, decides_singly, has_batch_form
 from retail_audit.policies.plugins.importer import OWN_CODE, Code, given_code, installed_policies, named_code
 
-_MODELS = ("hf:", "vllm:", "openai:", "anthropic:", "py:")
 _COMMAND_PACING = ("batch_size", "timeout")
 
 # Starts a policy for one run, and cleans up after it. The event says that the run is stopping.
@@ -80,7 +80,7 @@ def load_policy(choice: PolicyChoice, also: Sequence[str] = ()) -> LoadedPolicy:
         raise InputError(f"{spec} is built in, and needs a --model. Give both to generate or backtest.")
     if is_outside(spec):
         return _command(choice) if spec.startswith(command.PREFIX) else _url(choice)
-    if spec.startswith(_MODELS):
+    if is_model(spec):
         raise InputError(f'"{spec}" is a model. Pass it as --model.')
     return _in_process(named_code(spec, choice.home) if ":" in spec else _entry_point(spec, also), choice)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ScriptedModel, journal
+from helpers import ScriptedModel, journal, stand_in
 from mock_service import Response, error
 from statsmodels.stats.multitest import multipletests
 
@@ -30,10 +30,8 @@ def coin(request):
 @pytest.fixture
 def loads(monkeypatch):
     """The names of the models that get loaded, and the one scripted model behind them."""
-    names, model = [], ScriptedModel(coin).install(monkeypatch)
-    monkeypatch.setattr(
-        "retail_audit.audit.run.driving.load_model", lambda one, backend: names.append(one.name) or model
-    )
+    names, model = [], ScriptedModel(coin)
+    stand_in(monkeypatch, lambda source, one, backend: names.append(one.name) or model)
     return names, model
 
 

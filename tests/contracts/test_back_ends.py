@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import pytest
 import torch
 import transformers
-from helpers import by_cell, journal
+from helpers import by_cell, journal, stand_in
 from PIL import Image
 from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionTransformer
 
@@ -60,7 +60,7 @@ class Loaded:
 
     def generate(self, out, memory=None, data=DAYS, **model):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("retail_audit.audit.run.driving.load_model", lambda *settings: self)
+            stand_in(patch, lambda *settings: self, pinned=True)
             settings = ra.ModelSettings(name=self.name, **self.own, **model)
             return ra.generate(data, out, model=settings, settings=ra.RunSettings(memory=memory))
 

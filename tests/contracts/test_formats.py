@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FIXTURES, ScriptedModel, journal, literal_scores
+from helpers import FIXTURES, ScriptedModel, journal, literal_scores, stand_in
 
 import retail_audit as ra
 
@@ -26,7 +26,7 @@ def test_a_version_1_run_resumes(tmp_path, monkeypatch):
     (run / "decisions.jsonl").write_text("".join(json.dumps(record) + "\n" for record in original[:-1]))
     replies = {call["prompt_hash"]: call["text"] for call in original[-1]["calls"]}
     model = ScriptedModel(lambda request: replies[request.prompt_hash()])
-    monkeypatch.setattr("retail_audit.audit.run.driving.load_model", lambda *settings: model)
+    stand_in(monkeypatch, lambda *settings: model, pinned=True)
     settings = ra.ModelSettings(name="hf:ibm-granite/granite-4.0-350m", reply="forced", summary=True, max_tokens=24)
     ra.generate(FIXTURES / "panel-v1.parquet", run, model=settings, settings=ra.RunSettings(memory=1))
     assert [record["memo"] for record in journal(run)] == [record["memo"] for record in original]

@@ -17,7 +17,6 @@ from mock_service import error
 
 import retail_audit as ra
 from retail_audit.core.model import Reply
-from retail_audit.market.run import traders as roster
 
 SHORT = {"rounds": 4, "practice_rounds": 1}
 FORECASTS = dict.fromkeys(("price_this_round", "price_in_2_rounds", "price_in_5_rounds", "price_in_10_rounds"), 14)
@@ -59,8 +58,7 @@ class Scripted:
 @pytest.fixture
 def model(monkeypatch):
     scripted = Scripted()
-    monkeypatch.setattr(roster, "pin_model", lambda model, backend, archived: model)
-    monkeypatch.setattr(roster, "load_model", lambda model, backend: scripted)
+    scripted.install(monkeypatch)
     return scripted
 
 

@@ -4,7 +4,7 @@ import itertools
 import re
 
 import pytest
-from helpers import SMALL, ScriptedModel, bars, by_cell, journal
+from helpers import SMALL, ScriptedModel, bars, by_cell, journal, stand_in
 
 import retail_audit as ra
 from retail_audit.core.model import Reply
@@ -91,7 +91,7 @@ def test_a_model_resumes_with_its_memory_and_repeats_no_finished_call(tmp_path, 
     assert len(model.requests) == 2 * (30 - 8)
     assert by_cell(tmp_path / "broken") == by_cell(generate("whole", 16))
 
-    monkeypatch.setattr("retail_audit.audit.run.driving.load_model", lambda *settings: pytest.fail("loaded the model"))
+    stand_in(monkeypatch, lambda *settings: pytest.fail("loaded the model"))
     generate("broken", 3)
 
 

@@ -9,7 +9,7 @@ import tokenizers
 import transformers
 from cluster_helpers import Dask
 from distributed import Client
-from helpers import SMALL, by_cell
+from helpers import SMALL, by_cell, stand_in
 from tiny_models import tiny
 
 import retail_audit as ra
@@ -29,17 +29,17 @@ def save_model(folder):
 
 def test_each_worker_loads_the_run_s_weights_once(cli, tmp_path_factory, monkeypatch):
     def count_loads_and_prefer_float16():
-        from retail_audit.audit.run import driving
+        from retail_audit.models.hf.model import HuggingFaceModel
         from retail_audit.models.local import devices
 
-        load, driving.loads = driving.load_model, []
-        driving.load_model = lambda model, backend: driving.loads.append(model.dtype) or load(model, backend)
+        load, HuggingFaceModel.loads = HuggingFaceModel.load, []
+        HuggingFaceModel.load = lambda *given: HuggingFaceModel.loads.append(given[1].dtype) or load(*given)
         devices.fastest_dtype = lambda device: "float16"  # As on a GPU that the client lacks.
 
     def loads():
-        from retail_audit.audit.run import driving
+        from retail_audit.models.hf.model import HuggingFaceModel
 
-        return driving.loads
+        return HuggingFaceModel.loads
 
     def generate(out, name="hf:tiny", dtype="float32", cluster=None, **settings):
         model = ra.ModelSettings(name=name, reply="action", dtype=dtype)
@@ -47,7 +47,7 @@ def test_each_worker_loads_the_run_s_weights_once(cli, tmp_path_factory, monkeyp
 
     save_model("tiny")
     generate("whole")
-    monkeypatch.setattr("retail_audit.audit.run.driving.load_model", None)
+    stand_in(monkeypatch, None, pinned=True)
     dask = Dask(tmp_path_factory.mktemp("workers"))
     try:
         dask.keep(2)

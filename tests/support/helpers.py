@@ -9,6 +9,7 @@ import pandas as pd
 
 import retail_audit as ra
 from retail_audit.core.model import Reply
+from retail_audit.models.registry import BACK_ENDS
 from retail_audit.panels.intraday.panel import labels
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.signals.rules import RULES
@@ -125,7 +126,13 @@ class ScriptedModel:
         pass
 
     def install(self, monkeypatch):
-        monkeypatch.setattr("retail_audit.audit.run.plan.pin_model", lambda model, backend, archived: model)
-        monkeypatch.setattr("retail_audit.audit.study.study.check_model", lambda model, backend: None)
-        monkeypatch.setattr("retail_audit.audit.run.driving.load_model", lambda model, backend: self)
+        stand_in(monkeypatch, lambda *_: self)
         return self
+
+
+def stand_in(monkeypatch, load, pinned=False):
+    """Register `load` as the loader of every back end. Only if `pinned` are weights looked up."""
+    monkeypatch.setitem(globals(), "_load", load)
+    for prefix, real in list(BACK_ENDS.items()):
+        scripted = replace(real, target=f"{__name__}:_load", weights=real.weights and pinned, packages=())
+        monkeypatch.setitem(BACK_ENDS, prefix, scripted)

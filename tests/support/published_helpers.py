@@ -63,9 +63,6 @@ class Scripted(ScriptedModel):
         super().__init__(self._reply)
         self.says, self.embedded = says, []
         self.install(monkeypatch)
-        for module in ("backtest.run.decide", "knowledge.build"):
-            monkeypatch.setattr(f"retail_audit.{module}.pin_model", lambda model, backend, archived: model)
-            monkeypatch.setattr(f"retail_audit.{module}.load_model", lambda model, backend: self)
         for module in ("models.embeddings", "policies.agents.base"):
             monkeypatch.setattr(f"retail_audit.{module}.load_encoder", lambda name: self._encode)
 

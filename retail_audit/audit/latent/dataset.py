@@ -22,7 +22,7 @@ from retail_audit.core.settings.latent import ChannelSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.hf.soft_tokens import FrozenModel
 from retail_audit.models.local.devices import choose_device
-from retail_audit.models.registry import located, split_name
+from retail_audit.models.registry import located
 from retail_audit.panels.intraday.panel import Panel, labels, minute_prices, panel_hash, take
 from retail_audit.policies.intraday.latent import LatentChannel
 from retail_audit.policies.intraday.llm import Trader
@@ -74,7 +74,7 @@ def channel_fitting(
     decisions = settings.updates * settings.batch_size
     log.info("Training meets %s decisions, %.0f%% of their number.", f"{decisions:,}", 100 * decisions / returns.size)
     log.info("Loading %s (%s).", model.name, model.dtype)
-    frozen = FrozenModel.load(*located(split_name(model.name)[1], model), place)
+    frozen = FrozenModel.load(*located(model), place)
     channel = _new_channel(frozen.embed_words(header["words"]), settings, pretrained, history)
     trader = Trader(Prompt(model, RunSettings(horizon=settings.horizon), history.bar_minutes))
     steps, horizon = returns.shape[1], settings.horizon

@@ -10,7 +10,7 @@ from retail_audit.artifacts.journal import Journal
 from retail_audit.audit.run.plan import Plan
 from retail_audit.core.model import Backend, Model, Sizing
 from retail_audit.core.settings.latent import ChannelSettings
-from retail_audit.models.registry import batch_size, is_hosted, load_model, package_versions, split_name
+from retail_audit.models.registry import back_end_of, batch_size, load_model, package_versions, split_name
 from retail_audit.policies.intraday.llm import ModelPolicy, Speaker, Trader
 from retail_audit.policies.plugins.importer import use_folder
 from retail_audit.policies.registry import LoadedPolicy
@@ -64,7 +64,7 @@ class Driver(ModelHolder):
         agent = plan.job.agent
         trader = None if agent else Trader(plan.identity.prompt(plan.sample.bar_minutes))
         width = plan.function.batch_size if plan.function else _batch_size(plan, model, trader)
-        concurrent = width > 1 if plan.function else is_hosted(plan.identity.model.name)
+        concurrent = width > 1 if plan.function else back_end_of(plan.identity.model.name).threaded
         with ExitStack() as stack:
             if plan.function:
                 stack.enter_context(closing(plan.function))

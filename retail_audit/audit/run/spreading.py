@@ -14,7 +14,7 @@ from retail_audit.audit.run.driving import keeps_replies
 from retail_audit.audit.run.plan import Plan, pinned
 from retail_audit.core.policy import archived_answer
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
-from retail_audit.models.registry import is_hosted, package_versions
+from retail_audit.models.registry import back_end_of, package_versions
 from retail_audit.policies.plugins.importer import own_path
 from retail_audit.runner.batches import Advanced
 from retail_audit.runner.cluster.connection import Cluster
@@ -73,7 +73,7 @@ class ClusterDriver:
 
         model = plan.identity.model
         remembers = keeps_replies(plan)
-        paid = is_hosted(model.name) if model else plan.policy and plan.policy.concurrent
+        paid = back_end_of(model.name).threaded if model else plan.policy and plan.policy.concurrent
         log.info("Running on %s.", self._cluster)
         with pending if remembers else nullcontext() as calls:
             crew = Crew(self._cluster, Assignment.of(plan).work)

@@ -15,7 +15,7 @@ from retail_audit.core.arrays import Bools, Ints
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import TOO_LONG, Usage
 from retail_audit.core.policy import Answer, archived_answer
-from retail_audit.models.registry import is_hosted
+from retail_audit.models.registry import back_end_of
 from retail_audit.policies.replies import CUT_OFF
 
 _ENOUGH_TO_JUDGE = 20
@@ -105,5 +105,5 @@ class Tally:
     def _other_replies(self) -> str:
         model = self._run.identity.model
         assert model
-        modes = ("json", "free") if is_hosted(model.name) else ("forced", "action", "json")
+        modes = ("json", "free") if not back_end_of(model.name).prefill else ("forced", "action", "json")
         return " or ".join(mode for mode in modes if mode != model.reply)

@@ -24,7 +24,7 @@ from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.files import user_path, write_text
 from retail_audit.core.seeds import digest
 from retail_audit.core.text import count, one_line
-from retail_audit.models.registry import check_model, is_hosted
+from retail_audit.models.registry import back_end_of, check_model
 from retail_audit.panels.intraday.build import Data, build_panel, describe_data
 from retail_audit.reports.write import write_page
 
@@ -169,7 +169,7 @@ def _spent_on_others(folder: Path, runs: list[tuple[str, Plan, RunFolder]]) -> f
     spent = 0.0
     for path in set(folder.glob("runs/*/manifest.json")) - {place.manifest for _, _, place in runs} if priced else ():
         model = read_identity(place := RunFolder(path.parent))[1].model
-        if model and is_hosted(model.name):
+        if model and back_end_of(model.name).paid:
             alike = [plan for plan in priced if plan.identity.name == model.name]
             spent += max(spent_on(plan, place) for plan in alike[:1] or priced)
     return spent

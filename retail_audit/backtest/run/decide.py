@@ -19,7 +19,7 @@ from retail_audit.core.policy import Answer, Observation, Past, Policy
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.text import count
 from retail_audit.core.user_code import Unanswered, describe_error
-from retail_audit.models.registry import batch_size, is_hosted, load_model, package_versions, pin_model
+from retail_audit.models.registry import back_end_of, batch_size, load_model, package_versions, pin_model
 from retail_audit.policies.daily.base import ModelStrategy, WindowStrategy
 from retail_audit.policies.external.protocol import OutsidePolicy
 from retail_audit.policies.plugins.adapter import BatchPolicy
@@ -71,7 +71,7 @@ class Driver(ModelHolder):
         assert mind and isinstance(strategy, ModelStrategy)
         model: Model = self.load(mind)
         width = mind.function.batch_size if mind.function else batch_size(mind.settings, mind.backend)
-        concurrent = width > 1 if mind.function else is_hosted(mind.settings.name)
+        concurrent = width > 1 if mind.function else back_end_of(mind.settings.name).threaded
         with ExitStack() as stack:
             if mind.function:
                 stack.enter_context(closing(mind.function))

@@ -15,7 +15,7 @@ from retail_audit.backtest.run.policies import Contender, PolicyEntry, load_cont
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.backtest import Conventions
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
-from retail_audit.models.registry import FUNCTION, is_hosted, package_versions
+from retail_audit.models.registry import FUNCTION, back_end_of, package_versions
 from retail_audit.policies.daily.base import ModelStrategy, Strategy
 from retail_audit.policies.plugins.importer import Code, own_path
 from retail_audit.policies.registry import PolicyChoice
@@ -74,7 +74,7 @@ class ClusterDriver:
 
         strategy, mind = contender.strategy, mind if contender.entry.asks_model else None
         remembers = mind and isinstance(strategy, ModelStrategy) and strategy.keeps_replies(mind.settings)
-        paid = is_hosted(mind.settings.name) if mind else contender.loaded and contender.loaded.concurrent
+        paid = back_end_of(mind.settings.name).threaded if mind else contender.loaded and contender.loaded.concurrent
         assignment = _Assignment.of(contender, mind, episodes.conventions, self._home)
         with Interrupts():
             self._cluster.connect()

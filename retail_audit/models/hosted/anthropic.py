@@ -9,8 +9,9 @@ import anthropic
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, REFUSED, TOKEN_LIMIT, Message, Reply, Request
-from retail_audit.core.settings.model import BackendSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.hosted.base import Body, HostedModel, address_of, whole_number, with_options
+from retail_audit.models.registry import server_address
 from retail_audit.models.retry import Transient
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,8 @@ _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 class AnthropicModel(HostedModel):
     key_variable = "ANTHROPIC_API_KEY"
 
-    def __init__(self, name: str, backend: BackendSettings, base_url: str | None) -> None:
+    def __init__(self, name: str, model: ModelSettings, backend: BackendSettings) -> None:
+        base_url = server_address(model.name, backend)
         key = os.environ.get(self.key_variable, "").strip()
         if not (key or backend.base_url):
             raise InputError(f"Set {self.key_variable}.")

@@ -12,9 +12,10 @@ import openai
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, REFUSED, TOKEN_LIMIT, Message, Reply, Request
-from retail_audit.core.settings.model import BackendSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.budget import fewest_tokens, most_tokens
 from retail_audit.models.hosted.base import Body, HostedModel, address_of, whole_number, with_options
+from retail_audit.models.registry import server_address
 from retail_audit.models.retry import Transient
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,8 @@ _DECORATION = re.compile(r"[\s*_]")
 class OpenAiModel(HostedModel):
     key_variable = "OPENAI_API_KEY"
 
-    def __init__(self, name: str, backend: BackendSettings, base_url: str | None) -> None:
+    def __init__(self, name: str, model: ModelSettings, backend: BackendSettings) -> None:
+        base_url = server_address(model.name, backend)
         key = os.environ.get(self.key_variable, "").strip()
         if not (key or base_url):
             raise InputError(f"Set {self.key_variable}, or give the --base-url of your own server.")

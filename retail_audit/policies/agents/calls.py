@@ -10,7 +10,7 @@ import jinja2
 
 from retail_audit.core.model import OFF_SCHEMA, TOKEN_LIMIT, UNUSABLE, Message, Reply, Request
 from retail_audit.core.settings.model import ModelSettings
-from retail_audit.models.registry import is_hosted
+from retail_audit.models.registry import back_end_of
 from retail_audit.policies.agents.observation import plain
 from retail_audit.policies.replies import CUT_OFF, EMPTY, without_thinking
 
@@ -45,12 +45,12 @@ class Ask:
         drawn = self.chart if settings.input != "text" else None
         shown = {"chart": bool(drawn), "table": settings.input != "chart"}
         prompt = wording(template, self.role, words=words, **shown, **self.facts)
-        hosted = is_hosted(settings.name)
-        text_tokens = words * (_WORD_TOKENS if hosted else _WORD_CHARS)  # A figure can take a token a character.
+        bounded = back_end_of(settings.name).length_limits
+        text_tokens = words * (_WORD_CHARS if bounded else _WORD_TOKENS)  # A figure can take a token a character.
         room = sum(_FIELD_TOKENS + _room(part, text_tokens) for part in self.fields.values())
         return Request(
             (Message("user", prompt, (drawn(),) if drawn else ()),),
-            schema=self._schema(None if hosted else words),
+            schema=self._schema(words if bounded else None),
             max_tokens=max(settings.max_tokens or 0, room),
             temperature=settings.temperature,
             seed=seed,

@@ -12,7 +12,7 @@ from retail_audit.core.arrays import Array
 from retail_audit.core.model import Message, Model, Reply, Request
 from retail_audit.core.policy import Answer, Decision, Observation, Past
 from retail_audit.core.seeds import derive_seed
-from retail_audit.models.registry import is_hosted
+from retail_audit.models.registry import back_end_of
 from retail_audit.policies import replies
 from retail_audit.renderers.intraday_prompt import Prompt
 
@@ -32,7 +32,7 @@ class Trader:
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
         self._settings = prompt.model
-        self._can_prefill = not is_hosted(prompt.model.name)
+        self._can_prefill = back_end_of(prompt.model.name).prefill
 
     @property
     def calls_per_decision(self) -> int:

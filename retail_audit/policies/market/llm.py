@@ -11,7 +11,7 @@ from retail_audit.core.model import REFUSED, TOKEN_LIMIT, TOO_LONG, Model, Reply
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.core.text import encodable
-from retail_audit.models.registry import is_hosted
+from retail_audit.models.registry import back_end_of
 from retail_audit.policies.market.answers import plain_forecasts, plain_orders
 from retail_audit.policies.replies import CUT_OFF, EMPTY, UNFINISHED_THINKING, without_thinking
 from retail_audit.renderers.market_prompt import NOTES, forecast_key, market_prompt, reply_schema
@@ -55,7 +55,9 @@ class ModelTraders:
         assert asked.max_tokens
         return Addressed(
             market_prompt(obs, design, self.prompt_version),
-            schema=reply_schema(obs.stage, design, not is_hosted(asked.name)) if design.reply == "json" else None,
+            schema=reply_schema(obs.stage, design, back_end_of(asked.name).length_limits)
+            if design.reply == "json"
+            else None,
             max_tokens=asked.max_tokens,
             temperature=asked.temperature,
             seed=obs.seed,

@@ -15,7 +15,7 @@ from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.user_code import ASYNC_BATCH_SIZE, Caller, is_async, parameters_of, unbound
 from retail_audit.models.function import FunctionModel
-from retail_audit.models.registry import FUNCTION, honours, is_function, split_name, with_defaults
+from retail_audit.models.registry import FUNCTION, honours, is_function, is_model, split_name, with_defaults
 from retail_audit.policies.external import command, url
 from retail_audit.policies.external.process import Pipes
 from retail_audit.policies.external.url import Address
@@ -24,7 +24,6 @@ from retail_audit.policies.market.rules import RULES, RuleTraders
 from retail_audit.policies.plugins.importer import OWN_CODE, Code, given_code, installed_policies, named_code
 from retail_audit.policies.registry import is_outside, pacing_of
 
-_MODELS = ("hf:", "vllm:", "openai:", "anthropic:", "py:")
 _ASKING = ("max_tokens", "temperature", "revision", "dtype", "options")
 _MAX_TOKENS, _TEMPERATURE = 1024, 1.0
 _ADVICE = f"A model is hf:NAME, vllm:NAME, openai:NAME or anthropic:NAME. {OWN_CODE}"
@@ -61,7 +60,7 @@ def load_trader(
         return _in_process(given_code(spec), backend, args)
     if spec in RULES:
         return LoadedTrader(name=spec, start=lambda stack, stopping: RuleTraders(spec))
-    if spec.startswith(_MODELS):
+    if is_model(spec):
         return _model(spec, settings, backend, args)
     if is_outside(spec):
         return _outside(spec, backend, args)

@@ -7,7 +7,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.local.revisions import folder_digest, is_folder
-from retail_audit.models.registry import check_model, is_hosted, pin_model, server_address, split_name
+from retail_audit.models.registry import back_end_of, check_model, pin_model, server_address, split_name
 from retail_audit.runner.cluster.connection import Cluster
 from retail_audit.runner.cluster.workers import ask_a_worker
 
@@ -25,7 +25,7 @@ class Weights:
     @classmethod
     def of(cls, model: ModelSettings, backend: BackendSettings) -> Self:
         source = split_name(model.name)[1]
-        is_here = not is_hosted(model.name) and is_folder(source)
+        is_here = back_end_of(model.name).weights and is_folder(source)
         return cls(model, backend, str(user_path(source).absolute()) if is_here else None)
 
     def located(self) -> ModelSettings:
@@ -48,7 +48,11 @@ class Weights:
         """Refuse a pinned model that cannot run here. Weights that are `known` to be the run's are not read again."""
         model = self.located()
         source = split_name(model.name)[1]
-        if not (known or is_hosted(model.name)) and is_folder(source) and folder_digest(source) != model.revision:
+        if (
+            not (known or not back_end_of(model.name).weights)
+            and is_folder(source)
+            and folder_digest(source) != model.revision
+        ):
             raise InputError(f"The files in {source} are not the run's model. Put the same copy on every worker.")
         check_model(model, self.backend)
 
@@ -68,7 +72,7 @@ def pin_on_worker(
 ) -> ModelSettings:
     """As `pin_model`, but a new run's revision and number type are those that a worker would choose."""
     resumed = archived and archived.name == model.name and model.revision in (None, archived.revision)
-    if is_hosted(model.name) or resumed:
+    if not back_end_of(model.name).weights or resumed:
         return pin_model(model, backend, archived)
     weights = Weights.of(replace(model, dtype=model.dtype or (archived.dtype if archived else None)), backend)
     found: ModelSettings = ask_a_worker(cluster, weights.pin)
