@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.redaction import embeds_secret, is_secret
+from retail_audit.core.redaction import Secrets, embeds_secret, is_secret
 
 _REFERENCE = re.compile(r"env:([A-Za-z_]\w*)")
 _WORDS = {"true": True, "false": False, "null": None}
@@ -70,8 +70,17 @@ def archivable_arguments(arguments: Any) -> dict[str, Any] | None:
     return plain or None
 
 
+class StoredOptions(dict[str, Any]):
+    """Options that were read from an archive. Release 1 let some keys through, and those runs must still open."""
+
+    def __repr__(self) -> str:
+        return Secrets().hide(super().__repr__())
+
+
 def archivable_options(options: Any) -> dict[str, Any]:
     """A back end's options, as the archive will hold them."""
+    if isinstance(options, StoredOptions):
+        return options
     try:
         text = json.dumps({**options}, allow_nan=False)
     except (TypeError, ValueError) as error:

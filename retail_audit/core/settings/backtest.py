@@ -3,19 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
+from typing import Any, Literal, get_args
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.fields import (
-    check_choice,
-    check_date,
-    check_number,
-    check_switches,
-    check_texts,
-    check_whole,
-)
+from retail_audit.core.settings.fields import Day, Settings, setting
 
-SELECTORS = ("fixed", "random", "momentum", "low-volatility", "fincon")
+SelectorName = Literal["fixed", "random", "momentum", "low-volatility", "fincon"]
+ConventionsName = Literal["standard", "finsaber"]
+SELECTORS = get_args(SelectorName)
 _SPAN = re.compile(r"(\d{1,4})\s*(y|years?|m|months?|d|days?)", re.IGNORECASE)
 
 
@@ -38,7 +33,7 @@ class Conventions:
     package_ratios: bool = False
 
 
-CONVENTIONS = {
+CONVENTIONS: dict[ConventionsName, Conventions] = {
     "standard": Conventions(),
     "finsaber": Conventions(
         calendar_bars=True, warm_up_inside=True, drop_unaffordable=True, package_rules=True, package_ratios=True
@@ -50,100 +45,78 @@ LEAK_WARNING = (
 )
 
 
+def _symbols(name: str, given: Any) -> tuple[str, ...]:
+    names = given.split(",") if isinstance(given, str) else given
+    if not isinstance(names, list | tuple | set) or not all(isinstance(one, str) for one in names):
+        raise InputError(f"{name} is {given!r}. Give names as text, such as AAPL,MSFT.")
+    if not (symbols := tuple(dict.fromkeys(one.strip() for one in names if one.strip()))):
+        raise InputError(f"{name} is empty. Give names such as AAPL,MSFT, or leave it out.")
+    return symbols
+
+
+def _span(name: str, given: Any) -> str:
+    """A span in its short form, as "2y". Only the history may be empty."""
+    found = _SPAN.fullmatch(str(given).strip())
+    if not found or not (int(found[1]) or name == "history"):
+        raise InputError(f"{name} is {given!r}. Give years, months or days, as 2y, 6m or 90d.")
+    return f"{int(found[1])}{found[2][0].lower()}"
+
+
 @dataclass(frozen=True, kw_only=True)
-class BacktestSettings:
-    """The stocks, the dates and the terms of trade. A span is written as "2y", "6m" or "90d".
+class BacktestSettings(Settings):
+    """The stocks, the dates and the terms of trade. `symbols` is a list, or text with commas."""
 
-    Attributes:
-        symbols: The stocks to trade, or those that a selector may choose from. A list, or text with commas.
-        selector: How each window's stocks are chosen. None is "fixed" with `symbols`, and otherwise "random".
-        top: How many stocks a selector takes.
-        start: The first day. None leaves a full `history` before it.
-        end: The last day, which is included. None is the last in the data.
-        window: The span of each rolling window. None makes one window of the whole period.
-        step: The span from one window's start to the next. None is `window`.
-        history: The span before each window on which indicators warm up and models train.
-        conventions: "standard", or "finsaber" to reproduce that paper.
-        cash: What each stock's account starts each window with.
-        fee_per_share: The commission.
-        min_fee: The least that an order pays.
-        max_fee: The most that it pays, as a fraction of its value.
-        slippage_bps: How much worse than the open each fill is.
-        haircut: The fraction of its last close that a stock loses when its prices stop.
-        risk_free: The yearly rate that ratios and CAPM subtract. Cash earns nothing.
-        shorts: Allow a policy to go short.
-        fractions: Allow it to hold part of a position.
-        blind: Hide the symbol, the dates, the price level and all documents.
-        index: The symbol that stands for the market. None takes a well-known one, or else the stocks' average.
-        keep_jumps: Take moves that look like unadjusted splits as real.
-        seed: Fixes every random choice.
-    """
-
-    symbols: str | Sequence[str] | None = None
-    selector: str | None = None
-    top: int = 5
-    start: str | date | None = None
-    end: str | date | None = None
-    window: str | None = None
-    step: str | None = None
-    history: str = "3y"
-    conventions: str = "standard"
-    cash: float = 100_000.0
-    fee_per_share: float = 0.0049
-    min_fee: float = 0.99
-    max_fee: float = 0.01
-    slippage_bps: float = 0.0
-    haircut: float = 0.0
-    risk_free: float = 0.03
-    shorts: bool = False
-    fractions: bool = False
-    blind: bool = False
-    index: str | None = None
-    keep_jumps: bool = False
-    seed: int = 0
+    symbols: str | Sequence[str] | None = setting(
+        None, parse=_symbols, help="The stocks to trade, as AAPL,MSFT. With a selector, those that it chooses from."
+    )
+    selector: SelectorName | None = setting(
+        None, help="How each window's stocks are chosen.", unset="fixed if symbols are given, otherwise random"
+    )
+    top: int = setting(5, min=1, help="How many stocks a selector takes.")
+    start: Day | None = setting(None, help="The first day, as 2004-01-01.", unset="the first with a full history")
+    end: Day | None = setting(None, help="The last day, which is included.", unset="the last in the data")
+    window: str | None = setting(
+        None, parse=_span, help="The length of each rolling window, as 2y, 6m or 90d.", unset="the whole period"
+    )
+    step: str | None = setting(
+        None, parse=_span, help="The time from one window's start to the next.", unset="the window's length"
+    )
+    history: str = setting(
+        "3y", parse=_span, help="The time before each window on which indicators warm up and models train."
+    )
+    conventions: ConventionsName = setting(
+        "standard", help="The rules for fills and ratios. finsaber reproduces that paper, and leaks the future."
+    )
+    cash: float = setting(100_000.0, min=1, max=1e12, help="The cash that each stock starts each window with.")
+    fee_per_share: float = setting(0.0049, help="The commission on each share traded.")
+    min_fee: float = setting(0.99, help="The lowest commission on an order.")
+    max_fee: float = setting(0.01, max=1, help="The highest commission on an order, as a fraction of its value.")
+    slippage_bps: float = setting(0.0, max=5_000, help="How much worse than the open each fill is, in basis points.")
+    haircut: float = setting(0.0, max=1, help="The fraction of its last close that a stock loses when it is delisted.")
+    risk_free: float = setting(
+        0.03,
+        min=-0.1,
+        max=0.5,
+        help="The yearly risk-free rate for ratios and CAPM, as a fraction. Cash earns nothing.",
+    )
+    shorts: bool = setting(False, help="Allow a policy to go short.")
+    fractions: bool = setting(False, help="Allow a policy to hold part of a position.")
+    blind: bool = setting(False, help="Hide the symbol, the dates, the price level and all documents.")
+    index: str | None = setting(
+        None, help="The symbol that stands for the market.", unset="^GSPC or SPY, otherwise the stocks' average"
+    )
+    keep_jumps: bool = setting(False, help="Treat moves that look like unadjusted splits as real.")
+    seed: int = setting(0, help="The seed for every random choice.")
 
     def __post_init__(self) -> None:
-        self._check_stocks()
-        self._check_dates()
-        check_choice(self, "conventions", tuple(CONVENTIONS))
-        check_number(self, "cash", 1, 1e12)
-        check_number(self, "fee_per_share", 0)
-        check_number(self, "min_fee", 0)
-        check_number(self, "max_fee", 0, 1)
-        check_number(self, "slippage_bps", 0, 5_000)
-        check_number(self, "haircut", 0, 1)
-        check_number(self, "risk_free", -0.1, 0.5)
-        check_switches(self, "shorts", "fractions", "blind", "keep_jumps")
-        check_texts(self, "index")
-        check_whole(self, "seed", 0)
-
-    def _check_stocks(self) -> None:
-        if (given := self.symbols) is not None:
-            names = given.split(",") if isinstance(given, str) else given
-            if not isinstance(names, list | tuple | set) or not all(isinstance(name, str) for name in names):
-                raise InputError(f"symbols is {given!r}. Give names as text, such as AAPL,MSFT.")
-            if not (symbols := tuple(dict.fromkeys(name.strip() for name in names if name.strip()))):
-                raise InputError("symbols is empty. Give names such as AAPL,MSFT, or leave it out.")
-            object.__setattr__(self, "symbols", symbols)
+        super().__post_init__()
         if self.selector is None:
             object.__setattr__(self, "selector", "fixed" if self.symbols else "random")
-        check_choice(self, "selector", SELECTORS)
-        check_whole(self, "top", 1)
         if self.selector == "fixed" and not self.symbols:
             raise InputError("The fixed selector needs --symbols, as in --symbols AAPL,MSFT.")
         if self.selector == "fixed" and self.top != BacktestSettings.top:
             raise InputError("--top is how many stocks a selector takes. Add a --selector, or leave it out.")
-
-    def _check_dates(self) -> None:
-        check_date(self, "start")
-        check_date(self, "end")
         if self.start and self.end and str(self.start) >= str(self.end):
             raise InputError(f"--start is {self.start} and --end is {self.end}. Give a start before the end.")
-        for name in ("window", "step", "history"):
-            if (value := getattr(self, name)) is not None or name == "history":
-                found = _SPAN.fullmatch(str(value).strip())
-                if not found or not (int(found[1]) or name == "history"):
-                    raise InputError(f"{name} is {value!r}. Give years, months or days, as 2y, 6m or 90d.")
-                object.__setattr__(self, name, f"{int(found[1])}{found[2][0].lower()}")
         if self.step and not self.window:
             raise InputError("--step is the span between rolling windows, so it needs --window.")

@@ -1,44 +1,43 @@
 """How a user's tables and bars are to be read."""
 
-import datetime
+# ruff: noqa: RUF009  (`setting` declares a field, as `dataclasses.field` does.)
+
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.fields import check_choice, check_number, check_texts
+from retail_audit.core.settings.fields import Settings, parse_day, setting
 
+LogKind = Literal["positions", "holdings", "trades", "words"]
+EpisodeSpan = Literal["day", "week", "month"]
+LOG_KINDS = get_args(LogKind)
+EPISODES = get_args(EpisodeSpan)
 STAMPS = ("start", "end")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 DECIMALS = ("point", "comma")
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-LOG_KINDS = ("positions", "holdings", "trades", "words")
 LOG_STAMPS = ("decision", "bar")
-EPISODES = ("day", "week", "month")
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSettings:
-    """How a table is written. Whatever is left as None is inferred.
+class TableSettings(Settings):
+    """How a table is written. Whatever is left as None is inferred."""
 
-    Attributes:
-        columns: Which column is which, as "close=Last,symbol=Name"; or, for a file with no header,
-            its columns in order, as "timestamp,open,high,low,close".
-        date_order: "dmy", "mdy" or "ymd", for dates such as 03/04/24.
-        decimal: The decimal mark, "point" or "comma".
-        separator: The character between a text file's cells, or "tab" or "space".
-        encoding: A text file's encoding, by any name that Python knows.
-    """
-
-    columns: str | None = None
-    date_order: str | None = None
-    decimal: str | None = None
-    separator: str | None = None
-    encoding: str | None = None
+    columns: str | None = setting(
+        None,
+        help="Which column is which, as close=Last,symbol=Name. For a file with no header, list them all in order, "
+        "as timestamp,open,high,low,close.",
+        unset="inferred",
+    )
+    date_order: Literal["dmy", "mdy", "ymd"] | None = setting(
+        None, help="The order of day, month and year in a date such as 03/04/24.", unset="inferred"
+    )
+    decimal: Literal["point", "comma"] | None = setting(None, help="The decimal mark.", unset="inferred")
+    separator: str | None = setting(None, help="The character between cells, or tab or space.", unset="inferred")
+    encoding: str | None = setting(None, help="A text file's encoding, such as utf-8 or gbk.", unset="inferred")
 
     def __post_init__(self) -> None:
-        check_texts(self, "columns", "separator", "encoding")
-        for name, choices in (("date_order", DATE_ORDERS), ("decimal", DECIMALS)):
-            if getattr(self, name) is not None:
-                check_choice(self, name, choices)
+        super().__post_init__()
         if self.separator is not None:
             mark = _SEPARATOR_NAMES.get(self.separator, self.separator)
             if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n\0':
@@ -58,56 +57,44 @@ class TableSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class BarSettings(TableSettings):
-    """How bars become stock-days. The fields of `TableSettings` say how their files are written.
+    """How bars become stock-days. The fields of `TableSettings` say how their files are written."""
 
-    Attributes:
-        calendar: An exchange_calendars name, such as XNYS, XSHG or 24/7; or hours, as in
-            "09:30-11:30,13:00-15:00 Asia/Shanghai". None is XNYS, unless the bars show another.
-        stamps: Whether a bar's time is its "start" or its "end". None infers it.
-        timezone: The zone of times written without one. None is the exchange's own, or UTC if only that fits.
-        min_coverage: The share of its bars that a stock-day must have.
-    """
-
-    calendar: str | None = None
-    stamps: str | None = None
-    timezone: str | None = None
-    min_coverage: float = 0.9
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.stamps is not None:
-            check_choice(self, "stamps", STAMPS)
-        check_texts(self, "calendar", "timezone")
-        check_number(self, "min_coverage", 0, 1)
+    calendar: str | None = setting(
+        None,
+        help="The exchange, by its exchange_calendars name (XNYS, XSHG, 24/7), or its hours, as "
+        '"09:30-11:30,13:00-15:00 Asia/Shanghai".',
+        unset="XNYS, unless the bars show another",
+    )
+    stamps: Literal["start", "end"] | None = setting(
+        None, help="Whether a bar's timestamp marks its start or its end.", unset="inferred"
+    )
+    timezone: str | None = setting(
+        None, help="The time zone of timestamps that have none.", unset="the exchange's, or UTC if only that fits"
+    )
+    min_coverage: float = setting(
+        0.9, max=1, applies_to={"intraday"}, help="Drop a stock-day that has less than this fraction of its bars."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogSettings(TableSettings):
-    """What a log's rows mean. The fields of `TableSettings` say how its files are written.
+    """What a log's rows mean. The fields of `TableSettings` say how its files are written."""
 
-    Attributes:
-        kind: A row gives a symbol's new position ("positions"), one of all that is held at its time ("holdings"),
-            a quantity bought or sold ("trades"), or buy, sell or hold ("words"). None infers it.
-        stamps: A time is that of the "decision", or names the "bar" that was seen before it. None takes the
-            second if the times fall on the starts of bars, since that can never credit a return already seen.
-        timezone: The zone of times written without one. None is the exchange's.
-        until: The last date on which the agent ran, as 2024-03-01. None is the time of the last record.
-    """
-
-    kind: str | None = None
-    stamps: str | None = None
-    timezone: str | None = None
-    until: str | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.kind is not None:
-            check_choice(self, "kind", LOG_KINDS)
-        if self.stamps is not None:
-            check_choice(self, "stamps", LOG_STAMPS)
-        check_texts(self, "timezone")
-        if self.until is not None:
-            try:
-                object.__setattr__(self, "until", datetime.date.fromisoformat(str(self.until)).isoformat())
-            except ValueError:
-                raise InputError(f"until is {self.until!r}. Give a date, as in 2024-03-01.") from None
+    kind: LogKind | None = setting(
+        None,
+        help="What a row gives: a symbol's new position (positions), one of all that is held at that time (holdings), "
+        "a quantity bought or sold (trades), or buy, sell or hold (words).",
+        unset="inferred",
+    )
+    stamps: Literal["decision", "bar"] | None = setting(
+        None,
+        help="Whether a timestamp is that of the decision, or of the bar that was seen before it.",
+        unset="bar if they fall on the starts of bars, which can never credit a return already seen",
+    )
+    timezone: str | None = setting(None, help="The time zone of timestamps that have none.", unset="the exchange's")
+    until: str | None = setting(
+        None,
+        parse=parse_day,
+        help="The last date on which the agent ran, as 2024-03-01.",
+        unset="the time of its last record",
+    )

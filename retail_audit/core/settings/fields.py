@@ -1,80 +1,242 @@
-"""Checks that a settings record runs on its own fields. Messages spell each field as its flag."""
+"""Declares a setting once. Its check, its flag and its documentation all come from that declaration.
 
+To add one, give a record a field:
+
+    chart_minutes: int | None = setting(None, min=2, applies_to={"intraday"}, help="Chart only the latest minutes.")
+
+The annotation says what is accepted: `bool`, `int`, `float`, `str`, a `Literal` of choices, `Day`, `FilePath`,
+`Options` or a `Sequence` of numbers, each with or without `| None`. Messages spell a field as its flag.
+"""
+
+import inspect
 import math
-from collections.abc import Mapping
-from dataclasses import fields
+import os
+import textwrap
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import Field, asdict, dataclass, field, fields
 from datetime import date
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
+from retail_audit.core.arguments import StoredOptions, archivable_options
 from retail_audit.core.errors import InputError, unknown_name
+from retail_audit.core.settings.released import RELEASED_FIELDS
 
 Record = TypeVar("Record")
+Value = TypeVar("Value")
+StudyKind = Literal["intraday", "backtest", "market"]
+Day = str | date
+FilePath = str | os.PathLike[str]
+Options = Mapping[str, Any]
+
+_STUDY_NAMES = {"intraday": "the intraday audit", "backtest": "a backtest", "market": "a market"}
 
 
-def from_flags(record: type[Record], flags: Mapping[str, Any]) -> Record:
-    """A settings record, from those of the flags that name its fields."""
+@dataclass(frozen=True)
+class Declaration:
+    """What `setting` was told about a field."""
+
+    help: str = ""
+    unset: str = ""
+    min: float = 0
+    max: float = math.inf
+    applies_to: Collection[StudyKind] = get_args(StudyKind)
+    parse: Callable[[str, Any], Any] | None = None
+
+
+def setting(
+    default: Value,
+    *,
+    help: str,
+    unset: str = "",
+    min: float = 0,
+    max: float = math.inf,
+    applies_to: Collection[StudyKind] = get_args(StudyKind),
+    parse: Callable[[str, Any], Any] | None = None,
+    repr: bool = True,
+) -> Value:
+    """Declare a field of a `Settings` record.
+
+    Args:
+        default: Its value when it is left out.
+        help: What it does, for both `--help` and the record's docstring.
+        unset: What happens when it is None, in words that follow "default:".
+        min: The least that a number may be, or each number in a list.
+        max: The most.
+        applies_to: The studies that take it. The others offer no such flag, and refuse it.
+        parse: A check to use in place of the annotation's. It takes the name and the value, and returns what to store.
+        repr: False keeps it out of the record's `repr`.
+    """
+    return field(
+        default=default, repr=repr, metadata={Declaration: Declaration(help, unset, min, max, applies_to, parse)}
+    )
+
+
+def same_as(record: type["Settings"], name: str) -> Any:
+    """Declare a field as another record does."""
+    original = record.__dataclass_fields__[name]
+    return field(default=original.default, metadata=original.metadata)
+
+
+def declaration(one: Field[Any]) -> Declaration:
+    return one.metadata.get(Declaration, Declaration())
+
+
+def value_type(one: Field[Any]) -> Any:
+    """The type that decides a field's check and flag: its annotation, or the last member of a union apart from None."""
+    return [member for member in _members(one.type) if member is not NoneType][-1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A frozen record that checks its fields as it is made, and lists them in its docstring."""
+
+    def __init_subclass__(cls) -> None:
+        lines = []
+        for name, one in vars(cls).items():
+            if isinstance(one, Field):
+                declared = declaration(one)
+                text = f"{name}: {declared.help}" + (f" Default: {declared.unset}." if declared.unset else "")
+                lines.append(textwrap.fill(text, 110, initial_indent=" " * 4, subsequent_indent=" " * 8))
+        cls.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), "", "Attributes:", *lines])
+
+    def __post_init__(self) -> None:
+        for one in fields(self):
+            value, declared = getattr(self, one.name), declaration(one)
+            if value is None and NoneType in _members(one.type):
+                continue
+            if declared.parse:
+                value = declared.parse(spelled(one.name), value)
+            else:
+                value = _checked(one.name, value, value_type(one), declared.min, declared.max)
+            object.__setattr__(self, one.name, value)
+
+
+def from_flags(record: type[Record], flags: Mapping[str, Any], prefix: str = "") -> Record:
+    """Make a settings record from those of the flags that name its fields, each after `prefix`."""
     kind: Any = record
-    return record(**{field.name: flags[field.name] for field in fields(kind) if field.name in flags})
+    return record(**{one.name: flags[prefix + one.name] for one in fields(kind) if prefix + one.name in flags})
+
+
+def from_archive(record: type[Record], stored: Mapping[str, Any]) -> Record:
+    """Make a settings record from a manifest's copy of it. Its options are not searched for keys."""
+    values = {**stored}
+    return record(**{name: StoredOptions(one) if isinstance(one, dict) else one for name, one in values.items()})
 
 
 def given_record(name: str, value: Record | None, record: type[Record]) -> Record:
-    """A public function's argument, or the defaults for None."""
+    """Check that a public function's argument is the right kind of record. None gives the defaults."""
     if value is not None and not isinstance(value, record):
         raise InputError(f"{name} is a {type(value).__name__}. Give a retail_audit.{record.__name__}.")
     return record() if value is None else value
 
 
+def changed_fields(record: Settings) -> Iterator[Field[Any]]:
+    """The fields that are not at their defaults."""
+    return (one for one in fields(record) if getattr(record, one.name) != one.default)
+
+
+def refuse_inapplicable(record: Settings, study: StudyKind) -> None:
+    """Refuse a setting that was changed from its default, and that only other studies take."""
+    for one in changed_fields(record):
+        if study not in (studies := declaration(one).applies_to):
+            takers = " or ".join(words for kind, words in _STUDY_NAMES.items() if kind in studies)
+            raise InputError(f"--{spelled(one.name)} is only for {takers}. Leave it out of {_STUDY_NAMES[study]}.")
+
+
+def archived_fields(record: Settings) -> dict[str, Any]:
+    """The record as a manifest holds it and an identity hash covers it.
+
+    A field that was added after release 1 is left out while it is at its default, so adding one changes no hash.
+    """
+    kept = {name for kind in type(record).__mro__ for name in RELEASED_FIELDS.get(kind.__name__, "").split()}
+    kept |= {one.name for one in changed_fields(record)}
+    return {name: value for name, value in asdict(record).items() if name in kept}
+
+
+def spelled(name: str) -> str:
+    """A field's name as its flag spells it, without the leading dashes."""
+    return name.replace("_", "-")
+
+
+def parse_day(name: str, value: Any) -> str:
+    """A date, given as one or as text, in the form 2024-03-01."""
+    try:
+        day = value if isinstance(value, date) else date.fromisoformat(str(value))
+        return date(day.year, day.month, day.day).isoformat()
+    except (ValueError, TypeError):
+        raise InputError(f"{name} is {value!r}. Give a date, as 2024-03-01.") from None
+
+
+# For frozen records that are not `Settings`, such as a strategy's arguments.
+
+
 def check_whole(record: Any, name: str, least: int) -> None:
     """Require a whole number in a field of a frozen record, and store it as a plain int."""
-    value = getattr(record, name)
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{_spelled(name)} is {value!r}. Give a whole number, {least} or more.")
-    object.__setattr__(record, name, int(value))
+    object.__setattr__(record, name, _checked(name, getattr(record, name), int, least))
 
 
 def check_number(record: Any, name: str, least: float, most: float = math.inf) -> None:
     """Require a finite number in a field of a frozen record, and store it as a plain float."""
-    value = getattr(record, name)
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not math.isfinite(value)
-        or not least <= float(value) <= most
-    ):
-        span = f"of {least:g} or more" if most == math.inf else f"from {least:g} to {most:g}"
-        raise InputError(f"{_spelled(name)} is {value!r}. Give a number {span}.")
-    object.__setattr__(record, name, float(value))
-
-
-def check_choice(record: Any, name: str, choices: tuple[str, ...]) -> None:
-    value = getattr(record, name)
-    if value not in choices:
-        raise unknown_name(f"{_spelled(name)} setting", str(value), choices)
+    object.__setattr__(record, name, _checked(name, getattr(record, name), float, least, most))
 
 
 def check_switches(record: Any, *names: str) -> None:
+    """Require true or false in each of these fields."""
     for name in names:
-        if getattr(record, name) not in (True, False):
-            raise InputError(f"{_spelled(name)} is {getattr(record, name)!r}. Give true or false.")
+        _checked(name, getattr(record, name), bool)
 
 
 def check_texts(record: Any, *names: str) -> None:
+    """Require text or None in each of these fields."""
     for name in names:
-        if not isinstance(getattr(record, name), str | None):
-            raise InputError(f"{_spelled(name)} is {getattr(record, name)!r}. Give text.")
+        if (value := getattr(record, name)) is not None:
+            _checked(name, value, str)
 
 
-def check_date(record: Any, name: str) -> None:
-    """Allow a date or None in a field of a frozen record, and store a date as text."""
-    if (value := getattr(record, name)) is None:
-        return
-    try:
-        day = value if isinstance(value, date) else date.fromisoformat(str(value))
-        object.__setattr__(record, name, date(day.year, day.month, day.day).isoformat())
-    except (ValueError, TypeError):
-        raise InputError(f"{_spelled(name)} is {value!r}. Give a date, as 2024-03-01.") from None
+def _members(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
-def _spelled(name: str) -> str:
-    return name.replace("_", "-")
+def _checked(name: str, value: Any, kind: Any, least: float = 0, most: float = math.inf) -> Any:
+    """`value` in the plain form that a record stores, if it is of this kind and within these limits."""
+
+    def refusal(wanted: str) -> InputError:
+        return InputError(f"{spelled(name)} is {value!r}. Give {wanted}.")
+
+    origin, inner = get_origin(kind) or kind, get_args(kind)
+    if origin is int:
+        if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+            span = f", {least:g} or more" if most == math.inf else f" from {least:g} to {most:g}"
+            raise refusal(f"a whole number{span}")
+        return int(value)
+    if origin is float:
+        is_finite = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+        if not is_finite or not least <= float(value) <= most:
+            span = f"of {least:g} or more" if most == math.inf else f"from {least:g} to {most:g}"
+            raise refusal(f"a number {span}")
+        return float(value)
+    if origin is Literal:
+        if value not in inner:
+            raise unknown_name(f"{spelled(name)} setting", str(value), map(str, inner))
+        return _checked(name, value, type(inner[0]))
+    if origin is date:
+        return parse_day(spelled(name), value)
+    if origin is Sequence:
+        if isinstance(value, str) or not isinstance(value, Sequence) or not value:
+            raise refusal("a list of one or more numbers")
+        return tuple(_checked(name, item, inner[0], least, most) for item in value)
+    if origin is Mapping:
+        return archivable_options(value) or None
+    if origin is bool:
+        if value not in (True, False):
+            raise refusal("true or false")
+    elif origin is os.PathLike:
+        if not isinstance(value, str | os.PathLike):
+            raise refusal("a file's path")
+    elif origin is not str:
+        raise TypeError(f"No check is known for {name}: {kind}. Declare it with parse=.")
+    elif not isinstance(value, str):
+        raise refusal("text")
+    return value

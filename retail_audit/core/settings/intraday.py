@@ -1,78 +1,66 @@
 """The settings of an intraday run, and of a score."""
 
+# ruff: noqa: RUF009  (`setting` declares a field, as `dataclasses.field` does.)
+
 from dataclasses import dataclass
-from datetime import date
+from typing import Literal, get_args
 
-from retail_audit.core.settings.fields import (
-    check_choice,
-    check_date,
-    check_number,
-    check_switches,
-    check_whole,
-)
+from retail_audit.core.settings.fields import Day, Settings, setting
 
-STATES = ("price", "position", "ledger", "account")
-INTERVALS = ("jackknife", "bootstrap")
+ShownState = Literal["price", "position", "ledger", "account"]
+IntervalMethod = Literal["jackknife", "bootstrap"]
+STATES = get_args(ShownState)
+INTERVALS = get_args(IntervalMethod)
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSettings:
-    """The sample and the condition that a policy is run under.
+class RunSettings(Settings):
+    """The sample and the condition that a policy is run under."""
 
-    Attributes:
-        horizon: Minutes between decisions.
-        stock_days: The size of a seeded sample, spread over dates. None takes every stock-day.
-        seed: Fixes the sample and every random choice.
-        memory: How many of its earlier memos a policy sees. With any value, 0 included, a model
-            writes a note before each decision. None turns memory off.
-        state: What a policy is shown of its own trading: "price" (nothing), "position", "ledger" or "account".
-        repeat: Another number gives other random choices on the same sample.
-        placebo: Give every return a random sign first, which leaves nothing to predict.
-        after: Draw the sample from the dates after this one.
-    """
-
-    horizon: int = 10
-    stock_days: int | None = None
-    seed: int = 0
-    memory: int | None = None
-    state: str = "price"
-    repeat: int = 0
-    placebo: bool = False
-    after: str | date | None = None
-
-    def __post_init__(self) -> None:
-        check_date(self, "after")
-        check_choice(self, "state", STATES)
-        check_switches(self, "placebo")
-        check_whole(self, "repeat", 0)
-        check_whole(self, "horizon", 1)
-        check_whole(self, "seed", 0)
-        if self.stock_days is not None:
-            check_whole(self, "stock_days", 1)
-        if self.memory is not None:
-            check_whole(self, "memory", 0)
+    horizon: int = setting(10, min=1, help="Minutes between decisions.")
+    stock_days: int | None = setting(
+        None,
+        min=1,
+        help="Audit a random sample of this many stock-days (one stock on one day), spread over the dates.",
+        unset="all of them",
+    )
+    seed: int = setting(0, help="The seed for the sample and for every other random choice.")
+    memory: int | None = setting(
+        None,
+        help="Show the policy this many of its earlier memos. With any value, 0 included, a model writes a note "
+        "before each decision.",
+        unset="no memory",
+    )
+    state: ShownState = setting(
+        "price",
+        help="What the policy is shown of its own trading: nothing (price), its position, also its trades (ledger), "
+        "or also its cash and profit (account).",
+    )
+    repeat: int = setting(0, help="The number of this repeat. Each makes other random choices on the same sample.")
+    placebo: bool = setting(False, help="Give every return a random sign first, which leaves nothing to predict.")
+    after: Day | None = setting(None, help="Audit only the dates after this one, as 2024-03-01.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScoreSettings:
-    """How decisions are scored.
+class ScoreSettings(Settings):
+    """How decisions are scored."""
 
-    Attributes:
-        interval: "jackknife", or the paper's "bootstrap". Both cluster by date.
-        seed: Fixes the bootstrap's draws and the learned models.
-        full: Add what needs training: signal overlap and the counterparty test.
-        cost_bps: The cost of each buy and each sale, for net returns.
-        effect_bps: The ex-ante effect for which to work out the dates needed.
-    """
-
-    interval: str = "jackknife"
-    seed: int = 0
-    full: bool = False
-    cost_bps: float = 5.0
-    effect_bps: float = 10.0
-
-    def __post_init__(self) -> None:
-        check_choice(self, "interval", INTERVALS)
-        check_whole(self, "seed", 0)
-        check_number(self, "cost_bps", 0, 10_000)
-        check_number(self, "effect_bps", 0.001)
+    interval: IntervalMethod = setting(
+        "jackknife", help="How confidence intervals are computed. Both resample dates. The paper uses the bootstrap."
+    )
+    seed: int = setting(0, help="The seed for the bootstrap and for the models that scoring trains.")
+    full: bool = setting(
+        False, applies_to={"intraday"}, help="Add signal overlap and the counterparty test, which train models."
+    )
+    cost_bps: float = setting(
+        5.0,
+        max=10_000,
+        applies_to={"intraday"},
+        help="The cost of each buy and each sale in basis points, for net returns.",
+    )
+    effect_bps: float = setting(
+        10.0,
+        min=0.001,
+        applies_to={"intraday"},
+        help="Report how many dates it would take to detect an ex-ante effect of this many basis points.",
+    )

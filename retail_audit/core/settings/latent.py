@@ -1,82 +1,48 @@
 """What a user chooses when training the latent channel."""
 
+# ruff: noqa: RUF009  (`setting` declares a field, as `dataclasses.field` does.)
+
 from dataclasses import dataclass
-from datetime import date
+from typing import Literal
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.fields import check_date, check_number, check_switches, check_whole
-
-TOKENS = (0, 2, 8, 16)
-WORDS = (92, 492)
+from retail_audit.core.settings.fields import Day, Settings, same_as, setting
+from retail_audit.core.settings.intraday import RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class EncoderSettings:
-    """How the price encoder is pretrained. The defaults are the paper's.
+class EncoderSettings(Settings):
+    """How the price encoder is pretrained. The defaults are the paper's."""
 
-    Attributes:
-        until: The last date to learn from. None takes every date.
-        stocks: Learn from a seeded choice of this many stocks.
-        epochs: Passes over the stock-days, each of which takes four windows from every one.
-        batch_size: Windows in each update.
-        seed: Fixes every random choice.
-    """
-
-    until: str | date | None = None
-    stocks: int = 60
-    epochs: int = 8
-    batch_size: int = 512
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_date(self, "until")
-        for name, least in (("stocks", 1), ("epochs", 1), ("batch_size", 8), ("seed", 0)):
-            check_whole(self, name, least)
+    until: Day | None = setting(
+        None,
+        help="The last date to learn from, as 2024-03-01. Only later dates can be audited.",
+        unset="the last in the data",
+    )
+    stocks: int = setting(60, min=1, help="Learn from a random choice of this many stocks.")
+    epochs: int = setting(
+        8, min=1, help="Passes over the stock-days. Each takes four windows of prices from every one."
+    )
+    batch_size: int = setting(512, min=8, help="Windows of prices in each update.")
+    seed: int = setting(0, help="The seed for every random choice.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChannelSettings:
-    """How the adapter is trained through a frozen model.
+class ChannelSettings(Settings):
+    """How the adapter is trained through a frozen model."""
 
-    Attributes:
-        until: The last date to learn from. None takes every date.
-        tokens: The soft tokens in each prompt: 2, 8 or 16. With 0 the channel is disabled.
-        words: The size of the word basis: 92 or 492.
-        free_vectors: Let a token be any vector, and not only a mixture of words.
-        train_encoder: Let the encoder learn too.
-        horizon: Minutes between decisions.
-        updates: Steps of the optimiser.
-        batch_size: Decisions in each.
-        learning_rate: Adam's, at its peak.
-        seed: Fixes every random choice.
-    """
-
-    until: str | date | None = None
-    tokens: int = 8
-    words: int = 92
-    free_vectors: bool = False
-    train_encoder: bool = False
-    horizon: int = 10
-    updates: int = 400
-    batch_size: int = 16
-    learning_rate: float = 0.003
-    seed: int = 0
+    until: Day | None = same_as(EncoderSettings, "until")
+    tokens: Literal[0, 2, 8, 16] = setting(8, help="Soft tokens in each prompt: 2, 8 or 16. 0 turns the channel off.")
+    words: Literal[92, 492] = setting(92, help="How many words a soft token is a mixture of: 92 or 492.")
+    free_vectors: bool = setting(False, help="Let a soft token be any vector, and not only a mixture of words.")
+    train_encoder: bool = setting(False, help="Train the encoder as well as the adapter.")
+    horizon: int = same_as(RunSettings, "horizon")
+    updates: int = setting(400, min=1, help="The number of optimiser steps.")
+    batch_size: int = setting(16, min=1, help="Decisions in each update.")
+    learning_rate: float = setting(0.003, min=1e-6, max=1, help="The peak learning rate of the Adam optimiser.")
+    seed: int = same_as(EncoderSettings, "seed")
 
     def __post_init__(self) -> None:
-        check_date(self, "until")
-        check_switches(self, "free_vectors", "train_encoder")
-        check_number(self, "learning_rate", 1e-6, 1)
-        for name, least in (
-            ("tokens", 0),
-            ("words", 1),
-            ("horizon", 1),
-            ("updates", 1),
-            ("batch_size", 1),
-            ("seed", 0),
-        ):
-            check_whole(self, name, least)
-        for name, choices in (("tokens", TOKENS), ("words", WORDS)):
-            if getattr(self, name) not in choices:
-                raise InputError(f"{name} is {getattr(self, name)}. Choose from: {', '.join(map(str, choices))}.")
+        super().__post_init__()
         if not self.tokens and (self.free_vectors or self.train_encoder):
             raise InputError("With --tokens 0 nothing is trained. Leave out --free-vectors and --train-encoder.")

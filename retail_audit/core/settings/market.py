@@ -1,14 +1,15 @@
 """The design of a call-auction experiment, and how language models are asked in it."""
 
-from collections.abc import Mapping, Sequence
+# ruff: noqa: RUF009  (`setting` declares a field, as `dataclasses.field` does.)
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from types import SimpleNamespace
-from typing import Any
+from typing import Literal
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.fields import check_choice, check_number, check_switches, check_whole
-from retail_audit.core.settings.model import ModelSettings
+from retail_audit.core.settings.fields import Options, Settings, same_as, setting
+from retail_audit.core.settings.model import Dtype, ModelSettings
 
 MARKET_REPLIES = ("json", "free")
 MODEL_FIELDS = ("reply", "note_length", "max_tokens", "temperature", "revision", "dtype", "options")
@@ -16,89 +17,81 @@ LARGEST = 1e9
 
 
 def exact(number: float) -> Fraction:
-    """The decimal that was typed, and not its nearest binary fraction."""
+    """A number as the decimal that was typed, and not as its nearest binary fraction."""
     return Fraction(str(number))
 
 
 @dataclass(frozen=True, kw_only=True)
-class MarketSettings:
-    """An experiment. The defaults are the paper's design.
+class MarketSettings(Settings):
+    """The design of a market experiment. The defaults are the paper's."""
 
-    Attributes:
-        markets: How many times to repeat the market. It may be raised later.
-        seed: Fixes the dividends and every random choice.
-        rounds: The rounds that count.
-        practice_rounds: Rounds before those. Holdings are then reset.
-        cash: What each trader starts with.
-        shares: Likewise.
-        interest: What cash earns in a round, as a fraction.
-        dividends: What a share may pay in a round, each as likely as the others.
-        redemption: What a share pays at the end. None is the mean dividend over the interest rate.
-        opening_price: The price before the first round. None is the fundamental value then.
-        band: How far from the last price an order may be, as a fraction. One unit is always allowed.
-        max_orders: The most bids, and the most asks, from one trader in a round.
-        round_down: Round each price down to a whole number.
-        horizons: How many rounds ahead traders forecast the price.
-        forecast_caps: The highest forecast at each horizon, as a multiple of the last price.
-        forecast_tolerance: How near a forecast must be to earn the reward.
-        forecast_reward: What each such forecast pays at the end.
-        reply: "json" holds a model to the reply's schema. "free" only asks for JSON.
-        note_length: The characters that a model is allowed for each note. None sets no limit.
-        max_tokens: The limit on each reply. None is 1,024.
-        temperature: None is 1, wherever there is one. At 0, copies of a model all send the same orders.
-        revision: A local model's branch, tag or commit.
-        dtype: A local model's number type. None picks the fastest.
-        options: More fields for each hosted request or for vLLM's sampling.
-    """
-
-    markets: int = 1
-    seed: int = 0
-    rounds: int = 30
-    practice_rounds: int = 3
-    cash: float = 100.0
-    shares: int = 4
-    interest: float = 0.05
-    dividends: Sequence[float] = (0.4, 1.0)
-    redemption: float | None = None
-    opening_price: float | None = None
-    band: float = 0.2
-    max_orders: int = 3
-    round_down: bool = False
-    horizons: Sequence[int] = (0, 2, 5, 10)
-    forecast_caps: Sequence[float] = (2.0, 2.0, 2.5, 3.0)
-    forecast_tolerance: float = 2.5
-    forecast_reward: float = 5.0
-    reply: str = "json"
-    note_length: int | None = None
-    max_tokens: int | None = None
-    temperature: float | None = None
-    revision: str | None = None
-    dtype: str | None = None
-    options: Mapping[str, Any] | None = None
+    markets: int = setting(
+        1, min=1, help="How many times to repeat the market. Intervals need at least two. It may be raised later."
+    )
+    seed: int = setting(0, help="The seed for the dividends and for every other random choice.")
+    rounds: int = setting(30, min=1, help="The number of rounds that are scored.")
+    practice_rounds: int = setting(3, help="The number of practice rounds, after which holdings are reset.")
+    cash: float = setting(100.0, max=LARGEST, help="Each trader's cash at the start.")
+    shares: int = setting(4, min=1, help="Each trader's shares at the start.")
+    interest: float = setting(0.05, max=1, help="The interest that cash earns in a round, as a fraction.")
+    dividends: Sequence[float] = setting(
+        (0.4, 1.0), max=LARGEST, help="The dividends that a share may pay in a round, each equally likely."
+    )
+    redemption: float | None = setting(
+        None, max=LARGEST, help="What a share pays at the end.", unset="the mean dividend divided by the interest"
+    )
+    opening_price: float | None = setting(
+        None, min=1, max=LARGEST, help="The price before the first round.", unset="the fundamental value"
+    )
+    band: float = setting(
+        0.2, max=1, help="How far an order may be from the last price, as a fraction. One unit is always allowed."
+    )
+    max_orders: int = setting(3, min=1, help="The most bids, and the most asks, from one trader in a round.")
+    round_down: bool = setting(False, help="Round each price down to a whole number.")
+    horizons: Sequence[int] = setting((0, 2, 5, 10), help="How many rounds ahead traders forecast the price.")
+    forecast_caps: Sequence[float] = setting(
+        (2.0, 2.0, 2.5, 3.0),
+        min=1,
+        max=LARGEST,
+        help="The highest forecast allowed at each horizon, as a multiple of the last price.",
+    )
+    forecast_tolerance: float = setting(2.5, max=LARGEST, help="How close a forecast must be to earn the reward.")
+    forecast_reward: float = setting(5.0, max=LARGEST, help="What each close forecast pays at the end.")
+    reply: Literal["json", "free"] = setting(
+        "json", help="Make models follow the reply's schema (json), or only ask them for JSON (free)."
+    )
+    note_length: int | None = setting(
+        None, min=1, help="The most characters in each note that a model writes. Small models need a limit."
+    )
+    max_tokens: int | None = setting(None, min=1, help="The most tokens in each reply.", unset="1024")
+    temperature: float | None = setting(
+        None,
+        help="The sampling temperature. At 0, copies of a model all send the same orders.",
+        unset="1, if the model has one",
+    )
+    revision: str | None = same_as(ModelSettings, "revision")
+    dtype: Dtype | None = same_as(ModelSettings, "dtype")
+    options: Options | None = same_as(ModelSettings, "options")
 
     def __post_init__(self) -> None:
-        wholes = {"markets": 1, "seed": 0, "rounds": 1, "practice_rounds": 0, "shares": 1, "max_orders": 1}
-        for name, least in wholes.items():
-            check_whole(self, name, least)
-        for name in ("cash", "forecast_tolerance", "forecast_reward"):
-            check_number(self, name, 0, LARGEST)
-        for name in ("interest", "band"):
-            check_number(self, name, 0, 1)
-        for name, least in (("redemption", 0), ("opening_price", 1)):
-            if getattr(self, name) is not None:
-                check_number(self, name, least, LARGEST)
-        if self.note_length is not None:
-            check_whole(self, "note_length", 1)
-        check_switches(self, "round_down")
-        check_choice(self, "reply", MARKET_REPLIES)
-        self._check_each("dividends", check_number, 0, LARGEST)
-        self._check_each("horizons", check_whole, 0)
-        self._check_each("forecast_caps", check_number, 1, LARGEST)
-        asked = {name: getattr(self, name) for name in ("max_tokens", "temperature", "revision", "dtype", "options")}
-        checked = ModelSettings(name="", **asked)
-        for name in asked:
-            object.__setattr__(self, name, getattr(checked, name))
-        self._check_together()
+        super().__post_init__()
+        if len(set(self.horizons)) < len(self.horizons):
+            raise InputError(f"horizons is {self.horizons}. Give each once.")
+        if len(self.forecast_caps) != len(self.horizons):
+            raise InputError(
+                f"There are {len(self.horizons)} horizons and {len(self.forecast_caps)} forecast-caps. "
+                "Give one cap for each horizon."
+            )
+        if self.redemption is None and not self.interest:
+            raise InputError("With no interest, the dividends do not settle what a share is worth. Give --redemption.")
+        if not (self.final_value or self._mean_dividend):
+            raise InputError("A share would pay nothing. Give --dividends or --redemption above 0.")
+        longest = max(self.rounds, self.practice_rounds)
+        if longest > 1000 or (1 + self.interest) ** longest > 1e30 or self.shares > LARGEST:
+            raise InputError(
+                f"{longest:,} rounds at interest of {self.interest:g} with {self.shares:,} shares each is too large "
+                "to score. Use at most 1,000 rounds, less interest or fewer shares."
+            )
 
     @property
     def final_value(self) -> Fraction:
@@ -121,31 +114,3 @@ class MarketSettings:
     @property
     def _mean_dividend(self) -> Fraction:
         return sum(map(exact, self.dividends), Fraction(0)) / len(self.dividends)
-
-    def _check_each(self, name: str, check: Any, *bounds: float) -> None:
-        values = getattr(self, name)
-        if isinstance(values, str) or not isinstance(values, Sequence) or not values:
-            raise InputError(f"{name.replace('_', '-')} is {values!r}. Give a list of one or more numbers.")
-        holders = [SimpleNamespace(**{name: value}) for value in values]
-        for holder in holders:
-            check(holder, name, *bounds)
-        object.__setattr__(self, name, tuple(getattr(holder, name) for holder in holders))
-
-    def _check_together(self) -> None:
-        if len(set(self.horizons)) < len(self.horizons):
-            raise InputError(f"horizons is {self.horizons}. Give each once.")
-        if len(self.forecast_caps) != len(self.horizons):
-            raise InputError(
-                f"There are {len(self.horizons)} horizons and {len(self.forecast_caps)} forecast-caps. "
-                "Give one cap for each horizon."
-            )
-        if self.redemption is None and not self.interest:
-            raise InputError("With no interest, the dividends do not settle what a share is worth. Give --redemption.")
-        if not (self.final_value or self._mean_dividend):
-            raise InputError("A share would pay nothing. Give --dividends or --redemption above 0.")
-        longest = max(self.rounds, self.practice_rounds)
-        if longest > 1000 or (1 + self.interest) ** longest > 1e30 or self.shares > LARGEST:
-            raise InputError(
-                f"{longest:,} rounds at interest of {self.interest:g} with {self.shares:,} shares each is too large "
-                "to score. Use at most 1,000 rounds, less interest or fewer shares."
-            )
