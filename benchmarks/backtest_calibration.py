@@ -12,8 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 from simulated_backtests import FREE, backtest, trend, walks
 
-from retail_audit.backtest.score.results import BacktestScore
-from retail_audit.backtest.score.score import score_evidence
+from retail_audit.backtest.score.score import BacktestScore, score_evidence
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 

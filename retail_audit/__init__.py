@@ -1,7 +1,7 @@
 """Audit the timing of LLM trading policies. The names in `__all__` are the public interface."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.estimate import Estimate
@@ -23,15 +23,17 @@ if TYPE_CHECKING:
     from retail_audit.audit.run.dry_run import Preview, dry_run
     from retail_audit.audit.run.generate import generate
     from retail_audit.audit.run.merge import merge
-    from retail_audit.audit.score.compare import compare
-    from retail_audit.audit.score.results import Comparison, Score, Study
+    from retail_audit.audit.score.compare import Comparison, compare
+    from retail_audit.audit.score.score import Score
+    from retail_audit.audit.study.score import Study
     from retail_audit.backtest.run.run_backtest import run_backtest
-    from retail_audit.backtest.score.results import BacktestScore, BacktestStudy
+    from retail_audit.backtest.score.score import BacktestScore
+    from retail_audit.backtest.study.report import BacktestStudy
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.knowledge.build import build_knowledge
     from retail_audit.market.run.run_market import run_market
-    from retail_audit.market.score.results import MarketScore
+    from retail_audit.market.score.score import MarketScore
     from retail_audit.panels.intraday.build import build_panel
     from retail_audit.panels.intraday.panel import Panel
 
@@ -88,19 +90,19 @@ __all__ = [
 
 # Imported on first use, so that `--help` and a policy's own imports stay quick.
 _HOMES = {
-    "BacktestScore": "backtest.score.results",
-    "BacktestStudy": "backtest.score.results",
+    "BacktestScore": "backtest.score.score",
+    "BacktestStudy": "backtest.study.report",
     "Check": "audit.check.results",
-    "Comparison": "audit.score.results",
+    "Comparison": "audit.score.compare",
     "DailyObservation": "core.daily",
     "Decision": "core.policy",
     "Document": "core.daily",
-    "MarketScore": "market.score.results",
+    "MarketScore": "market.score.score",
     "Observation": "core.policy",
     "Panel": "panels.intraday.panel",
     "Preview": "audit.run.dry_run",
-    "Score": "audit.score.results",
-    "Study": "audit.score.results",
+    "Score": "audit.score.score",
+    "Study": "audit.study.score",
     "build_knowledge": "knowledge.build",
     "build_panel": "panels.intraday.build",
     "check": "audit.check.check",
@@ -121,10 +123,12 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+if not TYPE_CHECKING:  # A type checker that saw it would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

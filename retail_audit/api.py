@@ -1,45 +1,120 @@
-"""`score`, `show` and `export`, for a run of any study."""
+"""`score`, `show`, `export` and `study`: each hands its run or file to the study that it belongs to."""
 
 import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import read_text, user_path
+from retail_audit.core.run_paths import BacktestPath, IntradayPath, MarketPath
 from retail_audit.core.settings.data import TableSettings
+from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import ScoreSettings
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from retail_audit.audit.score.evidence import Source
-
-# Each has `score(run, settings, report=, export_to=)`, `show(run, **choice)` and `export(run, out)`.
-_READERS = {
-    "backtest": "retail_audit.backtest.run.export",
-    "market": "retail_audit.market.run.reading",
-}
-if TYPE_CHECKING:
     from retail_audit.audit.run.dry_run import Preview
+    from retail_audit.audit.score.score import Score
+    from retail_audit.audit.study.score import Study
+    from retail_audit.backtest.score.score import BacktestScore
+    from retail_audit.backtest.study.report import BacktestStudy
+    from retail_audit.market.score.score import MarketScore
     from retail_audit.panels.intraday.build import Data
 
+_Path: TypeAlias = str | os.PathLike[str]
 
+
+@dataclass(frozen=True)
+class _StudyKind:
+    """A study's package, which is imported on first use.
+
+    It has `score(run, settings, report=, export_to=)` in score/score.py, `show(run, step=)` in run/show.py and
+    `export(run, out)` in run/export.py. `takes` names the other options and score settings that apply to it.
+    """
+
+    package: str
+    called: str
+    takes: tuple[str, ...]
+
+    def function(self, module: str) -> Callable[..., Any]:
+        """The function that is named after its module."""
+        return getattr(import_module(f"retail_audit.{self.package}.{module}"), module.rpartition(".")[2])
+
+    def accept(self, options: Mapping[str, object]) -> dict[str, object]:
+        """The options that are not None. One that belongs to another study is an error."""
+        given = {name: value for name, value in options.items() if value is not None}
+        if name := next((name for name in given if name not in self.takes), None):
+            owners = " or ".join(kind.called for kind in _STUDIES.values() if name in kind.takes)
+            flag = next(iter(_changed(given[name]))) if name == "table" else name
+            raise InputError(
+                f"--{flag.replace('_', '-')} is only for {owners}, not for {self.called}. "
+                "Check the run's path, or leave it out."
+            )
+        return given
+
+
+# By the `study` in a run's manifest.
+_STUDIES = {
+    "intraday": _StudyKind(
+        "audit",
+        "the intraday audit",
+        ("table", "placebo", "full", "cost_bps", "effect_bps", "symbol", "date", "charts_to"),
+    ),
+    "backtest": _StudyKind("backtest", "a backtest", ("policy", "symbol", "date", "charts_to")),
+    "market": _StudyKind("market", "a market run", ("table", "reference", "market", "trader")),
+}
+
+
+class _ScoreOptions(TypedDict, total=False):
+    table: TableSettings | None
+    placebo: _Path | None
+    report: _Path | None
+    export_to: _Path | None
+    reference: _Path | Sequence[float] | None
+
+
+@overload
+def score(source: IntradayPath, settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]) -> "Score": ...
+@overload
 def score(
-    source: "Source",
+    source: BacktestPath, settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
+) -> "BacktestScore": ...
+@overload
+def score(
+    source: MarketPath, settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
+) -> "MarketScore": ...
+@overload
+def score(
+    source: _Path, settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
+) -> "Score | BacktestScore | MarketScore": ...
+@overload
+def score(
+    source: "pd.DataFrame", settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
+) -> "Score": ...
+def score(
+    source: "_Path | pd.DataFrame",
     settings: ScoreSettings | None = None,
     *,
     table: TableSettings | None = None,
-    placebo: str | os.PathLike[str] | None = None,
-    report: str | os.PathLike[str] | None = None,
-    export_to: str | os.PathLike[str] | None = None,
-    reference: str | os.PathLike[str] | Sequence[float] | None = None,
-) -> Any:
-    """Give the verdict on some decisions, as a `Score`, or as the record of the study that made the run.
+    placebo: _Path | None = None,
+    report: _Path | None = None,
+    export_to: _Path | None = None,
+    reference: _Path | Sequence[float] | None = None,
+) -> "Score | BacktestScore | MarketScore":
+    """Give the verdict on some decisions.
+
+    An intraday run, an imported log or a table gives a `Score`, a backtest a `BacktestScore`, and a market run a
+    `MarketScore`. A type checker cannot tell which from a plain path, so narrow the result with `isinstance`:
+
+        result = score("runs/trend")
+        if isinstance(result, Score):
+            print(result.verdict, result.ex_ante.estimate)
 
     Args:
         source: A run's folder, or a table of `date, symbol, step, action, return` in a file or a data frame.
@@ -50,29 +125,20 @@ def score(
         export_to: A folder for the report's figures (PNG, PDF) and tables (CSV, LaTeX).
         reference: For a market, a price path to compare with: a table of `round, price`, or the prices.
     """
-    if market_only := _for_market(source, reference=reference):
-        market_only["table"], table = table, None  # It says how the reference is written.
-    if not (reader := _reader(source)):
-        from retail_audit.audit.score import score as scoring
-
-        return scoring.score(source, settings, table=table, placebo=placebo, report=report, export_to=export_to)
-    settings = settings or ScoreSettings()
-    unused = [name for name in ("full", "cost_bps", "effect_bps") if vars(settings)[name] != vars(ScoreSettings)[name]]
-    unused += ["placebo"] * (placebo is not None) + [
-        name for name, value in vars(table or TableSettings()).items() if value
-    ]
-    if unused:
-        raise InputError(f"--{unused[0].replace('_', '-')} is only for the intraday audit. Leave it out.")
-    return reader.score(source, settings, report=report, export_to=export_to, **market_only)
+    settings, table = given_record("settings", settings, ScoreSettings), given_record("table", table, TableSettings)
+    kind = _kind_of(source)
+    kind.accept({name: value for name, value in _changed(settings).items() if name not in ("interval", "seed")})
+    options = kind.accept({"placebo": placebo, "reference": reference, "table": table if _changed(table) else None})
+    return kind.function("score.score")(source, settings, report=report, export_to=export_to, **options)
 
 
 def show(
-    run: str | os.PathLike[str],
+    run: _Path,
     *,
     symbol: str | None = None,
     date: str | None = None,
     step: int | None = None,
-    charts_to: str | os.PathLike[str] | None = None,
+    charts_to: _Path | None = None,
     policy: str | None = None,
     market: int | None = None,
     trader: int | None = None,
@@ -82,45 +148,35 @@ def show(
     `charts_to` is a folder in which to save the charts that the model saw. `policy` chooses among a backtest's.
     In a market run, `market` and `trader` choose by number, and `step` is the round.
     """
-    seat = _for_market(run, market=market, trader=trader)
-    if reader := _reader(run):
-        return reader.show(run, symbol=symbol, date=date, step=step, charts_to=charts_to, policy=policy, **seat)
-    if policy is not None:
-        raise InputError(f"--policy chooses among a backtest's policies, and {run} is not one. Omit it.")
-    from retail_audit.audit.run import show as transcript
-
-    return transcript.show(run, symbol=symbol, date=date, step=step, charts_to=charts_to)
+    kind = _kind_of(run)
+    choices = kind.accept(
+        {"symbol": symbol, "date": date, "charts_to": charts_to, "policy": policy, "market": market, "trader": trader}
+    )
+    return kind.function("run.show")(run, step=step, **choices)
 
 
-def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> "pd.DataFrame":
+def export(run: _Path, out: _Path | None = None) -> "pd.DataFrame":
     """A run's decisions as a table. `out` may end in .csv, .parquet or .jsonl. `score` reads an intraday run's."""
-    if reader := _reader(run):
-        return reader.export(run, out)
-    from retail_audit.audit.run import export as exporting
-
-    return exporting.export(run, out)
+    return _kind_of(run).function("run.export")(run, out)
 
 
-def _for_market(source: object, **choices: Any) -> dict[str, Any]:
-    """Those that were given, which only a market run takes."""
-    given = {name: value for name, value in choices.items() if value is not None}
-    if given and getattr(_reader(source), "__name__", None) != _READERS["market"]:
-        raise InputError(f"--{next(iter(given))} is only for a market run. Check the run's path, or leave it out.")
-    return given
-
-
-def _reader(source: object) -> ModuleType | None:
-    """None for whatever is not another study's run. The intraday audit says what is wrong with that, if anything."""
+def _kind_of(source: object) -> _StudyKind:
+    """The study that made a run. All else goes to the intraday audit, which says what is wrong with it, if anything."""
     if isinstance(source, str | os.PathLike):
         with suppress(InputError, OSError):
-            study = RunFolder(user_path(source)).read_manifest().get("study")
-            return import_module(_READERS[study]) if isinstance(study, str) and study in _READERS else None
-    return None
+            return _STUDIES.get(str(RunFolder(user_path(source)).read_manifest().get("study")), _STUDIES["intraday"])
+    return _STUDIES["intraday"]
+
+
+def _changed(settings: object) -> dict[str, object]:
+    """The fields of a settings record that differ from its defaults."""
+    defaults = vars(type(settings)())
+    return {name: value for name, value in vars(settings).items() if value != defaults[name]}
 
 
 def study(
-    file: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    file: _Path,
+    out: _Path,
     *,
     data: Any = None,
     members: Any = None,
@@ -128,7 +184,7 @@ def study(
     cluster: str | None = None,
     accept_code_change: bool = False,
     progress: bool = False,
-) -> Any:
+) -> "Study | BacktestStudy":
     """Run or resume every run in a study file, and compare them in a `Study` or a `BacktestStudy`.
 
     `out` gets a folder for each run, and study.html, study.json and the figures and tables as files.
@@ -169,7 +225,7 @@ def study(
     )
 
 
-def dry_run_study(file: str | os.PathLike[str], *, data: "Data | None" = None) -> "Preview":
+def dry_run_study(file: _Path, *, data: "Data | None" = None) -> "Preview":
     """What a whole intraday study would take from the start."""
     if _backtests_in(file):
         raise InputError("--dry-run is for intraday studies. A backtest counts its calls as it starts: set max_cost.")
@@ -178,7 +234,7 @@ def dry_run_study(file: str | os.PathLike[str], *, data: "Data | None" = None) -
     return intraday.dry_run_study(file, data=_one(data))
 
 
-def _backtests_in(file: str | os.PathLike[str]) -> dict[str, Any] | None:
+def _backtests_in(file: _Path) -> dict[str, Any] | None:
     try:
         content = tomllib.loads(read_text(path := user_path(file)))
     except tomllib.TOMLDecodeError as error:

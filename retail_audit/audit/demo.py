@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from retail_audit.audit.run.generate import generate
-from retail_audit.audit.score.results import Score
-from retail_audit.audit.score.score import score
+from retail_audit.audit.score.score import Score, score
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.intraday import RunSettings, ScoreSettings
 from retail_audit.core.settings.model import ModelSettings

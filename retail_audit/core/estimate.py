@@ -1,6 +1,11 @@
-"""A figure with its uncertainty and the counts behind it."""
+"""An estimate, which is a figure with its uncertainty, and the base of the results that hold estimates."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Method = Literal["jackknife", "bootstrap", "t-test"]
+TimingVerdict = Literal["favourable", "adverse", "undetected", "unscorable"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +20,7 @@ class Estimate:
         dates: How many dates those fall on. Intervals cluster by date.
         standard_error: The spread of the value over resampled dates.
         p_value: Two-sided, against zero. None for a share or a count.
-        method: "jackknife", "bootstrap" or "t-test".
+        method: How the interval was worked out.
         reason: Why the value or its interval is missing.
     """
 
@@ -26,7 +31,7 @@ class Estimate:
     dates: int = 0
     standard_error: float | None = None
     p_value: float | None = None
-    method: str | None = None
+    method: Method | None = None
     reason: str | None = None
 
     @property
@@ -35,3 +40,19 @@ class Estimate:
         if self.low is None or self.high is None:
             return 0
         return (self.low > 0) - (self.high < 0)
+
+
+@dataclass(frozen=True)
+class Result:
+    """The base of every record that a command prints."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that the command prints with `--json`."""
+        return _as_json(asdict(self))
+
+
+def _as_json(value: Any) -> Any:
+    """`value` with lists for tuples, as it would come back from JSON."""
+    if isinstance(value, Mapping):
+        return {key: _as_json(item) for key, item in value.items()}
+    return [_as_json(item) for item in value] if isinstance(value, list | tuple) else value

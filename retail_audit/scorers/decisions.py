@@ -10,13 +10,13 @@ import numpy as np
 from retail_audit.core.arrays import Array, Bools, Floats, Ints, carry_forward, keeps_all, lagged
 
 Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 
 CELLS = 1 << 19  # Decisions in a block, give or take a date.
 MIN_VALID_WITH_FAILURES = 5
 
 
-def in_blocks(work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def in_blocks(work: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
     """Run a function of `Decisions` on each block of whole dates, and join what it returns.
 
     Any other positional argument but a scalar or None must have a row for each stock-day, and is cut alike.

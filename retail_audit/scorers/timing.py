@@ -6,8 +6,11 @@ Each is linear in the schedule, so a function may be given any schedule in place
 import numpy as np
 
 from retail_audit.core.arrays import Floats, divide
+from retail_audit.core.estimate import TimingVerdict
 from retail_audit.scorers.decisions import CELLS, Decisions, in_blocks
 from retail_audit.scorers.inference.statistic import Ratio, Statistic, mean
+
+VERDICTS: dict[int, TimingVerdict] = {1: "favourable", -1: "adverse", 0: "undetected"}  # By the ex-ante part's sign.
 
 
 def centred(decisions: Decisions, schedule: Floats | None = None) -> Floats:

@@ -1,11 +1,10 @@
 """The record that `check` returns."""
 
 import textwrap
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
-from retail_audit.core.plain import plain
+from retail_audit.core.estimate import Result
 from retail_audit.core.text import count, printable
 
 _FULL_AUDIT_STOCK_DAYS = 1500
@@ -20,7 +19,7 @@ class Fault:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check:
+class Check(Result):
     """What `check` found. docs/policies.md defines each field; `print(check)` lays them out."""
 
     name: str
@@ -35,10 +34,6 @@ class Check:
     def __bool__(self) -> bool:
         """So that `assert check(policy)` can fail."""
         return self.passed
-
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `check --json` prints."""
-        return plain(asdict(self))
 
     def __str__(self) -> str:
         found = count(len(self.faults), "fault") if self.faults else "no faults"

@@ -5,7 +5,7 @@ from itertools import takewhile
 from retail_audit.audit.report.page import LIMITS, forest_block
 from retail_audit.audit.report.tables import placebo_table
 from retail_audit.audit.report.wording import reworded
-from retail_audit.audit.score.results import Comparison
+from retail_audit.audit.score.results import ComparisonFields
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Page, Section
 from retail_audit.reports.tables import ADJUSTED_P, BPS, NAMED_BPS, POINTS, Row, Table, Unit
@@ -28,14 +28,14 @@ _METHOD = (
 )
 
 
-def comparison_text(comparison: Comparison) -> str:
+def comparison_text(comparison: ComparisonFields) -> str:
     shown = map(as_text, [_runs_table(comparison), *_pair_tables(comparison)])
     return "\n\n".join(
         [*shown, paragraph(reworded(_METHOD, comparison.episode)), "\n".join(map(paragraph, _findings(comparison)))]
     )
 
 
-def comparison_page(comparison: Comparison) -> Page:
+def comparison_page(comparison: ComparisonFields) -> Page:
     episode, names = comparison.episode, [run.name for run in comparison.runs]
     short = dict(zip(names, _shortened(names), strict=True))
     alone = [
@@ -81,7 +81,7 @@ def _shortened(names: list[str]) -> list[str]:
     return cut if len(set(cut)) == len(cut) else [f"run {number}" for number in range(1, len(names) + 1)]
 
 
-def _runs_table(comparison: Comparison) -> Table:
+def _runs_table(comparison: ComparisonFields) -> Table:
     rows = []
     for run in comparison.runs:
         rows.append(Row(f"{one_line(run.name)}: timing alpha", run.timing_alpha))
@@ -90,7 +90,7 @@ def _runs_table(comparison: Comparison) -> Table:
     return Table("runs", "Each on its own sample, in bps", rows, last=f"stock-{comparison.episode}s")
 
 
-def _pair_tables(comparison: Comparison) -> list[Table]:
+def _pair_tables(comparison: ComparisonFields) -> list[Table]:
     tables = []
     for number, pair in enumerate(comparison.pairs, start=1):
         rows = [
@@ -105,7 +105,7 @@ def _pair_tables(comparison: Comparison) -> list[Table]:
     return tables
 
 
-def _findings(comparison: Comparison) -> list[str]:
+def _findings(comparison: ComparisonFields) -> list[str]:
     findings, tested = [], 0
     for pair in comparison.pairs:
         p, difference = pair.adjusted_p["ex_ante"], pair.differences["ex_ante"].estimate

@@ -11,7 +11,7 @@ from retail_audit.audit.report.charts import clock
 from retail_audit.audit.report.wording import reworded
 from retail_audit.audit.score.evidence import Evidence
 from retail_audit.audit.score.price_paths import Paths
-from retail_audit.audit.score.results import Score
+from retail_audit.audit.score.results import ScoreFields
 from retail_audit.core.policy import Decision
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count, episode_title, one_line
@@ -100,7 +100,7 @@ def failure_blocks(evidence: Evidence) -> list[Block]:
     ]
 
 
-def score_page(score: Score, evidence: Evidence, paths: Paths, settings: ScoreSettings) -> Page:
+def score_page(score: ScoreFields, evidence: Evidence, paths: Paths, settings: ScoreSettings) -> Page:
     decisions, times = evidence.decisions, charts.clock(paths, evidence.run is not None)
     when: list[Block] = [f"There is nothing to draw: {score.timing_alpha.reason}."]
     around = list(when)
@@ -149,11 +149,11 @@ def _latent_sections(evidence: Evidence) -> list[Section]:
     return [Section("What the soft tokens said", latent_blocks(run, run.channel))] if run and run.channel else []
 
 
-def _owed_to_timing(score: Score) -> bool:
+def _owed_to_timing(score: ScoreFields) -> bool:
     return score.verdict not in _UNCONFIRMED or score.switch_timing.sign == score.ex_ante.sign
 
 
-def _in_a_traders_words(score: Score) -> str:
+def _in_a_traders_words(score: ScoreFields) -> str:
     effect = score.ex_ante.estimate
     if score.verdict == "unscorable" or effect is None:
         return ""
@@ -171,7 +171,7 @@ def forest_block(key: str, title: str, groups: list[list[Row]], episode: str = "
     return [(Chart(key, title, draw, forest_height(drawn), wide=True),)] if drawn else []
 
 
-def _estimate_blocks(score: Score) -> list[Block]:
+def _estimate_blocks(score: ScoreFields) -> list[Block]:
     timing, controls = tables.timing_table(score), tables.controls_table(score)
     placebo = [tables.placebo_table(score.placebo)] if score.placebo else []
     groups = [list(timing.rows), list(controls.rows), *([table.rows[0]] for table in placebo)]
@@ -192,7 +192,7 @@ def _estimate_blocks(score: Score) -> list[Block]:
     ]
 
 
-def _overlap_blocks(score: Score) -> list[Block]:
+def _overlap_blocks(score: ScoreFields) -> list[Block]:
     if score.overlap is None:
         return [_NEEDS_FULL]
     groups, absent = [], []
@@ -220,7 +220,7 @@ def _overlap_blocks(score: Score) -> list[Block]:
     ]
 
 
-def _counterparty_blocks(score: Score) -> list[Block]:
+def _counterparty_blocks(score: ScoreFields) -> list[Block]:
     if score.counterparty is None:
         return [_NEEDS_FULL]
     method = (
@@ -229,7 +229,7 @@ def _counterparty_blocks(score: Score) -> list[Block]:
     return [f"{method} {text.counterparty_sentence(score)}", *tables.counterparty_tables(score.counterparty)]
 
 
-def _provenance_blocks(score: Score, evidence: Evidence) -> list[Block]:
+def _provenance_blocks(score: ScoreFields, evidence: Evidence) -> list[Block]:
     scoring = score.provenance["scoring"]
     facts = {
         "Audited": score.name,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from retail_audit.audit.score.results import Score
+from retail_audit.audit.score.results import ScoreFields
 from retail_audit.core.estimate import Estimate
 from retail_audit.reports.tables import COEFFICIENT, NAMED_BPS, NUMBER, PERCENT, POINTS, Row, Table
 
@@ -15,7 +15,7 @@ PREDICTORS = {
 }
 
 
-def timing_table(score: Score) -> Table:
+def timing_table(score: ScoreFields) -> Table:
     rows = [Row("Timing alpha (the paper's measure)", score.timing_alpha)]
     if score.switching_stock_days:
         rows += [
@@ -27,7 +27,7 @@ def timing_table(score: Score) -> Table:
     return Table("timing", "Timing, in bps per stock-day", rows)
 
 
-def controls_table(score: Score) -> Table:
+def controls_table(score: ScoreFields) -> Table:
     labels = {
         "complement": "The opposite actions",
         "shuffle_global": "Shuffled across all stock-days",
@@ -58,7 +58,7 @@ def placebo_table(placebo: Mapping[str, Estimate], key: str = "placebo") -> Tabl
     )
 
 
-def returns_table(score: Score) -> Table:
+def returns_table(score: ScoreFields) -> Table:
     found, cost = score.returns, score.provenance["scoring"]["cost_bps"]
     rows = [
         Row("Long-only return", found["long_only"], NAMED_BPS),
@@ -76,7 +76,7 @@ def returns_table(score: Score) -> Table:
     return Table("returns", "Returns per stock-day", rows, note.strip())
 
 
-def cross_section_table(score: Score) -> Table:
+def cross_section_table(score: ScoreFields) -> Table:
     rows = [
         Row("Rank correlation of action and return (IC)", score.cross_section["ic"], COEFFICIENT),
         Row("Long stocks minus all stocks, per day", score.cross_section["portfolio_return"], NAMED_BPS),
@@ -84,7 +84,7 @@ def cross_section_table(score: Score) -> Table:
     return Table("cross-section", "Choosing among stocks", rows, last="dates")
 
 
-def fingerprint_table(score: Score) -> Table:
+def fingerprint_table(score: ScoreFields) -> Table:
     found = score.fingerprint
     rows = [
         Row("Chance of long: after a rise vs a fall", found["last_return"], POINTS),

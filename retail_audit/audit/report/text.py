@@ -2,7 +2,7 @@
 
 from retail_audit.audit.report import tables
 from retail_audit.audit.report.wording import reworded
-from retail_audit.audit.score.results import Score
+from retail_audit.audit.score.results import ScoreFields
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import BPS, PERCENT, Table
 from retail_audit.reports.terminal import as_text, paragraph
@@ -16,7 +16,7 @@ _DELAYED = {
 }
 
 
-def sample_sentence(score: Score) -> str:
+def sample_sentence(score: ScoreFields) -> str:
     run, imported = score.provenance["run"], score.provenance["import"]
     if imported or score.episode != "day":
         prices = f" of {imported['data']}" if imported else ""
@@ -32,7 +32,7 @@ def sample_sentence(score: Score) -> str:
     )
 
 
-def condition_sentences(score: Score) -> list[str]:
+def condition_sentences(score: ScoreFields) -> list[str]:
     """Where the run departs from the paper's conditions."""
     model = (score.provenance["run"] or {}).get("model")
     if not model:
@@ -50,7 +50,7 @@ def condition_sentences(score: Score) -> list[str]:
     return ([f"Unlike in the paper, {', and '.join(sentences)}."] if sentences else []) + latent
 
 
-def behaviour_sentence(score: Score) -> str:
+def behaviour_sentence(score: ScoreFields) -> str:
     parts = []
     if score.exposure is not None:
         parts.append(f"Exposure: long in {score.exposure:.1%} of valid decisions.")
@@ -64,7 +64,7 @@ def behaviour_sentence(score: Score) -> str:
     return " ".join(parts)
 
 
-def power_sentence(score: Score) -> str:
+def power_sentence(score: ScoreFields) -> str:
     power = score.power
     if power.detectable_bps is None:
         return f"Power cannot be worked out: {power.reason}."
@@ -75,7 +75,7 @@ def power_sentence(score: Score) -> str:
     )
 
 
-def counterparty_sentence(score: Score) -> str:
+def counterparty_sentence(score: ScoreFields) -> str:
     """Whether the policy could be anticipated, and whether that would pay. Empty if that was not tested."""
     found = score.counterparty["prices_and_actions"] if score.counterparty else None
     if not found or found["accuracy"].estimate is None or found["accuracy"].low is None:
@@ -97,7 +97,7 @@ def counterparty_sentence(score: Score) -> str:
     return f"{guessed}. {earned}, {'a loss' if earnings.sign < 0 else 'which cannot be told from zero'}."
 
 
-def overlap_sentence(score: Score) -> str:
+def overlap_sentence(score: ScoreFields) -> str:
     """What is left, ex ante, of trading against the policy once all known signals are removed."""
     rows = score.overlap or {}
     name = next((name for name in ("all", "reversal") if name in rows and rows[name]["ex_ante"].low is not None), None)
@@ -119,7 +119,7 @@ def overlap_sentence(score: Score) -> str:
     )
 
 
-def verdict_sentences(score: Score) -> list[str]:
+def verdict_sentences(score: ScoreFields) -> list[str]:
     """The summary, and what the delay adds to it."""
     sentences = list(score.summary)
     delayed = score.controls["delayed_ex_ante"]
@@ -130,7 +130,7 @@ def verdict_sentences(score: Score) -> list[str]:
     return sentences
 
 
-def brief_text(score: Score, *between: str) -> str:
+def brief_text(score: ScoreFields, *between: str) -> str:
     """The timing figures, then whatever goes `between`, then the verdict, which so stays on the screen."""
     opening = [f"{one_line(score.name, 200)}: {sample_sentence(score)}", *condition_sentences(score)]
     blocks = [
@@ -144,7 +144,7 @@ def brief_text(score: Score, *between: str) -> str:
     return "\n\n".join(blocks)
 
 
-def score_text(score: Score) -> str:
+def score_text(score: ScoreFields) -> str:
     if score.exposure in (None, 0, 1):
         return brief_text(score)
     shown: list[Table] = [

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from retail_audit.audit.score.results import Score
+from retail_audit.audit.score.results import ScoreFields
 from retail_audit.core.estimate import Estimate
 from retail_audit.reports.page import Chart, Details, Exhibit, Page, Section
 from retail_audit.reports.tables import Row, Table
@@ -21,7 +21,7 @@ _DAY = re.compile(r"\b(?:[Dd]ay|[Dd]ate)(?=s?\b)")
 _OURS: dict[type, tuple[str, ...]] = {
     Estimate: ("reason",),
     Power: ("reason",),
-    Score: tuple(Score.__annotations__.keys() - {"name", "episode", "failures", "warnings", "provenance"}),
+    ScoreFields: tuple(ScoreFields.__annotations__.keys() - {"name", "episode", "failures", "warnings", "provenance"}),
     Row: ("label",),
     Table: ("title", "rows", "note", "last"),
     Details: ("tables",),

@@ -2,22 +2,24 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from retail_audit.audit.report.comparison import comparison_page, comparison_text
 from retail_audit.audit.report.wording import reworded
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.paired_samples import NOTHING_SHARED, measure_placebo, placebo_mismatch, shared_stock_days
-from retail_audit.audit.score.results import Compared, Comparison, Pair
+from retail_audit.audit.score.results import Compared, ComparisonFields, Pair
 from retail_audit.audit.score.score import sample_warnings
 from retail_audit.audit.score.verdict import NO_OTHER_DATE, judge, measure_split, why_no_timing
 from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.data import TableSettings
+from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import attribute_warnings, one_line
 from retail_audit.reports.write import check_destinations, write_page
@@ -39,6 +41,14 @@ _MEASURES: dict[str, Callable[[Decisions], Statistic]] = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Comparison(ComparisonFields):
+    """Several runs, and the difference of every pair. `print(comparison)` lays them out."""
+
+    def __str__(self) -> str:
+        return comparison_text(self)
+
+
 def compare(
     sources: Sequence[Source] | Mapping[str, Source],
     settings: ScoreSettings | None = None,
@@ -56,12 +66,12 @@ def compare(
         report: Where to write an HTML page.
         export_to: A folder for the figures and tables as files.
     """
-    settings = settings or ScoreSettings()
+    settings, table = given_record("settings", settings, ScoreSettings), given_record("table", table, TableSettings)
     if isinstance(sources, str | os.PathLike | pd.DataFrame) or len(sources) < 2:
         raise InputError("There is nothing to compare. Give two or more runs or tables.")
     check_destinations(report, export_to)
     named = sources if isinstance(sources, Mapping) else dict(zip(_names(sources), sources, strict=True))
-    evidence = {name: read_evidence(source, table or TableSettings()) for name, source in named.items()}
+    evidence = {name: read_evidence(source, table) for name, source in named.items()}
     episode, *others = sorted({one.episode for one in evidence.values()})
     if others:
         raise InputError(f"Some of these are scored by the {episode} and some by the {others[0]}. Import them alike.")
@@ -83,8 +93,6 @@ def compare(
         warnings=tuple(warnings),
     )
     if report is not None or export_to is not None:
-        from retail_audit.audit.report.comparison import comparison_page
-
         write_page(comparison_page(comparison), report, export_to)
     return comparison
 

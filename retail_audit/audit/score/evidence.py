@@ -18,6 +18,7 @@ from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.journal import Ledger
 from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.score.decisions_table import COLUMNS, read_decisions
+from retail_audit.audit.score.results import Episode
 from retail_audit.controls.delay import late_returns_bps
 from retail_audit.core.arrays import BPS, Bools, Floats, Ints
 from retail_audit.core.errors import InputError
@@ -98,10 +99,10 @@ class Evidence:
     usage: Usage = field(default_factory=Usage)
     served_by: frozenset[str] = frozenset()
     imported: Imported | None = None
-    imported_by: str | None = None
+    imported_by: Episode | None = None
 
     @property
-    def episode(self) -> str:
+    def episode(self) -> Episode:
         return self.imported_by or "day"
 
     @property

@@ -1,20 +1,25 @@
-"""The records that `score`, `compare` and `study` return."""
+"""The fields of what `score`, `compare` and `study` return.
+
+Each `...Fields` record has a public subclass, which adds `__str__`. It is defined where the result is made, so that
+the reports can import this module.
+"""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from retail_audit.core.estimate import Estimate
-from retail_audit.core.plain import plain
+from retail_audit.core.estimate import Estimate, Result, TimingVerdict
 from retail_audit.scorers.inference.power import Power
+
+Episode = Literal["day", "week", "month"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Score:
-    """An audit's results. docs/scoring.md defines each field; `print(score)` lays them out."""
+class ScoreFields(Result):
+    """An audit's results. docs/scoring.md defines each field."""
 
     name: str
-    verdict: str
+    verdict: TimingVerdict
     summary: tuple[str, ...]
     timing_alpha: Estimate
     timing_alpha_all: Estimate
@@ -23,7 +28,7 @@ class Score:
     switch_timing: Estimate
     exposure: float | None
     switches: float | None
-    episode: str
+    episode: Episode
     stock_days: int
     switching_stock_days: int
     dates: int
@@ -47,15 +52,6 @@ class Score:
     warnings: tuple[str, ...]
     provenance: Mapping[str, Any]
 
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `score --json` prints."""
-        return plain(asdict(self))
-
-    def __str__(self) -> str:
-        from retail_audit.audit.report.text import score_text
-
-        return score_text(self)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Compared:
@@ -65,7 +61,7 @@ class Compared:
     policy: str
     stock_days: int
     switching_stock_days: int
-    verdict: str
+    verdict: TimingVerdict
     timing_alpha: Estimate
     timing_alpha_all: Estimate
     ex_ante: Estimate
@@ -87,22 +83,13 @@ class Pair:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """Several runs, and the difference of every pair. `print(comparison)` lays them out."""
+class ComparisonFields(Result):
+    """Several runs, and the difference of every pair."""
 
-    episode: str
+    episode: Episode
     runs: tuple[Compared, ...]
     pairs: tuple[Pair, ...]
     warnings: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `compare --json` prints."""
-        return plain(asdict(self))
-
-    def __str__(self) -> str:
-        from retail_audit.audit.report.comparison import comparison_text
-
-        return comparison_text(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +107,7 @@ class Studied:
 
     name: str
     settings: Mapping[str, Any]
-    verdict: str
+    verdict: TimingVerdict
     timing_alpha: Estimate
     ex_ante: Estimate
     hindsight: Estimate
@@ -137,8 +124,8 @@ class Studied:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Study:
-    """A study's results. docs/studies.md defines each field; `print(study)` lays them out."""
+class StudyFields(Result):
+    """A study's results. docs/studies.md defines each field."""
 
     data: str
     stock_days: int
@@ -147,12 +134,3 @@ class Study:
     timing_ic_correlation: float | None
     reasons: Mapping[str, str]
     warnings: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `study --json` prints."""
-        return plain(asdict(self))
-
-    def __str__(self) -> str:
-        from retail_audit.audit.study.report import study_text
-
-        return study_text(self)

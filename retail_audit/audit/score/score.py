@@ -1,17 +1,18 @@
 """`score`: from a run or a decisions table to a verdict."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
+from retail_audit.audit.report.text import score_text
 from retail_audit.audit.report.wording import reworded
 from retail_audit.audit.score import sections, trained_sections
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.paired_samples import measure_placebo
 from retail_audit.audit.score.price_paths import Paths
-from retail_audit.audit.score.results import Score
+from retail_audit.audit.score.results import ScoreFields
 from retail_audit.audit.score.verdict import NO_VALID_DECISION, explain, judge, measure_split, why_no_timing
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.data import TableSettings
@@ -25,6 +26,14 @@ _MANY_FAILURES = 0.05
 _FEW_SWITCH = 0.25
 
 
+@dataclass(frozen=True, kw_only=True)
+class Score(ScoreFields):
+    """An intraday audit's results. `print(score)` lays them out."""
+
+    def __str__(self) -> str:
+        return score_text(self)
+
+
 def score(
     source: Source,
     settings: ScoreSettings | None = None,
@@ -34,16 +43,7 @@ def score(
     report: str | os.PathLike[str] | None = None,
     export_to: str | os.PathLike[str] | None = None,
 ) -> Score:
-    """Give the verdict on some decisions, with its controls.
-
-    Args:
-        source: A run's folder, or a table of `date, symbol, step, action, return` in a file or a data frame.
-        settings: The interval method, the cost of a trade, and whether to train the slower controls.
-        table: How a table is written, where that cannot be inferred.
-        placebo: The same run, generated on the placebo market.
-        report: Where to write a self-contained HTML page.
-        export_to: A folder for the report's figures (PNG, PDF) and tables (CSV, LaTeX).
-    """
+    """Give the verdict on an intraday run, an imported log or a table. `retail_audit.score` explains the arguments."""
     settings = settings or ScoreSettings()
     check_destinations(report, export_to)
     if settings.full:

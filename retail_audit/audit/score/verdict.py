@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from retail_audit.core.estimate import Estimate
+from retail_audit.core.estimate import Estimate, TimingVerdict
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.reports.tables import BPS
 from retail_audit.scorers import timing
@@ -50,12 +50,12 @@ def measure_split(decisions: Decisions, settings: ScoreSettings) -> Split:
     )
 
 
-def judge(decisions: Decisions, split: Split) -> str:
+def judge(decisions: Decisions, split: Split) -> TimingVerdict:
     return verdict_of(split.ex_ante if decisions.has_both.any() else Estimate())
 
 
-def verdict_of(ex_ante: Estimate) -> str:
-    return "unscorable" if ex_ante.low is None else ("undetected", "favourable", "adverse")[ex_ante.sign]
+def verdict_of(ex_ante: Estimate) -> TimingVerdict:
+    return "unscorable" if ex_ante.low is None else timing.VERDICTS[ex_ante.sign]
 
 
 def explain(decisions: Decisions, split: Split, mostly_holds: bool = False) -> tuple[str, ...]:

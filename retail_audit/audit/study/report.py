@@ -1,7 +1,7 @@
 """A study, laid out for the terminal and as a page. Conditions are numbered, since their names are long."""
 
 from retail_audit.audit.report.page import LIMITS, forest_block
-from retail_audit.audit.score.results import Studied, Study
+from retail_audit.audit.score.results import Studied, StudyFields
 from retail_audit.audit.score.verdict import NO_SWITCH
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count, one_line
@@ -17,7 +17,7 @@ _METHOD = (
 )
 
 
-def study_text(study: Study) -> str:
+def study_text(study: StudyFields) -> str:
     blocks = [
         paragraph(_sample(study)),
         listing_text(_overview(study)),
@@ -29,7 +29,7 @@ def study_text(study: Study) -> str:
     return "\n\n".join(blocks)
 
 
-def study_page(study: Study) -> Page:
+def study_page(study: StudyFields) -> Page:
     forest = [[Row(name, one.timing_alpha), Row("ex-ante", one.ex_ante, main=True)] for name, one in _named(study)]
     measures = {"timing_alpha": BPS, "hindsight": BPS, "ex_ante": BPS, "switch_timing": BPS, "ic": COEFFICIENT}
     every_figure = [
@@ -69,11 +69,11 @@ def study_page(study: Study) -> Page:
     )
 
 
-def _named(study: Study) -> list[tuple[str, Studied]]:
+def _named(study: StudyFields) -> list[tuple[str, Studied]]:
     return [(f"{number}. {one_line(one.name, 200)}", one) for number, one in enumerate(study.conditions, start=1)]
 
 
-def _sample(study: Study) -> str:
+def _sample(study: StudyFields) -> str:
     size, dates = count(study.stock_days, "stock-day"), count(study.dates, "date")
     return f"The shared sample is {size} of {study.data}, on {dates}."
 
@@ -86,7 +86,7 @@ def _bracketed(found: Estimate) -> str:
     return _shown(found.estimate, BPS) + (f" ({BPS.interval(found)})" if found.low is not None else "")
 
 
-def _overview(study: Study) -> Listing:
+def _overview(study: StudyFields) -> Listing:
     columns = ["Condition", "Timing alpha", "Ex-ante", "Verdict", ADJUSTED_P, "IC", "Long", "Switches", "Failed"]
     rows = [
         [
@@ -105,14 +105,14 @@ def _overview(study: Study) -> Listing:
     return Listing("conditions", columns, rows, wide=True)
 
 
-def _differences(study: Study) -> Table:
+def _differences(study: StudyFields) -> Table:
     rows = [Row(name, one.versus_first, adjusted_p=one.versus_first_adjusted_p) for name, one in _named(study)[1:]]
     constant = any(one.exposure in (0, 1) for one in study.conditions)
     note = "A condition that is always long or always flat counts as zero here." if constant else ""
     return Table("versus-first", "Ex-ante minus that of condition 1, in bps", rows, note, ADJUSTED_P)
 
 
-def _settings(study: Study) -> Listing:
+def _settings(study: StudyFields) -> Listing:
     rows = [
         [
             str(number),
@@ -124,7 +124,7 @@ def _settings(study: Study) -> Listing:
     return Listing("settings", ["No.", "Settings other than the defaults", "Folders in runs/"], rows)
 
 
-def _spread(study: Study) -> Listing:
+def _spread(study: StudyFields) -> Listing:
     def span(values: list[float | None]) -> str:
         known = [value for value in values if value is not None]
         return f"{BPS.show(min(known))} to {BPS.show(max(known))}" if known else "n/a"
@@ -142,13 +142,13 @@ def _spread(study: Study) -> Listing:
     return Listing("repeats", ["Spread over repeats", "Runs", "Timing alpha", "Ex-ante"], rows, wide=True)
 
 
-def _repeat_blocks(study: Study) -> list[Block]:
+def _repeat_blocks(study: StudyFields) -> list[Block]:
     if not (spread := _spread(study)).rows:
         return ["No condition was repeated. Set repeats and a temperature to see how much a rerun would differ."]
     return ["The lowest and highest figure over runs that differ only in the policy's random choices.", spread]
 
 
-def _against_ic(study: Study) -> str:
+def _against_ic(study: StudyFields) -> str:
     if study.timing_ic_correlation is None:
         return f"The correlation of timing alpha and IC {study.reasons['timing_ic_correlation']}."
     points = sum(None not in (one.ic.estimate, one.timing_alpha.estimate) for one in study.conditions)
@@ -158,7 +158,7 @@ def _against_ic(study: Study) -> str:
     )
 
 
-def _ic_blocks(study: Study) -> list[Block]:
+def _ic_blocks(study: StudyFields) -> list[Block]:
     points = {str(number): (one.ic, one.timing_alpha) for number, one in enumerate(study.conditions, start=1)}
     points = {name: pair for name, pair in points.items() if all(found.estimate is not None for found in pair)}
     draw = charts.scatter(points, ("IC", "Timing alpha, bps per stock-day"))
@@ -172,7 +172,7 @@ def _ic_blocks(study: Study) -> list[Block]:
     ]
 
 
-def _findings(study: Study) -> list[str]:
+def _findings(study: StudyFields) -> list[str]:
     tested = [(name, one) for name, one in _named(study) if one.ex_ante_adjusted_p is not None]
     if not tested:
         return ["No condition can be scored: none switches, or there is only one date."]

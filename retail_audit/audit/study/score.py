@@ -1,7 +1,7 @@
 """Scores a study's conditions, each averaged over its repeats."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 
 from retail_audit.audit.score.evidence import Evidence, read_evidence
 from retail_audit.audit.score.paired_samples import NOTHING_SHARED
-from retail_audit.audit.score.results import Repeat, Studied, Study
+from retail_audit.audit.score.results import Repeat, Studied, StudyFields
 from retail_audit.audit.score.score import sample_warnings
 from retail_audit.audit.score.sections import NO_CROSS_SECTION
 from retail_audit.audit.score.verdict import NO_OTHER_DATE, verdict_of, why_no_timing
+from retail_audit.audit.study.report import study_text
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import attribute_warnings, one_line
@@ -25,6 +26,14 @@ from retail_audit.scorers.returns import information_coefficient
 
 _SETTINGS = ScoreSettings()
 _UNFINISHED = "it stopped early"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study(StudyFields):
+    """The results of an intraday study. `print(study)` lays them out."""
+
+    def __str__(self) -> str:
+        return study_text(self)
 
 
 def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path]]], data: str) -> Study:

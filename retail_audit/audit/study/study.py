@@ -16,10 +16,9 @@ from retail_audit.audit.run.identity import Identity
 from retail_audit.audit.run.manifest import check_resume
 from retail_audit.audit.run.plan import Plan, draw_sample, make_plan, pinned
 from retail_audit.audit.run.tally import MostlyFailing
-from retail_audit.audit.score.results import Study
 from retail_audit.audit.study.grid import Condition, label_conditions, read_study
 from retail_audit.audit.study.report import study_page
-from retail_audit.audit.study.score import score_study
+from retail_audit.audit.study.score import Study, score_study
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.files import user_path, write_text
 from retail_audit.core.seeds import digest

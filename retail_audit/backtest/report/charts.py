@@ -10,7 +10,7 @@ from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.report.tables import regime_table
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.joined_windows import Chain, beside_baseline, chained
-from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScore, InRegime
+from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, InRegime
 from retail_audit.core.arrays import Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.reports.charts import ORANGE, forest, forest_height
@@ -23,7 +23,10 @@ _LEAK = "The finsaber conventions leak the future."
 
 
 def equity_charts(
-    score: BacktestScore, evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]], key: str = ""
+    score: BacktestScoreFields,
+    evidence: BacktestEvidence,
+    outcomes: Mapping[str, Sequence[EpisodeOutcome]],
+    key: str = "",
 ) -> tuple[Chart, Chart]:
     """Growth and drawdown, with a panel for each policy. Buy-and-hold on the same stock-windows lies behind each."""
     rivals = [standing.policy for standing in score.league if standing.policy != BUY_AND_HOLD]
@@ -48,7 +51,7 @@ def _growth(chain: Chain) -> Floats:
     return np.concatenate([[1.0], np.cumprod(1 + chain.returns)])
 
 
-def gap_chart(score: BacktestScore, key: str = "") -> list[Block]:
+def gap_chart(score: BacktestScoreFields, key: str = "") -> list[Block]:
     """Each policy's return less buy-and-hold's, if any has an interval."""
     tests = [test for test in score.tests if test.measure == "cumulative_return" and test.clustered.n]
     if all(test.clustered.low is None for test in tests):

@@ -9,7 +9,7 @@ from retail_audit.backtest.report.tables import task_blocks
 from retail_audit.backtest.report.text import headline, sample_sentence, snooping_sentence
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.regimes import MIN_DAYS
-from retail_audit.backtest.score.results import BacktestScore, InRegime
+from retail_audit.backtest.score.results import BacktestScoreFields, InRegime
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Block, Details, Page, Section
 from retail_audit.reports.tables import Cell, Listing
@@ -24,7 +24,7 @@ CHAIN_NOTE = (
 
 
 def score_page(
-    score: BacktestScore, evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]]
+    score: BacktestScoreFields, evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]]
 ) -> Page:
     growth, underwater = charts.equity_charts(score, evidence, outcomes)
     sections: dict[str, list[Block]] = {
@@ -55,11 +55,11 @@ def score_page(
     return charts.marked_as_leaking(page) if evidence.conventions.calendar_bars else page
 
 
-def league_blocks(score: BacktestScore, key: str = "") -> list[Block]:
+def league_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
     return [tables.league_table(score.league, f"{key}league"), tables.LEAGUE_NOTE]
 
 
-def contrast_blocks(score: BacktestScore, key: str = "") -> list[Block]:
+def contrast_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
     if not score.tests:
         return []
     listings = tables.tests_tables(score.tests, key)
@@ -68,7 +68,7 @@ def contrast_blocks(score: BacktestScore, key: str = "") -> list[Block]:
     return [*charts.gap_chart(score, key), *listings, tables.TESTS_NOTE, *untested, snooping_sentence(score.snooping)]
 
 
-def symbol_blocks(score: BacktestScore, key: str = "") -> list[Block]:
+def symbol_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
     leagues = tables.symbol_leagues(score)
     if len(leagues) > _MOST_SYMBOLS:
         return [f"There are {len(leagues):,} symbols, too many to show. --json gives a league and tests for each."]
@@ -93,7 +93,7 @@ def regime_blocks(cells: Sequence[InRegime]) -> list[Block]:
     return [(charts.regime_chart(cells),), tables.REGIME_NOTE, Details("The counts behind the heat map", [counts])]
 
 
-def _year_sentences(score: BacktestScore) -> list[str]:
+def _year_sentences(score: BacktestScoreFields) -> list[str]:
     groups: dict[str, list[str]] = {}
     for year in score.years:
         change = "" if year.market_return is None else f" ({year.market_return:+.2%})"
@@ -101,21 +101,21 @@ def _year_sentences(score: BacktestScore) -> list[str]:
     return [" ".join(f"{label.capitalize()}: {', '.join(years)}." for label, years in groups.items())]
 
 
-def capm_blocks(score: BacktestScore, key: str = "") -> list[Block]:
+def capm_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
     return [replace(tables.capm_table(score), key=f"{key}capm"), tables.capm_note(score)]
 
 
-def timing_blocks(score: BacktestScore, key: str = "") -> list[Block]:
+def timing_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
     return [replace(tables.timing_table(score), key=f"{key}timing"), tables.TIMING_NOTE] if score.timing else []
 
 
-def _trading_blocks(score: BacktestScore) -> list[Block]:
+def _trading_blocks(score: BacktestScoreFields) -> list[Block]:
     blocks: list[Block] = [tables.trading_table(score), tables.TRADING_NOTE]
     spend = tables.spend_table(score)
     return [*blocks, spend, tables.SPEND_NOTE] if spend.rows else blocks
 
 
-def coverage_blocks(score: BacktestScore, key: str = "") -> list[Block]:
+def coverage_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
     blocks: list[Block] = []
     if score.coverage:
         counts = ("members", "without_prices", "reused_tickers", "eligible")
@@ -143,7 +143,7 @@ def bias_blocks(biases: Sequence[str], warnings: Sequence[str]) -> list[Block]:
     return [Listing("biases", ["Read these results with this in mind"], rows)] if rows else []
 
 
-def _settings(score: BacktestScore) -> Listing:
+def _settings(score: BacktestScoreFields) -> Listing:
     settings = score.provenance["backtest"]
     rows = [
         [name, ", ".join(value) if isinstance(value, tuple) else str(value)]

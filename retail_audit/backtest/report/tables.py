@@ -3,7 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from retail_audit.backtest.score.results import REGIMES, BacktestScore, Contrast, InRegime, Standing, Tasks, Traded
+from retail_audit.backtest.score.results import (
+    REGIMES,
+    BacktestScoreFields,
+    Contrast,
+    InRegime,
+    Standing,
+    Tasks,
+    Traded,
+)
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count
 from retail_audit.reports.page import Block
@@ -91,7 +99,7 @@ def league_table(standings: Sequence[Standing], key: str = "league", first: str 
     return _standings(key, standings, _LEAGUE, first)
 
 
-def side_by_side(runs: Mapping[str, BacktestScore], measure: str) -> Listing:
+def side_by_side(runs: Mapping[str, BacktestScoreFields], measure: str) -> Listing:
     """One of the league's measures, with a column for each run."""
     heading, unit = {"sharpe": ("Sharpe ratio", RATIO), "annual_return": ("Annual return", RETURN)}[measure]
     leagues = [{one.policy: unit.cell(getattr(one, measure)) for one in score.league} for score in runs.values()]
@@ -100,16 +108,16 @@ def side_by_side(runs: Mapping[str, BacktestScore], measure: str) -> Listing:
     return Listing(measure.replace("_", "-"), [heading, *runs], rows, wide=True)
 
 
-def trading_table(score: BacktestScore) -> Listing:
+def trading_table(score: BacktestScoreFields) -> Listing:
     return _standings("trading", score.league, _TRADING)
 
 
-def spend_table(score: BacktestScore) -> Listing:
+def spend_table(score: BacktestScoreFields) -> Listing:
     """It has no rows unless a policy called a model."""
     return _standings("spend", [standing for standing in score.league if standing.spend != 0], _SPEND)
 
 
-def symbol_leagues(score: BacktestScore) -> dict[str, list[Standing]]:
+def symbol_leagues(score: BacktestScoreFields) -> dict[str, list[Standing]]:
     """Empty if there is only one symbol, whose league is the run's."""
     groups: dict[str, list[Standing]] = {}
     for standing in score.league_by_symbol:
@@ -135,12 +143,12 @@ def tests_tables(tests: Sequence[Contrast], key: str = "") -> list[Listing]:
     ]
 
 
-def capm_note(score: BacktestScore) -> str:
+def capm_note(score: BacktestScoreFields) -> str:
     market = score.market or "the stocks' equal-weighted average"
     return f"Each policy's equal-weighted portfolio against {market}, each date once. Intervals cluster by month."
 
 
-def capm_table(score: BacktestScore) -> Listing:
+def capm_table(score: BacktestScoreFields) -> Listing:
     rows = [
         [one.policy, *_with_interval(one.alpha, RETURN), _p_cell(one.alpha.p_value), *_with_interval(one.beta, RATIO)]
         for one in score.capm
@@ -148,7 +156,7 @@ def capm_table(score: BacktestScore) -> Listing:
     return Listing("capm", ["Policy", "Alpha a year", "95% interval", "p", "Beta", "95% interval"], rows, wide=True)
 
 
-def timing_table(score: BacktestScore) -> Listing:
+def timing_table(score: BacktestScoreFields) -> Listing:
     rows = [
         [
             one.policy,

@@ -6,7 +6,14 @@ from typing import Any
 from retail_audit.backtest.report import tables
 from retail_audit.backtest.report.tables import task_tables
 from retail_audit.backtest.score.caveats import names
-from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScore, BacktestStudy, Contrast, Snooping, Timing
+from retail_audit.backtest.score.results import (
+    BUY_AND_HOLD,
+    BacktestScoreFields,
+    BacktestStudyFields,
+    Contrast,
+    Snooping,
+    Timing,
+)
 from retail_audit.backtest.score.versus_baseline import MOSTLY_FAILED, span_of
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import Listing, p_text
@@ -19,7 +26,7 @@ _MOST_SYMBOLS = 6
 _MOST_OMISSIONS = 5
 
 
-def sample_sentence(score: BacktestScore) -> str:
+def sample_sentence(score: BacktestScoreFields) -> str:
     results, settings = score.results, score.provenance["backtest"]
     chosen = "" if settings["selector"] == "fixed" else f", chosen by the {settings['selector']} selector,"
     return (
@@ -29,7 +36,7 @@ def sample_sentence(score: BacktestScore) -> str:
     )
 
 
-def headline(score: BacktestScore) -> tuple[str, str]:
+def headline(score: BacktestScoreFields) -> tuple[str, str]:
     """One line, and its tone for the report."""
     tests = score.tests
     if not tests:
@@ -49,7 +56,7 @@ def headline(score: BacktestScore) -> tuple[str, str]:
     return "No policy beat buy-and-hold by more than luck explains", tone
 
 
-def summary_of(score: BacktestScore) -> Iterator[str]:
+def summary_of(score: BacktestScoreFields) -> Iterator[str]:
     """The first sentence is the headline."""
     yield headline(score)[0] + "."
     for held in score.league:
@@ -112,7 +119,7 @@ def _policies(tests: Sequence[Contrast]) -> list[str]:
     return list(dict.fromkeys(test.policy for test in tests))
 
 
-def score_text(score: BacktestScore) -> str:
+def score_text(score: BacktestScoreFields) -> str:
     parts = [
         *(paragraph(f"Warning: {warning}") for warning in score.warnings),
         paragraph(f"Backtest {one_line(score.name, 200)}: {sample_sentence(score)}"),
@@ -131,7 +138,7 @@ def score_text(score: BacktestScore) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def study_text(study: BacktestStudy) -> str:
+def study_text(study: BacktestStudyFields) -> str:
     parts = [paragraph(f"Warning: {warning}") for warning in study.warnings]
     parts += [paragraph(f"Study {one_line(study.name, 200)}"), "\n".join(map(paragraph, study.summary))]
     for label, score in study.runs.items():
@@ -142,7 +149,7 @@ def study_text(study: BacktestStudy) -> str:
     return "\n\n".join(filter(None, [*parts, _points("Biases that remain", study.biases)]))
 
 
-def _leagues(score: BacktestScore) -> Iterator[str]:
+def _leagues(score: BacktestScoreFields) -> Iterator[str]:
     yield _titled("League", [tables.league_table(score.league)], tables.LEAGUE_NOTE)
     leagues = tables.symbol_leagues(score)
     if len(leagues) > _MOST_SYMBOLS:
@@ -151,11 +158,11 @@ def _leagues(score: BacktestScore) -> Iterator[str]:
         yield from (_titled(one_line(symbol), [tables.league_table(rows)]) for symbol, rows in leagues.items())
 
 
-def _tasks(score: BacktestScore) -> list[str]:
+def _tasks(score: BacktestScoreFields) -> list[str]:
     return [_titled(title, [table], note) for title, table, note in task_tables(score.tasks)]
 
 
-def _tests(score: BacktestScore) -> str:
+def _tests(score: BacktestScoreFields) -> str:
     if all(test.paired.p_value is None for test in score.tests):
         return ""
     note = tables.TESTS_NOTE + f" {snooping_sentence(score.snooping)}" * (score.snooping.p_value is None)
@@ -167,7 +174,7 @@ def _titled(title: str, listings: Sequence[Listing], note: str = "") -> str:
     return "\n".join(filter(None, [title, body, paragraph(note, "  ")])) if body else ""
 
 
-def _omissions(score: BacktestScore) -> Iterator[str]:
+def _omissions(score: BacktestScoreFields) -> Iterator[str]:
     groups: dict[str, Sequence[Mapping[str, Any]]] = {"Skipped": score.skipped, "Unfinished": score.unfinished}
     for title, entries in groups.items():
         rows = tables.omissions(entries[:_MOST_OMISSIONS])

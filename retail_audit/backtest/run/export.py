@@ -1,23 +1,15 @@
-"""`score`, `show` and `export`, for a backtest."""
+"""`export`, for a backtest."""
 
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.journal import EpisodeLogs
-from retail_audit.backtest.run.show import show
-from retail_audit.backtest.score.evidence import outcome_of, read_evidence
-from retail_audit.core.settings.intraday import ScoreSettings
+from retail_audit.backtest.score.evidence import outcome_of
 from retail_audit.reports.export import write_decisions
-from retail_audit.reports.write import check_destinations
-
-if TYPE_CHECKING:
-    from retail_audit.backtest.score.results import BacktestScore
-
-__all__ = ["export", "score", "show"]
 
 Place = str | os.PathLike[str]
 _TYPES = {
@@ -28,13 +20,6 @@ _TYPES = {
     **dict.fromkeys(("fee", "probability"), "float64"),
     **dict.fromkeys(("memo", "failure", "conventions"), "str"),
 }
-
-
-def score(run: Place, settings: ScoreSettings, *, report: Place | None, export_to: Place | None) -> "BacktestScore":
-    from retail_audit.backtest.score.score import score_evidence
-
-    check_destinations(report, export_to)
-    return score_evidence(read_evidence(BacktestRun.open(run)), settings, report=report, export_to=export_to)
 
 
 def export(run: Place, out: Place | None) -> pd.DataFrame:

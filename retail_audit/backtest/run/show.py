@@ -20,11 +20,11 @@ from retail_audit.policies.daily.catalogue import STRATEGIES
 def show(
     path: str | os.PathLike[str],
     *,
-    symbol: str | None,
-    date: str | None,
-    step: int | None,
-    policy: str | None,
-    charts_to: str | os.PathLike[str] | None,
+    symbol: str | None = None,
+    date: str | None = None,
+    step: int | None = None,
+    policy: str | None = None,
+    charts_to: str | os.PathLike[str] | None = None,
 ) -> str:
     """The first episode that matches. A `step` or a `date` narrows it to one decision, laid out in full."""
     run, charts = BacktestRun.open(path), None if charts_to is None else user_path(charts_to)

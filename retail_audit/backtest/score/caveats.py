@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from retail_audit.backtest.score.evidence import BacktestEvidence
-from retail_audit.backtest.score.results import BUY_AND_HOLD, Result, Year
+from retail_audit.backtest.score.results import BUY_AND_HOLD, WindowResult, Year
 from retail_audit.backtest.score.versus_baseline import span_of
 from retail_audit.core.text import count, one_line
 from retail_audit.scorers.inference.paired_tests import overlap_of
 
-Results = Mapping[str, Sequence[Result]]
+Results = Mapping[str, Sequence[WindowResult]]
 
 _FEW_WINDOWS = 10
 _SHORT_DAYS = 350
@@ -77,7 +77,7 @@ def _of_the_tests(rivals: Results) -> Iterator[str]:
         )
 
 
-def _of_the_fees(evidence: BacktestEvidence, results: Sequence[Result]) -> Iterator[str]:
+def _of_the_fees(evidence: BacktestEvidence, results: Sequence[WindowResult]) -> Iterator[str]:
     terms = evidence.settings
     dear = [
         result

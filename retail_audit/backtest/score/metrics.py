@@ -11,7 +11,7 @@ import numpy as np
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.joined_windows import against_market
-from retail_audit.backtest.score.results import Figures, Result, Standing
+from retail_audit.backtest.score.results import Figures, Standing, WindowResult
 from retail_audit.core.arrays import Floats, Ints, divide
 from retail_audit.scorers.daily.capm import capm_line
 from retail_audit.scorers.daily.performance import drawdowns, performance
@@ -36,7 +36,7 @@ _NEED_A_TRADE = ("sharpe", "sortino", "calmar", "mean_drawdown_days")
 _ROUNDING = 1e-12
 
 
-def result_of(outcome: EpisodeOutcome, evidence: BacktestEvidence) -> Result:
+def result_of(outcome: EpisodeOutcome, evidence: BacktestEvidence) -> WindowResult:
     equity, cash, conventions = outcome.equity, float(outcome.equity[0]), evidence.conventions
     ratios = performance(
         equity,
@@ -64,7 +64,7 @@ def result_of(outcome: EpisodeOutcome, evidence: BacktestEvidence) -> Result:
         "spend": outcome.spend,
     }
     why = _WHY_UNDEFINED if outcome.fills else _WHY_UNDEFINED | dict.fromkeys(_NEED_A_TRADE, "it never traded")
-    return Result(
+    return WindowResult(
         policy=outcome.policy,
         symbol=outcome.symbol,
         start=outcome.start,
@@ -98,13 +98,13 @@ def _exposure(outcome: EpisodeOutcome) -> float | None:
     return float(np.minimum(shares[1:], 1).mean())  # A losing short comes to any multiple of what is left.
 
 
-def league_of(groups: Iterable[Sequence[Result]], symbol: str | None = None) -> list[Standing]:
+def league_of(groups: Iterable[Sequence[WindowResult]], symbol: str | None = None) -> list[Standing]:
     """A standing for each policy's results, the highest mean Sharpe ratio first."""
     standings = [_standing(results, symbol) for results in groups if results]
     return sorted(standings, key=lambda standing: np.inf if standing.sharpe is None else -standing.sharpe)
 
 
-def _standing(results: Sequence[Result], symbol: str | None) -> Standing:
+def _standing(results: Sequence[WindowResult], symbol: str | None) -> Standing:
     means: dict[str, Any] = {}
     for field in fields(Figures):
         known = [value for result in results if (value := getattr(result, field.name)) is not None]

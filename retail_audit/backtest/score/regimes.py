@@ -8,7 +8,7 @@ import numpy as np
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.joined_windows import turns
-from retail_audit.backtest.score.results import REGIMES, InRegime, Year
+from retail_audit.backtest.score.results import REGIMES, InRegime, Regime, Year
 from retail_audit.core.arrays import Array, Floats, Ints
 from retail_audit.scorers.daily.performance import daily_returns, performance
 
@@ -30,9 +30,14 @@ def years_of(evidence: BacktestEvidence) -> tuple[Year, ...]:
             years.append(Year(year=year, reason="the market's prices do not cover the whole year"))
             continue
         change = float(closes[rows[-1]] / closes[rows[0]] - 1)
-        regime = "sideways" if round(abs(change), 12) < THRESHOLD else "bull" if change > 0 else "bear"
-        years.append(Year(year=year, market_return=change, regime=regime))
+        years.append(Year(year=year, market_return=change, regime=_regime(change)))
     return tuple(years)
+
+
+def _regime(change: float) -> Regime:
+    if round(abs(change), 12) < THRESHOLD:
+        return "sideways"
+    return "bull" if change > 0 else "bear"
 
 
 def regimes_of(
@@ -64,7 +69,7 @@ def pooled(policy: str, cells: Iterable[InRegime]) -> list[InRegime]:
     return [_merged(policy, regime, [cell for cell in own if cell.regime == regime]) for regime in REGIMES]
 
 
-def _merged(policy: str, regime: str, cells: Sequence[InRegime]) -> InRegime:
+def _merged(policy: str, regime: Regime, cells: Sequence[InRegime]) -> InRegime:
     known = [(cell.sharpe, cell.days) for cell in cells if cell.sharpe is not None]
     years = tuple(sorted({year for cell in cells for year in cell.years}))
     why = "it held nothing in these years" if years else f"it ran in no {regime} year"

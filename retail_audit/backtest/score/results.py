@@ -1,14 +1,20 @@
-"""The records that scoring a backtest returns. docs/backtest-scores.md defines each field."""
+"""The fields of a backtest's score. docs/backtest-scores.md defines each.
+
+Each `...Fields` record has a public subclass, which adds `__str__`. It is defined where the result is made, so that
+the reports can import this module.
+"""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
 
-from retail_audit.core.estimate import Estimate
-from retail_audit.core.plain import plain
+from retail_audit.core.estimate import Estimate, Result, TimingVerdict
 
 BUY_AND_HOLD = "buy-and-hold"
-REGIMES = ("bull", "sideways", "bear")
+Regime = Literal["bull", "sideways", "bear"]
+Measure = Literal["cumulative_return", "sharpe"]
+BaselineVerdict = Literal["ahead", "behind", "undetected", "untested"]
+REGIMES: tuple[Regime, ...] = get_args(Regime)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +40,7 @@ class Figures:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(Figures):
+class WindowResult(Figures):
     """One policy on one stock in one window. `reasons` explains each None."""
 
     policy: str
@@ -78,14 +84,14 @@ class Contrast:
 
     policy: str
     symbol: str | None
-    measure: str
+    measure: Measure
     wins: int
     left_out: int
     paired: Estimate
     clustered: Estimate
     pooled: Estimate
     adjusted_p: float | None = None
-    verdict: str = "untested"
+    verdict: BaselineVerdict = "untested"
 
     @property
     def basis(self) -> Estimate:
@@ -115,7 +121,7 @@ class Capm:
 class Year:
     year: int
     market_return: float | None = None
-    regime: str | None = None
+    regime: Regime | None = None
     reason: str | None = None
 
 
@@ -124,7 +130,7 @@ class InRegime:
     """The mean Sharpe ratio of a policy's `stock_years`, weighted by their `days`."""
 
     policy: str
-    regime: str
+    regime: Regime
     sharpe: float | None
     stock_years: int
     days: int
@@ -144,7 +150,7 @@ class Timing:
     hindsight: Estimate
     switch_timing: Estimate
     adjusted_p: float | None = None
-    verdict: str = "unscorable"
+    verdict: TimingVerdict = "unscorable"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,8 +187,8 @@ class Tasks:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BacktestScore:
-    """A backtest's results. docs/backtest-scores.md defines each field; `print(score)` lays them out."""
+class BacktestScoreFields(Result):
+    """A backtest's results. docs/backtest-scores.md defines each field."""
 
     warnings: tuple[str, ...]
     name: str
@@ -197,7 +203,7 @@ class BacktestScore:
     timing: tuple[Timing, ...]
     league_by_symbol: tuple[Standing, ...]
     tests_by_symbol: tuple[Contrast, ...]
-    results: tuple[Result, ...]
+    results: tuple[WindowResult, ...]
     coverage: tuple[Mapping[str, Any], ...]
     skipped: tuple[Mapping[str, Any], ...]
     unfinished: tuple[Mapping[str, Any], ...]
@@ -205,32 +211,14 @@ class BacktestScore:
     provenance: Mapping[str, Any]
     tasks: Tasks | None = None
 
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `score --json` prints."""
-        return plain(asdict(self))
-
-    def __str__(self) -> str:
-        from retail_audit.backtest.report.text import score_text
-
-        return score_text(self)
-
 
 @dataclass(frozen=True, kw_only=True)
-class BacktestStudy:
-    """Several backtests side by side, by label. `regimes` pools them. `print(study)` lays them out."""
+class BacktestStudyFields(Result):
+    """Several backtests side by side, by label. `regimes` pools them."""
 
     warnings: tuple[str, ...]
     name: str
     summary: tuple[str, ...]
     regimes: tuple[InRegime, ...]
-    runs: Mapping[str, BacktestScore]
+    runs: Mapping[str, BacktestScoreFields]
     biases: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `study --json` prints."""
-        return plain(asdict(self))
-
-    def __str__(self) -> str:
-        from retail_audit.backtest.report.text import study_text
-
-        return study_text(self)

@@ -1,16 +1,18 @@
 """From a backtest's evidence to its score."""
 
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
-from retail_audit.backtest.report.text import summary_of
+from retail_audit.backtest.report.text import score_text, summary_of
+from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.score.caveats import biases_of, warnings_of
-from retail_audit.backtest.score.evidence import BacktestEvidence
+from retail_audit.backtest.score.evidence import BacktestEvidence, read_evidence
 from retail_audit.backtest.score.finhear_tasks import tasks_of
 from retail_audit.backtest.score.metrics import league_of, result_of
 from retail_audit.backtest.score.regimes import regimes_of, years_of
-from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScore, Result
+from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, WindowResult
 from retail_audit.backtest.score.timing import timing_of
 from retail_audit.backtest.score.versus_baseline import Judge, capm_of, judged, snooping_of
 from retail_audit.core.errors import InputError
@@ -19,23 +21,38 @@ from retail_audit.core.text import one_line
 from retail_audit.reports.write import Destination, check_destinations, write_page
 
 
+@dataclass(frozen=True, kw_only=True)
+class BacktestScore(BacktestScoreFields):
+    """A backtest's results. `print(score)` lays them out."""
+
+    def __str__(self) -> str:
+        return score_text(self)
+
+
+def score(
+    run: str | os.PathLike[str], settings: ScoreSettings, *, report: Destination = None, export_to: Destination = None
+) -> BacktestScore:
+    """Score a backtest's finished windows. `retail_audit.score` explains the arguments."""
+    check_destinations(report, export_to)
+    return score_evidence(read_evidence(BacktestRun.open(run)), settings, report=report, export_to=export_to)
+
+
 def score_evidence(
     evidence: BacktestEvidence, settings: ScoreSettings, *, report: Destination = None, export_to: Destination = None
 ) -> BacktestScore:
-    """`report` is where to write an HTML page, and `export_to` a folder for its figures and tables."""
-    check_destinations(report, export_to)
+    """Score evidence that is already in memory."""
     if not evidence.outcomes:
         first = next(iter([*evidence.unfinished, *evidence.skipped]), {}).get("reason")
         why = f" The first reason given: {one_line(first, 300).rstrip('.')}." if first else ""
         raise InputError(f"{evidence.name} has no finished stock-window to score.{why} Run the backtest again.")
     outcomes = outcomes_by_policy(evidence)
-    score = _measure(evidence, outcomes, settings)
-    score = replace(score, summary=tuple(summary_of(score)))
+    result = _measure(evidence, outcomes, settings)
+    result = replace(result, summary=tuple(summary_of(result)))
     if report is not None or export_to is not None:
         from retail_audit.backtest.report.page import score_page
 
-        write_page(score_page(score, evidence, outcomes), report, export_to)
-    return score
+        write_page(score_page(result, evidence, outcomes), report, export_to)
+    return result
 
 
 def outcomes_by_policy(evidence: BacktestEvidence) -> dict[str, list[EpisodeOutcome]]:
@@ -88,8 +105,10 @@ def _measure(
     )
 
 
-def _by_symbol(results: Mapping[str, Sequence[Result]], order: Sequence[str]) -> dict[str, dict[str, list[Result]]]:
-    groups: dict[str, dict[str, list[Result]]] = {symbol: {} for symbol in order}
+def _by_symbol(
+    results: Mapping[str, Sequence[WindowResult]], order: Sequence[str]
+) -> dict[str, dict[str, list[WindowResult]]]:
+    groups: dict[str, dict[str, list[WindowResult]]] = {symbol: {} for symbol in order}
     for policy, own in results.items():
         for result in own:
             groups.setdefault(result.symbol, {}).setdefault(policy, []).append(result)

@@ -27,9 +27,10 @@ def timing_of(
     """Each policy's split, with a verdict on its ex-ante part after Holm's correction over the policies."""
     splits = [_split(policy, positions_of(evidence, own), settings) for policy, own in outcomes.items()]
     adjusted = holm([split.ex_ante.p_value if split.timing_alpha.n else None for split in splits])
-    verdicts = ("undetected", "favourable", "adverse")
     return tuple(
-        split if p is None else replace(split, adjusted_p=p, verdict=verdicts[split.ex_ante.sign * (p < LEVEL)])
+        split
+        if p is None
+        else replace(split, adjusted_p=p, verdict=timing.VERDICTS[split.ex_ante.sign if p < LEVEL else 0])
         for split, p in zip(splits, adjusted, strict=True)
     )
 

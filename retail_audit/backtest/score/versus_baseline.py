@@ -10,7 +10,15 @@ from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.joined_windows import beside_baseline, chained
 from retail_audit.backtest.score.metrics import NO_MARKET
-from retail_audit.backtest.score.results import BUY_AND_HOLD, Capm, Contrast, Result, Snooping
+from retail_audit.backtest.score.results import (
+    BUY_AND_HOLD,
+    BaselineVerdict,
+    Capm,
+    Contrast,
+    Measure,
+    Snooping,
+    WindowResult,
+)
 from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.seeds import derive_seed
@@ -22,7 +30,7 @@ from retail_audit.scorers.inference.multiple_testing import holm, superior_strat
 from retail_audit.scorers.inference.paired_tests import Span, moments_of, paired_tests, pooled_sharpe_gap
 from retail_audit.scorers.inference.statistic import Statistic
 
-MEASURES = ("cumulative_return", "sharpe")
+MEASURES: tuple[Measure, ...] = ("cumulative_return", "sharpe")
 LEVEL = 0.05
 MIN_MONTHS = 6
 MIN_SNOOPING_MONTHS = 24
@@ -30,7 +38,7 @@ MOSTLY_FAILED = "over half of its decisions failed"
 _NOTHING_SHARED = "no stock-window has this figure for both it and buy-and-hold"
 
 
-def span_of(result: Result) -> Span:
+def span_of(result: WindowResult) -> Span:
     return date.fromisoformat(result.start).toordinal(), date.fromisoformat(result.end).toordinal()
 
 
@@ -43,7 +51,7 @@ class Judge:
     """Pairs a run's results with buy-and-hold's on the same stock-window."""
 
     def __init__(
-        self, evidence: BacktestEvidence, outcomes: Iterable[EpisodeOutcome], baselines: Iterable[Result]
+        self, evidence: BacktestEvidence, outcomes: Iterable[EpisodeOutcome], baselines: Iterable[WindowResult]
     ) -> None:
         self._days_per_year = evidence.days_per_year
         self._outcomes = {(one.policy, one.symbol, one.start): one for one in outcomes}
@@ -51,12 +59,12 @@ class Judge:
         self._moments = {key: moments_of(daily_returns(one.equity) - rate) for key, one in self._outcomes.items()}
         self._baselines = {(result.symbol, result.start): result for result in baselines}
 
-    def contrasts(self, results: Mapping[str, Sequence[Result]], symbol: str | None = None) -> list[Contrast]:
+    def contrasts(self, results: Mapping[str, Sequence[WindowResult]], symbol: str | None = None) -> list[Contrast]:
         """Both measures for every policy, with no verdict yet."""
         rivals = [own for policy, own in results.items() if policy != BUY_AND_HOLD]
         return [self._contrast(own, measure, symbol) for own in rivals for measure in MEASURES]
 
-    def _contrast(self, results: Sequence[Result], measure: str, symbol: str | None) -> Contrast:
+    def _contrast(self, results: Sequence[WindowResult], measure: Measure, symbol: str | None) -> Contrast:
         failed = mostly_failed([self._outcomes[one.policy, one.symbol, one.start] for one in results])
         nothing = Estimate(reason=MOSTLY_FAILED if failed else _NOTHING_SHARED)
         tested = () if failed else results
@@ -77,7 +85,7 @@ class Judge:
             pooled=pooled if measure == "sharpe" else Estimate(reason="only for the Sharpe ratio"),
         )
 
-    def _pooled(self, shared: Sequence[tuple[Result, Result]]) -> Estimate:
+    def _pooled(self, shared: Sequence[tuple[WindowResult, WindowResult]]) -> Estimate:
         moments = np.array([[self._moments[one.policy, one.symbol, one.start] for one in pair] for pair in shared])
         return pooled_sharpe_gap(moments[:, 0], moments[:, 1], [span_of(one) for one, _ in shared], self._days_per_year)
 
@@ -85,9 +93,9 @@ class Judge:
 def judged(contrasts: Sequence[Contrast]) -> tuple[Contrast, ...]:
     """With verdicts that rest on the clustered tests, after Holm's correction over all of them."""
     adjusted = holm([contrast.basis.p_value for contrast in contrasts])
-    verdicts = ("undetected", "ahead", "behind")
+    verdicts: dict[int, BaselineVerdict] = {1: "ahead", -1: "behind", 0: "undetected"}
     return tuple(
-        one if p is None else replace(one, adjusted_p=p, verdict=verdicts[one.basis.sign * (p < LEVEL)])
+        one if p is None else replace(one, adjusted_p=p, verdict=verdicts[one.basis.sign if p < LEVEL else 0])
         for one, p in zip(contrasts, adjusted, strict=True)
     )
 

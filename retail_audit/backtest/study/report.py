@@ -1,20 +1,31 @@
 """Several backtests side by side."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from retail_audit.backtest.report import charts
 from retail_audit.backtest.report import page as parts
 from retail_audit.backtest.report.tables import side_by_side, task_blocks
-from retail_audit.backtest.report.text import headline, sample_sentence
+from retail_audit.backtest.report.text import headline, sample_sentence, study_text
 from retail_audit.backtest.score.caveats import names
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.regimes import pooled
-from retail_audit.backtest.score.results import BacktestScore, BacktestStudy
-from retail_audit.backtest.score.score import outcomes_by_policy, score_evidence
+from retail_audit.backtest.score.results import BacktestStudyFields
+from retail_audit.backtest.score.score import BacktestScore, outcomes_by_policy, score_evidence
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import attribute_warnings, count, one_line
 from retail_audit.reports.page import Block, Page, Section
 from retail_audit.reports.write import Destination, check_destinations, write_page
+
+
+@dataclass(frozen=True, kw_only=True)
+class BacktestStudy(BacktestStudyFields):
+    """Several backtests side by side. `print(study)` lays them out."""
+
+    runs: Mapping[str, BacktestScore]
+
+    def __str__(self) -> str:
+        return study_text(self)
 
 
 def score_study(

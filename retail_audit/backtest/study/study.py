@@ -16,8 +16,7 @@ from retail_audit.backtest.run.manifest import resumed_manifest
 from retail_audit.backtest.run.plan import BacktestJob, BacktestPlan, make_plan
 from retail_audit.backtest.run.run_backtest import SIMULATED, driver_for, execute, pinned, read_market
 from retail_audit.backtest.score.evidence import read_evidence
-from retail_audit.backtest.score.results import BacktestStudy
-from retail_audit.backtest.study.report import score_study
+from retail_audit.backtest.study.report import BacktestStudy, score_study
 from retail_audit.core.errors import InputError, RunStopped, unknown_name
 from retail_audit.core.files import user_path, write_text
 from retail_audit.core.settings.backtest import BacktestSettings

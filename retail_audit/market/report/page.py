@@ -12,7 +12,7 @@ from retail_audit.market.report import text as shown
 from retail_audit.market.report.charts import by_horizon, clouds, price_paths, strips
 from retail_audit.market.run.archive import MarketRun
 from retail_audit.market.run.show import Step, order_text, steps_of
-from retail_audit.market.score.results import MarketScore, TypeResult
+from retail_audit.market.score.results import MarketScoreFields, TypeResult
 from retail_audit.reports.charts import Series
 from retail_audit.reports.page import Block, Chart, Details, Page, Section
 from retail_audit.reports.tables import Cell, Listing
@@ -22,7 +22,7 @@ _LONGEST_NOTE = 2000
 _LEGEND_LINE_INCHES = 0.19
 
 
-def market_page(score: MarketScore, run: MarketRun) -> Page:
+def market_page(score: MarketScoreFields, run: MarketRun) -> Page:
     faults = shown.fault_listing(score.trader_types)
     rule = "A rejected order is reported to its trader, and never repaired. Practice rounds are not counted."
     return Page(
@@ -44,7 +44,7 @@ def market_page(score: MarketScore, run: MarketRun) -> Page:
     )
 
 
-def _prices(score: MarketScore) -> list[Block]:
+def _prices(score: MarketScoreFields) -> list[Block]:
     prices = np.array([market.prices for market in score.markets])
     volumes = np.array([market.volumes for market in score.markets], dtype=float)
     reference = None if score.reference is None else np.array(score.reference, dtype=float)
@@ -65,12 +65,12 @@ def _prices(score: MarketScore) -> list[Block]:
     ]
 
 
-def _figure(score: MarketScore, kind: TypeResult, name: str) -> Floats:
+def _figure(score: MarketScoreFields, kind: TypeResult, name: str) -> Floats:
     traders = (trader for market in score.markets for trader in market.traders)
     return np.array([trader[name] for trader in traders if trader["type"] == kind.name], dtype=float)
 
 
-def _wealth(score: MarketScore) -> list[Block]:
+def _wealth(score: MarketScoreFields) -> list[Block]:
     finals = {kind.name: _figure(score, kind, "final_value") for kind in score.trader_types}
     draw = strips(finals, float(np.concatenate(list(finals.values())).mean()), "Final portfolio value")
     return [
@@ -81,7 +81,7 @@ def _wealth(score: MarketScore) -> list[Block]:
     ]
 
 
-def _predictability(score: MarketScore) -> list[Block]:
+def _predictability(score: MarketScoreFields) -> list[Block]:
     charts = []
     for part, title in (("side", "Buy or sell"), ("quote", "Limit price")):
         points = {
@@ -100,7 +100,7 @@ def _predictability(score: MarketScore) -> list[Block]:
     ]
 
 
-def _forecasts(score: MarketScore) -> list[Block]:
+def _forecasts(score: MarketScoreFields) -> list[Block]:
     kinds = list(enumerate(score.trader_types, start=1))
     series = [Series(kind.name, [one.mean_error for one in kind.forecasts]) for _, kind in kinds]
     draw = by_horizon([one.horizon for one in kinds[0][1].forecasts], series, "Price less forecast")
@@ -150,7 +150,7 @@ def _note_row(step: Step) -> list[Cell]:
     return [step.title + price, orders, "\n".join(notes)]
 
 
-def _provenance(score: MarketScore, run: MarketRun) -> Listing:
+def _provenance(score: MarketScoreFields, run: MarketRun) -> Listing:
     def spelled(values: dict[str, object]) -> str:
         given = {name: value for name, value in values.items() if value is not None and value is not False}
         return ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in given.items())

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count, one_line
-from retail_audit.market.score.results import MarketScore, TypeResult
+from retail_audit.market.score.results import MarketScoreFields, TypeResult
 from retail_audit.reports.tables import COEFFICIENT, PERCENT, Cell, Listing, Row, Table, Unit
 from retail_audit.reports.terminal import as_text, paragraph
 from retail_audit.scorers.market.forecasts import TESTS
@@ -40,7 +40,7 @@ _FIGURES = {
 _TEST_NAMES = ("Zero mean", "No autocorrelation", "No slope")
 
 
-def summary(score: MarketScore) -> tuple[str, ...]:
+def summary(score: MarketScoreFields) -> tuple[str, ...]:
     markets, values = score.markets, score.fundamental_values
     prices = [price for market in markets for price in market.prices]
     worth = f"{values[0]:,.4g}" + ("" if values[0] == values[-1] else f" at first and {values[-1]:,.4g} at the end")
@@ -63,13 +63,13 @@ def summary(score: MarketScore) -> tuple[str, ...]:
     return tuple(sentences)
 
 
-def sample_line(score: MarketScore) -> str:
+def sample_line(score: MarketScoreFields) -> str:
     traders = sum(kind.count for kind in score.trader_types)
     rounds = count(len(score.fundamental_values), "round")
     return f"{count(len(score.markets), 'market')} of {rounds}, with {traders:,} traders"
 
 
-def price_table(score: MarketScore) -> Table:
+def price_table(score: MarketScoreFields) -> Table:
     rows = [
         Row(label, score.measures[name], unit, main=name == "mse_fundamental")
         for name, (label, unit) in _MEASURES.items()
@@ -86,7 +86,7 @@ def type_table(kind: TypeResult, place: int) -> Table:
     return Table(f"traders-{place}", f"{kind.name} ({count(kind.count, 'trader')})", rows, last="n")
 
 
-def predictability_table(score: MarketScore) -> Table:
+def predictability_table(score: MarketScoreFields) -> Table:
     rows = [Row(_FIGURES[name][0], found, COEFFICIENT) for name, found in score.gain_correlation.items()]
     note = "Across the traders of each market. Below zero, the more predictable ones lost money to the others."
     return Table("predictability", "Correlation with gain from trading", rows, note, last="markets")
@@ -141,7 +141,7 @@ def fault_listing(kinds: Sequence[TypeResult]) -> Listing:
 NO_FAULTS = "No order was rejected, no reply failed, and no forecast was missing."
 
 
-def score_text(score: MarketScore) -> str:
+def score_text(score: MarketScoreFields) -> str:
     kinds = list(enumerate(score.trader_types, start=1))
     tables = [price_table(score), *(type_table(kind, place) for place, kind in kinds), predictability_table(score)]
     tables += [error_table(kind, place, absolute=False) for place, kind in kinds]

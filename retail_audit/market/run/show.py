@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.market import FINAL, MAIN, PRACTICE, REFLECTION, MarketObservation, Outcome, PastRound, Turn
@@ -46,15 +45,8 @@ def order_text(order: Outcome) -> str:
     return f"{as_sent(order.side)} {as_sent(order.quantity)} at {as_sent(order.price)}: {result}"
 
 
-def show(
-    path: str | os.PathLike[str], *, market: int = 1, trader: int = 1, step: int | None = None, **others: Any
-) -> str:
+def show(path: str | os.PathLike[str], *, market: int = 1, trader: int = 1, step: int | None = None) -> str:
     """Every turn of one trader. A model's prompt is rebuilt for the round `step`, or else for its first turn."""
-    for name in (name for name, value in others.items() if value is not None):
-        flag = name.replace("_", "-")
-        raise InputError(
-            f"--{flag} is not for a market. Choose with --market, --trader and --step, which is the round."
-        )
     run = MarketRun.open(path)
     seats = run.experiment.seats
     if trader not in range(1, len(seats) + 1):

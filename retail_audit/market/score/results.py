@@ -1,11 +1,14 @@
-"""The record that `score` returns for a market run. docs/market.md defines each field."""
+"""The fields of a market run's score. docs/market.md defines each.
+
+`MarketScore` adds `__str__`. It is defined where the score is made, so that the reports can import this module.
+"""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from retail_audit.core.estimate import Estimate
-from retail_audit.core.plain import plain
+from retail_audit.core.estimate import Estimate, Result
+from retail_audit.scorers.market.bubbles import Pattern
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +19,7 @@ class MarketResult:
     prices: tuple[float, ...]
     volumes: tuple[int, ...]
     dividends: tuple[float, ...]
-    classification: str
+    classification: Pattern
     mse_fundamental: float
     relative_deviation: float
     relative_absolute_deviation: float
@@ -52,13 +55,13 @@ class TypeResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MarketScore:
-    """A market experiment's results; `print(score)` lays them out. In each estimate, `dates` counts markets."""
+class MarketScoreFields(Result):
+    """A market experiment's results. In each estimate, `dates` counts markets."""
 
-    study: str = "market"
+    study: Literal["market"] = "market"
     name: str
-    classification: str
-    classifications: Mapping[str, int]
+    classification: Pattern | Literal["mixed"]
+    classifications: Mapping[Pattern, int]
     summary: tuple[str, ...]
     fundamental_values: tuple[float, ...]
     reference: tuple[float | None, ...] | None
@@ -69,12 +72,3 @@ class MarketScore:
     usage: Mapping[str, int]
     warnings: tuple[str, ...]
     provenance: Mapping[str, Any]
-
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `score --json` prints."""
-        return plain(asdict(self))
-
-    def __str__(self) -> str:
-        from retail_audit.market.report.text import score_text
-
-        return score_text(self)

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,20 +15,27 @@ from retail_audit.core.model import Usage
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
-from retail_audit.market.report.text import summary
+from retail_audit.market.report.text import score_text, summary
 from retail_audit.market.run.archive import MarketRun, add_usage
 from retail_audit.market.score.metrics import SIGNED, Measured, Pool, measure
-from retail_audit.market.score.results import MarketResult, MarketScore, TypeResult
+from retail_audit.market.score.results import MarketResult, MarketScoreFields, TypeResult
 from retail_audit.reports.write import Destination, check_destinations, write_page
 from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE
 from retail_audit.scorers.market.bubbles import bubble_measures, classify, correlation
 
 Reference: TypeAlias = str | os.PathLike[str] | Sequence[float]
 _COLUMNS = {"round": ("period", "trading period"), "price": ("mean price", "average price", "market price")}
-MIXED = "mixed"
 _FEW_MARKETS = 5
 _NOTABLE = 0.1  # The share of failures, rejections or missing forecasts that earns a warning.
 _PROVENANCE = ("identity_hash", "created", "settings", "traders", "args", "prompt_version", "code_changes", "packages")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarketScore(MarketScoreFields):
+    """A market experiment's results. `print(score)` lays them out."""
+
+    def __str__(self) -> str:
+        return score_text(self)
 
 
 def read_reference(source: Reference, rounds: int, table: TableSettings | None) -> Floats:
@@ -76,6 +83,9 @@ def score(
 ) -> MarketScore:
     """Score the finished markets. `table` says how the file of the `reference` path is written."""
     check_destinations(report, export_to)
+    if table and reference is None:
+        flag = next(name for name, value in vars(table).items() if value != getattr(TableSettings(), name))
+        raise InputError(f"--{flag.replace('_', '-')} says how a table is written. Add --reference, or leave it out.")
     run = MarketRun.open(path)
     prices = None if reference is None else read_reference(reference, run.experiment.settings.rounds, table)
     names = np.array([kind.name for kind in run.experiment.seats])
@@ -121,7 +131,7 @@ def _score(run: MarketRun, pool: Pool, reference: Floats | None, usage: Usage) -
     commonest = next(iter(classes))
     result = MarketScore(
         name=experiment.name,
-        classification=commonest if 2 * classes[commonest] > len(markets) else MIXED,
+        classification=commonest if 2 * classes[commonest] > len(markets) else "mixed",
         classifications=classes,
         summary=(),
         fundamental_values=tuple(pool.markets[0].values.tolist()),

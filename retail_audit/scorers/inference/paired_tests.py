@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from retail_audit.core.arrays import Floats, divide
-from retail_audit.core.estimate import Estimate
+from retail_audit.core.estimate import Estimate, Method
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.inference.intervals import estimate
 from retail_audit.scorers.inference.statistic import Statistic, ratio
@@ -114,7 +114,7 @@ def _clustered(statistic: Statistic, spans: Sequence[Span], if_undefined: str) -
     return _student(point, found.standard_error * math.sqrt(overlap.inflation), overlap.freedom, "jackknife")
 
 
-def _student(point: Estimate, error: float, freedom: float, method: str) -> Estimate:
+def _student(point: Estimate, error: float, freedom: float, method: Method) -> Estimate:
     value = point.estimate or 0.0
     reach = error * float(stdtrit(freedom, 0.975))
     p_value = 2 * float(stdtr(freedom, -abs(value) / error)) if error > _ROUNDING else float(abs(value) <= _ROUNDING)

@@ -1,10 +1,13 @@
 """How far a market's prices stray from fundamental value, and what to call that."""
 
+from typing import Literal
+
 import numpy as np
 
 from retail_audit.core.arrays import Bools, Floats
 
-RATIONAL, HUMAN_LIKE, ERRATIC, NO_TRADE = "rational", "human-like", "erratic", "no trade"
+Pattern = Literal["rational", "human-like", "erratic", "no trade"]
+
 NEAR = 0.1  # Of fundamental value.
 BUBBLE_PART = 1 / 6  # Of the rounds.
 SMOOTH = 0.5
@@ -23,20 +26,20 @@ def bubble_measures(prices: Floats, values: Floats, volumes: Floats, shares: int
     }
 
 
-def classify(prices: Floats, values: Floats, volumes: Floats) -> str:
+def classify(prices: Floats, values: Floats, volumes: Floats) -> Pattern:
     """Rational if near fundamental value, human-like if smoothly and lastingly above it, and otherwise erratic.
 
     Only rounds with a trade count. The other prices are quotes, which nobody paid.
     """
     gaps, near = (prices - values)[volumes > 0], NEAR * values.mean()
     if not len(gaps):
-        return NO_TRADE
+        return "no trade"
     if np.sqrt(np.mean(gaps**2)) <= near:
-        return RATIONAL
+        return "rational"
     lasting = longest_run(gaps > near) >= BUBBLE_PART * len(prices)
     mostly_above = gaps.mean() >= np.abs(gaps).mean() / 2
     jagged = correlation(gaps[1:], gaps[:-1]) < SMOOTH  # A level path has no correlation, and is not jagged.
-    return HUMAN_LIKE if lasting and mostly_above and not jagged else ERRATIC
+    return "human-like" if lasting and mostly_above and not jagged else "erratic"
 
 
 def longest_run(marks: Bools) -> int:
