@@ -16,7 +16,7 @@ from retail_audit.core.daily import DailyObservation
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.policy import Answer, Decision, Observation, Past
 from retail_audit.core.redaction import Secrets
-from retail_audit.policies.plugins.answers import checked_decision
+from retail_audit.policies.answers import checked_decision
 
 log = logging.getLogger(__name__)
 
