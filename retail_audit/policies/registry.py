@@ -1,33 +1,43 @@
-"""From a policy's name to the policy, and to a digest of its code."""
+"""From what a user gave as a policy to a loaded one, in any study. `catalogue` lists the built-in names."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any
 
 from retail_audit.core.arguments import resolve_arguments
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.policy import Policy
 from retail_audit.core.redaction import Secrets
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings
 from retail_audit.core.user_code import ASYNC_BATCH_SIZE, Caller, is_async, unbound
-from retail_audit.models.registry import is_model
-from retail_audit.policies.agents.catalogue import is_agent
+from retail_audit.models.registry import BACK_ENDS, is_model
+from retail_audit.policies.answers import PolicyInterface
+from retail_audit.policies.catalogue import AGENTS, INTRADAY_RULES, MARKET_RULES, StudyName, names
 from retail_audit.policies.external import command, url
-from retail_audit.policies.external.process import Pipes
-from retail_audit.policies.external.protocol import OutsidePolicy
+from retail_audit.policies.external.process import PipeTransport
+from retail_audit.policies.external.protocol import OutsidePolicy, Transport
 from retail_audit.policies.external.url import Address
-from retail_audit.policies.intraday import rules
+from retail_audit.policies.interface import Interface
+from retail_audit.policies.intraday.rules import RulePolicy
+from retail_audit.policies.market.answers import TraderInterface
+from retail_audit.policies.market.rules import RuleTraders
 from retail_audit.policies.plugins.adapter import BatchPolicy, PluginPolicy, decides_singly, has_batch_form
 from retail_audit.policies.plugins.importer import OWN_CODE, Code, given_code, installed_policies, named_code
 
 _COMMAND_PACING = ("batch_size", "timeout")
+_INTERFACES: dict[StudyName, Interface[Any, Any]] = {
+    "intraday": PolicyInterface(),
+    "backtest": PolicyInterface(),
+    "market": TraderInterface(),
+}
 
 # Starts a policy for one run, and cleans up after it. The event says that the run is stopping.
-Start = Callable[[Event], AbstractContextManager[Policy]]
+# It yields a `Policy`, or in the market `Traders`. Either has a `batch_size`.
+Start = Callable[[Event], AbstractContextManager[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,18 +50,29 @@ class PolicyChoice:
     home: Path | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LoadedPolicy:
-    """Loading starts no process, and makes no connection."""
+    """A policy that is ready to start. Loading starts no process, and makes no connection.
+
+    Attributes:
+        batch_size: How many episodes, or traders, are asked at once.
+        uses: The back-end settings that it takes, and "arg" if it takes arguments.
+        batched: It answers for many episodes in one call.
+        concurrent: Each episode under way is asked by a thread of its own.
+        start_singly: Starts the `decide` of a policy that runs through its `decide_batch`.
+        rule: The name of a built-in rule. An intraday one can also decide many whole stock-days at once.
+    """
 
     name: str
-    code_hash: str | None
     start: Start
-    side_by_side: bool = False  # Several stock-days are under way at once.
-    concurrent: bool = False  # Each stock-day under way is asked for by a thread of its own.
+    batch_size: int
+    uses: frozenset[str] = frozenset()
+    batched: bool = False
+    concurrent: bool = False
+    code_hash: str | None = None
     code: Code | None = None
-    start_singly: Start | None = None  # The `decide` of a policy that runs through its `decide_batch`.
-    rule: str | None = None  # The name of a built-in rule, which can also decide many whole stock-days at once.
+    start_singly: Start | None = None
+    rule: str | None = None
 
     @property
     def unchecked(self) -> tuple[str, ...]:
@@ -61,28 +82,19 @@ class LoadedPolicy:
         return ("the agent's code",) if is_outside(self.name) and self.code_hash is None else ()
 
 
-def load_policy(choice: PolicyChoice, also: Sequence[str] = ()) -> LoadedPolicy:
-    """Load a built-in name, an entry point, `file.py:name`, `module:name`, `cmd:...`, a URL, or a callable.
+def load_policy(choice: PolicyChoice, study: StudyName = "intraday", also: Sequence[str] = ()) -> LoadedPolicy:
+    """Load a built-in rule, an entry point, `file.py:name`, `module:name`, `cmd:...`, a URL, or a callable.
 
-    A mistyped name is `also` matched against these.
+    Models, agents and daily strategies are not loaded here: a study builds the last two from `catalogue`. A setting
+    that the policy has no use for is refused, except in the market, where another trader may use it. A mistyped
+    name is matched against the study's built-in names, and `also` against these.
     """
-    spec = choice.spec
-    if not isinstance(spec, str):
-        return _in_process(given_code(spec), choice)
-    if spec in rules.NAMES:
-        if choice.arguments:
-            raise InputError(f"The built-in rule {spec} takes no arguments. Leave out --arg.")
-        choice.backend.refuse_unused(spec, ())
-        return LoadedPolicy(
-            spec, None, lambda stopping: nullcontext(rules.RulePolicy(spec)), side_by_side=True, rule=spec
-        )
-    if is_agent(spec):
-        raise InputError(f"{spec} is built in, and needs a --model. Give both to generate or backtest.")
-    if is_outside(spec):
-        return _command(choice) if spec.startswith(command.PREFIX) else _url(choice)
-    if is_model(spec):
-        raise InputError(f'"{spec}" is a model. Pass it as --model.')
-    return _in_process(named_code(spec, choice.home) if ":" in spec else _entry_point(spec, also), choice)
+    loaded = _load(choice, study, also)
+    if study != "market":
+        if choice.arguments and "arg" not in loaded.uses:
+            raise InputError(f"The built-in rule {loaded.name} takes no arguments. Leave out --arg.")
+        choice.backend.refuse_unused(loaded.name, loaded.uses)
+    return loaded
 
 
 def is_outside(spec: str) -> bool:
@@ -90,7 +102,7 @@ def is_outside(spec: str) -> bool:
 
 
 def public_name(spec: str) -> str:
-    """`spec` with no key in it."""
+    """The name of a policy with any key or password left out."""
     if spec.startswith(command.PREFIX):
         return command.Command(spec).name(with_folders=True)
     return Address(spec).name if is_outside(spec) else spec
@@ -98,77 +110,105 @@ def public_name(spec: str) -> str:
 
 def pacing_of(spec: str) -> tuple[str, ...]:
     """The back-end settings that a policy is sure to have a use for, to judge by its name."""
-    return _COMMAND_PACING if spec.startswith(command.PREFIX) else POLICY_PACING if is_outside(spec) else ()
+    if spec.startswith(command.PREFIX):
+        return _COMMAND_PACING
+    return POLICY_PACING if is_outside(spec) else ()
 
 
-def _entry_point(name: str, also: Sequence[str]) -> Code:
+def _load(choice: PolicyChoice, study: StudyName, also: Sequence[str]) -> LoadedPolicy:
+    spec = choice.spec
+    if not isinstance(spec, str):
+        return _in_process(given_code(spec), choice, study)
+    if spec in (MARKET_RULES if study == "market" else INTRADAY_RULES):
+        rule = RuleTraders(spec) if study == "market" else RulePolicy(spec)
+        return LoadedPolicy(
+            name=spec, start=lambda stopping: nullcontext(rule), batch_size=rule.batch_size, batched=True, rule=spec
+        )
+    if spec in AGENTS and study != "market":
+        raise InputError(f"{spec} is built in, and needs a --model. Give both to generate or backtest.")
+    if is_outside(spec):
+        return _outside(choice, _INTERFACES[study])
+    if is_model(spec):
+        raise InputError(f'"{spec}" is a model. Pass it as --model.')
+    return _in_process(_find_code(spec, choice.home, study, also), choice, study)
+
+
+def _find_code(spec: str, home: Path | None, study: StudyName, also: Sequence[str]) -> Code:
+    """Import `file.py:name`, `module:name` or an entry point."""
+    noun, advice = _INTERFACES[study].noun, OWN_CODE
+    if study == "market":  # There, models are listed among the traders.
+        models = ", ".join(f"{prefix}:{back_end.example}" for prefix, back_end in BACK_ENDS.items())
+        advice = f"A model is one of {models}. {OWN_CODE}"
+    if ":" in spec:
+        return named_code(spec, home, noun, advice)
     installed = installed_policies()
-    if name not in installed:
-        first_word = re.split(r"[\s?@]", name)[0]  # The rest of a command or an address may hold a key.
-        shown = name if name == first_word else f"{first_word}..."
-        raise unknown_name("policy", shown, [*also, *rules.NAMES, *sorted(installed)], OWN_CODE)
-    if len(installed[name]) > 1:
-        raise InputError(f'Several packages install a policy "{name}". Give {" or ".join(sorted(installed[name]))}.')
-    return replace(named_code(installed[name].pop(), None), name=name)
+    if spec not in installed:
+        shown = re.sub(r"(?s)[\s?@].*", "...", spec)  # The rest of a command or an address may hold a key.
+        raise unknown_name(noun, shown, dict.fromkeys([*also, *names(study), *sorted(installed)]), advice)
+    if len(installed[spec]) > 1:
+        raise InputError(f'Several packages install a {noun} "{spec}". Give {" or ".join(sorted(installed[spec]))}.')
+    return replace(named_code(installed[spec].pop(), None), name=spec)
 
 
-def _in_process(code: Code, choice: PolicyChoice) -> LoadedPolicy:
+def _in_process(code: Code, choice: PolicyChoice, study: StudyName) -> LoadedPolicy:
     arguments, keys = resolve_arguments(choice.arguments)
-    batched, inner = has_batch_form(code.target), unbound(code.target)
+    in_market, inner = study == "market", unbound(code.target)
+    batched = has_batch_form(code.target) and not in_market
     waits = is_async(inner.decide_batch if batched else getattr(inner, "decide", inner))
     caller = Caller(code.name, code.target, Secrets(keys), choice.backend.timeout if waits else None)
-    policy = (BatchPolicy if batched else PluginPolicy)(code.target, arguments, caller)
-    choice.backend.refuse_unused(code.name, ["batch_size"] + ["timeout"] * waits)
-    usual = ASYNC_BATCH_SIZE if waits and not batched else policy.batch_size
-    policy.batch_size = choice.backend.batch_size or usual
+    singly = partial(PluginPolicy, _INTERFACES[study], code.target, arguments, caller)
+    policy = BatchPolicy(code.target, arguments, caller) if batched else singly()
+    uses = {"arg"}
+    if waits:
+        uses.add("timeout")
+    if waits or not in_market:  # The market's plain code is never run in threads.
+        uses.add("batch_size")
+        usual = ASYNC_BATCH_SIZE if waits and not batched else policy.batch_size
+        policy.batch_size = choice.backend.batch_size or usual
 
     @contextmanager
-    def start(stopping: Event) -> Iterator[Policy]:
+    def start(stopping: Event) -> Iterator[object]:
         with closing(caller):
             yield policy
 
     @contextmanager
-    def start_singly(stopping: Event) -> Iterator[Policy]:
+    def start_singly(stopping: Event) -> Iterator[object]:
         with closing(caller):
-            yield PluginPolicy(code.target, arguments, caller)
+            yield singly()
 
     return LoadedPolicy(
-        code.name,
-        code.hash,
-        start,
-        side_by_side=batched or policy.batch_size > 1,
-        concurrent=not batched and policy.batch_size > 1,
+        name=code.name,
+        start=start,
+        batch_size=policy.batch_size,
+        uses=frozenset(uses),
+        batched=batched,
+        concurrent=waits if in_market else not batched and policy.batch_size > 1,
+        code_hash=code.hash,
         code=code,
         start_singly=start_singly if batched and decides_singly(code.target) else None,
     )
 
 
-def _command(choice: PolicyChoice) -> LoadedPolicy:
-    given, backend = command.Command(choice.spec, choice.home), choice.backend
-    name, width = given.name(), backend.batch_size or 1
-    backend.refuse_unused(name, _COMMAND_PACING)
-    given.program()
+def _outside(choice: PolicyChoice, interface: Interface[Any, Any]) -> LoadedPolicy:
+    spec, backend = choice.spec, choice.backend
+    agent = command.Command(spec, choice.home) if spec.startswith(command.PREFIX) else Address(spec)
+    if isinstance(agent, Address):
+        name, code_hash, batch_size = agent.name, None, backend.batch_size or url.BATCH_SIZE
+    else:
+        agent.program()  # Refuse a missing one now.
+        name, code_hash, batch_size = agent.name(), agent.code_hash(), backend.batch_size or 1
     arguments, keys = resolve_arguments(choice.arguments)
-    secrets = Secrets([*keys, *given.keys], given.doubtful)
+    secrets = Secrets([*keys, *agent.keys], agent.doubtful)
+
+    def connect(stopping: Event) -> Transport:
+        if isinstance(agent, Address):
+            return url.HttpTransport(agent, secrets, backend, stopping)
+        return PipeTransport(name, agent, secrets, backend.timeout)
 
     @contextmanager
-    def start(stopping: Event) -> Iterator[Policy]:
-        with closing(Pipes(name, given, secrets, backend.timeout)) as pipes:
-            yield OutsidePolicy(name, pipes, arguments, secrets, width)
+    def start(stopping: Event) -> Iterator[object]:
+        with closing(connect(stopping)) as channel:
+            yield OutsidePolicy(interface, name, channel, arguments, secrets, batch_size)
 
-    return LoadedPolicy(name, given.code_hash(), start, side_by_side=width > 1, concurrent=True)
-
-
-def _url(choice: PolicyChoice) -> LoadedPolicy:
-    address, backend = Address(choice.spec), choice.backend
-    width = backend.batch_size or url.BATCH_SIZE
-    backend.refuse_unused(address.name, POLICY_PACING)
-    arguments, keys = resolve_arguments(choice.arguments)
-    secrets = Secrets([*keys, *address.keys], address.doubtful)
-
-    @contextmanager
-    def start(stopping: Event) -> Iterator[Policy]:
-        with closing(url.Web(address, secrets, backend, stopping)) as channel:
-            yield OutsidePolicy(address.name, channel, arguments, secrets, width)
-
-    return LoadedPolicy(address.name, None, start, side_by_side=width > 1, concurrent=True)
+    uses = frozenset(["arg", *pacing_of(spec)])
+    return LoadedPolicy(name=name, start=start, batch_size=batch_size, uses=uses, concurrent=True, code_hash=code_hash)

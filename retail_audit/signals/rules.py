@@ -6,7 +6,8 @@ import numpy as np
 
 from retail_audit.core.arrays import Bools, Floats
 
-Rule = Callable[[Floats, int], Bools]
+# From the prices so far and the horizon in minutes, to whether to be long.
+PriceRule = Callable[[Floats, int], Bools]
 
 
 def last_return(prices: Floats, horizon: int) -> Floats:
@@ -18,11 +19,36 @@ def day_return(prices: Floats) -> Floats:
     return prices[..., -1] / prices[..., 0] - 1
 
 
-RULES: dict[str, Rule] = {
-    "always-long": lambda prices, horizon: np.ones(prices.shape[:-1], dtype=bool),
-    "always-flat": lambda prices, horizon: np.zeros(prices.shape[:-1], dtype=bool),
-    "trend": lambda prices, horizon: day_return(prices) > 0,
-    "contrarian": lambda prices, horizon: day_return(prices) < 0,
-    "momentum": lambda prices, horizon: last_return(prices, horizon) > 0,
-    "reversal": lambda prices, horizon: last_return(prices, horizon) < 0,
+def always_long(prices: Floats, horizon: int) -> Bools:
+    return np.ones(prices.shape[:-1], dtype=bool)
+
+
+def always_flat(prices: Floats, horizon: int) -> Bools:
+    return np.zeros(prices.shape[:-1], dtype=bool)
+
+
+def trend(prices: Floats, horizon: int) -> Bools:
+    return day_return(prices) > 0
+
+
+def contrarian(prices: Floats, horizon: int) -> Bools:
+    return day_return(prices) < 0
+
+
+def momentum(prices: Floats, horizon: int) -> Bools:
+    return last_return(prices, horizon) > 0
+
+
+def reversal(prices: Floats, horizon: int) -> Bools:
+    return last_return(prices, horizon) < 0
+
+
+# What a score's `rule_agreement` compares with. These are released JSON keys, so a new built-in rule is not added here.
+RULES: dict[str, PriceRule] = {
+    "always-long": always_long,
+    "always-flat": always_flat,
+    "trend": trend,
+    "contrarian": contrarian,
+    "momentum": momentum,
+    "reversal": reversal,
 }

@@ -9,7 +9,7 @@ import pytest
 from agent_helpers import command, decide, serving
 
 import retail_audit as ra
-from retail_audit.policies.intraday import rules
+from retail_audit.policies.catalogue import INTRADAY_RULES
 
 SHORT = ra.RunSettings(horizon=30)
 HEAD = "import asyncio, random, time\nimport numpy as np\nfrom retail_audit import Decision\n"
@@ -115,7 +115,7 @@ def planted(request, tmp_path):
     return plant
 
 
-@pytest.mark.parametrize("name", rules.NAMES)
+@pytest.mark.parametrize("name", list(INTRADAY_RULES))
 def test_the_built_ins_pass(name):
     assert ra.check(name, settings=SHORT).faults == ()
 

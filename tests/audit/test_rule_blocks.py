@@ -7,7 +7,8 @@ import pytest
 from helpers import bars, by_cell, journal
 
 import retail_audit as ra
-from retail_audit.policies.intraday.rules import NAMES, RulePolicy
+from retail_audit.policies.catalogue import INTRADAY_RULES
+from retail_audit.policies.intraday.rules import RulePolicy
 
 DATA = "sim:dates=5,stocks=4,minutes=90"
 
@@ -21,7 +22,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("retail_audit.audit.run.vectorised_rules._BLOCK_DECISIONS", 50)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", list(INTRADAY_RULES))
 def test_each_rule_writes_the_records_of_a_stepped_one(tmp_path, name):
     settings = ra.RunSettings(stock_days=17, seed=3, repeat=2)
     fast = ra.generate(DATA, tmp_path / "fast", policy=name, settings=settings)

@@ -13,8 +13,8 @@ import retail_audit as ra
 from retail_audit.backtest.run.schedule import make_schedule
 from retail_audit.core.settings.backtest import CONVENTIONS, SELECTORS
 from retail_audit.panels.daily.load import load_market
+from retail_audit.policies.catalogue import DAILY_RULES, STRATEGIES
 from retail_audit.policies.daily.base import Stage
-from retail_audit.policies.daily.catalogue import RULES, STRATEGIES
 
 JUNE = {"symbols": "AAA", "start": "2020-06-01", "end": "2020-06-30"}
 
@@ -32,9 +32,9 @@ def assert_blind_to_the_future(strategy, seed, known):
 
 
 @settings(max_examples=80)
-@given(name=st.sampled_from(list(RULES)), seed=st.integers(0, 1000), known=st.integers(0, 120))
+@given(name=st.sampled_from(list(DAILY_RULES)), seed=st.integers(0, 1000), known=st.integers(0, 120))
 def test_changing_or_appending_later_bars_alters_no_order_of_a_rule(name, seed, known):
-    assert_blind_to_the_future(RULES[name](), seed, known)
+    assert_blind_to_the_future(DAILY_RULES[name](), seed, known)
 
 
 @pytest.mark.parametrize(("name", "args"), [("arima", {}), ("xgboost", {}), ("a2c", {"timesteps": 200})])

@@ -15,8 +15,8 @@ from retail_audit.backtest.run.schedule import make_schedule
 from retail_audit.backtest.study.study import read_study
 from retail_audit.core.settings.backtest import CONVENTIONS
 from retail_audit.panels.daily.load import load_market
+from retail_audit.policies.catalogue import STRATEGIES
 from retail_audit.policies.daily.base import Stage
-from retail_audit.policies.daily.catalogue import STRATEGIES
 from retail_audit.signals import indicators
 from retail_audit.signals.selectors import select
 

@@ -164,7 +164,7 @@ class Examination:
 
     def batching(self) -> None:
         loaded = self._load()
-        if not loaded.side_by_side:
+        if not loaded.batched and loaded.batch_size == 1:
             return
         take = self._rehearsal.together(loaded.start, loaded.concurrent)
         self._time(take)

@@ -32,7 +32,7 @@ from retail_audit.models.function import FunctionModel
 from retail_audit.models.registry import FUNCTION, OWN_FUNCTION, is_function, pin_model, split_name, with_defaults
 from retail_audit.panels.intraday.panel import Panel, panel_hash, sample, steps_in, take
 from retail_audit.policies.agents.base import Agent
-from retail_audit.policies.agents.catalogue import AGENTS, is_agent, make_agent
+from retail_audit.policies.catalogue import AGENTS, is_agent, make_agent
 from retail_audit.policies.plugins.importer import Code, given_code, named_code
 from retail_audit.policies.registry import LoadedPolicy, PolicyChoice, load_policy
 from retail_audit.renderers.intraday_prompt import PROMPT_VERSION
@@ -181,9 +181,7 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
 def load_agent(job: Job, identity: Identity, drawn: Panel) -> Plan:
     """A plan with the job's policy or model as this machine has it, and an identity that names that."""
     if job.model is None:
-        loaded = load_policy(
-            PolicyChoice(spec=job.policy, arguments=job.args, backend=job.backend, home=job.home), list(AGENTS)
-        )
+        loaded = load_policy(PolicyChoice(spec=job.policy, arguments=job.args, backend=job.backend, home=job.home))
         identity = replace(identity, policy=loaded.name, code_hash=loaded.code_hash)
         return Plan(identity, drawn, job, loaded, unchecked=loaded.unchecked, code=loaded.code)
     model, function, code = with_defaults(job.model, job.backend), None, None

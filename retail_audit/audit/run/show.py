@@ -17,7 +17,7 @@ from retail_audit.core.model import TOKEN_LIMIT, hash_images
 from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.text import count, episode_title, one_line, printable, quoted
 from retail_audit.policies.agents.base import save_charts
-from retail_audit.policies.agents.catalogue import make_agent
+from retail_audit.policies.catalogue import make_agent
 from retail_audit.policies.intraday.llm import Trader, archived_reply, rebuild_requests
 
 

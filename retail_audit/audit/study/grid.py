@@ -18,8 +18,7 @@ from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
 from retail_audit.models.registry import honours, is_function
 from retail_audit.panels.intraday.build import PREFIXES
-from retail_audit.policies.agents.catalogue import is_agent
-from retail_audit.policies.intraday import rules
+from retail_audit.policies.catalogue import INTRADAY_RULES, is_agent
 from retail_audit.policies.registry import is_outside, pacing_of, public_name
 
 
@@ -128,7 +127,7 @@ def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
     if key in ("memory", "state") and is_agent(cell.get("policy")):
         return False
     if key == "args" and not is_agent(cell.get("policy")):
-        return is_function(cell["model"]) if "model" in cell else cell.get("policy") not in rules.NAMES
+        return is_function(cell["model"]) if "model" in cell else cell.get("policy") not in INTRADAY_RULES
     if key not in _FOR_MODELS:
         return True
     if key in _IDLE_WHEN and cell.get(_IDLE_WHEN[key][0]) in _IDLE_WHEN[key][1]:

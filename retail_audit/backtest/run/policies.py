@@ -12,9 +12,8 @@ from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError, missing_extra, unknown_name
 from retail_audit.core.settings.backtest import Conventions
 from retail_audit.core.settings.model import BackendSettings
+from retail_audit.policies.catalogue import DAILY_RULES, INTRADAY_RULES, STRATEGIES
 from retail_audit.policies.daily.base import ModelStrategy, Strategy, WindowStrategy
-from retail_audit.policies.daily.catalogue import RULES, STRATEGIES
-from retail_audit.policies.intraday import rules
 from retail_audit.policies.registry import LoadedPolicy, PolicyChoice, load_policy, pacing_of
 
 _NAMES = re.compile(r"[\w\s,-]+")
@@ -92,7 +91,7 @@ def load_contenders(
 def load_contender(choice: PolicyChoice, label: str | None, conventions: Conventions) -> Contender:
     name = choice.spec
     if not (isinstance(name, str) and name in STRATEGIES):
-        loaded = load_policy(choice, also=[*STRATEGIES, _ALL_RULES])
+        loaded = load_policy(choice, "backtest", also=[_ALL_RULES])
         entry = PolicyEntry(
             label=label or loaded.name, name=loaded.name, args=choice.arguments, code_hash=loaded.code_hash
         )
@@ -134,13 +133,13 @@ def _listed(policy: Any) -> Iterator[tuple[Any, str | None, Mapping[str, Any]]]:
             yield one["policy"], one.get("name"), archivable_arguments(one.get("args")) or {}
         elif isinstance(one, str) and _NAMES.fullmatch(one):
             for name in filter(None, map(str.strip, one.split(","))):
-                yield from ((spec, None, {}) for spec in (RULES if name == _ALL_RULES else [name]))
+                yield from ((spec, None, {}) for spec in (DAILY_RULES if name == _ALL_RULES else [name]))
         else:
             yield one, None, {}
 
 
 def _is_built_in(spec: Any) -> bool:
-    return isinstance(spec, str) and (spec in STRATEGIES or spec in rules.NAMES)
+    return isinstance(spec, str) and (spec in STRATEGIES or spec in INTRADAY_RULES)
 
 
 def _parameters(spec: Any) -> list[str]:

@@ -13,8 +13,8 @@ from retail_audit.core.files import user_path
 from retail_audit.core.settings.backtest import LEAK_WARNING
 from retail_audit.core.text import count, one_line, printable, quoted
 from retail_audit.policies.agents.base import save_charts
+from retail_audit.policies.catalogue import STRATEGIES
 from retail_audit.policies.daily.base import ModelStrategy
-from retail_audit.policies.daily.catalogue import STRATEGIES
 
 
 def show(

@@ -80,7 +80,7 @@ class Child:
             warden.communicate()
 
 
-class Pipes:
+class PipeTransport:
     """Replies are matched to requests by id, so they may come in any order, with other output between them."""
 
     def __init__(self, name: str, command: Command, secrets: Secrets, timeout: float) -> None:

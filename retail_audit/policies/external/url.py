@@ -5,9 +5,8 @@ import json
 import socket
 import urllib.request
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from http.client import HTTPException, IncompleteRead
 from queue import Empty, SimpleQueue
 from ssl import SSLCertVerificationError, create_default_context
@@ -17,12 +16,11 @@ from urllib.error import URLError
 from urllib.parse import parse_qsl, quote, unquote, urlsplit, urlunsplit
 
 from retail_audit.core.errors import InputError, RunStopped
-from retail_audit.core.model import Message, Reply, Request
 from retail_audit.core.policy import MOST_REPLY_BYTES, REPLY_LIMIT
 from retail_audit.core.redaction import Secrets, is_secret, looks_random
 from retail_audit.core.settings.model import BackendSettings, is_address
 from retail_audit.core.user_code import LONGEST_WAIT_SECONDS, Unanswered, timed_out
-from retail_audit.models.retry import Retrying, Transient
+from retail_audit.models.retry import Transient, retry
 from retail_audit.policies.external.command import seal
 from retail_audit.policies.external.protocol import read_object
 
@@ -90,8 +88,11 @@ class _Response(NamedTuple):
     body: bytes | None  # None if it is over the limit.
 
 
-class Web:
-    """Outages and rate limits are retried as a hosted model's are. A time-out is not, as the agent may be at work."""
+class HttpTransport:
+    """Posts requests to a URL agent, and retries outages and rate limits.
+
+    A time-out is not retried, since the agent may still be at work.
+    """
 
     broken = False
 
@@ -112,13 +113,22 @@ class Web:
             self._opener.add_handler(urllib.request.HTTPSHandler(context=create_default_context()))
 
     def ask(self, number: int, request: bytes, when: str) -> Mapping[str, Any]:
-        attempts = _Attempts(self, when)
-        persistent = Retrying(attempts, self._retries, self._stopping)
+        crash: _AgentCrashed | None = None  # What the latest try ended in, if it was that.
+
+        def attempt() -> str:
+            nonlocal crash
+            crash = None
+            try:
+                return self._attempt(request, when)
+            except _AgentCrashed as error:
+                crash = error
+                raise
+
         try:
-            text = persistent.complete([Request((Message("user", request.decode()),))])[0].text or ""
+            text = retry(attempt, self._retries, self._stopping)
         except RunStopped as error:
-            if attempts.raised:  # It is up, and may answer the next request.
-                raise RunStopped(f"{attempts.raised}. Look for an exception in the agent's log.") from None
+            if crash:  # It is up, and may answer the next request.
+                raise RunStopped(f"{crash}. Look for an exception in the agent's log.") from None
             raise Unanswered(str(error)) from None
         if (reply := read_object(text.encode())) is None:
             shown = self._secrets.quote(text, 80)
@@ -131,7 +141,7 @@ class Web:
     def close(self) -> None:
         """No connection outlives its request."""
 
-    def attempt(self, request: bytes, when: str) -> str:
+    def _attempt(self, request: bytes, when: str) -> str:
         """The body of one good response."""
         status, retry_after, body = self._post_in_time(request, when)
         self._reached = True
@@ -144,7 +154,7 @@ class Web:
             raise InputError(f"{self._name} answered {status}, and redirects are not followed. Give the final address.")
         said = f"{self._name} answered {status}" + (f" ({self._secrets.quote(text.strip(), 200)})" if text else "")
         if status == 500:
-            raise _Raised(f"{said} {when}", retry_after)
+            raise _AgentCrashed(f"{said} {when}", retry_after)
         if status in (408, 429) or (status >= 500 and status != 501):
             raise Transient(f"{said} {when}", retry_after)
         if status == 402:
@@ -186,25 +196,8 @@ class Web:
             return error
 
 
-class _Raised(Transient):
+class _AgentCrashed(Transient):
     """Status 500, which is how most servers report an exception in their own code."""
-
-
-@dataclass
-class _Attempts:
-    """Presents an agent as text in and text out, which is what `Retrying` wraps."""
-
-    web: Web
-    when: str
-    raised: _Raised | None = None  # What the latest try ended in, if it was that.
-
-    def complete(self, requests: Sequence[Request]) -> list[Reply]:
-        self.raised = None
-        try:
-            return [Reply(self.web.attempt(request.messages[0].text.encode(), self.when)) for request in requests]
-        except _Raised as error:
-            self.raised = error
-            raise
 
 
 def _seconds(header: str | None) -> float | None:

@@ -1,10 +1,12 @@
 """Market traders that need no model. Each picks a side at random, and quotes one share at its own value."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from random import Random
 
 from retail_audit.core.market import BUY, SELL, MarketDecision, MarketObservation, MarketPast, Order, Turn
+from retail_audit.policies.catalogue import MARKET_RULES
 
 _NOISE = 0.1
 _MOMENTUM = 0.6  # How much of the last move a trend-chaser expects again.
@@ -13,27 +15,27 @@ _SOBER_PART = 1 / 3  # The final part of the market, over which it comes back to
 _MOST_OF_WEALTH = 0.25  # Without a bound, quotes that nobody can pay would carry the price on up.
 
 # A value for the share, and forecasts by horizon.
-View = tuple[float, dict[int, float]]
+Valuation = tuple[float, dict[int, float]]
 
 
-def fundamental(obs: MarketObservation, random: Random) -> View:
+def fundamental(obs: MarketObservation, random: Random) -> Valuation:
     values, dividend = [float(obs.fundamental_value)], float(sum(obs.dividends)) / len(obs.dividends)
     for _ in range(min(max(obs.forecast_caps), obs.rounds - obs.round)):
         values.append(values[-1] * (1 + float(obs.interest)) - dividend)
     return values[0], {ahead: values[min(ahead, len(values) - 1)] for ahead in obs.forecast_caps}
 
 
-def zero_intelligence(obs: MarketObservation, random: Random) -> View:
+def zero_intelligence(obs: MarketObservation, random: Random) -> Valuation:
     value = random.randint(obs.lowest_price, obs.highest_price)
     return value, {ahead: random.randint(obs.lowest_price, obs.highest_price) for ahead in obs.forecast_caps}
 
 
-def noise(obs: MarketObservation, random: Random) -> View:
+def noise(obs: MarketObservation, random: Random) -> Valuation:
     value = float(obs.price) * (1 + random.gauss(0, _NOISE))
     return value, dict.fromkeys(obs.forecast_caps, value)
 
 
-def trend_chaser(obs: MarketObservation, random: Random) -> View:
+def trend_chaser(obs: MarketObservation, random: Random) -> Valuation:
     price, worth = float(obs.price), float(obs.fundamental_value)
     move = price - float(obs.history[-2].price) if len(obs.history) > 1 else 0.0
     step = _MOMENTUM * move + random.uniform(0, _MOST_OPTIMISM) * price
@@ -46,17 +48,11 @@ def trend_chaser(obs: MarketObservation, random: Random) -> View:
     return value(0), {ahead: value(ahead) for ahead in obs.forecast_caps}
 
 
-RULES: dict[str, Callable[[MarketObservation, Random], View]] = {
-    "fundamental": fundamental,
-    "zero-intelligence": zero_intelligence,
-    "trend-chaser": trend_chaser,
-    "noise": noise,
-}
-
-
 class RuleTraders:
+    batch_size = sys.maxsize  # All of them at once.
+
     def __init__(self, name: str) -> None:
-        self._view = RULES[name]
+        self._valuation: Callable[[MarketObservation, Random], Valuation] = MARKET_RULES[name]
 
     def begin(self, past: MarketPast) -> None:
         return None
@@ -67,14 +63,14 @@ class RuleTraders:
     def _decision(self, obs: MarketObservation) -> MarketDecision:
         random = Random(obs.seed)
         side = random.choice((BUY, SELL))
-        value, expected = self._view(obs, random)
+        value, expected = self._valuation(obs, random)
         caps = obs.forecast_caps
         forecasts = {ahead: min(max(round(price), 0), math.floor(caps[ahead])) for ahead, price in expected.items()}
         return MarketDecision(_quote(side, round(value), obs), forecasts)
 
 
 def _quote(side: str, value: int, obs: MarketObservation) -> tuple[Order, ...]:
-    """No order, where the band would have it pay more than its value or take less."""
+    """An order for one share, or none if the price band would have it pay more than its value or take less."""
     if side == BUY:
         price = min(value, obs.highest_price, math.floor(obs.cash))
         return (Order(BUY, 1, price),) if price >= obs.lowest_price else ()

@@ -1,12 +1,12 @@
-"""A user's function or class, as a policy."""
+"""A user's function or class, in the batch form that a run drives."""
 
 import copy
 import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 
@@ -15,26 +15,29 @@ from retail_audit.core.policy import Answer, Observation, Past
 from retail_audit.core.text import count
 from retail_audit.core.user_code import Caller, check_call, is_async, unbound
 from retail_audit.policies.answers import checked_decision
+from retail_audit.policies.interface import Interface, Obs, Record
 from retail_audit.policies.plugins.state import StateKeeper, shared_sizes
 
 log = logging.getLogger(__name__)
 
-INTERFACE = "Give a function of one observation, or a class with decide(obs)."
-_INTERFACE = "decide_batch takes a list of observations, and returns a list with an answer for each."
+_BATCH_USAGE = "decide_batch takes a list of observations, and returns a list with an answer for each."
 
 
 @dataclass
 class _Actor:
-    """It is filled in at its first decision, so a class that fails to build disturbs no call under way."""
+    """One episode's copy of the user's code.
 
-    past: Past
-    decide: Callable[[Observation], Any] | None = None
+    It is filled in at its first decision, so a class that fails to build disturbs no call under way.
+    """
+
+    past: Sequence[tuple[Any, Any]]
+    decide: Callable[[Any], Any] | None = None
     instance: Any = None
     keeper: StateKeeper | None = None
 
 
 def attributes_of(actor: Any) -> Mapping[str, Any]:
-    """Those of a stock-day's own instance, if it has one."""
+    """The attributes of an episode's own instance, if it has one."""
     return getattr(actor.instance, "__dict__", {}) if isinstance(actor, _Actor) else {}
 
 
@@ -43,11 +46,17 @@ def decides_singly(target: Any) -> bool:
     return callable(getattr(inner, "decide", None)) or (callable(inner) and not inspect.isclass(inner))
 
 
-class PluginPolicy:
-    """A class gets `arguments` when it is built, and anything else with each observation."""
+class PluginPolicy(Generic[Obs, Record]):
+    """Asks a function, or an instance of a class for each episode, one decision at a time.
 
-    def __init__(self, target: Any, arguments: Mapping[str, Any], caller: Caller) -> None:
+    A class gets `arguments` when it is built, and anything else gets them with each observation.
+    """
+
+    def __init__(
+        self, interface: Interface[Obs, Record], target: Any, arguments: Mapping[str, Any], caller: Caller
+    ) -> None:
         self.batch_size = 1  # So each decision is archived before the next is asked for.
+        self._interface: Interface[Obs, Record] = interface
         self._target = target
         self._arguments = arguments
         self._caller = caller
@@ -58,28 +67,32 @@ class PluginPolicy:
         self._shared = shared_sizes(self._kind)
         self._has_instances = callable(getattr(inner, "decide", None))
         if not decides_singly(target):
-            raise InputError(f"{caller.name} is not a policy. {INTERFACE}")
+            raise InputError(f"{caller.name} is not a {interface.noun}. {interface.usage}")
         decide = inner.decide if self._has_instances else target
         self._is_async = is_async(decide)
-        check_call(caller.name, target if self._is_class else decide, int(not self._is_class), arguments, INTERFACE)
+        if self._is_class:
+            check_call(caller.name, target, 0, arguments, interface.usage)
+        else:
+            check_call(caller.name, decide, 1, arguments, interface.usage)
 
-    def begin(self, past: Past) -> _Actor:
-        return _Actor(past)
+    def begin(self, past: Sequence[tuple[Obs, Record]]) -> _Actor:
+        return _Actor(tuple(past))
 
-    def decide(self, actors: Sequence[_Actor], observations: Sequence[Observation]) -> list[Answer]:
+    def decide(self, actors: Sequence[_Actor], observations: Sequence[Obs]) -> list[Record]:
         for actor in actors:
             if actor.decide is None:
                 self._build(actor)
         return [self._answer(actor, obs) for actor, obs in zip(actors, observations, strict=True)]
 
     def _build(self, actor: _Actor) -> None:
-        arguments = copy.deepcopy(self._arguments)  # A list among them must not carry one stock-day into the next.
+        arguments = copy.deepcopy(self._arguments)  # A list among them must not carry one episode into the next.
         if not self._has_instances:
             actor.decide = partial(self._target, **arguments)
             return
+        episode = self._interface.episode
         if shared_sizes(self._kind) != self._shared:
             self._warn_once(
-                "changes a list, dict or set that belongs to its class. That carries one stock-day into the next, "
+                f"changes a list, dict or set that belongs to its class. That carries one {episode} into the next, "
                 "can reveal later prices, and is lost on a resume. Create it in __init__."
             )
 
@@ -90,35 +103,40 @@ class PluginPolicy:
             actor.decide = instance.decide if self._is_class else partial(instance.decide, **arguments)
             return restored
 
-        if not self._caller.call(build, "at the start of a stock-day", on_loop=self._is_async):
+        if not self._caller.call(build, f"at the start of a {episode}", on_loop=self._is_async):
             self._replay(actor)
 
-    def _answer(self, actor: _Actor, obs: Observation) -> Answer:
+    def _answer(self, actor: _Actor, obs: Obs) -> Record:
         assert actor.decide
-        caller, when = self._caller, f"at step {obs.step}"
-        value = caller.call(partial(actor.decide, obs), when)
+        interface, caller, when = self._interface, self._caller, self._interface.when(obs)
+        value = caller.call(partial(actor.decide, interface.own_copy(obs)), when)
         with caller.guarded(when):
-            decision = checked_decision(value, caller.name, obs, caller.secrets)
-            state = actor.keeper.capture() if actor.keeper else None
-        if actor.keeper and (state is None or caller.secrets.within(state)):
+            record = interface.check_value(value, obs, caller.name, caller.secrets)
+            if not actor.keeper:
+                return record
+            state = actor.keeper.capture()
+        if state is None or caller.secrets.within(state):
             self._warn_once(
-                "has attributes that cannot be archived, so a resume would ask it again for the finished steps of "
-                "the stock-days under way. Define get_state and set_state, and leave keys out, to avoid that."
+                f"has attributes that cannot be archived, so a resume would ask it again for the finished "
+                f"{interface.steps} of each {interface.episode} under way. Define get_state and set_state, "
+                "and leave keys out, to avoid that."
             )
-            return Answer(decision)
-        return Answer(decision, state=state)
+            return record
+        return replace(record, state=state)
+
+    def _replay(self, actor: _Actor) -> None:
+        self._warn_once(
+            f"is shown its finished {self._interface.steps} again. "
+            "Replaying them rebuilds its state, and the archived decisions stand."
+        )
+        alike = [self._interface.acts_alike(self._answer(actor, obs), archived) for obs, archived in actor.past]
+        if not all(alike):
+            self._warn_once("answered some of them differently, so its state may differ. Draw from obs.seed.")
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
             log.warning("%s %s", self._caller.name, message)
-
-    def _replay(self, actor: _Actor) -> None:
-        name, past = self._caller.name, actor.past
-        log.warning("Replaying %d steps to rebuild the state of %s. Their archived decisions stand.", len(past), name)
-        changed = sum(self._answer(actor, obs).decision.action != then.decision.action for obs, then in past)
-        if changed:
-            log.warning("It answered %d of them differently, so its state may differ. Draw from obs.seed.", changed)
 
 
 def has_batch_form(target: Any) -> bool:
@@ -126,7 +144,7 @@ def has_batch_form(target: Any) -> bool:
 
 
 class BatchPolicy:
-    """A class is built once, and that instance serves every stock-day, so it has no state to archive."""
+    """Asks a `decide_batch` about many stock-days at once. One instance serves them all, so no state is archived."""
 
     def __init__(self, target: Any, arguments: Mapping[str, Any], caller: Caller) -> None:
         self.batch_size = 64
@@ -137,10 +155,10 @@ class BatchPolicy:
         self._is_async = is_async(inner.decide_batch)
         self._decide: Callable[[list[Observation]], Any] | None = None
         if inspect.isclass(inner):
-            check_call(caller.name, target, 0, arguments, _INTERFACE)
+            check_call(caller.name, target, 0, arguments, _BATCH_USAGE)
         else:
             bound = (target.args, target.keywords) if isinstance(target, partial) else ((), {})
-            check_call(caller.name, partial(inner.decide_batch, *bound[0], **bound[1]), 1, arguments, _INTERFACE)
+            check_call(caller.name, partial(inner.decide_batch, *bound[0], **bound[1]), 1, arguments, _BATCH_USAGE)
             self._decide = partial(inner.decide_batch, *bound[0], **{**bound[1], **self._arguments})
 
     def forget(self) -> None:
@@ -163,7 +181,7 @@ class BatchPolicy:
         if not is_list or len(values) != len(observations):
             got = count(len(values), "answer") if is_list else f"a value of type {type(values).__name__}"
             asked = count(len(observations), "observation")
-            raise InputError(f"{caller.name} returned {got} for {asked} at step {step}. {_INTERFACE}")
+            raise InputError(f"{caller.name} returned {got} for {asked} at step {step}. {_BATCH_USAGE}")
         with caller.guarded(when):
             pairs = zip(values, observations, strict=True)
             return [Answer(checked_decision(value, caller.name, obs, caller.secrets)) for value, obs in pairs]
