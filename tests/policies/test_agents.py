@@ -18,9 +18,9 @@ import retail_audit as ra
 from retail_audit.audit.study.grid import read_study
 from retail_audit.core.model import REFUSED, TOKEN_LIMIT, Reply
 from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder
-from retail_audit.policies.agents.finmem import Layers, Trace
+from retail_audit.policies.agents.finmem import LayeredMemory, Trace
 from retail_audit.policies.agents.memory import nearest
-from retail_audit.policies.agents.observation import digest_of
+from retail_audit.policies.agents.observation import excerpts
 
 ARGS = {"finhear": {"min_similarity": -1}, "finmem": {"training": 3}, "finagent": {}}
 each_agent = pytest.mark.parametrize("agent", ARGS)
@@ -31,7 +31,7 @@ def news(*rows, kind="news"):
 
 
 def after(steps, *traces):
-    layers = Layers()
+    layers = LayeredMemory()
     layers.traces = dict(enumerate(traces))
     for _ in range(steps):
         layers.step()
@@ -65,7 +65,7 @@ def test_finmems_items_change_store_at_60_and_80_and_drop_out():
     ],
 )
 def test_finmems_starting_importance(store, chances):
-    layers, random = Layers(), np.random.default_rng(0)
+    layers, random = LayeredMemory(), np.random.default_rng(0)
     for _ in range(3000):
         layers.add(store, "", random)
     drawn = Counter(trace.importance for trace in layers.traces.values())
@@ -73,7 +73,7 @@ def test_finmems_starting_importance(store, chances):
 
 
 def test_finmem_ranks_by_similarity_plus_recency_plus_importance():
-    layers = Layers()
+    layers = LayeredMemory()
     traces = [("oil", 10, 8), ("gas", 50, 0), ("gas", 58, 1), ("oil", 50, 2)]  # 1.17, 1.5, 1.30 and 2.01
     layers.traces = {n: Trace(text, "short", importance, age) for n, (text, importance, age) in enumerate(traces)}
     assert [hit["id"] for hit in nearest(count_words, "oil", layers.items("short"), 3)] == [3, 1, 2]
@@ -321,7 +321,7 @@ def test_the_real_embedder_gives_the_similarities_that_sentence_transformers_doc
 def test_no_kind_of_document_crowds_out_another():
     wide = [ra.Document(kind="news", text=f"W{number}", published="", market_wide=True, step=4) for number in range(9)]
     own = [ra.Document(kind=kind, text="own", published="", step=2) for kind in ("10-K", "news")]
-    assert digest_of(own + wide, 4, now=5) == [
+    assert excerpts(own + wide, 4, now=5) == [
         "3 days ago: (10-K) own",
         "3 days ago: own",
         "1 day ago: (market-wide) W7",

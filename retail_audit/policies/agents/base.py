@@ -18,7 +18,7 @@ from retail_audit.core.settings.fields import check_whole
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder, split_embedder
 from retail_audit.policies.agents.memory import Embed
-from retail_audit.policies.agents.turn import AgentTurn, Mind
+from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn
 from retail_audit.policies.daily.base import ModelStrategy
 
 _UNUSED_SETTINGS = ("price_list", "chart_minutes", "summary", "consistency", "template", "latent")
@@ -26,7 +26,8 @@ _UNUSED_SETTINGS = ("price_list", "chart_minutes", "summary", "consistency", "te
 
 @dataclass(frozen=True, kw_only=True)
 class Agent(ModelStrategy):
-    """
+    """A published agent. Its fields are its `--arg`s.
+
     Attributes:
         words: The most that each text in a reply should run to.
         embedder: `hf:NAME_OR_FOLDER` of a sentence-transformers model, or `openai:NAME`.
@@ -44,18 +45,26 @@ class Agent(ModelStrategy):
         split_embedder(self.embedder)
 
     @abstractmethod
-    def mind(self) -> Mind: ...
+    def new_episode(self) -> AgentEpisode: ...
 
     @abstractmethod
     def most_calls(self) -> int: ...
+
+    def turn(self, settings: ModelSettings, obs: Observation) -> AgentTurn:
+        return AgentTurn(self.name, self.template, self.words, settings, obs)
 
     @property
     def retrieves(self) -> bool:
         return True
 
     def calls_per_decision(self, settings: ModelSettings) -> int:
-        """Refuses the settings that shape the plain trader's prompt."""
-        for name in (*_UNUSED_SETTINGS, *["input"] * (not self.draws_charts), *["reply"] * (settings.reply != "json")):
+        """The most calls in a decision. The settings that shape only the plain trader's prompt are refused here."""
+        unused = list(_UNUSED_SETTINGS)
+        if not self.draws_charts:
+            unused.append("input")
+        if settings.reply != "json":
+            unused.append("reply")
+        for name in unused:
             if getattr(settings, name) != getattr(ModelSettings, name):
                 raise InputError(f"{self.name} has no use for --{name.replace('_', '-')}. Leave it out.")
         return self.most_calls()
@@ -73,11 +82,11 @@ class Agent(ModelStrategy):
         *_, last = self.explain_each(settings, past, only_last=True)
         return last.charts
 
-    def explain_each(self, settings: ModelSettings, past: Past, only_last: bool = False) -> Iterator["AgentTurn"]:
+    def explain_each(self, settings: ModelSettings, past: Past, only_last: bool = False) -> Iterator[AgentTurn]:
         """Each archived step, played again with its `parts` and `charts` filled in."""
-        mind = self.mind()
+        episode = self.new_episode()
         for number, (obs, answer) in enumerate(past, start=1):
-            yield AgentTurn(self, settings, obs).replay(mind, answer, traced=number == len(past) or not only_last)
+            yield self.turn(settings, obs).replay(episode, answer, traced=number == len(past) or not only_last)
 
 
 class AgentPolicy:
@@ -87,15 +96,15 @@ class AgentPolicy:
         self.batch_size = batch_size
         self._agent, self._model, self._settings, self._embed = agent, model, settings, embed
 
-    def begin(self, past: Past) -> Mind:
-        mind = self._agent.mind()
+    def begin(self, past: Past) -> AgentEpisode:
+        episode = self._agent.new_episode()
         for obs, answer in past:
-            AgentTurn(self._agent, self._settings, obs).replay(mind, answer)
-        return mind
+            self._agent.turn(self._settings, obs).replay(episode, answer)
+        return episode
 
-    def decide(self, actors: Sequence[Mind], observations: Sequence[Observation]) -> list[Answer]:
-        seats = zip(actors, observations, strict=True)
-        turns = [AgentTurn(self._agent, self._settings, obs).start(mind, self._embed) for mind, obs in seats]
+    def decide(self, actors: Sequence[AgentEpisode], observations: Sequence[Observation]) -> list[Answer]:
+        pairs = zip(actors, observations, strict=True)
+        turns = [self._agent.turn(self._settings, obs).start(episode, self._embed) for episode, obs in pairs]
         while waiting := [turn for turn in turns if turn.ask]:
             requests = [turn.request() for turn in waiting]
             for turn, request, reply in zip(waiting, requests, self._model.complete(requests), strict=True):
@@ -104,12 +113,14 @@ class AgentPolicy:
 
 
 def save_charts(charts: Iterable[tuple[str, bytes, str | None]], step: int, folder: Path | None) -> Iterator[str]:
-    """A line about each."""
+    """Write each chart to `folder`, if there is one, and yield a line about it."""
     for role, png, archived_hash in charts:
         if folder is None:
             yield f"  Chart for {role}: pass --charts-to DIR to save it."
             continue
         with replacing(path := folder / f"chart-{step:03}-{role}.png") as scratch:
             scratch.write_bytes(png)
-        redrawn = hash_images([png]) != archived_hash
-        yield f"  Chart for {role}: {path}" + " It is redrawn by other libraries, and may differ a little." * redrawn
+        if hash_images([png]) == archived_hash:
+            yield f"  Chart for {role}: {path}"
+        else:
+            yield f"  Chart for {role}: {path} It is redrawn by other libraries, and may differ a little."

@@ -33,7 +33,10 @@ def some_of(numbers: list[int]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Ask:
-    """`role` picks the wording in the template, `facts` fill it, and `fields` are the schemas of the reply's parts."""
+    """One call that an agent wants made.
+
+    `role` picks the wording in the template, `facts` fill it, and `fields` are the schemas of the reply's parts.
+    """
 
     role: str
     fields: Mapping[str, Mapping[str, Any]]
@@ -41,7 +44,7 @@ class Ask:
     chart: Callable[[], bytes] | None = None
 
     def request(self, template: str, settings: ModelSettings, words: int, seed: int) -> Request:
-        """A local model is held to the length of each text. Not every service takes such bounds."""
+        """Build the request. It limits the length of each text only where the back end can enforce that."""
         drawn = self.chart if settings.input != "text" else None
         shown = {"chart": bool(drawn), "table": settings.input != "chart"}
         prompt = wording(template, self.role, words=words, **shown, **self.facts)

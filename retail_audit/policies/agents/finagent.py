@@ -14,8 +14,8 @@ from retail_audit.core.settings.fields import check_texts, check_whole
 from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
 from retail_audit.policies.agents.memory import Item
-from retail_audit.policies.agents.observation import Scene, digest_of
-from retail_audit.policies.agents.turn import AgentTurn, Calls, Mind
+from retail_audit.policies.agents.observation import Scene, excerpts
+from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Calls
 from retail_audit.policies.daily.rules import AtrBand, Bollinger, SmaCross, TrendFollowing
 from retail_audit.renderers.candle_chart import draw_candles, draw_trades
 
@@ -27,7 +27,8 @@ _RULE_BARS = 250  # Enough for an ATR to forget where it began.
 
 @dataclass(frozen=True, kw_only=True)
 class FinAgent(Agent):
-    """
+    """The FinAgent agent and its arguments.
+
     Attributes:
         top: The memories that each search takes.
         documents: The most documents in a prompt.
@@ -52,8 +53,8 @@ class FinAgent(Agent):
     def most_calls(self) -> int:
         return 5
 
-    def mind(self) -> Mind:
-        return _Desk(self)
+    def new_episode(self) -> AgentEpisode:
+        return _FinAgentEpisode(self)
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class _Act:
     move: float
 
 
-class _Desk:
+class _FinAgentEpisode:
     def __init__(self, agent: FinAgent) -> None:
         self._agent = agent
         self._stores: dict[str, list[Item]] = {}
@@ -78,11 +79,11 @@ class _Desk:
         self._last = "no decision"  # Until every call has succeeded.
         horizons, past, review = dict.fromkeys(HORIZONS, TEXT), None, None
 
-        documents = digest_of(scene.published(scene.step, scene.step), self._agent.documents)
+        documents = excerpts(scene.published(scene.step, scene.step), self._agent.documents)
         latest = yield Ask("latest", {"summary": TEXT, **horizons}, {"scene": scene, "documents": documents})
         summary: str = latest["summary"]
         queries = {name: latest[name] for name in HORIZONS}
-        if summaries := self._exchange(scene, turn, "summaries", queries, dict.fromkeys(HORIZONS, summary)):
+        if summaries := self._retrieve_and_store(scene, turn, "summaries", queries, dict.fromkeys(HORIZONS, summary)):
             past = (yield Ask("past", {"summary": TEXT}, {"scene": scene, "summaries": summaries}))["summary"]
         known = {"scene": scene, "latest": summary, "past": past}
 
@@ -90,7 +91,7 @@ class _Desk:
         shown = (prices[-1 - LOOK_BACK :] for prices in (scene.opens, scene.highs, scene.lows, scene.closes))
         candles = partial(draw_candles, *shown, unit=scene.unit)
         moves = yield Ask("prices", horizons, {**known, "changes": changes, "moves": scene.moves(LOOK_BACK)}, candles)
-        reflections = self._exchange(scene, turn, "price reflections", moves, moves)
+        reflections = self._retrieve_and_store(scene, turn, "price reflections", moves, moves)
 
         lessons: list[str] = []
         if acts := list(self._acts)[-LOOK_BACK:]:
@@ -98,7 +99,7 @@ class _Desk:
             before = self._acts[0].position if len(self._acts) > LOOK_BACK else 0
             trades = partial(draw_trades, scene.closes[-1 - len(acts) :], positions, before=before, unit=scene.unit)
             review = yield Ask("trades", {"review": TEXT, "lesson": TEXT}, {**known, "acts": acts}, trades)
-            lessons = self._exchange(scene, turn, "lessons", {"": review["review"]}, {"": review["lesson"]})
+            lessons = self._retrieve_and_store(scene, turn, "lessons", {"": review["review"]}, {"": review["lesson"]})
 
         facts: dict[str, Any] = {"moves": moves, "reflections": reflections, "review": review, "lessons": lessons}
         facts |= {"signals": rule_signals(scene), "persona": self._agent.persona}
@@ -106,7 +107,7 @@ class _Desk:
         self._last = turn.state["action"] = said["action"]
         return Decision(scene.order(said["action"]), said["reason"])
 
-    def _exchange(
+    def _retrieve_and_store(
         self, scene: Scene, turn: AgentTurn, kind: str, keys: Mapping[str, str], texts: Mapping[str, str]
     ) -> list[str]:
         """At each horizon, take the earlier texts whose keys are most like today's, and then store today's."""

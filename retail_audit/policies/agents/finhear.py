@@ -19,8 +19,8 @@ from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
 from retail_audit.policies.agents.finhear_knowledge import STARTER, read_knowledge
 from retail_audit.policies.agents.memory import Hit, Item
-from retail_audit.policies.agents.observation import Scene, digest_of
-from retail_audit.policies.agents.turn import AgentTurn, Calls, Mind
+from retail_audit.policies.agents.observation import Scene, excerpts
+from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Calls
 
 _VIEW = {"analysis": TEXT, "direction": one_of("up", "down")}
 _USUAL_SIMILARITY = 0.5  # Without expertise. At the floor, that ablation would also take away nearly every position.
@@ -34,7 +34,7 @@ class ScaledBeta(NamedTuple):
     high: float
 
     def draw(self, seed: int) -> float:
-        """Equation 2. It inverts one uniform draw, since NumPy may change how it samples a Beta."""
+        """Draw rho (equation 2) by inverting one uniform draw, since NumPy may change how it samples a Beta."""
         uniform = np.random.default_rng(seed).random()
         return round(self.low + (self.high - self.low) * float(betaincinv(self.alpha, self.beta, uniform)), 6)
 
@@ -43,17 +43,17 @@ LOW_RISK, HIGH_RISK = ScaledBeta(5, 2, 0.75, 0.9), ScaledBeta(2, 5, 0.1, 0.4)
 
 
 def hit_rate(hits: int, misses: int) -> float:
-    """Smoothed by one hit and one miss, so that an untried entry stands at a half."""
+    """The share of hits, smoothed by one hit and one miss so that an untried entry stands at a half."""
     return (hits + 1) / (hits + misses + 2)
 
 
 def position_score(rho: float, reliability: float, similarity: float, floors: tuple[float, float]) -> float:
-    """Equation 3."""
+    """The risk-adjusted size of a position (equation 3)."""
     return rho * max(reliability, floors[0]) * math.sqrt(max(similarity, floors[1]))
 
 
 def choose_action(score: float, direction: str, hold_below: float, close_above: float) -> str:
-    """Equation 4, as printed: the highest scores close the position."""
+    """The action for a score, by equation 4 as printed: the highest scores close the position."""
     if score > close_above:
         return "close"
     if score < hold_below:
@@ -63,7 +63,9 @@ def choose_action(score: float, direction: str, hold_below: float, close_above: 
 
 @dataclass(frozen=True, kw_only=True)
 class FinHear(Agent):
-    """Setting `refinement`, `history`, `expertise` or `risk` to false is one of the paper's four ablations.
+    """The FinHEAR agent and its arguments.
+
+    Setting `refinement`, `history`, `expertise` or `risk` to false is one of the paper's four ablations.
 
     Attributes:
         window: The bars, with their documents, that the trend agent reads.
@@ -120,14 +122,15 @@ class FinHear(Agent):
         return self.window if self.history else 1
 
     def most_calls(self) -> int:
-        return 2 + self.history + self.expertise + self.risk + self.refinement * (1 + self.expertise)
+        refining = 1 + self.expertise if self.refinement else 0
+        return 2 + self.history + self.expertise + self.risk + refining
 
     @property
     def retrieves(self) -> bool:
         return self.expertise
 
     def read_inputs(self, home: Path | None) -> str | None:
-        """The file is read once, here. `show` has no need of it, since what was retrieved is archived."""
+        """Read the knowledge base, and return its digest. `show` skips this, since retrievals are archived."""
         if not self.expertise:
             return None
         path = STARTER if self.knowledge is None else (home or Path()) / user_path(self.knowledge)
@@ -141,8 +144,8 @@ class FinHear(Agent):
             raise unknown_name("style", str(self.style), sorted({entry.style for entry in entries} - {""}))
         return digest([[item.id, item.key, item.text] for item in self.items])
 
-    def mind(self) -> Mind:
-        return _Committee(self)
+    def new_episode(self) -> AgentEpisode:
+        return _FinHearEpisode(self)
 
     @cached_property
     def items(self) -> list[Item]:
@@ -151,8 +154,8 @@ class FinHear(Agent):
 
 
 @dataclass(frozen=True)
-class _Reading:
-    """What was made of one step. `lesson` is the refinement agent's correction of it."""
+class _Forecast:
+    """The forecast at one step. `lesson` is the refinement agent's correction of it."""
 
     step: int
     direction: str
@@ -161,25 +164,25 @@ class _Reading:
     lesson: str | None = None
 
 
-class _Committee:
-    """`_changed` is this episode's own copy of each entry that an outcome has touched."""
+class _FinHearEpisode:
+    """One episode's recent forecasts, and its own copy of each knowledge entry that an outcome has changed."""
 
     def __init__(self, agent: FinHear) -> None:
         self._agent = agent
-        self._readings: list[_Reading] = []
+        self._forecasts: list[_Forecast] = []
         self._changed: dict[int, Item] = {}
 
     def converse(self, scene: Scene, turn: AgentTurn) -> Calls:
         agent, trend, expert, entry, risk = self._agent, None, None, None, None
-        self._readings = [reading for reading in self._readings if reading.step >= scene.step - agent.window]
-        if agent.refinement and self._readings and self._readings[-1].step == scene.step - 1:
+        self._forecasts = [reading for reading in self._forecasts if reading.step >= scene.step - agent.window]
+        if agent.refinement and self._forecasts and self._forecasts[-1].step == scene.step - 1:
             yield from self._refine(scene, turn)
         if agent.history:
             published = scene.published(scene.step - agent.window + 1, scene.step - 1)
-            earlier = digest_of(published, agent.documents, scene.step)
-            past = {"moves": scene.moves(agent.window), "documents": earlier, "readings": self._readings}
+            earlier = excerpts(published, agent.documents, scene.step)
+            past = {"moves": scene.moves(agent.window), "documents": earlier, "readings": self._forecasts}
             trend = yield Ask("trend", _VIEW, {"scene": scene, **past})
-        today = digest_of(scene.published(scene.step, scene.step), agent.documents)
+        today = excerpts(scene.published(scene.step, scene.step), agent.documents)
         event = yield Ask("event", {"situation": TEXT, **_VIEW}, {"scene": scene, "documents": today, "trend": trend})
         if agent.expertise and (entry := self._retrieve(event["situation"], turn)):
             expert = yield Ask("expertise", _VIEW, {"scene": scene, "event": event, "entry": entry})
@@ -187,7 +190,7 @@ class _Committee:
         if agent.risk:
             risk = (yield Ask("risk", {"reason": TEXT, "risk": one_of("low", "medium", "high")}, views))["risk"]
         said = yield Ask("decision", {"reason": TEXT, "direction": one_of("up", "down")}, views)
-        self._readings.append(_Reading(scene.step, said["direction"], said["reason"], entry))
+        self._forecasts.append(_Forecast(scene.step, said["direction"], said["reason"], entry))
         return Decision(self._size(scene, turn, said["direction"], risk, entry), said["reason"])
 
     def _retrieve(self, situation: str, turn: AgentTurn) -> Hit | None:
@@ -202,7 +205,7 @@ class _Committee:
 
     def _refine(self, scene: Scene, turn: AgentTurn) -> Calls:
         """Judge the last forecast, whose bar has only now come into the observation."""
-        last, move = self._readings[-1], scene.moves(1)[0]
+        last, move = self._forecasts[-1], scene.moves(1)[0]
         right = last.direction == ("up" if move > 0 else "down")
         turn.note("The last forecast", f"It was {last.direction}, and the move was {move:+.2%}.")
         if entry := last.entry:
@@ -211,7 +214,7 @@ class _Committee:
         if right:
             return
         lesson = (yield Ask("refinement", {"lesson": TEXT}, {"scene": scene, "last": last}))["lesson"]
-        self._readings[-1] = replace(last, lesson=lesson)
+        self._forecasts[-1] = replace(last, lesson=lesson)
         if entry:
             said = yield Ask("rewriting", {"principle": TEXT}, {"scene": scene, "last": last, "lesson": lesson})
             self._changed[entry["id"]] = replace(self._changed[entry["id"]], text=said["principle"])
@@ -237,9 +240,11 @@ class _Committee:
             ]
         action, score = figures["action"], figures["score"]
         target = scene.position if action == "hold" else scene.target(_SIDES[action], score)
-        limits = ["no shorts"] * (not scene.shorts) + ["no part positions"] * (not scene.fractions)
+        kinds = {"shorts": scene.shorts, "part positions": scene.fractions}
+        limits = [f"no {kind}" for kind, allowed in kinds.items() if not allowed]
         lines.append(f"The forecast is {direction}, so the action is {action} and the position is {target:.3g}.")
-        lines += [f"This run allows {' and '.join(limits)}."] * bool(limits)
+        if limits:
+            lines.append(f"This run allows {' and '.join(limits)}.")
         turn.note("The size", "\n".join(lines))
         turn.state |= {"direction": direction, **figures, "logit": round(score / agent.softmax_temperature, 6)}
         return target

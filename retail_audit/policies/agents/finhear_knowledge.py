@@ -18,7 +18,7 @@ _REBUILD = "Build one with retail-audit knowledge FOLDER."
 
 @dataclass(frozen=True)
 class KnowledgeEntry:
-    """`query` is the situation by which it is found, and `knowledge` is what to make of that."""
+    """One principle: `query` is the situation by which it is found, and `knowledge` is what to make of that."""
 
     query: str
     knowledge: str
@@ -32,7 +32,7 @@ def read_knowledge(path: Path) -> list[KnowledgeEntry]:
     try:
         stored = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON ({one_line(str(error))}). Mend it. Or: {_REBUILD}") from error
+        raise InputError(f"{path} is not JSON ({one_line(str(error))}). Fix the file. Or: {_REBUILD}") from error
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         raise InputError(f'{path} is not a knowledge base: its "format" is not "{FORMAT}". {_REBUILD}')
     if stored.get("version") != VERSION:

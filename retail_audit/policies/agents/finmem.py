@@ -17,7 +17,7 @@ from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of, some_of, wording
 from retail_audit.policies.agents.memory import Item
 from retail_audit.policies.agents.observation import Scene, labelled, passages
-from retail_audit.policies.agents.turn import AgentTurn, Calls, Mind
+from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Calls
 
 MOMENTUM_BARS, PROFIT_BARS = 3, 7
 _FILINGS = {"10Q": "mid", "10K": "long"}
@@ -53,7 +53,7 @@ class Trace:
         return math.exp(-self.age / STORES[self.store].recency_steps)
 
 
-class Layers:
+class LayeredMemory:
     def __init__(self) -> None:
         self.traces: dict[int, Trace] = {}
         self._added = 0
@@ -102,7 +102,8 @@ def _next_store(trace: Trace) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class FinMem(Agent):
-    """
+    """The FinMem agent and its arguments.
+
     Attributes:
         training: The last days of the history, on each of which it is told the next move and explains it.
         top: The memories that it takes from each store.
@@ -130,14 +131,14 @@ class FinMem(Agent):
     def opening_calls(self) -> int:
         return self.training
 
-    def mind(self) -> Mind:
-        return _Trader(self)
+    def new_episode(self) -> AgentEpisode:
+        return _FinMemEpisode(self)
 
 
-class _Trader:
+class _FinMemEpisode:
     def __init__(self, agent: FinMem) -> None:
         self._agent = agent
-        self._layers = Layers()
+        self._layers = LayeredMemory()
         self._profits: deque[float] = deque(maxlen=PROFIT_BARS)
         self._begun = False
 
@@ -168,7 +169,7 @@ class _Trader:
         return Decision(scene.order(said["action"]), said["reason"])
 
     def _train(self, scene: Scene, turn: AgentTurn, random: np.random.Generator) -> Calls:
-        """Live through the history, whose every next move is in the observation. Returns the first failed call."""
+        """Replay the history, whose every next move is in the observation, and return the first failed call."""
         by_step, failure = defaultdict(list), None
         for document in scene.documents:
             by_step[document.step].append(document)

@@ -16,7 +16,7 @@ _DECIMALS = 4  # Coarser than the noise in an embedding, so that a resume ranks 
 
 @dataclass(frozen=True)
 class Item:
-    """It is found by the meaning of its `key`. `bonus` is added to its similarity, and `details` go with a hit."""
+    """A memory, found by the meaning of its `key`. `bonus` adds to its similarity, and `details` go with a hit."""
 
     id: int
     key: str

@@ -17,8 +17,9 @@ PASSAGE_CHARS = 600
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Scene:
-    """A bar is a day, or the minutes between two intraday decisions. The last one belongs to `step`.
+    """An observation as bars, which the templates know as `scene`.
 
+    A bar is a day, or the minutes between two intraday decisions. The last one belongs to `step`.
     The first intraday bar is the day's first price alone, so that the first decision has a move to read.
     """
 
@@ -56,7 +57,7 @@ class Scene:
         return None if self.dates is None else str(self.dates[-1])
 
     def back(self, bars: int) -> Self:
-        """As it stood so many bars ago."""
+        """The scene as it stood so many bars ago."""
         end, step = len(self.closes) - bars, self.step - bars
         return replace(
             self,
@@ -93,7 +94,7 @@ class Scene:
 
 
 def plain(text: str) -> str:
-    """On one line, and fit for a prompt."""
+    """The text on one line, and fit for a prompt."""
     return " ".join(encodable(text).split())
 
 
@@ -101,7 +102,7 @@ def passages(text: str, chars: int = PASSAGE_CHARS) -> list[str]:
     return textwrap.wrap(plain(text), chars, break_on_hyphens=False)
 
 
-def digest_of(documents: list[Document], most: int, now: int | None = None) -> list[str]:
+def excerpts(documents: list[Document], most: int, now: int | None = None) -> list[str]:
     """The opening of each of the latest documents. Filings, news and market-wide ones take turns for the room.
 
     Given the step that it is `now`, each says how old it is.
@@ -121,5 +122,8 @@ def digest_of(documents: list[Document], most: int, now: int | None = None) -> l
 
 
 def labelled(document: Document, text: str) -> str:
-    label = ", ".join(["market-wide"] * document.market_wide + [plain(document.kind)] * (document.kind != "news"))
+    labels = ["market-wide"] if document.market_wide else []
+    if document.kind != "news":
+        labels.append(plain(document.kind))
+    label = ", ".join(labels)
     return f"({label}) {text}" if label else text
