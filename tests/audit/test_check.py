@@ -229,3 +229,9 @@ def test_a_server_that_raises_is_checked_to_the_end():
     with serving() as server:
         server.respond = respond
         assert [fault.kind for fault in ra.check(server.url, settings=SHORT).faults] == ["error", "answer"]
+
+
+@pytest.mark.parametrize(("name", "record"), [("settings", "RunSettings"), ("backend", "BackendSettings")])
+def test_a_dict_in_place_of_a_settings_record_is_refused(name, record):
+    with pytest.raises(ra.InputError, match=f"{name} is a dict. Give a retail_audit.{record}"):
+        ra.check("trend", **{name: {"seed": 1}})

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.audit.check.faults import Examination
+from retail_audit.audit.check.faults import FaultFinder
 from retail_audit.audit.check.results import Check, Fault
-from retail_audit.audit.check.trial_runs import GaveUp, Rehearsal
+from retail_audit.audit.check.trial_runs import GaveUp, TrialRunner
 from retail_audit.audit.run.identity import name_with
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import AuditError, InputError
+from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
@@ -47,6 +48,10 @@ def check(
 
     Faults are returned, not raised. In a test, write `assert check(policy)`.
 
+    Example:
+        >>> check(lambda obs: int(obs.prices[-1] > 100)).passed
+        True
+
     Args:
         policy: Anything that `generate` takes as its policy.
         args: The policy's arguments.
@@ -56,16 +61,16 @@ def check(
     Raises:
         InputError: The policy cannot be loaded, or a setting is bad.
     """
-    settings = settings or RunSettings()
-    backend = backend or BackendSettings()
+    settings = given_record("settings", settings, RunSettings)
+    backend = given_record("backend", backend, BackendSettings)
     if isinstance(policy, str) and "retries" in pacing_of(policy) and backend.retries == BackendSettings.retries:
         backend = replace(backend, retries=0)  # An agent that raises would be waited on in every pass.
     choice = PolicyChoice(spec=policy, arguments=archivable_arguments(args), backend=backend)
     days = _trial_days(settings)
     steps, loaded = steps_in(days, settings.horizon), load_policy(choice)
-    rehearsal = Rehearsal(days, settings)
-    log.info("Checking %s, in several passes of %s.", loaded.name, count(len(rehearsal.rows) * steps, "decision"))
-    found = Examination(partial(load_policy, choice), rehearsal)
+    trials = TrialRunner(days, settings)
+    log.info("Checking %s, in several passes of %s.", loaded.name, count(len(trials.rows) * steps, "decision"))
+    found = FaultFinder(partial(load_policy, choice), trials)
     warnings: list[str] = []
     try:
         with _diverted(warnings):
@@ -78,22 +83,22 @@ def check(
             if loaded.start_singly:
                 found.single_form()
     except GaveUp as reason:
-        found.notes.append(f"The check ended early, because {reason}. Check again once that is mended.")
-    faults = (*_grouped(rehearsal.errors), *found.faults)
+        found.notes.append(f"The check ended early, because {reason}. Check again once that is fixed.")
+    faults = (*_grouped(trials.errors), *found.faults)
     return Check(
         name=name_with(loaded.name, choice.arguments),
         passed=not faults,
         faults=faults,
         notes=tuple(dict.fromkeys([*warnings, *found.notes])),
-        stock_days=len(rehearsal.rows),
+        stock_days=len(trials.rows),
         steps=steps,
-        decisions=rehearsal.asked,
+        decisions=trials.asked,
         decisions_per_second=found.decisions_per_second,
     )
 
 
 def _trial_days(settings: RunSettings) -> Panel:
-    """Random walks. One is still for its first hour, as a halted stock is; one rises and one falls.
+    """Simulate the days to try. One is still for its first hour, as a halted stock is; one rises and one falls.
 
     One more comes last, as a decoy: its swings are wild enough to shift whatever a policy gathers across stock-days.
     """
@@ -125,7 +130,9 @@ def _grouped(errors: Sequence[AuditError]) -> Iterator[Fault]:
         shown[kind] += 1
         if shown[kind] <= _MOST_KINDS_OF_ERROR:
             headline, newline, rest = str(error).partition("\n")
-            yield Fault(kind, headline + f" ({times[gist]:,} times.)" * (times[gist] > 1) + newline + rest)
+            if times[gist] > 1:
+                headline += f" ({times[gist]:,} times.)"
+            yield Fault(kind, headline + newline + rest)
 
 
 @contextmanager

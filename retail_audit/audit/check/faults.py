@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import combinations
 
 from retail_audit.audit.check.results import Fault
-from retail_audit.audit.check.shared_state import SHARED, Leftovers
-from retail_audit.audit.check.trial_runs import STUMBLED, Cell, GaveUp, Rehearsal, Take
+from retail_audit.audit.check.shared_state import SHARED, SharedState
+from retail_audit.audit.check.trial_runs import ERRORED, Cell, GaveUp, Trial, TrialRunner
 from retail_audit.core.policy import Decision
 from retail_audit.core.text import one_line
 from retail_audit.policies.registry import LoadedPolicy
@@ -20,65 +20,71 @@ _KEEP_STATE = (
 )
 
 
-def differing(first: Take, second: Take) -> list[Cell]:
+def differing(first: Trial, second: Trial) -> list[Cell]:
     """Where the action or probability differs. Memos may hold a time or a count, and are not scored."""
-    return [cell for cell in _shared(first, second) if not _same(*(t.answers[cell].decision for t in (first, second)))]
+    return [
+        cell
+        for cell in _shared(first, second)
+        if not _same(first.answers[cell].decision, second.answers[cell].decision)
+    ]
 
 
-def stands_apart(take: Take, usual: Sequence[Take]) -> bool:
+def stands_apart(trial: Trial, usual: Sequence[Trial]) -> bool:
     """Whether a pass differs from the `usual` ones: at all if those agree, or else far more than they do."""
 
-    def distance(first: Take, second: Take) -> float:
+    def distance(first: Trial, second: Trial) -> float:
         return len(differing(first, second)) / max(len(_shared(first, second)), 1)
 
     noise = max((distance(*pair) for pair in combinations(usual, 2)), default=0)
-    return min(distance(take, other) for other in usual) > 1.5 * noise + _MARGIN * (noise > 0)
+    return min(distance(trial, other) for other in usual) > 1.5 * noise + (_MARGIN if noise > 0 else 0)
 
 
-def answers_where_all_erred(take: Take, usual: Sequence[Take]) -> bool:
-    answered = [cell for cell, answer in take.answers.items() if answer is not STUMBLED]
-    return any(all(other.answers[cell] is STUMBLED for other in usual) for cell in answered)
+def answers_where_all_errored(trial: Trial, usual: Sequence[Trial]) -> bool:
+    answered = [cell for cell, answer in trial.answers.items() if answer is not ERRORED]
+    return any(all(other.answers[cell] is ERRORED for other in usual) for cell in answered)
 
 
-def describe(first: Take, second: Take) -> str:
+def describe(first: Trial, second: Trial) -> str:
     cells = differing(first, second)
     row, step = min(cells, key=lambda cell: cell[::-1])
-    before, after = (_shown(take.answers[row, step].decision) for take in (first, second))
+    before, after = (_shown(trial.answers[row, step].decision) for trial in (first, second))
     return (
         f"{len(cells):,} of {len(_shared(first, second)):,} answers changed, as at step {step} of "
         f"stock-day {row + 1}, from {before} to {after}"
     )
 
 
-def draws_on_shared_generators(take: Take) -> bool:
-    return any(dice[name] != take.dice[row, 0][name] for (row, _), dice in take.dice.items() for name in SHARED)
+def draws_on_shared_generators(trial: Trial) -> bool:
+    return any(
+        now[name] != trial.generators[row, 0][name] for (row, _), now in trial.generators.items() for name in SHARED
+    )
 
 
-def follows_the_salt(first: Take, second: Take) -> bool:
+def follows_the_salt(first: Trial, second: Trial) -> bool:
     """Whether the policy leaves a shared generator that it draws on unseeded, given passes with different salts."""
     return any(
-        dice[name] not in (first.dice[row, 0][name], second.dice[row, step][name])
-        for (row, step), dice in first.dice.items()
+        now[name] not in (first.generators[row, 0][name], second.generators[row, step][name])
+        for (row, step), now in first.generators.items()
         for name in SHARED
     )
 
 
-def fixed_seeds(take: Take) -> list[str]:
+def fixed_seeds(trial: Trial) -> list[str]:
     """The generators that the policy draws on, and that stand in the same place after every stock-day's first step."""
-    rows, last = sorted({row for row, _ in take.answers}), max(step for _, step in take.answers)
+    rows, last = sorted({row for row, _ in trial.answers}), max(step for _, step in trial.answers)
     return [
         name
-        for name, place in take.dice[rows[0], 1].items()
-        if all(take.dice[row, 1].get(name) == place for row in rows)
-        and any(take.dice[row, last].get(name) != place for row in rows)
+        for name, place in trial.generators[rows[0], 1].items()
+        if all(trial.generators[row, 1].get(name) == place for row in rows)
+        and any(trial.generators[row, last].get(name) != place for row in rows)
     ]
 
 
-def _shared(first: Take, second: Take) -> list[Cell]:
+def _shared(first: Trial, second: Trial) -> list[Cell]:
     """The cells of both, up to where an error in only one of them put a stock-day on another course."""
     cells, parted = [], set()
     for cell in sorted(first.answers.keys() & second.answers.keys()):
-        if (first.answers[cell] is STUMBLED) != (second.answers[cell] is STUMBLED):
+        if (first.answers[cell] is ERRORED) != (second.answers[cell] is ERRORED):
             parted.add(cell[0])
         if cell[0] not in parted:
             cells.append(cell)
@@ -96,36 +102,39 @@ def _shown(decision: Decision) -> str:
     return action if decision.probability is None else f"{action} (probability {decision.probability:.4f})"
 
 
-class Examination:
-    """`load` gives the policy afresh, as far as it can be: a file runs again and a command starts again."""
+class FaultFinder:
+    """Runs the passes of a check, and gathers faults and notes.
 
-    def __init__(self, load: Callable[[], LoadedPolicy], rehearsal: Rehearsal) -> None:
+    `load` gives the policy afresh, as far as it can be: a file runs again and a command starts again.
+    """
+
+    def __init__(self, load: Callable[[], LoadedPolicy], trials: TrialRunner) -> None:
         self.faults: list[Fault] = []
         self.notes: list[str] = []
         self.decisions_per_second: float | None = None
         self._load = load
-        self._rehearsal = rehearsal
-        self._rows = rehearsal.rows
-        self._usual: list[Take] = []  # Passes that should all agree.
+        self._trials = trials
+        self._rows = trials.rows
+        self._usual: list[Trial] = []  # Passes that should all agree.
         self._generators: list[str] = []
         self._kept: list[str] = []
         self._reloads = False
 
     def first_pass(self, loaded: LoadedPolicy) -> None:
-        leftovers = Leftovers(loaded.code.target) if loaded.code else None
-        take = self._rehearsal.one_by_one(loaded.start, self._rows)
-        if all(answer is STUMBLED for answer in take.answers.values()):
+        shared = SharedState(loaded.code.target) if loaded.code else None
+        trial = self._trials.one_by_one(loaded.start, self._rows)
+        if all(answer is ERRORED for answer in trial.answers.values()):
             raise GaveUp("none of its answers could be used")
-        self._usual.append(take)
-        self._generators, self._kept = leftovers.changed() if leftovers else ([], [])
-        self._time(take)
-        self._review(take)
+        self._usual.append(trial)
+        self._generators, self._kept = shared.changed() if shared else ([], [])
+        self._time(trial)
+        self._review(trial)
         again = self._load()
         self._reloads = bool(loaded.code and again.code and loaded.code.target is not again.code.target)
-        self._usual.append(self._rehearsal.one_by_one(again.start, self._rows))
+        self._usual.append(self._trials.one_by_one(again.start, self._rows))
 
     def repeatability(self) -> None:
-        """Sorts answers that change into randomness, and state carried between stock-days."""
+        """Sort answers that change into randomness, and state carried between stock-days."""
         first, second = self._usual
         if differing(first, second):
             self._usual.append(third := self._again())
@@ -138,7 +147,7 @@ class Examination:
                 self._carried(f"{changes} Randomness that is not drawn from obs.seed would look the same.")
             else:
                 self._seed(f"{changes} State that builds up across stock-days would look the same.")
-        backwards = self._rehearsal.one_by_one(self._load().start, [self._rehearsal.decoy, *self._rows[::-1]])
+        backwards = self._trials.one_by_one(self._load().start, [self._trials.decoy, *self._rows[::-1]])
         if stands_apart(backwards, self._usual):
             changes = f"After other stock-days than before, {describe(first, backwards)}."
             if self._generators:
@@ -166,10 +175,10 @@ class Examination:
         loaded = self._load()
         if not loaded.batched and loaded.batch_size == 1:
             return
-        take = self._rehearsal.together(loaded.start, loaded.concurrent)
-        self._time(take)
-        if stands_apart(take, self._usual):
-            changes = describe(self._usual[0], take)
+        trial = self._trials.together(loaded.start, loaded.concurrent)
+        self._time(trial)
+        if stands_apart(trial, self._usual):
+            changes = describe(self._usual[0], trial)
             if loaded.concurrent:
                 message = f"With several stock-days under way at once, {changes}. {_KEEP_STATE}"
             else:
@@ -179,8 +188,8 @@ class Examination:
                 )
             self.faults.append(Fault("batch", message))
         elif start_singly := self._load().start_singly:
-            singly = self._rehearsal.one_by_one(start_singly, self._rows)
-            if answers_where_all_erred(take, [singly]):
+            singly = self._trials.one_by_one(start_singly, self._rows)
+            if answers_where_all_errored(trial, [singly]):
                 self.faults.append(Fault("batch", "decide_batch answers where decide goes wrong. Make the two agree."))
             elif stands_apart(singly, self._usual):
                 changes = describe(self._usual[0], singly)
@@ -190,21 +199,21 @@ class Examination:
 
     def resuming(self) -> None:
         first = self._usual[0]
-        take = self._rehearsal.one_by_one(self._load().start, self._rows[::-1], resuming=first)
+        trial = self._trials.one_by_one(self._load().start, self._rows[::-1], resuming=first)
         if self._varies():
-            self.notes.append("While its answers vary, smaller faults can hide. Check again once that is mended.")
-        elif differing(first, take):
-            changes = f"When resumed in the middle of each stock-day, {describe(first, take)}."
+            self.notes.append("While its answers vary, smaller faults can hide. Check again once that is fixed.")
+        elif differing(first, trial):
+            changes = f"When resumed in the middle of each stock-day, {describe(first, trial)}."
             self.faults.append(Fault("resume", f"{changes} {_KEEP_STATE} A get_state must return all of it."))
 
     def single_form(self) -> None:
-        """The `decide` of a policy that runs through its `decide_batch` may have faults of its own."""
+        """Look for faults in the `decide` of a policy that runs through its `decide_batch`."""
 
         def load() -> LoadedPolicy:
             loaded = self._load()
             return replace(loaded, start=loaded.start_singly or loaded.start)
 
-        single = Examination(load, self._rehearsal)
+        single = FaultFinder(load, self._trials)
         single.first_pass(load())
         single.repeatability()
         single.seeding()
@@ -212,8 +221,8 @@ class Examination:
             self._add_once(Fault(fault.kind, f"In decide: {fault.message}"))
         self.faults.sort(key=lambda fault: _KINDS.index(fault.kind))
 
-    def _again(self, salt: int = 0) -> Take:
-        return self._rehearsal.one_by_one(self._load().start, self._rows, salt)
+    def _again(self, salt: int = 0) -> Trial:
+        return self._trials.one_by_one(self._load().start, self._rows, salt)
 
     def _varies(self) -> bool:
         return any(differing(self._usual[0], other) for other in self._usual[1:])
@@ -236,13 +245,13 @@ class Examination:
     def _kept_names(self) -> str:
         return ", ".join(sorted(self._kept)[:5])
 
-    def _time(self, take: Take) -> None:
-        """The first step is left out, since it includes starting up."""
-        each = len(take.answers) / len(take.seconds)
-        self.decisions_per_second = each * (len(take.seconds) - 1) / max(sum(take.seconds[1:]), 1e-9)
+    def _time(self, trial: Trial) -> None:
+        """Record the speed of a pass. The first step is left out, since it includes starting up."""
+        each = len(trial.answers) / len(trial.seconds)
+        self.decisions_per_second = each * (len(trial.seconds) - 1) / max(sum(trial.seconds[1:]), 1e-9)
 
-    def _review(self, take: Take) -> None:
-        decisions = {cell: answer.decision for cell, answer in take.answers.items() if answer is not STUMBLED}
+    def _review(self, trial: Trial) -> None:
+        decisions = {cell: answer.decision for cell, answer in trial.answers.items() if answer is not ERRORED}
         failures = [decision.failure or "" for decision in decisions.values() if decision.action is None]
         actions = {(step, decision.action) for (_, step), decision in decisions.items() if decision.action is not None}
         if not actions:

@@ -12,7 +12,7 @@ _FULL_AUDIT_STOCK_DAYS = 1500
 
 @dataclass(frozen=True)
 class Fault:
-    """`kind` is "answer", "error", "state", "seed", "batch" or "resume"."""
+    """Something that would spoil an audit. `kind` is "answer", "error", "state", "seed", "batch" or "resume"."""
 
     kind: str
     message: str
@@ -32,7 +32,7 @@ class Check(Result):
     decisions_per_second: float | None
 
     def __bool__(self) -> bool:
-        """So that `assert check(policy)` can fail."""
+        """Whether it passed, so that `assert check(policy)` can fail."""
         return self.passed
 
     def __str__(self) -> str:

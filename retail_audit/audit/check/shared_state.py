@@ -21,8 +21,8 @@ _DEEPEST = 3
 _MOST_ITEMS = 200
 
 
-class Leftovers:
-    """Made before the code runs."""
+class SharedState:
+    """A snapshot of those places, to be taken before the code runs."""
 
     def __init__(self, target: Any) -> None:
         self._target = target
@@ -45,7 +45,7 @@ def generator_positions(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _places(target: Any) -> Iterator[tuple[str, Any]]:
-    """Its module's globals, its class's attributes, and its functions' captured variables and defaults."""
+    """The places to watch: a module's globals, a class's attributes, and captured variables and defaults."""
     inner = unbound(target)
     if inspect.ismethod(inner):
         yield from ((f"self.{name}", value) for name, value in getattr(inner.__self__, "__dict__", {}).items())
