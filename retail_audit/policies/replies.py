@@ -45,7 +45,7 @@ def without_thinking(text: str) -> str | None:
 
 
 def parse_reply(reply: Reply) -> Decision:
-    """The last line that holds only an action decides, and the other lines are the memo.
+    """Read a free-text reply. The last line that holds only an action decides, and the other lines are the memo.
 
     A reply cut off by the token limit counts only if it ends on that line. Had it gone on, an
     earlier action line might have been a draft or a quotation.

@@ -1,1 +1,1 @@
-"""From an observation to a prompt."""
+"""From an observation to a prompt or a chart."""

@@ -24,7 +24,10 @@ def draw_candles(opens: Floats, highs: Floats, lows: Floats, closes: Floats, *, 
 
 
 def draw_trades(closes: Floats, positions: Floats, *, before: float, unit: str) -> bytes:
-    """`positions` were held from each close but the last to the next, and `before` until the first."""
+    """Chart the price with buys and sales, over the profit.
+
+    `positions` were held from each close but the last to the next, and `before` until the first.
+    """
     figure, [price, profit] = _figure(["Price, with buys and sales", "Profit"], len(closes), unit)
     ago, level = np.arange(len(closes))[::-1], _percent(closes, closes[0])
     price.plot(ago, level, color=_LINE)

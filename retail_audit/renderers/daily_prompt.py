@@ -48,6 +48,6 @@ class DailyPrompt(Prompt):
         return (Message("user", text),)
 
     def _opening(self, text: str) -> str:
-        """On one line, so that a document cannot pass for another part of the prompt."""
+        """The start of a document, on one line so that it cannot pass for another part of the prompt."""
         text = " ".join(text.split())
         return text if len(text) <= self.characters else f"{text[: self.characters]} [...]"

@@ -1,4 +1,4 @@
-"""The prompt. Its wording is in templates/, and a released template never changes."""
+"""The intraday prompt. Its wording is in templates/, and a released template never changes."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -31,8 +31,9 @@ def built_in_template(name: str, version: int) -> Template:
 
 @dataclass(frozen=True)
 class Prompt:
-    """Words an observation. The growing price list comes before all that changes, so a model's cache holds.
+    """Turns an observation into messages.
 
+    The growing price list comes before all that changes, so a model's cache holds.
     `own_template` is the text of a user's template, which replaces the built-in one.
     """
 
@@ -63,20 +64,21 @@ class Prompt:
         known = self._variables(example, "note", None)
         if unknown := used - known.keys() - _ENVIRONMENT.globals.keys():
             raise unknown_name(f"variable in {name}:", min(unknown), known)
-        needs = {
-            "prices": self.model.input != "chart" and not self.model.summary and f"--input {self.model.input}",
-            "move": self.model.summary and "--summary",
-            "position": self.run.state != "price" and f"--state {self.run.state}",
-            "trades": self.run.state == "ledger" and "--state ledger",
-            "account": self.run.state == "account" and "--state account",
-            "task": self.run.memory is not None and "--memory",
-            "note": self.run.memory is not None and "--memory",
-            "earlier_notes": self.run.memory and "--memory",
-            "consistency": self.model.consistency and "--consistency",
-        }
-        for variable, setting in needs.items():
-            if setting and variable not in used:
-                raise InputError(f"{name} never uses {{{{ {variable} }}}}, so {setting} would have no effect. Add it.")
+        model, run = self.model, self.run
+        needs = [
+            ("prices", model.input != "chart" and not model.summary, f"--input {model.input}"),
+            ("move", model.summary, "--summary"),
+            ("position", run.state != "price", f"--state {run.state}"),
+            ("trades", run.state == "ledger", "--state ledger"),
+            ("account", run.state == "account", "--state account"),
+            ("task", run.memory is not None, "--memory"),
+            ("note", run.memory is not None, "--memory"),
+            ("earlier_notes", bool(run.memory), "--memory"),
+            ("consistency", model.consistency, "--consistency"),
+        ]
+        for variable, needed, flag in needs:
+            if needed and variable not in used:
+                raise InputError(f"{name} never uses {{{{ {variable} }}}}, so {flag} would have no effect. Add it.")
 
     @cached_property
     def _template(self) -> Template:

@@ -54,7 +54,7 @@ def draw_chart(prices: Floats, minutes: int | None) -> bytes:
 
 
 def _trace(image: Image.Image, points: Ints) -> None:
-    """Blending costs as much for a blank pixel as for any other, so it is done only where the line passes."""
+    """Draw the price line. It is blended only where it passes, since a blank pixel costs as much as any other."""
     fine = Image.new("L", (SIZE[0] * _FINER, SIZE[1] * _FINER))
     pen = ImageDraw.Draw(fine)
     pen.line(points.ravel().tolist(), 255, 2 * _FINER)

@@ -18,14 +18,15 @@ NOTES = ("thoughts", "plans", "insights")
 
 
 def market_prompt(obs: MarketObservation, design: MarketSettings, version: int) -> tuple[Message, ...]:
-    """The growing history comes before all that changes, so a model's cache holds."""
+    """A trader's messages. The growing history comes before all that changes, so a model's cache holds."""
     text = _template(version).render(obs=obs, design=design, practising=obs.stage in (PRACTICE, REFLECTION))
     return (Message("user", encodable(text)),)
 
 
 def reply_schema(stage: str, design: MarketSettings, bounded: bool) -> dict[str, Any]:
-    """It fixes the form and not the choices, so a model can still break the market's rules.
+    """The JSON schema of a trader's reply.
 
+    It fixes the form and not the choices, so a model can still break the market's rules.
     Hosted services refuse limits on length, so only a `bounded` schema has them.
     """
     text: dict[str, Any] = {"type": "string"}
@@ -61,7 +62,7 @@ def _number(value: float | Fraction, decimals: int = 4) -> str:
 
 
 def _cash(value: Fraction) -> str:
-    """Rounded down, so that whatever looks affordable is."""
+    """Cash as text, rounded down so that whatever looks affordable is."""
     return _number(Fraction(math.floor(100 * value), 100), 2)
 
 

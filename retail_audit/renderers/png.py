@@ -12,7 +12,7 @@ _LEVEL = 3
 
 
 def encode_png(image: Image.Image) -> bytes:
-    """An RGB image with unfiltered rows, which for a chart compress nearly as well."""
+    """Encode an RGB image with unfiltered rows, which for a chart compress nearly as well."""
     rows = np.zeros((image.height, 1 + 3 * image.width), np.uint8)  # Each starts with its filter's number.
     rows[:, 1:] = np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, -1)
     header = struct.pack(">IIBBBBB", *image.size, 8, 2, 0, 0, 0)  # 8 bits a channel, RGB, not interlaced.

@@ -8,7 +8,7 @@ from retail_audit.core.daily import DailyBars
 
 
 def trailing(values: Floats, length: int) -> Floats:
-    """Row t holds the `length` values that end at t."""
+    """Sliding windows: row t holds the `length` values that end at t."""
     return sliding_window_view(np.concatenate([np.full(length - 1, np.nan), values]), length)
 
 
@@ -21,7 +21,7 @@ def sma(values: Floats, length: int) -> Floats:
 
 
 def wma(values: Floats, length: int) -> Floats:
-    """The weights rise linearly toward the latest value."""
+    """A moving average whose weights rise linearly toward the latest value."""
     weights = np.arange(1, length + 1)
     return (trailing(values, length) * weights).sum(axis=1) / weights.sum()
 
@@ -48,7 +48,7 @@ def atr(bars: DailyBars, length: int) -> Floats:
 
 
 def rsi(closes: Floats, length: int = 14) -> Floats:
-    """Wilder's, from 0 to 100. It is 50 while the price has not moved."""
+    """Wilder's relative strength index, from 0 to 100. It is 50 while the price has not moved."""
     moves = closes - previous(closes)
     gains, both = smoothed(np.maximum(moves, 0), length, 1 / length), smoothed(np.abs(moves), length, 1 / length)
     return 100 * divide(gains, both, fill=0.5)

@@ -1,4 +1,4 @@
-"""The latent channel's price encoder: a GRU over the minutes before a decision. It needs torch."""
+"""The latent channel's networks: the price encoder, its VICReg loss, and the adapter. They need torch."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ _STRETCH = 0.1
 
 
 class PriceEncoder(nn.Module):
-    """Each of its `paths` is one stock-day's prices up to a decision, and never more."""
+    """A GRU over the minutes before a decision. Each path is one stock-day's prices up to it, and never more."""
 
     scale: Tensor
 
@@ -34,7 +34,7 @@ class PriceEncoder(nn.Module):
         self.scale.copy_(torch.from_numpy(feature_scale(days)))
 
     def forward(self, paths: Sequence[Floats]) -> Tensor:
-        """Early in the day a window is shorter. It is read to its own end, so what pads it has no effect."""
+        """Embed each path. A short one is read to its own end, so what pads it has no effect."""
         windows = [_window(path) for path in paths]
         padded = np.zeros((len(windows), max(map(len, windows)), _FEATURES), dtype=np.float32)
         for row, window in zip(padded, windows, strict=True):
@@ -48,7 +48,10 @@ def _window(path: Floats) -> Array:
 
 
 class Adapter(nn.Module):
-    """Each token is a mixture of the `basis` words' embeddings or, if `free`, any vector of about their size."""
+    """Turns an embedding into soft tokens.
+
+    Each is a mixture of the `basis` words' embeddings or, if `free`, any vector of about their size.
+    """
 
     basis: Tensor
     centre: Tensor
@@ -78,7 +81,7 @@ class Adapter(nn.Module):
 
 
 def expander(width: int) -> nn.Module:
-    """The loss is taken after this network, which is not kept. Without it, a short training narrows the encoder."""
+    """The network that feeds the loss, and is not kept. Without it, a short training narrows the encoder."""
     wide = 2 * width
     hidden = [
         (nn.Linear(size, wide), nn.BatchNorm1d(wide, track_running_stats=False), nn.ReLU()) for size in (width, wide)

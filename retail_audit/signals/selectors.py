@@ -18,7 +18,7 @@ BARS_NEEDED = {"random": 1, "momentum": _MOMENTUM_BARS + 1, "low-volatility": _V
 
 
 def is_eligible(selector: str, past: DailyBars) -> bool:
-    """A price that never moves is a stale quote, and not a calm stock."""
+    """Whether a stock has enough bars, and they vary. A price that never moves is a stale quote."""
     needed = BARS_NEEDED[selector]
     return len(past) >= needed and (needed == 1 or bool(np.ptp(past.closes[-needed:]) > 0))
 
@@ -46,7 +46,7 @@ def _weekly_volatility(past: DailyBars) -> float:
 
 
 def _fincon(pasts: Pasts, top: int, risk_free: float) -> list[str]:
-    """By Sharpe ratio times (1 - mean correlation). If those are too alike, by a greedy search for unlike ones."""
+    """Choose by Sharpe ratio times (1 - mean correlation), or greedily for low correlation if those are too alike."""
     recent = {symbol: past[-_FINCON_BARS - 1 :] for symbol, past in pasts.items()}
     returns = pd.DataFrame({s: pd.Series(b.closes[1:] / b.closes[:-1] - 1, b.dates[1:]) for s, b in recent.items()})
     sharpes = (returns.mean() - risk_free / _YEAR) / returns.std()

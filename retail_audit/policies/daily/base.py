@@ -33,7 +33,8 @@ class Stage:
 
 
 class Strategy(ABC):
-    """
+    """A built-in daily strategy.
+
     Attributes:
         package_defaults: The arguments that differ under the FINSABER package's conventions.
         extra: The optional part of the installation that it needs.
@@ -76,7 +77,7 @@ class ModelStrategy(Strategy):
 
     @abstractmethod
     def calls_per_decision(self, settings: ModelSettings) -> int:
-        """The most that it makes. With more than one, each reply is kept as it comes, for a resume."""
+        """The most model calls in one decision. With several, each reply is kept as it comes, for a resume."""
 
     def opening_calls(self) -> int:
         """The further calls in an episode's first decision."""

@@ -18,7 +18,7 @@ _PACKAGE_CLOSES = 756
 
 @dataclass(frozen=True)
 class Arima(WindowStrategy):
-    """The coefficients stay as fitted, and each new close updates the forecast."""
+    """An ARIMA model whose coefficients stay as fitted, while each new close updates the forecast."""
 
     order: tuple[int, int, int] = (5, 1, 0)
 
@@ -70,8 +70,8 @@ class XGBoost(WindowStrategy):
 
         features, closes = _features(stage.bars), stage.bars.closes
         rows = np.flatnonzero(~np.isnan(features[: stage.first - 1]).any(axis=1))  # No label reaches into the window.
-        lessons = xgboost.DMatrix(features[rows], label=closes[rows + 1] > closes[rows], nthread=1)
-        trees = xgboost.train({"objective": "reg:squarederror", "nthread": 1}, lessons, self.rounds)
+        examples = xgboost.DMatrix(features[rows], label=closes[rows + 1] > closes[rows], nthread=1)
+        trees = xgboost.train({"objective": "reg:squarederror", "nthread": 1}, examples, self.rounds)
         return (trees.inplace_predict(features[stage.first :]) >= 0.5).astype(float)
 
 

@@ -9,7 +9,7 @@ from retail_audit.core.arrays import Array, Floats
 
 
 class GymMarket(gymnasium.Env[Array, Array]):
-    """An episode walks the history once. As in the engine, an action is taken on a close and fills at the next open.
+    """Walks the history once an episode. As in the engine, an action is taken on a close and fills at the next open.
 
     The state is a row of `features` and the position. An action runs from -1, which is flat, to 1, which is all in.
     The reward is the percentage gained from the fill to the following open, less `cost` for each unit traded.
@@ -42,5 +42,5 @@ def state_of(features: Floats, position: float) -> Array:
 
 
 def target_of(action: Array, fractions: bool) -> float:
-    """In tenths, so that a slight change of mind pays no fee."""
+    """The position for an action. Fractions go in tenths, so that a slight change pays no fee."""
     return round((float(action[0]) + 1) / 2, 1) if fractions else float(action[0] > 0)

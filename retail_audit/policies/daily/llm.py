@@ -75,7 +75,7 @@ class ReasoningTrader(PlainTrader):
 
 
 class _JsonAction(Trader):
-    """Its schema has no room for a memo, which would be a chain of thought."""
+    """Asks for JSON that holds only the action, since a memo would be a chain of thought."""
 
     def converse(self, obs: Observation) -> Conversation:
         reply = yield replace(self._request(self._prompt.for_decision(obs, None), obs, "decision"), schema=_ACTION_ONLY)

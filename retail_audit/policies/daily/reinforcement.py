@@ -98,7 +98,7 @@ class TD3(Learner):
 
 
 def _features(bars: DailyBars) -> Floats:
-    """Ratios, since a network cannot carry what it learnt at one price level to another."""
+    """The inputs for each bar, as ratios, since a network cannot carry what it learnt to another price level."""
     closes, volumes = bars.closes, np.log1p(np.nan_to_num(bars.volumes))
     line, signal = macd(closes)
     levels = [previous(closes), bars.opens, bars.highs, bars.lows, sma(closes, 10), sma(closes, 30), line, signal]
@@ -107,7 +107,7 @@ def _features(bars: DailyBars) -> Floats:
 
 @contextmanager
 def _own_randomness() -> Iterator[None]:
-    """The library seeds the global generators. One thread makes its sums the same on any number of cores."""
+    """Restore the global generators, which the library seeds, and use one thread so that its sums repeat."""
     import torch
 
     states, threads = (random.getstate(), np.random.get_state()), torch.get_num_threads()

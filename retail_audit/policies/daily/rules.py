@@ -1,4 +1,4 @@
-"""The seven rules, with the parameters of FINSABER's Table 8. Each starts a window in cash."""
+"""FINSABER's seven rules, with the parameters of its Table 8, and two baselines. Each starts a window in cash."""
 
 from abc import abstractmethod
 from dataclasses import dataclass

@@ -26,9 +26,10 @@ _EXAMPLE = 'as in --policy "cmd:node agent.js"'
 
 
 class Command:
-    """Any word might be a key, so a name shows only the program, scripts, flags and short numbers.
+    """A command line, split into words, with a name that is safe to archive.
 
-    A seal stands for the other words, except those that are plainly keys, which may change between resumes.
+    Any word might be a key, so the name shows only the program, scripts, flags and short numbers.
+    A digest stands for the other words, except those that are plainly keys, which may change between resumes.
     """
 
     def __init__(self, spec: str, home: Path | None = None) -> None:
@@ -39,14 +40,14 @@ class Command:
         self.keys: list[str] = []
         self.doubtful: list[str] = []
         self._scripts: list[str] = []
-        self._sealed: list[str] = []
+        self._hidden: list[str] = []
         self._shown = list(self._read(self.words[1:]))
 
     def name(self, *, with_folders: bool = False) -> str:
         words = [self.words[0], *self._shown]
         if not with_folders:
             words = [Path(word).name if at == 0 or word in self._scripts else word for at, word in enumerate(words)]
-        return PREFIX + " ".join(words) + seal(self._sealed)
+        return PREFIX + " ".join(words) + digest_suffix(self._hidden)
 
     def to_run(self) -> list[str]:
         return [self.program(), *map(os.path.expanduser, self.words[1:])]
@@ -81,7 +82,7 @@ class Command:
         return os.path.isfile(self._path(word))  # noqa: PTH113  (Path.is_file raises on a very long word.)
 
     def _read(self, words: Sequence[str]) -> Iterator[str]:
-        """How each word is shown."""
+        """Yield each word as the name shows it, and note the scripts and keys among them."""
         for before, word in zip(["", *words], words, strict=False):
             name, equals, value = word.partition("=")
             spaced = len(word.split()) > 1 and not self._is_file(word)
@@ -97,7 +98,7 @@ class Command:
             elif _PLAIN.fullmatch(word) or (before == "-m" and _MODULE.fullmatch(word)):
                 yield word
             else:
-                self._sealed.append(word)
+                self._hidden.append(word)
                 self.doubtful += [word, value, word[2:] if word.startswith("-") else ""]
                 self.keys += [part for part in (word, value) if embeds_secret(part) or looks_random(part)]
                 if spaced:  # As after `sh -c`, it may be a command of its own.
@@ -105,7 +106,7 @@ class Command:
                 yield "..."
 
 
-def seal(hidden: Sequence[str]) -> str:
+def digest_suffix(hidden: Sequence[str]) -> str:
     """A suffix for a name, which tells hidden words apart without showing them."""
     return f" [{_slow_digest(digest(list(hidden)))}]" if hidden else ""
 

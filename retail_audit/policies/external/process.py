@@ -24,20 +24,23 @@ from retail_audit.policies.external.protocol import read_object
 log = logging.getLogger(__name__)
 
 # Leads the child's process group, and kills it once our end of a pipe closes, as it does even on SIGKILL.
-_WARDEN = ("/bin/sh", "-c", "trap '' TERM HUP; read line; kill -s KILL 0")
+_WATCHDOG = ("/bin/sh", "-c", "trap '' TERM HUP; read line; kill -s KILL 0")
 _KEPT_ERROR_BYTES = 1 << 15
 _SHOWN_ERROR_LINES = 12
 _GRACE_SECONDS = 2.0
 _POLL_SECONDS = 0.2
 
 
-class Child:
-    """It has a process group of its own, so Ctrl-C reaches only the audit, which can await the answers under way."""
+class AgentProcess:
+    """An agent's process.
+
+    It has a process group of its own, so Ctrl-C reaches only the audit, which can await the answers under way.
+    """
 
     def __init__(self, words: Sequence[str], folder: Path | None) -> None:
-        self._warden: Popen[bytes] | None = None
+        self._watchdog: Popen[bytes] | None = None
         if sys.platform != "win32":
-            self._warden = Popen(_WARDEN, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0)
+            self._watchdog = Popen(_WATCHDOG, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0)
         try:
             self.process = Popen(
                 words,
@@ -46,7 +49,7 @@ class Child:
                 stdin=PIPE,
                 stdout=PIPE,
                 stderr=PIPE,
-                process_group=self._warden.pid if self._warden else None,
+                process_group=self._watchdog.pid if self._watchdog else None,
             )
         except BaseException:
             self._end_group()
@@ -62,9 +65,9 @@ class Child:
         """Give it time to leave by itself, then ask it to, then kill all that is left."""
         try:
             if self.wait(grace_seconds) is None:
-                if self._warden:
+                if self._watchdog:
                     with suppress(OSError):
-                        os.killpg(self._warden.pid, signal.SIGTERM)
+                        os.killpg(self._watchdog.pid, signal.SIGTERM)
                 self.process.terminate()
                 self.wait(1)
         finally:
@@ -73,15 +76,15 @@ class Child:
             self.process.wait()
 
     def _end_group(self) -> None:
-        if warden := self._warden:
-            self._warden = None
+        if watchdog := self._watchdog:
+            self._watchdog = None
             with suppress(OSError):
-                os.killpg(warden.pid, signal.SIGKILL)  # The warden is not yet reaped, so the number is still ours.
-            warden.communicate()
+                os.killpg(watchdog.pid, signal.SIGKILL)  # The watchdog is not yet reaped, so the number is still ours.
+            watchdog.communicate()
 
 
 class PipeTransport:
-    """Replies are matched to requests by id, so they may come in any order, with other output between them."""
+    """Sends requests to a command, and matches replies by id, in any order and with other output between them."""
 
     def __init__(self, name: str, command: Command, secrets: Secrets, timeout: float) -> None:
         self._name = name
@@ -89,12 +92,12 @@ class PipeTransport:
         self._timeout = timeout
         self._changed = Condition()
         self._replies: dict[int, Mapping[str, Any] | None] = {}  # None while a request awaits its reply.
-        self._breach: str | None = None
+        self._violation: str | None = None
         self._silent = self._abandoned = False
         self._errors = self._noise = b""
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
         try:
-            self._child = Child(command.to_run(), command.home)
+            self._child = AgentProcess(command.to_run(), command.home)
         except OSError as error:
             raise InputError(f"Cannot start {name}: {error.strerror}. Put its interpreter first.") from error
         process = self._child.process
@@ -121,7 +124,7 @@ class PipeTransport:
                 del self._replies[number]
                 return reply
             self._abandoned = True
-        raise self._why_not(when)
+        raise self._no_reply_error(when)
 
     def close(self) -> None:
         self._requests.put(None)
@@ -129,12 +132,12 @@ class PipeTransport:
         for thread in self._threads:
             thread.join(_POLL_SECONDS)
 
-    def _why_not(self, when: str) -> AuditError:
-        if self._breach:
-            return InputError(f"{self._name} {self._breach.replace('{when}', when, 1)}")
+    def _no_reply_error(self, when: str) -> AuditError:
+        if self._violation:
+            return InputError(f"{self._name} {self._violation.replace('{when}', when, 1)}")
         if not self._silent:
             advice = " It must write each reply as one line of JSON with the request's id, and flush."
-            return timed_out(self._name, self._timeout, when, advice + self._last_words())
+            return timed_out(self._name, self._timeout, when, advice + self._last_output())
         status = self._child.wait(_GRACE_SECONDS)
         self._threads[-1].join(_POLL_SECONDS)
         if status is None:
@@ -142,9 +145,9 @@ class PipeTransport:
         else:
             ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         advice = " It must go on answering until its input ends." if not status else ""
-        return RunStopped(f"{self._name} {ending} {when}, without an answer.{advice}{self._last_words()}")
+        return RunStopped(f"{self._name} {ending} {when}, without an answer.{advice}{self._last_output()}")
 
-    def _last_words(self) -> str:
+    def _last_output(self) -> str:
         said = f"\nIts last output that was not a reply: {self._quote(self._noise)}" if self._noise else ""
         lines = self._secrets.hide(self._errors.decode(errors="replace")).splitlines()
         lines = [line for line in lines[len(self._errors) == _KEPT_ERROR_BYTES :] if line.strip()]  # No cut line.
@@ -169,7 +172,7 @@ class PipeTransport:
     def _read(self, pipe: IO[bytes]) -> None:
         with pipe:
             try:
-                self._breach = self._deliver_all(pipe)
+                self._violation = self._deliver_all(pipe)
             finally:
                 with self._changed:
                     self._silent = True
@@ -184,8 +187,8 @@ class PipeTransport:
             found = read_object(line) if b"{" in line[:64] else None
             if found is not None and _is_reply(found):
                 noise_bytes = 0
-                if breach := self._deliver(found):
-                    return breach
+                if violation := self._deliver(found):
+                    return violation
                 continue
             noise_bytes += len(line)
             if noise_bytes > MOST_REPLY_BYTES:

@@ -21,7 +21,7 @@ from retail_audit.core.redaction import Secrets, is_secret, looks_random
 from retail_audit.core.settings.model import BackendSettings, is_address
 from retail_audit.core.user_code import LONGEST_WAIT_SECONDS, Unanswered, timed_out
 from retail_audit.models.retry import Transient, retry
-from retail_audit.policies.external.command import seal
+from retail_audit.policies.external.command import digest_suffix
 from retail_audit.policies.external.protocol import read_object
 
 _RESERVED = "%/:@!$&'()*+,;=?"
@@ -29,9 +29,10 @@ BATCH_SIZE = 4  # The simplest servers queue only five connections.
 
 
 class Address:
-    """Its name leaves out the user, the password, the query, and any part of the path that looks like a token.
+    """An agent's URL, with a name that is safe to archive.
 
-    A seal stands for what is left out, except the credentials, which may change between resumes.
+    The name leaves out the user, the password, the query, and any part of the path that looks like a token.
+    A digest stands for what is left out, except the credentials, which may change between resumes.
     """
 
     def __init__(self, url: str) -> None:
@@ -60,7 +61,7 @@ class Address:
         self.doubtful = [*as_sent, *(value or name for name, value in fields)]
         path = "/".join("..." if part in tokens else part for part in segments)
         hidden = [*tokens, *(f"{name}={value}" for name, value in fields if not is_secret(name, value))]
-        self.name = f"{parts.scheme}://{host}{path}{seal(hidden)}"
+        self.name = f"{parts.scheme}://{host}{path}{digest_suffix(hidden)}"
 
 
 def _not_an_address() -> InputError:
@@ -163,7 +164,7 @@ class HttpTransport:
         raise InputError(f"{said} {when}. {fix}")
 
     def _post_in_time(self, request: bytes, when: str) -> _Response:
-        """A socket's own time-out starts again with every byte, so the whole exchange is timed from outside."""
+        """Post a request within the time-out. It is timed from outside, as a socket's restarts with every byte."""
         outcomes: SimpleQueue[_Response | BaseException] = SimpleQueue()
         Thread(target=lambda: outcomes.put(self._post(request)), daemon=True).start()
         try:

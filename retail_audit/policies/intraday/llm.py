@@ -111,11 +111,11 @@ class ModelPolicy:
         conversations = [self._trader.converse(obs) for obs in observations]
         calls: list[list[dict[str, Any]]] = [[] for _ in observations]
         answers: dict[int, Answer] = {}
-        spoken = self._speaker(observations) if self._speaker else [(None, ())] * len(observations)
+        latent = self._speaker(observations) if self._speaker else [(None, ()) for _ in observations]
         waiting = {row: next(conversation) for row, conversation in enumerate(conversations)}
         while waiting:
             asked = {
-                row: replace(request, soft_tokens=tuple(spoken[row][1])) if self._speaker else request
+                row: replace(request, soft_tokens=tuple(latent[row][1])) if self._speaker else request
                 for row, request in waiting.items()
             }
             waiting = {}
@@ -125,7 +125,7 @@ class ModelPolicy:
                 try:
                     waiting[row] = conversations[row].send(reply)
                 except StopIteration as done:
-                    answers[row] = Answer(done.value, tuple(calls[row]), latent=spoken[row][0])
+                    answers[row] = Answer(done.value, tuple(calls[row]), latent=latent[row][0])
         return [answers[row] for row in range(len(observations))]
 
 

@@ -67,7 +67,7 @@ class ModelTraders:
 
 
 def read_reply(reply: Reply, obs: MarketObservation) -> MarketDecision:
-    """Orders stand even if forecasts or notes are missing, and those even if the orders are."""
+    """Read a model's reply. Orders stand even if forecasts or notes are missing, and the other way round."""
     if reply.stop_reason in (TOO_LONG, REFUSED):
         return MarketDecision(failure=reply.stop_reason)
     answer = _json_object(reply.text or "")
@@ -112,7 +112,7 @@ def _json_object(text: str) -> dict[str, Any] | None:
 
 
 def _text(value: Any) -> str | None:
-    """A note that came as a list or an object is kept as it was written."""
+    """A note as text. One that came as a list or an object is kept as JSON."""
     if isinstance(value, list | dict):
         value = json.dumps(value, ensure_ascii=False)
     return encodable(value.strip()) if isinstance(value, str) else None

@@ -85,7 +85,7 @@ class Code:
 
 
 def given_code(target: Any, name: str | None = None) -> Code:
-    """A function, class or object that has no file to be known by."""
+    """Name and hash a function, class or object that has no file to be known by."""
     inner, fingerprint = unbound(target), Fingerprint(target)
     name = name or str(getattr(inner, "__name__", type(inner).__name__))
     return Code(name, target, fingerprint.hash, tuple(sorted(fingerprint.unchecked)))

@@ -1,4 +1,4 @@
-"""Saves what a class policy remembers, so that a stock-day can resume in the middle."""
+"""Saves what a class policy remembers, so that an episode can resume in the middle."""
 
 import math
 import random
@@ -23,8 +23,8 @@ class NotData(Exception):
     """A value that would not come back as it is."""
 
 
-def encode(value: Any, seen: set[int] | None = None) -> Any:
-    """Anything but a JSON scalar or a list becomes an object with one key, which names its type."""
+def encode(value: Any, seen: set[int] | None = None) -> object:
+    """Turn a value into JSON data. All but scalars and lists become an object whose one key names the type."""
     seen = set() if seen is None else seen
     kind = type(value)
     if value is None or kind in (bool, int, str):
@@ -57,13 +57,14 @@ def encode(value: Any, seen: set[int] | None = None) -> Any:
     raise NotData
 
 
-def decode(data: Any) -> Any:
+def decode(data: Any) -> object:
+    """The inverse of `encode`."""
     if isinstance(data, list):
         return [decode(item) for item in data]
     if not isinstance(data, dict):
         return data
-    [(kind, body)] = data.items()
-    body = decode(body)
+    [(kind, encoded)] = data.items()
+    body: Any = decode(encoded)
     if kind == "numpy":
         array = np.array(body[2], dtype=body[0])
         return array[()] if body[1] is None else array.reshape(body[1])
@@ -118,7 +119,7 @@ class StateKeeper:
         return {"attributes": saved, "others": self._digest_without(saved)}
 
     def restore(self, state: Mapping[str, Any] | None) -> bool:
-        """Whether the state could be put back."""
+        """Put an archived state back, and say whether that could be done."""
         if state and self._has_hooks and "custom" in state:
             self._instance.set_state(decode(state["custom"]))
         elif state and "attributes" in state and state["others"] == self._digest_without(state["attributes"]):
@@ -165,5 +166,6 @@ def _may_hold_secret(value: Any) -> bool:
 
 
 def _has_text(value: Any) -> bool:
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-    return isinstance(value, str) or any(map(_has_text, items))
+    if isinstance(value, dict):
+        return any(map(_has_text, value.values()))
+    return any(map(_has_text, value)) if isinstance(value, list | tuple) else isinstance(value, str)

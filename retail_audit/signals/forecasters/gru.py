@@ -28,7 +28,7 @@ def scaled_features(features: Array, scale: torch.Tensor) -> torch.Tensor:
 
 class _Forecaster(nn.Module):
     def __init__(self, prices: Floats, horizon: int) -> None:
-        """`prices` are training days, which fix the scale of the inputs and of the target."""
+        """Fix the scale of the inputs and of the target from `prices`, which are training days."""
         super().__init__()
         self.horizon = horizon
         self.input_scale = torch.from_numpy(feature_scale(prices))
@@ -41,7 +41,7 @@ class _Forecaster(nn.Module):
         return self.head(self.gru(inputs)[0])[..., 0]
 
     def loss(self, prices: Floats) -> torch.Tensor:
-        """Every minute that has a whole interval after it is an example."""
+        """The mean squared error over every minute that has a whole interval after it."""
         targets = torch.from_numpy(self._returns(prices) / self.return_scale).float().clamp(-_CLIP, _CLIP)
         return nn.functional.mse_loss(self(prices)[:, : -self.horizon], targets)
 

@@ -10,7 +10,7 @@ from retail_audit.core.arrays import Bools, Ints
 
 @dataclass(frozen=True)
 class WalkForward:
-    """The first `first_share` of dates only train. The rest are tested in up to `folds` blocks."""
+    """Splits by date: the first `first_share` only train, and the rest are tested in up to `folds` blocks."""
 
     first_share: float = 1 / 3
     folds: int = 4
