@@ -5,12 +5,12 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.redaction import Secrets, embeds_secret, is_secret
+from retail_audit.core.redaction import Secrets, find_key
 
 _REFERENCE = re.compile(r"env:([A-Za-z_]\w*)")
 _WORDS = {"true": True, "false": False, "null": None}
@@ -52,21 +52,17 @@ def archivable_arguments(arguments: Any) -> dict[str, Any] | None:
     for name in sorted(arguments):
         try:
             plain[name] = json.loads(json.dumps(arguments[name], allow_nan=False, default=_number))
-            _refuse_other_keys(arguments[name])
+            _require_text_names(arguments[name])
         except (TypeError, ValueError, RecursionError) as error:
             raise InputError(
-                f"The argument {name} cannot be archived. Give finite numbers, text, true or false, "
+                f"The argument {Secrets().quote(name)} cannot be archived. Give finite numbers, text, true or false, "
                 "or lists of these and dicts of them by name."
             ) from error
-    for name, value in _leaves("", plain):
-        is_text = isinstance(value, str)
-        if not (is_text and _REFERENCE.fullmatch(value)) and (
-            is_secret(name, value) or (is_text and embeds_secret(value))
-        ):
-            raise InputError(
-                f"The argument {name} seems to hold a key or password, and arguments are archived. "
-                f"Put it in an environment variable, and give {name}=env:VARIABLE. If it is no key, rename it."
-            )
+    if (place := find_key(plain, allowed=_REFERENCE.fullmatch)) is not None:
+        raise InputError(
+            f"The argument {place} seems to hold a key or password, and arguments are archived. "
+            f"Put it in an environment variable, and give {place}=env:VARIABLE. If it is no key, rename it."
+        )
     return plain or None
 
 
@@ -82,12 +78,15 @@ def archivable_options(options: Any) -> dict[str, Any]:
     if isinstance(options, StoredOptions):
         return options
     try:
-        text = json.dumps({**options}, allow_nan=False)
-    except (TypeError, ValueError) as error:
+        plain = json.loads(json.dumps({**options}, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
         raise InputError('options must be a JSON object, as in {"top_p": 0.8}.') from error
-    if found := re.search(r'"([\w-]*(?:api.?key|[_-]token|secret|password|authorization))":', text, re.IGNORECASE):
-        raise InputError(f"options are archived, so they may not hold {found.group(1)}. Put keys in the environment.")
-    return json.loads(text)
+    if (place := find_key(plain)) is not None:
+        raise InputError(
+            f"The option {place} seems to hold a key or password, and options are archived. "
+            "Put keys in the environment, and leave it out."
+        )
+    return plain
 
 
 def resolve_arguments(arguments: Mapping[str, Any] | None) -> tuple[dict[str, Any], list[str]]:
@@ -120,20 +119,12 @@ def _number(value: Any) -> Any:
     return value.item()
 
 
-def _refuse_other_keys(value: Any) -> None:
-    """JSON would turn the key 1 into "1" without a word."""
-    if isinstance(value, dict) and not all(isinstance(name, str) for name in value):
-        raise TypeError
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
-        _refuse_other_keys(item)
-
-
-def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _require_text_names(value: Any) -> None:
+    """Raise TypeError for a dict at any depth with a name that is not text. JSON would silently turn 1 into "1"."""
     if isinstance(value, dict):
-        for inner, item in value.items():
-            yield from _leaves(name if is_secret(name, 1) else inner, item)  # All that is under "credentials".
-    elif isinstance(value, list):
+        if not all(isinstance(name, str) for name in value):
+            raise TypeError
+        value = list(value.values())
+    if isinstance(value, list | tuple):
         for item in value:
-            yield from _leaves(name, item)
-    else:
-        yield name, value
+            _require_text_names(item)

@@ -1,9 +1,13 @@
-"""Recognises keys and passwords, and keeps them out of messages and archives."""
+"""Recognises keys and passwords, and keeps them out of messages and archives. No other module knows their look.
+
+`is_secret` and `looks_random` also decide what the name of a command or URL agent leaves out, and that name is part
+of a run's identity. To let a harmless setting be archived, add its name to `_HARMLESS_NAME` and leave those alone.
+"""
 
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from retail_audit.core.text import one_line
@@ -15,16 +19,39 @@ _SURE_NAME = re.compile(
 )
 _LIKELY_NAME = re.compile(r"(token|bearer)$", re.I)
 _POSSIBLE_NAME = re.compile(r"(key|auth|pass|sig|signature)$", re.I)
+_HARMLESS_NAME = re.compile(r"(^|[_-])((eos|bos|eot|pad|unk|sep|cls|mask|stop|start|end).?token|cache.?key)$", re.I)
 _NOT_A_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}|\S{20,}")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _VENDORS_KEY = re.compile(
     r"\b(?:sk-(?=[\w*-]*[\dA-Z*])[\w*-]{16,}|(?:hf_|ghp_|gsk_|xai-)[A-Za-z0-9]{16,}|AIza[\w-]{30,}|AKIA[A-Z0-9]{16})"
 )
 _KEY_SHAPE = re.compile(rf"{_VENDORS_KEY.pattern}|\bBearer [\w.~+/=-]{{12,}}|(?<=://)[^/\s:@]*:[^/\s]+(?=@)")
+_MASKED_KEY = re.compile(r"\bsk-[\w-]*(?:\*|\.\.\.)[\w*.-]*")  # As a service quotes one that it has refused.
 _QUERY_FIELD = re.compile(r"[?&]([\w-]+)=([^&\s]+)")
 _SHORTEST = 6  # Anything shorter is a placeholder, and striking it out would mangle ordinary text.
 _SHORTEST_INHERITED = 12
 _STRUCK = "[key]"
+
+
+def find_key(data: Any, allowed: Callable[[str], object] = lambda text: False, name: str = "") -> str | None:
+    """Search JSON data at any depth for a key or password, by its name or by its look.
+
+    Returns the name that it is under, which is safe to show, or None. Text that is `allowed` is never a key.
+    """
+    if isinstance(data, Mapping):
+        if any(embeds_secret(inner) for inner in data):
+            return _STRUCK
+        holds_only_keys = is_secret(name, 1)  # As "credentials" does, whatever its parts are called.
+        parts = [(name if holds_only_keys else inner, item) for inner, item in data.items()]
+    elif isinstance(data, list):
+        parts = [(name, item) for item in data]
+    elif isinstance(data, str) and allowed(data):
+        return None
+    else:
+        by_name = is_secret(name, data) and not _HARMLESS_NAME.search(name)
+        return one_line(name) if by_name or (isinstance(data, str) and embeds_secret(data)) else None
+    found = (find_key(item, allowed, inner) for inner, item in parts)
+    return next((place for place in found if place is not None), None)
 
 
 def is_secret(name: str, value: Any) -> bool:
@@ -52,7 +79,7 @@ def looks_random(text: str) -> bool:
 
 
 class Secrets:
-    """What must not be repeated: the `known` values, and the keys in the environment.
+    """Strikes keys out of text: the `known` values, the keys in the environment, and any of a well-known kind.
 
     `doubtful` values might be secret. They are struck out of messages, and left in an agent's own memos.
     """
@@ -63,19 +90,19 @@ class Secrets:
         self._all = _longest_first([*self._known, *doubtful])
 
     def scrub(self, text: str) -> str:
-        """`text`, fit to archive."""
+        """Strike the keys out of text that is to be archived."""
         return _VENDORS_KEY.sub(_STRUCK, _strike(text, self._known))
 
     def hide(self, text: str) -> str:
-        """`text`, fit to show."""
-        return _KEY_SHAPE.sub(_STRUCK, _strike(text, self._all))
+        """Strike the keys, and whatever might be one, out of text that is to be shown."""
+        return _MASKED_KEY.sub(_STRUCK, _KEY_SHAPE.sub(_STRUCK, _strike(text, self._all)))
 
     def quote(self, text: str, limit: int = 300) -> str:
-        """The start of `text`, fit to put in a message."""
+        """The start of `text` on one line and without keys, for a message."""
         return one_line(self.hide(text[: limit + 10_000]), limit)
 
     def within(self, data: Any) -> bool:
-        """Whether some JSON data holds one."""
+        """Whether some JSON data holds a key."""
         text = json.dumps(data)
         return bool(_VENDORS_KEY.search(text)) or any(json.dumps(secret)[1:-1] in text for secret in self._known)
 

@@ -26,8 +26,6 @@ BROKEN = {
     "backtest-damaged-repeat backtest-swapped-repeat",
     "test_a_finished_run_with_a_short_journal_is_not_scored": "generate backtest market",
     "test_a_dict_is_refused_as_settings": "generate",
-    "test_a_key_in_a_models_options_is_refused_and_never_written": "generate-unnamed generate-nested "
-    "backtest-unnamed backtest-nested market-unnamed market-nested",
 }
 
 KEY = "sk-" + "QwErTyUiOpAsDfGhJkLzXcVbNmPoIuYtReWqLkJh"
