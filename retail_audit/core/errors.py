@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from retail_audit.core.extras import install_command
+
 
 class AuditError(Exception):
     """The root of every error that retail-audit raises on purpose."""
@@ -28,4 +30,4 @@ def unknown_name(kind: str, name: str, known: Iterable[str], advice: str = "") -
 
 def missing_extra(feature: str, extra: str) -> InputError:
     """An error for a feature whose optional packages are absent."""
-    return InputError(f'{feature} needs the "{extra}" extra. In the retail-audit folder, run: pip install ".[{extra}]"')
+    return InputError(f'{feature} needs the "{extra}" extra. Install it with: {install_command(extra)}')

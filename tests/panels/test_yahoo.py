@@ -149,4 +149,4 @@ def test_bad_requests(cli, spec, phrase):
 
 def test_without_the_extra(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "yfinance", None)
-    assert 'pip install ".[yahoo]"' in cli("panel", "--data", "yahoo:AAPL", status=2).stderr
+    assert " 'yfinance>=" in cli("panel", "--data", "yahoo:AAPL", status=2).stderr
