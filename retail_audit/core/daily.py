@@ -1,4 +1,4 @@
-"""What a policy sees in a daily backtest."""
+"""Daily bars and documents, and what a policy sees of them in a backtest."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -60,7 +60,10 @@ class DailyObservation(Observation):
 
 @dataclass(frozen=True, eq=False)
 class DailyBars:
-    """In order of date, with none repeated. Prices are adjusted, finite and positive. An unknown volume is NaN."""
+    """One stock's daily bars, in order of date and with none repeated.
+
+    Prices are adjusted, finite and positive. An unknown volume is NaN.
+    """
 
     dates: Array  # datetime64[D]
     opens: Floats
@@ -79,5 +82,5 @@ class DailyBars:
         return type(self)(*(np.concatenate([vars(self)[name], values]) for name, values in vars(later).items()))
 
     def between(self, first: np.datetime64, last: np.datetime64) -> Self:
-        """Both ends are included."""
+        """The bars from one date to another, with both included."""
         return self[self.dates.searchsorted(first) : self.dates.searchsorted(last, side="right")]

@@ -1,4 +1,4 @@
-"""Writes that leave either the old file or the new one, never half of one."""
+"""Reads users' paths and text files, and writes files so that none is ever left half written."""
 
 import codecs
 import os
@@ -36,7 +36,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def read_text(path: Path) -> str:
-    """A user's small text file, whichever system wrote it."""
+    """Read a user's small text file, whichever system wrote it."""
     try:
         data = path.read_bytes()
         text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")

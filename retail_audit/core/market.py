@@ -55,10 +55,10 @@ class MarketObservation:
         rounds: The number of rounds in this stage.
         price: The last round's price, or the opening price. Money is exact, as fractions.
         lowest_price: The lowest limit that an order may have.
-        highest_price: The highest.
+        highest_price: The highest limit that an order may have.
         max_orders: The most bids, and the most asks, that it may send.
-        cash: Its own.
-        shares: Its own.
+        cash: Its cash.
+        shares: The shares that it holds.
         interest: What cash earns in a round.
         dividends: What a share may pay in a round, each as likely as the others.
         redemption: What a share pays at the end.
@@ -97,10 +97,10 @@ class MarketDecision:
     """A trader's answer.
 
     Attributes:
-        orders: None need be sent. A bad one is rejected and counted, and the others stand.
+        orders: Its limit orders, if any. A bad one is rejected and counted, and the others stand.
         forecasts: The price that it expects, by rounds ahead.
         plans: Replaces its PLANS note. None keeps the note as it is.
-        insights: Likewise for INSIGHTS.
+        insights: Replaces its INSIGHTS note in the same way.
         thoughts: Text to archive, which it is not shown again. A model's reflections are kept here.
         failure: Why there is no answer.
     """
@@ -129,7 +129,7 @@ class Traders(Protocol):
     """The batch form that every kind of trader is adapted to."""
 
     def begin(self, past: MarketPast) -> Any:
-        """Whatever is kept for one trader in one market. `past` holds its finished turns, on a resume."""
+        """Make what is kept for one trader in one market. `past` holds its finished turns, on a resume."""
 
     def decide(self, actors: Sequence[Any], observations: Sequence[MarketObservation]) -> list[Turn]:
         """One turn for each observation. `actors` are the matching results of `begin`."""

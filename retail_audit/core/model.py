@@ -1,4 +1,4 @@
-"""What a language model is asked, and what it answers."""
+"""What a language model is asked, what it answers, and the tokens that it uses."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ UNUSABLE = (TOO_LONG, REFUSED, OFF_SCHEMA)
 
 @dataclass(frozen=True)
 class Message:
-    """`images` are PNG files, and come before the text."""
+    """One turn of a conversation. `images` are PNG files, and come before the text."""
 
     role: str
     text: str
@@ -28,7 +28,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Request:
-    """One call.
+    """One call to a model.
 
     Attributes:
         messages: The conversation so far.
@@ -65,7 +65,7 @@ class Request:
         return digest([[[message.role, message.text] for message in self.messages], self.prefill])[:16]
 
     def image_hash(self) -> str | None:
-        """Kept apart from the wording's, since another version of the image library may draw other bytes."""
+        """A short digest of the images, apart from the wording's since a later image library may draw other bytes."""
         return hash_images(self.images)
 
     def key(self) -> str:
@@ -77,7 +77,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    """`probabilities` sum to 1 over the request's choices.
+    """A model's answer to one request. `probabilities` sum to 1 over the request's choices.
 
     `served_by` is a service's own name for its model, and `reasoning` is any thinking that it reports beside the text.
     """
@@ -96,23 +96,31 @@ def hash_images(images: Sequence[bytes]) -> str | None:
 
 
 class Model(Protocol):
+    """Anything that answers requests: a back end, or a wrapper around one."""
+
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         """One reply for each request, in order. A prompt that does not fit is never cut: its reply is TOO_LONG."""
 
 
 @runtime_checkable
 class Sizing(Protocol):
+    """A model that can say how large a batch fits in its memory."""
+
     def batch_size(self, tokens: int, writes: bool) -> int:
         """How many conversations of up to so many tokens to take at once, given whether replies are written out."""
 
 
 class Backend(Model, Protocol):
+    """A model that holds memory or connections until it is closed."""
+
     def close(self) -> None:
-        """Give back memory and connections."""
+        """Free its memory and connections."""
 
 
 @dataclass
 class Usage:
+    """A running count of model calls and their tokens."""
+
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0

@@ -20,6 +20,8 @@ class Trade(NamedTuple):
 
 
 class Account(NamedTuple):
+    """A policy's cash, total value and profit so far, on the observation's scale."""
+
     cash: float
     value: float
     profit: float
@@ -95,6 +97,7 @@ def answer_fields(answer: Answer) -> dict[str, Any]:
 
 
 def archived_answer(record: Mapping[str, Any]) -> Answer:
+    """Rebuild an answer from its line in the archive."""
     decision = Decision(record["action"], record.get("memo"), record.get("probability"), record.get("failure"))
     return Answer(decision, tuple(record.get("calls", ())), record.get("state"), record.get("latent"))
 
@@ -108,7 +111,7 @@ class Policy(Protocol):
     batch_size: int
 
     def begin(self, past: Past) -> Any:
-        """Whatever the policy keeps for one episode. `past` holds its finished steps, on a resume."""
+        """Make what the policy keeps for one episode. `past` holds its finished steps, on a resume."""
 
     def decide(self, actors: Sequence[Any], observations: Sequence[Observation]) -> list[Answer]:
         """One answer for each observation. `actors` are the matching results of `begin`."""

@@ -1,4 +1,4 @@
-"""Keeps users' and models' text inert, and words counts and titles."""
+"""Makes users' and models' text safe to print or export, and formats counts and titles."""
 
 import re
 import textwrap
@@ -36,13 +36,13 @@ def spreadsheet_text(text: str) -> str:
 
 
 def episode_title(symbol: str, date: object, episode: str) -> str:
-    """For example "AAPL on 2025-10-01", or "AAPL in the week of 2025-09-29"."""
+    """Name an episode, as "AAPL on 2025-10-01", or "AAPL in the week of 2025-09-29"."""
     when = "on" if episode == "day" else f"in the {episode} of"
     return f"{one_line(symbol)} {when} {date}"
 
 
 def count(number: int, noun: str) -> str:
-    """For example "1 date" or "1,500 stock-days"."""
+    """A number with its noun, as "1 date" or "1,500 stock-days"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

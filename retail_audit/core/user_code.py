@@ -54,6 +54,7 @@ class Caller:
 
     @contextmanager
     def guarded(self, when: str) -> Iterator[None]:
+        """Turn whatever the user's code raises in the block into a `RunStopped` that shows no key."""
         try:
             yield
         except AuditError:
@@ -72,7 +73,8 @@ class Caller:
         future = asyncio.run_coroutine_threadsafe(_outcome(work), loop)
         self._under_way.add(future)
         try:
-            if not wait([future], self._timeout and min(self._timeout, LONGEST_WAIT_SECONDS)).done:
+            seconds = None if self._timeout is None else min(self._timeout, LONGEST_WAIT_SECONDS)
+            if not wait([future], seconds).done:
                 raise timed_out(self.name, self._timeout or 0, when)
             result, error = future.result()
         finally:
@@ -85,7 +87,7 @@ class Caller:
 
 @cache
 def _event_loop(process: int) -> asyncio.AbstractEventLoop:
-    """One loop for the life of the process, since a client made at import stays tied to the first that it meets."""
+    """The process's one event loop. A client made at import stays tied to the first loop that it meets."""
     loop = asyncio.new_event_loop()
     Thread(target=loop.run_forever, daemon=True).start()
     return loop
@@ -100,6 +102,7 @@ async def _outcome(work: Callable[[], Any]) -> tuple[Any, BaseException | None]:
 
 
 def unbound(target: Any) -> Any:
+    """The function inside a `partial`, or else the target itself."""
     return target.func if isinstance(target, partial) else target
 
 
@@ -109,7 +112,7 @@ def is_async(function: Any) -> bool:
 
 
 def parameters_of(function: Any) -> list[str]:
-    """Those that can be given by name."""
+    """The parameters of a function that can be given by name."""
     try:
         found = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -125,10 +128,9 @@ def check_call(name: str, function: Any, given: int, arguments: Mapping[str, Any
         return  # Compiled callables have no signature to check.
     if not any(one.kind is one.VAR_KEYWORD for one in signature.parameters.values()):
         known = parameters_of(function)
-        for unknown in sorted(arguments.keys() - known):
-            raise unknown_name(
-                f"argument of {name}:", unknown, known[given:], "" if known[given:] else "It takes none."
-            )
+        if unknown := arguments.keys() - known:
+            hint = "" if known[given:] else "It takes none."
+            raise unknown_name(f"argument of {name}:", min(unknown), known[given:], hint)
     try:
         signature.bind(*[None] * given, **arguments)
     except TypeError as error:
