@@ -20,7 +20,7 @@ class Trade(NamedTuple):
 
 
 class Account(NamedTuple):
-    """A policy's cash, total value and profit so far, on the observation's scale."""
+    """A policy's cash, total value and profit so far."""
 
     cash: float
     value: float
