@@ -1,9 +1,13 @@
-"""Messages and exit statuses. Results go to standard output, and all else to standard error."""
+"""Prints results to standard output and all else to standard error, and sets the exit status."""
 
+import json
 import logging
+import shlex
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Any, NoReturn, Protocol
 
 import click
 
@@ -23,8 +27,37 @@ def say(text: str) -> None:
 
 
 def note(text: str) -> None:
+    """Print a message on standard error."""
     with suppress(OSError):
         click.echo(printable(text), file=sys.stderr)
+
+
+class Printable(Protocol):
+    """A result that has both a text form and a JSON form."""
+
+    @property
+    def warnings(self) -> Iterable[str]: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+def say_json(data: Any) -> None:
+    say(json.dumps(data, indent=2, allow_nan=False))
+
+
+def say_result(result: Printable, as_json: bool) -> None:
+    """Print a result, and then its warnings."""
+    if as_json:
+        say_json(result.to_dict())
+    else:
+        say(str(result))
+    for warning in result.warnings:
+        note(f"Warning: {warning}")
+
+
+def suggest_next(command: str, path: Path) -> None:
+    """Say that the work is done, and what to run next. The path goes in place of {} in `command`."""
+    note(f"Done. Next: retail-audit {command.format(shlex.quote(str(path)))}")
 
 
 class _Notes(logging.Handler):

@@ -1,6 +1,5 @@
 """The `retail-audit knowledge` command."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -8,28 +7,23 @@ import click
 
 import retail_audit as api
 from retail_audit.cli import options
-from retail_audit.cli.console import note
-from retail_audit.cli.flags import group
+from retail_audit.cli.console import suggest_next
+from retail_audit.cli.options import PATH
 from retail_audit.core.settings.fields import from_flags
-
-_PATH = click.Path(path_type=Path)
-_MODEL_FLAGS = ("max-tokens", "temperature", "revision", "dtype", "options")
 
 
 @click.command()
-@click.argument("folder", type=_PATH)
-@click.option(
-    "--model",
-    "name",
-    required=True,
-    help="hf:NAME_OR_FOLDER, vllm:NAME, openai:NAME, anthropic:NAME, or file.py:function.",
-)
-@click.option("--out", type=_PATH, required=True, metavar="FILE.json", help="The knowledge base.")
-@click.option("--style", help="That of every entry.  [default: the name of its file's subfolder]")
-@group(api.ModelSettings, {flag: options.MODEL_FLAGS[flag] for flag in _MODEL_FLAGS})
-@options.backend
+@click.argument("folder", type=PATH)
+@options.model(required=True)
+@click.option("--out", type=PATH, required=True, metavar="FILE.json", help="The knowledge base to write.")
+@click.option("--style", help="The investing style of every entry.  [default: the name of its file's subfolder]")
+@options.settings(api.ModelSettings, "backtest", without=("input", "reply"))
+@options.settings(api.BackendSettings)
 def knowledge(folder: Path, out: Path, style: str | None, **flags: Any) -> None:
-    """Build FinHEAR's knowledge base from txt, Markdown, HTML and PDF files. Repeat the command to resume."""
+    """Build FinHEAR's knowledge base from a folder of documents.
+
+    FOLDER holds txt, Markdown, HTML and PDF files. Repeat the command to resume a build that stopped.
+    """
     model, backend = from_flags(api.ModelSettings, flags), from_flags(api.BackendSettings, flags)
     api.build_knowledge(folder, out, model=model, style=style, backend=backend, progress=True)
-    note(f"Done. Next: retail-audit backtest --policy finhear --arg knowledge={shlex.quote(str(out))} ...")
+    suggest_next("backtest --policy finhear --arg knowledge={} ...", out)

@@ -1,32 +1,76 @@
-"""Groups of flags, each of which fills one settings record."""
+"""Generates flags from the fields of a settings record, and holds the other flags that commands share."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import fields
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import MISSING, Field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
-from click.core import ParameterSource
 
-from retail_audit.cli.flags import Command, group
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.fields import from_flags
-from retail_audit.core.settings.intraday import (
-    INTERVALS,
-    STATES,
-    RunSettings,
-    ScoreSettings,
-)
-from retail_audit.core.settings.model import (
-    DTYPES,
-    INPUTS,
-    POLICY_PACING,
-    PRICE_LISTS,
-    REPLY_MODES,
-    BackendSettings,
-    ModelSettings,
-)
+from retail_audit.core.settings.fields import Settings, StudyKind, declaration, from_flags, spelled, value_type
+from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
+from retail_audit.models.registry import model_forms
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path)
+OWN_POLICY = "file.py:name, module:name, an entry point, cmd:COMMAND or a URL"
+
+
+def settings(
+    record: type[Settings],
+    study: StudyKind | None = None,
+    *,
+    only: Collection[str] = (),
+    without: Collection[str] = (),
+    prefix: str = "",
+    unset: Mapping[str, str] | None = None,
+) -> Callable[[Handler], Handler]:
+    """Give a command a flag for each field of a record. `from_flags` makes the record from their values.
+
+    Args:
+        record: The kind of settings.
+        study: Leave out the fields that do not apply to this study.
+        only: Offer just these fields.
+        without: Leave out these fields.
+        prefix: What the settings are about, where a command has two sets of them. It starts each flag.
+        unset: What a field that is left as None means in this command, where that differs from its help.
+    """
+
+    def decorate(command: Handler) -> Handler:
+        for one in reversed(fields(record)):
+            declared = declaration(one)
+            if one.default is MISSING or one.name in without or (only and one.name not in only):
+                continue
+            if study and study not in declared.applies_to:
+                continue
+            flag, text = spelled(one.name), declared.help
+            if prefix:
+                flag, text = f"{prefix}-{flag}", f"For the {prefix}: {text[0].lower()}{text[1:]}"
+            if meaning := (unset or {}).get(one.name, declared.unset):
+                text += f"  [default: {meaning}]"
+            option = click.option(f"--{flag}", default=one.default, show_default=True, help=text, **_parsing(one))
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _parsing(one: Field[Any]) -> dict[str, Any]:
+    """How click reads a field's flag. The record checks the value afterwards."""
+    kind = value_type(one)
+    origin, inner = get_origin(kind) or kind, get_args(kind)
+    if origin is bool:
+        return {"is_flag": True}
+    if origin is Literal:
+        return {"type": click.Choice(inner) if isinstance(inner[0], str) else int}
+    if origin is Sequence and inner[0] is not str:
+        return {"type": _Numbers(inner[0])}
+    types = {int: int, float: float, Mapping: _Json(), os.PathLike: click.Path()}
+    return {"type": types.get(origin, str)}
 
 
 class _Json(click.ParamType[Any]):
@@ -39,42 +83,56 @@ class _Json(click.ParamType[Any]):
             self.fail(f"""this is not JSON ({error}). Write it like '{{"top_p": 0.8}}'.""", param, ctx)
 
 
-_CONDITION = {
-    "horizon": (int, "Minutes between decisions."),
-    "seed": (int, "Fixes the sample and every random choice."),
-    "memory": (int, "Show this many earlier memos. A model then writes a note before each decision."),
-    "state": (STATES, "What the policy is shown of its own trading."),
-}
-trial = group(RunSettings, {"stock-days": (int, "Simulated stock-days to try it on.  [default: 6]"), **_CONDITION})
-run = group(
-    RunSettings,
-    {
-        "stock-days": (int, "Audit a sample of this size, spread over dates."),
-        **_CONDITION,
-        "repeat": (int, "Another number gives other random choices on the same sample."),
-        "placebo": (bool, "Give every return a random sign first, which leaves nothing to predict."),
-        "after": (str, "Audit only dates after this one, as 2024-03-01."),
-    },
+class _Numbers(click.ParamType[Any]):
+    name = "n,n,..."
+
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return tuple(map(self._kind, value.split(","))) if isinstance(value, str) else value
+        except ValueError:
+            what = "whole numbers" if self._kind is int else "numbers"
+            self.fail(f"{value!r} is not a list of {what}. Put commas between them, as in 1,2.", param, ctx)
+
+
+def model(*, required: bool = False) -> Callable[[Handler], Handler]:
+    """The `--model` flag, which fills `ModelSettings.name`."""
+    return click.option("--model", "name", required=required, help=f"The language model: {model_forms()}.")
+
+
+def model_settings(flags: Mapping[str, Any]) -> ModelSettings | None:
+    """Make the model's settings. Without a `--model`, a flag that would do nothing is an error."""
+    if flags["name"] is not None:
+        return from_flags(ModelSettings, flags)
+    for one in (*fields(ModelSettings), *fields(BackendSettings)):
+        if one.name not in ("name", *POLICY_PACING) and flags.get(one.name, one.default) != one.default:
+            raise InputError(f"--{spelled(one.name)} applies only to a --model. Leave it out.")
+    return None
+
+
+def required_out(out: Path | None) -> Path:
+    """The value of `--out`, which only a dry run can do without."""
+    if out is None:
+        raise click.UsageError("Missing option '--out'.")
+    return out
+
+
+data = click.option(
+    "--data",
+    required=True,
+    help="Intraday prices: a file, folder or glob of bars, a saved panel, yahoo:AAPL,MSFT or sim:dates=60,stocks=25.",
 )
-MODEL_FLAGS: dict[str, tuple[Any, str]] = {
-    "input": (INPUTS, "Show a list of prices, a chart, or both."),
-    "reply": (
-        REPLY_MODES,
-        "A memo and ACTION line; a memo, then the likelier action; that alone; or JSON.",
-    ),
-    "price-list": (PRICE_LISTS, "List each interval's close, or every minute."),
-    "chart-minutes": (int, "Chart only this many of the latest minutes."),
-    "summary": (bool, "Add a sentence that states the last move. Not in the paper."),
-    "consistency": (bool, "With --memory, tell the model to stay consistent with its notes."),
-    "template": (click.Path(), "Your own prompt, as a Jinja template."),
-    "max-tokens": (int, "The limit on each written reply.  [default: 160, or 320 with a chart]"),
-    "temperature": (float, "0 is greedy.  [default: 0, where there is one]"),
-    "revision": (str, "The model's branch, tag or commit."),
-    "dtype": (DTYPES, "Chosen for the hardware if left out."),
-    "options": (_Json(), "More fields for each hosted request or for vLLM's sampling, such as top_p."),
-    "latent": (click.Path(), "Add the soft tokens of a channel that `latent train` wrote."),
-}
-model = group(ModelSettings, MODEL_FLAGS)
+members = click.option(
+    "--members", metavar="FILE", help="A table of the dates when each symbol was in an index, for a backtest."
+)
+documents = click.option(
+    "--documents",
+    multiple=True,
+    metavar="FILE",
+    help="A table of dated news, filings or market-wide texts, for a backtest. May be repeated.",
+)
 args = click.option(
     "--arg",
     "pairs",
@@ -82,61 +140,17 @@ args = click.option(
     metavar="NAME=VALUE",
     help="An argument for a policy or a model function. Give a key as NAME=env:VARIABLE. May be repeated.",
 )
+out = click.option("--out", type=PATH, required=True, help="The run's folder.")
+out_unless_dry_run = click.option("--out", type=PATH, help="The run's folder. Required, except with --dry-run.")
+dry_run = click.option(
+    "--dry-run", is_flag=True, help="Run nothing. Print the first prompt, and estimate the calls, tokens and cost."
+)
 cluster = click.option(
     "--cluster",
     metavar="ADDRESS",
-    help="Decide on the workers of a Dask scheduler (tcp://HOST:PORT), or start N workers here with local:N.",
+    help="Run on the workers of a Dask scheduler (tcp://HOST:PORT), or start N workers here (local:N).",
 )
-_PACING = {
-    "batch-size": (int, "Stock-days worked on at once.  [default: to suit the model or policy]"),
-    "timeout": (float, "Seconds to wait on a hosted call, an outside agent or async code."),
-    "retries": (int, "Further tries after a rate limit or an outage."),
-}
-pacing = group(BackendSettings, _PACING)
-BACKEND_FLAGS: dict[str, tuple[Any, str]] = {
-    **_PACING,
-    "base-url": (str, "The server of a hosted model, as http://127.0.0.1:8000/v1."),
-    "device": (str, "For hf: models: cpu, cuda, cuda:1 or mps.  [default: a GPU if there is one]"),
-    "tensor-parallel": (int, "The GPUs that vLLM splits the model over."),
-    "context": (int, "The tokens that vLLM allows, or that a compatible server is known to."),
-    "engine-options": (_Json(), "Memory and speed arguments for vLLM's engine."),
-    "input-price": (float, "The price of a million input tokens."),
-    "output-price": (float, "The price of a million output tokens."),
-    "max-cost": (float, "Stop, resumably, before the run costs more than this."),
-    "allow-failures": (bool, "Go on even if nearly every reply fails."),
-}
-backend = group(BackendSettings, BACKEND_FLAGS)
-intervals = group(
-    ScoreSettings,
-    {
-        "interval": (INTERVALS, "How dates are resampled. The paper uses the bootstrap."),
-        "seed": (int, "Fixes every random choice in scoring."),
-    },
+accept_code_change = click.option(
+    "--accept-code-change", is_flag=True, help="Resume although your own code was edited. The run records the change."
 )
-scoring = group(
-    ScoreSettings,
-    {
-        "full": (bool, "Add signal overlap and the counterparty test, which train models."),
-        "cost-bps": (float, "The cost of each buy and each sale, for net returns."),
-        "effect-bps": (float, "The effect for which to work out the dates needed."),
-    },
-)
-
-
-def outputs(command: Command) -> Command:
-    path = click.Path(path_type=Path)
-    text = "Write figures (PNG, PDF) and tables (CSV, LaTeX) to this folder."
-    command = click.option("--export-to", type=path, metavar="DIR", help=text)(command)
-    command = click.option("--report", type=path, metavar="FILE.html", help="Write a self-contained page.")(command)
-    return click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")(command)
-
-
-def collect_model(name: str | None, flags: Mapping[str, Any]) -> ModelSettings | None:
-    """The model's settings. Without a model, a flag that would do nothing is an error."""
-    if name is not None:
-        return from_flags(ModelSettings, {**flags, "name": name})
-    for field in (*fields(ModelSettings), *fields(BackendSettings)):
-        given = click.get_current_context().get_parameter_source(field.name) is ParameterSource.COMMANDLINE
-        if given and flags[field.name] != field.default and field.name not in POLICY_PACING:
-            raise InputError(f"--{field.name.replace('_', '-')} applies only to a --model. Leave it out.")
-    return None
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")

@@ -12,10 +12,6 @@ LogKind = Literal["positions", "holdings", "trades", "words"]
 EpisodeSpan = Literal["day", "week", "month"]
 LOG_KINDS = get_args(LogKind)
 EPISODES = get_args(EpisodeSpan)
-STAMPS = ("start", "end")
-DATE_ORDERS = ("dmy", "mdy", "ymd")
-DECIMALS = ("point", "comma")
-LOG_STAMPS = ("decision", "bar")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 

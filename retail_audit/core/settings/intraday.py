@@ -10,7 +10,6 @@ from retail_audit.core.settings.fields import Day, Settings, setting
 ShownState = Literal["price", "position", "ledger", "account"]
 IntervalMethod = Literal["jackknife", "bootstrap"]
 STATES = get_args(ShownState)
-INTERVALS = get_args(IntervalMethod)
 
 
 @dataclass(frozen=True, kw_only=True)

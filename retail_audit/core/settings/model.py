@@ -15,8 +15,6 @@ ReplyMode = Literal["free", "forced", "action", "json"]
 Dtype = Literal["float32", "bfloat16", "float16"]
 INPUTS = get_args(InputForm)
 REPLY_MODES = get_args(ReplyMode)
-PRICE_LISTS = ("closes", "minutes")
-DTYPES = get_args(Dtype)
 POLICY_PACING = ("batch_size", "timeout", "retries")  # The back-end settings that some policies take too.
 _ENGINE_OPTIONS = (
     *("gpu_memory_utilization", "kv_cache_memory_bytes", "cpu_offload_gb", "max_num_seqs", "max_num_batched_tokens"),
