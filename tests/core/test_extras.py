@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from retail_audit.core import extras
-from retail_audit.core.errors import missing_extra
+from retail_audit.core import errors
 
 LISTED = [
     "numpy>=2",
@@ -21,7 +20,7 @@ LISTED = [
 
 
 def command(extra):
-    return shlex.split(str(missing_extra("This", extra)).partition("Install it with: ")[2])
+    return shlex.split(str(errors.missing_extra("This", extra)).partition("Install it with: ")[2])
 
 
 @pytest.mark.parametrize(
@@ -30,18 +29,18 @@ def command(extra):
 )
 def test_the_command_names_the_extras_packages(monkeypatch, extra, packages):
     monkeypatch.setattr(metadata, "requires", lambda name: LISTED)
-    monkeypatch.setattr(extras, "find_spec", lambda name: True)
+    monkeypatch.setattr(errors, "find_spec", lambda name: True)
     monkeypatch.setattr(sys, "executable", "/my env/python")
     assert command(extra) == ["/my env/python", "-m", "pip", "install", *packages]
 
 
 @pytest.mark.parametrize(("uv", "start"), [("uv", "uv pip install --python {}"), (None, "pip --python {} install")])
 def test_an_environment_without_pip_is_served_from_outside(monkeypatch, uv, start):
-    monkeypatch.setattr(extras, "find_spec", lambda name: None)
-    monkeypatch.setattr(extras.shutil, "which", lambda name: uv)
+    monkeypatch.setattr(errors, "find_spec", lambda name: None)
+    monkeypatch.setattr(errors.shutil, "which", lambda name: uv)
     assert " ".join(command("cluster")).startswith(f"{start.format(sys.executable)} distributed>=")
 
 
 def test_a_clone_that_is_not_installed_is_named_by_its_path(monkeypatch):
-    monkeypatch.setattr(extras, "_PROJECT", "no-such-distribution")
+    monkeypatch.setattr(errors, "_PROJECT", "no-such-distribution")
     assert command("yahoo")[-2:] == ["--editable", f"{Path(__file__).parents[2]}[yahoo]"]
