@@ -24,7 +24,7 @@ from retail_audit.policies.catalogue import names
     required=True,
     metavar="NAME=COUNT...",
     help=f"Each kind of trader, and how many of it. Built in: {', '.join(names('market'))}. "
-    f"A model is {model_forms()}. Your own trader is {OWN_POLICY}.",
+    f"Your own is {OWN_POLICY}. A model is {model_forms()}. Put py: before a function that stands for a model.",
 )
 @click.argument("more", nargs=-1, metavar="--traders NAME=COUNT...")
 @options.out

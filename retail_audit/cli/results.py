@@ -48,7 +48,7 @@ def score(source: Path, as_json: bool, **flags: Any) -> None:
 @options.settings(api.ScoreSettings, only=("interval", "seed"))
 @options.settings(api.TableSettings)
 def compare(sources: tuple[Path, ...], report: Path | None, export_to: Path | None, **flags: Any) -> None:
-    """Compare runs or tables in pairs, on the stock-days that they share."""
+    """Compare runs or tables on the stock-days that they share."""
     settings, table = from_flags(api.ScoreSettings, flags), from_flags(api.TableSettings, flags)
     say_result(api.compare(sources, settings, table=table, report=report, export_to=export_to), flags["as_json"])
 

@@ -19,6 +19,7 @@ _SURE_NAME = re.compile(
 )
 _LIKELY_NAME = re.compile(r"(token|bearer)$", re.I)
 _POSSIBLE_NAME = re.compile(r"(key|auth|pass|sig|signature)$", re.I)
+_TOKEN_NAME = re.compile(r"(access|api|auth|bearer|hf|refresh|session).?token$", re.I)
 _HARMLESS_NAME = re.compile(r"(^|[_-])((eos|bos|eot|pad|unk|sep|cls|mask|stop|start|end).?token|cache.?key)$", re.I)
 _NOT_A_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}|\S{20,}")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -49,6 +50,8 @@ def find_key(data: Any, allowed: Callable[[str], object] = lambda text: False, n
         return None
     else:
         by_name = is_secret(name, data) and not _HARMLESS_NAME.search(name)
+        if isinstance(data, str) and data and _TOKEN_NAME.search(name):  # However short or plain it is.
+            by_name = True
         return one_line(name) if by_name or (isinstance(data, str) and embeds_secret(data)) else None
     found = (find_key(item, allowed, inner) for inner, item in parts)
     return next((place for place in found if place is not None), None)

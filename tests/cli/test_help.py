@@ -5,10 +5,10 @@ import sys
 
 import click
 import pytest
-from retail_audit.policies.catalogue import names
 
 from retail_audit.cli.main import main
 from retail_audit.models.registry import model_forms
+from retail_audit.policies.catalogue import names
 
 # In a process of its own, since this one has imported everything.
 ASK = """

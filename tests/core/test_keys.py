@@ -25,6 +25,7 @@ TAKERS = {
     ("given", "secret"),
     [
         ({"api_key": "hunter2"}, "hunter2"),
+        ({"access_token": "plain"}, "plain"),
         ({"user": KEY}, KEY),
         ({"": KEY}, KEY),
         ({"eos_token": KEY}, KEY),

@@ -78,8 +78,8 @@ class LogSettings(TableSettings):
 
     kind: LogKind | None = setting(
         None,
-        help="What a row gives: a symbol's new position (positions), one of all that is held at that time (holdings), "
-        "a quantity bought or sold (trades), or buy, sell or hold (words).",
+        help="Whether a row gives a symbol's new position (positions), one of all that is held at that time "
+        "(holdings), a quantity bought or sold (trades), or buy, sell or hold (words).",
         unset="inferred",
     )
     stamps: Literal["decision", "bar"] | None = setting(

@@ -112,7 +112,7 @@ class BackendSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if unknown := (self.engine_options or {}).keys() - set(_ENGINE_OPTIONS):
-            advice = "Others could change the answers, and would not be recorded."
+            advice = "Others could change answers without being recorded."
             raise unknown_name("engine option", min(unknown), _ENGINE_OPTIONS, advice)
         prices = (self.input_price, self.output_price)
         if None in prices and any(amount is not None for amount in (*prices, self.max_cost)):
