@@ -127,7 +127,7 @@ def test_the_last_row_can_settle_the_decimal_mark_or_the_encoding_of_all():
     assert read_table(Path(as_csv(frame, sep=";")), COLUMNS).numbers("close")[0] == 1100
     assert in_any_batches("t.csv").prices[-1, -1] == pytest.approx(100 * 1177.5 / 1165)
     lines = [LINES[0] + ",name", *(line + ",x" for line in LINES[1:-1]), LINES[-1] + ",Nestlé"]
-    assert "Read the text as Windows-1252." in in_any_batches(saved(lines, encoding="cp1252")).notes
+    assert "Read the text as Windows-1252." in str(in_any_batches(saved(lines, encoding="cp1252")))
 
 
 def test_drops_repeats_and_gaps_are_counted_over_all_batches():

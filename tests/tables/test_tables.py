@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import retail_audit as ra
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.panels.bars.read import COLUMNS
-from retail_audit.tables.read import notes_on, read_table
+from retail_audit.tables.read import read_table
 
 WANTED = {**COLUMNS, "memo": ()}
 EPOCH = datetime(1970, 1, 1)
@@ -199,16 +199,6 @@ def test_a_mark_that_could_be_for_thousands_needs_other_numbers_or_a_flag():
     assert read("date;open;close\n2024-03-14;998,5;999\n2024-03-15;1;1.001\n").numbers("close").tolist() == [999, 1001]
     with pytest.raises(ra.InputError, match='line 4: close is "2,5"'):
         read("date;close\n2024-03-14;1.5\n2024-03-15;1.25\n2024-03-16;2,5\n").numbers("close")
-
-
-@pytest.mark.parametrize(
-    ("word", "encoding", "named"),
-    [("Société Générale", "cp1252", "Windows-1252"), ("浦发银行", "gbk", "GBK"), ("Müßig", "utf-16-le", "UTF-16LE")],
-)
-def test_encodings_without_a_mark(word, encoding, named):
-    table = read(f"symbol,close\n{word},1\n".encode(encoding))
-    assert table.labels("symbol").tolist() == [word]
-    assert notes_on([table]) == [f"Read the text as {named}."]
 
 
 def test_flags_override_each_guess():

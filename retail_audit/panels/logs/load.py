@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TypeAlias
 
 import pandas as pd
@@ -39,17 +39,22 @@ def load_log(source: LogSource, exchange: Exchange, settings: LogSettings) -> Lo
     else:
         with _naming_log_flags():
             [table] = with_symbols([read_table(path, COLUMNS, settings)])
-            return table_log.read_log(name, table, exchange, settings)
+            log = table_log.read_log(name, table, exchange, settings)
+        return replace(log, notes=tuple(map(_with_log_flags, log.notes)))
     for flag, value in vars(settings).items():
         if value is not None and flag not in ("until", "stamps"):
             raise InputError(f"--log-{flag.replace('_', '-')} does not apply to a log of {log.kind}. Leave it out.")
     return log
 
 
+def _with_log_flags(message: str) -> str:
+    """The table reader's advice, with a log's flags in place of those for bars."""
+    return re.sub(rf"(?<= )--({_TABLE_FLAGS})\b", r"--log-\1", message)
+
+
 @contextmanager
 def _naming_log_flags() -> Iterator[None]:
-    """The table reader's advice names the flags for bars, and a log has its own."""
     try:
         yield
     except InputError as error:
-        raise InputError(re.sub(rf"(?<= )--({_TABLE_FLAGS})\b", r"--log-\1", str(error))) from error
+        raise InputError(_with_log_flags(str(error))) from error

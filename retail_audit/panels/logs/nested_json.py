@@ -1,6 +1,8 @@
 """JSON files whose records are nested, and so are no table. They get the table reader's formats and limits."""
 
+import io
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +11,9 @@ from typing import Any
 from retail_audit.core.errors import InputError
 from retail_audit.tables.cells import Reading
 from retail_audit.tables.formats.archives import unpack
-from retail_audit.tables.formats.text import as_utf8
+from retail_audit.tables.formats.text import as_utf8, infer_encoding
+
+log = logging.getLogger(__name__)
 
 _GLANCE_BYTES = 1 << 16
 
@@ -17,8 +21,9 @@ _GLANCE_BYTES = 1 << 16
 def mentions(path: Path, *keys: str) -> bool:
     """Whether a file begins as a JSON object, and has all these keys near its start."""
     with suppress(OSError), path.open("rb") as file:
-        start = file.read(_GLANCE_BYTES).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \r\n")
-        return start.startswith(b"{") and all(f'"{key}"'.encode() in start for key in keys)
+        head = file.read(_GLANCE_BYTES)
+        start = head.decode(infer_encoding(io.BytesIO(head)), errors="replace").lstrip("\ufeff \r\n")
+        return start.startswith("{") and all(f'"{key}"' in start for key in keys)
     return False
 
 
@@ -34,7 +39,13 @@ def json_file(path: Path) -> Any:
 
 
 def _content(path: Path) -> bytes:
-    return b"\n".join(as_utf8(blob, Reading({})).whole() for blob in unpack(path, []))
+    parts = []
+    for blob in unpack(path, []):
+        text = as_utf8(blob, Reading({}))
+        parts.append(text.whole())
+        for note in text.notes:
+            log.warning("%s: %s", text.name, note)
+    return b"\n".join(parts)
 
 
 def _parsed(text: bytes, place: str) -> Any:

@@ -5,19 +5,26 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
+from typing import IO
 
 from retail_audit.core.errors import InputError
 from retail_audit.tables import batches
 from retail_audit.tables.cells import Reading
 from retail_audit.tables.formats.archives import MIB, Blob, check_held
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "UTF-32"),
-    (codecs.BOM_UTF32_BE, "UTF-32"),
-    (codecs.BOM_UTF16_LE, "UTF-16"),
-    (codecs.BOM_UTF16_BE, "UTF-16"),
-)
+# With their names in notes. Left to choose among all that it knows, chardet misreads tables, which have few words.
+_INFERRED = {
+    "utf-8": "UTF-8",
+    "utf-8-sig": "UTF-8",
+    "utf-16": "UTF-16",
+    "utf-16-le": "UTF-16LE",
+    "utf-16-be": "UTF-16BE",
+    "utf-32": "UTF-32",
+    "gb18030": "GB18030",
+    "cp1252": "Windows-1252",
+}
+_WORDS = re.compile(rb"[ 0-9@-\xff]+")  # Any of these bytes but the space can be part of a GB18030 character.
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as xlsx or CSV.",
     b"BZh9": "packed with bzip2. Unpack it, or use gzip or zip.",
@@ -26,7 +33,6 @@ _OTHER_FORMATS = {
     b"7z\xbc\xaf": "packed with 7-Zip. Unpack it, or use gzip or zip.",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run git lfs pull.",
 }
-_SAMPLE = 1 << 16
 _TAIL_BYTES = 2 * MIB
 
 
@@ -36,7 +42,7 @@ class Text:
 
     Attributes:
         tail: Its last bytes.
-        notes: One, if its encoding was inferred to be another.
+        notes: Which encoding was inferred, unless it is UTF-8.
     """
 
     name: str
@@ -57,19 +63,35 @@ class Text:
             start, stop = start - len(chunk), stop - len(chunk)
 
 
+def infer_encoding(file: IO[bytes]) -> str:
+    """The encoding that chardet finds in a file's first words outside ASCII, or UTF-8 if it finds none.
+
+    It is shown each word once and no figures, since it takes a column that repeats one Chinese word for Western text.
+    """
+    import chardet
+
+    file.seek(0)
+    if b"\0" not in (head := file.read(4096)):  # UTF-16 and UTF-32 cannot be cut into words byte by byte.
+        file.seek(0)
+        words = _WORDS.findall(next(filterfalse(bytes.isascii, file), b""))
+        head = b"".join(word + b" " for word in dict.fromkeys(words) if not word.isascii())
+    return _INFERRED[chardet.detect(head, include_encodings=_INFERRED, compat_names=False)["encoding"] or "utf-8"]
+
+
 def as_utf8(blob: Blob, reading: Reading) -> Text:
-    """The encoding is settled, and checked, on the whole file before any row is read."""
+    """Read a file as text. All of it is checked against its encoding before any row is read."""
     given = reading.given.encoding
     for start, what in _OTHER_FORMATS.items():
         if blob.start.startswith(start):
             raise InputError(f"{blob.name} is {what}")
-    encoding = given or _wide_encoding(blob.start)
-    if not encoding and blob.start.count(b"\0") > 8:
-        raise InputError(f"{blob.name} is not text. Give a CSV, Parquet, JSON Lines or xlsx file.")
-    fault = _first_fault(blob, encoding or "UTF-8")
-    if not encoding:
-        encoding = _narrow_encoding(blob, fault)
-        fault = fault if encoding == "UTF-8" else _first_fault(blob, encoding)
+    encoding, notes = given or "UTF-8", []
+    fault = _first_fault(blob, encoding)
+    if not given and (fault is not None or b"\0" in blob.start):
+        encoding = infer_encoding(blob.file)
+        if not encoding.startswith(("UTF-16", "UTF-32")) and blob.start.count(b"\0") > 8:
+            raise InputError(f"{blob.name} is not text. Give a CSV, Parquet, JSON Lines or xlsx file.")
+        fault = _first_fault(blob, encoding)
+        notes = [f"Read the text as {encoding}. {reading.fix('If that is wrong, save it as UTF-8', '--encoding')}"]
     if fault is not None:
         fix = reading.fix("Save the file as UTF-8", "--encoding")
         raise InputError(f"{blob.name} line {blob.line_at(fault)} is not {encoding} text. {fix}")
@@ -83,20 +105,18 @@ def as_utf8(blob: Blob, reading: Reading) -> Text:
         blank = blank and not chunk.strip()
     if blank:
         raise InputError(f"{blob.name} is empty. Give a table with a header and at least one row.")
-    return Text(
-        blob.name, chunks, size, tail, [] if given or encoding == "UTF-8" else [f"Read the text as {encoding}."]
-    )
+    return Text(blob.name, chunks, size, tail, notes)
 
 
 def _decoder(blob: Blob, encoding: str) -> codecs.IncrementalDecoder:
     codec = codecs.lookup("gb18030" if encoding == "GBK" else encoding).name
-    if codec in ("utf-16", "utf-32") and not blob.start.startswith(tuple(mark for mark, _ in _MARKS)):
+    if codec in ("utf-16", "utf-32") and not blob.start.startswith((codecs.BOM_LE, codecs.BOM_BE, codecs.BOM_UTF32_BE)):
         codec += "-le"
     return codecs.getincrementaldecoder(codec)()
 
 
 def _first_fault(blob: Blob, encoding: str) -> int | None:
-    """Where the bytes stop being in this encoding."""
+    """The offset at which the bytes stop being valid in this encoding, if they do."""
     decoder, read = _decoder(blob, encoding), 0
     try:
         for chunk in blob.chunks(batches.text_bytes()):
@@ -108,7 +128,7 @@ def _first_fault(blob: Blob, encoding: str) -> int | None:
 
 
 def _plain_chunks(blob: Blob, encoding: str) -> Iterator[bytes]:
-    """Without a byte order mark before them, or DOS's end mark after."""
+    """The file as UTF-8 with Unix line ends, without a byte order mark or DOS's end mark."""
     decoder, read, held = _decoder(blob, encoding), 0, b""
     for number, chunk in enumerate(blob.chunks(batches.text_bytes())):
         read += len(chunk)
@@ -117,36 +137,3 @@ def _plain_chunks(blob: Blob, encoding: str) -> Iterator[bytes]:
         held = chunk[-1:] if not last and chunk.endswith((b"\r", b"\x1a")) else b""
         chunk = chunk.removeprefix(b"" if number else codecs.BOM_UTF8).removesuffix(b"\x1a" if last else held)
         yield chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[:4096:2], data[1:4096:2]
-    for zeros, others, encoding in ((odd, even, "UTF-16LE"), (even, odd, "UTF-16BE")):
-        if zeros.count(0) > 0.7 * len(zeros) and others.count(0) < 0.05 * len(others):
-            return encoding
-    return None
-
-
-def _is_utf8(run: bytes) -> bool:
-    return run.decode(errors="ignore").encode() == run
-
-
-def _narrow_encoding(blob: Blob, fault: int | None) -> str:
-    """UTF-8 (even if damaged), GBK or Windows-1252.
-
-    Everyday Chinese takes two high bytes a character, while a Western accent is one high byte among letters.
-    """
-    if fault is None or blob.start.startswith(codecs.BOM_UTF8):
-        return "UTF-8"
-    runs = re.findall(rb"[\x80-\xff]+", blob.read(max(fault - _SAMPLE, 0), min(fault, _SAMPLE) + _SAMPLE))
-    high = sum(map(len, runs))
-    if sum(len(run) for run in runs if _is_utf8(run)) > 0.6 * high:
-        return "UTF-8"
-    return "GBK" if sum(len(run) for run in runs if len(run) > 2 or _is_hanzi(run)) > 0.6 * high else "Windows-1252"
-
-
-def _is_hanzi(run: bytes) -> bool:
-    return len(run) == 2 and 0xA1 <= run[0] <= 0xD7 and run[1] >= 0xA1
