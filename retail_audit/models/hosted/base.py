@@ -1,16 +1,16 @@
-"""What the hosted back ends share: sorting a service's errors, and keeping keys out of everything."""
+"""What the hosted back ends share: calling an SDK, sorting a service's errors, and keeping keys out of everything."""
 
 import json
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import httpx2
@@ -23,7 +23,6 @@ from retail_audit.models.budget import most_tokens
 from retail_audit.models.retry import Transient
 
 Body = dict[str, Any]
-_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 _BILLING = re.compile(r"insufficient_quota|billing_(not_active|error)|credit.balance|spend_limit|usage_limit_exceeded")
 _LENGTH = re.compile(r"context.(length|size|window)|maximum (model )?length|prompt is too long")
 _RATE = re.compile(r"rate.limit|per.minute")
@@ -31,75 +30,17 @@ _SURELY_FITS = 1000  # Tokens, at a high estimate.
 _SHORTEST_SECRET = 8  # Shorter keys are placeholders, and striking them out would mangle replies.
 
 
-class _Envelope(NamedTuple):
-    """All of a request but its body."""
-
-    url: httpx2.URL
-    headers: httpx2.Headers
-    extensions: dict[str, Any]
-
-
-class Sender:
-    """`create` makes a call with an SDK's client, and returns the SDK's raw response.
-
-    Each call under way has an HTTP client to itself, since a shared one looks over all its connections twice a call.
-    An SDK spends half its time wrapping a body in the same URL and headers, so once two calls have had the same
-    envelope, it is reused. If it varies, as with a trace's id, the SDK goes on making every call.
-    """
-
-    def __init__(self, sdk: ModuleType, client: Any, create: Callable[[Any, Body], Any]) -> None:
-        self._sdk = sdk
-        self._client = client
-        self._create = create
-        self._certificates = httpx2.create_ssl_context()  # What each HTTP client would load for itself, and slowly.
-        self._opened: list[httpx2.Client] = []
-        self._idle: list[httpx2.Client] = []
-        # By the names of a body's fields, on which an SDK's headers may depend.
-        self._latest: dict[tuple[str, ...], _Envelope] = {}
-        self._settled: dict[tuple[str, ...], _Envelope] = {}
-
-    def close(self) -> None:
-        for client in (self._client, *self._opened):
-            client.close()
-
-    def send(self, body: Body) -> httpx2.Response:
-        """The response, whatever its status. If there is none, the error may be the SDK's or its HTTP library's."""
-        content = _dumps(body).encode()
-        try:
-            http = self._idle.pop()
-        except IndexError:
-            self._opened.append(http := self._sdk.DefaultHttpxClient(verify=self._certificates))
-        try:
-            if not (envelope := self._settled.get(tuple(body))):
-                return self._through_sdk(http, body, content)
-            return http.send(httpx2.Request("POST", content=content, cookies=http.cookies, **envelope._asdict()))
-        finally:
-            self._idle.append(http)
-
-    def _through_sdk(self, http: httpx2.Client, body: Body, content: bytes) -> httpx2.Response:
-        had_cookies = bool(http.cookies)  # They expire, so they must stay out of an envelope.
-        try:
-            response = self._create(self._client.copy(http_client=http), body).http_response
-        except self._sdk.APIStatusError as error:
-            return error.response
-        request, fields = response.request, tuple(body)
-        if not (had_cookies or response.history) and request.content == content:
-            envelope = _Envelope(request.url, request.headers.copy(), request.extensions)
-            del envelope.headers["content-length"]
-            if envelope == self._latest.get(fields):
-                self._settled[fields] = envelope
-            self._latest[fields] = envelope
-        return response
-
-
 class HostedModel(ABC):
-    """One call at a time, safe to use from many threads. `Transient` asks the caller to try again."""
+    """A model behind a service's SDK. Many threads may call it at once, and `Transient` asks one to try again."""
 
     key_variable: str
 
     def __init__(self, sdk: ModuleType, client: Any, name: str) -> None:
         self._sdk = sdk
-        self._sender = Sender(sdk, client, self._create)
+        self._client = client
+        self._certificates = httpx2.create_ssl_context()  # What each copy would load for itself, and slowly.
+        self._copies: list[Any] = []
+        self._idle: list[Any] = []
         self._name = name
         self._longest_answered = 0
         address = urlsplit(str(client.base_url))
@@ -110,7 +51,7 @@ class HostedModel(ABC):
 
     @abstractmethod
     def _body(self, request: Request) -> Body:
-        """The call's JSON, with its fields in the SDK's order."""
+        """The call's JSON."""
 
     @abstractmethod
     def _create(self, client: Any, body: Body) -> Any:
@@ -125,7 +66,8 @@ class HostedModel(ABC):
         """The reply in a response's JSON."""
 
     def close(self) -> None:
-        self._sender.close()
+        for client in (self._client, *self._copies):
+            client.close()
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         return [self._finish(request, self._call(request)) for request in requests]
@@ -136,7 +78,7 @@ class HostedModel(ABC):
         body = self._body(request)
         # The SDK's own errors can quote a key, so none is chained to ours.
         try:
-            response = self._sender.send(body)
+            response = self._send(body)
         except (self._sdk.APITimeoutError, httpx2.TimeoutException):
             problem: Exception | None = Transient(f"{self._host} timed out")
         except (self._sdk.APIConnectionError, httpx2.RequestError, OSError):
@@ -148,10 +90,28 @@ class HostedModel(ABC):
                 return self._answered(request, response)
             if self._adapt(request, body, response.status_code, str(_complaint(response))):
                 return self._call(request)
-            problem = self._sorted(response, request)
+            problem = self._error_for(response, request)
         if problem:
             raise problem
         return Reply(None, TOO_LONG)
+
+    def _send(self, body: Body) -> httpx2.Response:
+        """The service's response, whatever its status.
+
+        Each call under way has its own copy of the client, since a shared one looks over all its connections twice
+        a call.
+        """
+        try:
+            client = self._idle.pop()
+        except IndexError:
+            client = self._client.copy(http_client=self._sdk.DefaultHttpxClient(verify=self._certificates))
+            self._copies.append(client)
+        try:
+            return self._create(client, body).http_response
+        except self._sdk.APIStatusError as error:
+            return error.response
+        finally:
+            self._idle.append(client)
 
     def _answered(self, request: Request, response: httpx2.Response) -> Reply:
         with suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -160,7 +120,7 @@ class HostedModel(ABC):
             return reply
         raise Transient(f"{self._host} sent something other than a model's reply")
 
-    def _sorted(self, response: httpx2.Response, request: Request) -> Exception | None:
+    def _error_for(self, response: httpx2.Response, request: Request) -> Exception | None:
         """What to raise for an HTTP error; None if the prompt was too long."""
         status, body = response.status_code, str(complaint := _complaint(response)).lower()
         said = f"{self._host} answered {status} ({self._quote(_message(complaint))})"
@@ -179,9 +139,9 @@ class HostedModel(ABC):
         return InputError(f"{said}. Check the model's name and settings. A null in --options leaves a field out.")
 
     def _finish(self, request: Request, reply: Reply) -> Reply:
-        """Strike out keys, and check a schema, which not every server enforces."""
+        """The reply with keys struck out, and checked against its schema, which not every server enforces."""
         text, served_by, reasoning = (
-            one and self._scrub(one) for one in (reply.text, reply.served_by, reply.reasoning)
+            self._scrub(one) if one else one for one in (reply.text, reply.served_by, reply.reasoning)
         )
         reply = replace(reply, text=text, served_by=served_by, reasoning=reasoning)
         if request.schema is not None and text and reply.stop_reason == FINISHED:
