@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each marks a set of packages as installed, and each set holds the one before it.
+BASE := .venv/.base
+LOCAL := .venv/.local
 READY := .venv/.ready
 PIP := .venv/.pip
 
@@ -18,11 +21,19 @@ $(PIP): constraints.txt
 	$(INSTALL) --upgrade pip
 	touch $@
 
-$(READY): pyproject.toml $(PIP)
-	$(INSTALL) --editable ".[local,api,dev]"
+$(BASE): pyproject.toml $(PIP)
+	$(INSTALL) --editable .
 	touch $@
 
-demo: $(READY)
+$(LOCAL): pyproject.toml $(PIP)
+	$(INSTALL) --editable ".[local]"
+	touch $(BASE) $@
+
+$(READY): pyproject.toml $(PIP)
+	$(INSTALL) --editable ".[local,api,dev]"
+	touch $(BASE) $(LOCAL) $@
+
+demo: $(if $(filter --no-model,$(ARGS)),$(BASE),$(LOCAL))
 	$(BIN)/retail-audit demo $(ARGS)
 
 # A third process fills the time that tests spend waiting for others.

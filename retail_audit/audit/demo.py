@@ -11,20 +11,22 @@ from retail_audit.core.settings.model import ModelSettings
 MARKET = "sim:dates=60,stocks=25,minutes=240,seed=0"
 # Shown a bare list of prices, a model this small gives the same answer all day. Hence the summary.
 MODEL = ModelSettings(name="hf:ibm-granite/granite-4.0-350m", reply="action", summary=True)
-MODEL_SAMPLE = RunSettings(stock_days=60)
+# One stock on each of 30 dates, with 11 decisions a day: few enough for two CPU cores.
+MODEL_SAMPLE = RunSettings(stock_days=30, horizon=20)
 
 
 def audit_rule(out: Path) -> tuple[Score, Path]:
-    """The score and its report. A rule is quick enough to run on the placebo market too."""
+    """Audit the trend rule, on the placebo market too, and return its score and its report's path."""
     run = generate(MARKET, out / "trend", policy="trend", progress=True)
     placebo = generate(MARKET, out / "trend-placebo", policy="trend", settings=RunSettings(placebo=True))
     return score(run, placebo=placebo, report=out / "trend.html"), out / "trend.html"
 
 
 def audit_model(out: Path) -> tuple[Score, Path]:
+    """Audit the language model, and return its score and its report's path."""
     try:
-        run = generate(MARKET, out / "granite", model=MODEL, settings=MODEL_SAMPLE, progress=True)
+        run = generate(MARKET, out / "model", model=MODEL, settings=MODEL_SAMPLE, progress=True)
     except InputError as error:
         error.add_note("To run the demo without the model: make demo ARGS=--no-model, or retail-audit demo --no-model")
         raise
-    return score(run, ScoreSettings(full=True), report=out / "granite.html"), out / "granite.html"
+    return score(run, ScoreSettings(full=True), report=out / "model.html"), out / "model.html"
