@@ -29,7 +29,7 @@ class Passage(NamedTuple):
 
 
 def read_passages(folder: Path) -> list[Passage]:
-    """Hidden files are passed over. Other files that give no text are named in a warning."""
+    """The passages of every file in a folder but the hidden ones. Files that give no text are named in a warning."""
     if not folder.exists():
         raise InputError(f"{folder} does not exist. Give a folder of txt, Markdown, HTML or PDF files.")
     root, paths = (folder, sorted(folder.rglob("*"))) if folder.is_dir() else (folder.parent, [folder])
@@ -46,7 +46,9 @@ def read_passages(folder: Path) -> list[Passage]:
             empty.append(name)
     for names, reason in ((unread, "of other kinds"), (empty, "with no text (a scan needs OCR first)")):
         if names:
-            listed = ", ".join(map(one_line, names[:_MOST_NAMED])) + ", ..." * (len(names) > _MOST_NAMED)
+            listed = ", ".join(map(one_line, names[:_MOST_NAMED]))
+            if len(names) > _MOST_NAMED:
+                listed += ", ..."
             log.warning("Left out %s %s: %s.", count(len(names), "file"), reason, listed)
     if not found:
         raise InputError(f"{folder} holds no text to read. Give a folder of txt, Markdown, HTML or PDF files.")

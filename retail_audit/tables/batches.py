@@ -1,4 +1,4 @@
-"""Columns that are worked on a batch of rows at a time, so that a long one need never be whole in memory."""
+"""Columns worked on a batch of rows at a time, and the temporary files that keep long ones out of memory."""
 
 import io
 import tempfile
@@ -86,7 +86,7 @@ class Column:
 
 
 def gathered(batches: Iterable[Any], size: int, dtype: type) -> Array:
-    """Batches end to end, of which only one is held at a time."""
+    """Join batches into one array, holding only one of them at a time."""
     whole: Array = np.empty(size, dtype)
     for rows, batch in zip(spans(size), batches, strict=True):
         whole[rows] = batch
@@ -121,7 +121,7 @@ def renumbered(codes: Sequence[Array], sizes: Sequence[int], places: Array) -> A
 
 
 def end_to_end(arrays: Sequence[Array]) -> Array:
-    """As `np.concatenate`, which would copy a lone array."""
+    """Concatenate arrays, without copying a lone one."""
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
@@ -130,7 +130,7 @@ def _joined(parts: Sequence[pd.Series]) -> pd.Series:
 
 
 class Scratch:
-    """Bytes that are written once and read back."""
+    """A temporary file of bytes that are written once and read back."""
 
     def __init__(self) -> None:
         self.file: IO[bytes] = tempfile.SpooledTemporaryFile(HELD_BYTES)  # noqa: SIM115

@@ -116,7 +116,7 @@ class Cells:
         return trimmed(self.column(column).whole())
 
     def labels(self, column: str) -> pd.Series:
-        """Text that may not be empty, with accents composed."""
+        """A column's text with accents composed. An empty cell is refused."""
         values = self.texts(column)
         if values.str.startswith('="').any():  # How exports keep a spreadsheet from dropping leading zeros.
             values = values.str.replace(r'^="(.*)"$', r"\1", regex=True)
@@ -139,7 +139,7 @@ class Cells:
         return replace(self.with_frame(frame), codes=codes if self.codes is None else codes[self.codes]), codes
 
     def _comparable(self, column: str) -> Iterator[pd.Series]:
-        """Batches in which equal cells are written alike. As objects, 1 and 1.0 are equal, and lists have no hash."""
+        """A column's batches, with objects as text. As objects, 1 and 1.0 would be equal, and lists have no hash."""
         cells = self.columns[column]
         return map(trimmed, cells) if cells.dtype.kind == "O" and cells.dtype.name != "str" else iter(cells)
 

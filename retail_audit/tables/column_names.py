@@ -20,7 +20,7 @@ SYMBOL: Vocabulary = {
 DATE: Vocabulary = {"date": ("trade date", "trading date", "trading day", "day", "日期", "交易日期", "交易日")}
 STARTS = ("open time", "start time", "window start", "bar start", "bob")
 ENDS = ("close time", "end time", "bar end", "eob")
-# What `Table.moments` reads: a time in one column, or a date and a time of day in two.
+# What `InputTable.timestamps` reads: a time in one column, or a date and a time of day in two.
 TIME: Vocabulary = {
     "timestamp": (
         *("datetime", "date and time", "dt", "ts", "trade time", "bar time", "time key", "ts event", *STARTS, *ENDS),
@@ -48,8 +48,8 @@ class Matcher:
         parts = [part.strip() for part in columns.split(",")] if columns else []
         self.in_order = [part for part in parts if "=" not in part]
         self.chosen = {wanted.strip(): name.strip() for wanted, _, name in (p.partition("=") for p in parts) if name}
-        for wanted in self.chosen.keys() - vocabulary.keys():
-            raise unknown_name("column in --columns", wanted, vocabulary)
+        if unknown := self.chosen.keys() - vocabulary.keys():
+            raise unknown_name("column in --columns", min(unknown), vocabulary)
         self._ranks = {
             name_key(name): (wanted, rank)
             for wanted, others in vocabulary.items()

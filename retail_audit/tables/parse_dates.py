@@ -35,8 +35,8 @@ _SERIAL_1970 = 25_569
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
-    """Times as `written`, and as `utc` wherever they carry a zone. Epoch stamps are written in UTC."""
+class Timestamps:
+    """Times as `written`, and as `utc` wherever they carry a zone. Unix times are written in UTC."""
 
     written: Array
     utc: Array
@@ -46,11 +46,11 @@ class Moments:
     def zoned(self) -> Bools:
         return ~np.isnat(self.utc)
 
-    def take(self, rows: Array) -> "Moments":
-        return Moments(self.written[rows], self.utc[rows], self.epoch)
+    def take(self, rows: Array) -> "Timestamps":
+        return Timestamps(self.written[rows], self.utc[rows], self.epoch)
 
     @classmethod
-    def of(cls, times: pd.DatetimeIndex) -> "Moments":
+    def of(cls, times: pd.DatetimeIndex) -> "Timestamps":
         years = times.to_numpy(f"datetime64[{times.unit}]").astype("datetime64[Y]").astype(np.int64) + 1970
         times = times.where((years >= _FIRST_YEAR) & (years <= _LAST_YEAR))
         written = times.tz_localize(None).to_numpy().astype("datetime64[us]")
@@ -58,8 +58,8 @@ class Moments:
         return cls(written, utc.astype(written.dtype))
 
 
-def counted_moments(texts: pd.Series) -> tuple[Moments, str] | None:
-    """Epoch stamps or spreadsheet day numbers, if most of the texts are, and which. Their size gives the unit."""
+def numeric_timestamps(texts: pd.Series) -> tuple[Timestamps, str] | None:
+    """Read Unix times or spreadsheet day numbers, and say which. None unless most texts are. Size gives the unit."""
     numbers = bare_numbers(texts)
     if np.isfinite(numbers).mean() <= 0.5:
         return None
@@ -69,7 +69,7 @@ def counted_moments(texts: pd.Series) -> tuple[Moments, str] | None:
         plausible = (seconds > 3.2e8) & (seconds < 4.1e9)  # 1980 to 2099, which keeps 20240304 and its kin out.
         if plausible.mean() > 0.5:
             times, epoch = _from_seconds(np.where(plausible, seconds, np.nan)), kind.endswith("UTC")
-            return Moments(times, times if epoch else np.full_like(times, "NaT"), epoch), kind
+            return Timestamps(times, times if epoch else np.full_like(times, "NaT"), epoch), kind
     return None
 
 
@@ -105,7 +105,7 @@ class Dates:
                 return ["dmy"]
         return orders
 
-    def moments(self, order: str) -> Moments:
+    def timestamps(self, order: str) -> Timestamps:
         parts = self._parts
         seconds = np.where(parts.hour == "", 0, _clock_seconds(parts))
         written = self._days(order) + (_from_seconds(seconds) - np.datetime64(0, "us"))
@@ -114,7 +114,7 @@ class Dates:
             if zone:
                 utc[rows] = _to_utc(written[rows], zone)
                 written[rows[np.isnat(utc[rows])]] = "NaT"
-        return Moments(written, utc)
+        return Timestamps(written, utc)
 
     def _days(self, order: str) -> Array:
         a, b, c = self._fields.values()
@@ -131,7 +131,7 @@ class Dates:
 
 
 def times_of_day(texts: pd.Series) -> pd.Series | None:
-    """If most texts are a time of day with no date, each in a form that can follow one; otherwise None.
+    """Times of day, in a form that can follow a date. None unless most texts are a time of day alone.
 
     Bare numbers are a fraction of a day, HHMM, HHMMSS, or milliseconds since midnight, by their size.
     """
@@ -192,4 +192,4 @@ def _to_utc(written: Array, zone: str) -> Array:
         named = ZoneInfo(zone if "/" in zone else "America/New_York")
     except (KeyError, ValueError, OSError):
         return np.full_like(written, "NaT")
-    return Moments.of(pd.DatetimeIndex(written).tz_localize(named, ambiguous="NaT", nonexistent="NaT")).utc
+    return Timestamps.of(pd.DatetimeIndex(written).tz_localize(named, ambiguous="NaT", nonexistent="NaT")).utc

@@ -29,7 +29,7 @@ def normalized(texts: pd.Series) -> pd.Series:
 
 
 def plain_numbers(texts: pd.Series) -> Floats:
-    """The quick way, for a column that `are_plain`."""
+    """Convert a column that `are_plain` accepts, with no search for its decimal mark."""
     return _cast(texts.where(texts != ""))
 
 
@@ -81,7 +81,7 @@ class Numerals:
         return np.where(self._percent, values / 100, values)
 
 
-class Marks:
+class DecimalMarks:
     """What all the batches of a column show about its decimal mark.
 
     Attributes:

@@ -166,8 +166,8 @@ def _join(tables: Sequence[InputTable]) -> InputTable:
     if len(tables) == 1:
         return tables[0]
     for table in tables:
-        for column in sorted(table.doubled):
-            table.column(column)  # Refuses it.
+        if table.doubled:
+            table.column(min(table.doubled))  # Refuses it.
     starts = [0, *accumulate(table.size for table in tables)]
     places = [table.place for table in tables]
     files = tuple(file for table in tables for file in table.files)

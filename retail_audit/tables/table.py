@@ -10,8 +10,8 @@ import pandas as pd
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.tables.batches import gathered
 from retail_audit.tables.cells import Cells, trimmed
-from retail_audit.tables.parse_dates import Dates, Moments, counted_moments, times_of_day
-from retail_audit.tables.parse_numbers import BLANKS, Marks, Numerals, are_plain, plain_numbers
+from retail_audit.tables.parse_dates import Dates, Timestamps, numeric_timestamps, times_of_day
+from retail_audit.tables.parse_numbers import BLANKS, DecimalMarks, Numerals, are_plain, plain_numbers
 
 _DATED = r"\d+[-/.]\d+[-/.]\d+"
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -19,7 +19,7 @@ _STORED = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}  # 
 
 
 class InputTable(Cells):
-    """Whatever it infers about a column is one decision over all its rows, however many batches they make."""
+    """Cells that convert to numbers and times. A column's format is inferred once, from all of its rows."""
 
     def numbers(self, column: str) -> Floats:
         """Finite numbers, with NaN for an empty cell."""
@@ -36,7 +36,7 @@ class InputTable(Cells):
         return gathered(self.number_batches(column, sure), self.size, float)
 
     def number_batches(self, column: str, sure: bool = False) -> Iterator[Floats]:
-        """`loose_numbers`, a batch at a time."""
+        """Numbers as `loose_numbers` gives them, a batch at a time."""
         cells = self.column(column)
         if pd.api.types.is_numeric_dtype(cells.dtype):
             return (batch.to_numpy(dtype=float, na_value=np.nan) for batch in cells)
@@ -52,30 +52,32 @@ class InputTable(Cells):
     def dates(self, column: str) -> Array:
         """Calendar dates as written, whatever time or offset follows them."""
         written, codes = self.distinct([column])
-        moments = written._parse(column, "date. Write it year first, as in 2024-03-01.")
-        return moments.written.astype("datetime64[D]")[codes]
+        timestamps = written._parse(column, "date. Write it year first, as in 2024-03-01.")
+        return timestamps.written.astype("datetime64[D]")[codes]
 
-    def times(self, column: str) -> Moments:
+    def times(self, column: str) -> Timestamps:
         """Times, either all with a zone or all without."""
-        moments = self._parse(column, "time. Write it year first, as in 2024-03-01 09:30.")
+        timestamps = self._parse(column, "time. Write it year first, as in 2024-03-01 09:30.")
         mixed = ", but the first row differs in having a UTC offset. Give all rows one, or none."
-        self.refuse(moments.zoned != moments.zoned[0], column, mixed)
-        return moments
+        self.refuse(timestamps.zoned != timestamps.zoned[0], column, mixed)
+        return timestamps
 
-    def sparse_times(self, column: str, blanks: Sequence[str] = BLANKS) -> Moments:
+    def sparse_times(self, column: str, blanks: Sequence[str] = BLANKS) -> Timestamps:
         """Dates or times, with a zone or without, and NaT for a cell that holds one of `blanks`."""
         blank = self.texts(column).str.lower().isin(blanks).to_numpy()
         never = np.full(self.size, "NaT", "datetime64[us]")
         if blank.all():
-            return Moments(never, never)
+            return Timestamps(never, never)
         stand_ins = np.where(blank, blank.argmin(), np.arange(self.size))
         filled = self.with_frame(self.column(column).whole().iloc[stand_ins].reset_index(drop=True).to_frame(column))
         filled = replace(filled, place=lambda row: self.place(int(stand_ins[row])))
-        moments = filled._parse(column, "date. Write it year first, as in 2024-03-01, or leave the cell empty.")
-        return Moments(np.where(blank, never, moments.written), np.where(blank, never, moments.utc), moments.epoch)
+        timestamps = filled._parse(column, "date. Write it year first, as in 2024-03-01, or leave the cell empty.")
+        return Timestamps(
+            np.where(blank, never, timestamps.written), np.where(blank, never, timestamps.utc), timestamps.epoch
+        )
 
-    def moments(self) -> Moments:
-        """Each row's time, from the columns of `columns.TIME`: one that holds it all, or a date and a time of day."""
+    def timestamps(self) -> Timestamps:
+        """Each row's time, from the columns of `TIME`: one that holds it all, or a date and a time of day."""
         present = [column for column in ("timestamp", "time", "date") if self.has(column)]
         if not present:
             self.require(["timestamp"], "Give each row's time in one column, or in date and time columns.")
@@ -101,7 +103,7 @@ class InputTable(Cells):
             yield codes, Numerals(pd.Series(distinct))
 
     def _decimal_mark(self, column: str, sure: bool) -> str:
-        marks = Marks(numerals for _, numerals in self._numerals(column))
+        marks = DecimalMarks(numerals for _, numerals in self._numerals(column))
         mark = marks.shown
         if not mark and marks.two_ways:
             mark = self._mark_elsewhere()
@@ -119,11 +121,11 @@ class InputTable(Cells):
     def _mark_elsewhere(self) -> str | None:
         """The decimal mark that the table's other numbers agree on."""
         texts = [cells for name, cells in self.columns.items() if name not in ("symbol", "memo")]
-        shown = {Marks([Numerals(trimmed(one.rows(0, 1000)))]).shown for one in texts if one.dtype.name == "str"}
+        shown = {DecimalMarks([Numerals(trimmed(one.rows(0, 1000)))]).shown for one in texts if one.dtype.name == "str"}
         marks = shown - {None}
         return marks.pop() if len(marks) == 1 else None
 
-    def _joined(self, day: str, column: str, clocks: pd.Series) -> Moments | None:
+    def _joined(self, day: str, column: str, clocks: pd.Series) -> Timestamps | None:
         """A date column and a time of day, or None if the first has a time of its own."""
         written = self._parse(day, "date. Write it year first, as in 2024-03-01.").written
         codes, days = pd.factorize(written)
@@ -133,20 +135,20 @@ class InputTable(Cells):
         dated = pd.Series(days.astype("datetime64[D]").astype(str), dtype="str").take(codes).reset_index(drop=True)
         return self.with_frame(pd.DataFrame({column: dated + " " + clocks})).times(column)
 
-    def _parse(self, column: str, kind: str) -> Moments:
+    def _parse(self, column: str, kind: str) -> Timestamps:
         cells = self.column(column).whole()
         if pd.api.types.is_datetime64_any_dtype(cells):
-            moments = Moments.of(pd.DatetimeIndex(cells))
+            timestamps = Timestamps.of(pd.DatetimeIndex(cells))
         else:
             codes, distinct = pd.factorize(trimmed(cells))
-            if counted := counted_moments(pd.Series(distinct)):
+            if counted := numeric_timestamps(pd.Series(distinct)):
                 self.notes.append(f"Read {column} as {counted[1]}.")
-                moments = counted[0].take(codes)
+                timestamps = counted[0].take(codes)
             else:
                 dates = Dates(pd.Series(distinct))
-                moments = dates.moments(self._date_order(column, dates, codes)).take(codes)
-        self.refuse(np.isnat(moments.written), column, f", not a {kind}")
-        return moments
+                timestamps = dates.timestamps(self._date_order(column, dates, codes)).take(codes)
+        self.refuse(np.isnat(timestamps.written), column, f", not a {kind}")
+        return timestamps
 
     def _date_order(self, column: str, dates: Dates, codes: Array) -> str:
         if self.reading.given.date_order or not dates.needs_order.any():

@@ -7,7 +7,7 @@ from helpers import FIXTURES, by_cell
 
 import retail_audit as ra
 from retail_audit.artifacts.checkpoint import Checkpoint
-from retail_audit.audit.latent.dataset import _lesson
+from retail_audit.audit.latent.channel_loss import _batch
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.policies.intraday.latent import LatentChannel
@@ -88,7 +88,7 @@ def test_only_the_chosen_stocks_and_dates_are_learnt_from(tmp_path):
 def test_training_meets_every_decision_about_equally_often():
     met = np.zeros((12, 5), dtype=int)
     for update in range(60):
-        np.add.at(met, _lesson(update, met.shape, ra.ChannelSettings(batch_size=4)), 1)
+        np.add.at(met, _batch(update, met.shape, ra.ChannelSettings(batch_size=4)), 1)
     assert met.min() >= 3 and met.max() <= 5
 
 

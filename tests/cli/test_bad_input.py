@@ -102,7 +102,7 @@ def with_cell(frame, column, value):
         (with_cell(bars(), "timestamp", "2024-03-04 09:31:00"), ["line 88", "line 3", "conflicting duplicates"]),
         (bars(dates=["2024-03-04", "2024-03-05"], hours=[("00:00", "00:00")]), ["daily bars"]),
         (pd.concat([bars("ABCDEFG", every=5), bars("Z")]), ["those of Z are shorter"]),
-        (pd.concat([bars("ABC", hours=[("09:31", "16:00")]), bars("Z")]), ["those of Z seem to be stamped"]),
+        (pd.concat([bars("ABC", hours=[("09:31", "16:00")]), bars("Z")]), ["those of Z seem to be timestamped"]),
         (bars(every=0.5), ["30 seconds apart"]),
         (bars(hours=[("09:15", "15:29")]), ["XBOM", "--calendar"]),
         (bars(hours=[("09:30", "11:00")]), ["No stock-day is usable", "--min-coverage"]),

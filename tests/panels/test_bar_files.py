@@ -226,7 +226,7 @@ def test_a_start_stamped_symbol_does_not_hide_among_extended_end_stamped_ones():
     extended = bars("AB", hours=[("08:01", "17:00")])
     regular = extended.timestamp.between("2024-03-04 09:31", "2024-03-04 16:00")
     frame = pd.concat([extended.assign(volume=np.where(regular, 5000, 50)), bars("Z").assign(volume=10)])
-    with pytest.raises(ra.InputError, match="those of Z seem to be stamped by their start"):
+    with pytest.raises(ra.InputError, match="those of Z seem to be timestamped at their start"):
         panel(frame)
 
 

@@ -29,7 +29,7 @@ def test_either_stamp_gives_every_minute_in_order(calendar, hours, stamps):
     frame = bars(hours=hours)
     panel = ra.build_panel(frame.sample(frac=1, random_state=0), bars=ra.BarSettings(calendar=calendar))
     np.testing.assert_allclose(panel.prices[0], scaled(frame.close))
-    assert f"stamped by their {stamps}" in str(panel)
+    assert f"timestamped at their {stamps}" in str(panel)
 
 
 def test_an_auction_bar_is_not_minute_one():
@@ -166,7 +166,7 @@ def test_real_files_are_fully_accounted_for(real_bars, file, calendar, stock_day
     panel = ra.build_panel(real_bars(file), bars=ra.BarSettings(calendar=calendar))
     assert len(panel) + sum(panel.dropped.values()) == stock_days
     assert dropped in panel.dropped.items()
-    assert f"stamped by their {stamps}" in str(panel)
+    assert f"timestamped at their {stamps}" in str(panel)
     assert (panel.prices > 0).all()
 
 

@@ -110,7 +110,7 @@ def test_any_way_of_saving_reads_back_the_same(rows, data):
     table = read(pack(text.getvalue().encode(encoding)))
     symbols, times, closes, memos = map(list, zip(*rows, strict=True))
     assert table.labels("symbol").tolist() == symbols
-    assert table.moments().written.tolist() == times
+    assert table.timestamps().written.tolist() == times
     assert table.numbers("close").tolist() == closes
     assert table.texts("memo").tolist() == [memo.strip() for memo in memos]
 
@@ -130,7 +130,7 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(data):
     try:
         table = read(bytes(content))
         table.require(["close"], "")
-        assert len(table.moments().written) == len(table.numbers("close")) > 0
+        assert len(table.timestamps().written) == len(table.numbers("close")) > 0
     except ra.InputError as error:
         assert "t.csv" in str(error)
 
@@ -161,14 +161,14 @@ def test_day_and_month_are_never_guessed(days):
     ],
 )
 def test_split_dates_and_times(date, time):
-    assert read(f"Date,Time,Close\n{date},{time},1\n").moments().written.tolist() == [datetime(2024, 3, 14, 9, 31)]
+    assert read(f"Date,Time,Close\n{date},{time},1\n").timestamps().written.tolist() == [datetime(2024, 3, 14, 9, 31)]
 
 
 @pytest.mark.parametrize(
     "zone", ["13:31Z", "09:31-04:00", "19:01 +0530", "21:31 GMT+8", "09:31 EDT", "09:31 US/Eastern"]
 )
 def test_ways_to_write_a_zone(zone):
-    assert read(f"time,close\n20240314 {zone},1\n").moments().utc.tolist() == [datetime(2024, 3, 14, 13, 31)]
+    assert read(f"time,close\n20240314 {zone},1\n").timestamps().utc.tolist() == [datetime(2024, 3, 14, 13, 31)]
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ def test_ways_to_write_a_zone(zone):
 )
 def test_times_that_cannot_be_trusted(cells, phrase):
     with pytest.raises(ra.InputError, match=phrase):
-        read("timestamp;close\n" + "".join(f"{cell};1\n" for cell in cells)).moments()
+        read("timestamp;close\n" + "".join(f"{cell};1\n" for cell in cells)).timestamps()
 
 
 def test_a_mark_that_could_be_for_thousands_needs_other_numbers_or_a_flag():
@@ -276,7 +276,7 @@ def test_a_workbook_with_a_cover_sheet_a_title_and_codes_stored_as_numbers():
     book.save("t.xlsx")
     table = read_table(Path("t.xlsx"), WANTED)
     assert table.labels("symbol").tolist() == ["000001", "NA"]
-    assert table.moments().written.tolist() == [datetime(2024, 3, 14, 9, 31), datetime(2024, 3, 15, 9, 32)]
+    assert table.timestamps().written.tolist() == [datetime(2024, 3, 14, 9, 31), datetime(2024, 3, 15, 9, 32)]
     with pytest.raises(ra.InputError, match='row 5: close is "#N/A"'):
         table.numbers("close")
 

@@ -49,12 +49,11 @@ def at_trained_revision(channel: Checkpoint, model: ModelSettings) -> ModelSetti
 
 
 def check_base_model(channel: Checkpoint, pinned: ModelSettings) -> None:
-    """A revision is a hub commit or a folder's digest, so it identifies the weights on any back end, at any path."""
+    """Refuse other weights than the channel was trained through. A revision identifies them on any back end."""
     base = channel.header["model"]
     if pinned.revision != base["revision"]:
-        is_commit = not base["revision"].startswith("sha256:")
+        fix = "Give that model" if base["revision"].startswith("sha256:") else "Give that model, with that --revision"
         raise InputError(
             f"The latent channel was trained through {base['name']} at {base['revision']}, and means nothing to "
-            f"{pinned.name} at {pinned.revision}. Give that model{', with that --revision' * is_commit}, "
-            "or train a channel for this one."
+            f"{pinned.name} at {pinned.revision}. {fix}, or train a channel for this one."
         )

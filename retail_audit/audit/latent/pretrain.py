@@ -13,6 +13,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.data import BarSettings
+from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.latent import EncoderSettings
 from retail_audit.panels.intraday.build import Data, build_panel
 from retail_audit.panels.intraday.panel import Panel, minute_prices, take
@@ -46,12 +47,16 @@ def pretrain_latent(
         bars: How to read the bars.
         device: "cpu", "cuda", "cuda:1" or "mps". None takes a GPU if there is one.
         progress: Show the loss and the time left on standard error.
+
+    Example:
+        >>> encoder = pretrain_latent("bars.csv", "encoder.safetensors", settings=EncoderSettings(until="2023-12-31"))
     """
+    settings, bars = given_record("settings", settings, EncoderSettings), given_record("bars", bars, BarSettings)
     require_torch()
     from retail_audit.audit.latent.train_loop import claimed, fit, is_done
     from retail_audit.models.local.devices import choose_device
 
-    settings, path, place = settings or EncoderSettings(), user_path(out), choose_device(device)
+    path, place = user_path(out), choose_device(device)
     with claimed(path) as earlier:
         history = _some_stocks(up_to(build_panel(data, bars=bars), settings.until), settings)
         header = {"kind": "price encoder", "settings": asdict(settings), **provenance(history)}

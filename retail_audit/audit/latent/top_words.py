@@ -1,4 +1,4 @@
-"""The basis words that each soft token leans on, from a run's archived codes. It needs neither torch nor a model."""
+"""The basis words that weigh most in each soft token, from a run's archived codes. It needs no torch."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
@@ -19,7 +19,7 @@ _BLOCK = 256
 
 
 def word_weights(channel: Checkpoint, codes: Floats) -> Floats:
-    """As (decisions, tokens, words): each word's share of a mixture, or its cosine with a free vector."""
+    """Each word's share of a mixture, or its cosine with a free vector, as (decisions, tokens, words)."""
     adapter, settings = channel.under("adapter."), channel.header["settings"]
     outputs = (codes @ adapter["up.weight"].T + adapter["up.bias"]).reshape(len(codes), settings["tokens"], -1)
     if not settings["free_vectors"]:
@@ -28,7 +28,7 @@ def word_weights(channel: Checkpoint, codes: Floats) -> Floats:
     return tokens @ words.T
 
 
-def leaning_words(channel: Checkpoint, weights: Floats) -> str:
+def _top_words(channel: Checkpoint, weights: Floats) -> str:
     """One token's heaviest words."""
     shape = ".2f" if channel.header["settings"]["free_vectors"] else ".0%"
     heaviest = np.argsort(-weights, kind="stable")[:_LISTED]
@@ -37,7 +37,7 @@ def leaning_words(channel: Checkpoint, weights: Floats) -> str:
 
 def spoken_words(channel: Checkpoint, code: Sequence[float]) -> str:
     """One decision's tokens, a line each."""
-    return "\n".join(leaning_words(channel, weights) for weights in word_weights(channel, np.array([code]))[0])
+    return "\n".join(_top_words(channel, weights) for weights in word_weights(channel, np.array([code]))[0])
 
 
 def latent_blocks(run: Run, channel: Checkpoint) -> list[Block]:
@@ -48,7 +48,7 @@ def latent_blocks(run: Run, channel: Checkpoint) -> list[Block]:
     rows = [
         (
             token + 1,
-            *(leaning_words(channel, sums[side, token] / counts[side]) if counts[side] else None for side in (1, 0)),
+            *(_top_words(channel, sums[side, token] / counts[side]) if counts[side] else None for side in (1, 0)),
         )
         for token in range(settings["tokens"])
     ]

@@ -12,6 +12,7 @@ from retail_audit.audit.latent.dataset import provenance, require_torch, up_to
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
+from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.latent import ChannelSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.registry import pin_model, require_packages, split_name, with_defaults
@@ -44,12 +45,19 @@ def train_latent(
         bars: How to read the bars.
         device: "cpu", "cuda", "cuda:1" or "mps". None takes a GPU if there is one.
         progress: Show the loss and the time left on standard error.
+
+    Example:
+        >>> channel = train_latent("bars.csv", "channel.safetensors", encoder="encoder.safetensors", model="hf:NAME")
     """
+    settings, bars = given_record("settings", settings, ChannelSettings), given_record("bars", bars, BarSettings)
+    model = ModelSettings(name=model) if isinstance(model, str) else model
+    if not isinstance(model, ModelSettings):
+        raise InputError(f"model is a {type(model).__name__}. Give its name, or a retail_audit.ModelSettings.")
     require_torch()
-    from retail_audit.audit.latent.dataset import channel_fitting
+    from retail_audit.audit.latent.channel_loss import channel_fitting
     from retail_audit.audit.latent.train_loop import claimed, fit, is_done
 
-    settings, path = settings or ChannelSettings(), user_path(out)
+    path = user_path(out)
     pretrained = finished_checkpoint(user_path(encoder), ENCODER)
     if settings.until and (seen := pretrained.header["last_date"]) > settings.until:
         raise InputError(
@@ -88,9 +96,8 @@ def _header(history: Panel, settings: ChannelSettings, model: ModelSettings, pre
     return header
 
 
-def _pinned(model: str | ModelSettings, device: str | None, earlier: Checkpoint | None) -> ModelSettings:
-    model = ModelSettings(name=model) if isinstance(model, str) else model
-    if not isinstance(model, ModelSettings) or split_name(model.name)[0] != "hf":
+def _pinned(model: ModelSettings, device: str | None, earlier: Checkpoint | None) -> ModelSettings:
+    if split_name(model.name)[0] != "hf":
         raise InputError("Training needs a model's gradients, so give it as hf:NAME. The result runs on vllm: too.")
     for name, value in vars(model).items():
         if (

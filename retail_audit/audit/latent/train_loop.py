@@ -31,12 +31,13 @@ _SHOWN_LOSSES = 25
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fitting:
-    """`loss` is given an update's number and its own random generator, and may depend on nothing else that changes.
+    """What to train, and for how long.
 
     Attributes:
         header: What the checkpoint says of its origin.
         module: All that is saved.
         rates: The peak learning rate of each part that learns.
+        loss: Takes an update's number and its own random generator, and may depend on nothing else that changes.
         findings: Measures the trained module, for the header.
     """
 
@@ -87,7 +88,7 @@ def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
 
 
 def fit(work: Fitting, out: Path, earlier: Checkpoint | None, progress: bool) -> Checkpoint:
-    """Adam, with a rate that rises at first and then falls in a line to zero."""
+    """Train with Adam, at a rate that rises at first and then falls in a line to zero."""
     optimiser = torch.optim.Adam([{"params": part.parameters(), "lr": rate} for part, rate in work.rates.items()])
     parameters = [parameter for part in work.rates for parameter in part.parameters()]
     losses: list[float] = _restore(work.module, optimiser, earlier) if earlier else []

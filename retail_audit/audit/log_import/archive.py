@@ -32,7 +32,7 @@ class Imported:
 
     @classmethod
     def open(cls, path: Path) -> Self | None:
-        """None if `path` is anything but an imported run."""
+        """Open an imported run. None if `path` is anything else."""
         folder = RunFolder(path)
         if not folder.manifest.is_file() or (manifest := folder.read_manifest()).get("study") != STUDY:
             return None
@@ -49,7 +49,7 @@ class Imported:
         return cls(manifest, table)
 
     def save(self, folder: RunFolder) -> None:
-        """The manifest goes first, so that a write which is cut short can be repeated."""
+        """Write the run. The manifest goes first, so that a write which is cut short can be repeated."""
         folder.write_manifest({"study": STUDY, **self.manifest})
         with replacing(folder.imported) as scratch:
             self.table.to_parquet(scratch, index=False, compression="zstd")

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.log_import.archive import NOT_BLINDED, STUDY, Imported, table_hash
-from retail_audit.audit.log_import.join_prices import Joining, join
+from retail_audit.audit.log_import.join_prices import JoinOptions, join
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import user_path
-from retail_audit.core.settings.data import EPISODES, BarSettings, LogSettings
+from retail_audit.core.settings.data import EPISODES, BarSettings, EpisodeSpan, LogSettings
+from retail_audit.core.settings.fields import given_record
 from retail_audit.core.text import count
 from retail_audit.panels.intraday.build import describe_data
 from retail_audit.panels.logs.load import LogSource, load_log
@@ -27,7 +28,7 @@ def import_log(
     data: Prices,
     out: str | os.PathLike[str],
     *,
-    episode: str | None = None,
+    episode: EpisodeSpan | None = None,
     horizon: int | None = None,
     keep_jumps: bool = False,
     settings: LogSettings | None = None,
@@ -45,21 +46,24 @@ def import_log(
         keep_jumps: Score an overnight move as large as a split, in place of refusing it.
         settings: How to read the log.
         bars: How to read the prices.
+
+    Example:
+        >>> run = import_log("trades.csv", "prices.csv", "runs/mine")
     """
-    settings, folder = settings or LogSettings(), RunFolder(user_path(out))
+    settings, folder = given_record("settings", settings, LogSettings), RunFolder(user_path(out))
     if episode not in (None, *EPISODES):
         raise unknown_name("episode", str(episode), EPISODES)
     if horizon is not None and (not isinstance(horizon, Integral) or horizon < 1):
         raise InputError(f"horizon is {horizon!r}. Give a whole number, 1 or more.")
     folder.check_usable()
-    bars = bars or BarSettings()
+    bars = given_record("bars", bars, BarSettings)
     quotes = load_quotes(data, bars, horizon)
     read = load_log(log, quotes.exchange, settings)
     episode = episode or ("week" if quotes.daily or read.records.dated.all() else "day")
     if episode == "day" and quotes.daily:
         raise InputError("Daily prices give a day only one step, and so no timing. Use --episode week or month.")
     joined = join(
-        read, quotes, Joining(episode=episode, stamps=settings.stamps, until=settings.until, keep_jumps=keep_jumps)
+        read, quotes, JoinOptions(episode=episode, stamps=settings.stamps, until=settings.until, keep_jumps=keep_jumps)
     )
     table = joined.table.assign(date=joined.table.date.dt.strftime("%Y-%m-%d")).astype({"action": "Int8"})
     manifest = {
@@ -69,7 +73,7 @@ def import_log(
         "log_kind": read.kind,
         "data": describe_data(data),
         "episode": episode,
-        "horizon": horizon and int(horizon),
+        "horizon": None if horizon is None else int(horizon),
         "keep_jumps": bool(keep_jumps),
         "settings": asdict(settings),
         "bars": asdict(bars),

@@ -1,4 +1,7 @@
-"""Joins a log to prices. A label starts at or after the decision that earns it, never before."""
+"""Matches a log's times and symbols to its prices, and joins them into steps.
+
+A label starts at or after the decision that earns it, never before.
+"""
 
 import re
 from collections.abc import Iterator
@@ -20,70 +23,8 @@ _LONGEST_GAP = pd.Timedelta(days=12)  # Longer than any exchange's holidays.
 _PERIODS = {"day": "D", "week": "W", "month": "M"}
 
 
-def aligned(log: Log, quotes: Quotes, stamps: str | None, warnings: list[str]) -> pd.DataFrame:
-    """The records that have prices, in time order. Adds to `warnings`."""
-    records, own = log.records, quotes.at_decisions
-    if own and log.kind != ai_trader.KIND:
-        raise InputError("AI-Trader's prices are read at each bar's open, which suits only its own logs. Give bars.")
-    if own and records.dated.any() != quotes.daily:
-        raise InputError("One of the log and the prices is daily, and the other is not. Give the prices it ran on.")
-    if quotes.doubt and not records.dated.all():
-        raise InputError(
-            f"{quotes.doubt}, so the hour of its closes is in doubt. Pass their --calendar, as in --calendar XNYS."
-        )
-    if log.kind not in LOG_KINDS and not own:  # A table's dates are at the close already.
-        closes = quotes.exchange.closing_times(records.time.to_numpy())
-        records = records.assign(time=np.where(records.dated, closes, records.time))
-    records = records.astype({"time": "datetime64[us]"}).sort_values("time", kind="stable", ignore_index=True)
-    if quotes.spans is not None and (stamps or log.kind != ai_trader.KIND) and stamps != "decision":
-        records = _after_their_bars(records, quotes.spans, stamps, warnings)
-    return _priced(records, quotes, warnings).astype({"symbol": "str"})
-
-
-def _after_their_bars(
-    records: pd.DataFrame, spans: pd.DataFrame, stamps: str | None, warnings: list[str]
-) -> pd.DataFrame:
-    """A backtester stamps a position like the bar that led to it, and so before that bar's close."""
-    bars = pd.merge_asof(records[["time"]], spans.sort_values("start"), left_on="time", right_on="start")
-    within = ~records.dated & (bars.time < bars.end)
-    on_start = within & (bars.time == bars.start)
-    if not on_start.any() or not (stamps or on_start.sum() >= 0.9 * within.sum()):
-        return records
-    if not stamps:
-        warnings.append(
-            "The log's times fall on the starts of bars, so each was taken to follow that bar's close, as a "
-            "backtester's do. If they are the decisions' own times, pass --log-stamps decision."
-        )
-    return records.assign(time=records.time.mask(within, bars.end)).sort_values("time", kind="stable")
-
-
-def _priced(records: pd.DataFrame, quotes: Quotes, warnings: list[str]) -> pd.DataFrame:
-    """A symbol with no prices takes the one other spelling that differs only in case, zeros or a market's mark."""
-    ours, theirs = set(records.symbol.unique()), set(quotes.frame.symbol.unique())
-    spellings: dict[str, list[str]] = {}
-    for symbol in theirs:
-        spellings.setdefault(_bare(symbol), []).append(symbol)
-    respelled = {one: found[0] for one in sorted(ours - theirs) if len(found := spellings.get(_bare(one), [])) == 1}
-    uses = pd.Series([*ours & theirs, *respelled.values()], dtype="str").value_counts()
-    respelled = {one: other for one, other in respelled.items() if uses[other] == 1}
-    if respelled:
-        listed = one_line(", ".join(f"{one} as {other}" for one, other in respelled.items()))
-        warnings.append(f"Matched {count(len(respelled), 'symbol')} to another spelling in the prices: {listed}.")
-    unpriced = sorted(ours - theirs - respelled.keys())
-    if len(unpriced) == len(ours):
-        logged, priced = (one_line(", ".join(sorted(symbols)[:3])) for symbols in (ours, theirs))
-        raise InputError(f"No symbol in the log ({logged}, ...) has prices ({priced}, ...). Spell them the same way.")
-    if unpriced:
-        warnings.append(f"Left out {count(len(unpriced), 'symbol')} with no prices: {one_line(', '.join(unpriced))}.")
-    return records[~records.symbol.isin(unpriced)].replace({"symbol": respelled} if respelled else {})
-
-
-def _bare(symbol: str) -> str:
-    return _MARKET.sub("", symbol.casefold()).lstrip("0")
-
-
 @dataclass(frozen=True, kw_only=True)
-class Joining:
+class JoinOptions:
     episode: str
     stamps: str | None
     until: str | None
@@ -92,17 +33,20 @@ class Joining:
 
 @dataclass(frozen=True, eq=False)
 class Joined:
-    """`table` has `date` (the episode's first day), `symbol`, `step`, `time`, `action`, `return`, `memo`, `failure`."""
+    """A log's steps.
+
+    `table` has `date` (the episode's first day), `symbol`, `step`, `time`, `action`, `return`, `memo` and `failure`.
+    """
 
     table: pd.DataFrame
     steps: int
     warnings: tuple[str, ...]
 
 
-def join(log: Log, quotes: Quotes, how: Joining) -> Joined:
-    """Each price starts a step, which takes the position then held and runs to the symbol's next price."""
+def join(log: Log, quotes: Quotes, how: JoinOptions) -> Joined:
+    """Join a log to prices. Each price starts a step, which takes the position then held and runs to the next."""
     warnings: list[str] = []
-    records = aligned(log, quotes, how.stamps, warnings)
+    records = _aligned(log, quotes, how.stamps, warnings)
     prices = quotes.frame[quotes.frame.symbol.isin(records.symbol)].astype({"time": "datetime64[us]"})
     steps = _steps(prices, how.episode)
     scheduled = steps.groupby("date").step.transform("max")
@@ -136,8 +80,70 @@ def join(log: Log, quotes: Quotes, how: Joining) -> Joined:
     return Joined(ordered, int(table.scheduled.max()), tuple(warnings))
 
 
+def _aligned(log: Log, quotes: Quotes, stamps: str | None, warnings: list[str]) -> pd.DataFrame:
+    """The records that have prices, in time order. Adds to `warnings`."""
+    records, own = log.records, quotes.at_decisions
+    if own and log.kind != ai_trader.KIND:
+        raise InputError("AI-Trader's prices are read at each bar's open, which suits only its own logs. Give bars.")
+    if own and records.dated.any() != quotes.daily:
+        raise InputError("One of the log and the prices is daily, and the other is not. Give the prices it ran on.")
+    if quotes.doubt and not records.dated.all():
+        raise InputError(
+            f"{quotes.doubt}, so the hour of its closes is in doubt. Pass their --calendar, as in --calendar XNYS."
+        )
+    if log.kind not in LOG_KINDS and not own:  # A table's dates are at the close already.
+        closes = quotes.exchange.closing_times(records.time.to_numpy())
+        records = records.assign(time=np.where(records.dated, closes, records.time))
+    records = records.astype({"time": "datetime64[us]"}).sort_values("time", kind="stable", ignore_index=True)
+    if quotes.spans is not None and (stamps or log.kind != ai_trader.KIND) and stamps != "decision":
+        records = _after_their_bars(records, quotes.spans, stamps, warnings)
+    return _priced(records, quotes, warnings).astype({"symbol": "str"})
+
+
+def _after_their_bars(
+    records: pd.DataFrame, spans: pd.DataFrame, stamps: str | None, warnings: list[str]
+) -> pd.DataFrame:
+    """Move records to their bar's close, since a backtester gives a position the timestamp of the bar behind it."""
+    bars = pd.merge_asof(records[["time"]], spans.sort_values("start"), left_on="time", right_on="start")
+    within = ~records.dated & (bars.time < bars.end)
+    on_start = within & (bars.time == bars.start)
+    if not on_start.any() or not (stamps or on_start.sum() >= 0.9 * within.sum()):
+        return records
+    if not stamps:
+        warnings.append(
+            "The log's times fall on the starts of bars, so each was taken to follow that bar's close, as a "
+            "backtester's do. If they are the decisions' own times, pass --log-stamps decision."
+        )
+    return records.assign(time=records.time.mask(within, bars.end)).sort_values("time", kind="stable")
+
+
+def _priced(records: pd.DataFrame, quotes: Quotes, warnings: list[str]) -> pd.DataFrame:
+    """The records of symbols with prices, perhaps under a spelling that differs in case, zeros or exchange code."""
+    ours, theirs = set(records.symbol.unique()), set(quotes.frame.symbol.unique())
+    spellings: dict[str, list[str]] = {}
+    for symbol in theirs:
+        spellings.setdefault(_bare(symbol), []).append(symbol)
+    respelled = {one: found[0] for one in sorted(ours - theirs) if len(found := spellings.get(_bare(one), [])) == 1}
+    uses = pd.Series([*ours & theirs, *respelled.values()], dtype="str").value_counts()
+    respelled = {one: other for one, other in respelled.items() if uses[other] == 1}
+    if respelled:
+        listed = one_line(", ".join(f"{one} as {other}" for one, other in respelled.items()))
+        warnings.append(f"Matched {count(len(respelled), 'symbol')} to another spelling in the prices: {listed}.")
+    unpriced = sorted(ours - theirs - respelled.keys())
+    if len(unpriced) == len(ours):
+        logged, priced = (one_line(", ".join(sorted(symbols)[:3])) for symbols in (ours, theirs))
+        raise InputError(f"No symbol in the log ({logged}, ...) has prices ({priced}, ...). Spell them the same way.")
+    if unpriced:
+        warnings.append(f"Left out {count(len(unpriced), 'symbol')} with no prices: {one_line(', '.join(unpriced))}.")
+    return records[~records.symbol.isin(unpriced)].replace({"symbol": respelled} if respelled else {})
+
+
+def _bare(symbol: str) -> str:
+    return _MARKET.sub("", symbol.casefold()).lstrip("0")
+
+
 def _steps(prices: pd.DataFrame, episode: str) -> pd.DataFrame:
-    """Steps are numbered on the times that any symbol has. A day's episode leaves out the night."""
+    """Each price's step, numbered on the times that any symbol has. A day's episode leaves out the night."""
     following = prices.groupby("symbol")[["price", "day"]].shift(-1)
     steps = prices.assign(
         symbol=prices.symbol.astype("str"),
@@ -180,7 +186,7 @@ def _changes(records: pd.DataFrame) -> pd.DataFrame:
 
 
 def _doubts(records: pd.DataFrame, prices: pd.DataFrame, table: pd.DataFrame) -> Iterator[str]:
-    """How much of the log no label reflects."""
+    """Warnings about the parts of the log that no label reflects."""
     early, late = records.time < prices.day.min(), records.time > prices.time.max()
     for side, outside in (("before", early), ("after", late)):
         if outside.mean() > 0.05:
@@ -201,7 +207,8 @@ def _open_ended(log: Log, records: pd.DataFrame) -> Iterator[str]:
 
 def _split_while_held(splits: pd.DataFrame, table: pd.DataFrame) -> Iterator[str]:
     held = table[table.action == 1].merge(splits[["symbol", "day"]].rename(columns={"day": "next_day"}))
-    for first in held.head(1).itertuples():
+    if len(held):
+        first = held.iloc[0]
         yield (
             f"{one_line(first.symbol)} split on {first.next_day.date()} while it was held. Unless the log has the "
             "new shares as a trade, its later positions are wrong."

@@ -19,13 +19,13 @@ _BLOCKS = 64  # Finding one block's bars is a pass over all of them, so more bar
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Bars:
-    """Many symbols share each time, so whatever follows from the time alone is worked out once for all of them.
+    """The closes of many symbols. Whatever follows from a time alone is worked out once, for all that share it.
 
     Attributes:
         symbol_index, time_index, close: One entry for each row of `tables`, in order.
         times: The distinct times, sorted, on the wall clock of `exchange`. Bars that have only a date keep it.
         counts: How many bars have each time.
-        volume, single_prints: Their total volume, and how many have no range. These only help to infer stamps.
+        volume, single_prints: Their total volume, and how many have no range. These show what timestamps mark.
         stamps: "start" or "end" and the reason, if the flags or the format say.
         notes: What was inferred.
         day_starts: The minute after midnight at which `days` turn over.
@@ -89,12 +89,12 @@ class Bars:
         )
 
     def tidy(self) -> pd.DataFrame:
-        """`symbol, time, close`, in that order, for each bar that has a positive close. Repeats are left out."""
+        """A sorted frame of `symbol`, `time` and `close`, without repeats or closes that are not positive."""
         rows = np.flatnonzero(self.close > 0)
         rows = rows[np.lexsort((self.time_index[rows], self.symbol_index[rows]))]
         repeat = (np.diff(self.symbol_index[rows]) == 0) & (np.diff(self.time_index[rows]) == 0)
-        for clash in np.flatnonzero(repeat & (np.diff(self.close[rows]) != 0))[:1]:
-            raise self.conflict(rows[clash], rows[clash + 1])
+        if len(clashes := np.flatnonzero(repeat & (np.diff(self.close[rows]) != 0))):
+            raise self.conflict(rows[clashes[0]], rows[clashes[0] + 1])
         rows = np.delete(rows, np.flatnonzero(repeat) + 1)
         symbols, times = self.symbols[self.symbol_index[rows]], self.times[self.time_index[rows]]
         return pd.DataFrame({"symbol": symbols, "time": times, "close": self.close[rows]}, index=rows)

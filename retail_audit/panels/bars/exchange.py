@@ -164,16 +164,17 @@ def _by_hand(text: str) -> tuple[Hours, str | None]:
     if not found:
         raise wrong
     digits = [int(part) for part in found.groups()[:-1] if part]
-    bells = [60.0 * hour + minute for hour, minute in zip(digits[::2], digits[1::2], strict=True)]
-    if max(bells) > DAY:
+    edges = [60.0 * hour + minute for hour, minute in zip(digits[::2], digits[1::2], strict=True)]
+    if max(edges) > DAY:
         raise wrong
-    for later in range(1, len(bells)):
-        while bells[later] <= bells[later - 1]:
-            bells[later] += DAY
-    if bells[-1] - bells[0] > DAY:
+    for later in range(1, len(edges)):
+        while edges[later] <= edges[later - 1]:
+            edges[later] += DAY
+    if edges[-1] - edges[0] > DAY:
         raise wrong
-    bells += bells[-1:] * (4 - len(bells))
-    return Hours(*(np.array([bell - DAY * (bells[-1] > DAY)]) for bell in bells)), found.groups()[-1]
+    edges += edges[-1:] * (4 - len(edges))
+    overnight = DAY if edges[-1] > DAY else 0
+    return Hours(*(np.array([edge - overnight]) for edge in edges)), found.groups()[-1]
 
 
 def _commonest(lengths: Floats) -> int:

@@ -1,4 +1,4 @@
-"""Infers how long a file's bars are, and whether each is stamped by its start or its end."""
+"""Infers how long a file's bars are, and whether a timestamp marks a bar's start or its end."""
 
 from dataclasses import dataclass, replace
 
@@ -16,8 +16,8 @@ _NEARLY = 1.25  # How much more than the first bar the second may trade.
 
 
 @dataclass(frozen=True, eq=False)
-class Stamped:
-    """Intraday bars whose length and stamps are settled. `days` are the sessions' dates, with their `day_hours`."""
+class IntradayBars:
+    """Intraday bars whose length and end times are known. `days` are the sessions' dates, with `day_hours`."""
 
     bars: Bars
     minutes: int
@@ -28,21 +28,21 @@ class Stamped:
     ends: Floats  # When the bars of each time end, in minutes after its day's midnight.
     note: str
 
-    def ends_within_bells(self) -> Floats:
-        """An hourly bar that starts at 15:30 is over at 16:00."""
+    def ends_within_session(self) -> Floats:
+        """`ends`, cut short by lunch or the close: an hourly bar that starts at 15:30 is over at 16:00."""
         ends, hours = self.ends, self.day_hours.take(self.day_of_time)
-        for bell in (hours.lunch_start, hours.close):
-            ends = np.where((ends > bell) & (ends - self.minutes < bell), bell, ends)
+        for edge in (hours.lunch_start, hours.close):
+            ends = np.where((ends > edge) & (ends - self.minutes < edge), edge, ends)
         return ends
 
 
-def settle_stamps(bars: Bars) -> Stamped:
+def settle_stamps(bars: Bars) -> IntradayBars:
     exchange, stated = bars.exchange, bars.stamps
     bars = replace(bars, day_starts=exchange.day_starts)
     minutes = infer_bar_minutes(bars)
     if exchange.never_shuts:
         stated = stated or infer_unbroken_stamps(bars, minutes)
-        if stated[0] == "end":  # The bar on the bell then closes the day before.
+        if stated[0] == "end":  # The bar at the turn of the day then closes the day before.
             bars = replace(bars, day_starts=exchange.day_starts + 1 / 60)
     days, day_of_time = np.unique(bars.days, return_inverse=True)
     day_hours, session_minutes = exchange.hours_on(days)
@@ -50,8 +50,8 @@ def settle_stamps(bars: Bars) -> Stamped:
         raise InputError(f"{exchange.name} was shut on every date in {bars.name}. Check the dates and --calendar.")
     stamps, evidence = stated or infer_stamps(bars, day_hours.take(day_of_time), minutes)
     ends = bars.seconds / 60 + (minutes if stamps == "start" else 0)
-    note = f"Read {minutes}-minute bars on {exchange.name}, stamped by their {stamps} ({evidence})."
-    return Stamped(bars, minutes, days, day_of_time, day_hours, session_minutes, ends, note)
+    note = f"Read {minutes}-minute bars on {exchange.name}, timestamped at their {stamps} ({evidence})."
+    return IntradayBars(bars, minutes, days, day_of_time, day_hours, session_minutes, ends, note)
 
 
 def infer_bar_minutes(bars: Bars) -> int:
@@ -87,28 +87,28 @@ def _gaps(bars: Bars, rows: Ints) -> pd.Series:
 
 
 def infer_stamps(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, str]:
-    """Either "start" or "end", and the evidence. `hours` has one entry for each of the times.
+    """What the timestamps mark, "start" or "end", and the evidence. `hours` has one entry for each of the times.
 
-    Start stamps put a bar on every opening bell, and end stamps on every closing bell. Extended
-    hours and auction prints put one on both; then the opening surge in volume decides, or else the
-    auction print gives itself away by having no range.
+    Timestamps at the start put a bar on every open, and those at the end put one on every close.
+    Extended hours and auction prints put one on both; then the opening surge in volume decides, or
+    else the auction print gives itself away by having no range.
     """
-    stamps, evidence = _stamps_by_bells(bars, hours, bar_minutes)
+    stamps, evidence = _stamps_by_open_and_close(bars, hours, bar_minutes)
     if stamps == "end":
         _refuse_start_stamped_symbols(bars, bars.seconds / 60, hours)
     return stamps, evidence
 
 
-def _stamps_by_bells(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, str]:
+def _stamps_by_open_and_close(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, str]:
     clock = bars.seconds / 60
     lunch = np.where(hours.lunch_end > hours.lunch_start, 0, np.nan)
 
-    def rung(bell: Floats, inward: int) -> bool:
-        on_bell, beside = bars.count(clock == bell), bars.count(clock == bell + inward * bar_minutes)
-        return bool(np.isnan(bell).all() or on_bell >= max(beside / 2, 1))
+    def has_bars_at(edge: Floats, inward: int) -> bool:
+        on_edge, beside = bars.count(clock == edge), bars.count(clock == edge + inward * bar_minutes)
+        return bool(np.isnan(edge).all() or on_edge >= max(beside / 2, 1))
 
-    opens = rung(hours.open, 1) and rung(hours.lunch_end + lunch, 1)
-    closes = rung(hours.close, -1) and rung(hours.lunch_start + lunch, -1)
+    opens = has_bars_at(hours.open, 1) and has_bars_at(hours.lunch_end + lunch, 1)
+    closes = has_bars_at(hours.close, -1) and has_bars_at(hours.lunch_start + lunch, -1)
     apart = (hours.open - clock) % bar_minutes
     off_grid = bars.count(apart > 0) >= bars.count(apart == 0)
     if closes and off_grid and np.any((clock < hours.open) | (clock > hours.close)):
@@ -120,7 +120,7 @@ def _stamps_by_bells(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, s
         return ("start", "bars fall on the open, not the close") if opens else ("end", "bars fall on the close")
     if not opens:
         on_open, after_open, near_close = (
-            bars.count(clock == bell) for bell in (hours.open, hours.open + bar_minutes, hours.close - bar_minutes)
+            bars.count(clock == edge) for edge in (hours.open, hours.open + bar_minutes, hours.close - bar_minutes)
         )
         if after_open and not on_open and not near_close and not np.any(clock < hours.open):
             return "end", "each day's first bar falls one bar after the open"
@@ -128,8 +128,8 @@ def _stamps_by_bells(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, s
 
     if by_volume := _stamps_by_volume(bars, hours, bar_minutes):
         return by_volume
-    on_bells = clock == hours.open, clock == hours.close
-    first, last = (bars.single_prints[at].sum() / bars.count(at) > 0.9 for at in on_bells)
+    at_open_and_close = clock == hours.open, clock == hours.close
+    first, last = (bars.single_prints[at].sum() / bars.count(at) > 0.9 for at in at_open_and_close)
     if first != last:
         return ("end", "the bar at the open is one print") if first else ("start", "the bar at the close is one print")
     raise InputError(
@@ -140,17 +140,17 @@ def _stamps_by_bells(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, s
 
 
 def _stamps_by_volume(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, str] | None:
-    """The session's first bar holds the opening auction, so it trades far more than the bar before."""
+    """Infer it from volume: the first bar holds the opening auction, so it trades far more than the one before."""
     clock = bars.seconds / 60
 
-    def volume(bell: Floats, later: int) -> float:
-        return float(bars.volume[clock == bell + later * bar_minutes].sum())
+    def volume(edge: Floats, later: int) -> float:
+        return float(bars.volume[clock == edge + later * bar_minutes].sum())
 
     before, at, after = (volume(hours.open, later) for later in (-1, 0, 1))
     if not after or not np.any(clock < hours.open):  # With no bars before it, the one on the open may be the auction.
         return None
     if at > _SURGE * before and at * _NEARLY > after:
-        return "start", "volume surges in the bar stamped at the open"
+        return "start", "volume surges in the bar whose timestamp is the open"
     # Trading also picks up in the minute before the open. Then the closing auction, one bar late, must agree.
     late_close = volume(hours.close, 1) > max(volume(hours.close, 0), _SURGE * volume(hours.close, 2))
     if after > _SURGE * at and (after * before >= _SURGE * at * at or late_close):
@@ -159,9 +159,9 @@ def _stamps_by_volume(bars: Bars, hours: Hours, bar_minutes: int) -> tuple[str, 
 
 
 def infer_unbroken_stamps(bars: Bars, bar_minutes: int) -> tuple[str, str]:
-    """For a market that never shuts, where only the first and last bars can tell."""
-    bell = bars.exchange.usual.open[0]
-    first, last = (bars.seconds[[0, -1]] / 60 - bell) % DAY
+    """What the timestamps mark in a market that never shuts, where only the first and last bars can tell."""
+    edge = bars.exchange.usual.open[0]
+    first, last = (bars.seconds[[0, -1]] / 60 - edge) % DAY
     if (first, last) == (0, DAY - bar_minutes):
         return "start", "the bars begin on the turn of a day, and stop one short of it"
     if (first, last) == (bar_minutes, 0):
@@ -173,12 +173,15 @@ def infer_unbroken_stamps(bars: Bars, bar_minutes: int) -> tuple[str, str]:
 
 
 def _refuse_start_stamped_symbols(bars: Bars, clock: Floats, hours: Hours) -> None:
-    """Among end stamps they would pass, one bar out of line. The reverse is dropped for lack of a first bar."""
-    opens, closes = (bars.symbol_index[(clock == bell)[bars.time_index]] for bell in (hours.open, hours.close))
+    """Refuse symbols whose timestamps mark the start, among others that mark the end.
+
+    They would pass, one bar out of line. The reverse is dropped for lack of a first bar.
+    """
+    opens, closes = (bars.symbol_index[(clock == edge)[bars.time_index]] for edge in (hours.open, hours.close))
     if len(odd := np.setdiff1d(opens, closes)):
         raise InputError(
-            f"{bars.name}: most bars are stamped by their end, but those of {one_line(bars.symbols[odd[0]])} seem "
-            "to be stamped by their start. Stamp them all one way, or pass --stamps end if they are."
+            f"{bars.name}: most bars are timestamped at their end, but those of {one_line(bars.symbols[odd[0]])} seem "
+            "to be timestamped at their start. Write them all one way, or pass --stamps end if they already are."
         )
 
 
@@ -196,7 +199,7 @@ def hours_warnings(bars: Bars, hours: Hours, in_session: Bools) -> list[str]:
 
 
 def misfit(bars: Bars, hours: Hours) -> str:
-    """Sets the bars' clock times beside the exchange's."""
+    """A sentence that sets the bars' clock times beside the exchange's."""
     return (
         f"The bars in {bars.name} run from {clock_text(bars.seconds.min() / 60)} to "
         f"{clock_text(bars.seconds.max() / 60)}, and {bars.exchange.name} trades from "

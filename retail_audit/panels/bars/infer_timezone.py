@@ -12,7 +12,7 @@ import pandas as pd
 from retail_audit.core.arrays import Array, Bools, Floats, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.panels.bars.exchange import DAY, NEW_YORK, Exchange, clock_text, named_zone
-from retail_audit.tables.parse_dates import Moments
+from retail_audit.tables.parse_dates import Timestamps
 from retail_audit.tables.table import InputTable
 
 UTC = ZoneInfo("UTC")
@@ -23,18 +23,18 @@ _STRAYS = 0.02  # The share of bars that may fall outside its hours, as auctions
 _WORSE, _AS_GOOD, _FITS = 0.1, 0.02, 0.8  # Shares of the volume that fall within the session.
 
 
-def wall_times(table: InputTable, moments: Moments, zone: ZoneInfo | None, written_in: ZoneInfo | None) -> Array:
+def wall_times(table: InputTable, timestamps: Timestamps, zone: ZoneInfo | None, written_in: ZoneInfo | None) -> Array:
     """A table's times on the clock of `zone`. Those with no offset are in `written_in`, or else on that clock."""
-    if moments.zoned[0]:
+    if timestamps.zoned[0]:
         if zone is None:
             raise InputError(
                 f"The times in {table.name} have a zone, and the hours in --calendar have none. "
                 'Add theirs, as in "09:00-17:30 Europe/Berlin".'
             )
-        return _converted(moments.utc, UTC, zone)
+        return _converted(timestamps.utc, UTC, zone)
     if not written_in or not zone or str(written_in) == str(zone):
-        return moments.written
-    times = _converted(moments.written, written_in, zone)
+        return timestamps.written
+    times = _converted(timestamps.written, written_in, zone)
     column = next(name for name in ("timestamp", "time", "date") if table.has(name))
     table.refuse(
         np.isnat(times), column, f", which a clock change in {written_in} skips or repeats. Add its UTC offset."
@@ -42,14 +42,20 @@ def wall_times(table: InputTable, moments: Moments, zone: ZoneInfo | None, writt
     return times
 
 
-def infer_exchange(name: str, moments: Moments, volume: Floats, timezone: str | None) -> tuple[Exchange, list[str]]:
-    """New York, unless the bars keep another exchange's hours. Only a lunch break identifies one beyond doubt."""
-    _, rows, which = np.unique(moments.written, return_index=True, return_inverse=True)
-    moments, traded = moments.take(rows[-_SAMPLE:]), np.bincount(which, volume)[-_SAMPLE:]
-    if len(np.unique(_minute_of_day(moments.written))) < _FEWEST_CLOCKS:
+def infer_exchange(
+    name: str, timestamps: Timestamps, volume: Floats, timezone: str | None
+) -> tuple[Exchange, list[str]]:
+    """The exchange whose hours the bars keep, or else New York. Only a lunch break identifies one beyond doubt."""
+    _, rows, which = np.unique(timestamps.written, return_index=True, return_inverse=True)
+    timestamps, traded = timestamps.take(rows[-_SAMPLE:]), np.bincount(which, volume)[-_SAMPLE:]
+    if len(np.unique(_minute_of_day(timestamps.written))) < _FEWEST_CLOCKS:
         return Exchange(NEW_YORK), []
-    times, zone = (moments.utc, UTC) if moments.zoned[0] else (moments.written, timezone and named_zone(timezone))
-    last_day = pd.Timestamp(moments.written[-1])
+    zone: ZoneInfo | None
+    if timestamps.zoned[0]:
+        times, zone = timestamps.utc, UTC
+    else:
+        times, zone = timestamps.written, named_zone(timezone) if timezone else None
+    last_day = pd.Timestamp(timestamps.written[-1])
     fitting, like_new_york = [], True
     for calendar in _calendars(exchange_calendars.ExchangeCalendar):
         clocks = _minute_of_day(_converted(times, zone, calendar.tz) if zone else times)
@@ -72,20 +78,20 @@ def infer_exchange(name: str, moments: Moments, volume: Floats, timezone: str | 
 
 
 def exchange_times(
-    table: InputTable, moments: Moments, weights: Array, exchange: Exchange, timezone: str | None
+    table: InputTable, timestamps: Timestamps, weights: Array, exchange: Exchange, timezone: str | None
 ) -> Array:
     """Bars' times on the exchange's clock. A zone that is not stated is inferred from when the `weights` fall."""
     zone, given = exchange.zone, named_zone(timezone) if timezone else None
-    if (_minute_of_day(moments.written) == 0).all():
-        return moments.written  # Dates, which no zone should move.
-    if zone is None or (not moments.epoch and (given or moments.zoned[0])):
-        return wall_times(table, moments, zone, given)
-    naive = Moments(moments.written, np.full_like(moments.utc, "NaT"))
-    as_utc = _converted(moments.written, UTC, zone)
-    local = moments.written if not given else _converted(moments.written, given, zone)
-    usual, other = (as_utc, local) if moments.epoch or names_utc(table) else (local, as_utc)
+    if (_minute_of_day(timestamps.written) == 0).all():
+        return timestamps.written  # Dates, which no zone should move.
+    if zone is None or (not timestamps.epoch and (given or timestamps.zoned[0])):
+        return wall_times(table, timestamps, zone, given)
+    naive = Timestamps(timestamps.written, np.full_like(timestamps.utc, "NaT"))
+    as_utc = _converted(timestamps.written, UTC, zone)
+    local = timestamps.written if not given else _converted(timestamps.written, given, zone)
+    usual, other = (as_utc, local) if timestamps.epoch or names_utc(table) else (local, as_utc)
     chosen = usual
-    if len(np.unique(_minute_of_day(moments.written))) >= _FEWEST_CLOCKS:
+    if len(np.unique(_minute_of_day(timestamps.written))) >= _FEWEST_CLOCKS:
         hours = exchange.usual
         is_open = _open_minutes([(hours.open[0], hours.lunch_start[0]), (hours.lunch_end[0], hours.close[0])])
         shares, other_shares = (_shares_by_shift(times, weights, is_open) for times in (usual, other))
@@ -101,7 +107,7 @@ def exchange_times(
                     f"({zone} if it is that after all), or their --calendar."
                 )
     reason = "" if chosen is usual else f", since only then do they fit the hours of {exchange.name}"
-    if reason or not moments.epoch:
+    if reason or not timestamps.epoch:
         table.notes.append(f"Took times as {UTC if chosen is as_utc else given or zone}{reason}.")
     return as_utc if chosen is as_utc else wall_times(table, naive, zone, given)
 
@@ -124,7 +130,7 @@ def _minute_of_day(times: Array) -> Ints:
 
 
 def _open_minutes(spans: list[tuple[float, float]]) -> Bools:
-    """Which minutes of the day lie within the spans, both bells included."""
+    """Which minutes of the day lie within the spans, both ends included."""
     is_open = np.zeros(DAY, dtype=bool)
     for start, end in spans:
         is_open[np.arange(int(start), int(end) + 1) % DAY] = True
@@ -146,20 +152,20 @@ def _calendars(base: Any) -> Iterator[Any]:
 
 
 def _spans(calendar: Any, day: pd.Timestamp) -> list[tuple[float, float]]:
-    bells: list[float] = []
+    edges: list[float] = []
     for name in ("open_times", "break_start_times", "break_end_times", "close_times"):
         changes = getattr(calendar, name)
         times = [time for since, time in changes if since is None or since <= day] if type(changes) is tuple else []
         if times and times[-1] is not None:
-            bell = times[-1].hour * 60 + times[-1].minute
-            bells.append(bell + DAY * bool(bells and bell <= bells[-1]))
-    return list(zip(bells[::2], bells[1::2], strict=False))
+            edge = times[-1].hour * 60 + times[-1].minute
+            edges.append(edge + DAY if edges and edge <= edges[-1] else edge)
+    return list(zip(edges[::2], edges[1::2], strict=False))
 
 
 def _fills(clocks: Ints, spans: list[tuple[float, float]]) -> bool:
-    """Whether bars reach to within a bar's length of each bell, give or take an auction."""
+    """Whether bars reach to within a bar's length of each open and close, give or take an auction."""
     seen = np.unique(clocks)
     reach = np.median(np.diff(seen)) + 5 if len(seen) > 1 else 0
-    gaps = [np.abs((seen - bell + DAY // 2) % DAY - DAY // 2).min() for span in spans for bell in span]
+    gaps = [np.abs((seen - edge + DAY // 2) % DAY - DAY // 2).min() for span in spans for edge in span]
     busy = len(seen) * (reach - 5) > 0.8 * sum(end - start for start, end in spans)
     return bool(busy and gaps and max(gaps) <= reach)

@@ -14,7 +14,7 @@ from retail_audit.panels.bars.infer_timezone import exchange_times, infer_exchan
 from retail_audit.tables.batches import end_to_end, renumbered, spans
 from retail_audit.tables.column_names import ENDS, STARTS, SYMBOL, TIME, Vocabulary, name_key
 from retail_audit.tables.file_names import date_in, is_lean
-from retail_audit.tables.parse_dates import Moments
+from retail_audit.tables.parse_dates import Timestamps
 from retail_audit.tables.read import notes_on, with_column, with_symbols
 from retail_audit.tables.table import InputTable
 
@@ -42,7 +42,7 @@ def read_bars(tables: Sequence[InputTable], settings: BarSettings) -> Bars:
     tables = with_symbols(tables)
     symbols, symbol_index = _symbols(tables)
     # Each of `timed` has one row for each way in which its table writes a time, and so have the totals below.
-    timed, codes, moments = zip(*map(_distinct_times, tables), strict=True)
+    timed, codes, timestamps = zip(*map(_distinct_times, tables), strict=True)
     close = end_to_end([_closes(table) for table in tables])
     counts = [_totals(one, (1 for _ in spans(len(one))), np.int64) for one in codes]
     volumes = [_volumes(*one) for one in zip(tables, codes, strict=True)]
@@ -50,9 +50,9 @@ def read_bars(tables: Sequence[InputTable], settings: BarSettings) -> Bars:
         exchange, notes = Exchange(settings.calendar, settings.timezone), list[str]()
     else:
         largest = max(range(len(tables)), key=lambda which: tables[which].size)
-        exchange, notes = infer_exchange(tables[largest].name, moments[largest], volumes[largest], settings.timezone)
+        exchange, notes = infer_exchange(tables[largest].name, timestamps[largest], volumes[largest], settings.timezone)
     weights = [volume if volume.any() else number for volume, number in zip(volumes, counts, strict=True)]
-    local = [exchange_times(*one, exchange, settings.timezone) for one in zip(timed, moments, weights, strict=True)]
+    local = [exchange_times(*one, exchange, settings.timezone) for one in zip(timed, timestamps, weights, strict=True)]
     single_prints = [_single_prints(*one) for one in zip(tables, codes, strict=True)]
     whole = np.concatenate([_whole_minutes(one) for one in local]).astype("datetime64[us]")
     times, places = np.unique(whole, return_inverse=True)
@@ -67,7 +67,7 @@ def read_bars(tables: Sequence[InputTable], settings: BarSettings) -> Bars:
         counts=np.bincount(places, np.concatenate(counts)).astype(np.int64),
         volume=np.bincount(places, np.concatenate(volumes)).astype(float),
         single_prints=np.bincount(places, np.concatenate(single_prints)).astype(np.int64),
-        stamps=(settings.stamps, "as given") if settings.stamps else _stated_stamps(tables, moments),
+        stamps=(settings.stamps, "as given") if settings.stamps else _stated_stamps(tables, timestamps),
         notes=(*notes, *notes_on(tables)),
     )
 
@@ -79,15 +79,15 @@ def _symbols(tables: Sequence[InputTable]) -> tuple[Array, Array]:
     return symbols.to_numpy(dtype=object), renumbered(codes, [table.size for table in written], places)
 
 
-def _distinct_times(table: InputTable) -> tuple[InputTable, Array, Moments]:
-    """With each file's date from its name, if its rows have only a time of day."""
+def _distinct_times(table: InputTable) -> tuple[InputTable, Array, Timestamps]:
+    """A table's distinct times, and each row's place among them. A time of day alone takes the file name's date."""
     if not (present := [column for column in TIME if table.has(column)]):
-        table.moments()  # Refuses it.
+        table.timestamps()  # Refuses it.
     timed, codes = table.distinct(present)
     if len(present) == 1 and present != ["date"] and (dates := _dates_in_names(timed, present[0])):
         table.notes.append("Took dates from the file names.")
         timed, codes = with_column(table, "date", dates).distinct([*present, "date"])
-    return timed, codes, timed.moments()
+    return timed, codes, timed.timestamps()
 
 
 def _dates_in_names(table: InputTable, column: str) -> list[str] | None:
@@ -127,7 +127,7 @@ def _closes(table: InputTable) -> Floats:
 
 
 def _last_instants(times: Array) -> bool:
-    """Whether bars are stamped just short of their end, as in 09:30:59.999."""
+    """Whether timestamps fall just short of each bar's end, as in 09:30:59.999."""
     return all(np.all(part - part.astype("datetime64[m]") >= np.timedelta64(59, "s")) for part in (times[:1], times))
 
 
@@ -135,8 +135,8 @@ def _whole_minutes(times: Array) -> Array:
     return times.astype("datetime64[m]") + np.timedelta64(1, "m") if _last_instants(times) else times
 
 
-def _stated_stamps(tables: Sequence[InputTable], moments: Sequence[Moments]) -> tuple[str, str] | None:
-    def stated(table: InputTable, times: Moments) -> tuple[str, str] | None:
+def _stated_stamps(tables: Sequence[InputTable], timestamps: Sequence[Timestamps]) -> tuple[str, str] | None:
+    def stated(table: InputTable, times: Timestamps) -> tuple[str, str] | None:
         if all(is_lean(name) for name, _ in table.files):
             return "start", "as Lean writes them"
         if _last_instants(times.written):
@@ -145,7 +145,10 @@ def _stated_stamps(tables: Sequence[InputTable], moments: Sequence[Moments]) -> 
         named = (stamps for stamps, names in (("start", STARTS), ("end", ENDS)) if key in map(name_key, names))
         return next(((stamps, "by the column's name") for stamps in named), None)
 
-    claims = {stated(table, times) for table, times in zip(tables, moments, strict=True)}
+    claims = {stated(table, times) for table, times in zip(tables, timestamps, strict=True)}
     if {claim[0] for claim in claims if claim} == {"start", "end"}:
-        raise InputError(f"{tables[0].name} and the other files are not stamped by the same end. Stamp them one way.")
+        raise InputError(
+            f"{tables[0].name} and the other files differ in whether a timestamp marks a bar's start or its end. "
+            "Write them one way."
+        )
     return claims.pop() if len(claims) == 1 else None

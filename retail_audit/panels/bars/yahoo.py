@@ -36,7 +36,7 @@ _ONE_DAY = timedelta(days=1)
 
 @dataclass(frozen=True)
 class YahooQuery:
-    """Days run from midnight UTC, and `end` is included."""
+    """The bars to ask Yahoo for. Days run from midnight UTC, and `end` is included."""
 
     symbols: tuple[str, ...]
     interval: str
@@ -60,7 +60,7 @@ def last_settled_day() -> date:
 
 
 def parse_items(spec: str, known: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """The symbols, and the options."""
+    """Split a `yahoo:` source into its symbols and its options."""
     symbols, options = [], {}
     for item in filter(None, map(str.strip, spec.removeprefix(PREFIX).split(","))):
         name, _, value = (part.strip() for part in item.partition("="))

@@ -25,7 +25,7 @@ class History:
 
 
 def histories(rows: pd.DataFrame, remarks: Remarks) -> dict[str, History]:
-    """`rows` are from `daily_rows`."""
+    """Each symbol's adjusted bars, from the rows that `daily_rows` gives."""
     usable = rows[ADJUSTED].to_numpy() > 0
     if (unscaled := _in_symbol(rows, usable) & ~usable).any():
         remarks.warnings.append(f"Dropped {tally(rows[unscaled])} whose adjusted close is missing, zero or less.")

@@ -1,4 +1,4 @@
-"""From tables of bars to one row for each symbol and date, with the values as they were written."""
+"""Turns tables of bars into one unadjusted row for each symbol and date. Intraday bars are gathered into days."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ from retail_audit.tables.file_names import is_lean
 from retail_audit.tables.read import notes_on
 from retail_audit.tables.table import InputTable
 
-_BELL_MINUTES = 30  # A session's bars should reach this near to its open and its close.
+_EDGE_MINUTES = 30  # A session's bars should reach this near to its open and its close.
 PRICES = ["open", "high", "low", "close"]
 _VALUES = [*PRICES, ADJUSTED, "volume"]
 _VAST = 1e30  # Programs write the largest float where they have no value.
@@ -29,43 +29,8 @@ _MOST_WEEKEND_BARS = 0.1  # More than this share is no stray, but another calend
 _LEAN_UNITS = 10_000
 
 
-def gathered_sessions(rows: pd.DataFrame, bars: Bars, remarks: Remarks) -> pd.DataFrame:
-    """Gather the bars of each session's regular hours into one."""
-    stamped = settle_stamps(bars)
-    hours, ends = stamped.day_hours.take(stamped.day_of_time), stamped.ends_within_bells()
-    elapsed, time = hours.trading_minutes(ends), rows.time.to_numpy()
-    regular = np.isfinite(elapsed)
-    rows = rows.assign(
-        date=stamped.bars.days.astype("datetime64[s]")[time],
-        since_open=(elapsed - stamped.minutes)[time],
-        to_close=(hours.length - elapsed)[time],
-        **{name: rows[name].where(rows[name] > 0, rows.close) for name in ("high", "low")},
-    )[regular[time]]
-    if rows.empty:
-        raise InputError(f"No bar is usable. {misfit(stamped.bars, hours)}")
-    groups = rows.groupby(["symbol", "date"], observed=True)
-    days = groups.agg({"high": "max", "low": "min", "since_open": "min", "to_close": "min"})
-    days[["close", ADJUSTED]] = groups[["close", ADJUSTED]].last(skipna=False)
-    days["open"] = groups.open.first(skipna=False)
-    days["volume"] = groups.volume.sum(min_count=1)
-    days = days.reset_index()
-    remarks.notes += [
-        stamped.note,
-        f"Gathered {count(len(rows), 'intraday bar')} into {count(len(days), 'daily bar')}.",
-    ]
-    if outside := int(np.sum(~regular[time])):
-        remarks.notes.append(f"Ignored {count(outside, 'bar')} outside regular hours.")
-    remarks.warnings += hours_warnings(stamped.bars, hours, regular)
-    if len(partial := days[np.maximum(days.since_open, days.to_close) > _BELL_MINUTES]):
-        remarks.warnings.append(
-            f"The bars of {tally(partial, 'session')} miss the first or last {_BELL_MINUTES} minutes, "
-            "so the open or close is not the exchange's."
-        )
-    return days
-
-
 def daily_rows(tables: Sequence[InputTable], settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:
-    """`symbol`, `date`, PRICES, `adj_close` and `volume`, in order. A close is positive; the rest may be NaN."""
+    """Sorted rows of `symbol`, `date`, PRICES, `adj_close` and `volume`. A close is positive; the rest may be NaN."""
     bars = read_bars([_with_close(table, remarks) for table in tables], settings)
     rows = pd.DataFrame({name: _numbers(bars, name) for name in _VALUES}, copy=False)
     rows["symbol"] = pd.Categorical.from_codes(bars.symbol_index, bars.symbols)
@@ -78,7 +43,7 @@ def daily_rows(tables: Sequence[InputTable], settings: BarSettings, remarks: Rem
     rows = _priced(rows.take(np.lexsort((bars.time_index, bars.symbol_index))), bars.name, remarks)
     rows = _without_repeats(rows, "time", bars, remarks)
     intraday = _is_intraday(rows)
-    parts = [gathered_sessions(rows[intraday], bars, remarks)] if intraday.any() else []
+    parts = [_gathered_sessions(rows[intraday], bars, remarks)] if intraday.any() else []
     if not intraday.all():
         daily = _without_repeats(_without(rows, intraday), "date", bars, remarks)
         parts.append(_on_sessions(_without_weekly(daily, bars.name, remarks), bars, settings, remarks))
@@ -89,7 +54,7 @@ def daily_rows(tables: Sequence[InputTable], settings: BarSettings, remarks: Rem
 
 
 def _with_close(table: InputTable, remarks: Remarks) -> InputTable:
-    """With no raw close there is nothing to scale raw prices by, so only adjusted ones are kept."""
+    """The table with a close. With no raw close to scale raw prices by, only adjusted ones are kept."""
     adjusted = {name for name, written in table.written_as.items() if "adj" in written.lower()}
     source = "close" if table.has("close") else ADJUSTED
     if not table.has(source) or (source == "close" and source not in adjusted):
@@ -141,8 +106,8 @@ def _without_repeats(rows: pd.DataFrame, when: str, bars: Bars, remarks: Remarks
     again = _as_before(rows, [when])
     if not again.any():
         return rows
-    for clash in np.flatnonzero(again & ~_as_before(rows, _VALUES))[:1]:
-        pair = rows.iloc[clash - 1 : clash + 1]
+    if len(clashes := np.flatnonzero(again & ~_as_before(rows, _VALUES))):
+        pair = rows.iloc[clashes[0] - 1 : clashes[0] + 1]
         column = next(name for name in ("close", *_VALUES) if pair[name].nunique(dropna=False) > 1)
         unnamed = all("symbol" not in table.written_as for table in bars.tables)
         raise InputError(
@@ -162,8 +127,43 @@ def _is_intraday(rows: pd.DataFrame) -> Bools:
     return np.asarray((2 * np.bincount(codes, second_of_day) > np.bincount(codes, ~again))[codes])
 
 
+def _gathered_sessions(rows: pd.DataFrame, bars: Bars, remarks: Remarks) -> pd.DataFrame:
+    """Gather the bars of each session's regular hours into one."""
+    stamped = settle_stamps(bars)
+    hours, ends = stamped.day_hours.take(stamped.day_of_time), stamped.ends_within_session()
+    elapsed, time = hours.trading_minutes(ends), rows.time.to_numpy()
+    regular = np.isfinite(elapsed)
+    rows = rows.assign(
+        date=stamped.bars.days.astype("datetime64[s]")[time],
+        since_open=(elapsed - stamped.minutes)[time],
+        to_close=(hours.length - elapsed)[time],
+        **{name: rows[name].where(rows[name] > 0, rows.close) for name in ("high", "low")},
+    )[regular[time]]
+    if rows.empty:
+        raise InputError(f"No bar is usable. {misfit(stamped.bars, hours)}")
+    groups = rows.groupby(["symbol", "date"], observed=True)
+    days = groups.agg({"high": "max", "low": "min", "since_open": "min", "to_close": "min"})
+    days[["close", ADJUSTED]] = groups[["close", ADJUSTED]].last(skipna=False)
+    days["open"] = groups.open.first(skipna=False)
+    days["volume"] = groups.volume.sum(min_count=1)
+    days = days.reset_index()
+    remarks.notes += [
+        stamped.note,
+        f"Gathered {count(len(rows), 'intraday bar')} into {count(len(days), 'daily bar')}.",
+    ]
+    if outside := int(np.sum(~regular[time])):
+        remarks.notes.append(f"Ignored {count(outside, 'bar')} outside regular hours.")
+    remarks.warnings += hours_warnings(stamped.bars, hours, regular)
+    if len(partial := days[np.maximum(days.since_open, days.to_close) > _EDGE_MINUTES]):
+        remarks.warnings.append(
+            f"The bars of {tally(partial, 'session')} miss the first or last {_EDGE_MINUTES} minutes, "
+            "so the open or close is not the exchange's."
+        )
+    return days
+
+
 def _on_sessions(rows: pd.DataFrame, bars: Bars, settings: BarSettings, remarks: Remarks) -> pd.DataFrame:
-    """Without bars for days with no trading. An order filled on a copy of Friday's bar would get Friday's open."""
+    """Drop the bars of days with no trading. An order filled on a copy of Friday's bar would get Friday's open."""
     time, exchange = rows.time.to_numpy(), bars.exchange
     shut, weekend = TradingCalendar(exchange, bars.days).is_shut(bars.days)[time], ~np.is_busday(bars.days)[time]
     if not (shut | weekend).any():

@@ -23,7 +23,7 @@ def check_splits(found: Mapping[str, History], remarks: Remarks) -> None:
 
 
 def check_end(name: str, part: Mapping[str, History], days: Array, remarks: Remarks) -> None:
-    """Several stocks that stop on their source's last day were more likely cut off than delisted."""
+    """Warn of several stocks that stop on their source's last day, and so were more likely cut off than delisted."""
     ends = {symbol: one.bars.dates[-1] for symbol, one in part.items() if not is_index(symbol)}
     last = max(ends.values(), default=days[-1])
     if len(cut := [symbol for symbol, end in ends.items() if end == last < days[-1]]) > 1:

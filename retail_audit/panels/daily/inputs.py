@@ -1,4 +1,4 @@
-"""The things that a user may give as a table: a file, a folder, a glob or a data frame."""
+"""What the readers of daily data share: opening a source, matching symbols' spellings, and wording notes."""
 
 import os
 import re
@@ -42,28 +42,6 @@ def tables_in(source: Source, vocabulary: Vocabulary, settings: TableSettings | 
     return read_tables(tables, vocabulary, settings)
 
 
-@dataclass
-class Remarks:
-    """`notes` say what was inferred or left out, and `warnings` what may make a result wrong."""
-
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
-def named(symbols: Iterable[str]) -> str:
-    """For example "A, B, C, D, E and 3 more"."""
-    names = sorted(set(symbols))
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(one_line(name, 30) for name in names[:_MOST_NAMED]) + more
-
-
-def tally(rows: pd.DataFrame, noun: str = "bar") -> str:
-    """For example "3 bars (A, B; first A on 2020-01-02)", from rows with a `symbol` and a `date`."""
-    symbol, date = one_line(rows.symbol.iloc[0], 30), rows.date.iloc[0].date()
-    others = f"{named(rows.symbol.unique())}; first " if len(rows) > 1 else ""
-    return f"{count(len(rows), noun)} ({others}{symbol} on {date})"
-
-
 def ticker_key(symbol: str) -> str:
     return re.sub(r"[./_ ]", "-", unicodedata.normalize("NFKC", symbol).upper().rstrip("."))
 
@@ -78,3 +56,25 @@ def spelled_as(symbols: pd.Series, priced: Iterable[str]) -> pd.Series:
     by_key = {ticker_key(symbol): symbol for symbol in sorted(exact, reverse=True)}
     spellings = {one: one if one in exact else by_key.setdefault(ticker_key(one), one) for one in symbols.unique()}
     return symbols.map(spellings).astype("str")
+
+
+@dataclass
+class Remarks:
+    """What reading has to report: `notes` on what was inferred or left out, and `warnings` of a wrong result."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def named(symbols: Iterable[str]) -> str:
+    """List symbols in a message, as in "A, B, C, D, E and 3 more"."""
+    names = sorted(set(symbols))
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(one_line(name, 30) for name in names[:_MOST_NAMED]) + more
+
+
+def tally(rows: pd.DataFrame, noun: str = "bar") -> str:
+    """Count rows with a `symbol` and a `date` in a message, as in "3 bars (A, B; first A on 2020-01-02)"."""
+    symbol, date = one_line(rows.symbol.iloc[0], 30), rows.date.iloc[0].date()
+    others = f"{named(rows.symbol.unique())}; first " if len(rows) > 1 else ""
+    return f"{count(len(rows), noun)} ({others}{symbol} on {date})"

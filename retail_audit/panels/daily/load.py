@@ -1,4 +1,4 @@
-"""From whatever the user gives as data to a daily market."""
+"""Loads a daily market from whatever the user gives as data."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ import pandas as pd
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.data import BarSettings
+from retail_audit.core.settings.fields import given_record
 from retail_audit.core.text import count
 from retail_audit.panels.bars import yahoo
 from retail_audit.panels.bars.exchange import Exchange
@@ -14,7 +15,7 @@ from retail_audit.panels.bars.read import WITH_ADJUSTED
 from retail_audit.panels.daily.adjustments import History, histories, jump_dates
 from retail_audit.panels.daily.bars import daily_rows
 from retail_audit.panels.daily.data_checks import check_end, check_spans, check_splits
-from retail_audit.panels.daily.documents import Clock, read_documents
+from retail_audit.panels.daily.documents import DecisionClock, read_documents
 from retail_audit.panels.daily.inputs import Remarks, Source, Sources, each_source, named, tables_in, ticker_key
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.panels.daily.members import read_members
@@ -29,7 +30,7 @@ from retail_audit.tables.table import lookalike_warnings
 def load_market(
     data: Sources, *, members: Source | None = None, documents: Sources = (), bars: BarSettings | None = None
 ) -> DailyMarket:
-    """Read all the data of a daily backtest. docs/daily-data.md gives the rules.
+    """Read all the data of a daily backtest.
 
     Args:
         data: One source of bars or several: a file, folder, glob, data frame, `yahoo:...` or `sim:...`.
@@ -38,7 +39,7 @@ def load_market(
         documents: One table of dated texts, or several.
         bars: How to read the bars.
     """
-    sources, settings, remarks = each_source(data), bars or BarSettings(), Remarks()
+    sources, settings, remarks = each_source(data), given_record("bars", bars, BarSettings), Remarks()
     if not sources:
         raise InputError("No data was given. Give a file or folder of daily bars, yahoo:AAPL,MSFT or sim:.")
     if settings.min_coverage != BarSettings.min_coverage:
@@ -50,7 +51,7 @@ def load_market(
     if members is not None:
         market = replace(market, members=read_members(members, market.bars, remarks))
     if texts := each_source(documents):
-        clock = clock or Clock(TradingCalendar(Exchange(None), market.days), settings.timezone, sure=True)
+        clock = clock or DecisionClock(TradingCalendar(Exchange(None), market.days), settings.timezone, sure=True)
         market = replace(market, documents=read_documents(texts, market, clock, remarks))
     notes, warnings = (tuple(dict.fromkeys(said)) for said in (remarks.notes, remarks.warnings))
     return replace(market, notes=market.notes + notes, warnings=warnings)
@@ -68,13 +69,13 @@ def _starts(source: Source, prefix: str) -> bool:
 def _simulated(sources: Sequence[Source], settings: BarSettings) -> DailyMarket:
     if len(sources) > 1:
         raise InputError("sim: is a whole market, and does not mix with other data. Give it alone.")
-    for name in (name for name, value in vars(settings).items() if value != getattr(BarSettings, name)):
-        if name != "timezone":
+    for name, value in vars(settings).items():
+        if name != "timezone" and value != getattr(BarSettings, name):
             raise InputError(f"--{name.replace('_', '-')} applies only to bars. Leave it out, or give the bars.")
     return simulate(parse_market(str(sources[0])))
 
 
-def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) -> tuple[DailyMarket, Clock]:
+def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) -> tuple[DailyMarket, DecisionClock]:
     found: dict[str, History] = {}
     exchanges, parts = [], []
     for source in sources:
@@ -114,7 +115,7 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
         jumps={symbol: jumps for symbol, one in bars.items() if len(jumps := jump_dates(one))},
         no_opens=frozenset(symbol for symbol, one in found.items() if not one.has_opens),
     )
-    return market, Clock(schedule, settings.timezone, sure)
+    return market, DecisionClock(schedule, settings.timezone, sure)
 
 
 def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:

@@ -13,7 +13,8 @@ DOCUMENT_COLUMNS = ("symbol", "kind", "text", "published", "visible")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DailyMarket:
-    """
+    """Daily bars, with the index members and documents that go with them.
+
     Attributes:
         bars: By symbol, in order of symbol. An index is among them.
         days: The trading days: those on which at least half of the symbols then listed have a bar.

@@ -28,7 +28,7 @@ _CURRENT = (*BLANKS, "nat", "none", "n/a", "-", "current", "present", "9999-12-3
 
 
 def read_members(source: Source, priced: Collection[str], remarks: Remarks) -> pd.DataFrame:
-    """`symbol`, `start` and `end`, the first day out. Symbols are spelled as they are in `priced`."""
+    """Read spells as `symbol`, `start` and `end`, the first day out. Symbols are spelled as in `priced`."""
     tables = tables_in(source, _COLUMNS)
     spells = pd.concat([_spells(table, remarks) for table in tables], ignore_index=True)
     spells["symbol"] = spelled_as(spells.symbol, priced)

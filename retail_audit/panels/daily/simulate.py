@@ -1,4 +1,4 @@
-"""A seeded daily market in which nothing can be predicted, unless an effect is planted."""
+"""A seeded daily market, with members and documents, in which nothing is predictable unless an effect is planted."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -19,6 +19,14 @@ from retail_audit.panels.daily.market import DOCUMENT_COLUMNS, DailyMarket
 from retail_audit.panels.daily.members import spells_frame
 from retail_audit.panels.daily.trading_days import DAY
 from retail_audit.panels.intraday.simulate import parse_options
+
+INDEX = "^SIM"
+_LAST_YEAR, _MOST_YEARS, _YEAR = 2023, 50, 252
+_MOST_BARS = 20_000_000
+_WHOLE = ("years", "dates", "stocks", "seed", "delistings", "listings")
+_ONE_IN = 7  # Unless told, one stock in seven is delisted, and one in seven is listed late.
+_OVERNIGHT = 0.2  # The share of a day's variance.
+_LARGEST_MOVE = 0.25  # Of a night or a session, so that none looks like a split.
 
 _NEWS_CHANCE = 0.1  # For each stock and day.
 _MACRO_EVERY, _QUARTER = 21, 63  # Trading days.
@@ -45,39 +53,11 @@ _TEXTS = {
     ),
 }
 _TITLES = {"news": "news", "10-Q": "quarterly report", "10-K": "annual report", "macro": "economic news"}
-INDEX = "^SIM"
-_LAST_YEAR, _MOST_YEARS, _YEAR = 2023, 50, 252
-_MOST_BARS = 20_000_000
-_WHOLE = ("years", "dates", "stocks", "seed", "delistings", "listings")
-_ONE_IN = 7  # Unless told, one stock in seven is delisted, and one in seven is listed late.
-_OVERNIGHT = 0.2  # The share of a day's variance.
-_LARGEST_MOVE = 0.25  # Of a night or a session, so that none looks like a split.
-
-
-def made_up_documents(stocks: Mapping[str, DailyBars], days: Array, seed: int) -> pd.DataFrame:
-    """Each has a date and no time, so it is visible from the next session."""
-    random = np.random.default_rng(derive_seed(seed, "daily market", "documents"))
-    drawn = [("", "macro", days[::_MACRO_EVERY])]
-    for symbol, bars in stocks.items():
-        filed = bars.dates[random.integers(_QUARTER) :: _QUARTER]
-        annual = np.arange(len(filed)) % 4 == 0
-        news = bars.dates[random.random(len(bars)) < _NEWS_CHANCE]
-        drawn += [(symbol, "news", news), (symbol, "10-K", filed[annual]), (symbol, "10-Q", filed[~annual])]
-    rows = [
-        (symbol, kind, f"Made-up {_TITLES[kind]}: {_TEXTS[kind][pick]}")
-        for symbol, kind, dates in drawn
-        for pick in random.integers(len(_TEXTS[kind]), size=len(dates)).tolist()
-    ]
-    published = np.concatenate([dates for _, _, dates in drawn])
-    visible = np.append(days, days[-1] + 1)[days.searchsorted(published, side="right")]
-    items = pd.DataFrame(rows, columns=DOCUMENT_COLUMNS[:3])
-    items = items.assign(published=published.astype(str), visible=visible.astype("datetime64[s]"))
-    return items[published < days[-1]].sort_values("visible", kind="stable", ignore_index=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    """The options of `sim:`. docs/daily-data.md describes each."""
+class SimulatedDailyMarket:
+    """The options of `sim:`."""
 
     years: int = 12
     dates: int | None = None
@@ -107,15 +87,15 @@ class Options:
             raise InputError(f"sim: has {self.stocks} stocks. Give fewer delistings and listings than that.")
 
 
-def parse_market(spec: str) -> Options:
-    given = parse_options(spec, [field.name for field in fields(Options)], _WHOLE)
+def parse_market(spec: str) -> SimulatedDailyMarket:
+    given = parse_options(spec, [field.name for field in fields(SimulatedDailyMarket)], _WHOLE)
     if "years" in given and "dates" in given:
         raise InputError(f"{spec} sets both years and dates. Keep one.")
-    some = given.get("stocks", Options.stocks) // _ONE_IN
-    return Options(**{"delistings": some, "listings": some, **given})  # type: ignore[arg-type]
+    some = given.get("stocks", SimulatedDailyMarket.stocks) // _ONE_IN
+    return SimulatedDailyMarket(**{"delistings": some, "listings": some, **given})  # type: ignore[arg-type]
 
 
-def simulate(options: Options) -> DailyMarket:
+def simulate(options: SimulatedDailyMarket) -> DailyMarket:
     sessions = _sessions(options.dates // 245 + 2 if options.dates else options.years + 1)
     first = len(sessions) - options.dates if options.dates else sessions.searchsorted(_new_year(options.years))
     days = sessions[first:].copy()
@@ -129,7 +109,7 @@ def simulate(options: Options) -> DailyMarket:
         days=days,
         covers=np.array([sessions[first - 1] + DAY, _new_year(0)]),
         members=_members(options, days, lives),
-        documents=made_up_documents(bars, days, options.seed),
+        documents=_documents(bars, days, options.seed),
         jumps={symbol: jumps for symbol, one in bars.items() if len(jumps := jump_dates(one))},
         simulated=True,
         notes=(f"Simulated market{note}",),
@@ -146,7 +126,7 @@ def _sessions(years: int) -> Array:
     return np.asarray(calendar.sessions.to_numpy().astype("datetime64[D]"))
 
 
-def _random(options: Options, name: str) -> np.random.Generator:
+def _random(options: SimulatedDailyMarket, name: str) -> np.random.Generator:
     return np.random.default_rng(derive_seed(options.seed, "daily market", name))
 
 
@@ -159,13 +139,13 @@ def _shocks(random: np.random.Generator, length: int, volatility: float) -> Floa
     return np.asarray(noise * level[:, None] * np.sqrt([_OVERNIGHT, 1 - _OVERNIGHT]) * volatility / np.sqrt(_YEAR))
 
 
-def _stock(options: Options, symbol: str, days: Array, factor: Floats) -> DailyBars:
+def _stock(options: SimulatedDailyMarket, symbol: str, days: Array, factor: Floats) -> DailyBars:
     random = _random(options, symbol)
     beta, volatility = random.uniform(0.6, 1.4), random.uniform(0.12, 0.35)
     return _bars(random, days, beta * factor + _shocks(random, len(days), volatility), options)
 
 
-def _bars(random: np.random.Generator, days: Array, shocks: Floats, options: Options) -> DailyBars:
+def _bars(random: np.random.Generator, days: Array, shocks: Floats, options: SimulatedDailyMarket) -> DailyBars:
     if slope := options.momentum - options.reversal:
         # It is planted in the session, since an order placed at a close misses the night that follows.
         returns = [0.0]
@@ -178,12 +158,12 @@ def _bars(random: np.random.Generator, days: Array, shocks: Floats, options: Opt
     reach = np.exp(0.006 * np.abs(random.standard_normal((2, len(days)))))
     prices = opens, np.maximum(opens, closes) * reach[0], np.minimum(opens, closes) / reach[1], closes
     volumes = np.round(random.lognormal(14, 0.4, len(days)))
-    # Rounding hides last-digit differences between processors, so a run can resume on another machine.
+    # Rounding hides last-digit differences between CPUs, so a run can resume on another machine.
     opens, highs, lows, closes = (np.maximum(np.round(one, 6), 1e-6) for one in prices)
     return DailyBars(days.copy(), opens, highs, lows, closes, volumes)
 
 
-def _lives(options: Options, length: int) -> dict[str, slice]:
+def _lives(options: SimulatedDailyMarket, length: int) -> dict[str, slice]:
     """The days on which each stock is listed, drawn apart from its prices. The lowest numbers last throughout."""
     random, stocks = _random(options, "lives"), options.stocks
     starts = (length * random.uniform(0.1, 0.5, stocks)).astype(int)
@@ -198,7 +178,7 @@ def _lives(options: Options, length: int) -> dict[str, slice]:
     return lives
 
 
-def _members(options: Options, days: Array, lives: dict[str, slice]) -> pd.DataFrame:
+def _members(options: SimulatedDailyMarket, days: Array, lives: dict[str, slice]) -> pd.DataFrame:
     """A stock is a member while it is listed, but that every fifth joins late or leaves early."""
     random, ends = _random(options, "members"), np.append(days, np.datetime64("NaT", "D"))
     spells = np.array([(life.start, life.stop) for life in lives.values()])
@@ -206,3 +186,24 @@ def _members(options: Options, days: Array, lives: dict[str, slice]) -> pd.DataF
         midway = spell[0] + int((spell[1] - spell[0]) * random.uniform(0.3, 0.7))
         spell[turn % 2] = max(midway, spell[0] + turn % 2)
     return spells_frame(list(lives), days[spells[:, 0]], ends[spells[:, 1]])
+
+
+def _documents(stocks: Mapping[str, DailyBars], days: Array, seed: int) -> pd.DataFrame:
+    """Made-up news and filings. Each has a date and no time, so it is visible from the next session."""
+    random = np.random.default_rng(derive_seed(seed, "daily market", "documents"))
+    drawn = [("", "macro", days[::_MACRO_EVERY])]
+    for symbol, bars in stocks.items():
+        filed = bars.dates[random.integers(_QUARTER) :: _QUARTER]
+        annual = np.arange(len(filed)) % 4 == 0
+        news = bars.dates[random.random(len(bars)) < _NEWS_CHANCE]
+        drawn += [(symbol, "news", news), (symbol, "10-K", filed[annual]), (symbol, "10-Q", filed[~annual])]
+    rows = [
+        (symbol, kind, f"Made-up {_TITLES[kind]}: {_TEXTS[kind][pick]}")
+        for symbol, kind, dates in drawn
+        for pick in random.integers(len(_TEXTS[kind]), size=len(dates)).tolist()
+    ]
+    published = np.concatenate([dates for _, _, dates in drawn])
+    visible = np.append(days, days[-1] + 1)[days.searchsorted(published, side="right")]
+    items = pd.DataFrame(rows, columns=DOCUMENT_COLUMNS[:3])
+    items = items.assign(published=published.astype(str), visible=visible.astype("datetime64[s]"))
+    return items[published < days[-1]].sort_values("visible", kind="stable", ignore_index=True)

@@ -46,7 +46,7 @@ def yahoo_history(spec: str, calendar: str | None, remarks: Remarks) -> tuple[li
 
 
 def _history(symbol: str, start: date, end: date) -> pd.DataFrame:
-    """Each new dividend changes every adjusted close, so a history is downloaded whole and never extended."""
+    """A symbol's daily bars. They are downloaded whole, since each new dividend changes every adjusted close."""
     yfinance = yahoo.library()
     folder = yahoo.cache_folder(symbol, "1d")
     if (frame := yahoo.cached(folder, end)) is None:

@@ -1,4 +1,4 @@
-"""From whatever the user gives as data to a panel."""
+"""Builds a panel from whatever the user gives as data, laying bars on a grid of stock-days and minutes."""
 
 import os
 from dataclasses import replace
@@ -12,11 +12,12 @@ from retail_audit.core.arrays import Array, Floats, Ints, carry_forward
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
+from retail_audit.core.settings.fields import given_record
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars import yahoo
 from retail_audit.panels.bars.bars import Bars
 from retail_audit.panels.bars.exchange import Exchange
-from retail_audit.panels.bars.infer_stamps import Stamped, hours_warnings, misfit, settle_stamps
+from retail_audit.panels.bars.infer_stamps import IntradayBars, hours_warnings, misfit, settle_stamps
 from retail_audit.panels.bars.read import COLUMNS, read_bars
 from retail_audit.panels.intraday import simulate
 from retail_audit.panels.intraday.panel import Panel
@@ -27,6 +28,74 @@ from retail_audit.tables.table import lookalike_warnings
 _JUMP = 1.45  # A 3-for-2 split or more, from one bar to the next.
 Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Panel
 PREFIXES = (simulate.PREFIX, yahoo.PREFIX)  # Data that is not a path.
+
+
+def build_panel(data: Data, out: str | os.PathLike[str] | None = None, *, bars: BarSettings | None = None) -> Panel:
+    """Turn bars into anonymised stock-days. `print(panel)` says what was kept and dropped.
+
+    Args:
+        data: A file, folder or glob of bars, a data frame of them, a saved panel, `yahoo:...` or `sim:...`.
+        out: Where to save the panel. Only an earlier panel is overwritten.
+        bars: How to read the bars.
+
+    Example:
+        >>> len(build_panel("sim:dates=5,stocks=4"))
+        20
+    """
+    path = None if out is None else user_path(out)
+    if path and path.exists() and not is_saved_panel(path):
+        raise InputError(f"{path} exists and is not a panel. Choose another --out.")
+    if path and path.name == "sample.parquet" and path.with_name("manifest.json").exists():
+        raise InputError(f"{path} is part of a run. Choose another --out.")
+    panel = _open(data, given_record("bars", bars, BarSettings))
+    if path:
+        save_panel(panel, path)
+    return panel
+
+
+def describe_data(data: Data) -> str:
+    """How a run's manifest names its data."""
+    if isinstance(data, Panel | pd.DataFrame):
+        return "data in memory"
+    name = os.fspath(data)
+    return name if name.startswith(PREFIXES) else Path(name).name or name
+
+
+def load_bars(data: str | os.PathLike[str] | pd.DataFrame, settings: BarSettings) -> Bars:
+    """Bars of any length, from a file, folder, glob, data frame or `yahoo:`. Saved panels are passed over."""
+    if isinstance(data, pd.DataFrame):
+        return read_bars([from_frame(data, COLUMNS, settings)], settings)
+    if str(data).startswith(yahoo.PREFIX):
+        return yahoo.yahoo_bars(str(data), settings)
+    return _bars_in(find_files(str(user_path(data))), settings)
+
+
+def _bars_in(files: list[Path], settings: BarSettings) -> Bars:
+    if not (bar_files := [file for file in files if not is_saved_panel(file)]):
+        raise InputError(f"{files[0]} is a saved panel, which keeps no times or price levels. Give the bars.")
+    return read_bars(read_tables(bar_files, COLUMNS, settings), settings)
+
+
+def _open(data: Data, settings: BarSettings) -> Panel:
+    exchange = Exchange(settings.calendar, settings.timezone)
+    if isinstance(data, Panel):
+        dates, prices = data.dates.astype("datetime64[D]", copy=False), data.prices.astype(float, copy=False)
+        panel = replace(data, dates=dates, prices=prices)
+    elif isinstance(data, pd.DataFrame) or str(data).startswith(yahoo.PREFIX):
+        return panel_from_bars(load_bars(data, settings), settings.min_coverage)
+    elif str(data).startswith(simulate.PREFIX):
+        panel = simulate.simulate(simulate.parse_market(str(data), exchange.usual_minutes()))
+    else:
+        files = find_files(str(user_path(data)))
+        if not all(map(is_saved_panel, files)):
+            return panel_from_bars(_bars_in(files, settings), settings.min_coverage)
+        if len(files) > 1:
+            raise InputError(f"{data} holds {len(files)} saved panels and no bars. Give one of them.")
+        panel = load_panel(files[0])
+    usual = vars(BarSettings(calendar=settings.calendar))
+    if unused := [name for name, value in vars(settings).items() if value != usual[name]]:
+        raise InputError(f"--{unused[0].replace('_', '-')} applies only to bars. Leave it out, or give the bars.")
+    return panel
 
 
 def panel_from_bars(bars: Bars, min_coverage: float) -> Panel:
@@ -83,7 +152,7 @@ class _Grid:
         fullest: The most bars that any stock-day of a full session has.
     """
 
-    def __init__(self, stamped: Stamped, width: int, min_coverage: float) -> None:
+    def __init__(self, stamped: IntradayBars, width: int, min_coverage: float) -> None:
         bars = stamped.bars
         self._stamped, self._width, self._min_coverage = stamped, width, min_coverage
         self._clocks_change = bars.exchange.clocks_change(stamped.days, stamped.day_hours)
@@ -119,7 +188,8 @@ class _Grid:
         grid = np.full(len(keys) * self._width, np.nan)
         grid[cells] = close
         self.repeats += len(rows) - int(np.isfinite(grid).sum())
-        for clash in np.flatnonzero(grid[cells] != close)[:1]:
+        if (differs := grid[cells] != close).any():
+            clash = differs.argmax()
             rivals = rows[cells == cells[clash]]
             self._clashes.append((rows[clash], rivals[0], rivals[bars.close[rivals] != bars.close[rivals[0]]][0]))
         return keys, grid.reshape(len(keys), self._width)
@@ -160,67 +230,3 @@ def _jumps(leaps: Floats, dates: Array, symbols: Array) -> list[str]:
         f"On {count(number, 'stock-day')} the price leaps between two bars: by a factor of {np.exp(leaps[worst]):.3g} "
         f"for {one_line(symbols[worst])} on {dates[worst]}. Check for a bad print or a split."
     ]
-
-
-def build_panel(data: Data, out: str | os.PathLike[str] | None = None, *, bars: BarSettings | None = None) -> Panel:
-    """Turn bars into anonymised stock-days. `print(panel)` says what was kept and dropped.
-
-    Args:
-        data: A file, folder or glob of bars, a data frame of them, a saved panel, `yahoo:...` or `sim:...`.
-        out: Where to save the panel. Only an earlier panel is overwritten.
-        bars: How to read the bars.
-    """
-    path = None if out is None else user_path(out)
-    if path and path.exists() and not is_saved_panel(path):
-        raise InputError(f"{path} exists and is not a panel. Choose another --out.")
-    if path and path.name == "sample.parquet" and path.with_name("manifest.json").exists():
-        raise InputError(f"{path} is part of a run. Choose another --out.")
-    panel = _open(data, bars or BarSettings())
-    if path:
-        save_panel(panel, path)
-    return panel
-
-
-def describe_data(data: Data) -> str:
-    """How a run's manifest names its data."""
-    if isinstance(data, Panel | pd.DataFrame):
-        return "data in memory"
-    name = os.fspath(data)
-    return name if name.startswith(PREFIXES) else Path(name).name or name
-
-
-def load_bars(data: str | os.PathLike[str] | pd.DataFrame, settings: BarSettings) -> Bars:
-    """Bars of any length, from a file, folder, glob, data frame or `yahoo:`. Saved panels are passed over."""
-    if isinstance(data, pd.DataFrame):
-        return read_bars([from_frame(data, COLUMNS, settings)], settings)
-    if str(data).startswith(yahoo.PREFIX):
-        return yahoo.yahoo_bars(str(data), settings)
-    return _bars_in(find_files(str(user_path(data))), settings)
-
-
-def _bars_in(files: list[Path], settings: BarSettings) -> Bars:
-    if not (bar_files := [file for file in files if not is_saved_panel(file)]):
-        raise InputError(f"{files[0]} is a saved panel, which keeps no times or price levels. Give the bars.")
-    return read_bars(read_tables(bar_files, COLUMNS, settings), settings)
-
-
-def _open(data: Data, settings: BarSettings) -> Panel:
-    exchange = Exchange(settings.calendar, settings.timezone)
-    if isinstance(data, Panel):
-        dates, prices = data.dates.astype("datetime64[D]", copy=False), data.prices.astype(float, copy=False)
-        panel = replace(data, dates=dates, prices=prices)
-    elif isinstance(data, pd.DataFrame) or str(data).startswith(yahoo.PREFIX):
-        return panel_from_bars(load_bars(data, settings), settings.min_coverage)
-    elif str(data).startswith(simulate.PREFIX):
-        panel = simulate.simulate(simulate.parse_market(str(data), exchange.usual_minutes()))
-    else:
-        files = find_files(str(user_path(data)))
-        if not all(map(is_saved_panel, files)):
-            return panel_from_bars(_bars_in(files, settings), settings.min_coverage)
-        if len(files) > 1:
-            raise InputError(f"{data} holds {len(files)} saved panels and no bars. Give one of them.")
-        panel = load_panel(files[0])
-    usual = vars(BarSettings(calendar=settings.calendar))
-    for name in (name for name, value in vars(settings).items() if value != usual[name]):
-        raise InputError(f"--{name.replace('_', '-')} applies only to bars. Leave it out, or give the bars.")
-    return panel

@@ -19,7 +19,7 @@ _WHOLE = ("dates", "stocks", "seed", "minutes", "span")
 
 @dataclass(frozen=True, kw_only=True)
 class SimulatedMarket:
-    """The options of `sim:`. docs/data.md describes each."""
+    """The options of `sim:`."""
 
     dates: int = 60
     stocks: int = 25
@@ -124,5 +124,5 @@ def _day(market: SimulatedMarket, date: int) -> Floats:
     prices = np.cumprod(1 + returns.clip(-0.5, 0.5), axis=1)
     if market.bounce_bps:
         prices *= 1 + market.bounce_bps / BPS * random.choice([-1, 1], prices.shape)
-    # Rounding hides last-digit differences between processors, so a run can resume on another machine.
+    # Rounding hides last-digit differences between CPUs, so a run can resume on another machine.
     return np.maximum(np.round(prices / prices[:, :1] * 100, 6), 1e-6)

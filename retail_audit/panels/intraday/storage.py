@@ -24,7 +24,7 @@ _TRIAL_ROWS = 64
 
 
 def save_panel(panel: Panel, path: Path, digest: str | None = None) -> None:
-    """`digest` is the panel's hash, if the caller has just computed it."""
+    """Write a panel as Parquet. `digest` is its hash, if the caller has just computed it."""
     header = {
         "format_version": FORMAT_VERSION,
         "hash": digest or panel_hash(panel),
@@ -47,7 +47,7 @@ def save_panel(panel: Panel, path: Path, digest: str | None = None) -> None:
 
 
 def _write(table: pa.Table, to: Path | pa.NativeFile, split_bytes: bool) -> None:
-    """Prices that seldom repeat pack smaller and faster with their bytes split by place. Those on a tick do not."""
+    """Write the table. `split_bytes` packs prices that seldom repeat smaller and faster, but not those on a tick."""
     pq.write_table(
         table,
         to,

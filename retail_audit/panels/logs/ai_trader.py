@@ -27,7 +27,7 @@ def is_prices(path: Path) -> bool:
 
 
 def read_log(path: Path) -> Log:
-    """Every symbol that a record lists is audited, held or not. Choosing those that were bought would be hindsight."""
+    """Read position.jsonl, with every symbol that it lists. Choosing those that were bought would be hindsight."""
     books = []
     for place, record in json_lines(path):
         try:
@@ -53,12 +53,12 @@ def read_log(path: Path) -> Log:
         kind=KIND,
         records=records_of(symbols, times, dates, (shares > 0).astype(float), memos),
         notes=(note,),
-        warnings=("Short positions count as flat.",) * bool((shares < 0).any()),
+        warnings=("Short positions count as flat.",) if (shares < 0).any() else (),
     )
 
 
 def read_prices(path: Path) -> pd.DataFrame:
-    """`symbol, time, price`, sorted. Each price is the one at its time, not at the end of its bar."""
+    """Read sorted rows of `symbol`, `time` and `price`. A price is the one at its time, not at its bar's end."""
     rows = []
     for place, record in json_lines(path):
         try:
@@ -69,7 +69,8 @@ def read_prices(path: Path) -> pd.DataFrame:
             raise InputError(f"{place} is not one symbol's series of prices. Fix or remove the line.") from error
     frame = pd.DataFrame(rows, columns=["symbol", "time", "price"]).astype({"time": "datetime64[us]"})
     frame = frame[(frame.price > 0) & np.isfinite(frame.price)].drop_duplicates()
-    for twice in frame[frame.duplicated(["symbol", "time"])].head(1).itertuples():
+    if len(repeats := frame[frame.duplicated(["symbol", "time"])]):
+        twice = repeats.iloc[0]
         raise InputError(f"{path} has two prices for {one_line(twice.symbol)} at {twice.time}. Remove one.")
     return frame.sort_values(["symbol", "time"], ignore_index=True)
 

@@ -15,7 +15,7 @@ _ENTRIES = {**SIDES, "long": 1}
 
 
 def only_fills(table: InputTable) -> InputTable:
-    """Without orders that were never filled, subtotals, or movements of cash."""
+    """Drop orders that were never filled, subtotals, and movements of cash."""
     kept = np.ones(table.size, dtype=bool)
     if table.has("data_discriminator"):
         kept &= table.texts("data_discriminator").str.lower().isin(["order", "trade"]).to_numpy()
@@ -25,7 +25,8 @@ def only_fills(table: InputTable) -> InputTable:
         if table.has("quantity"):
             advice = ", which is not known to be a fill or not. Remove the row or column."
             table.refuse(np.isnan(filled) & ~blank, "status", advice)
-            partly = "filled" in table.written_as["quantity"].lower() and table.loose_numbers("quantity") > 0
+            if "filled" in table.written_as["quantity"].lower():
+                partly = table.loose_numbers("quantity") > 0
         kept &= (filled != 0) | partly
     if table.has("action") and table.has("quantity"):
         words = table.texts("action").str.lower()

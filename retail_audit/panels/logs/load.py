@@ -1,4 +1,4 @@
-"""From whatever the user gives as a log to its records."""
+"""Loads a log with the reader that suits it: AI-Trader's, TradingAgents' or the one for tables."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""A log, whatever wrote it: when each symbol became long or flat."""
+"""A log, whatever wrote it: when each symbol became long or flat, with its times put on the exchange's clock."""
 
 from dataclasses import dataclass
 
@@ -39,7 +39,7 @@ class Log:
 def records_of(
     symbols: Array, times: Array, dated: Bools | bool, calls: Floats, memo: Array | str = "", failure: Array | str = ""
 ) -> pd.DataFrame:
-    """`Log.records`, from calls in the order they were made. HOLD keeps the last valid action, or else is flat."""
+    """Make `Log.records` from calls in the order they were made. HOLD keeps the last valid action, or is flat."""
     columns = {"symbol": symbols, "time": times, "dated": dated, "action": calls, "memo": memo, "failure": failure}
     frame = pd.DataFrame(columns).astype({"time": "datetime64[us]"})
     frame = frame.sort_values(["symbol", "time"], kind="stable", ignore_index=True)
@@ -50,13 +50,13 @@ def records_of(
 
 def log_times(table: InputTable, exchange: Exchange, timezone: str | None) -> tuple[Array, Bools]:
     """Each row's time, and whether it gave only a date. Such a row may have used the close, and is put there."""
-    moments = table.moments()
-    written, zoned = moments.written, bool(moments.zoned[0])
+    timestamps = table.timestamps()
+    written, zoned = timestamps.written, bool(timestamps.zoned[0])
     if _is_midnight(written).all():
         table.notes.append("The log has dates and no times, so each decision takes effect at that day's close.")
         return exchange.closing_times(written), _is_midnight(written)
     timezone = timezone or ("UTC" if names_utc(table) else None)
-    times = wall_times(table, moments, exchange.zone, named_zone(timezone) if timezone else None)
+    times = wall_times(table, timestamps, exchange.zone, named_zone(timezone) if timezone else None)
     bare = _is_midnight(written) & (not zoned) & (_has_no_clock(table) | ~_in_hours(times, exchange))
     times = np.where(bare, written, times)
     dated = bare | (_is_midnight(times) & ~_in_hours(times, exchange))
@@ -87,7 +87,7 @@ def _refuse_another_zone(table: InputTable, times: Array, exchange: Exchange) ->
 
 
 def _has_no_clock(table: InputTable) -> Bools:
-    """In a market that is open at midnight, only the cell's length tells a date from that hour."""
+    """Whether each cell is a date alone. In a market open at midnight, only its length tells it from that hour."""
     columns = [column for column in TIME if table.has(column)]
     return np.asarray(table.texts(columns[0]).str.len() <= len("2024-03-01")) & (len(columns) == 1)
 

@@ -36,9 +36,9 @@ class Quotes:
         frame: `symbol`, `time` on the exchange's clock, the `day` of its session, and `price`.
         daily: Whether there is one price a day.
         adjusted: Whether the file says that they are adjusted for splits.
-        at_decisions: Whether they are AI-Trader's, which are stamped as its decisions are.
+        at_decisions: Whether they are AI-Trader's, whose timestamps are those of its decisions.
         doubt: Why the time of a daily close may be wrong.
-        spans: The `start` and `end` of each bar, if bars are stamped by their start.
+        spans: The `start` and `end` of each bar, if timestamps mark the start.
         splits: The `symbol` and `day` at which adjusted closes part from raw ones.
     """
 
@@ -55,7 +55,7 @@ class Quotes:
 
 
 def load_quotes(data: Prices, settings: BarSettings, horizon: int | None) -> Quotes:
-    """`horizon` keeps only the prices that fall every so many trading minutes after the open."""
+    """Load a log's prices. `horizon` keeps only those that fall every so many trading minutes after the open."""
     if settings.min_coverage != BarSettings.min_coverage:
         raise InputError("--min-coverage does not apply to a log, which takes whatever prices there are. Leave it out.")
     if isinstance(data, pd.DataFrame):
@@ -80,7 +80,7 @@ def load_quotes(data: Prices, settings: BarSettings, horizon: int | None) -> Quo
 
 
 def _from_tables(tables: list[InputTable], settings: BarSettings, horizon: int | None) -> Quotes:
-    """Adjusted closes are taken over raw ones, unless the user has named the column."""
+    """Prices from tables of bars: the adjusted closes if there are any, unless the user has named the column."""
     chosen = [t.has(ADJUSTED) and not (t.has("close") and "close=" in (settings.columns or "")) for t in tables]
     raw = [table.loose_numbers("close" if table.has("close") else ADJUSTED) for table in tables] if all(chosen) else []
     tables = [
@@ -92,7 +92,9 @@ def _from_tables(tables: list[InputTable], settings: BarSettings, horizon: int |
         frame = quotes.frame
         factor = np.log(np.concatenate(raw)[frame.index].clip(1e-9) / frame.price)
         quotes = replace(quotes, splits=frame[factor.groupby(frame.symbol).diff().abs() > np.log(1.2)])
-    return replace(quotes, adjusted=all(chosen), notes=quotes.notes + ("Used the adjusted closes.",) * any(chosen))
+    if any(chosen):
+        quotes = replace(quotes, notes=(*quotes.notes, "Used the adjusted closes."))
+    return replace(quotes, adjusted=all(chosen))
 
 
 def _from_bars(bars: Bars, settings: BarSettings, horizon: int | None) -> Quotes:
@@ -123,7 +125,7 @@ def _from_bars(bars: Bars, settings: BarSettings, horizon: int | None) -> Quotes
 
 
 def _why_not_sure(bars: Bars, days: Array) -> str | None:
-    """Daily bars show their exchange only by keeping its holidays."""
+    """Why daily bars may be another exchange's, if they may. They show their own only by keeping its holidays."""
     weekdays = pd.bdate_range(days[0], days[-1]).to_numpy().astype("datetime64[D]")
     holidays = weekdays[np.isnan(bars.exchange.hours_on(weekdays)[0].open)]
     if len(traded := np.intersect1d(holidays, days)):
@@ -133,12 +135,8 @@ def _why_not_sure(bars: Bars, days: Array) -> str | None:
 
 def _intraday(bars: Bars, frame: pd.DataFrame, horizon: int | None) -> Quotes:
     stamped = settle_stamps(bars)
-    bars, bar_minutes, ends, hours = (
-        stamped.bars,
-        stamped.minutes,
-        stamped.ends_within_bells(),
-        stamped.day_hours.take(stamped.day_of_time),
-    )
+    bars, bar_minutes = stamped.bars, stamped.minutes
+    ends, hours = stamped.ends_within_session(), stamped.day_hours.take(stamped.day_of_time)
     if horizon and horizon % bar_minutes:
         raise InputError(f"The bars are {bar_minutes} minutes long. Use --horizon {bar_minutes} or a multiple of it.")
     spans = None  # A bar cannot outlast the next one's start, as a short first bar would seem to.

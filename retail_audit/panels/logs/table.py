@@ -47,8 +47,10 @@ def read_log(name: str, table: InputTable, exchange: Exchange, settings: LogSett
         calls = _from_words(table) if kind == "words" else _from_positions(table)
         order = _order_made(rows, calls, warnings)
     if shorts := int(np.sum(calls == SHORT)):
-        began = " Opening holdings, and new shares from a split, must be in the log as trades." * (kind == "trades")
-        warnings.append(f"The position is short after {count(shorts, 'row')}, and counts as flat.{began}")
+        warning = f"The position is short after {count(shorts, 'row')}, and counts as flat."
+        if kind == "trades":
+            warning += " Opening holdings, and new shares from a split, must be in the log as trades."
+        warnings.append(warning)
     calls = np.where(calls == SHORT, FLAT, calls)
     memos = table.texts("memo").to_numpy() if table.has("memo") else np.full(len(calls), "")
     failures = np.where(np.isnan(calls), "empty action", "")
@@ -177,9 +179,9 @@ def _order_made(rows: _Rows, calls: Floats, warnings: list[str]) -> Ints:
 
 
 def _with_sales(records: pd.DataFrame) -> pd.DataFrame:
-    """A flat record at the first time that each holding is no longer listed."""
-    moments = records[["time", "dated"]].drop_duplicates("time").sort_values("time", ignore_index=True)
-    later = moments.reindex(moments.time.searchsorted(records.time) + 1).reset_index(drop=True)
+    """Add a flat record at the first time that each holding is no longer listed."""
+    timestamps = records[["time", "dated"]].drop_duplicates("time").sort_values("time", ignore_index=True)
+    later = timestamps.reindex(timestamps.time.searchsorted(records.time) + 1).reset_index(drop=True)
     sales = records.assign(time=later.time, dated=later.dated, action=FLAT, memo="", failure="")[later.time.notna()]
     listed = pd.MultiIndex.from_frame(sales[["symbol", "time"]]).isin(
         pd.MultiIndex.from_frame(records[["symbol", "time"]])

@@ -28,7 +28,7 @@ _MEMORY = (
 
 
 def find_logs(path: Path) -> list[Path]:
-    """Its files at, under or matching `path`."""
+    """TradingAgents' files at, under or matching `path`."""
     matches = path.rglob(f"{_PREFIX}*") if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
     return sorted(file for file in matches if file.name.startswith(_PREFIX) and file.suffix == ".json")
 
@@ -57,10 +57,10 @@ def read_log(name: str, files: list[Path]) -> Log:
 
 
 def read_rating(text: str) -> float:
-    """A rating on the first line decides, since that is where TradingAgents puts its own.
+    """The call that a decision's text makes, or FAILED if it is unclear.
 
-    Otherwise every line that begins with a rating's label must say the same. A rating within a sentence
-    or a quotation does not count.
+    A rating on the first line decides, since that is where TradingAgents puts its own. Otherwise every line that
+    begins with a rating's label must say the same. A rating within a sentence or a quotation does not count.
     """
     plain = re.sub(r"[*_#`]", "", unicodedata.normalize("NFKC", text))
     lines = [line.strip() for line in plain.splitlines() if line.strip()]
@@ -74,7 +74,7 @@ def read_rating(text: str) -> float:
 
 
 def _decision(file: Path) -> tuple[tuple[str, date], str]:
-    """Older releases keep each state under its date."""
+    """A file's symbol, date and final decision. Older releases keep each state under its date."""
     written = file.stem.removeprefix(_PREFIX)
     try:
         day = date.fromisoformat(written[:10])

@@ -1,1 +1,1 @@
-"""File formats, each read into a `Table`."""
+"""File formats, each read into an `InputTable`."""

@@ -77,8 +77,10 @@ def build_table(
         if name_key(as_written) not in ("", name_key(wanted)) and wanted not in reading.matcher.chosen
     ]
     notes = list(layout.notes)
-    notes += [f"Took {', '.join(renamed)}."] if renamed else []
-    notes += ["Took symbols from the header."] if layout.symbols else []
+    if renamed:
+        notes.append(f"Took {', '.join(renamed)}.")
+    if layout.symbols:
+        notes.append("Took symbols from the header.")
     return InputTable(
         name=name,
         size=starts[-1],
@@ -95,7 +97,7 @@ def build_table(
 
 
 def _parts(frame: pd.DataFrame, symbols: int, batch: Batch) -> list[_Part]:
-    """One for each of the symbols that are stacked in the frame, so that each one's batches can follow in turn."""
+    """Split a frame into the symbols that are stacked in it, so that each one's batches can follow in turn."""
     size = len(frame) // symbols
     rows = frame.index[:size]
     labels = (
@@ -114,7 +116,7 @@ def _is_time_index(cells: pd.DataFrame, layout: Layout) -> bool:
 
 
 def _stacked(cells: pd.DataFrame, found: dict[str, list[int]], symbols: Sequence[str]) -> pd.DataFrame:
-    """One symbol's columns under another's. The first column is the time that they share."""
+    """Put one symbol's columns under another's. The first column is the time that they share."""
     blocks: dict[str, list[tuple[str, int]]] = {}
     shared = [(wanted, 0) for wanted, places in found.items() if 0 in places]
     for wanted, places in found.items():
@@ -131,7 +133,7 @@ def _stacked(cells: pd.DataFrame, found: dict[str, list[int]], symbols: Sequence
 
 
 def _without_fillers(frame: pd.DataFrame, written_as: dict[str, str]) -> pd.DataFrame:
-    """Without blank rows, or the copies of the header that are left when files are joined end to end."""
+    """Drop blank rows, and the copies of the header that are left when files are joined end to end."""
     suspects = frame
     for place, wanted in enumerate(frame.columns):
         if wanted in written_as and len(suspects):

@@ -1,4 +1,4 @@
-"""Text with separators: CSV, TSV and their kin."""
+"""Reads CSV and other text with separators: finds the separator and the footer, then splits the rows in batches."""
 
 import csv
 import io
@@ -31,17 +31,90 @@ class _OpenQuote(InputError):
     """The text ends within a quoted cell, which more text may close."""
 
 
-def split_line(line: str, separator: str) -> list[str]:
+def read_delimited(text: Text, reading: Reading) -> InputTable:
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # A memo can pass the default of 128 kB.
+    head = _head(text)
+    separator, rows = _split_head([line.decode() for line in head], reading)
+    layout = layouts.find_layout(text.name, rows, reading, known_columns(text.name))
+    width = max((place for place, column in enumerate(layout.names) if column), default=0) + 1
+    start, before_tail = sum(map(len, head[: layout.starts])), text.size - len(text.tail)
+    end, footer = _find_footer(text.tail, max(start - before_tail, 0), separator, width, reading)
+    notes = [*layout.notes, *layouts.footer_notes(footer)]
+    if separator != "," and not reading.given.separator:
+        notes.insert(0, f"Read cells separated by {_SEPARATORS[separator]}.")
+    layout = replace(layout, names=layout.names[:width], notes=tuple(notes))
+    body = text.between(start, before_tail + end)
+    batches = _row_batches(text.name, body, layout.starts, separator, width, reading.spill)
+    return build_table(text.name, batches, layout, reading, separator)
+
+
+def _head(text: Text) -> list[bytes]:
+    start = b""
+    for chunk in text.chunks():
+        if (start := start + chunk).count(b"\n") >= layouts.HEAD_ROWS:
+            break
+    return list(islice(io.BytesIO(start), layouts.HEAD_ROWS))
+
+
+def _split_head(lines: list[str], reading: Reading) -> tuple[str, list[list[str]]]:
+    """The separator, and the first lines as cells. It is the one under which a line names most columns."""
+    text = "".join(lines)
+    marks = [reading.given.separator] if reading.given.separator else [m for m in _SEPARATORS if m in text] or [","]
+    split = {mark: [_split_line(line, mark) for line in lines] for mark in marks}
+    headers = {mark: layouts.best_header(rows, reading) for mark, rows in split.items()}
+
+    def usual_width(mark: str) -> tuple[bool, bool, int]:
+        """Rank a separator where there is no header. Commas may be decimal, and a space may part date and time."""
+        widths = sorted(len(cells) for cells in split[mark] if cells) or [0]
+        width = widths[len(widths) // 2]
+        return width > 1 and mark != " ", width > 1 and mark != ",", width
+
+    mark = max(marks, key=lambda one: (headers[one][0] > 1 and one != " ", headers[one][0]))
+    known, header = headers[mark]
+    if known < 2 or reading.matcher.in_order or (mark == " " and len(split[mark][-1]) < 2):
+        mark = max(marks, key=usual_width)
+        return mark, split[mark]
+    names = split[mark][header]
+    if header + 1 < len(lines) and len(split[mark][header + 1]) == 1:  # TDX puts tabs in the header, commas below.
+        for other, rows in split.items():
+            if len(rows[header + 1]) == len(names) and layouts.is_data(rows[header + 1]):
+                return other, [*rows[:header], names, *rows[header + 1 :]]
+    return mark, split[mark]
+
+
+def _find_footer(data: bytes, start: int, separator: str, width: int, reading: Reading) -> tuple[int, list[list[str]]]:
+    """Where the rows end, and the lines after them."""
+    end, footer = len(data), list[list[str]]()
+    blank = b" \n\t" + separator.encode()
+    for _ in range(layouts.FOOT_ROWS):
+        tail = max(start, end - (1 << 16))
+        last = tail + len(data[tail:end].rstrip(blank))
+        line_start = max(data.rfind(b"\n", start, last) + 1, start)
+        line = data[line_start:last].decode(errors="replace")
+        # An odd number of quotes ends a cell that began on an earlier line.
+        if line_start == start or line.count('"') % 2:
+            break
+        if not layouts.is_footer(_split_line(line, separator), width, reading):
+            break
+        end = line_start
+        footer.insert(0, _split_line(line, separator))
+    return end, footer
+
+
+def _split_line(line: str, separator: str) -> list[str]:
     line = line.strip(" \n") if separator == " " else line.rstrip("\n")
     if line.count(separator) > MOST_COLUMNS and '"' not in line:
         return line.split(separator, MOST_COLUMNS)
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
-def row_batches(
+def _row_batches(
     name: str, chunks: Iterable[bytes], skipped: int, separator: str, width: int, spill: Spill
 ) -> Iterator[Batch]:
-    """`chunks` are UTF-8 with Unix line ends, cut anywhere. `skipped` lines come before them in the file."""
+    """Split text into batches of rows.
+
+    `chunks` are UTF-8 with Unix line ends, cut anywhere. `skipped` lines come before them in the file.
+    """
     waiting = b""
     for chunk in chain(chunks, [None]):
         waiting += chunk or b""
@@ -86,10 +159,10 @@ def _likely_end(text: bytes) -> int:
 
 
 def _read_regular(body: bytes, separator: str, width: int) -> pd.DataFrame | None:
-    """The quick way, for rows of one length with sound quotes; otherwise None."""
+    """Split rows quickly, with pyarrow. None unless they have one length and sound quotes."""
     if separator == " " or (b'"' in body and not _has_sound_quotes(body, separator)):
         return None
-    first = split_line(io.BytesIO(body).readline().decode(), separator)
+    first = _split_line(io.BytesIO(body).readline().decode(), separator)
     names = [str(place) for place in range(max(width, len(first)))]
     try:
         cells = pyarrow.csv.read_csv(
@@ -106,7 +179,7 @@ def _read_regular(body: bytes, separator: str, width: int) -> pd.DataFrame | Non
 
 
 def _has_sound_quotes(body: bytes, separator: str) -> bool:
-    """pyarrow would let an unclosed quote swallow the rest of the file."""
+    """Whether every quote is closed. pyarrow would let an unclosed quote swallow the rest of the file."""
     mark = rf"\x{ord(separator):02x}"
     cell = rf'(?:"(?:[^"]|"")*"| *(?:[^" {mark}\n][^{mark}\n]*)?)'
     pattern = rf"\A(?:{cell}[{mark}\n])*{cell}\z"
@@ -114,7 +187,7 @@ def _has_sound_quotes(body: bytes, separator: str) -> bool:
 
 
 def _read_ragged(name: str, records: Iterable[tuple[int, list[str]]], separator: str, width: int) -> pd.DataFrame:
-    """The slow way, which can say what is wrong. Rows are numbered as they come in `records`."""
+    """Gather rows one by one, which is slow but can say what is wrong. They are numbered as in `records`."""
     rows = {}
     for row, (line, cells) in enumerate(records):
         if not "".join(cells).strip():
@@ -141,73 +214,3 @@ def _records(name: str, separator: str, skipped: int, body: bytes) -> Iterator[t
     except csv.Error as error:
         kind = _OpenQuote if "end of data" in str(error) else InputError
         raise kind(f"{name} line {line} is not valid CSV ({error}). Check its quotes.") from error
-
-
-def read_delimited(text: Text, reading: Reading) -> InputTable:
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # A memo can pass the default of 128 kB.
-    head = _head(text)
-    separator, rows = _split_head([line.decode() for line in head], reading)
-    layout = layouts.find_layout(text.name, rows, reading, known_columns(text.name))
-    width = max((place for place, column in enumerate(layout.names) if column), default=0) + 1
-    start, before_tail = sum(map(len, head[: layout.starts])), text.size - len(text.tail)
-    end, footer = _find_footer(text.tail, max(start - before_tail, 0), separator, width, reading)
-    notes = [*layout.notes, *layouts.footer_notes(footer)]
-    if separator != "," and not reading.given.separator:
-        notes.insert(0, f"Read cells separated by {_SEPARATORS[separator]}.")
-    layout = replace(layout, names=layout.names[:width], notes=tuple(notes))
-    body = text.between(start, before_tail + end)
-    batches = row_batches(text.name, body, layout.starts, separator, width, reading.spill)
-    return build_table(text.name, batches, layout, reading, separator)
-
-
-def _head(text: Text) -> list[bytes]:
-    start = b""
-    for chunk in text.chunks():
-        if (start := start + chunk).count(b"\n") >= layouts.HEAD_ROWS:
-            break
-    return list(islice(io.BytesIO(start), layouts.HEAD_ROWS))
-
-
-def _split_head(lines: list[str], reading: Reading) -> tuple[str, list[list[str]]]:
-    """The separator, and the first lines as cells. It is the one under which a line names most columns."""
-    text = "".join(lines)
-    marks = [reading.given.separator] if reading.given.separator else [m for m in _SEPARATORS if m in text] or [","]
-    split = {mark: [split_line(line, mark) for line in lines] for mark in marks}
-    headers = {mark: layouts.best_header(rows, reading) for mark, rows in split.items()}
-
-    def usual_width(mark: str) -> tuple[bool, bool, int]:
-        """In a file with no header, commas may be decimal, and a space may lie between date and time."""
-        widths = sorted(len(cells) for cells in split[mark] if cells) or [0]
-        width = widths[len(widths) // 2]
-        return width > 1 and mark != " ", width > 1 and mark != ",", width
-
-    mark = max(marks, key=lambda one: (headers[one][0] > 1 and one != " ", headers[one][0]))
-    known, header = headers[mark]
-    if known < 2 or reading.matcher.in_order or (mark == " " and len(split[mark][-1]) < 2):
-        mark = max(marks, key=usual_width)
-        return mark, split[mark]
-    names = split[mark][header]
-    if header + 1 < len(lines) and len(split[mark][header + 1]) == 1:  # TDX puts tabs in the header, commas below.
-        for other, rows in split.items():
-            if len(rows[header + 1]) == len(names) and layouts.is_data(rows[header + 1]):
-                return other, [*rows[:header], names, *rows[header + 1 :]]
-    return mark, split[mark]
-
-
-def _find_footer(data: bytes, start: int, separator: str, width: int, reading: Reading) -> tuple[int, list[list[str]]]:
-    """Where the rows end, and the lines after them."""
-    end, footer = len(data), list[list[str]]()
-    blank = b" \n\t" + separator.encode()
-    for _ in range(layouts.FOOT_ROWS):
-        tail = max(start, end - (1 << 16))
-        last = tail + len(data[tail:end].rstrip(blank))
-        line_start = max(data.rfind(b"\n", start, last) + 1, start)
-        line = data[line_start:last].decode(errors="replace")
-        # An odd number of quotes ends a cell that began on an earlier line.
-        if line_start == start or line.count('"') % 2:
-            break
-        if not layouts.is_footer(split_line(line, separator), width, reading):
-            break
-        end = line_start
-        footer.insert(0, split_line(line, separator))
-    return end, footer

@@ -29,7 +29,7 @@ class NotATable(InputError):
 
 @dataclass(frozen=True)
 class Layout:
-    """The columns' `names`, the row on which data `starts`, and each column's symbol if they stand side by side."""
+    """Where a table is: its columns' `names`, the row on which data `starts`, and any `symbols` side by side."""
 
     names: Sequence[str]
     starts: int
@@ -52,7 +52,7 @@ def best_header(rows: Rows, reading: Reading) -> tuple[int, int]:
 
 
 def find_layout(name: str, rows: Rows, reading: Reading, in_order: Sequence[str] = ()) -> Layout:
-    """From a file's first rows. `in_order` names the columns of a format that is known to have no header."""
+    """Find the table in a file's first rows. `in_order` names the columns of a format that has no header."""
     if max(map(len, rows), default=0) > MOST_COLUMNS:
         raise InputError(f"{name} has over {MOST_COLUMNS:,} columns, which is the limit. Give one row for each record.")
     first_data = next((row for row, cells in enumerate(rows) if is_data(cells)), None)

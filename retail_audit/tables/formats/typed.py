@@ -32,7 +32,7 @@ def read_frame(name: str, frame: pd.DataFrame, reading: Reading, locate: Callabl
 
 
 def _flattened(name: str, frame: pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, Layout]:
-    """Named levels of the index count as columns, and so does an index of times."""
+    """A frame's cells and layout. Named levels of the index count as columns, and so does an index of times."""
     symbols = None
     if frame.columns.nlevels == 2:  # As yfinance gives them, either way up.
         levels = [[str(label) for label in frame.columns.get_level_values(level)] for level in (0, 1)]
@@ -43,9 +43,12 @@ def _flattened(name: str, frame: pd.DataFrame, reading: Reading) -> tuple[pd.Dat
     for level in reversed(range(frame.index.nlevels)):
         values = frame.index.get_level_values(level)
         label = "" if values.name is None else str(values.name)
-        if label not in names if label else isinstance(values, pd.DatetimeIndex):
+        is_column = label not in names if label else isinstance(values, pd.DatetimeIndex)
+        if is_column:
             frame.insert(0, len(names), values)
-            names, symbols = [label, *names], symbols and ["", *symbols]
+            names = [label, *names]
+            if symbols:
+                symbols = ["", *symbols]
     if in_order := reading.matcher.in_order:
         names = [*in_order, *["-"] * len(names)][: len(names)]
     if not names:
@@ -83,7 +86,7 @@ def _parquet_frames(blob: Blob) -> Iterator[pd.DataFrame]:
 
 
 def _counted_index(schema: pa.Schema, size: int) -> pd.RangeIndex | None:
-    """pandas stores an index of evenly spaced numbers by its ends alone, so no batch has it."""
+    """The file's index, if it is a range. pandas stores one by its ends alone, so no batch has it."""
     for index in (schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(index, dict) and index["kind"] == "range":
             counted = pd.RangeIndex(index["start"], index["stop"], index["step"], name=index["name"])
@@ -98,7 +101,7 @@ def is_json(text: Text) -> bool:
 
 
 def read_json(text: Text, reading: Reading) -> InputTable:
-    """JSON Lines, or one array of objects."""
+    """Read JSON Lines, or one array of objects."""
     name, data = text.name, text.whole()
     if data[:200].lstrip().startswith(b"["):
         try:

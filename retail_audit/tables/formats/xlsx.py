@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reads Excel workbooks."""
 
 import datetime
 import re
@@ -65,7 +65,7 @@ def _table(name: str, numbered: dict[int, list[str]], reading: Reading) -> Input
 
 
 def _column(cells: tuple[str, ...]) -> pd.Series:
-    """Text, unless the sheet stores the whole column as numbers, which no decimal mark can then change."""
+    """A column as text, unless the sheet stores all of it as numbers, which no decimal mark can then change."""
     if all(isinstance(cell, _Number) or not cell for cell in cells):
         return pd.Series([cell.value if isinstance(cell, _Number) else None for cell in cells], dtype=object)
     return pd.Series(list(map(str, cells)), dtype="str")
