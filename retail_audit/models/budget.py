@@ -1,4 +1,4 @@
-"""A spending cap that concurrent calls cannot run past together."""
+"""Estimates of a request's tokens and cost, and a spending cap that concurrent calls cannot pass together."""
 
 import re
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ _MARGIN = 1.2
 
 
 def fewest_tokens(request: Request) -> int:
-    """A tokenizer that takes whole words and three digits at a time still needs this many."""
+    """A low estimate of a prompt's tokens, for a tokenizer that takes whole words and three digits at a time."""
     return len(_PIECES.findall(_text(request))) + _IMAGE_TOKENS[0] * len(request.images)
 
 
 def most_tokens(request: Request) -> int:
-    """What one that splits long words, and takes a digit at a time, would need."""
+    """A high estimate of a prompt's tokens, for a tokenizer that splits long words and takes a digit at a time."""
     text = _text(request)
     marks = len("".join(_WORD_PIECE.sub("a", text).split()))  # Each piece of a word, digit or sign.
     pieces = marks + text.count("\n") + len(_SPACED_NUMBER.findall(text))

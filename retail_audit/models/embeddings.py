@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -12,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from retail_audit.core.arrays import Floats
-from retail_audit.core.errors import InputError, RunStopped, missing_extra
+from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.text import one_line
 from retail_audit.models.local import revisions
+from retail_audit.models.registry import require_packages
 
 DEFAULT_EMBEDDER = "hf:sentence-transformers/all-MiniLM-L6-v2"
-_NEEDS = {"hf": ("agents", ("torch", "transformers")), "openai": ("api", ("openai",))}
 _BATCH = 64
 _KEPT = 50_000  # Vectors.
 
@@ -25,7 +24,7 @@ Encode = Callable[[Sequence[str]], Floats]
 
 
 class Embedder:
-    """Loads its model on first use, and embeds a text once. Safe to use from many threads."""
+    """Turns texts into vectors, each only once. It loads its model on first use, and many threads may call it."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -48,7 +47,7 @@ class Embedder:
 
 def split_embedder(name: Any) -> tuple[str, str]:
     back_end, _, source = str(name).partition(":")
-    if back_end not in _NEEDS or not source:
+    if back_end not in ("hf", "openai") or not source:
         raise InputError(f"embedder is {name!r}. Give hf:NAME_OR_FOLDER or openai:NAME, as in {DEFAULT_EMBEDDER}.")
     return back_end, source
 
@@ -56,14 +55,16 @@ def split_embedder(name: Any) -> tuple[str, str]:
 @cache
 def load_encoder(name: str) -> Encode:
     back_end, source = split_embedder(name)
-    extra, packages = _NEEDS[back_end]
-    if not all(map(find_spec, packages)):
-        raise missing_extra(f"The embedder {name}", extra)
+    try:
+        require_packages(name)
+    except InputError as error:
+        error.add_note(f"The embedder {name} runs on it.")
+        raise
     return _local(source) if back_end == "hf" else _hosted(source)
 
 
 def _local(source: str) -> Encode:
-    """Pools as the model's own files say, and like sentence-transformers reads only the start of a long text."""
+    """Load a model that pools as its files say. Like sentence-transformers, it reads only the start of a long text."""
     import torch
     from transformers import AutoModel, AutoTokenizer
     from transformers.utils import cached_file

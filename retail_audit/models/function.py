@@ -23,7 +23,7 @@ _INTERFACE = "Give a function that takes the prompt and returns the reply's text
 
 
 class FunctionModel:
-    """`settings` are the given ones, with the defaults that the function can honour."""
+    """Calls the function on each prompt. `settings` are the given ones, with the defaults that it can honour."""
 
     def __init__(
         self, function: Any, arguments: Mapping[str, Any] | None, model: ModelSettings, backend: BackendSettings
@@ -36,7 +36,7 @@ class FunctionModel:
         fixed = function.keywords if isinstance(function, partial) else {}
         self._wanted = [name for name in parameters_of(function)[1:] if name in _ON_REQUEST and name not in fixed]
         self._check(model)
-        backend.refuse_unused(model.name, [*_HONOURED, *["timeout"] * is_async(function)])
+        backend.refuse_unused(model.name, (*_HONOURED, "timeout") if is_async(function) else _HONOURED)
         self.batch_size = backend.batch_size or (ASYNC_BATCH_SIZE if is_async(function) else 1)
         self.settings = with_defaults(model, backend)
         if "temperature" not in self._wanted:
@@ -66,16 +66,16 @@ class FunctionModel:
 
     def _check(self, model: ModelSettings) -> None:
         needs = {
-            "temperature": model.temperature is not None and "--temperature",
-            "max_tokens": model.max_tokens is not None and "--max-tokens",
-            "images": model.input != "text" and f"--input {model.input}",
+            "temperature": (model.temperature is not None, "--temperature"),
+            "max_tokens": (model.max_tokens is not None, "--max-tokens"),
+            "images": (model.input != "text", f"--input {model.input}"),
         }
-        for parameter, flag in needs.items():
-            if flag and parameter not in self._wanted:
+        for parameter, (given, flag) in needs.items():
+            if given and parameter not in self._wanted:
                 raise InputError(f"{flag} needs a parameter named {parameter} in {model.name}. Add one, or omit it.")
-        for name in sorted(self._arguments.keys() & self._wanted):
-            fix = (
-                f"Use --{name.replace('_', '-')}." if name in ("seed", "temperature", "max_tokens") else "Leave it out."
-            )
+        if clashes := self._arguments.keys() & self._wanted:
+            name = min(clashes)
+            has_flag = name in ("seed", "temperature", "max_tokens")
+            fix = f"Use --{name.replace('_', '-')}." if has_flag else "Leave it out."
             raise InputError(f"The audit sets the {name} of {model.name}, so it cannot be an --arg. {fix}")
         check_call(model.name, self._function, 1, {**self._arguments, **dict.fromkeys(self._wanted)}, _INTERFACE)

@@ -17,7 +17,7 @@ from transformers import AttentionInterface
 
 _NAME = "retail_audit_packed"
 _GROWTH = 256  # The buffers grow by this many positions at a time.
-_ROUNDING = 32  # A processor compiles a kernel for each shape, so lengths are rounded up to keep them few.
+_ROUNDING = 32  # A CPU compiles a kernel for each shape, so lengths are rounded up to keep them few.
 _LOG2_E = 1 / math.log(2)
 # Both types reach 2 to the power of 127, but bfloat16 would round a score over 24 too coarsely.
 _SAFE_TOTAL = {torch.float32: 2.0**100, torch.bfloat16: 2.0**24}
@@ -89,7 +89,7 @@ class Pass:
     pieces: Sequence[PromptPiece]
     cache: KeyValues
     device: torch.device
-    padded: bool  # All slots in one call, which suits a GPU. A processor does better with a call for each piece.
+    padded: bool  # All slots in one call, which suits a GPU. A CPU does better with a call for each piece.
     _layer: Iterator[int] = field(default_factory=count)
 
     @cached_property
@@ -143,7 +143,7 @@ class Pass:
 
 
 def _attend_to_one(queries: Tensor, keys: Tensor, values: Tensor, piece: PromptPiece, scale: float) -> Tensor:
-    """On a processor, plain products run about three times as fast as torch's fused attention.
+    """One piece's attention, by plain products, which on a CPU are about three times as fast as torch's fused kind.
 
     A softmax subtracts each row's maximum only to keep the powers in range, and that doubles its cost. So the
     powers are taken as they are, and the fused attention is left for the few pieces whose totals are out of range.

@@ -16,7 +16,7 @@ from retail_audit.models.hf.attention import KeyValues, Pass, PromptPiece, packe
 
 log = logging.getLogger(__name__)
 
-_TOKENS_PER_PASS = {False: 1024, True: 8192}  # What stays in a processor's cache, and what keeps a GPU busy.
+_TOKENS_PER_PASS = {False: 1024, True: 8192}  # What stays in a CPU's cache, and what keeps a GPU busy.
 _TOKENS_PER_PIECE = 128
 _WORTH_SHARING = 8  # A shorter common prefix is cheaper to repeat than to compute in a pass of its own.
 
@@ -124,7 +124,7 @@ def _passes(pieces: list[PromptPiece], most: int) -> list[list[PromptPiece]]:
 
 
 class PlainEngine:
-    """One sequence at a time, on the network's own cache, which lasts for one reply."""
+    """Runs one sequence at a time, on the network's own cache, which lasts for one reply."""
 
     def __init__(self, network: Any) -> None:
         self._network = network
@@ -153,7 +153,7 @@ def choose_engine(network: Any) -> Engine:
 
 
 def _attends_to_everything(config: Any) -> bool:
-    """False for sliding windows, recurrent layers and length-dependent rotary scaling."""
+    """Whether attention is plain: no sliding window, recurrent layer or length-dependent rotary scaling."""
     rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
     layers = DynamicCache(config=config).layers
     return (

@@ -42,7 +42,7 @@ class _Row:
     reply: Reply | None = None
 
     def with_soft(self, tokens: list[int]) -> list[int]:
-        """Their place is counted from the end, so it holds once a processor has expanded the images."""
+        """Insert the soft tokens. Their place is counted from the end, so it holds once images are expanded."""
         at = len(tokens) - self.after_soft
         return tokens[:at] + self.soft + tokens[at:]
 
@@ -85,16 +85,15 @@ class HuggingFaceModel:
         torch.cuda.empty_cache()
 
     def batch_size(self, tokens: int, writes: bool) -> int:
-        """As many as pay, or as half the free memory has room to cache. Writing pays for more than choosing."""
+        """The largest batch that still gains speed, and whose cache fits in half the free memory."""
         config, device = self._config, self._network.device
         heads = getattr(config, "num_attention_heads", 1)
         features = getattr(config, "head_dim", None) or config.hidden_size // heads
         numbers = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * features
         room = free_bytes(device) // (2 * tokens * numbers * self._network.dtype.itemsize)
-        paying = 64 if device.type != "cpu" else 32 if writes else 16
-        return min(
-            paying, 1 << max(room.bit_length() - 1, 0)
-        )  # A power of two, so that it seldom differs between runs.
+        fastest = 64 if device.type != "cpu" else 32 if writes else 16
+        # A power of two, so that it seldom differs between runs.
+        return min(fastest, 1 << max(room.bit_length() - 1, 0))
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         rows = [self._prepare(request) for request in requests]
@@ -110,14 +109,14 @@ class HuggingFaceModel:
     def _answer(self, rows: list[_Row]) -> None:
         for row in rows:
             if row.request.images:
-                self._look_and_answer(row)
+                self._answer_with_images(row)
             else:
                 self._check_length(row)
         while unfinished := [row for row in rows if row.reply is None]:
             self._advance(unfinished)
 
     def _advance(self, rows: list[_Row]) -> None:
-        """One pass, which also tries a draft of each reply's next tokens. Every token is still the model's own pick.
+        """Run one pass, which also tries a draft of each reply's next tokens. The model still picks every token.
 
         The logits after a drafted token are used only if the model picked that very token.
         """
@@ -162,8 +161,8 @@ class HuggingFaceModel:
         if context and row.input_tokens + (1 if row.request.choices else row.request.max_tokens) > context:
             row.reply = Reply(None, TOO_LONG)
 
-    def _look_and_answer(self, row: _Row) -> None:
-        """`generate` knows each architecture's image positions. The row still picks every token."""
+    def _answer_with_images(self, row: _Row) -> None:
+        """Answer a request with images, whose positions `generate` knows. `_step` still picks every token."""
         choice = "".join(row.request.choices[:1])
         inputs = self._chat.processor(
             text=[row.prompt.text + choice],

@@ -1,4 +1,4 @@
-"""Faster linear layers on an x86 processor."""
+"""Faster linear layers on an x86 CPU."""
 
 from contextlib import suppress
 from functools import partial
@@ -35,7 +35,7 @@ def pack_weights(network: Any) -> None:
 
 
 def _packing_works(dtype: torch.dtype) -> bool:
-    """These operators are torch's private ones, and not every build, processor and number type has them."""
+    """Whether torch's private operators for it work with this build, CPU and number type."""
     weight = torch.arange(64, dtype=dtype).view(8, 8)
     with suppress(AttributeError, RuntimeError, TypeError):
         is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")

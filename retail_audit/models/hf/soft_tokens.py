@@ -1,4 +1,7 @@
-"""Soft tokens in a Hugging Face model. Each travels as a negative token number, which caches treat like any other."""
+"""Feeds soft tokens to a Hugging Face model, in a run and in training.
+
+Each travels as a negative token number, which caches treat like any other.
+"""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +24,7 @@ from retail_audit.models.local.chat_format import ChatFormat, Encoded
 
 
 def number_of(vector: Array) -> int:
-    """The same for equal vectors alone."""
+    """A vector's token number, which only an equal vector shares."""
     return -1 - int.from_bytes(hashlib.blake2b(vector.tobytes(), digest_size=8).digest(), "big") // 4
 
 
@@ -42,8 +45,10 @@ def soft_tokens(network: Any, vectors: Mapping[int, Tensor]) -> Iterator[None]:
     # Some architectures look a token up again for each layer. There, a soft token reads as token 0.
     others = [table for name, table in network.named_modules() if name.endswith("embed_tokens_per_layer")]
     words = network.get_input_embeddings()
-    hooks = [table.register_forward_pre_hook(hide) for table in (words, *others) if vectors]
-    hooks += [words.register_forward_hook(fill)] if vectors else []
+    hooks = []
+    if vectors:
+        hooks = [table.register_forward_pre_hook(hide) for table in (words, *others)]
+        hooks.append(words.register_forward_hook(fill))
     try:
         yield
     finally:
@@ -52,6 +57,8 @@ def soft_tokens(network: Any, vectors: Mapping[int, Tensor]) -> Iterator[None]:
 
 
 class FrozenModel:
+    """A model whose weights stay fixed, while gradients pass through it to the soft tokens."""
+
     def __init__(self, network: Any, chat: ChatFormat) -> None:
         self._network = network.eval().requires_grad_(False)
         self._chat = chat
@@ -63,7 +70,7 @@ class FrozenModel:
         return cls(load_network(source, model, chat.processor is not None, device), chat)
 
     def embed_words(self, words: Sequence[str]) -> Tensor:
-        """Each word as it is inside a sentence. One that takes several tokens gets their mean."""
+        """Each word's embedding, as it is inside a sentence. One that takes several tokens gets their mean."""
         tokenizer, embed = self._chat.tokenizer, self._network.get_input_embeddings()
         before = len(tokenizer("a", add_special_tokens=False).input_ids)
         spellings = [tokenizer(f"a {word}", add_special_tokens=False).input_ids[before:] for word in words]
@@ -71,7 +78,7 @@ class FrozenModel:
         return torch.stack([embed(torch.tensor(tokens, device=device)).float().mean(0) for tokens in spellings])
 
     def log_odds(self, requests: Sequence[Request], vectors: Tensor) -> Tensor:
-        """Of each request's first choice against its second, with its row of `vectors` as soft tokens."""
+        """The log odds of each request's first choice against its second, with its row of `vectors` as soft tokens."""
         rows, width = vectors.shape[:2]
         prompts = [self._chat.encode(request) for request in requests]
         context = getattr(self._network.config.get_text_config(), "max_position_embeddings", None)
@@ -89,7 +96,7 @@ class FrozenModel:
         return _difference(logits, prompts)
 
     def _after_cached(self, engine: SlotEngine, heads: list[list[int]], tails: list[list[int]]) -> Tensor:
-        """Nothing before the soft tokens depends on them, so that part needs no gradient, and its cache is reused."""
+        """The logits after each tail. What precedes the soft tokens needs no gradient, so its cache is reused."""
         engine.logits(heads)
         lengths = torch.tensor(list(map(len, heads)), device=self._network.device)
         positions = lengths[:, None] + torch.arange(len(tails[0]), device=lengths.device)

@@ -43,11 +43,12 @@ class AnthropicModel(HostedModel):
     def _body(self, request: Request) -> Body:
         if request.choices or request.temperature is not None:
             raise InputError("Anthropic's models have no temperature or token probabilities.")
-        fields = {
+        fields: dict[str, Any] = {
             "thinking": self._thinking,
             "system": "\n\n".join(message.text for message in request.messages if message.role == "system") or None,
-            "output_config": request.schema and {"format": {"type": "json_schema", "schema": request.schema}},
         }
+        if request.schema is not None:
+            fields["output_config"] = {"format": {"type": "json_schema", "schema": request.schema}}
         messages = [{"role": one.role, "content": _content(one)} for one in request.messages if one.role != "system"]
         required = {"max_tokens": request.max_tokens, "messages": messages, "model": self._name}
         return required | with_options(fields, request)

@@ -137,7 +137,7 @@ def _reasoning(message: Any, usage: Any) -> str | None:
 
 
 def _probabilities(request: Request, tokens: list[Any]) -> dict[str, float] | None:
-    """Of each choice, at the token after the lead, if a choice stands there."""
+    """The probability of each choice, at the token after the lead, if a choice stands there."""
     allowed, before = ("", _DECORATION.sub("", request.lead).upper()), ""
     for token in tokens:
         word = token["token"].strip()

@@ -39,7 +39,7 @@ class ChatFormat:
         self._options = {"add_special_tokens": not self._template, "verbose": False}
 
     def encode(self, request: Request) -> Encoded:
-        """Choices are tokenized in place, since some vocabularies join the space before an answer to it."""
+        """Tokenize a request. Choices go in place, since some vocabularies join the space before an answer to it."""
         if request.images and self.processor is None:
             raise InputError("This model cannot read images. Use --input text, or a vision model.")
         text = self._chat_text(request) + request.prefill

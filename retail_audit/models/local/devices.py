@@ -6,7 +6,7 @@ from retail_audit.core.errors import InputError
 
 
 def choose_device(wanted: str | None) -> torch.device:
-    """The device asked for, or else CUDA, MPS or the processor, whichever is the first present."""
+    """The device asked for, or else CUDA, MPS or the CPU, whichever is the first present."""
     counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     present = [kind for kind, number in counts.items() if number]
     kind, _, index = (wanted or present[0]).partition(":")
@@ -28,7 +28,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 def fastest_dtype(device: torch.device) -> str:
-    """bfloat16 where the hardware has instructions for it. Emulated on a processor, it is slower than float32."""
+    """The fastest number type here. bfloat16 needs the hardware's own instructions, or it is slower than float32."""
     if device.type == "cuda":
         return "bfloat16" if torch.cuda.get_device_capability(device)[0] >= 8 else "float16"
     if device.type == "mps":

@@ -26,35 +26,8 @@ _ENVIRONMENT = {
 _CONTEXT = 16_384  # Ample for any prompt here. A model's full context may not fit in memory.
 
 
-def engine_prompt(chat: ChatFormat, request: Request, prompt: Encoded, dtype: torch.dtype) -> dict[str, Any]:
-    images = {"multi_modal_data": {"image": open_images(request)}} if request.images else {}
-    if not request.soft_tokens:
-        return {"prompt_token_ids": prompt.tokens, **images}
-    soft, at = torch.tensor(np.stack(request.soft_tokens), dtype=dtype), chat.message_end(request, prompt)
-    head, mark, tail = prompt.tokens[:at], _mark(prompt), prompt.tokens[at:]
-    if images:
-        # This private key is how vLLM's own chat interface passes the two together. That interface marks their
-        # place with a token past the end of the vocabulary, which it then refuses for some models.
-        return {"prompt_token_ids": [*head, mark, *tail], "_prompt_embeds": ([soft], mark), **images}
-    return {
-        "prompt_token_ids": head + [mark] * len(soft) + tail,
-        "prompt_embeds": torch.nn.functional.pad(soft, (0, 0, len(head), len(tail))),
-        "prompt_is_token_ids": [True] * len(head) + [False] * len(soft) + [True] * len(tail),
-    }
-
-
-def check_taken(request: Request, prompt: Encoded, read: list[int]) -> None:
-    """A vLLM that ignored the private key would have left its one mark as it was."""
-    if request.images and request.soft_tokens and read.count(_mark(prompt)) != len(request.soft_tokens):
-        raise InputError("This version of vLLM cannot take soft tokens beside a chart. Use hf:, or --input text.")
-
-
-def _mark(prompt: Encoded) -> int:
-    return next(token for token in count(_FIRST_PLAIN_TOKEN) if token not in prompt.tokens)
-
-
 class VllmModel:
-    """Prompts are templated here, as for `hf:`, so that a prefill keeps its trailing space."""
+    """A model in vLLM's engine. Prompts are templated here, as for `hf:`, so a prefill keeps its trailing space."""
 
     def __init__(self, source: str, model: ModelSettings, backend: BackendSettings) -> None:
         for name, value in _ENVIRONMENT.items():
@@ -143,6 +116,33 @@ class VllmModel:
         return Reply(written.text, reason, input_tokens, len(written.token_ids))
 
 
+def engine_prompt(chat: ChatFormat, request: Request, prompt: Encoded, dtype: torch.dtype) -> dict[str, Any]:
+    images = {"multi_modal_data": {"image": open_images(request)}} if request.images else {}
+    if not request.soft_tokens:
+        return {"prompt_token_ids": prompt.tokens, **images}
+    soft, at = torch.tensor(np.stack(request.soft_tokens), dtype=dtype), chat.message_end(request, prompt)
+    head, mark, tail = prompt.tokens[:at], _mark(prompt), prompt.tokens[at:]
+    if images:
+        # This private key is how vLLM's own chat interface passes the two together. That interface marks their
+        # place with a token past the end of the vocabulary, which it then refuses for some models.
+        return {"prompt_token_ids": [*head, mark, *tail], "_prompt_embeds": ([soft], mark), **images}
+    return {
+        "prompt_token_ids": head + [mark] * len(soft) + tail,
+        "prompt_embeds": torch.nn.functional.pad(soft, (0, 0, len(head), len(tail))),
+        "prompt_is_token_ids": [True] * len(head) + [False] * len(soft) + [True] * len(tail),
+    }
+
+
+def check_taken(request: Request, prompt: Encoded, read: list[int]) -> None:
+    """Refuse a vLLM that ignored soft tokens beside an image, and so left their one placeholder as it was."""
+    if request.images and request.soft_tokens and read.count(_mark(prompt)) != len(request.soft_tokens):
+        raise InputError("This version of vLLM cannot take soft tokens beside a chart. Use hf:, or --input text.")
+
+
+def _mark(prompt: Encoded) -> int:
+    return next(token for token in count(_FIRST_PLAIN_TOKEN) if token not in prompt.tokens)
+
+
 def _length(request: Request, prompt: Encoded) -> int:
     return len(prompt.tokens) + len(request.soft_tokens)
 
@@ -153,12 +153,9 @@ def _sampling(request: Request, prompt: Encoded) -> Any:
 
     if request.choices:
         return SamplingParams(max_tokens=1, temperature=0, logprob_token_ids=prompt.choice_tokens)
+    options = {"seed": request.seed, "skip_special_tokens": False}  # Some thinking tags are special tokens.
     return SamplingParams(
-        **{
-            "seed": request.seed,
-            "skip_special_tokens": False,
-            **request.options,
-        },  # Some thinking tags are special tokens.
+        **{**options, **request.options},
         max_tokens=request.max_tokens,
         temperature=request.temperature or 0,
         stop=list(request.stop),
