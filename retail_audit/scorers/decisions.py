@@ -60,6 +60,7 @@ class Decisions:
         actions: 1 or 0, and NaN where a decision failed or was never logged.
         returns_bps: The return after each decision, and NaN where it is unknown.
         uneven: Whether episodes differ in length, as weeks do, so that a step with no return is no failure.
+        late_returns_bps: The returns a minute later, but for the last step's. None without one-minute prices.
     """
 
     dates: Array
@@ -67,12 +68,16 @@ class Decisions:
     actions: Floats
     returns_bps: Floats
     uneven: bool = False
+    late_returns_bps: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.actions)
 
     def __getitem__(self, rows: Array | slice) -> "Decisions":
-        return Decisions(self.dates[rows], self.symbols[rows], self.actions[rows], self.returns_bps[rows], self.uneven)
+        late = None if self.late_returns_bps is None else self.late_returns_bps[rows]
+        return Decisions(
+            self.dates[rows], self.symbols[rows], self.actions[rows], self.returns_bps[rows], self.uneven, late
+        )
 
     def take(self, rows: Array) -> "Decisions":
         return self if keeps_all(rows, len(self)) else self[rows]

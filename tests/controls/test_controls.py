@@ -1,7 +1,11 @@
 """Each control, in a world where its right answer is known."""
 
+import base64
+import json
+import re
 from dataclasses import replace
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +14,11 @@ from scipy import stats
 from statsmodels.stats.power import TTestPower
 
 import retail_audit as ra
+from retail_audit.controls import registry
 from retail_audit.controls.placebo import placebo_market
+from retail_audit.controls.registry import Control
 from retail_audit.scorers.inference.power import power_of
+from retail_audit.scorers.inference.statistic import mean
 
 PLACEBO = ra.RunSettings(placebo=True)
 
@@ -100,7 +107,7 @@ def test_delayed_labels_are_one_minute_later_at_both_ends(tmp_path):
 
 def test_coarse_bars_have_no_one_minute_delay(tmp_path):
     run = ra.generate(bars(dates=["2024-03-04", "2024-03-05"], every=5), tmp_path, policy="momentum")
-    assert ra.score(run).controls["delayed_ex_ante"].reason == "needs one-minute bars"
+    assert ra.score(run).controls["delayed_ex_ante"].reason == "needs a generated run on one-minute bars"
 
 
 def test_the_placebo_keeps_sizes_and_co_movement():
@@ -182,3 +189,23 @@ def test_power_agrees_with_statsmodels(dates):
     assert TTestPower().power(power.detectable_bps / spread, dates, 0.05) == pytest.approx(0.8, abs=1e-3)
     assert power.dates_needed == pytest.approx(np.ceil(TTestPower().solve_power(4 / spread, None, 0.05, 0.8)), abs=1)
     assert power_of(replace(found, standard_error=None, reason="why"), 4).reason == "why"
+
+
+def test_a_control_is_one_function_and_one_line(cli, monkeypatch):
+    def first_step(decisions):
+        return mean(decisions, decisions.returns_bps[:, 0], decisions.scored)
+
+    added = Control("first_step", "First return of each {stock_day}", first_step)
+    monkeypatch.setattr(registry, "CONTROLS", (*registry.CONTROLS, added))
+    run = ra.generate("sim:dates=4,stocks=3,minutes=60", "run", policy="momentum")
+    first = ra.export(run).query("step == 1").return_bps.mean()
+
+    found = json.loads(cli("score", run, "--json").stdout)["controls"]
+    assert list(found) == [control.name for control in registry.CONTROLS]
+    assert found["first_step"]["estimate"] == pytest.approx(first)
+    assert re.search(rf"First return of each stock-day +{re.escape(f'{first:+.1f}')}", str(ra.score(run)))
+    ra.score(run, report="page.html")
+    page = Path("page.html").read_text()
+    forest = base64.b64decode(re.search(r'<img alt="Estimates[^>]*base64,([^"]+)', page)[1]).decode()
+    assert "First return of each stock-day" in page
+    assert "First return of each stock-day" in forest

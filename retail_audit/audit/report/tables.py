@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from retail_audit.audit.score.results import ScoreFields
+from retail_audit.controls import registry
 from retail_audit.core.estimate import Estimate
 from retail_audit.reports.tables import COEFFICIENT, NAMED_BPS, NUMBER, PERCENT, POINTS, Row, Table
 
@@ -28,17 +29,10 @@ def timing_table(score: ScoreFields) -> Table:
 
 
 def controls_table(score: ScoreFields) -> Table:
-    labels = {
-        "complement": "The opposite actions",
-        "shuffle_global": "Shuffled across all stock-days",
-        "shuffle_same_date": "Shuffled within each date",
-        "shuffle_within_day": "Shuffled in time (zero by design)",
-        "matched_random": "Policy minus exposure-matched random",
-        "undelayed_ex_ante": "Ex-ante without the last step",
-        "delayed_ex_ante": "the same, traded one minute late",
-        "delay_effect": "what the delay changes",
-    }
-    rows = [Row(label, score.controls[name], part=name.startswith("delay")) for name, label in labels.items()]
+    rows = [
+        Row(one.label.format(date="date", stock_day="stock-day"), score.controls[one.name], part=one.indented)
+        for one in registry.CONTROLS
+    ]
     return Table("controls", "Controls, in bps per stock-day", rows)
 
 

@@ -76,7 +76,6 @@ class Evidence:
         decisions_of: Fetches some rows' decisions in full, memos included, by row and step.
         run: The archive; None for a table.
         closes: The price at minute 1, at each decision and where the last label ends; None for a table.
-        late_returns_bps: The labels a minute later, but for the last; None without one-minute prices.
         failed_replies: The first reply of a model that failed for each reason.
         episodes: Each row's number in the run's sample; None for a table.
         usage: The run's model calls and tokens.
@@ -93,7 +92,6 @@ class Evidence:
     decisions_of: Callable[[Sequence[int]], dict[int, dict[int, Decision]]]
     run: Run | None = None
     closes: Floats | None = None
-    late_returns_bps: Floats | None = None
     failed_replies: Mapping[str, str] = field(default_factory=dict)
     episodes: Ints | None = None
     usage: Usage = field(default_factory=Usage)
@@ -187,16 +185,18 @@ def _from_run(run: Run) -> Evidence:
     returns *= BPS
     returns[~logged] = np.nan
     begun = slice(None) if len(episodes) == len(logged) else episodes  # A slice copies nothing.
+    late = late_bps if run.outline.bar_minutes == 1 else None
     return Evidence(
         name=run.identity.name,
-        decisions=Decisions(run.outline.dates, run.outline.symbols, ledger.actions, returns)[begun],
+        decisions=Decisions(run.outline.dates, run.outline.symbols, ledger.actions, returns, late_returns_bps=late)[
+            begun
+        ],
         logged=logged[begun],
         failures=dict(ledger.failures.most_common()),
         warnings=tuple(run_warnings(run, ledger)),
         decisions_of=partial(_in_full, ledger, episodes),
         run=run,
         closes=closes[begun],
-        late_returns_bps=late_bps[begun] if run.outline.bar_minutes == 1 else None,
         failed_replies=ledger.failed_replies if run.identity.model else {},
         episodes=episodes,
         usage=ledger.usage,

@@ -4,16 +4,14 @@ import numpy as np
 
 from retail_audit.audit.score.evidence import Evidence
 from retail_audit.audit.score.price_paths import Paths
-from retail_audit.audit.score.verdict import NO_VALID_DECISION, split_estimate, why_no_timing
-from retail_audit.controls import shuffles
-from retail_audit.controls.delay import delay_arms
+from retail_audit.audit.score.verdict import NO_VALID_DECISION, why_no_timing
+from retail_audit.controls import registry
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers import behaviour, returns
 from retail_audit.scorers.decisions import Decisions, in_blocks
 from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SHARE, estimate
 from retail_audit.scorers.inference.statistic import Ratio, mean
-from retail_audit.scorers.timing import ex_ante
 from retail_audit.signals.rules import RULES
 
 NO_CROSS_SECTION = "needs a long and a flat stock at one time"
@@ -23,29 +21,15 @@ Estimates = dict[str, Estimate]
 
 
 def measure_controls(evidence: Evidence, settings: ScoreSettings) -> Estimates:
-    decisions = evidence.decisions
-
-    def reason(otherwise: str = "") -> str:
-        return otherwise if decisions.switching.any() else why_no_timing(decisions)
-
-    controls = {
-        "complement": (shuffles.complement, reason()),
-        "shuffle_global": (shuffles.shuffle_global, reason("needs a second stock-day")),
-        "shuffle_same_date": (shuffles.shuffle_same_date, reason("needs two stocks on a date")),
-        "shuffle_within_day": (shuffles.shuffle_within_day, reason()),
-        "matched_random": (shuffles.matched_random, reason()),
-    }
-    found = {name: estimate(control(decisions), settings, why) for name, (control, why) in controls.items()}
-    names = ("undelayed_ex_ante", "delayed_ex_ante", "delay_effect")
-    return found | dict(zip(names, _delay(evidence, settings), strict=True))
-
-
-def _delay(evidence: Evidence, settings: ScoreSettings) -> list[Estimate]:
-    if evidence.late_returns_bps is None:
-        return [Estimate(reason="needs one-minute bars" if evidence.run else NO_PRICES)] * 3
-    on_time, late = delay_arms(evidence.decisions, evidence.late_returns_bps)
-    prompt, delayed = ex_ante(on_time), ex_ante(late)
-    return [split_estimate(on_time, statistic, settings) for statistic in (prompt, delayed, delayed - prompt)]
+    decisions, found = evidence.decisions, {}
+    for control in registry.CONTROLS:
+        statistic = control.statistic(decisions)
+        needs = control.needs.format(date="date", stock_day="stock-day")
+        reason = f"needs {needs}" if decisions.switching.any() else why_no_timing(decisions)
+        found[control.name] = (
+            Estimate(reason=statistic) if isinstance(statistic, str) else estimate(statistic, settings, reason)
+        )
+    return found
 
 
 def measure_returns(decisions: Decisions, settings: ScoreSettings) -> Estimates:
