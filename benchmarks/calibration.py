@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from retail_audit.audit.score.verdict import judge, measure_split
+from retail_audit.audit.score.verdict import Estimator, judge, measure_split
 from retail_audit.core.arrays import BPS
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.intraday import ScoreSettings
@@ -68,7 +68,7 @@ def false_alarms(worlds: int) -> bool:
     for dates in DATES:
         for world in range(worlds):
             for policy, condition, decisions in null_world(dates, world):
-                split = measure_split(decisions, JACKKNIFE)
+                split = measure_split(decisions, Estimator(JACKKNIFE))
                 verdicts[policy, condition, dates].append(judge(decisions, split) in ("adverse", "favourable"))
                 papers[policy, condition, dates].append(split.timing_alpha.sign != 0)
                 if (policy, condition, dates) == ("trend", CONDITIONS[1], DATES[0]):

@@ -17,7 +17,7 @@ from simulated_decisions import as_frame, write_run
 import retail_audit as ra
 from retail_audit.audit.score.evidence import read_evidence
 from retail_audit.audit.score.sections import measure_controls
-from retail_audit.audit.score.verdict import measure_split
+from retail_audit.audit.score.verdict import Estimator, measure_split
 from retail_audit.core.arrays import Floats, Ints
 from retail_audit.scorers.inference.intervals import BOOTSTRAP_DRAWS, bootstrap_draws
 
@@ -69,7 +69,8 @@ def baseline(frame: pd.DataFrame) -> dict[str, tuple[float, float, float]]:
 def like_for_like(frame: pd.DataFrame) -> dict[str, ra.Estimate]:
     """The part of `score` that the baseline matches. It still checks the table, and adds three controls."""
     evidence = read_evidence(frame)
-    return vars(measure_split(evidence.decisions, _BOOTSTRAP)) | measure_controls(evidence, _BOOTSTRAP)
+    estimator = Estimator(_BOOTSTRAP)
+    return vars(measure_split(evidence.decisions, estimator)) | measure_controls(evidence.decisions, estimator)
 
 
 def afresh(work: Callable[[], Result]) -> tuple[float, Result]:

@@ -17,7 +17,7 @@ class Control:
 
     Attributes:
         name: Its key in `Score.controls` and in the JSON.
-        label: Its row in tables and charts. {day}, {date} and {stock_day} are filled in, as a log may be scored by week.
+        label: Its row in tables and charts. {day}, {date} and {stock_day} are filled in, since episodes may be weeks.
         statistic: Computes it. It may return text instead, which says why it cannot.
         needs: What the sample lacks when the statistic is undefined. It is filled in like `label`.
         indented: Whether its row belongs to the one above.

@@ -109,7 +109,7 @@ def scatter(points: Mapping[str, tuple[Estimate, Estimate]], labels: tuple[str, 
     return draw
 
 
-def dated_dots(dates: Array, series: Sequence[tuple[str, Floats, str]], axis_label: str) -> Draw:
+def dated_dots(dates: Array, series: Sequence[tuple[str, Floats, str]], labels: tuple[str, str]) -> Draw:
     """A dot for each date, evenly spaced. A series is a label, values and a colour."""
 
     def draw(axes: Any) -> None:
@@ -119,7 +119,7 @@ def dated_dots(dates: Array, series: Sequence[tuple[str, Floats, str]], axis_lab
         axes.set_xticks(ticks, dates[ticks].astype(str))
         axes.margins(x=0.08)
         axes.axhline(0, color=INK, linewidth=0.8, zorder=1)
-        _finish(axes, ("Date", axis_label), True)
+        _finish(axes, labels, True)
 
     return draw
 

@@ -1,7 +1,7 @@
 """Tables of results, apart from the format that they are shown in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from retail_audit.core.estimate import Estimate
 
@@ -53,7 +53,7 @@ NUMBER = Unit("count", signed=False)
 
 @dataclass(frozen=True)
 class Row:
-    """`part` marks a row that belongs to the one above it, and `main` the one that matters most."""
+    """A labelled estimate. `part` marks a row that belongs to the one above, and `main` the one that matters most."""
 
     label: str
     estimate: Estimate
@@ -74,13 +74,13 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """Estimates. `key` names its files, and `last` heads the last column: what n counts, or `ADJUSTED_P`."""
+    """A table of estimates. `key` names its files, and `last` heads the last column: what n counts, or `ADJUSTED_P`."""
 
     key: str
     title: str
     rows: Sequence[Row]
     note: str = ""
-    last: str = "stock-days"
+    last: str = field(kw_only=True)
 
     def header(self) -> tuple[str, str, str, str]:
         return self.title, "estimate", "95% interval", self.last
@@ -93,7 +93,7 @@ class Table:
         return row.label, row.value, row.interval, last
 
 
-ADJUSTED_P = "Holm p"
+ADJUSTED_P = "Adjusted p"
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,12 @@ class Listing:
 def cell_text(cell: Cell) -> str:
     if isinstance(cell, Shown):
         return cell.text
-    return "" if cell is None else cell if isinstance(cell, str) else f"{cell:,}"
+    if cell is None:
+        return ""
+    return cell if isinstance(cell, str) else f"{cell:,}"
 
 
 def p_text(p_value: float | None) -> str:
-    return "" if p_value is None else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+    if p_value is None:
+        return ""
+    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"

@@ -15,7 +15,7 @@ import retail_audit as ra
 from retail_audit.artifacts import journal_columns
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.score.evidence import read_evidence
-from retail_audit.audit.score.price_paths import Paths
+from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.scorers import decisions
 from retail_audit.scorers.inference import intervals
 from retail_audit.signals.features import at_decisions
@@ -169,7 +169,7 @@ def test_calls_are_counted_in_bulk_and_by_line(tmp_path, ending):
 @pytest.mark.parametrize("rule", RULES)
 def test_the_prices_that_scoring_keeps_are_all_that_a_rule_reads(original, rule):
     expected = at_decisions(RULES[rule], Run.open(original).sample.prices, 10, 8)
-    np.testing.assert_array_equal(Paths.of(read_evidence(original)).signal(RULES[rule]), expected)
+    np.testing.assert_array_equal(PricePaths.of(read_evidence(original)).signal(RULES[rule]), expected)
 
 
 def test_tied_returns_share_their_rank():

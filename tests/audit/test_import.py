@@ -1,6 +1,7 @@
 """From a log and prices to a run."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -269,6 +270,27 @@ def test_the_episode_sets_the_scores_the_clusters_and_the_wording(cli, episode, 
     assert figures("table.csv") == pytest.approx(figures("run"))
     assert (ra.score("table.csv").episode, ra.score("table.csv").warnings) == (episode, ra.score("run").warnings)
     assert "| a day to date" in cli("show", "run", "--symbol", "day").stdout
+
+
+def test_no_text_of_the_users_is_reworded_for_a_log_scored_by_week(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    prices = daily(("DAY", "date"))
+    log = prices.assign(position=np.random.default_rng(1).integers(0, 2, len(prices)), memo="a stock-day memo")
+    log.drop(columns="close").to_csv("stock-day bot.csv", index=False)
+    table = ra.export(ra.import_log("stock-day bot.csv", prices, "run", episode="week"))
+    table.loc[3, ["action", "failure"]] = np.nan, "bad date or day"
+    table.to_csv("stock-day bot.csv", index=False)
+
+    score = ra.score("stock-day bot.csv", report="page.html")
+    pair = ra.compare({"stock-day bot": table, "other day": "run"})
+    texts = {"terminal": " ".join(str(score).split()), "page": Path("page.html").read_text(), "compare": str(pair)}
+    assert all("stock-day bot" in text and "A stock-week is one stock in one week" in text for text in texts.values())
+    assert "(bad date or day: 1)" in texts["terminal"]
+    assert all(own in texts["page"] for own in ("(bad date or day: 1)", "a stock-day memo", ": date in the week of"))
+    users = r"stock-day (bot|memo)|bad date or day|other day|: date in"
+    for text in (*texts.values(), json.dumps([score.summary, score.to_dict()["controls"], score.power.reason])):
+        ours = re.sub(rf'{users}|<style>.*?</style>|base64,[^"]+|"\w+":', "", text, flags=re.DOTALL)
+        assert re.findall(r".{0,30}\b(?:[Dd]ay|[Dd]ate)s?\b", ours) == []
 
 
 def test_hold_keeps_the_position_and_a_failure_is_never_a_flat(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from helpers import as_table, rule_decisions, rule_table
 
 import retail_audit as ra
-from retail_audit.audit.score.verdict import judge, measure_split
+from retail_audit.audit.score.verdict import Estimator, judge, measure_split
 from retail_audit.panels.intraday.simulate import SimulatedMarket, simulate
 
 WORLDS = 400
@@ -27,7 +27,7 @@ def test_trend_looks_adverse_by_the_papers_measure_but_ex_ante_covers_zero(troub
         decisions, down = null_world(seed)
         lost = {"none": False, "fails while down 1%": down}.get(trouble, np.maximum.accumulate(down, axis=1))
         decisions = replace(decisions, actions=np.where(lost, np.nan, decisions.actions))
-        split = measure_split(decisions, ra.ScoreSettings())
+        split = measure_split(decisions, Estimator(ra.ScoreSettings()))
         covered.append(judge(decisions, split) == "undetected")
         flagged.append(split.timing_alpha.high < 0)
         alphas.append(split.timing_alpha.estimate)

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from retail_audit.audit.score.price_paths import Paths
+from retail_audit.audit.score.price_paths import PricePaths
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.arrays import BPS, Array, Floats, divide
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
@@ -21,16 +22,18 @@ _AROUND = 4
 _BINS = 6
 
 
-def clock(paths: Paths, has_prices: bool) -> tuple[list[float], str]:
+def clock(paths: PricePaths, has_prices: bool) -> tuple[list[float], str]:
     """The time of each decision, and its axis label."""
     times = paths.horizon * np.arange(1, paths.known.shape[1] + 1)
     return times.tolist(), "Trading minutes since the open" if has_prices else "Step"
 
 
-def timing_charts(decisions: Decisions, times: tuple[list[float], str], settings: ScoreSettings) -> tuple[Chart, ...]:
+def timing_charts(
+    decisions: Decisions, times: tuple[list[float], str], settings: ScoreSettings, words: EpisodeWords
+) -> tuple[Chart, ...]:
     """Timing alpha and its ex-ante part, by date and through the day. With one date there is no ex-ante part."""
     alpha, ex_ante = _timing_by_step(decisions, timing.usual_actions(decisions)[decisions.date_index])
-    parts = [("Timing alpha, all days", alpha, GREY)]
+    parts = [(f"Timing alpha, all {words.day}s", alpha, GREY)]
     if np.isfinite(ex_ante).all():
         parts.append(("Ex-ante part", ex_ante, BLUE))
     scored = decisions.by_date(decisions.scored)
@@ -39,10 +42,12 @@ def timing_charts(decisions: Decisions, times: tuple[list[float], str], settings
         Series(label, [estimate(ratio(so_far, scored), settings, "") for so_far in bps.cumsum(axis=1).T], colour)
         for label, bps, colour in parts
     ]
-    dates, unit = decisions.dates[decisions.date_starts], "bps per stock-day"
+    dates, unit = decisions.dates[decisions.date_starts], f"bps per {words.stock_day}"
     return (
-        Chart("by-date", "By date", charts.dated_dots(dates, by_date, unit)),
-        Chart("through-day", "Added up through the day", charts.curves(times[0], through_day, (times[1], unit))),
+        Chart("by-date", f"By {words.date}", charts.dated_dots(dates, by_date, (words.date.capitalize(), unit))),
+        Chart(
+            "through-day", f"Added up through the {words.day}", charts.curves(times[0], through_day, (times[1], unit))
+        ),
     )
 
 
@@ -66,20 +71,30 @@ def switch_charts(decisions: Decisions, settings: ScoreSettings) -> tuple[Chart,
 
 
 def fingerprint_charts(
-    decisions: Decisions, paths: Paths, times: tuple[list[float], str], settings: ScoreSettings
+    decisions: Decisions,
+    paths: PricePaths,
+    times: tuple[list[float], str],
+    settings: ScoreSettings,
+    words: EpisodeWords,
 ) -> tuple[Chart, ...]:
-    drivers: dict[str, tuple[str, Callable[[Decisions, Paths], Array]]] = {
+    drivers: dict[str, tuple[str, Callable[[Decisions, PricePaths], Array]]] = {
         "last-return": ("The last interval's return, bps", lambda _, some: some.last_return * BPS),
-        "day-return": ("The day's return so far, bps", lambda _, some: some.day_return * BPS),
+        "day-return": (f"The {words.day}'s return so far, bps", lambda _, some: some.day_return * BPS),
         "open-profit": ("Open profit while long, bps", lambda own, some: behaviour.open_profit(own, some.levels) * BPS),
         "time-of-day": (times[1], lambda own, _: np.broadcast_to(times[0], own.actions.shape)),
+    }
+    titles = {
+        "last-return": "the last return",
+        "day-return": f"the {words.day}'s return",
+        "open-profit": "open profit",
+        "time-of-day": f"time of {words.day}",
     }
     drawn = []
     for key, (label, driver) in drivers.items():
         middles, chances = _binned(decisions, in_blocks(driver)(decisions, paths), settings)
         if middles:
             draw = charts.curves(middles, [Series(key, chances)], (label, "Long, %"), shares=True)
-            drawn.append(Chart(f"long-by-{key}", f"Chance of long, by {key.replace('-', ' ')}", draw, 2.3))
+            drawn.append(Chart(f"long-by-{key}", f"Chance of long, by {titles[key]}", draw, 2.3))
     return tuple(drawn)
 
 

@@ -4,8 +4,8 @@ from itertools import takewhile
 
 from retail_audit.audit.report.page import LIMITS, forest_block
 from retail_audit.audit.report.tables import placebo_table
-from retail_audit.audit.report.wording import reworded
 from retail_audit.audit.score.results import ComparisonFields
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Page, Section
 from retail_audit.reports.tables import ADJUSTED_P, BPS, NAMED_BPS, POINTS, Row, Table, Unit
@@ -15,28 +15,34 @@ _LEVEL = 0.05
 _LABEL_CHARACTERS = 28
 _DIFFERENCES = {
     "timing_alpha": ("Timing alpha (the paper's measure)", NAMED_BPS),
-    "timing_alpha_all": ("Timing alpha over all stock-days", NAMED_BPS),
+    "timing_alpha_all": ("Timing alpha over all {stock_day}s", NAMED_BPS),
     "hindsight": ("of which hindsight", NAMED_BPS),
     "ex_ante": ("of which ex-ante", NAMED_BPS),
     "switch_timing": ("Switch timing", NAMED_BPS),
     "exposure": ("Exposure", POINTS),
-    "switches": ("Switches a day", Unit("count")),
+    "switches": ("Switches a {day}", Unit("count")),
 }
 _METHOD = (
-    "Differences are paired on shared stock-days and clustered by date. Each p-value is corrected by Holm's "
-    "method over all pairs, measure by measure. The intervals are not corrected."
+    "Each difference uses only the {stock_day}s that both runs have, and its interval allows for stocks that move "
+    "together on a {date}. The p-values are adjusted for the number of pairs, by Holm's method. The intervals are not."
 )
 
 
 def comparison_text(comparison: ComparisonFields) -> str:
+    words = EpisodeWords(comparison.episode)
     shown = map(as_text, [_runs_table(comparison), *_pair_tables(comparison)])
     return "\n\n".join(
-        [*shown, paragraph(reworded(_METHOD, comparison.episode)), "\n".join(map(paragraph, _findings(comparison)))]
+        [
+            paragraph(words.definition),
+            *shown,
+            paragraph(words.fill(_METHOD)),
+            "\n".join(map(paragraph, _findings(comparison))),
+        ]
     )
 
 
 def comparison_page(comparison: ComparisonFields) -> Page:
-    episode, names = comparison.episode, [run.name for run in comparison.runs]
+    words, names = EpisodeWords(comparison.episode), [run.name for run in comparison.runs]
     short = dict(zip(names, _shortened(names), strict=True))
     alone = [
         [Row(f"{short[run.name]}: timing alpha", run.timing_alpha), Row("ex-ante", run.ex_ante, main=True)]
@@ -48,7 +54,7 @@ def comparison_page(comparison: ComparisonFields) -> Page:
     ]
     return Page(
         title=f"Comparison of {count(len(comparison.runs), 'run')}",
-        subtitle=", ".join(one_line(run.name) for run in comparison.runs),
+        subtitle=f"{', '.join(map(one_line, names))}. {words.definition}",
         headline="Does ex-ante timing differ?",
         tone="neutral",
         opening=_findings(comparison),
@@ -56,13 +62,13 @@ def comparison_page(comparison: ComparisonFields) -> Page:
         sections=[
             Section(
                 "Each run",
-                [*forest_block("runs", "Estimates with 95% intervals", alone, episode), _runs_table(comparison)],
+                [*forest_block("runs", "Estimates with 95% intervals", alone, words), _runs_table(comparison)],
             ),
             Section(
                 "Differences",
                 [
-                    reworded(_METHOD, episode),
-                    *forest_block("differences", "In ex-ante timing", [paired], episode),
+                    words.fill(_METHOD),
+                    *forest_block("differences", "Differences in ex-ante timing", [paired], words),
                     *_pair_tables(comparison),
                 ],
             ),
@@ -77,7 +83,7 @@ def _shortened(names: list[str]) -> list[str]:
         return names
     same = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
     shared = min(len(list(same)), max(map(len, names)) - _LABEL_CHARACTERS + 3)
-    cut = [one_line("..." * bool(shared) + name[shared:], _LABEL_CHARACTERS) for name in names]
+    cut = [one_line(f"...{name[shared:]}" if shared else name, _LABEL_CHARACTERS) for name in names]
     return cut if len(set(cut)) == len(cut) else [f"run {number}" for number in range(1, len(names) + 1)]
 
 
@@ -86,18 +92,25 @@ def _runs_table(comparison: ComparisonFields) -> Table:
     for run in comparison.runs:
         rows.append(Row(f"{one_line(run.name)}: timing alpha", run.timing_alpha))
         rows.append(Row(f"ex-ante ({run.verdict})", run.ex_ante, part=True, main=True))
-        rows.append(Row(f"switch timing ({run.switching_stock_days:,} switch)", run.switch_timing, part=True))
-    return Table("runs", "Each on its own sample, in bps", rows, last=f"stock-{comparison.episode}s")
+        rows.append(Row(f"switch timing ({run.switching_stock_days:,} have a switch)", run.switch_timing, part=True))
+    return Table("runs", "Each run on its own sample, in bps", rows, last=f"stock-{comparison.episode}s")
 
 
 def _pair_tables(comparison: ComparisonFields) -> list[Table]:
-    tables = []
+    tables, words = [], EpisodeWords(comparison.episode)
     for number, pair in enumerate(comparison.pairs, start=1):
         rows = [
-            Row(label, pair.differences[name], unit, label.startswith("of"), name == "ex_ante", pair.adjusted_p[name])
-            for name, (label, unit) in reworded(_DIFFERENCES, comparison.episode).items()
+            Row(
+                words.fill(label),
+                pair.differences[name],
+                unit,
+                label.startswith("of"),
+                name == "ex_ante",
+                pair.adjusted_p[name],
+            )
+            for name, (label, unit) in _DIFFERENCES.items()
         ]
-        shared = count(pair.stock_days, f"stock-{comparison.episode}")
+        shared = count(pair.stock_days, words.stock_day)
         title = f"{one_line(pair.first)} minus {one_line(pair.second)}, on {shared}"
         tables.append(Table(f"pair-{number}", title, rows, last=ADJUSTED_P))
         if pair.placebo:

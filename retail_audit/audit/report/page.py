@@ -1,6 +1,5 @@
 """What the report on a score says, and in which order."""
 
-from dataclasses import replace
 from importlib import metadata
 
 import numpy as np
@@ -8,10 +7,10 @@ import numpy as np
 from retail_audit.audit.latent.top_words import latent_blocks
 from retail_audit.audit.report import charts, tables, text
 from retail_audit.audit.report.charts import clock
-from retail_audit.audit.report.wording import reworded
 from retail_audit.audit.score.evidence import Evidence
-from retail_audit.audit.score.price_paths import Paths
+from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.audit.score.results import ScoreFields
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.policy import Decision
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count, episode_title, one_line
@@ -36,27 +35,27 @@ _UNCONFIRMED = {
 }
 _NEEDS_FULL = "This needs models to be trained. Add --full to the score command."
 LIMITS = (
-    "Returns here are research labels, from one price to another on a fixed path. They are not executable: they "
-    "leave out spread, latency, market impact and trading rules, and only the rows that say so include a cost."
+    "Returns here run from one recorded price to the next, and nobody could trade at exactly those prices. They "
+    "leave out spread, latency, market impact and trading rules. Only the rows that say so include a cost."
 )
 
 
-def stock_day_blocks(evidence: Evidence, paths: Paths) -> list[Block]:
+def stock_day_blocks(evidence: Evidence, paths: PricePaths) -> list[Block]:
     """The best, median and worst stock-days."""
-    decisions = evidence.decisions
+    decisions, words = evidence.decisions, evidence.words
     if decisions.switching.any():
         measure, values, among = "timing alpha", alpha_by_day(decisions), decisions.switching
     else:
         measure, values, among = "long-only return", long_only_by_day(decisions), decisions.scored
     ranked = np.flatnonzero(among)[np.argsort(-values[among], kind="stable")].tolist()
     if not ranked:
-        return ["Every decision failed, so no stock-day can be ranked."]
+        return [f"Every decision failed, so no {words.stock_day} can be ranked."]
     chosen = {ranked[len(ranked) // 2]: "Median", ranked[-1]: "Worst", ranked[0]: "Best" if ranked[1:] else "Only"}
     written = evidence.decisions_of(list(chosen))
     path_of = dict(zip(chosen, paths.prices_of(list(chosen)), strict=True))
-    blocks: list[Block] = [f"Ranked by {measure}. They show what the policy does, and prove nothing alone."]
+    blocks: list[Block] = [f"Ranked by {measure}. They show what the policy does, but prove nothing on their own."]
     for row in sorted(chosen, key=ranked.index):
-        day = episode_title(decisions.symbols[row], decisions.dates[row], evidence.episode)
+        day = episode_title(decisions.symbols[row], decisions.dates[row], words.day)
         title, key = f"{chosen[row]}: {day}, {BPS.show(values[row])} bps", f"{chosen[row].lower()}-day"
         times, axis = clock(paths, evidence.run is not None)
         edges = np.array([*times, times[-1] + paths.horizon])
@@ -88,7 +87,7 @@ def failure_blocks(evidence: Evidence) -> list[Block]:
     if not failed:
         return [f"None of the {logged:,} decisions failed."]
     examples = {
-        reason: reply[:_REPLY_CHARACTERS] + "..." * (len(reply) > _REPLY_CHARACTERS)
+        reason: reply[:_REPLY_CHARACTERS] + ("..." if len(reply) > _REPLY_CHARACTERS else "")
         for reason, reply in evidence.failed_replies.items()
     }
     columns = ["Reason", "Decisions", "The first such reply"][: 3 if examples else 2]
@@ -100,46 +99,50 @@ def failure_blocks(evidence: Evidence) -> list[Block]:
     ]
 
 
-def score_page(score: ScoreFields, evidence: Evidence, paths: Paths, settings: ScoreSettings) -> Page:
+def score_page(score: ScoreFields, evidence: Evidence, paths: PricePaths, settings: ScoreSettings) -> Page:
     decisions, times = evidence.decisions, charts.clock(paths, evidence.run is not None)
+    words = evidence.words
     when: list[Block] = [f"There is nothing to draw: {score.timing_alpha.reason}."]
     around = list(when)
     if score.switching_stock_days:
         when = [
-            "A real effect should be spread over dates and steps, not owed to one of them. Both charts average over "
-            "all stock-days, and bands are approximate 95% intervals.",
-            charts.timing_charts(decisions, times, settings),
+            f"A real effect should be spread over many {words.date}s and steps. Both charts average over "
+            f"all {words.stock_day}s, and bands are approximate 95% intervals.",
+            charts.timing_charts(decisions, times, settings, words),
         ]
         around = [
             "Bars before the switch show what the policy reacts to. Only those after it can show good or bad timing.",
             charts.switch_charts(decisions, settings),
         ]
-    fingerprint = charts.fingerprint_charts(decisions, paths, times, settings)
+    fingerprint = charts.fingerprint_charts(decisions, paths, times, settings, words)
     opening = [
-        _in_a_traders_words(score),
+        _in_a_traders_words(score, words),
         " ".join(text.verdict_sentences(score)),
-        text.counterparty_sentence(score),
+        text.counterparty_sentence(score, words),
     ]
     headline, tone = _HEADLINES[score.verdict]
     return Page(
         title=f"Timing audit of {one_line(score.name, 200)}",
-        subtitle=" ".join([text.sample_sentence(score), *text.condition_sentences(score)]),
-        headline=headline if _owed_to_timing(score) else _UNCONFIRMED[score.verdict],
+        subtitle=text.sample_sentences(score, words),
+        headline=headline if _comes_from_timing(score) else _UNCONFIRMED[score.verdict],
         tone=tone,
         opening=list(filter(None, opening)),
         warnings=score.warnings,
         sections=[
-            Section("Estimate and controls", _estimate_blocks(score)),
-            Section("Dates and time of day", when),
+            Section("Estimate and controls", _estimate_blocks(score, words)),
+            Section(f"{words.date.capitalize()}s and time of {words.day}", when),
             Section("Entries and exits", around),
-            Section("Returns", [tables.returns_table(score), tables.cross_section_table(score)]),
-            Section("Overlap with known signals", _overlap_blocks(score)),
-            Section("Could someone trade against it?", _counterparty_blocks(score)),
-            Section("Fingerprint", [text.behaviour_sentence(score), fingerprint, tables.fingerprint_table(score)]),
+            Section("Returns", [tables.returns_table(score, words), tables.cross_section_table(score, words)]),
+            Section("Overlap with known signals", _overlap_blocks(score, words)),
+            Section("Could someone trade against it?", _counterparty_blocks(score, words)),
+            Section(
+                "Trading habits",
+                [text.behaviour_sentence(score, words), fingerprint, tables.fingerprint_table(score, words)],
+            ),
             *_latent_sections(evidence),
             Section("Failures", failure_blocks(evidence)),
-            Section("Best, median and worst days", stock_day_blocks(evidence, paths)),
-            Section("Provenance and limits", _provenance_blocks(score, evidence)),
+            Section(f"Best, median and worst {words.day}s", stock_day_blocks(evidence, paths)),
+            Section("Settings and limits", _provenance_blocks(score, evidence)),
         ],
     )
 
@@ -149,50 +152,39 @@ def _latent_sections(evidence: Evidence) -> list[Section]:
     return [Section("What the soft tokens said", latent_blocks(run, run.channel))] if run and run.channel else []
 
 
-def _owed_to_timing(score: ScoreFields) -> bool:
+def _comes_from_timing(score: ScoreFields) -> bool:
     return score.verdict not in _UNCONFIRMED or score.switch_timing.sign == score.ex_ante.sign
 
 
-def _in_a_traders_words(score: ScoreFields) -> str:
+def _in_a_traders_words(score: ScoreFields, words: EpisodeWords) -> str:
     effect = score.ex_ante.estimate
     if score.verdict == "unscorable" or effect is None:
         return ""
-    size = f"{abs(effect):.1f} bps ({abs(effect) / 100:.2f}%) per stock per day"
+    size = f"{abs(effect):.1f} bps ({abs(effect) / 100:.2f}%) per stock per {words.day}"
     luck = "That could be luck." if score.verdict == "undetected" else "That is more than luck is likely to explain."
     verb = "cost" if effect < 0 else "earned"
-    cause = "timing" if _owed_to_timing(score) else "choice of what to hold and when"
+    cause = "timing" if _comes_from_timing(score) else "choice of what to hold and when"
     return f"Judged on the returns after each decision, its {cause} {verb} {size}, before fees. {luck}"
 
 
-def forest_block(key: str, title: str, groups: list[list[Row]], episode: str = "day") -> list[Block]:
+def forest_block(key: str, title: str, groups: list[list[Row]], words: EpisodeWords) -> list[Block]:
     """A forest plot of the rows that have a value, if any has."""
     drawn = [kept for group in groups if (kept := [row for row in group if row.estimate.estimate is not None])]
-    draw = forest(drawn, f"bps per stock-{episode}")
+    draw = forest(drawn, f"bps per {words.stock_day}")
     return [(Chart(key, title, draw, forest_height(drawn), wide=True),)] if drawn else []
 
 
-def _estimate_blocks(score: ScoreFields) -> list[Block]:
-    timing, controls = tables.timing_table(score), tables.controls_table(score)
-    placebo = [tables.placebo_table(score.placebo)] if score.placebo else []
-    groups = [list(timing.rows), list(controls.rows), *([table.rows[0]] for table in placebo)]
-    note = (
-        "A shuffle deals each day's actions to other prices. It removes hindsight along with any skill, so a figure "
-        "that vanishes when shuffled need not be tradable. Within a date, the market-wide part stays. Trading late "
-        "removes bid-ask bounce."
-    )
-    return [
-        *forest_block("forest", "Estimates with 95% intervals. The verdict rests on the ex-ante part.", groups),
-        "Timing alpha is what the policy earned beyond holding its own average position all day. The ex-ante part "
-        "measures the same against what could be expected of that position at each decision. Switch timing compares "
-        "each action only with the same day's earlier ones, so picking good stock-days adds nothing to it.",
-        text.power_sentence(score),
-        timing,
-        replace(controls, note=note),
-        *placebo,
-    ]
+def _estimate_blocks(score: ScoreFields, words: EpisodeWords) -> list[Block]:
+    shown = [tables.timing_table(score, words), tables.controls_table(score, words)]
+    groups = [list(table.rows) for table in shown]
+    if score.placebo:
+        shown.append(tables.placebo_table(score.placebo))
+        groups.append([shown[-1].rows[0]])
+    caption = "Estimates with 95% intervals. The verdict rests on the ex-ante part."
+    return [*forest_block("forest", caption, groups, words), *shown, text.power_sentence(score, words)]
 
 
-def _overlap_blocks(score: ScoreFields) -> list[Block]:
+def _overlap_blocks(score: ScoreFields, words: EpisodeWords) -> list[Block]:
     if score.overlap is None:
         return [_NEEDS_FULL]
     groups, absent = [], []
@@ -200,41 +192,46 @@ def _overlap_blocks(score: ScoreFields) -> list[Block]:
         signal = tables.SIGNALS[name]
         groups.append(
             [
-                Row(f"Timing alpha ({count(found['timing'].n, 'stock-day')})", found["timing"]),
-                Row(f"less {signal}", found["residual_timing"]),
+                Row(f"Timing alpha ({count(found['timing'].n, words.stock_day)})", found["timing"]),
+                Row(f"without {signal}", found["residual_timing"]),
                 Row("Ex-ante", found["ex_ante"], main=True),
-                Row(f"less {signal}", found["residual_ex_ante"], main=True),
+                Row(f"without {signal}", found["residual_ex_ante"], main=True),
             ]
         )
         if found["timing"].estimate is None:
             absent.append(f"Not measured for {signal}: {found['timing'].reason}.")
     return [
         "Is trading against this policy just a known signal? Each group takes the opposite actions, removes the part "
-        "that a signal explains, and scores what is left. GBDT-38 and the GRU are forecasters trained on earlier "
-        "dates, so their rows cover only the later ones. Timing alpha keeps its hindsight whatever is removed, so "
+        "that a signal explains, and scores what is left. Reversal bets against the last price move. The two forecasts "
+        f"are trained on earlier {words.date}s, so their rows cover only the later ones. "
+        "Timing alpha keeps its hindsight whatever is removed, so "
         "only the ex-ante rows can show something new.",
         *filter(None, [text.overlap_sentence(score)]),
-        *forest_block("overlap", "The opposite actions, before and after removing each signal", groups),
+        *forest_block("overlap", "The opposite actions, before and after removing each signal", groups, words),
         *absent,
-        Details("All overlap figures", tables.overlap_tables(score.overlap)),
+        Details("All overlap figures", tables.overlap_tables(score.overlap, words)),
     ]
 
 
-def _counterparty_blocks(score: ScoreFields) -> list[Block]:
+def _counterparty_blocks(score: ScoreFields, words: EpisodeWords) -> list[Block]:
     if score.counterparty is None:
         return [_NEEDS_FULL]
     method = (
-        "An observer learns the policy's habits on earlier dates, guesses its next action, and takes the other side."
+        f"A predictor learns the policy's habits on earlier {words.date}s, guesses its next action, "
+        "and takes the other side."
     )
-    return [f"{method} {text.counterparty_sentence(score)}", *tables.counterparty_tables(score.counterparty)]
+    return [
+        f"{method} {text.counterparty_sentence(score, words)}",
+        *tables.counterparty_tables(score.counterparty, words),
+    ]
 
 
 def _provenance_blocks(score: ScoreFields, evidence: Evidence) -> list[Block]:
-    scoring = score.provenance["scoring"]
+    scoring, dates = score.provenance["scoring"], f"{evidence.words.date}s"
     facts = {
         "Audited": score.name,
-        reworded("Dates", score.episode): f"{score.provenance['first_date']} to {score.provenance['last_date']}",
-        "Intervals": f"95%, {scoring['interval']} over {reworded('dates', score.episode)}, seed {scoring['seed']}",
+        dates.capitalize(): f"{score.provenance['first_date']} to {score.provenance['last_date']}",
+        "Intervals": f"95%, {scoring['interval']} over {dates}, seed {scoring['seed']}",
         "Scorer": f"retail-audit {metadata.version('retail-audit')}",
     }
     blinding = "These decisions came as a table, so nothing shows that the agent could not see the future."

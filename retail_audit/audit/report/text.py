@@ -1,8 +1,8 @@
 """A score in sentences, and laid out for the terminal."""
 
 from retail_audit.audit.report import tables
-from retail_audit.audit.report.wording import reworded
 from retail_audit.audit.score.results import ScoreFields
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import BPS, PERCENT, Table
 from retail_audit.reports.terminal import as_text, paragraph
@@ -16,46 +16,45 @@ _DELAYED = {
 }
 
 
-def sample_sentence(score: ScoreFields) -> str:
+def sample_sentences(score: ScoreFields, words: EpisodeWords) -> str:
+    """What was scored, what its units mean, and how the run differs from the paper's."""
     run, imported = score.provenance["run"], score.provenance["import"]
-    if imported or score.episode != "day":
-        prices = f" of {imported['data']}" if imported else ""
-        return (
-            f"{count(score.stock_days, f'stock-{score.episode}')}{prices} in "
-            f"{count(score.dates, score.episode)}, with up to {count(score.steps, 'step')} a {score.episode}."
+    size, dates = count(score.stock_days, words.stock_day), count(score.dates, words.date)
+    data = f" of {source['data']}" if (source := run or imported) else ""
+    if imported or words.day != "day":
+        sample = (
+            f"{size}{data} in {count(score.dates, words.day)}, with up to {count(score.steps, 'step')} a {words.day}."
         )
-    data = f" of {run['data']}" if run else ""
-    pace = f", {run['settings']['horizon']} minutes apart" if run else ""
-    return (
-        f"{count(score.stock_days, 'stock-day')}{data} on {count(score.dates, 'date')}, "
-        f"with {count(score.steps, 'decision')} a day{pace}."
-    )
+    else:
+        pace = f", {run['settings']['horizon']} minutes apart" if run else ""
+        sample = f"{size}{data} on {dates}, with {count(score.steps, 'decision')} a day{pace}."
+    return " ".join([sample, words.definition, *_condition_sentences(score)])
 
 
-def condition_sentences(score: ScoreFields) -> list[str]:
+def _condition_sentences(score: ScoreFields) -> list[str]:
     """Where the run departs from the paper's conditions."""
     model = (score.provenance["run"] or {}).get("model")
     if not model:
         return []
     sentences = []
     if model["reply"] == "json":
-        sentences.append("the reply was held to a JSON schema (--reply json)")
+        sentences.append("the reply had to follow a JSON schema (--reply json)")
     elif model["reply"] != "free":
         sentences.append(f"the action was read from the model's probabilities (--reply {model['reply']})")
     if model["summary"]:
         sentences.append("the prompt had a summary sentence stating the last move (--summary)")
     if model.get("template"):
-        sentences.append("the prompt came from a template of the user's (--template)")
-    latent = ["It ran with a latent channel (--latent)."] * bool(model.get("latent"))
-    return ([f"Unlike in the paper, {', and '.join(sentences)}."] if sentences else []) + latent
+        sentences.append("the prompt came from a custom template (--template)")
+    unlike = [f"Unlike in the paper, {', and '.join(sentences)}."] if sentences else []
+    return [*unlike, "It ran with a latent channel (--latent)."] if model.get("latent") else unlike
 
 
-def behaviour_sentence(score: ScoreFields) -> str:
+def behaviour_sentence(score: ScoreFields, words: EpisodeWords) -> str:
     parts = []
     if score.exposure is not None:
         parts.append(f"Exposure: long in {score.exposure:.1%} of valid decisions.")
     if score.switches is not None:
-        parts.append(f"Switches: {score.switches:.1f} a day, on the stock-days that switch.")
+        parts.append(f"Switches: {score.switches:.1f} a {words.day}, on the {words.stock_day}s that have any.")
     reasons = [f"{one_line(reason)}: {number:,}" for reason, number in score.failures.items()]
     listed = f" ({'; '.join(reasons[:5])}{'; ...' if len(reasons) > 5 else ''})" if reasons else ""
     parts.append(f"Failed decisions: {score.failed_decisions:,} of {score.decisions:,}{listed}.")
@@ -64,24 +63,26 @@ def behaviour_sentence(score: ScoreFields) -> str:
     return " ".join(parts)
 
 
-def power_sentence(score: ScoreFields) -> str:
+def power_sentence(score: ScoreFields, words: EpisodeWords) -> str:
     power = score.power
     if power.detectable_bps is None:
         return f"Power cannot be worked out: {power.reason}."
-    needs = f"about {count(power.dates_needed, 'date')} like these" if power.dates_needed else "too many dates"
+    needs = (
+        f"about {count(power.dates_needed, words.date)} like these" if power.dates_needed else f"too many {words.date}s"
+    )
     return (
-        f"Four times in five, this sample would detect an ex-ante effect of {power.detectable_bps:.1f} bps a "
-        f"stock-day. An effect of {power.effect_bps:g} bps needs {needs}."
+        f"A sample like this has an 80% chance of detecting an ex-ante effect of {power.detectable_bps:.1f} bps a "
+        f"{words.stock_day}. To detect {power.effect_bps:g} bps would take {needs}."
     )
 
 
-def counterparty_sentence(score: ScoreFields) -> str:
+def counterparty_sentence(score: ScoreFields, words: EpisodeWords) -> str:
     """Whether the policy could be anticipated, and whether that would pay. Empty if that was not tested."""
     found = score.counterparty["prices_and_actions"] if score.counterparty else None
     if not found or found["accuracy"].estimate is None or found["accuracy"].low is None:
         return ""
     hits = PERCENT.show(found["accuracy"].estimate)
-    guessed = f"From prices and its past actions, its next action can be guessed {hits} of the time"
+    guessed = f"From prices and past actions, a predictor guessed the policy's next action {hits} of the time"
     if found["gain_over_usual"].sign <= 0:
         return f"{guessed}, which is not clearly better than always guessing its usual action."
     repeating = found["accuracy"].estimate - (found["gain_over_repeat"].estimate or 0)
@@ -89,9 +90,8 @@ def counterparty_sentence(score: ScoreFields) -> str:
     earnings, cost = found["earnings"], found["break_even_cost"].estimate
     if earnings.estimate is None:
         return f"{guessed}."
-    earned = (
-        f"Trading against that guess earns {BPS.show(earnings.estimate)} bps a stock-day ({BPS.interval(earnings)})"
-    )
+    size = f"{BPS.show(earnings.estimate)} bps a {words.stock_day}"
+    earned = f"Trading against that guess earns {size} ({BPS.interval(earnings)})"
     if earnings.sign > 0 and cost is not None:
         return f"{guessed}. {earned}, which a cost of {cost:.1f} bps a trade would erase."
     return f"{guessed}. {earned}, {'a loss' if earnings.sign < 0 else 'which cannot be told from zero'}."
@@ -132,14 +132,14 @@ def verdict_sentences(score: ScoreFields) -> list[str]:
 
 def brief_text(score: ScoreFields, *between: str) -> str:
     """The timing figures, then whatever goes `between`, then the verdict, which so stays on the screen."""
-    opening = [f"{one_line(score.name, 200)}: {sample_sentence(score)}", *condition_sentences(score)]
+    words = EpisodeWords(score.episode)
+    verdict = " ".join([*verdict_sentences(score), counterparty_sentence(score, words)])
     blocks = [
-        paragraph(" ".join(opening)),
-        as_text(reworded(tables.timing_table(score), score.episode)),
-        paragraph(reworded(behaviour_sentence(score), score.episode)),
+        paragraph(f"{one_line(score.name, 200)}: {sample_sentences(score, words)}"),
+        as_text(tables.timing_table(score, words)),
+        paragraph(behaviour_sentence(score, words)),
         *between,
-        f"Verdict: {score.verdict}\n"
-        + paragraph(reworded(" ".join([*verdict_sentences(score), counterparty_sentence(score)]), score.episode), "  "),
+        f"Verdict: {score.verdict}\n{paragraph(verdict, '  ')}",
     ]
     return "\n\n".join(blocks)
 
@@ -147,14 +147,14 @@ def brief_text(score: ScoreFields, *between: str) -> str:
 def score_text(score: ScoreFields) -> str:
     if score.exposure in (None, 0, 1):
         return brief_text(score)
+    words = EpisodeWords(score.episode)
     shown: list[Table] = [
-        tables.controls_table(score),
+        tables.controls_table(score, words),
         *([tables.placebo_table(score.placebo)] if score.placebo else []),
-        tables.returns_table(score),
-        tables.cross_section_table(score),
-        tables.fingerprint_table(score),
-        *tables.overlap_tables(score.overlap or {}),
-        *(tables.counterparty_tables(score.counterparty) if score.counterparty else []),
+        tables.returns_table(score, words),
+        tables.cross_section_table(score, words),
+        tables.fingerprint_table(score, words),
+        *tables.overlap_tables(score.overlap or {}, words),
+        *(tables.counterparty_tables(score.counterparty, words) if score.counterparty else []),
     ]
-    power = paragraph(reworded(power_sentence(score), score.episode))
-    return brief_text(score, *map(as_text, reworded(shown, score.episode)), power)
+    return brief_text(score, *map(as_text, shown), paragraph(power_sentence(score, words)))

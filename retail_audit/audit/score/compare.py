@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from retail_audit.audit.report.comparison import comparison_page, comparison_text
-from retail_audit.audit.report.wording import reworded
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
-from retail_audit.audit.score.paired_samples import NOTHING_SHARED, measure_placebo, placebo_mismatch, shared_stock_days
-from retail_audit.audit.score.results import Compared, ComparisonFields, Pair
+from retail_audit.audit.score.paired_samples import measure_placebo, placebo_mismatch, shared_stock_days
+from retail_audit.audit.score.results import ComparedRun, ComparisonFields, Pair
 from retail_audit.audit.score.score import sample_warnings
-from retail_audit.audit.score.verdict import NO_OTHER_DATE, judge, measure_split, why_no_timing
+from retail_audit.audit.score.verdict import Estimator, judge, measure_split
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.data import TableSettings
@@ -25,7 +25,6 @@ from retail_audit.core.text import attribute_warnings, one_line
 from retail_audit.reports.write import check_destinations, write_page
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Decisions
-from retail_audit.scorers.inference.intervals import estimate
 from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.inference.statistic import Statistic, mean
 
@@ -72,20 +71,21 @@ def compare(
     check_destinations(report, export_to)
     named = sources if isinstance(sources, Mapping) else dict(zip(_names(sources), sources, strict=True))
     evidence = {name: read_evidence(source, table) for name, source in named.items()}
-    episode, *others = sorted({one.episode for one in evidence.values()})
+    episode, *others = sorted({one.words.day for one in evidence.values()})
     if others:
         raise InputError(f"Some of these are scored by the {episode} and some by the {others[0]}. Import them alike.")
+    estimator = Estimator(settings, EpisodeWords(episode))
     warnings = attribute_warnings([(one_line(name), sample_warnings(one, settings)) for name, one in evidence.items()])
-    pairs = [_pair(evidence, first, second, settings, warnings) for first, second in combinations(evidence, 2)]
+    pairs = [_pair(evidence, first, second, estimator, warnings) for first, second in combinations(evidence, 2)]
     if not any(pair.stock_days for pair in pairs):
         raise InputError(
-            "No two of these share a stock-day with a valid decision. "
+            f"No two of these share a {estimator.words.stock_day} with a valid decision. "
             "Generate them with the same --data, --stock-days and --seed."
         )
     adjusted = {name: holm([pair.differences[name].p_value for pair in pairs]) for name in _MEASURES}
     comparison = Comparison(
         episode=episode,
-        runs=tuple(_alone(name, one, settings) for name, one in evidence.items()),
+        runs=tuple(_alone(name, one, estimator) for name, one in evidence.items()),
         pairs=tuple(
             replace(pair, adjusted_p={name: adjusted[name][index] for name in _MEASURES})
             for index, pair in enumerate(pairs)
@@ -106,22 +106,20 @@ def _names(sources: Sequence[Source]) -> list[str]:
     return [f"{path} ({at})" for at, path in enumerate(paths, start=1)]
 
 
-def _alone(name: str, evidence: Evidence, settings: ScoreSettings) -> Compared:
-    split = measure_split(evidence.decisions, settings)
+def _alone(name: str, evidence: Evidence, estimator: Estimator) -> ComparedRun:
+    split = measure_split(evidence.decisions, estimator)
     verdict = judge(evidence.decisions, split)
-    return Compared(
+    return ComparedRun(
         name=name,
         policy=evidence.name,
         stock_days=len(evidence.decisions),
         switching_stock_days=int(evidence.decisions.has_both.sum()),
         verdict=verdict,
-        **reworded(vars(split), evidence.episode),
+        **vars(split),
     )
 
 
-def _pair(
-    evidence: Mapping[str, Evidence], first: str, second: str, settings: ScoreSettings, warnings: list[str]
-) -> Pair:
+def _pair(evidence: Mapping[str, Evidence], first: str, second: str, estimator: Estimator, warnings: list[str]) -> Pair:
     one, other = evidence[first], evidence[second]
     sides = shared_stock_days(one.decisions, other.decisions)
     shared, both = len(sides[0]), f"{one_line(first)} and {one_line(second)}"
@@ -129,15 +127,15 @@ def _pair(
     if not same_sample:
         warnings.append(
             f"The samples of {both} differ: they have {len(one.decisions):,} and {len(other.decisions):,} "
-            f"stock-{one.episode}s, and are compared on the {shared:,} with a valid decision in both."
+            f"{one.words.stock_day}s, and are compared on the {shared:,} with a valid decision in both."
         )
     placebo = None
     for real, masked in ((one, other), (other, one)):
         if placebo_mismatch(real, masked) is None:
-            placebo = measure_placebo(real, masked, settings)
+            placebo = measure_placebo(real, masked, estimator)
     if sides[0].steps != sides[1].steps:
         warnings.append(
-            f"{both} have {sides[0].steps} and {sides[1].steps} decisions a {one.episode}, "
+            f"{both} have {sides[0].steps} and {sides[1].steps} decisions a {one.words.day}, "
             "so their horizons or the hours that they cover differ."
         )
     elif placebo is None and (np.abs(sides[0].returns_bps - sides[1].returns_bps) > 0.1).any():
@@ -147,19 +145,18 @@ def _pair(
             f"On {uneven:.1%} of steps only one of {both} has a valid decision. "
             "Sums over fewer steps are smaller, so part of a difference may come from those gaps."
         )
-    differences = reworded({name: _difference(name, *sides, settings) for name in _MEASURES}, one.episode)
+    differences = {name: _difference(name, *sides, estimator) for name in _MEASURES}
     return Pair(
         first=first, second=second, stock_days=shared, same_sample=same_sample, differences=differences, placebo=placebo
     )
 
 
-def _difference(name: str, first: Decisions, second: Decisions, settings: ScoreSettings) -> Estimate:
+def _difference(name: str, first: Decisions, second: Decisions, estimator: Estimator) -> Estimate:
     if not len(first):
-        return Estimate(reason=NOTHING_SHARED)
+        return Estimate(reason=estimator.nothing_shared)
     if name != "exposure" and not (first.varies or second.varies):
-        return Estimate(reason=why_no_timing(first))
-    idle = [side for side in (first, second) if not side.switching.any()]
-    reason = (
-        f"in one of them, {why_no_timing(idle[0])}" if idle and name in ("timing_alpha", "switches") else NO_OTHER_DATE
-    )
-    return estimate(_MEASURES[name](first) - _MEASURES[name](second), settings, reason)
+        return Estimate(reason=estimator.why_no_timing(first))
+    reason, idle = estimator.needs_two_dates, [side for side in (first, second) if not side.switching.any()]
+    if idle and name in ("timing_alpha", "switches"):
+        reason = f"in one of them, {estimator.why_no_timing(idle[0])}"
+    return estimator.estimate(_MEASURES[name](first) - _MEASURES[name](second), reason)

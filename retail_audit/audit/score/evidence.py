@@ -19,6 +19,7 @@ from retail_audit.audit.run.journal import Ledger
 from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.score.decisions_table import COLUMNS, read_decisions
 from retail_audit.audit.score.results import Episode
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.controls.delay import late_returns_bps
 from retail_audit.core.arrays import BPS, Bools, Floats, Ints
 from retail_audit.core.errors import InputError
@@ -41,7 +42,9 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 def run_warnings(run: Run, ledger: Ledger) -> list[str]:
     warnings, logged, served_by = list(run.outline.warnings), int(ledger.finished.sum()), ledger.served_by
     if run.identity.settings.placebo:
-        warnings.append("This run is on the placebo market, where any timing is mechanical or luck.")
+        warnings.append(
+            "This run is on the placebo market. Nothing predicts its prices, so any timing is hindsight or luck."
+        )
     shard = Shard.of(run.manifest)
     scheduled = int(rows_of(shard, run.outline).sum()) * run.steps
     if shard:
@@ -56,10 +59,10 @@ def run_warnings(run: Run, ledger: Ledger) -> list[str]:
     if len(served_by) > 1:
         warnings.append(f"The service answered as more than one model: {one_line(', '.join(sorted(served_by)), 200)}.")
     if ledger.reasoned:
-        warnings.append(f"The model was thinking in {count(ledger.reasoned, 'call')}. The paper has thinking off.")
+        warnings.append(f"The model was thinking in {count(ledger.reasoned, 'call')}. The paper turns thinking off.")
     model = run.identity.model
     if model and not run.identity.policy and model.reply == "free" and ledger.failures.total() > logged / 2:
-        warnings.append("This model seldom ends with an ACTION line. Try --reply json, or with a local model forced.")
+        warnings.append("This model seldom ends with an ACTION line. Try --reply json, or, if local, --reply forced.")
     return warnings
 
 
@@ -100,8 +103,8 @@ class Evidence:
     imported_by: Episode | None = None
 
     @property
-    def episode(self) -> Episode:
-        return self.imported_by or "day"
+    def words(self) -> EpisodeWords:
+        return EpisodeWords(self.imported_by or "day")
 
     @property
     def missing(self) -> Bools:
@@ -114,7 +117,7 @@ class Evidence:
 
 
 def read_evidence(source: Source, written: TableSettings | None = None) -> Evidence:
-    """`written` holds the flags for reading a table, if the command has any."""
+    """Read a run, an imported log or a table. `written` holds the flags for reading a table, if the command has any."""
     if isinstance(source, pd.DataFrame):
         table, name = from_frame(source, COLUMNS, written), "a data frame"
     else:
@@ -135,7 +138,7 @@ def read_evidence(source: Source, written: TableSettings | None = None) -> Evide
         decisions=log.decisions,
         logged=log.source_rows >= 0,
         failures=log.failures(),
-        warnings=(NOT_BLINDED,) * bool(log.imported_by) + log.warnings,
+        warnings=(NOT_BLINDED, *log.warnings) if log.imported_by else log.warnings,
         decisions_of=log.in_full,
         imported_by=log.imported_by,
     )

@@ -16,7 +16,7 @@ from retail_audit.signals.rules import day_return, last_return
 
 
 @dataclass(frozen=True, eq=False)
-class Paths:
+class PricePaths:
     """The price at each decision, which is all that the built-in rules and the fingerprint read.
 
     For a run, `closes` has minute 1's ahead of these. For a table the path is compounded from its returns,

@@ -12,6 +12,7 @@ from retail_audit.core.estimate import Estimate, Result, TimingVerdict
 from retail_audit.scorers.inference.power import Power
 
 Episode = Literal["day", "week", "month"]
+UNFINISHED = "it stopped early"  # Why a study's condition has no figures.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,7 @@ class ScoreFields(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Compared:
+class ComparedRun:
     """One run in a comparison, scored on its own whole sample."""
 
     name: str
@@ -71,7 +72,10 @@ class Compared:
 
 @dataclass(frozen=True, kw_only=True)
 class Pair:
-    """`first` less `second`, on the `stock_days` that they share. `adjusted_p` is Holm's, over all pairs."""
+    """The differences of two runs: `first` less `second`, on the `stock_days` that they share.
+
+    `adjusted_p` is Holm's, over all pairs.
+    """
 
     first: str
     second: str
@@ -87,7 +91,7 @@ class ComparisonFields(Result):
     """Several runs, and the difference of every pair."""
 
     episode: Episode
-    runs: tuple[Compared, ...]
+    runs: tuple[ComparedRun, ...]
     pairs: tuple[Pair, ...]
     warnings: tuple[str, ...]
 
@@ -102,7 +106,7 @@ class Repeat:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Studied:
+class ConditionScore:
     """One condition of a study, averaged over its repeats. `settings` are those that are not defaults."""
 
     name: str
@@ -130,7 +134,7 @@ class StudyFields(Result):
     data: str
     stock_days: int
     dates: int
-    conditions: tuple[Studied, ...]
+    conditions: tuple[ConditionScore, ...]
     timing_ic_correlation: float | None
     reasons: Mapping[str, str]
     warnings: tuple[str, ...]

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from retail_audit.audit.report.text import score_text
-from retail_audit.audit.report.wording import reworded
 from retail_audit.audit.score import sections, trained_sections
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.paired_samples import measure_placebo
-from retail_audit.audit.score.price_paths import Paths
+from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.audit.score.results import ScoreFields
-from retail_audit.audit.score.verdict import NO_VALID_DECISION, explain, judge, measure_split, why_no_timing
+from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, explain, judge, measure_split
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.intraday import ScoreSettings
@@ -49,21 +48,21 @@ def score(
     if settings.full:
         trained_sections.require_lightgbm()
     evidence = read_evidence(source, table or TableSettings())
-    paths = Paths.of(evidence)
+    paths = PricePaths.of(evidence)
     result = _measure(evidence, paths, None if placebo is None else read_evidence(placebo), settings)
-    result = reworded(result, evidence.episode)
     if report is not None or export_to is not None:
         from retail_audit.audit.report.page import score_page
 
-        write_page(reworded(score_page(result, evidence, paths, settings), evidence.episode), report, export_to)
+        write_page(score_page(result, evidence, paths, settings), report, export_to)
     return result
 
 
-def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, settings: ScoreSettings) -> Score:
-    decisions = evidence.decisions
-    split = measure_split(decisions, settings)
+def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, settings: ScoreSettings) -> Score:
+    decisions, words = evidence.decisions, evidence.words
+    estimator = Estimator(settings, words)
+    split = measure_split(decisions, estimator)
     verdict = judge(decisions, split)
-    agreement = sections.measure_rule_agreement(decisions, paths, settings)
+    agreement = sections.measure_rule_agreement(decisions, paths, estimator)
     nearest_rule, nearest = next(iter(agreement.items()))
     reasons = {} if settings.full else dict.fromkeys(("overlap", "counterparty"), "needs --full")
     if placebo is None:
@@ -71,21 +70,23 @@ def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, setting
     if not decisions.valid.any():
         reasons["exposure"] = NO_VALID_DECISION
     if not decisions.switching.any():
-        reasons["switches"] = why_no_timing(decisions)
+        reasons["switches"] = estimator.why_no_timing(decisions)
     if nearest.estimate is None:
         reasons["nearest_rule"] = nearest.reason or ""
-    basis = split.ex_ante if decisions.has_both.any() else Estimate(reason=why_no_timing(decisions))
+    basis = split.ex_ante if decisions.has_both.any() else Estimate(reason=estimator.why_no_timing(decisions))
     placebo_warnings = (
-        ["The placebo run is unfinished, and is compared as far as it goes."] if placebo and placebo.unfinished else []
+        ["The placebo run is unfinished, so only its finished part is compared."]
+        if placebo and placebo.unfinished
+        else []
     )
     return Score(
         name=evidence.name,
         verdict=verdict,
-        summary=explain(decisions, split, mostly_holds=bool(evidence.imported_by)),
+        summary=explain(decisions, split, words, mostly_holds=bool(evidence.imported_by)),
         **vars(split),
         exposure=None if "exposure" in reasons else decisions.exposure,
         switches=None if "switches" in reasons else float(decisions.switches[decisions.switching].sum(axis=1).mean()),
-        episode=evidence.episode,
+        episode=words.day,
         stock_days=len(decisions),
         switching_stock_days=int(decisions.has_both.sum()),
         dates=len(decisions.date_starts),
@@ -94,16 +95,16 @@ def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, setting
         failed_decisions=sum(evidence.failures.values()),
         missing_decisions=int(np.sum(evidence.missing)),
         failures=evidence.failures,
-        placebo=measure_placebo(evidence, placebo, settings) if placebo else None,
-        controls=sections.measure_controls(evidence, settings),
-        returns=sections.measure_returns(decisions, settings),
-        cross_section=sections.measure_cross_section(decisions, settings),
-        fingerprint=sections.measure_fingerprint(decisions, paths, settings),
+        placebo=measure_placebo(evidence, placebo, estimator) if placebo else None,
+        controls=sections.measure_controls(decisions, estimator),
+        returns=sections.measure_returns(decisions, estimator),
+        cross_section=sections.measure_cross_section(decisions, estimator),
+        fingerprint=sections.measure_fingerprint(decisions, paths, estimator),
         rule_agreement=agreement,
         nearest_rule=None if nearest.estimate is None else nearest_rule,
-        power=power_of(basis, settings.effect_bps),
-        overlap=trained_sections.measure_overlap(evidence, paths, settings) if settings.full else None,
-        counterparty=trained_sections.measure_counterparty(decisions, paths, settings) if settings.full else None,
+        power=power_of(basis, settings.effect_bps, words.date),
+        overlap=trained_sections.measure_overlap(evidence, paths, estimator) if settings.full else None,
+        counterparty=trained_sections.measure_counterparty(decisions, paths, estimator) if settings.full else None,
         usage=asdict(evidence.usage),
         reasons=reasons,
         warnings=(*sample_warnings(evidence, settings), *placebo_warnings),
@@ -113,23 +114,25 @@ def _measure(evidence: Evidence, paths: Paths, placebo: Evidence | None, setting
 
 def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, ...]:
     dates = int(np.count_nonzero(evidence.decisions.by_date(evidence.decisions.scored)))
-    warnings = []
+    warnings, words = list(evidence.warnings), evidence.words
     if 1 < dates < _FEW_DATES:
-        warnings.append(f"With only {count(dates, 'date')}, the intervals are rough. Score ten or more if you can.")
+        warnings.append(f"With only {count(dates, words.date)}, the intervals are rough. Score ten or more if you can.")
     if settings.interval == "bootstrap" and dates < 30:
-        warnings.append("On under 30 dates the bootstrap's intervals are too narrow. Prefer the jackknife.")
+        warnings.append(
+            f"With fewer than 30 {words.date}s, the bootstrap's intervals are too narrow. Use --interval jackknife."
+        )
     switching, scored = int(evidence.decisions.has_both.sum()), int(evidence.decisions.scored.sum())
     if 0 < switching < _FEW_SWITCH * scored:
         warnings.append(
-            "Under a quarter of the stock-days switch, so the ex-ante figure mostly reflects what was "
-            "held. Switch timing shows the part that is owed to when."
+            f"Under a quarter of the {words.stock_day}s switch, so the ex-ante figure mostly reflects which stocks "
+            "were held. Switch timing shows the part that comes from when they were held."
         )
     failed = sum(evidence.failures.values()) / evidence.logged.sum()
     if _MANY_FAILURES < failed < 1:
         warnings.append(f"{failed:.1%} of decisions failed. The scores describe only the rest.")
     if (missing := np.mean(evidence.missing)) > _MANY_FAILURES and not evidence.unfinished:
         warnings.append(f"{missing:.1%} of scheduled steps have no record, and add nothing to the sums.")
-    return (*evidence.warnings, *reworded(warnings, evidence.episode))
+    return tuple(warnings)
 
 
 def _provenance(evidence: Evidence, settings: ScoreSettings) -> dict[str, Any]:

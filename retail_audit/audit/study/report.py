@@ -1,8 +1,8 @@
 """A study, laid out for the terminal and as a page. Conditions are numbered, since their names are long."""
 
 from retail_audit.audit.report.page import LIMITS, forest_block
-from retail_audit.audit.score.results import Studied, StudyFields
-from retail_audit.audit.score.verdict import NO_SWITCH
+from retail_audit.audit.score.results import UNFINISHED, ConditionScore, StudyFields
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count, one_line
 from retail_audit.reports import charts
@@ -11,9 +11,11 @@ from retail_audit.reports.tables import ADJUSTED_P, BPS, COEFFICIENT, NUMBER, PE
 from retail_audit.reports.terminal import as_text, listing_text, paragraph
 
 _LEVEL = 0.05
+_WORDS = EpisodeWords()
 _METHOD = (
-    "Figures are in bps per stock-day, averaged over repeats, with 95% intervals clustered by date. Each verdict "
-    "stands alone; Holm p corrects the ex-ante test for the number of conditions."
+    "Timing is in bps per stock-day, averaged over repeats, with 95% intervals. Ex-ante is timing alpha with its "
+    "hindsight removed, and decides the verdict. A verdict ignores the other conditions; the adjusted p allows for "
+    "their number, by Holm's method. IC is the rank correlation of action and next return, across stocks."
 )
 
 
@@ -53,14 +55,15 @@ def study_page(study: StudyFields) -> Page:
             Section(
                 "Conditions",
                 [
-                    *forest_block("forest", caption, forest),
+                    *forest_block("forest", caption, forest, _WORDS),
                     _overview(study),
                     _METHOD,
                     Details("Each measure", every_figure),
                 ],
             ),
             Section(
-                "Against the first", [_differences(study)] if study.conditions[1:] else ["There is only one condition."]
+                "Against the first condition",
+                [_differences(study)] if study.conditions[1:] else ["There is only one condition."],
             ),
             Section("Timing and IC", _ic_blocks(study)),
             Section("Repeats", _repeat_blocks(study)),
@@ -69,13 +72,13 @@ def study_page(study: StudyFields) -> Page:
     )
 
 
-def _named(study: StudyFields) -> list[tuple[str, Studied]]:
+def _named(study: StudyFields) -> list[tuple[str, ConditionScore]]:
     return [(f"{number}. {one_line(one.name, 200)}", one) for number, one in enumerate(study.conditions, start=1)]
 
 
 def _sample(study: StudyFields) -> str:
     size, dates = count(study.stock_days, "stock-day"), count(study.dates, "date")
-    return f"The shared sample is {size} of {study.data}, on {dates}."
+    return f"The shared sample is {size} of {study.data}, on {dates}. {_WORDS.definition}"
 
 
 def _shown(value: float | None, unit: Unit) -> str:
@@ -109,7 +112,7 @@ def _differences(study: StudyFields) -> Table:
     rows = [Row(name, one.versus_first, adjusted_p=one.versus_first_adjusted_p) for name, one in _named(study)[1:]]
     constant = any(one.exposure in (0, 1) for one in study.conditions)
     note = "A condition that is always long or always flat counts as zero here." if constant else ""
-    return Table("versus-first", "Ex-ante minus that of condition 1, in bps", rows, note, ADJUSTED_P)
+    return Table("versus-first", "Ex-ante timing minus condition 1's, in bps", rows, note, last=ADJUSTED_P)
 
 
 def _settings(study: StudyFields) -> Listing:
@@ -154,7 +157,7 @@ def _against_ic(study: StudyFields) -> str:
     points = sum(None not in (one.ic.estimate, one.timing_alpha.estimate) for one in study.conditions)
     return (
         f"Across {points} conditions, timing alpha and IC have a correlation of {study.timing_ic_correlation:+.2f}. "
-        "They share their prices, so this describes them and is no test."
+        "The conditions share their prices, so this is a description, not a test."
     )
 
 
@@ -176,17 +179,16 @@ def _findings(study: StudyFields) -> list[str]:
     tested = [(name, one) for name, one in _named(study) if one.ex_ante_adjusted_p is not None]
     if not tested:
         return ["No condition can be scored: none switches, or there is only one date."]
+    corrected = "With hindsight removed, and allowing for the number of conditions"
     negative = sum(one.timing_alpha.sign < 0 for _, one in tested)
-    findings = [f"The paper's timing alpha is clearly negative in {negative} of the {len(tested)} that can be scored."]
+    findings = [f"The paper's timing alpha is clearly negative in {negative} of the {len(tested)} scorable conditions."]
     for sign, word in ((-1, "adverse"), (1, "favourable")):
         if names := [
             name for name, one in tested if (one.ex_ante_adjusted_p or 0) < _LEVEL and one.ex_ante.sign == sign
         ]:
-            findings.append(
-                f"With hindsight removed, and after correcting for their number, these are {word}: {'; '.join(names)}."
-            )
+            findings.append(f"{corrected}, these are {word}: {'; '.join(names)}.")
     if len(findings) == 1:
-        findings.append("With hindsight removed, and after correcting for their number, none shows good or bad timing.")
+        findings.append(f"{corrected}, none shows good or bad timing.")
     untested = [
         f"{number} ({_why_untested(one)})"
         for number, one in enumerate(study.conditions, start=1)
@@ -195,7 +197,7 @@ def _findings(study: StudyFields) -> list[str]:
     return [*findings, f"These cannot be scored: {', '.join(untested)}."] if untested else findings
 
 
-def _why_untested(one: Studied) -> str | None:
-    if one.ex_ante.reason == NO_SWITCH and one.exposure in (0, 1):
+def _why_untested(one: ConditionScore) -> str | None:
+    if one.exposure in (0, 1) and one.ex_ante.reason != UNFINISHED:
         return "always long" if one.exposure else "always flat"
     return one.ex_ante.reason

@@ -8,24 +8,23 @@ from typing import Any
 import numpy as np
 
 from retail_audit.audit.score.evidence import Evidence, read_evidence
-from retail_audit.audit.score.paired_samples import NOTHING_SHARED
-from retail_audit.audit.score.results import Repeat, Studied, StudyFields
+from retail_audit.audit.score.results import UNFINISHED, ConditionScore, Repeat, StudyFields
 from retail_audit.audit.score.score import sample_warnings
 from retail_audit.audit.score.sections import NO_CROSS_SECTION
-from retail_audit.audit.score.verdict import NO_OTHER_DATE, verdict_of, why_no_timing
+from retail_audit.audit.score.verdict import Estimator, verdict_of
 from retail_audit.audit.study.report import study_text
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import attribute_warnings, one_line
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Decisions
-from retail_audit.scorers.inference.intervals import CORRELATION, estimate
+from retail_audit.scorers.inference.intervals import CORRELATION
 from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.inference.statistic import Statistic, average
 from retail_audit.scorers.returns import information_coefficient
 
 _SETTINGS = ScoreSettings()
-_UNFINISHED = "it stopped early"
+_ESTIMATOR = Estimator(_SETTINGS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +36,8 @@ class Study(StudyFields):
 
 
 def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path]]], data: str) -> Study:
-    """Each condition is its label, its settings and its repeats' folders. The first is the baseline."""
-    rows: list[Studied] = []
+    """Score each condition, given as its label, its settings and its repeats' folders. The first is the baseline."""
+    rows: list[ConditionScore] = []
     warned: list[tuple[str, Iterable[str]]] = []
     baseline: list[Decisions] = []
     served: dict[str, set[str]] = {}
@@ -48,7 +47,7 @@ def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path
         repeats = [_on_whole_sample(one) for one in evidence]
         if not rows:
             baseline, difference = repeats, Estimate(reason="this is the baseline")
-        elif rows[0].ex_ante.reason == _UNFINISHED:
+        elif rows[0].ex_ante.reason == UNFINISHED:
             difference = Estimate(reason="the baseline stopped early")
         else:
             difference = _difference(repeats, baseline)
@@ -80,17 +79,17 @@ def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path
     )
 
 
-def _unscored(row: Studied) -> Studied:
-    """A few stock-days must not be set beside the others' whole sample."""
+def _unscored(row: ConditionScore) -> ConditionScore:
+    """An unfinished condition with its figures removed. A few stock-days cannot stand beside a whole sample."""
     estimates: dict[str, Any] = {
-        name: Estimate(reason=_UNFINISHED) for name, one in vars(row).items() if isinstance(one, Estimate)
+        name: Estimate(reason=UNFINISHED) for name, one in vars(row).items() if isinstance(one, Estimate)
     }
     repeats = tuple(replace(repeat, timing_alpha=None, ex_ante=None) for repeat in row.repeats)
     return replace(row, **estimates, verdict="unscorable", repeats=repeats)
 
 
 def _on_whole_sample(evidence: Evidence) -> Decisions:
-    """With empty rows for stock-days never begun, so that all of a study's runs line up."""
+    """A run's decisions, with empty rows for stock-days never begun, so that all of a study's runs line up."""
     assert evidence.run and evidence.episodes is not None
     sample, decisions = evidence.run.outline, evidence.decisions
     actions, returns_bps = np.full((2, len(sample), decisions.steps), np.nan)
@@ -104,12 +103,16 @@ def _averaged(measure: Callable[[Decisions], Statistic], repeats: Sequence[Decis
 
 def _studied(
     label: str, settings: Mapping[str, Any], evidence: list[Evidence], repeats: list[Decisions], difference: Estimate
-) -> Studied:
-    idle = why_no_timing(min(repeats, key=lambda one: int(one.switching.sum())))
+) -> ConditionScore:
+    idle = _ESTIMATOR.why_no_timing(min(repeats, key=lambda one: int(one.switching.sum())))
     switches = any(one.has_both.any() for one in repeats)
 
     def found(measure: Callable[[Decisions], Statistic]) -> Estimate:
-        return estimate(_averaged(measure, repeats), _SETTINGS, NO_OTHER_DATE) if switches else Estimate(reason=idle)
+        return (
+            _ESTIMATOR.estimate(_averaged(measure, repeats), _ESTIMATOR.needs_two_dates)
+            if switches
+            else Estimate(reason=idle)
+        )
 
     def defined(value: float) -> float | None:
         return value if np.isfinite(value) else None
@@ -117,15 +120,15 @@ def _studied(
     actions = np.concatenate([one.actions[one.valid] for one in repeats])
     changes = np.concatenate([one.switches[one.switching].sum(axis=1) for one in repeats])
     ex_ante = found(timing.ex_ante)
-    return Studied(
+    return ConditionScore(
         name=label,
         settings=settings,
         verdict=verdict_of(ex_ante),
-        timing_alpha=estimate(_averaged(timing.timing_alpha, repeats), _SETTINGS, idle),
+        timing_alpha=_ESTIMATOR.estimate(_averaged(timing.timing_alpha, repeats), idle),
         ex_ante=ex_ante,
         hindsight=found(timing.hindsight),
         switch_timing=found(timing.switch_timing),
-        ic=estimate(_averaged(information_coefficient, repeats), _SETTINGS, NO_CROSS_SECTION, CORRELATION),
+        ic=_ESTIMATOR.estimate(_averaged(information_coefficient, repeats), NO_CROSS_SECTION, CORRELATION),
         versus_first=difference,
         exposure=float(actions.mean()) if len(actions) else None,
         switches=float(changes.mean()) if len(changes) else None,
@@ -143,11 +146,11 @@ def _studied(
 
 
 def _difference(repeats: list[Decisions], baseline: list[Decisions]) -> Estimate:
-    """In ex-ante timing, on the stock-days where every run of both has a valid decision."""
+    """The difference in ex-ante timing, on the stock-days where every run of both has a valid decision."""
     shared = np.logical_and.reduce([one.scored for one in (*repeats, *baseline)])
     if not shared.any():
-        return Estimate(reason=NOTHING_SHARED)
+        return Estimate(reason=_ESTIMATOR.nothing_shared)
     if not any(one.varies for one in (*repeats, *baseline)):
-        return Estimate(reason=why_no_timing(repeats[0]))
+        return Estimate(reason=_ESTIMATOR.why_no_timing(repeats[0]))
     ours, theirs = (_averaged(timing.ex_ante, [one.take(shared) for one in side]) for side in (repeats, baseline))
-    return estimate(ours - theirs, _SETTINGS, NO_OTHER_DATE)
+    return _ESTIMATOR.estimate(ours - theirs, _ESTIMATOR.needs_two_dates)

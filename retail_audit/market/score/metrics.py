@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -15,12 +15,11 @@ from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.settings.market import MarketSettings, exact
 from retail_audit.market.engine.market import TRADING, Market, TraderAccount
 from retail_audit.market.score.results import HorizonResult, TypeResult
-from retail_audit.scorers.inference.intervals import ONE_DATE, POSITIVE, SHARE, estimate
+from retail_audit.scorers.inference.intervals import POSITIVE, SHARE, SIGNED, estimate
 from retail_audit.scorers.inference.statistic import ratio
 from retail_audit.scorers.market.forecasts import LEVEL, MOST_MISSING, TESTS, rationality_tests
 from retail_audit.scorers.market.traders import holding_gains, quote_hits, side_hits, timing
 
-SIGNED = (-np.inf, np.inf)
 _FIGURES = {
     "final_value": (POSITIVE, ""),
     "trading_gain": (SIGNED, ""),
@@ -164,9 +163,7 @@ class Pool:
         groups = [np.asarray(values, dtype=float) for values in by_market]
         totals = np.array([np.nansum(values) for values in groups])
         counts = np.array([np.isfinite(values).sum() for values in groups], dtype=float)
-        found = estimate(ratio(totals, counts), self.settings, if_undefined, bounds)
-        reason = "needs two markets" if found.reason == ONE_DATE else found.reason
-        return replace(found, reason=reason and reason.replace("dates", "markets"))
+        return estimate(ratio(totals, counts), self.settings, if_undefined, bounds, "market")
 
     def of_type(self, name: str, alike: Bools) -> TypeResult:
         markets, traders = self.markets, np.flatnonzero(alike)

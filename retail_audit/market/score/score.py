@@ -17,10 +17,10 @@ from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
 from retail_audit.market.report.text import score_text, summary
 from retail_audit.market.run.archive import MarketRun, add_usage
-from retail_audit.market.score.metrics import SIGNED, Measured, Pool, measure
+from retail_audit.market.score.metrics import Measured, Pool, measure
 from retail_audit.market.score.results import MarketResult, MarketScoreFields, TypeResult
 from retail_audit.reports.write import Destination, check_destinations, write_page
-from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE
+from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SIGNED
 from retail_audit.scorers.market.bubbles import bubble_measures, classify, correlation
 
 Reference: TypeAlias = str | os.PathLike[str] | Sequence[float]

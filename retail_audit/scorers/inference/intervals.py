@@ -14,20 +14,24 @@ from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.inference.statistic import Statistic
 
 BOOTSTRAP_DRAWS = 3000
-ONE_DATE = "an interval needs at least two dates"
-SHARE, CORRELATION, POSITIVE, _ANY = (0.0, 1.0), (-1.0, 1.0), (0.0, np.inf), (-np.inf, np.inf)
+SHARE, CORRELATION, POSITIVE, SIGNED = (0.0, 1.0), (-1.0, 1.0), (0.0, np.inf), (-np.inf, np.inf)
 _WEIGHTS_AT_ONCE = 100_000  # Replicates times dates.
 _DECIMALS = 10  # Rounding error must not put a zero-width interval to one side of zero.
 
 
 def estimate(
-    statistic: Statistic, settings: ScoreSettings, if_undefined: str, bounds: tuple[float, float] = _ANY
+    statistic: Statistic,
+    settings: ScoreSettings,
+    if_undefined: str,
+    bounds: tuple[float, float] = SIGNED,
+    cluster: str = "date",
 ) -> Estimate:
     """The statistic's value and interval, or `if_undefined` as the reason for having neither.
 
     The jackknife leaves out one date at a time and uses Student's t on one fewer degrees of freedom
     than there are dates. The bootstrap draws dates with replacement and takes percentiles.
     An interval is cut off at the `bounds` of what is possible. What cannot be negative has no p-value.
+    `cluster` is the word for a date in the reasons, such as "month" if the statistic adds up by month.
     """
     counts = Estimate(n=int(statistic.counts.sum()), dates=int(np.count_nonzero(statistic.counts)))
     value = statistic.value if counts.n else np.nan
@@ -35,12 +39,12 @@ def estimate(
         return replace(counts, reason=if_undefined)
     point = replace(counts, estimate=_tidy(value))
     if counts.dates < 2:
-        return replace(point, reason=ONE_DATE)
+        return replace(point, reason=f"an interval needs at least two {cluster}s")
     replicates = np.concatenate([statistic.at(weights) for weights in _weights(statistic.counts, settings)])
     defined = np.isfinite(replicates)
     method: Method = "jackknife" if settings.interval == "jackknife" else "bootstrap"
     if defined.mean() < (1 if method == "jackknife" else 0.95):
-        return replace(point, reason="too few dates contribute for an interval")
+        return replace(point, reason=f"too few {cluster}s contribute for an interval")
     replicates = replicates[defined].round(_DECIMALS + 2)
     if method == "jackknife":
         freedom = counts.dates - 1

@@ -22,9 +22,10 @@ class Power:
     reason: str | None = None
 
 
-def power_of(found: Estimate, effect_bps: float) -> Power:
+def power_of(found: Estimate, effect_bps: float, cluster: str = "date") -> Power:
+    """The power of the sample behind an estimate. `cluster` is the word for a date in the reasons."""
     if not found.standard_error:
-        return Power(effect_bps=effect_bps, reason=found.reason or "the estimate does not vary between dates")
+        return Power(effect_bps=effect_bps, reason=found.reason or f"the estimate does not vary between {cluster}s")
     spread_of_a_date = found.standard_error * np.sqrt(found.dates)
 
     def detectable(dates: int) -> float:
@@ -36,5 +37,5 @@ def power_of(found: Estimate, effect_bps: float) -> Power:
         effect_bps=effect_bps,
         detectable_bps=detectable(found.dates),
         dates_needed=needed if needed <= _MOST_DATES else None,
-        reason=None if needed <= _MOST_DATES else f"it would take over {_MOST_DATES:,} dates",
+        reason=None if needed <= _MOST_DATES else f"it would take over {_MOST_DATES:,} {cluster}s",
     )
