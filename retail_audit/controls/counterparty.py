@@ -1,4 +1,4 @@
-"""Could another participant anticipate the policy, and would it pay?"""
+"""The counterparty test: whether another trader could anticipate the policy, and whether that would pay."""
 
 import numpy as np
 

@@ -1,6 +1,6 @@
 """The policy's schedules, inverted or cut loose from their returns.
 
-Each is a timing alpha. A shuffle is its exact expectation over all deals, so it has no noise of its own.
+Each is a timing alpha. A shuffle is its exact expectation over all pairings, so it has no noise of its own.
 """
 
 from dataclasses import replace
@@ -19,7 +19,7 @@ def complement(decisions: Decisions) -> Ratio:
 
 
 def shuffle_global(decisions: Decisions) -> Statistic:
-    """Each whole schedule meets the mean returns of all other stock-days, which replicates recompute."""
+    """Timing alpha of each schedule on the mean returns of all other stock-days. Every replicate recomputes those."""
     dealt, earned, known, own_day = _dealing_sums(decisions)
     own_date = dealt * earned
     sums = np.hstack([dealt, earned, known, own_date - own_day])
@@ -36,7 +36,7 @@ def shuffle_global(decisions: Decisions) -> Statistic:
 
 @in_blocks
 def shuffle_same_date(decisions: Decisions) -> Ratio:
-    """Each whole schedule meets the mean returns of the other stocks on its date."""
+    """Timing alpha of each schedule on the mean returns of the other stocks on its date."""
     returns, known = _known_returns(decisions)
     rows = decisions.date_index
     others = divide(decisions.by_date(returns)[rows] - returns, decisions.by_date(known)[rows] - known)
@@ -46,7 +46,7 @@ def shuffle_same_date(decisions: Decisions) -> Ratio:
 
 @in_blocks
 def shuffle_within_day(decisions: Decisions) -> Ratio:
-    """With time permuted, the chance of long at every step is the day's exposure."""
+    """Timing alpha with each day's steps permuted, so that the chance of long is always the day's exposure."""
     return timing_alpha(decisions, decisions.actions - centred(decisions))
 
 

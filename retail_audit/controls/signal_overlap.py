@@ -24,8 +24,9 @@ class Projection:
 
 
 def project(decisions: Decisions, signals: Sequence[Floats]) -> Projection:
-    """Fit on the stock-days that switch, with q and s centred within each. Every replicate refits b.
+    """Regress the opposite actions on some signals, and score what is left.
 
+    The fit is on the stock-days that switch, with q and s centred within each. Every replicate refits b.
     With several signals, the correlation is the multiple one, and so is never negative.
     """
     inverted = 1 - decisions.actions

@@ -45,9 +45,9 @@ def as_latex(table: Table | Listing) -> str:
         rows = [list(table.header()), *(list(table.cells(row)) for row in table.rows)]
         indents, aligns = [False, *(row.part for row in table.rows)], "lrrr"
     size, columns = _layout(rows, aligns)
-    starts = [_RAGGED * column.startswith("p") for column in columns]
+    starts = [_RAGGED if column.startswith("p") else "" for column in columns]
     head, *body = (
-        r"\quad " * indent
+        (r"\quad " if indent else "")
         + " & ".join(start + _escaped(cell) for start, cell in zip(starts, row, strict=True))
         + r" \\"
         for row, indent in zip(rows, indents, strict=True)
@@ -61,13 +61,14 @@ def as_latex(table: Table | Listing) -> str:
         r"\hline",
         r"\end{tabular}",
     ]
-    return ("{" + size if size else "") + "\n".join(lines) + "}" * bool(size) + "\n"
+    tabular = "\n".join(lines)
+    return "{" + size + tabular + "}\n" if size else tabular + "\n"
 
 
 def _layout(rows: list[list[str]], aligns: str) -> tuple[str, list[str]]:
     """A font size and the columns. The widest ones wrap until the table fits."""
     columns = list(zip(*rows, strict=True))
-    natural = [max(map(len, cells)) + 2 * (at == 0) for at, cells in enumerate(columns)]
+    natural = [max(map(len, cells)) + (2 if at == 0 else 0) for at, cells in enumerate(columns)]
     small = sum(min(width, _LONGEST_WORD) + _NORMAL[1] for width in natural) > _NORMAL[0]
     line, gap = _SMALL if small else _NORMAL
     widest = line
@@ -75,13 +76,14 @@ def _layout(rows: list[list[str]], aligns: str) -> tuple[str, list[str]]:
         widest -= 1
     wrapping = rf"p{{{widest / line:.2f}\linewidth}}"
     kinds = [wrapping if width > widest else align for width, align in zip(natural, aligns, strict=True)]
-    return r"\scriptsize\setlength{\tabcolsep}{2pt}" * small, kinds
+    return r"\scriptsize\setlength{\tabcolsep}{2pt}" if small else "", kinds
 
 
 def _escaped(text: str) -> str:
-    """Long words, such as hashes, may break."""
+    """Text as LaTeX. Long words, such as hashes, may break."""
     pieces = re.split(rf"(\S{{{_LONGEST_WORD}}})(?=\S)", unicodedata.normalize("NFKC", printable(text)))
-    return "".join("".join(map(_character, piece)) + r"\allowbreak{}" * (at % 2) for at, piece in enumerate(pieces))
+    spelled = ("".join(map(_character, piece)) for piece in pieces)
+    return "".join(piece + r"\allowbreak{}" if at % 2 else piece for at, piece in enumerate(spelled))
 
 
 def _character(character: str) -> str:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from retail_audit.reports.tables import Listing, Table
+
+Tone = Literal["bad", "good", "neutral"]
 
 
 @dataclass(frozen=True)
 class Chart:
-    """`draw` fills a matplotlib Axes. A `wide` chart spans the page, and is drawn again, narrower, for phones."""
+    """A figure, which `draw` puts on a matplotlib Axes. A `wide` one spans the page, and is redrawn for phones."""
 
     key: str
     title: str
@@ -40,7 +42,7 @@ Block = str | Table | Listing | Exhibit | Details | tuple[Chart, ...]
 
 @dataclass(frozen=True)
 class Section:
-    """Text is a paragraph, and a tuple of charts stands side by side where there is room."""
+    """A titled part of a page. Text is a paragraph, and a tuple of charts stands side by side where there is room."""
 
     title: str
     blocks: Sequence[Block]
@@ -48,12 +50,12 @@ class Section:
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    """`tone` is "bad", "good" or "neutral", and colours the opening box. `warnings_first` puts them above it."""
+    """A whole report. `tone` colours the opening box, and `warnings_first` puts the warnings above it."""
 
     title: str
     subtitle: str
     headline: str
-    tone: str
+    tone: Tone
     opening: Sequence[str]
     warnings: Sequence[str]
     sections: Sequence[Section]

@@ -8,12 +8,12 @@ from retail_audit.core.estimate import Estimate
 Cell = str | int | float | None
 
 
-class Shown(float):
+class FormattedNumber(float):
     """A number in a listing. People are shown its `text`, and a CSV file gets it unrounded."""
 
     text: str
 
-    def __new__(cls, value: float, text: str) -> "Shown":
+    def __new__(cls, value: float, text: str) -> "FormattedNumber":
         shown = super().__new__(cls, value)
         shown.text = text
         return shown
@@ -34,7 +34,7 @@ class Unit:
         return f"{scaled:{'+' if self.signed and scaled else ''},.{self.decimals}f}{self.suffix}"
 
     def cell(self, value: float | None) -> Cell:
-        return "n/a" if value is None else Shown(value, self.show(value))
+        return "n/a" if value is None else FormattedNumber(value, self.show(value))
 
     def interval(self, estimate: Estimate) -> str:
         if estimate.low is None or estimate.high is None:
@@ -107,7 +107,7 @@ class Listing:
 
 
 def cell_text(cell: Cell) -> str:
-    if isinstance(cell, Shown):
+    if isinstance(cell, FormattedNumber):
         return cell.text
     if cell is None:
         return ""

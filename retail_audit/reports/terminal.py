@@ -16,7 +16,7 @@ def paragraph(text: str, indent: str = "") -> str:
 
 
 def as_text(table: Table) -> str:
-    """Aligned columns. A reason runs on from the place of the interval."""
+    """A table in aligned columns. A reason runs on from the place of the interval."""
     title, *heads = table.header()
     rows = [[one_line(title, 200), *heads]]
     for row in table.rows:
@@ -31,7 +31,7 @@ def as_text(table: Table) -> str:
 
 
 def listing_text(listing: Listing) -> str:
-    """Aligned columns. Each row's name has a line of its own, so that long names do not widen the table."""
+    """A listing in aligned columns. Each row's name has a line of its own, so that long names do not widen it."""
     rows = [[one_line(cell_text(cell), 200) for cell in row] for row in (listing.columns, *listing.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
@@ -41,7 +41,7 @@ def listing_text(listing: Listing) -> str:
 
 
 def grid_text(listing: Listing) -> str:
-    """Aligned columns, a line to a row. A name too long for that has a line of its own."""
+    """A listing in aligned columns, a line to a row. A name too long for that has a line of its own."""
     rows = [[one_line(cell_text(cell), _WIDTH) for cell in row] for row in (listing.columns, *listing.rows)]
     first, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
     first = max(0, min(first, _WIDTH - sum(widths) - 2 * len(widths)))

@@ -15,7 +15,6 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.files import replacing, user_path, write_text
 from retail_audit.core.text import count, printable, spreadsheet_text
-from retail_audit.reports.drawing import render
 from retail_audit.reports.latex import as_latex
 from retail_audit.reports.page import Chart, Page
 from retail_audit.reports.tables import ADJUSTED_P, Cell, Listing, Table, cell_text
@@ -43,25 +42,28 @@ def _inert(value: Any) -> Any:
 
 
 def _image(chart: Chart, narrow: bool = False) -> str:
+    from retail_audit.reports.drawing import render  # Only a report needs matplotlib.
+
     return "data:image/svg+xml;base64," + base64.b64encode(render(chart, "svg", narrow)).decode()
 
 
 def as_csv(table: Table | Listing) -> str:
-    """Unrounded numbers, with every field of each estimate."""
+    """A table as CSV, unrounded and with every field of each estimate."""
     rows: list[list[Cell]]
     if isinstance(table, Listing):
         rows = [list(table.columns), *map(list, table.rows)]
     else:
-        adjusted = table.last == ADJUSTED_P
-        rows = [["measure", "unit", *(field.name for field in fields(Estimate)), *["adjusted_p"] * adjusted]]
-        rows += [[r.label, r.unit.name, *asdict(r.estimate).values(), *[r.adjusted_p] * adjusted] for r in table.rows]
+        rows = [["measure", "unit", *(field.name for field in fields(Estimate)), "adjusted_p"]]
+        rows += [[row.label, row.unit.name, *asdict(row.estimate).values(), row.adjusted_p] for row in table.rows]
+        if table.last != ADJUSTED_P:
+            rows = [row[:-1] for row in rows]
     text = io.StringIO()
     csv.writer(text).writerows([spreadsheet_text(c) if isinstance(c, str) else c for c in row] for row in rows)
     return text.getvalue()
 
 
 def check_destinations(report: Destination, export_to: Destination) -> None:
-    """Refuse a slip before the work is done, and before it can overwrite data."""
+    """Refuse a wrong --report or --export-to before the work is done, and before it can overwrite data."""
     if report is not None and (user_path(report).suffix.lower() not in (".html", ".htm") or user_path(report).is_dir()):
         raise InputError(f"--report is {report}. Give a file name that ends in .html.")
     if export_to is not None and user_path(export_to).is_file():
@@ -70,8 +72,6 @@ def check_destinations(report: Destination, export_to: Destination) -> None:
 
 def write_page(page: Page, report: Destination, export_to: Destination) -> None:
     if report is not None:
-        from retail_audit.reports.write import as_html
-
         write_text(user_path(report), as_html(page))
         log.info("Wrote %s.", report)
     if export_to is not None:

@@ -52,7 +52,7 @@ def _joined(parts: list[Any]) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """Stock-days sorted by date. There is a column for every scheduled step.
+    """The actions and returns of some stock-days, sorted by date. There is a column for every scheduled step.
 
     Attributes:
         dates: Each stock-day's date.
@@ -100,7 +100,7 @@ class Decisions:
         return np.add.reduceat(values, self.date_starts, axis=0, dtype=float)
 
     def total_by_date(self, values: Array) -> Floats:
-        """The same, summed over steps too."""
+        """Sums over each date's stock-days and steps."""
         starts, whole = self.date_starts * (values.size // max(len(self), 1)), values.dtype == bool
         return np.add.reduceat(values.ravel(), starts, dtype=np.uint32 if whole else float).astype(float)
 
@@ -170,7 +170,7 @@ class Decisions:
 
 
 class Positions(Decisions):
-    """Actions run from -1 to 1, and any change of size is a switch. Only the measures in `timing` apply."""
+    """Decisions whose actions run from -1 to 1, where any change is a switch. Only the measures in `timing` apply."""
 
     @cached_property
     def varies(self) -> bool:

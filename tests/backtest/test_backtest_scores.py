@@ -14,7 +14,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 import retail_audit as ra
-from retail_audit.backtest.score.joined_windows import chained
+from retail_audit.backtest.score.joined_windows import joined_returns
 from retail_audit.backtest.score.metrics import result_of
 from retail_audit.backtest.score.regimes import years_of
 from retail_audit.backtest.score.score import score_evidence
@@ -213,7 +213,7 @@ def test_overlapping_windows_count_each_date_once_from_the_latest():
     evidence = sim.backtest(sim.walks(4, 1, 4), {"follow": sim.trend(5)}, window_years=2)
     outcomes = evidence.outcomes
     latest = {day: value for one in outcomes for day, value in zip(one.dates[1:], returns(one), strict=True)}
-    chain = chained(evidence, outcomes)
+    chain = joined_returns(evidence, outcomes)
     assert chain.dates.tolist() == evidence.market_dates[1:].tolist()
     assert chain.returns == pytest.approx(list(latest.values()))
     marked = [replace(one, targets=np.full(len(one.targets), place / 4)) for place, one in enumerate(outcomes)]
@@ -225,7 +225,9 @@ def test_overlapping_windows_count_each_date_once_from_the_latest():
 def test_a_stock_with_a_bar_on_an_odd_day_joins_the_same_portfolio(evidence):
     first, *others = [one for one in own(evidence, "follow") if one.start == "2004-01-01"]
     odd = replace(first, dates=np.insert(first.dates, 2, "2004-01-03"), equity=np.insert(first.equity, 2, 5.0))
-    assert chained(evidence, [odd, *others]).returns == pytest.approx(chained(evidence, [first, *others]).returns)
+    assert joined_returns(evidence, [odd, *others]).returns == pytest.approx(
+        joined_returns(evidence, [first, *others]).returns
+    )
 
 
 def test_regimes_follow_the_markets_whole_years(evidence, score):

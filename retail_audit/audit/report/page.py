@@ -15,14 +15,15 @@ from retail_audit.core.policy import Decision
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count, episode_title, one_line
 from retail_audit.reports.charts import forest, forest_height, shaded_path
-from retail_audit.reports.page import Block, Chart, Details, Exhibit, Page, Section
+from retail_audit.reports.page import Block, Chart, Details, Exhibit, Page, Section, Tone
 from retail_audit.reports.tables import BPS, Cell, Listing, Row
 from retail_audit.scorers.returns import long_only_by_day
 from retail_audit.scorers.timing import alpha_by_day
 
 _MOST_REASONS = 20
 _REPLY_CHARACTERS = 600
-_HEADLINES = {
+_ACTIONS: dict[float | None, str] = {1: "long", 0: "flat", None: "failed"}
+_HEADLINES: dict[str, tuple[str, Tone]] = {
     "adverse": ("Adverse: this policy tends to be long at the wrong times", "bad"),
     "favourable": ("Favourable: this policy tends to be long at the right times", "good"),
     "undetected": ("Undetected: no sign of good or bad timing", "neutral"),
@@ -73,7 +74,7 @@ def _steps(key: str, steps: dict[int, Decision], horizon: int | None) -> Listing
     """Each step's action, with its probability and memo if any step has one."""
     columns: dict[str, list[Cell]] = {
         "Minute" if horizon else "Step": [step * (horizon or 1) for step in steps],
-        "Action": ["failed" if one.action is None else "long" if one.action else "flat" for one in steps.values()],
+        "Action": [_ACTIONS[one.action] for one in steps.values()],
         "P(long)": [None if one.probability is None else f"{one.probability:.2f}" for one in steps.values()],
         "Memo": [one.memo or one.failure for one in steps.values()],
     }

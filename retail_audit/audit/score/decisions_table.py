@@ -1,4 +1,4 @@
-"""Reads and checks a table of `date, symbol, step, action, return`."""
+"""Reads a table of `date, symbol, step, action, return`, and checks it, the unit of its returns included."""
 
 from collections import Counter
 from collections.abc import Sequence

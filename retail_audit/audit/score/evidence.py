@@ -1,4 +1,4 @@
-"""What there is to score, read from a run or from a decisions table."""
+"""What there is to score, read from a run, an imported log or a decisions table, with warnings about it."""
 
 import logging
 import os

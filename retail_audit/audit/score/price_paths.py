@@ -61,7 +61,7 @@ class PricePaths:
 
     @cached_property
     def prices(self) -> Floats:
-        """Decision t sees `prices[:, : t * horizon]`. For a run, this loads every minute of the sample."""
+        """The paths of which decision t sees `[:, : t * horizon]`. For a run, this loads every minute of the sample."""
         run, episodes = self.evidence.run, self.evidence.episodes
         return self.closes if run is None or episodes is None else minute_prices(take(run.sample, episodes))
 

@@ -1,4 +1,4 @@
-"""The one engine: an account that trades one stock, deciding on a close and filling at the next open."""
+"""The backtest's account: it trades one stock, deciding on a close and filling at the next open."""
 
 import math
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from retail_audit.core.settings.backtest import BacktestSettings, Conventions
 
 
 class Fill(NamedTuple):
-    """`day` is the bar's place in the window. A sale's `shares` are negative."""
+    """One trade. `day` is the bar's place in the window. A sale's `shares` are negative."""
 
     day: int
     shares: int
@@ -20,8 +20,9 @@ class Fill(NamedTuple):
 
 
 class StockAccount:
-    """Whole shares, and no borrowing: a short takes its value out of cash, and is then worth that plus its profit.
+    """Cash and a position in one stock, in whole shares and with no borrowing.
 
+    A short takes its value out of cash, and is then worth that plus its profit.
     An order is a target, as a share of the account's value. Repeating the target trades nothing.
     The FINSABER package's rules have other kinds of `sizing`: "cash" takes the share of the cash held before the
     order, "top-up" spends what cash is left, and "rebalance" trades the whole shares that the target is off by.
@@ -46,7 +47,7 @@ class StockAccount:
         self._bases = [settings.cash]  # The account's value, less shares times price, after each fill.
 
     def value(self, day: int) -> float:
-        """At the close of a day that no fill follows yet."""
+        """The account's value at the close of a day that no fill follows yet."""
         return 0.0 if self.ruined_on is not None else self._bases[-1] + self.shares * self._closes[day]
 
     def act(self, day: int, target: float | None) -> None:
@@ -60,7 +61,7 @@ class StockAccount:
     def delist(self) -> None:
         """Close out at the last close. A short is not paid the haircut, which stands for what a holder may lose."""
         if self.shares and self.ruined_on is None:
-            price = self._closes[-1] * (1 - self._terms.haircut * (self.shares > 0))
+            price = self._closes[-1] * (1 - self._terms.haircut if self.shares > 0 else 1)
             self._fill(len(self._closes) - 1, -self.shares, price)
             self._check_solvent(len(self._closes) - 1)
 
@@ -127,4 +128,6 @@ class StockAccount:
         terms = self._terms
         uncapped = min(cash / (price + terms.fee_per_share), (cash - terms.min_fee) / price)
         shares = max(math.floor(max(uncapped, cash / (price * (1 + terms.max_fee)))), 0)
-        return shares - (shares > 0 and shares * price + self._fee(shares, price) > cash)  # Against rounding.
+        if shares > 0 and shares * price + self._fee(shares, price) > cash:  # Rounding let one too many through.
+            return shares - 1
+        return shares

@@ -11,7 +11,8 @@ from retail_audit.core.model import Usage
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EpisodeOutcome:
-    """
+    """A finished episode: the account's path, its trades and what the policy said.
+
     Attributes:
         start: The window's first calendar day, as asked for.
         end: Its last.

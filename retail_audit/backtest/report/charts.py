@@ -9,8 +9,8 @@ import numpy as np
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.report.tables import regime_table
 from retail_audit.backtest.score.evidence import BacktestEvidence
-from retail_audit.backtest.score.joined_windows import Chain, beside_baseline, chained
-from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, InRegime
+from retail_audit.backtest.score.joined_windows import JoinedReturns, beside_baseline, joined_returns
+from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, RegimeSharpe
 from retail_audit.core.arrays import Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.reports.charts import ORANGE, forest, forest_height
@@ -29,25 +29,25 @@ def equity_charts(
     key: str = "",
 ) -> tuple[Chart, Chart]:
     """Growth and drawdown, with a panel for each policy. Buy-and-hold on the same stock-windows lies behind each."""
-    rivals = [standing.policy for standing in score.league if standing.policy != BUY_AND_HOLD]
+    rivals = [entry.policy for entry in score.league if entry.policy != BUY_AND_HOLD]
     growth, underwater = [], []
     for policy in rivals or [BUY_AND_HOLD]:
         pair = beside_baseline(evidence, outcomes[policy]) if rivals else None
-        own, held = pair or (chained(evidence, outcomes[policy]), None)
+        own, held = pair or (joined_returns(evidence, outcomes[policy]), None)
         dates = np.concatenate([[min(outcome.dates[0] for outcome in outcomes[policy])], own.dates])
         values, reference = _growth(own), _growth(held) if held else None
         growth.append(Track(policy, dates, values, reference))
         underwater.append(Track(policy, dates, drawdowns(values), None if reference is None else drawdowns(reference)))
-    behind = ", with buy-and-hold in grey" * bool(rivals)
+    behind = ", with buy-and-hold in grey" if rivals else ""
     grows = small_multiples(growth, "Value of $1 (log scale)", growth=True)
     sinks = small_multiples(underwater, "Below the peak so far", growth=False)
     return (
         Chart(f"{key}equity", f"Growth of each portfolio{behind}", grows, wide=True),
-        Chart(f"{key}underwater", f"Time under water{behind}", sinks, wide=True),
+        Chart(f"{key}underwater", f"Drawdown of each portfolio{behind}", sinks, wide=True),
     )
 
 
-def _growth(chain: Chain) -> Floats:
+def _growth(chain: JoinedReturns) -> Floats:
     return np.concatenate([[1.0], np.cumprod(1 + chain.returns)])
 
 
@@ -59,7 +59,7 @@ def gap_chart(score: BacktestScoreFields, key: str = "") -> list[Block]:
     tests.sort(key=lambda test: -(test.clustered.estimate or 0))
     points, clear = Unit("points"), ("ahead", "behind")
     rows = [Row(one.policy, _in_points(one.clustered), points, main=one.verdict in clear) for one in tests]
-    title = "Mean return less buy-and-hold's, with 95% intervals. Bold gaps are clear after Holm's correction."
+    title = "Mean return minus buy-and-hold's, with 95% intervals. A gap in bold is more than luck explains."
     return [(Chart(f"{key}gaps", title, forest([rows], "Percentage points"), forest_height([rows]), wide=True),)]
 
 
@@ -69,16 +69,18 @@ def _in_points(found: Estimate) -> Estimate:
     return replace(found, estimate=middle, low=low, high=high)
 
 
-def regime_chart(cells: Sequence[InRegime]) -> Chart:
+def regime_chart(cells: Sequence[RegimeSharpe]) -> Chart:
     listing = regime_table(cells)
     values = np.array([[cell if isinstance(cell, float) else np.nan for cell in row[1:]] for row in listing.rows])
     heads = [head.replace(" (", "\n(") for head in listing.columns[1:]]
     draw = heat_map([str(row[0]) for row in listing.rows], heads, values)
-    return Chart("regimes", "Mean Sharpe ratio by regime", draw, 0.6 + 0.28 * len(values), wide=True)
+    return Chart(
+        "regimes", "Mean Sharpe ratio in bull, sideways and bear years", draw, 0.6 + 0.28 * len(values), wide=True
+    )
 
 
 def marked_as_leaking(page: Page) -> Page:
-    """With a warning drawn on each chart, which may be exported and shown alone."""
+    """The page with a warning drawn on each chart, which may be exported and shown alone."""
 
     def marked(chart: Chart) -> Chart:
         def draw(axes: Any) -> None:

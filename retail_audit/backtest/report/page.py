@@ -6,10 +6,10 @@ from dataclasses import replace
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.report import charts, tables
 from retail_audit.backtest.report.tables import task_blocks
-from retail_audit.backtest.report.text import headline, sample_sentence, snooping_sentence
+from retail_audit.backtest.report.text import best_policy_sentence, headline, sample_sentence
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.regimes import MIN_DAYS
-from retail_audit.backtest.score.results import BacktestScoreFields, InRegime
+from retail_audit.backtest.score.results import BacktestScoreFields, RegimeSharpe
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Block, Details, Page, Section
 from retail_audit.reports.tables import Cell, Listing
@@ -17,7 +17,7 @@ from retail_audit.reports.tables import Cell, Listing
 _MOST_SYMBOLS = 12
 _MOST_OMISSIONS = 50
 _MOST_CHOSEN = 10
-CHAIN_NOTE = (
+PORTFOLIO_NOTE = (
     "A portfolio splits its money equally among a window's stocks, and carries what it has into the next window. "
     "Where windows overlap, each date comes from the latest one."
 )
@@ -28,11 +28,11 @@ def score_page(
 ) -> Page:
     growth, underwater = charts.equity_charts(score, evidence, outcomes)
     sections: dict[str, list[Block]] = {
-        "League": league_blocks(score),
-        "Equity and drawdowns": [CHAIN_NOTE, (growth,), (underwater,)],
-        "Against buy-and-hold": contrast_blocks(score),
+        "Leaderboard": leaderboard_blocks(score),
+        "Equity and drawdowns": [PORTFOLIO_NOTE, (growth,), (underwater,)],
+        "Against buy-and-hold": baseline_blocks(score),
         "By symbol": symbol_blocks(score),
-        "Regimes": [*regime_blocks(score.regimes), *_year_sentences(score)],
+        "Bull and bear years": [*regime_blocks(score.regimes), *_year_sentences(score)],
         "Alpha and beta": capm_blocks(score),
         "Timing": timing_blocks(score),
         "FinHEAR's tasks": task_blocks(score.tasks),
@@ -55,33 +55,39 @@ def score_page(
     return charts.marked_as_leaking(page) if evidence.conventions.calendar_bars else page
 
 
-def league_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
-    return [tables.league_table(score.league, f"{key}league"), tables.LEAGUE_NOTE]
+def leaderboard_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
+    return [tables.leaderboard_table(score.league, f"{key}league"), tables.LEADERBOARD_NOTE]
 
 
-def contrast_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
+def baseline_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
     if not score.tests:
         return []
     listings = tables.tests_tables(score.tests, key)
     reasons = dict.fromkeys(test.basis.reason for test in score.tests if test.basis.reason)
-    untested = [f"Where a verdict is untested, the reason is: {'; '.join(reasons)}."] * bool(reasons)
-    return [*charts.gap_chart(score, key), *listings, tables.TESTS_NOTE, *untested, snooping_sentence(score.snooping)]
+    untested = [f"Where a verdict is untested, the reason is: {'; '.join(reasons)}."] if reasons else []
+    return [
+        *charts.gap_chart(score, key),
+        *listings,
+        tables.TESTS_NOTE,
+        *untested,
+        best_policy_sentence(score.snooping),
+    ]
 
 
 def symbol_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
-    leagues = tables.symbol_leagues(score)
-    if len(leagues) > _MOST_SYMBOLS:
-        return [f"There are {len(leagues):,} symbols, too many to show. --json gives a league and tests for each."]
+    leaderboards = tables.symbol_leaderboards(score)
+    if len(leaderboards) > _MOST_SYMBOLS:
+        return [f"There are {len(leaderboards):,} symbols, too many to show. --json has the figures for each."]
     blocks: list[Block] = []
-    for number, (symbol, standings) in enumerate(leagues.items(), 1):
+    for number, (symbol, entries) in enumerate(leaderboards.items(), 1):
         own, tests = f"{key}symbol-{number}-", [test for test in score.tests_by_symbol if test.symbol == symbol]
-        blocks.append(tables.league_table(standings, f"{own}league", one_line(symbol)))
+        blocks.append(tables.leaderboard_table(entries, f"{own}league", one_line(symbol)))
         if any(test.paired.p_value is not None for test in tests):
             blocks.append(Details(f"Tests on {one_line(symbol)} alone", tables.tests_tables(tests, own)))
     return blocks
 
 
-def regime_blocks(cells: Sequence[InRegime]) -> list[Block]:
+def regime_blocks(cells: Sequence[RegimeSharpe]) -> list[Block]:
     if not tables.regime_table(cells).rows:
         return [f"A regime needs the market's prices for a whole calendar year, and {MIN_DAYS} days of a window in it."]
     rows = [
@@ -126,7 +132,7 @@ def coverage_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
         blocks.append(Listing(f"{key}coverage", columns, rows, wide=True))
     for name, entries in (("skipped", score.skipped), ("unfinished", score.unfinished)):
         if entries:
-            more = " --json has the rest." * (len(entries) > _MOST_OMISSIONS)
+            more = " --json has the rest." if len(entries) > _MOST_OMISSIONS else ""
             listed = tables.omissions(entries[:_MOST_OMISSIONS])
             blocks.append(f"{name.title()}: {count(len(entries), 'item')}.{more}")
             blocks.append(Listing(f"{key}{name}", ["Policy", "Symbol", "Window", "Reason"], listed))
@@ -138,7 +144,7 @@ def _chosen(symbols: Sequence[str]) -> str:
 
 
 def bias_blocks(biases: Sequence[str], warnings: Sequence[str]) -> list[Block]:
-    """The warnings are repeated here, so that an export has them."""
+    """The list of biases. It repeats the warnings, so that an export has them."""
     rows = [[text] for text in (*warnings, *biases)]
     return [Listing("biases", ["Read these results with this in mind"], rows)] if rows else []
 

@@ -6,16 +6,16 @@ from typing import Any
 from retail_audit.backtest.score.results import (
     REGIMES,
     BacktestScoreFields,
-    Contrast,
-    InRegime,
-    Standing,
+    BaselineTest,
+    LeaderboardRow,
+    RegimeSharpe,
+    TaskReturns,
     Tasks,
-    Traded,
 )
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count
 from retail_audit.reports.page import Block
-from retail_audit.reports.tables import COEFFICIENT, PERCENT, Cell, Listing, Shown, Unit, p_text
+from retail_audit.reports.tables import ADJUSTED_P, COEFFICIENT, PERCENT, Cell, FormattedNumber, Listing, Unit, p_text
 
 Columns = Mapping[str, tuple[str, Unit]]  # By heading, a field and its unit.
 
@@ -27,16 +27,16 @@ _WHOLE = Unit("count", decimals=0, signed=False)
 _TENTHS = Unit("count", signed=False)
 _BPS = Unit("bps", decimals=0)
 
-_LEAGUE = {
+_LEADERBOARD = {
     "Sharpe": ("sharpe", RATIO),
     "Sortino": ("sortino", RATIO),
     "Calmar": ("calmar", RATIO),
     "Return": ("cumulative_return", RETURN),
-    "A year": ("annual_return", RETURN),
+    "Per year": ("annual_return", RETURN),
     "Drawdown": ("max_drawdown", PERCENT),
     "Volatility": ("volatility", PERCENT),
     "n": ("stock_windows", _WHOLE),
-    "Idle": ("never_traded", _WHOLE),
+    "No trade": ("never_traded", _WHOLE),
 }
 _TRADING = {
     "Exposure": ("exposure", PERCENT),
@@ -50,23 +50,25 @@ _TRADING = {
 }
 _SPEND = {"Spend ($)": ("spend", RATIO), "Return": ("cumulative_return", _FINE), "Net of spend": ("net_return", _FINE)}
 
-LEAGUE_NOTE = (
-    "Means over n stock-windows. Idle counts those with no trade: their return is 0, and they are left out of the "
-    "ratios."
+LEADERBOARD_NOTE = (
+    "Means over n stock-windows. Those with no trade have a return of 0, and are left out of the Sharpe, Sortino "
+    "and Calmar ratios."
 )
 TRADING_NOTE = (
-    "Means for a stock-window. Turnover is the value traded in a year over the account's value, fees are a share of "
+    "Means per stock-window. Turnover is the value traded in a year over the account's value, fees are a share of "
     "the starting cash, and a dip is the days spent below a peak. Failed decisions and delistings are totals."
 )
-SPEND_NOTE = "The spend is a total, and the returns are means. It is n/a if the run has no prices for its calls."
+SPEND_NOTE = "The spend is a total, and the returns are means. The spend is n/a if the run has no token prices."
 TESTS_NOTE = (
-    "A gap is the policy's mean less buy-and-hold's, on the stock-windows that they share. The paper's t-test takes "
-    "those to be independent. The intervals and the cluster p allow for stocks that move together and windows that "
-    "overlap. A mean of Sharpe ratios flatters rules that sell after gains, so that verdict is on the pooled gap, "
-    "which takes all days as one sample. Holm p allows for the number of tests, and decides the verdict."
+    "The gap is the policy's mean minus buy-and-hold's, on the stock-windows that both have. The t-test, as in the "
+    "FINSABER paper, treats those as independent. The robust p and the intervals allow for stocks that move together "
+    "and windows that overlap. A mean of Sharpe ratios flatters rules that sell after gains, so the Sharpe verdict "
+    "uses the pooled gap, with all days as one sample. The adjusted p also allows for the number of tests, by Holm's "
+    "method, and decides the verdict."
 )
 TIMING_NOTE = (
-    "In bps per stock-month, before fees. Timing alpha compares each position with the month's average one, which "
+    "In bps (0.01%) per stock and calendar month, before fees. "
+    "Timing alpha compares each position with the month's average one, which "
     "includes later decisions. Hindsight is what that alone adds, and the ex-ante part is the rest."
 )
 REGIME_NOTE = (
@@ -74,58 +76,59 @@ REGIME_NOTE = (
     "or more in a bear year."
 )
 _DIRECTION_NOTE = (
-    "Whether the next close is higher. FinHEAR states a forecast, and any other policy is taken to expect a rise when "
-    "it is long, so buy-and-hold shows the share of days that rose. MCC is n/a if the forecast never changes. "
-    "Intervals cluster by date, and do not allow for trying many policies. They need 20 dates, and for MCC ten with "
-    "each forecast and each outcome."
+    "How often the policy knew whether the next close would be higher. FinHEAR states a forecast. Any other policy is "
+    "taken to expect a rise when it is long, so buy-and-hold shows the share of days that rose. MCC is the Matthews "
+    "correlation of forecast and outcome, and is n/a if the forecast never changes. The intervals do not allow for "
+    "trying many policies. They need 20 dates, and for MCC also ten dates with each forecast and each outcome."
 )
 _SINGLE_NOTE = (
-    "Means over n stock-windows of FinHEAR's CR: the sum of each position times the log return from that close to the "
-    "next. No order can get that close, so the league is the better guide. All but Gross are net of 5 bps a side."
+    "Means over n stock-windows. The return is FinHEAR's CR: the sum of each position times the log return from that "
+    "close to the next. A real order cannot fill at the close that it was decided on, so the leaderboard is the "
+    "better guide. Every figure but the gross return pays 0.05% on each buy and sale."
 )
-_PORTFOLIO_NOTE = (
+_PORTFOLIO_TASK_NOTE = (
     "The same measures, as means over n windows. FinHEAR weights its positions by a softmax of their scores, and "
     "other policies give each stock an equal share. Markowitz is long only, needs 20 days of history, and stays in "
     "cash if no stock beat cash there."
 )
 
 
-def _standings(key: str, standings: Sequence[Standing], columns: Columns, first: str = "Policy") -> Listing:
-    rows = [[one.policy, *(unit.cell(getattr(one, name)) for name, unit in columns.values())] for one in standings]
+def _by_policy(key: str, entries: Sequence[LeaderboardRow], columns: Columns, first: str = "Policy") -> Listing:
+    rows = [[one.policy, *(unit.cell(getattr(one, name)) for name, unit in columns.values())] for one in entries]
     return Listing(key, [first, *columns], rows, wide=True)
 
 
-def league_table(standings: Sequence[Standing], key: str = "league", first: str = "Policy") -> Listing:
-    return _standings(key, standings, _LEAGUE, first)
+def leaderboard_table(entries: Sequence[LeaderboardRow], key: str = "league", first: str = "Policy") -> Listing:
+    return _by_policy(key, entries, _LEADERBOARD, first)
 
 
 def side_by_side(runs: Mapping[str, BacktestScoreFields], measure: str) -> Listing:
-    """One of the league's measures, with a column for each run."""
+    """One of the leaderboard's measures, with a column for each run."""
     heading, unit = {"sharpe": ("Sharpe ratio", RATIO), "annual_return": ("Annual return", RETURN)}[measure]
-    leagues = [{one.policy: unit.cell(getattr(one, measure)) for one in score.league} for score in runs.values()]
-    policies = dict.fromkeys(policy for league in leagues for policy in league)
-    rows = [[policy, *(league.get(policy) for league in leagues)] for policy in policies]
+    leaderboards = [{one.policy: unit.cell(getattr(one, measure)) for one in score.league} for score in runs.values()]
+    policies = dict.fromkeys(policy for one in leaderboards for policy in one)
+    rows = [[policy, *(one.get(policy) for one in leaderboards)] for policy in policies]
     return Listing(measure.replace("_", "-"), [heading, *runs], rows, wide=True)
 
 
 def trading_table(score: BacktestScoreFields) -> Listing:
-    return _standings("trading", score.league, _TRADING)
+    return _by_policy("trading", score.league, _TRADING)
 
 
 def spend_table(score: BacktestScoreFields) -> Listing:
-    """It has no rows unless a policy called a model."""
-    return _standings("spend", [standing for standing in score.league if standing.spend != 0], _SPEND)
+    """What model calls cost. It has no rows unless a policy made any."""
+    return _by_policy("spend", [entry for entry in score.league if entry.spend != 0], _SPEND)
 
 
-def symbol_leagues(score: BacktestScoreFields) -> dict[str, list[Standing]]:
-    """Empty if there is only one symbol, whose league is the run's."""
-    groups: dict[str, list[Standing]] = {}
-    for standing in score.league_by_symbol:
-        groups.setdefault(standing.symbol or "", []).append(standing)
+def symbol_leaderboards(score: BacktestScoreFields) -> dict[str, list[LeaderboardRow]]:
+    """A leaderboard for each symbol. A lone symbol gets none, since the run's is the same."""
+    groups: dict[str, list[LeaderboardRow]] = {}
+    for entry in score.league_by_symbol:
+        groups.setdefault(entry.symbol or "", []).append(entry)
     return groups if len(groups) > 1 else {}
 
 
-def tests_tables(tests: Sequence[Contrast], key: str = "") -> list[Listing]:
+def tests_tables(tests: Sequence[BaselineTest], key: str = "") -> list[Listing]:
     returns, ratios = [], []
     for test in tests:
         won = f"{test.wins:,} of {test.clustered.n:,}"
@@ -136,7 +139,7 @@ def tests_tables(tests: Sequence[Contrast], key: str = "") -> list[Listing]:
             ratios.append([test.policy, gap, *p_values, *_with_interval(test.pooled, GAP), *verdict])
         else:
             returns.append([test.policy, *_with_interval(test.clustered, RETURN), won, *p_values, *verdict])
-    heads, last = ["Paper p", "Cluster p"], ["Holm p", "Verdict"]
+    heads, last = ["t-test p", "Robust p"], [ADJUSTED_P, "Verdict"]
     return [
         Listing(f"{key}tests-return", ["Return", "Gap", "95% interval", "Won", *heads, *last], returns, wide=True),
         Listing(f"{key}tests-sharpe", ["Sharpe", "Gap", *heads, "Pooled", "95% interval", *last], ratios, wide=True),
@@ -145,7 +148,9 @@ def tests_tables(tests: Sequence[Contrast], key: str = "") -> list[Listing]:
 
 def capm_note(score: BacktestScoreFields) -> str:
     market = score.market or "the stocks' equal-weighted average"
-    return f"Each policy's equal-weighted portfolio against {market}, each date once. Intervals cluster by month."
+    return (
+        f"Each policy's equal-weighted portfolio, regressed on {market}. Intervals treat each month as one observation."
+    )
 
 
 def capm_table(score: BacktestScoreFields) -> Listing:
@@ -153,7 +158,7 @@ def capm_table(score: BacktestScoreFields) -> Listing:
         [one.policy, *_with_interval(one.alpha, RETURN), _p_cell(one.alpha.p_value), *_with_interval(one.beta, RATIO)]
         for one in score.capm
     ]
-    return Listing("capm", ["Policy", "Alpha a year", "95% interval", "p", "Beta", "95% interval"], rows, wide=True)
+    return Listing("capm", ["Policy", "Yearly alpha", "95% interval", "p", "Beta", "95% interval"], rows, wide=True)
 
 
 def timing_table(score: BacktestScoreFields) -> Listing:
@@ -167,12 +172,12 @@ def timing_table(score: BacktestScoreFields) -> Listing:
         ]
         for one in score.timing
     ]
-    columns = ["Policy", "Timing alpha", "Hindsight", "Ex-ante", "95% interval", "Holm p", "Verdict"]
+    columns = ["Policy", "Timing alpha", "Hindsight", "Ex-ante", "95% interval", ADJUSTED_P, "Verdict"]
     return Listing("timing", columns, rows, wide=True)
 
 
-def regime_table(cells: Sequence[InRegime]) -> Listing:
-    """It has no rows if no year has a regime."""
+def regime_table(cells: Sequence[RegimeSharpe]) -> Listing:
+    """Each policy's Sharpe ratio by regime. It has no rows if no year has a regime."""
     years = {regime: {year for cell in cells if cell.regime == regime for year in cell.years} for regime in REGIMES}
     rows: dict[str, list[Cell]] = {}
     for cell in cells:
@@ -195,11 +200,11 @@ def _with_interval(found: Estimate, unit: Unit) -> tuple[Cell, str]:
 
 
 def _p_cell(p_value: float | None) -> Cell:
-    return "n/a" if p_value is None else Shown(p_value, p_text(p_value))
+    return "n/a" if p_value is None else FormattedNumber(p_value, p_text(p_value))
 
 
 def task_tables(tasks: Tasks | None, key: str = "") -> Iterator[tuple[str, Listing, str]]:
-    """The title, the table and the note of each."""
+    """The title, table and note of each of FinHEAR's tasks."""
     if tasks is None:
         return
     rows: list[list[Cell]] = [
@@ -215,11 +220,11 @@ def task_tables(tasks: Tasks | None, key: str = "") -> Iterator[tuple[str, Listi
         ]
         for one in tasks.direction
     ]
-    columns = ["Policy", "ACC", "95% interval", "MCC", "95% interval", "Said up", "n", "Failed"]
+    columns = ["Policy", "Accuracy", "95% interval", "MCC", "95% interval", "Said up", "n", "Failed"]
     yield "Next-day direction", Listing(f"{key}direction", columns, rows, wide=True), _DIRECTION_NOTE
     yield "Single-asset task", _traded(f"{key}single-asset", tasks.single_asset), _SINGLE_NOTE
     if tasks.portfolio:
-        yield "Portfolio task", _traded(f"{key}portfolio", tasks.portfolio), _PORTFOLIO_NOTE
+        yield "Portfolio task", _traded(f"{key}portfolio", tasks.portfolio), _PORTFOLIO_TASK_NOTE
 
 
 def task_blocks(tasks: Tasks | None, key: str = "") -> list[Block]:
@@ -227,7 +232,7 @@ def task_blocks(tasks: Tasks | None, key: str = "") -> list[Block]:
     return [block for title, table, note in tables for block in (f"{title}. {note}", table)]
 
 
-def _traded(key: str, traded: Sequence[Traded]) -> Listing:
+def _traded(key: str, traded: Sequence[TaskReturns]) -> Listing:
     rows: list[list[Cell]] = [
         [
             one.policy,
@@ -239,4 +244,4 @@ def _traded(key: str, traded: Sequence[Traded]) -> Listing:
         ]
         for one in traded
     ]
-    return Listing(key, ["Policy", "Gross CR", "Net CR", "Sharpe", "Drawdown", "Calmar", "n"], rows, wide=True)
+    return Listing(key, ["Policy", "Gross return", "Net return", "Sharpe", "Drawdown", "Calmar", "n"], rows, wide=True)

@@ -5,17 +5,18 @@ from typing import Any
 
 from retail_audit.backtest.report import tables
 from retail_audit.backtest.report.tables import task_tables
-from retail_audit.backtest.score.caveats import names
+from retail_audit.backtest.score.caveats import listed_names
 from retail_audit.backtest.score.results import (
     BUY_AND_HOLD,
     BacktestScoreFields,
     BacktestStudyFields,
-    Contrast,
-    Snooping,
+    BaselineTest,
+    BestPolicyTest,
     Timing,
 )
 from retail_audit.backtest.score.versus_baseline import MOSTLY_FAILED, span_of
 from retail_audit.core.text import count, one_line
+from retail_audit.reports.page import Tone
 from retail_audit.reports.tables import Listing, p_text
 from retail_audit.reports.terminal import grid_text, paragraph
 from retail_audit.scorers.inference.paired_tests import FEW_APART, FEW_WINDOWS, MIN_WINDOWS
@@ -32,12 +33,13 @@ def sample_sentence(score: BacktestScoreFields) -> str:
     return (
         f"{count(len({one.symbol for one in results}), 'stock')}{chosen} in "
         f"{count(len({one.start for one in results}), 'window')} from {min(one.start for one in results)} to "
-        f"{max(one.end for one in results)}, under the {settings['conventions']} conventions."
+        f"{max(one.end for one in results)}, under the {settings['conventions']} conventions. "
+        "A stock-window is one stock in one window."
     )
 
 
-def headline(score: BacktestScoreFields) -> tuple[str, str]:
-    """One line, and its tone for the report."""
+def headline(score: BacktestScoreFields) -> tuple[str, Tone]:
+    """The main finding in one line, and its tone for the report."""
     tests = score.tests
     if not tests:
         return "There is no other policy to compare with buy-and-hold", "neutral"
@@ -45,62 +47,65 @@ def headline(score: BacktestScoreFields) -> tuple[str, str]:
         won = [test.measure for test in tests if test.verdict == "ahead"]
         joint = " and " if len(won) == len(winners) * len(MEASURE_NAMES) else " or "
         measures = joint.join(name for measure, name in MEASURE_NAMES.items() if measure in won)
-        return f"Beat buy-and-hold on {measures}, by more than luck explains: {names(winners)}", "good"
+        return f"Beat buy-and-hold on {measures}, by more than luck explains: {listed_names(winners)}", "good"
     if superior := score.snooping.superior:
-        return f"Beat buy-and-hold month by month, though no test by window shows it: {names(superior)}", "neutral"
+        return f"Beat buy-and-hold month by month, but not window by window: {listed_names(superior)}", "neutral"
     if all(test.basis.reason == MOSTLY_FAILED for test in tests):
         return "Most decisions failed, so there is nothing to compare with buy-and-hold", "neutral"
     if all(test.verdict == "untested" for test in tests):
         return "There are too few windows to tell skill from luck", "neutral"
-    tone = "bad" if any(test.verdict == "behind" for test in tests) else "neutral"
+    tone: Tone = "bad" if any(test.verdict == "behind" for test in tests) else "neutral"
     return "No policy beat buy-and-hold by more than luck explains", tone
 
 
 def summary_of(score: BacktestScoreFields) -> Iterator[str]:
-    """The first sentence is the headline."""
+    """The findings as sentences, starting with the headline."""
     yield headline(score)[0] + "."
     for held in score.league:
         if held.policy == BUY_AND_HOLD:
             ratio = "" if held.sharpe is None else f", with a Sharpe ratio of {held.sharpe:.2f}"
-            mean = f", on average over {held.stock_windows:,} stock-windows" * (held.stock_windows > 1)
+            mean = f", on average over {held.stock_windows:,} stock-windows" if held.stock_windows > 1 else ""
             first, last = span_of(score.results[0])
-            yearly = f" ({held.annual_return or 0:.1%} a year)" * (last - first > _OVER_A_YEAR)
+            yearly = f" ({held.annual_return or 0:.1%} a year)" if last - first > _OVER_A_YEAR else ""
             yield f"Buy-and-hold returned {held.cumulative_return:.1%}{yearly}{ratio}{mean}."
     if not score.tests:
         return
     for measure, name in MEASURE_NAMES.items():
-        if clauses := list(_standing_clauses([test for test in score.tests if test.measure == measure])):
+        if clauses := list(_verdict_clauses([test for test in score.tests if test.measure == measure])):
             yield f"By {name}: {'; '.join(clauses)}."
     if failed := _policies([test for test in score.tests if test.basis.reason == MOSTLY_FAILED]):
-        yield f"There is no test of {names(failed)}: over half of the decisions failed."
+        yield f"There is no test of {listed_names(failed)}: over half of the decisions failed."
     if any(test.basis.reason in (FEW_WINDOWS, FEW_APART) for test in score.tests):
-        yield f"A test needs {MIN_WINDOWS} separate windows' worth of results. Try more years or a shorter --window."
+        yield f"A test needs {MIN_WINDOWS} windows, or more if they overlap. Try more years or a shorter --window."
     if score.snooping.p_value is not None:
-        yield snooping_sentence(score.snooping)
+        yield best_policy_sentence(score.snooping)
     yield from _timing_sentences(score.timing)
 
 
-def _standing_clauses(tests: Sequence[Contrast]) -> Iterator[str]:
+def _verdict_clauses(tests: Sequence[BaselineTest]) -> Iterator[str]:
     groups: dict[str, list[str]] = {}
     for test in sorted(tests, key=lambda test: -(test.basis.estimate or 0)):
         if (difference := test.basis.estimate) is not None:
             side = "ahead" if difference > 0 else "behind"
-            words = {"undetected": f"{side}, but within luck", "untested": f"{side}, with no test"}
+            words = {
+                "undetected": f"{side}, though that could be luck",
+                "untested": f"{side}, though that cannot be tested",
+            }
             label = words.get(test.verdict, f"clearly {side}") if difference else "level"
             groups.setdefault(label, []).append(test.policy)
     for label, policies in groups.items():
-        yield f"{names(policies)} {'is' if len(policies) == 1 else 'are'} {label}"
+        yield f"{listed_names(policies)} {'is' if len(policies) == 1 else 'are'} {label}"
 
 
-def snooping_sentence(snooping: Snooping) -> str:
+def best_policy_sentence(snooping: BestPolicyTest) -> str:
     if snooping.p_value is None:
-        return f"There is no SPA test. {snooping.reason}"
+        return f"There is no month-by-month test of the best policy. {snooping.reason}"
     tested = snooping.tested
     tried = one_line(tested[0]) if len(tested) == 1 else f"the best of {len(tested)} policies"
-    found = f" StepM picks out {names(snooping.superior)}." if snooping.superior else ""
+    found = f" The StepM test confirms this for {listed_names(snooping.superior)}." if snooping.superior else ""
     return (
         f"Over {snooping.months:,} months, {tried} {'earned' if snooping.superior else 'did not earn'} clearly more "
-        f"than buy-and-hold (SPA p-value {p_text(snooping.p_value)}).{found}"
+        f"than buy-and-hold (p-value {p_text(snooping.p_value)}, by Hansen's SPA test).{found}"
     )
 
 
@@ -108,14 +113,17 @@ def _timing_sentences(splits: Sequence[Timing]) -> Iterator[str]:
     clear = [split for split in splits if split.verdict in ("favourable", "adverse")]
     for verdict, returns in (("favourable", "stronger"), ("adverse", "weaker")):
         if policies := [split.policy for split in clear if split.verdict == verdict]:
-            yield f"Timing is {verdict} for {names(policies)}: positions were larger before {returns} returns."
+            yield f"Timing is {verdict} for {listed_names(policies)}: positions were larger before {returns} returns."
     if doubted := [split.policy for split in clear if split.switch_timing.sign != split.ex_ante.sign]:
-        yield f"For {names(doubted)}, switch timing does not confirm this, so it may come from what was held, not when."
+        yield (
+            f"For {listed_names(doubted)}, switch timing does not confirm this, so it may come from which stocks "
+            "were held, and not from when."
+        )
     if not clear and any(split.verdict == "undetected" for split in splits):
         yield "Once hindsight is taken out, neither good nor bad timing is detected in any policy."
 
 
-def _policies(tests: Sequence[Contrast]) -> list[str]:
+def _policies(tests: Sequence[BaselineTest]) -> list[str]:
     return list(dict.fromkeys(test.policy for test in tests))
 
 
@@ -124,12 +132,12 @@ def score_text(score: BacktestScoreFields) -> str:
         *(paragraph(f"Warning: {warning}") for warning in score.warnings),
         paragraph(f"Backtest {one_line(score.name, 200)}: {sample_sentence(score)}"),
         "\n".join(map(paragraph, score.summary)),
-        *_leagues(score),
+        *_leaderboards(score),
         _titled("Trading", [tables.trading_table(score)], tables.TRADING_NOTE),
         _titled("Model spend", [tables.spend_table(score)], tables.SPEND_NOTE),
         _tests(score),
-        _titled("CAPM", [tables.capm_table(score)], tables.capm_note(score)),
-        _titled("Regimes", [tables.regime_table(score.regimes)], tables.REGIME_NOTE),
+        _titled("Alpha and beta (CAPM)", [tables.capm_table(score)], tables.capm_note(score)),
+        _titled("Bull and bear years", [tables.regime_table(score.regimes)], tables.REGIME_NOTE),
         _titled("Timing", [tables.timing_table(score)], tables.TIMING_NOTE),
         *_tasks(score),
         *_omissions(score),
@@ -144,18 +152,22 @@ def study_text(study: BacktestStudyFields) -> str:
     for label, score in study.runs.items():
         findings = score.summary[2:] if len(study.runs) > 1 else ()
         parts.append("\n".join(map(paragraph, [f"== {one_line(label)}: {sample_sentence(score)}", *findings])))
-        parts += [*_leagues(score), *_tasks(score), *_omissions(score)]
-    parts.append(_titled("Regimes, over all runs", [tables.regime_table(study.regimes)], tables.REGIME_NOTE))
+        parts += [*_leaderboards(score), *_tasks(score), *_omissions(score)]
+    parts.append(
+        _titled("Bull and bear years, over all runs", [tables.regime_table(study.regimes)], tables.REGIME_NOTE)
+    )
     return "\n\n".join(filter(None, [*parts, _points("Biases that remain", study.biases)]))
 
 
-def _leagues(score: BacktestScoreFields) -> Iterator[str]:
-    yield _titled("League", [tables.league_table(score.league)], tables.LEAGUE_NOTE)
-    leagues = tables.symbol_leagues(score)
-    if len(leagues) > _MOST_SYMBOLS:
-        yield f"--json gives a league for each of the {len(leagues):,} symbols."
+def _leaderboards(score: BacktestScoreFields) -> Iterator[str]:
+    yield _titled("Leaderboard", [tables.leaderboard_table(score.league)], tables.LEADERBOARD_NOTE)
+    leaderboards = tables.symbol_leaderboards(score)
+    if len(leaderboards) > _MOST_SYMBOLS:
+        yield f"--json gives a leaderboard for each of the {len(leaderboards):,} symbols."
     else:
-        yield from (_titled(one_line(symbol), [tables.league_table(rows)]) for symbol, rows in leagues.items())
+        yield from (
+            _titled(one_line(symbol), [tables.leaderboard_table(rows)]) for symbol, rows in leaderboards.items()
+        )
 
 
 def _tasks(score: BacktestScoreFields) -> list[str]:
@@ -165,7 +177,9 @@ def _tasks(score: BacktestScoreFields) -> list[str]:
 def _tests(score: BacktestScoreFields) -> str:
     if all(test.paired.p_value is None for test in score.tests):
         return ""
-    note = tables.TESTS_NOTE + f" {snooping_sentence(score.snooping)}" * (score.snooping.p_value is None)
+    note = tables.TESTS_NOTE
+    if score.snooping.p_value is None:  # Otherwise the summary has it.
+        note += f" {best_policy_sentence(score.snooping)}"
     return _titled("Against buy-and-hold", tables.tests_tables(score.tests), note)
 
 
@@ -179,8 +193,9 @@ def _omissions(score: BacktestScoreFields) -> Iterator[str]:
     for title, entries in groups.items():
         rows = tables.omissions(entries[:_MOST_OMISSIONS])
         lines = [one_line(f"Policy {row[0]}, symbol {row[1]}, {row[2]}: {row[3]}", 400) for row in rows]
-        more = [f"{len(entries) - len(rows):,} more, which --json lists."] * (len(entries) > len(rows))
-        yield _points(f"{title} ({len(entries):,})", [*lines, *more])
+        if more := len(entries) - len(rows):
+            lines.append(f"{more:,} more, which --json lists.")
+        yield _points(f"{title} ({len(entries):,})", lines)
 
 
 def _points(title: str, points: Sequence[str]) -> str:

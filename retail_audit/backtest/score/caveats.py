@@ -13,26 +13,29 @@ Results = Mapping[str, Sequence[WindowResult]]
 
 _FEW_WINDOWS = 10
 _SHORT_DAYS = 350
-_DEAR = 0.001  # Fees as a share of the value traded.
+_HIGH_FEES = 0.001  # Fees as a share of the value traded.
 _MOST_NAMES = 13
 
 
-def names(policies: Sequence[str]) -> str:
+def listed_names(policies: Sequence[str]) -> str:
+    """For example "a, b and c"."""
     shown = [one_line(policy, 60) for policy in policies[:_MOST_NAMES]]
-    shown += [f"{len(policies) - _MOST_NAMES:,} more"] * (len(policies) > _MOST_NAMES)
+    if len(policies) > _MOST_NAMES:
+        shown.append(f"{len(policies) - _MOST_NAMES:,} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
 def warnings_of(evidence: BacktestEvidence, results: Results) -> Iterator[str]:
     yield from evidence.warnings
     if absent := [policy for policy in evidence.policies if policy not in results]:
-        yield f"There is no result for {names(absent)}. See what was skipped or is unfinished."
+        yield f"There is no result for {listed_names(absent)}. See what was skipped or is unfinished."
     everything = {(result.symbol, result.start) for own in results.values() for result in own}
     sizes = {policy: len(own) for policy, own in results.items()}
     if partial := [f"{one_line(policy, 40)} ({size:,})" for policy, size in sizes.items() if size < len(everything)]:
         yield (
-            f"Not every policy ran on all {len(everything):,} stock-windows: {names(partial)}. The league's rows "
-            "are then not like for like. The tests use only what a policy shares with buy-and-hold."
+            f"Not every policy ran on all {len(everything):,} stock-windows: {listed_names(partial)}. So the "
+            "leaderboard's rows cannot be compared directly. "
+            "The tests use only what a policy shares with buy-and-hold."
         )
     for policy, own in results.items():
         if ruined := sum(result.ruined for result in own):
@@ -47,8 +50,8 @@ def biases_of(evidence: BacktestEvidence, results: Results, years: Sequence[Year
     idle = [policy for policy, own in results.items() if len({one.trades > 0 for one in own}) > 1]
     if idle:
         yield (
-            f"Windows without a trade have no Sharpe ratio, so the mean for {names(idle)} covers only those "
-            "with one. The mean return covers them all."
+            f"Windows without a trade have no Sharpe ratio, so the mean for {listed_names(idle)} covers only "
+            "those with one. The mean return covers them all."
         )
     yield from _of_the_fees(evidence, [result for own in results.values() for result in own])
     yield from _of_the_years(years)
@@ -60,15 +63,16 @@ def _of_the_tests(rivals: Results) -> Iterator[str]:
     if round(independent) < len(spans):
         yield (
             f"The {len(spans):,} windows overlap, and are worth about {independent:.0f} separate ones. "
-            "The clustered test allows for that, and the paper's t-test does not."
+            "The robust p-values allow for that, and the t-test does not."
         )
     if round(independent) < _FEW_WINDOWS:
         yield f"With only {count(len(spans), 'window')}, the ranking may owe much to the period."
     if max(last - first for first, last in spans) < _SHORT_DAYS:
         yield "The windows are under a year long. Compounding their returns to a year overstates the mean."
     yield (
-        "A mean of Sharpe ratios, as in the league and the regimes, flatters rules that buy falls and marks down "
-        "those that follow trends, even on a random walk. The verdicts use the pooled ratio, which does not."
+        "The leaderboard and the bull and bear years show means of Sharpe ratios. Even on a random walk, such a mean "
+        "flatters rules that buy after a fall, and marks down those that follow trends. The verdicts avoid this by "
+        "pooling all days."
     )
     if len(rivals) > 1:
         yield (
@@ -79,22 +83,23 @@ def _of_the_tests(rivals: Results) -> Iterator[str]:
 
 def _of_the_fees(evidence: BacktestEvidence, results: Sequence[WindowResult]) -> Iterator[str]:
     terms = evidence.settings
-    dear = [
+    costly = [
         result
         for result in results
-        if result.fees > _DEAR * result.traded_value and result.fees > 2 * terms.min_fee * result.trades
+        if result.fees > _HIGH_FEES * result.traded_value and result.fees > 2 * terms.min_fee * result.trades
     ]
-    if dear:
-        worst = max(dear, key=lambda result: result.fees / result.traded_value)
+    if costly:
+        worst = max(costly, key=lambda result: result.fees / result.traded_value)
         yield (
-            f"Fees came to over {_DEAR:.1%} of the value traded in {len(dear):,} of {count(len(results), 'result')}, "
-            f"and to {worst.fees / worst.traded_value:.2%} for {one_line(worst.symbol)} from {worst.start}. They are "
-            "charged per share on adjusted prices, so a stock that later split pays more than it did at the time. "
-            "That counts against a policy that trades often."
+            f"Fees came to over {_HIGH_FEES:.1%} of the value traded in {len(costly):,} of "
+            f"{count(len(results), 'result')}, and to {worst.fees / worst.traded_value:.2%} for "
+            f"{one_line(worst.symbol)} from {worst.start}. They are charged per share on adjusted prices, so a stock "
+            "that later split pays more than it did at the time. That counts against a policy that trades often."
         )
 
 
 def _of_the_years(years: Sequence[Year]) -> Iterator[str]:
     regimes = Counter(year.regime for year in years if year.regime)
     if len(years) > 2 and (lone := [regime for regime, number in regimes.items() if number == 1]):
-        yield f"The figures for {names(lone)} markets rest on a single year{' each' * (len(lone) > 1)}."
+        each = " each" if len(lone) > 1 else ""
+        yield f"The figures for {listed_names(lone)} markets rest on a single year{each}."

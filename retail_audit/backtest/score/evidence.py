@@ -1,4 +1,4 @@
-"""All that there is to score in a backtest."""
+"""What there is to score in a backtest, which comes from replaying its archived orders."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,12 +22,14 @@ from retail_audit.core.text import count, one_line
 
 _NEARLY_ALL = 0.95
 _BASELINE = PolicyEntry(label="buy-and-hold", name="buy-and-hold", stepped=False)
+# A run with one of these policies is also scored on the tasks of the FinHEAR paper, which compares them.
 _WITH_TASKS = ("finhear", "finmem", "finagent", "recent-momentum", "mean-reversion")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BacktestEvidence:
-    """
+    """A backtest's finished episodes, with the market and the settings that they are scored against.
+
     Attributes:
         name: The run's folder.
         policies: Their labels, in the order given.
@@ -104,7 +106,7 @@ def read_evidence(run: BacktestRun) -> BacktestEvidence:
 
 
 def outcome_of(run: BacktestRun, log: EpisodeLog) -> EpisodeOutcome:
-    """Of an unfinished episode, only the days that it has reached mean anything."""
+    """An episode's outcome, replayed from its log. If it is unfinished, only the days reached mean anything."""
     prices, usage = run.manifest["token_prices"], log.usage
     spend = (prices[0] * usage.input_tokens + prices[1] * usage.output_tokens) / 1e6 if prices else None
     outcome = replay(run, log.entry, log.selection, log.orders)
@@ -117,7 +119,7 @@ def outcome_of(run: BacktestRun, log: EpisodeLog) -> EpisodeOutcome:
 def replay(
     run: BacktestRun, entry: PolicyEntry, selection: Selection, orders: Sequence[float | None] | None
 ) -> EpisodeOutcome:
-    """Without `orders`, it buys and holds."""
+    """Put orders through a fresh account. Without `orders`, it buys and holds."""
     conventions = run.identity.conventions
     bars = run.sample.window(selection, conventions)
     account, targets = StockAccount(bars, run.identity.settings, conventions, entry.sizing), []
@@ -161,8 +163,8 @@ def _warnings(run: BacktestRun, ledger: EpisodeLogs, baselines: Sequence[Episode
                 f"{failures.total():,} of the {ledger.decided[label]:,} decisions of {one_line(label)} failed, mostly "
                 f'with "{one_line(failures.most_common(1)[0][0])}". Each left the position as it was.'
             )
-    if dear := sorted({one.symbol for one in baselines if not one.fills}):
-        yield f"In some window even buy-and-hold bought no share of {one_line(', '.join(dear))}. Try more --cash."
+    if too_costly := sorted({one.symbol for one in baselines if not one.fills}):
+        yield f"In some window, the cash could not buy one share of {one_line(', '.join(too_costly))}. Raise --cash."
     settings = run.identity.settings
     market = run.sample.bars[MARKET].between(np.datetime64(str(settings.start)), np.datetime64(str(settings.end)))
     if (known := int(np.isfinite(market.closes).sum())) < _NEARLY_ALL * len(market):

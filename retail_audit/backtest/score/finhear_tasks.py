@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.score.evidence import BacktestEvidence
-from retail_audit.backtest.score.results import BUY_AND_HOLD, Direction, Tasks, Traded
+from retail_audit.backtest.score.results import BUY_AND_HOLD, Direction, TaskReturns, Tasks
 from retail_audit.core.arrays import Array, Floats, carry_forward
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
@@ -41,26 +41,29 @@ def tasks_of(
 
 
 def _direction(policy: str, outcomes: Sequence[EpisodeOutcome], settings: ScoreSettings) -> Direction:
-    """A policy that states no forecast is taken to expect a rise when it is long. No change counts as down."""
-    leanings = np.concatenate([one.targets if one.forecasts is None else one.forecasts for one in outcomes])
+    """Score a policy's forecasts of the next close.
+
+    One that states no forecast is taken to expect a rise when it is long. No change counts as down.
+    """
+    forecasts = np.concatenate([one.targets if one.forecasts is None else one.forecasts for one in outcomes])
     dates = np.concatenate([one.bars.dates[:-1] for one in outcomes])
     rose = np.concatenate([np.diff(one.bars.closes) > 0 for one in outcomes])
-    made = ~np.isnan(leanings)
-    accuracy, mcc = direction_statistics(dates[made], leanings[made] > 0, rose[made])
+    made = ~np.isnan(forecasts)
+    accuracy, mcc = direction_statistics(dates[made], forecasts[made] > 0, rose[made])
     nothing, constant = "every decision failed", "the forecast or the outcome never changed"
     correlation = estimate(mcc, settings, constant if made.any() else nothing, CORRELATION)
-    rarest = min(len(np.unique(dates[made & side])) for up in (leanings > 0, rose) for side in (up, ~up))
+    rarest = min(len(np.unique(dates[made & side])) for up in (forecasts > 0, rose) for side in (up, ~up))
     return Direction(
         policy=policy,
         accuracy=_if_enough(estimate(accuracy, settings, nothing, SHARE)),
         mcc=_if_enough(correlation, rarest),
-        up_share=float(np.mean(leanings[made] > 0)) if made.any() else None,
+        up_share=float(np.mean(forecasts[made] > 0)) if made.any() else None,
         failed_decisions=int((~made).sum()),
     )
 
 
 def _if_enough(found: Estimate, rarest: int | None = None) -> Estimate:
-    """A few dates, or the few of a rare answer, may all go one way, and the interval would be far too narrow."""
+    """The estimate, without its interval if that rests on too few dates. They may all go one way by chance."""
     if found.dates < _LEAST_DATES:
         reason = f"an interval needs at least {_LEAST_DATES} dates"
     elif rarest is not None and rarest < _LEAST_OF_EACH:
@@ -75,7 +78,7 @@ def _if_enough(found: Estimate, rarest: int | None = None) -> Estimate:
 def _portfolios(
     evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]]
 ) -> Iterator[tuple[tuple[bool, str], Book]]:
-    """In each window, over the stocks that every policy finished. A name's flag says whether it is a policy's."""
+    """Each window's portfolios, over the stocks that every policy finished. A name's flag marks a policy's own."""
     found = {policy: {(one.start, one.symbol): one for one in own} for policy, own in outcomes.items()}
     windows: dict[str, list[tuple[str, str]]] = {}
     for key in sorted(set.intersection(*map(set, found.values()))):
@@ -99,7 +102,7 @@ def _portfolios(
 
 
 def _markowitz(evidence: BacktestEvidence, stocks: Sequence[EpisodeOutcome]) -> Floats | None:
-    """From the history alone, on the days that all the stocks have. None if those are too few."""
+    """Markowitz weights from the days of history that all the stocks have. None if those are too few."""
     histories = [(evidence.histories or {})[one.symbol, one.start] for one in stocks]
     days = reduce(np.intersect1d, (bars.dates for bars in histories))
     if len(days) <= max(_LEAST_HISTORY, len(stocks)):
@@ -120,7 +123,7 @@ def _spread(stock: EpisodeOutcome, values: Floats, dates: Array, ends: bool = Fa
     return np.where(ends & (dates[:-1] >= stock.bars.dates[-1]), 0.0, latest)
 
 
-def _traded(policy: str, books: Sequence[Book], evidence: BacktestEvidence) -> Traded:
+def _traded(policy: str, books: Sequence[Book], evidence: BacktestEvidence) -> TaskReturns:
     gross, net = ([log_returns(*book, cost_bps) for book in books] for cost_bps in (0.0, COST_BPS))
     figures = [
         performance(np.exp(np.cumsum([0, *returns])), evidence.settings.risk_free, evidence.days_per_year)
@@ -131,7 +134,7 @@ def _traded(policy: str, books: Sequence[Book], evidence: BacktestEvidence) -> T
         defined = [value for value in values if value is not None]
         return float(np.mean(defined)) if defined else None
 
-    return Traded(
+    return TaskReturns(
         policy=policy,
         n=len(books),
         gross_return=float(np.mean([returns.sum() for returns in gross])),

@@ -13,7 +13,7 @@ from retail_audit.scorers.daily.performance import daily_returns
 
 
 @dataclass(frozen=True, eq=False)
-class Chain:
+class JoinedReturns:
     """An account's return to each trading day's close, and the market's, which is NaN where it is unknown."""
 
     dates: Array
@@ -30,7 +30,7 @@ class Chain:
         return self.returns[known] - rate, self.market[known] - rate, known
 
 
-def turns(outcomes: Sequence[EpisodeOutcome]) -> Iterator[tuple[list[EpisodeOutcome], np.datetime64]]:
+def windows_in_order(outcomes: Sequence[EpisodeOutcome]) -> Iterator[tuple[list[EpisodeOutcome], np.datetime64]]:
     """Each window's outcomes, with the last date that is theirs. The next window earns from its second day on."""
     windows: dict[str, list[EpisodeOutcome]] = {}
     for outcome in outcomes:
@@ -44,28 +44,30 @@ def is_trading_day(evidence: BacktestEvidence, dates: Array) -> Bools:
     return evidence.market_dates.take(evidence.market_dates.searchsorted(dates), mode="clip") == dates
 
 
-def against_market(evidence: BacktestEvidence, dates: Array, equity: Floats) -> Chain:
+def against_market(evidence: BacktestEvidence, dates: Array, equity: Floats) -> JoinedReturns:
     kept = is_trading_day(evidence, dates)
     kept[0] = True
     latest = evidence.market_dates.searchsorted(dates[kept], side="right") - 1
     levels = np.where(latest < 0, np.nan, evidence.market_closes[latest])
-    return Chain(dates[kept][1:], daily_returns(equity[kept]), levels[1:] / levels[:-1] - 1)
+    return JoinedReturns(dates[kept][1:], daily_returns(equity[kept]), levels[1:] / levels[:-1] - 1)
 
 
-def chained(evidence: BacktestEvidence, outcomes: Sequence[EpisodeOutcome]) -> Chain:
+def joined_returns(evidence: BacktestEvidence, outcomes: Sequence[EpisodeOutcome]) -> JoinedReturns:
     """The portfolio that splits its money equally among each window's stocks, and then leaves the accounts alone."""
     parts = []
-    for window, last in turns(outcomes):
+    for window, last in windows_in_order(outcomes):
         dates = np.unique(np.concatenate([outcome.dates for outcome in window]))
         dates = dates[dates <= last]
         latest = (np.maximum(outcome.dates.searchsorted(dates, side="right") - 1, 0) for outcome in window)
         equity = np.sum([outcome.equity[rows] for outcome, rows in zip(window, latest, strict=True)], axis=0)
         parts.append(vars(against_market(evidence, dates, equity)).values())
-    return Chain(*map(np.concatenate, zip(*parts, strict=True)))
+    return JoinedReturns(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def beside_baseline(evidence: BacktestEvidence, outcomes: Sequence[EpisodeOutcome]) -> tuple[Chain, Chain] | None:
-    """A policy's chain and buy-and-hold's, over the stock-windows that they share."""
+def beside_baseline(
+    evidence: BacktestEvidence, outcomes: Sequence[EpisodeOutcome]
+) -> tuple[JoinedReturns, JoinedReturns] | None:
+    """A policy's joined returns and buy-and-hold's, over the stock-windows that they share."""
     shared = [outcome for outcome in outcomes if (outcome.symbol, outcome.start) in evidence.baselines]
     held = [evidence.baselines[outcome.symbol, outcome.start] for outcome in shared]
-    return (chained(evidence, shared), chained(evidence, held)) if shared else None
+    return (joined_returns(evidence, shared), joined_returns(evidence, held)) if shared else None

@@ -11,7 +11,7 @@ import numpy as np
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.joined_windows import against_market
-from retail_audit.backtest.score.results import Figures, Standing, WindowResult
+from retail_audit.backtest.score.results import Figures, LeaderboardRow, WindowResult
 from retail_audit.core.arrays import Floats, Ints, divide
 from retail_audit.scorers.daily.capm import capm_line
 from retail_audit.scorers.daily.performance import drawdowns, performance
@@ -98,13 +98,13 @@ def _exposure(outcome: EpisodeOutcome) -> float | None:
     return float(np.minimum(shares[1:], 1).mean())  # A losing short comes to any multiple of what is left.
 
 
-def league_of(groups: Iterable[Sequence[WindowResult]], symbol: str | None = None) -> list[Standing]:
-    """A standing for each policy's results, the highest mean Sharpe ratio first."""
-    standings = [_standing(results, symbol) for results in groups if results]
-    return sorted(standings, key=lambda standing: np.inf if standing.sharpe is None else -standing.sharpe)
+def leaderboard_of(groups: Iterable[Sequence[WindowResult]], symbol: str | None = None) -> list[LeaderboardRow]:
+    """A row for each policy's results, the highest mean Sharpe ratio first."""
+    entries = [_leaderboard_row(results, symbol) for results in groups if results]
+    return sorted(entries, key=lambda entry: np.inf if entry.sharpe is None else -entry.sharpe)
 
 
-def _standing(results: Sequence[WindowResult], symbol: str | None) -> Standing:
+def _leaderboard_row(results: Sequence[WindowResult], symbol: str | None) -> LeaderboardRow:
     means: dict[str, Any] = {}
     for field in fields(Figures):
         known = [value for result in results if (value := getattr(result, field.name)) is not None]
@@ -112,7 +112,7 @@ def _standing(results: Sequence[WindowResult], symbol: str | None) -> Standing:
     undefined = Counter(name for result in results for name in result.reasons)
     spend = None if undefined.pop("spend", 0) else sum(result.spend or 0.0 for result in results)
     reasons = {name: results[0].reasons[name] for name, mean in means.items() if mean is None}
-    return Standing(
+    return LeaderboardRow(
         policy=results[0].policy,
         symbol=symbol,
         stock_windows=len(results),

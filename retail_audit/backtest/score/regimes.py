@@ -7,8 +7,8 @@ import numpy as np
 
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.score.evidence import BacktestEvidence
-from retail_audit.backtest.score.joined_windows import turns
-from retail_audit.backtest.score.results import REGIMES, InRegime, Regime, Year
+from retail_audit.backtest.score.joined_windows import windows_in_order
+from retail_audit.backtest.score.results import REGIMES, Regime, RegimeSharpe, Year
 from retail_audit.core.arrays import Array, Floats, Ints
 from retail_audit.scorers.daily.performance import daily_returns, performance
 
@@ -42,19 +42,19 @@ def _regime(change: float) -> Regime:
 
 def regimes_of(
     evidence: BacktestEvidence, policy: str, outcomes: Sequence[EpisodeOutcome], years: Sequence[Year]
-) -> list[InRegime]:
+) -> list[RegimeSharpe]:
     regimes, cells = {year.year: year.regime for year in years}, []
     for (_, year), returns in _stock_years(outcomes).items():
         if (regime := regimes.get(year)) and len(returns) >= MIN_DAYS:
             sharpe = _sharpe(evidence, returns)
             counted = sharpe is not None
             cells.append(
-                InRegime(
+                RegimeSharpe(
                     policy=policy,
                     regime=regime,
                     sharpe=sharpe,
                     stock_years=int(counted),
-                    days=len(returns) * counted,
+                    days=len(returns) if counted else 0,
                     left_out=int(not counted),
                     years=(year,),
                     reason=None,
@@ -63,17 +63,17 @@ def regimes_of(
     return pooled(policy, cells)
 
 
-def pooled(policy: str, cells: Iterable[InRegime]) -> list[InRegime]:
+def pooled(policy: str, cells: Iterable[RegimeSharpe]) -> list[RegimeSharpe]:
     """One cell for each regime, from any number of a policy's."""
     own = [cell for cell in cells if cell.policy == policy]
     return [_merged(policy, regime, [cell for cell in own if cell.regime == regime]) for regime in REGIMES]
 
 
-def _merged(policy: str, regime: Regime, cells: Sequence[InRegime]) -> InRegime:
+def _merged(policy: str, regime: Regime, cells: Sequence[RegimeSharpe]) -> RegimeSharpe:
     known = [(cell.sharpe, cell.days) for cell in cells if cell.sharpe is not None]
     years = tuple(sorted({year for cell in cells for year in cell.years}))
     why = "it held nothing in these years" if years else f"it ran in no {regime} year"
-    return InRegime(
+    return RegimeSharpe(
         policy=policy,
         regime=regime,
         sharpe=fmean(*zip(*known, strict=True)) if known else None,
@@ -88,7 +88,7 @@ def _merged(policy: str, regime: Regime, cells: Sequence[InRegime]) -> InRegime:
 def _stock_years(outcomes: Sequence[EpisodeOutcome]) -> dict[tuple[str, int], Floats]:
     """Daily returns by symbol and calendar year, each from the latest window that covers its date."""
     pieces: dict[tuple[str, int], list[Floats]] = {}
-    for window, last in turns(outcomes):
+    for window, last in windows_in_order(outcomes):
         for outcome in window:
             own = outcome.dates <= last
             returns, years = daily_returns(outcome.equity[own]), _calendar_years(outcome.dates[own][1:])

@@ -19,7 +19,7 @@ REGIMES: tuple[Regime, ...] = get_args(Regime)
 
 @dataclass(frozen=True, kw_only=True)
 class Figures:
-    """What is measured in each stock-window and averaged in the league. Returns are fractions."""
+    """What is measured in each stock-window and averaged in the leaderboard. Returns are fractions."""
 
     sharpe: float | None
     sortino: float | None
@@ -58,7 +58,7 @@ class WindowResult(Figures):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing(Figures):
+class LeaderboardRow(Figures):
     """A policy's means over stock-windows. `undefined` counts those left out of each. The other counts are totals."""
 
     policy: str
@@ -76,7 +76,7 @@ class Standing(Figures):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contrast:
+class BaselineTest:
     """A policy's `measure` less buy-and-hold's, over the stock-windows in which both have one.
 
     `pooled` is for the Sharpe ratio: the gap when all days of the shared stock-windows make one sample.
@@ -100,7 +100,7 @@ class Contrast:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Snooping:
+class BestPolicyTest:
     """The SPA test's p-value for the `tested` policies, and those that StepM finds `superior` to buy-and-hold."""
 
     p_value: float | None = None
@@ -126,7 +126,7 @@ class Year:
 
 
 @dataclass(frozen=True, kw_only=True)
-class InRegime:
+class RegimeSharpe:
     """The mean Sharpe ratio of a policy's `stock_years`, weighted by their `days`."""
 
     policy: str
@@ -141,7 +141,7 @@ class InRegime:
 
 @dataclass(frozen=True, kw_only=True)
 class Timing:
-    """In bps per stock-month."""
+    """A policy's timing alpha and its parts, in bps per stock-month."""
 
     policy: str
     timing_alpha: Estimate
@@ -165,7 +165,7 @@ class Direction:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Traded:
+class TaskReturns:
     """FinHEAR's trading measures, as means over `n` stock-windows or portfolios. The returns are sums of logs."""
 
     policy: str
@@ -179,11 +179,11 @@ class Traded:
 
 @dataclass(frozen=True, kw_only=True)
 class Tasks:
-    """docs/agents.md defines these."""
+    """The scores on FinHEAR's tasks. docs/agents.md defines them."""
 
     direction: tuple[Direction, ...]
-    single_asset: tuple[Traded, ...]
-    portfolio: tuple[Traded, ...]
+    single_asset: tuple[TaskReturns, ...]
+    portfolio: tuple[TaskReturns, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,16 +193,16 @@ class BacktestScoreFields(Result):
     warnings: tuple[str, ...]
     name: str
     summary: tuple[str, ...]
-    league: tuple[Standing, ...]
-    tests: tuple[Contrast, ...]
-    snooping: Snooping
+    league: tuple[LeaderboardRow, ...]
+    tests: tuple[BaselineTest, ...]
+    snooping: BestPolicyTest
     market: str | None
     capm: tuple[Capm, ...]
     years: tuple[Year, ...]
-    regimes: tuple[InRegime, ...]
+    regimes: tuple[RegimeSharpe, ...]
     timing: tuple[Timing, ...]
-    league_by_symbol: tuple[Standing, ...]
-    tests_by_symbol: tuple[Contrast, ...]
+    league_by_symbol: tuple[LeaderboardRow, ...]
+    tests_by_symbol: tuple[BaselineTest, ...]
     results: tuple[WindowResult, ...]
     coverage: tuple[Mapping[str, Any], ...]
     skipped: tuple[Mapping[str, Any], ...]
@@ -219,6 +219,6 @@ class BacktestStudyFields(Result):
     warnings: tuple[str, ...]
     name: str
     summary: tuple[str, ...]
-    regimes: tuple[InRegime, ...]
+    regimes: tuple[RegimeSharpe, ...]
     runs: Mapping[str, BacktestScoreFields]
     biases: tuple[str, ...]

@@ -10,11 +10,11 @@ from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.score.caveats import biases_of, warnings_of
 from retail_audit.backtest.score.evidence import BacktestEvidence, read_evidence
 from retail_audit.backtest.score.finhear_tasks import tasks_of
-from retail_audit.backtest.score.metrics import league_of, result_of
+from retail_audit.backtest.score.metrics import leaderboard_of, result_of
 from retail_audit.backtest.score.regimes import regimes_of, years_of
 from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, WindowResult
 from retail_audit.backtest.score.timing import timing_of
-from retail_audit.backtest.score.versus_baseline import Judge, capm_of, judged, snooping_of
+from retail_audit.backtest.score.versus_baseline import BaselinePairs, best_policy_test, capm_of, with_verdicts
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import one_line
@@ -56,7 +56,7 @@ def score_evidence(
 
 
 def outcomes_by_policy(evidence: BacktestEvidence) -> dict[str, list[EpisodeOutcome]]:
-    """Buy-and-hold comes first, whether or not it was asked for. A policy with no outcome is left out."""
+    """The outcomes of each policy that has any. Buy-and-hold comes first, whether or not it was asked for."""
     held = dict(evidence.baselines)
     groups: dict[str, list[EpisodeOutcome]] = {policy: [] for policy in (BUY_AND_HOLD, *evidence.policies)}
     for outcome in evidence.outcomes:
@@ -73,24 +73,26 @@ def _measure(
 ) -> BacktestScore:
     results = {policy: [result_of(outcome, evidence) for outcome in own] for policy, own in outcomes.items()}
     found = {(one.policy, one.symbol, one.start): one for own in results.values() for one in own}
-    league, years = league_of(results.values()), years_of(evidence)
-    ranked = {standing.policy: outcomes[standing.policy] for standing in league}
+    leaderboard, years = leaderboard_of(results.values()), years_of(evidence)
+    ranked = {entry.policy: outcomes[entry.policy] for entry in leaderboard}
     by_symbol = _by_symbol(results, evidence.settings.symbols or ()) if evidence.settings.selector == "fixed" else {}
-    judge = Judge(evidence, (one for own in outcomes.values() for one in own), results.get(BUY_AND_HOLD, ()))
+    pairs = BaselinePairs(evidence, (one for own in outcomes.values() for one in own), results.get(BUY_AND_HOLD, ()))
     return BacktestScore(
         warnings=tuple(warnings_of(evidence, results)),
         name=evidence.name,
         summary=(),
-        league=tuple(league),
-        tests=judged(judge.contrasts({policy: results[policy] for policy in ranked})),
-        snooping=snooping_of(evidence, outcomes, settings.seed),
+        league=tuple(leaderboard),
+        tests=with_verdicts(pairs.tests({policy: results[policy] for policy in ranked})),
+        snooping=best_policy_test(evidence, outcomes, settings.seed),
         market=evidence.market_name,
         capm=tuple(capm_of(evidence, policy, own, settings) for policy, own in ranked.items()),
         years=years,
         regimes=tuple(cell for policy, own in ranked.items() for cell in regimes_of(evidence, policy, own, years)),
         timing=timing_of(evidence, {policy: own for policy, own in ranked.items() if policy != BUY_AND_HOLD}, settings),
-        league_by_symbol=tuple(row for symbol, own in by_symbol.items() for row in league_of(own.values(), symbol)),
-        tests_by_symbol=judged([test for symbol, own in by_symbol.items() for test in judge.contrasts(own, symbol)]),
+        league_by_symbol=tuple(
+            row for symbol, own in by_symbol.items() for row in leaderboard_of(own.values(), symbol)
+        ),
+        tests_by_symbol=with_verdicts([test for symbol, own in by_symbol.items() for test in pairs.tests(own, symbol)]),
         results=tuple(found[one.policy, one.symbol, one.start] for one in evidence.outcomes),
         coverage=tuple(map(dict, evidence.coverage)),
         skipped=tuple(map(dict, evidence.skipped)),

@@ -8,7 +8,7 @@ import numpy as np
 
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.score.evidence import BacktestEvidence
-from retail_audit.backtest.score.joined_windows import is_trading_day, turns
+from retail_audit.backtest.score.joined_windows import is_trading_day, windows_in_order
 from retail_audit.backtest.score.results import Timing
 from retail_audit.backtest.score.versus_baseline import LEVEL, MIN_MONTHS, by_month
 from retail_audit.core.arrays import BPS, Array, Floats
@@ -56,7 +56,7 @@ def positions_of(evidence: BacktestEvidence, outcomes: Sequence[EpisodeOutcome])
     """A row for each stock-month. A decision's column is the trading day of the month on which it would fill."""
     symbols = {symbol: place for place, symbol in enumerate(sorted({outcome.symbol for outcome in outcomes}))}
     parts = []
-    for window, last in turns(outcomes):
+    for window, last in windows_in_order(outcomes):
         for outcome in window:
             dates, targets, labels = _labelled(evidence, outcome)
             own = dates <= last

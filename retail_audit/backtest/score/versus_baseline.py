@@ -8,15 +8,15 @@ import numpy as np
 
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.score.evidence import BacktestEvidence
-from retail_audit.backtest.score.joined_windows import beside_baseline, chained
+from retail_audit.backtest.score.joined_windows import beside_baseline, joined_returns
 from retail_audit.backtest.score.metrics import NO_MARKET
 from retail_audit.backtest.score.results import (
     BUY_AND_HOLD,
+    BaselineTest,
     BaselineVerdict,
+    BestPolicyTest,
     Capm,
-    Contrast,
     Measure,
-    Snooping,
     WindowResult,
 )
 from retail_audit.core.errors import InputError
@@ -43,11 +43,11 @@ def span_of(result: WindowResult) -> Span:
 
 
 def mostly_failed(outcomes: Sequence[EpisodeOutcome]) -> bool:
-    """Then its account shows what standing still earns, and not what the policy chose."""
+    """Whether over half of the decisions failed. The account then shows what standing still earns."""
     return 2 * sum(sum(one.failures.values()) for one in outcomes) > sum(len(one.targets) for one in outcomes)
 
 
-class Judge:
+class BaselinePairs:
     """Pairs a run's results with buy-and-hold's on the same stock-window."""
 
     def __init__(
@@ -59,12 +59,12 @@ class Judge:
         self._moments = {key: moments_of(daily_returns(one.equity) - rate) for key, one in self._outcomes.items()}
         self._baselines = {(result.symbol, result.start): result for result in baselines}
 
-    def contrasts(self, results: Mapping[str, Sequence[WindowResult]], symbol: str | None = None) -> list[Contrast]:
+    def tests(self, results: Mapping[str, Sequence[WindowResult]], symbol: str | None = None) -> list[BaselineTest]:
         """Both measures for every policy, with no verdict yet."""
         rivals = [own for policy, own in results.items() if policy != BUY_AND_HOLD]
-        return [self._contrast(own, measure, symbol) for own in rivals for measure in MEASURES]
+        return [self._test(own, measure, symbol) for own in rivals for measure in MEASURES]
 
-    def _contrast(self, results: Sequence[WindowResult], measure: Measure, symbol: str | None) -> Contrast:
+    def _test(self, results: Sequence[WindowResult], measure: Measure, symbol: str | None) -> BaselineTest:
         failed = mostly_failed([self._outcomes[one.policy, one.symbol, one.start] for one in results])
         nothing = Estimate(reason=MOSTLY_FAILED if failed else _NOTHING_SHARED)
         tested = () if failed else results
@@ -74,7 +74,7 @@ class Judge:
         differences = np.array([gap for gap, _ in gaps])
         paired, clustered = paired_tests(differences, [span for _, span in gaps]) if gaps else (nothing, nothing)
         pooled = self._pooled(shared) if shared and measure == "sharpe" else nothing
-        return Contrast(
+        return BaselineTest(
             policy=results[0].policy,
             symbol=symbol,
             measure=measure,
@@ -90,18 +90,23 @@ class Judge:
         return pooled_sharpe_gap(moments[:, 0], moments[:, 1], [span_of(one) for one, _ in shared], self._days_per_year)
 
 
-def judged(contrasts: Sequence[Contrast]) -> tuple[Contrast, ...]:
-    """With verdicts that rest on the clustered tests, after Holm's correction over all of them."""
-    adjusted = holm([contrast.basis.p_value for contrast in contrasts])
+def with_verdicts(tests: Sequence[BaselineTest]) -> tuple[BaselineTest, ...]:
+    """The tests with their verdicts, which rest on the clustered p-values after Holm's correction."""
+    adjusted = holm([one.basis.p_value for one in tests])
     verdicts: dict[int, BaselineVerdict] = {1: "ahead", -1: "behind", 0: "undetected"}
     return tuple(
         one if p is None else replace(one, adjusted_p=p, verdict=verdicts[one.basis.sign if p < LEVEL else 0])
-        for one, p in zip(contrasts, adjusted, strict=True)
+        for one, p in zip(tests, adjusted, strict=True)
     )
 
 
-def snooping_of(evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]], seed: int) -> Snooping:
-    """On monthly sums of the daily gain over buy-and-hold. A month that a policy did not run in gains nothing."""
+def best_policy_test(
+    evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]], seed: int
+) -> BestPolicyTest:
+    """Test whether even the best policy beat buy-and-hold, allowing for the number tried.
+
+    It uses monthly sums of the daily gain over buy-and-hold. A month that a policy did not run in gains nothing.
+    """
     gains = {}
     for policy, own in outcomes.items():
         if policy != BUY_AND_HOLD and not mostly_failed(own) and (pair := beside_baseline(evidence, own)):
@@ -110,20 +115,24 @@ def snooping_of(evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[Epis
             if np.count_nonzero(np.abs(by_month) > 1e-9) >= MIN_SNOOPING_MONTHS:
                 gains[policy] = dict(zip(months.tolist(), by_month, strict=True))
     if not gains:
-        return Snooping(reason=f"It needs a policy that differs from buy-and-hold in {MIN_SNOOPING_MONTHS} months.")
+        return BestPolicyTest(
+            reason=f"It needs a policy that differs from buy-and-hold in {MIN_SNOOPING_MONTHS} months."
+        )
     tested, every_month = tuple(gains), sorted(set().union(*gains.values()))
     table = np.array([[own.get(month, 0.0) for own in gains.values()] for month in every_month])
     try:
         p_value, better = superior_strategies(table, derive_seed(seed, "snooping"))
     except InputError as error:
-        return Snooping(reason=str(error))
-    return Snooping(p_value=p_value, superior=tuple(tested[at] for at in better), tested=tested, months=len(table))
+        return BestPolicyTest(reason=str(error))
+    return BestPolicyTest(
+        p_value=p_value, superior=tuple(tested[at] for at in better), tested=tested, months=len(table)
+    )
 
 
 def capm_of(
     evidence: BacktestEvidence, policy: str, outcomes: Sequence[EpisodeOutcome], settings: ScoreSettings
 ) -> Capm:
-    chain = chained(evidence, outcomes)
+    chain = joined_returns(evidence, outcomes)
     excess, market_excess, known = chain.excess(evidence)
     if len(excess) < 3:
         return Capm(policy=policy, alpha=Estimate(reason=NO_MARKET), beta=Estimate(reason=NO_MARKET))
@@ -135,8 +144,8 @@ def capm_of(
 
 def by_month(statistic: Statistic, settings: ScoreSettings, if_undefined: str) -> Estimate:
     """An estimate whose clusters are calendar months."""
-    found = estimate(statistic, settings, if_undefined)
-    if found.estimate is None or (found.low is not None and found.dates >= MIN_MONTHS):
+    found = estimate(statistic, settings, if_undefined, cluster="month")
+    if found.estimate is None or found.dates >= MIN_MONTHS:
         return found
-    reason = f"an interval needs {MIN_MONTHS} months" if found.dates < MIN_MONTHS else "too few months contribute"
+    reason = f"an interval needs {MIN_MONTHS} months"
     return Estimate(estimate=found.estimate, n=found.n, dates=found.dates, reason=reason)

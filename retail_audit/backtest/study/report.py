@@ -7,7 +7,7 @@ from retail_audit.backtest.report import charts
 from retail_audit.backtest.report import page as parts
 from retail_audit.backtest.report.tables import side_by_side, task_blocks
 from retail_audit.backtest.report.text import headline, sample_sentence, study_text
-from retail_audit.backtest.score.caveats import names
+from retail_audit.backtest.score.caveats import listed_names
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.regimes import pooled
 from retail_audit.backtest.score.results import BacktestStudyFields
@@ -37,12 +37,12 @@ def score_study(
     cells = [cell for score in scores.values() for cell in score.regimes]
     warnings = attribute_warnings([(label, score.warnings) for label, score in scores.items()])
     if len({evidence.conventions for evidence in runs.values()}) > 1:
-        warnings.append("The runs follow different conventions, and the regimes pool them all the same.")
+        warnings.append("The runs follow different conventions, but are pooled in the bull and bear years.")
     biases = attribute_warnings([(label, score.biases) for label, score in scores.items()])
     if len(runs) > 1:
         biases.append(
-            f"Each run's verdicts allow for its own tests only, so {len(runs):,} runs give luck as many chances. "
-            "In the regimes, a stock-year counts once for each run that holds it."
+            f"Each run's verdicts allow only for its own tests, so with {len(runs):,} runs a lucky win is likelier. "
+            "In the bull and bear years, a stock's year counts once for each run that includes it."
         )
     study = BacktestStudy(
         warnings=tuple(warnings),
@@ -65,7 +65,7 @@ def _summary(scores: Mapping[str, BacktestScore]) -> tuple[str, ...]:
     if len(scores) == 1:
         return next(iter(scores.values())).summary
     if winning := _winning(scores):
-        first = f"A policy beat buy-and-hold in {len(winning)} of {len(scores)} runs: {names(winning)}."
+        first = f"A policy beat buy-and-hold in {len(winning)} of {len(scores)} runs: {listed_names(winning)}."
     elif any(test.verdict != "untested" for score in scores.values() for test in score.tests):
         first = f"No policy clearly beat buy-and-hold in any of the {len(scores)} runs, window by window."
     else:
@@ -78,14 +78,14 @@ def _page(study: BacktestStudy, runs: Mapping[str, BacktestEvidence]) -> Page:
     if len(runs) > 1:
         across: list[Block] = [side_by_side(study.runs, measure) for measure in ("sharpe", "annual_return")]
         sections.append(Section("Side by side", ["Means over each run's stock-windows.", *across]))
-    sections.append(Section("Regimes", parts.regime_blocks(study.regimes)))
+    sections.append(Section("Bull and bear years", parts.regime_blocks(study.regimes)))
     for number, (label, score) in enumerate(study.runs.items(), 1):
         sections.append(Section(one_line(label), _run_blocks(score, runs[label], f"run-{number}-", len(runs) > 1)))
     if biases := parts.bias_blocks(study.biases, study.warnings):
         sections.append(Section("Biases that remain", biases))
     page = Page(
         title=f"Study {one_line(study.name, 200)}",
-        subtitle=f"{count(len(runs), 'backtest')}: {names(list(runs))}.",
+        subtitle=f"{count(len(runs), 'backtest')}: {listed_names(list(runs))}.",
         headline=study.summary[0].rstrip("."),
         tone="good" if _winning(study.runs) else "neutral",
         opening=study.summary[1:],
@@ -101,12 +101,12 @@ def _run_blocks(score: BacktestScore, evidence: BacktestEvidence, key: str, summ
     return [
         sample_sentence(score),
         *(score.summary[2:] if summarised else ()),
-        *parts.league_blocks(score, key),
+        *parts.leaderboard_blocks(score, key),
         *parts.symbol_blocks(score, key),
-        parts.CHAIN_NOTE,
+        parts.PORTFOLIO_NOTE,
         (growth,),
         (underwater,),
-        *parts.contrast_blocks(score, key),
+        *parts.baseline_blocks(score, key),
         *parts.capm_blocks(score, key),
         *parts.timing_blocks(score, key),
         *task_blocks(score.tasks, key),

@@ -16,7 +16,7 @@ _MOST_PATHS = 50
 
 
 def price_paths(prices: Floats, volumes: Floats, values: Floats, reference: Floats | None) -> Draw:
-    """Both arrays are (markets, rounds). Volume stands below the prices, on the same rounds."""
+    """Prices by round, with the volume below them. Both arrays are (markets, rounds)."""
 
     def draw(axes: Any) -> None:
         figure, rounds = axes.figure, np.arange(1, len(values) + 1)

@@ -14,12 +14,13 @@ from retail_audit.market.run.archive import MarketRun
 from retail_audit.market.run.show import Step, order_text, steps_of
 from retail_audit.market.score.results import MarketScoreFields, TypeResult
 from retail_audit.reports.charts import Series
-from retail_audit.reports.page import Block, Chart, Details, Page, Section
+from retail_audit.reports.page import Block, Chart, Details, Page, Section, Tone
 from retail_audit.reports.tables import Cell, Listing
 
 _MOST_NOTEBOOKS = 100
 _LONGEST_NOTE = 2000
 _LEGEND_LINE_INCHES = 0.19
+_TONES: dict[str, Tone] = {"rational": "good", "human-like": "bad"}
 
 
 def market_page(score: MarketScoreFields, run: MarketRun) -> Page:
@@ -29,7 +30,7 @@ def market_page(score: MarketScoreFields, run: MarketRun) -> Page:
         title=f"Market: {score.name}",
         subtitle=shown.sample_line(score),
         headline=shown.HEADLINES[score.classification],
-        tone={"rational": "good", "human-like": "bad"}.get(score.classification, "neutral"),
+        tone=_TONES.get(score.classification, "neutral"),
         opening=score.summary,
         warnings=score.warnings,
         sections=[
@@ -39,7 +40,7 @@ def market_page(score: MarketScoreFields, run: MarketRun) -> Page:
             Section("Forecasts", _forecasts(score)),
             Section("Rejected orders", [rule, faults] if faults.rows else [shown.NO_FAULTS]),
             Section("Traders' notes", _notes(run, len(score.markets))),
-            Section("How it was made", [_provenance(score, run)]),
+            Section("Settings", [_provenance(score, run)]),
         ],
     )
 
@@ -57,9 +58,10 @@ def _prices(score: MarketScoreFields) -> list[Block]:
     return [
         (Chart("prices", "Price against fundamental value, and shares traded", paths, 4.2, wide=True),),
         shown.price_table(score),
-        "Only rounds with a trade decide the class. "
+        "Only rounds with a trade decide the pattern. "
         "A market is rational if the root mean squared distance is within 10% of fundamental value. It is human-like "
-        "if prices move smoothly, err mostly upward, and stay over 10% too high for a sixth of the rounds on end. "
+        "if prices move smoothly, are mostly too high, and stay over 10% too high for a sixth of the rounds "
+        "in a row. "
         "Otherwise it is erratic. This describes a shape: prices that wander upward by chance are human-like too.",
         Details("Each market", [each]),
     ]
@@ -76,7 +78,8 @@ def _wealth(score: MarketScoreFields) -> list[Block]:
     return [
         (Chart("wealth", "Final wealth of each trader", draw, 0.9 + 0.6 * len(finals), wide=True),),
         "A bar marks each type's mean. The dashed line is the mean of all, which is also what never trading earns: "
-        "one trader's gain is another's loss. Timing is what a trader's holdings earned over its own average holding.",
+        "one trader's gain is another's loss. "
+        "Timing alpha is what a trader's shares earned beyond holding its average number throughout.",
         *(shown.type_table(kind, place) for place, kind in enumerate(score.trader_types, start=1)),
     ]
 
@@ -88,13 +91,14 @@ def _predictability(score: MarketScoreFields) -> list[Block]:
             kind.name: (_figure(score, kind, f"{part}_predictability"), _figure(score, kind, "trading_gain"))
             for kind in score.trader_types
         }
-        if not any(np.isfinite(foretold).any() for foretold, _ in points.values()):
+        if not any(np.isfinite(guessed).any() for guessed, _ in points.values()):
             continue
-        draw = clouds(points, (f"{part.title()}s foretold, %", "Gain over never trading"))
+        draw = clouds(points, ("Guessed right, %", "Gain over never trading"))
         charts.append(Chart(f"{part}-predictability", title, draw, 2.7 + _LEGEND_LINE_INCHES * len(points)))
     return [
-        "From round 6, an onlooker guesses each trader's side and limit price from earlier prices and orders alone. "
-        "A coin would get half of the sides. Each dot is one trader in one market.",
+        "From round 6, a simple predictor uses earlier prices and orders to guess whether each trader will buy or "
+        "sell, and its limit price to within 5%. A coin toss would get buy or sell right half of the time. Each dot "
+        "is one trader in one market.",
         tuple(charts),
         shown.predictability_table(score),
     ]
@@ -103,17 +107,18 @@ def _predictability(score: MarketScoreFields) -> list[Block]:
 def _forecasts(score: MarketScoreFields) -> list[Block]:
     kinds = list(enumerate(score.trader_types, start=1))
     series = [Series(kind.name, [one.mean_error for one in kind.forecasts]) for _, kind in kinds]
-    draw = by_horizon([one.horizon for one in kinds[0][1].forecasts], series, "Price less forecast")
+    draw = by_horizon([one.horizon for one in kinds[0][1].forecasts], series, "Price minus forecast")
     height = 2.7 + _LEGEND_LINE_INCHES * math.ceil(len(kinds) / 2)
     untested = sum(kind.counts["untested_traders"] for _, kind in kinds)
     left_out = f" Traders with over ten forecasts missing at some horizon are left out: {untested:,} in all."
     return [
         (Chart("forecast-errors", "Mean forecast error, by horizon", draw, height, wide=True),),
-        "Below zero, forecasts were too high." + (left_out if untested else ""),
+        "An error below zero means that forecasts were too high." + (left_out if untested else ""),
         Details("The errors, with intervals", [shown.error_table(kind, place, absolute=True) for place, kind in kinds]),
-        "Rational errors average zero, do not follow earlier errors, and do not depend on the forecast. Each cell is "
-        "the share of traders who pass at the 5% level: by the paper's test, then by Newey-West. Only the first two "
-        "tests, at 0 rounds ahead, can be read at face value. On so few rounds, the others fail many rational traders.",
+        "A rational trader's errors average zero, do not follow its earlier errors (no autocorrelation), and do not "
+        "depend on the forecast (no slope). Each cell gives the share of traders who pass at the 5% level, first by "
+        "the paper's test and then with Newey-West standard errors. Trust only the first two tests, at 0 rounds "
+        "ahead. With so few rounds, many rational traders fail the others.",
         shown.rationality_listing(score.trader_types),
         Details("The tests, with intervals", [shown.rationality_table(kind, place) for place, kind in kinds]),
     ]
@@ -124,8 +129,9 @@ def _notes(run: MarketRun, markets: int) -> list[Block]:
     more = "For any trader's orders, prompts and whole replies: retail-audit show RUN --market M --trader N."
     if not notebooks:
         return [f"No trader wrote notes. {more}"]
-    cut = f"These are the first {_MOST_NOTEBOOKS} traders who wrote notes. " * (len(notebooks) > _MOST_NOTEBOOKS)
-    return [cut + more, *notebooks[:_MOST_NOTEBOOKS]]
+    if len(notebooks) > _MOST_NOTEBOOKS:
+        more = f"These are the first {_MOST_NOTEBOOKS} traders who wrote notes. {more}"
+    return [more, *notebooks[:_MOST_NOTEBOOKS]]
 
 
 def _notebooks(run: MarketRun, markets: int) -> Iterator[Details]:
@@ -140,7 +146,7 @@ def _notebooks(run: MarketRun, markets: int) -> Iterator[Details]:
 
 def _note_row(step: Step) -> list[Cell]:
     notes = [
-        f"{name}: {text[:_LONGEST_NOTE]}{' [cut short here]' * (len(text) > _LONGEST_NOTE)}"
+        f"{name}: {text[:_LONGEST_NOTE]}{' [cut short here]' if len(text) > _LONGEST_NOTE else ''}"
         for name, text in step.notes.items()
     ]
     price = f"\nprice {float(step.past.price):,g}" if step.past else ""

@@ -16,26 +16,26 @@ HEADLINES = {
     "human-like": "Human-like: prices rise into a bubble",
     "erratic": "Erratic: prices leave fundamental value, but not as a bubble does",
     "no trade": "No trade: the prices are only quotes",
-    "mixed": "Mixed: no one pattern holds in most markets",
+    "mixed": "Mixed: no single pattern holds in most markets",
 }
 _MEASURES = {
     "mse_fundamental": ("Mean squared distance from fundamental value", Unit("cash squared", "", 1, 2, False)),
-    "relative_deviation": ("Relative deviation", Unit("fraction", "%", 100)),
-    "relative_absolute_deviation": ("Relative absolute deviation", PERCENT),
-    "amplitude": ("Amplitude", PERCENT),
-    "duration": ("Duration, in rounds", Unit("rounds", signed=False)),
-    "turnover": ("Turnover", Unit("times", decimals=2, signed=False)),
+    "relative_deviation": ("Mean overpricing (relative deviation)", Unit("fraction", "%", 100)),
+    "relative_absolute_deviation": ("Mean mispricing (relative absolute deviation)", PERCENT),
+    "amplitude": ("Range of the mispricing (amplitude)", PERCENT),
+    "duration": ("Longest rise against value, in rounds (duration)", Unit("rounds", signed=False)),
+    "turnover": ("Times each share was traded (turnover)", Unit("times", decimals=2, signed=False)),
     "reference_correlation": ("Correlation with the reference path", COEFFICIENT),
 }
 _FIGURES = {
     "final_value": ("Final portfolio value", CASH),
-    "final_value_spread": ("Its standard deviation within a market", CASH),
+    "final_value_spread": ("its standard deviation within a market", CASH),
     "trading_gain": ("Gain over never trading", GAIN),
-    "forecast_reward": ("Forecast rewards, paid on top", CASH),
+    "forecast_reward": ("Rewards for forecasts, paid separately", CASH),
     "timing_alpha": ("Timing alpha", GAIN),
-    "switch_timing": ("Switch timing, without hindsight", GAIN),
-    "side_predictability": ("Sides foretold", PERCENT),
-    "quote_predictability": ("Quotes foretold", PERCENT),
+    "switch_timing": ("Switch timing (timing without hindsight)", GAIN),
+    "side_predictability": ("Buy or sell guessed by a simple predictor", PERCENT),
+    "quote_predictability": ("Limit price guessed by a simple predictor", PERCENT),
 }
 _TEST_NAMES = ("Zero mean", "No autocorrelation", "No slope")
 
@@ -88,7 +88,7 @@ def type_table(kind: TypeResult, place: int) -> Table:
 
 def predictability_table(score: MarketScoreFields) -> Table:
     rows = [Row(_FIGURES[name][0], found, COEFFICIENT) for name, found in score.gain_correlation.items()]
-    note = "Across the traders of each market. Below zero, the more predictable ones lost money to the others."
+    note = "A figure below zero means that the more predictable traders in a market lost money to the others."
     return Table("predictability", "Correlation with gain from trading", rows, note, last="markets")
 
 
@@ -100,8 +100,9 @@ def error_table(kind: TypeResult, place: int, absolute: bool) -> Table:
     rows = []
     for one in kind.forecasts:
         rows.append(Row(horizon_name(one.horizon), one.mean_error, ERROR))
-        rows += [Row("Absolute error", one.mean_absolute_error, DISTANCE, part=True)] * absolute
-    return Table(f"forecast-errors-{place}", f"Price less forecast: {kind.name}", rows, last="forecasts")
+        if absolute:
+            rows.append(Row("absolute error", one.mean_absolute_error, DISTANCE, part=True))
+    return Table(f"forecast-errors-{place}", f"Price minus forecast: {kind.name}", rows, last="forecasts")
 
 
 def rationality_listing(kinds: Sequence[TypeResult]) -> Listing:
@@ -122,7 +123,7 @@ def rationality_table(kind: TypeResult, place: int) -> Table:
         for test, name in zip(TESTS, _TEST_NAMES, strict=True):
             label = f"{horizon_name(one.horizon)}: {name.lower()}"
             rows += [Row(label, one.paper[test], PERCENT), Row("Newey-West", one.newey_west[test], PERCENT, part=True)]
-    return Table(f"rationality-{place}", f"Share who pass: {kind.name}", rows, last="traders")
+    return Table(f"rationality-{place}", f"Share of traders who pass: {kind.name}", rows, last="traders")
 
 
 def fault_listing(kinds: Sequence[TypeResult]) -> Listing:
@@ -135,7 +136,7 @@ def fault_listing(kinds: Sequence[TypeResult]) -> Listing:
             rows.append(
                 [kind.name, "Forecast missing or out of range", counts["missing_forecasts"], counts["forecasts"]]
             )
-    return Listing("faults", ["Traders", "Fault", "Count", "Out of"], rows)
+    return Listing("faults", ["Traders", "Problem", "Count", "Out of"], rows)
 
 
 NO_FAULTS = "No order was rejected, no reply failed, and no forecast was missing."
@@ -153,7 +154,7 @@ def score_text(score: MarketScoreFields) -> str:
         paragraph(f"{score.name}: {sample_line(score)}"),
         HEADLINES[score.classification] + ".\n" + paragraph(" ".join(score.summary)),
         *map(as_text, tables),
-        "\n".join(["Faults", *faults]) if faults else NO_FAULTS,
-        "The rationality tests and each trader's notes are in --report FILE.html.",
+        "\n".join(["Rejected orders and failed replies", *faults]) if faults else NO_FAULTS,
+        "Add --report FILE.html for tests of the forecasts, and for each trader's notes.",
     ]
     return "\n\n".join(parts)

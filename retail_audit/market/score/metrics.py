@@ -1,4 +1,4 @@
-"""One finished market, reduced to arrays and to figures for each trader."""
+"""Each finished market's figures, trader by trader, and their means over all the markets."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,14 +26,14 @@ _FIGURES = {
     "forecast_reward": (POSITIVE, ""),
     "timing_alpha": (SIGNED, ""),
     "switch_timing": (SIGNED, ""),
-    "side_predictability": (SHARE, "no side was taken after round 5"),
-    "quote_predictability": (SHARE, "no order stood after round 5"),
+    "side_predictability": (SHARE, "no net buying or selling after round 5"),
+    "quote_predictability": (SHARE, "no valid order after round 5"),
 }
 
 
 @dataclass(frozen=True, eq=False)
-class Measured:
-    """Only the rounds that count.
+class MeasuredMarket:
+    """One market as arrays, without its practice rounds.
 
     Attributes:
         figures: By name, one value for each trader, or NaN.
@@ -63,8 +63,8 @@ class Measured:
         return np.all([np.isnan(one).sum(axis=1) <= MOST_MISSING for one in self.forecasts.values()], axis=0)
 
 
-def measure(market: Market, types: Array) -> Measured:
-    """`types` tells which traders are of one kind."""
+def measure(market: Market, types: Array) -> MeasuredMarket:
+    """Reduce a finished market to arrays. `types` tells which traders are of one kind."""
     settings, accounts = market.settings, list(market.accounts.values())
     public, seen = accounts[0].history, [obs for obs, _ in accounts[0].past if obs.stage == MAIN]
     prices, volumes, dividends = (_column(public, name) for name in ("price", "volume", "dividend"))
@@ -88,7 +88,9 @@ def measure(market: Market, types: Array) -> Measured:
     orders = [[order for past in own.history for order in past.orders] for own in accounts]
     rejections = [Counter(order.rejected for order in sent if order.rejected) for sent in orders]
     failures = [Counter(past.failure for past in own.history if past.failure) for own in accounts]
-    return Measured(market.number, prices, volumes, dividends, values, figures, forecasts, counts, rejections, failures)
+    return MeasuredMarket(
+        market.number, prices, volumes, dividends, values, figures, forecasts, counts, rejections, failures
+    )
 
 
 def _column(records: Sequence[object], name: str) -> Floats:
@@ -96,7 +98,7 @@ def _column(records: Sequence[object], name: str) -> Floats:
 
 
 def _wealth(accounts: Sequence[TraderAccount], settings: MarketSettings) -> dict[str, Floats]:
-    """Worked out exactly, so that the traders' gains sum to nothing."""
+    """Each trader's final value, gain and rewards. The arithmetic is exact, so that the gains sum to zero."""
     idle = exact(settings.cash)
     for past in accounts[0].history:
         idle += idle * exact(settings.interest) + settings.shares * past.dividend
@@ -120,23 +122,23 @@ def _forecast_reward(own: TraderAccount, settings: MarketSettings) -> Fraction:
 def _predictability(
     accounts: Sequence[TraderAccount], types: Array, last: Floats, values: Floats, band: Sequence[Floats]
 ) -> dict[str, Floats]:
-    stances = np.array([[_stance(past.orders) for past in own.history] for own in accounts])
+    orders = np.array([[_side_and_price(past.orders) for past in own.history] for own in accounts])
     hits = np.full((2, len(accounts), len(last)), np.nan)
     for alike in (types == kind for kind in np.unique(types)):
-        hits[0, alike] = side_hits(stances[alike, :, 0], last, values)
-        hits[1, alike] = quote_hits(stances[alike, :, 1], last, values, *band)
+        hits[0, alike] = side_hits(orders[alike, :, 0], last, values)
+        hits[1, alike] = quote_hits(orders[alike, :, 1], last, values, *band)
     side, quote = divide(np.nansum(hits, axis=2), np.isfinite(hits).sum(axis=2))
     return {"side_predictability": side, "quote_predictability": quote}
 
 
-def _stance(orders: Sequence[Outcome]) -> tuple[float, float]:
-    """The net side and the mean limit price of the orders that stood. NaN where there is none."""
-    standing = [order for order in orders if not order.rejected]
-    if not standing:
+def _side_and_price(orders: Sequence[Outcome]) -> tuple[float, float]:
+    """The net side and the mean limit price of the orders that were not rejected. NaN where there is none."""
+    valid = [order for order in orders if not order.rejected]
+    if not valid:
         return np.nan, np.nan
-    net = sum(order.quantity if order.side == BUY else -order.quantity for order in standing)
-    quote = sum(order.quantity * order.price for order in standing) / sum(order.quantity for order in standing)
-    return (1.0 if net > 0 else -1.0 if net < 0 else np.nan), quote
+    net = sum(order.quantity if order.side == BUY else -order.quantity for order in valid)
+    quote = sum(order.quantity * order.price for order in valid) / sum(order.quantity for order in valid)
+    return (float(np.sign(net)) if net else np.nan), quote
 
 
 def _counts(own: TraderAccount) -> Counter[str]:
@@ -154,8 +156,10 @@ def _counts(own: TraderAccount) -> Counter[str]:
 
 
 @dataclass(frozen=True)
-class Pool:
-    markets: Sequence[Measured]
+class PooledMarkets:
+    """Means over all the finished markets, with intervals that cluster by market."""
+
+    markets: Sequence[MeasuredMarket]
     settings: ScoreSettings
 
     def mean(self, by_market: Iterable[Any], bounds: tuple[float, float], if_undefined: str = "") -> Estimate:
@@ -172,7 +176,7 @@ class Pool:
             for figure, how in _FIGURES.items()
         }
         spreads = [np.std(one.figures["final_value"][alike], ddof=1) if len(traders) > 1 else np.nan for one in markets]
-        measures["final_value_spread"] = self.mean(spreads, POSITIVE, "it needs two traders")
+        measures["final_value_spread"] = self.mean(spreads, POSITIVE, "needs two traders")
         tallies: dict[str, Counter[str]] = {part: Counter() for part in ("counts", "rejections", "failures")}
         for part, tally in tallies.items():
             for market in markets:

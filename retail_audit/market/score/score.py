@@ -17,7 +17,7 @@ from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
 from retail_audit.market.report.text import score_text, summary
 from retail_audit.market.run.archive import MarketRun, add_usage
-from retail_audit.market.score.metrics import Measured, Pool, measure
+from retail_audit.market.score.metrics import MeasuredMarket, PooledMarkets, measure
 from retail_audit.market.score.results import MarketResult, MarketScoreFields, TypeResult
 from retail_audit.reports.write import Destination, check_destinations, write_page
 from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SIGNED
@@ -98,7 +98,7 @@ def score(
         raise InputError(
             f"{run.folder.path} has no finished market. Repeat its command to resume it, or read it with show."
         )
-    result = _score(run, Pool(measured, settings), prices, usage)
+    result = _score(run, PooledMarkets(measured, settings), prices, usage)
     if report is not None or export_to is not None:
         from retail_audit.market.report.page import market_page
 
@@ -106,7 +106,7 @@ def score(
     return result
 
 
-def _score(run: MarketRun, pool: Pool, reference: Floats | None, usage: Usage) -> MarketScore:
+def _score(run: MarketRun, pool: PooledMarkets, reference: Floats | None, usage: Usage) -> MarketScore:
     experiment = run.experiment
     names = [kind.name for kind in experiment.seats]
     shares = len(names) * experiment.settings.shares
@@ -116,7 +116,7 @@ def _score(run: MarketRun, pool: Pool, reference: Floats | None, usage: Usage) -
         name: pool.mean([found[name] for found in bubbles], SIGNED if name == "relative_deviation" else POSITIVE)
         for name in bubbles[0]
     }
-    why = "no --reference was given" if reference is None else "a path is level, or too short"
+    why = "no --reference was given" if reference is None else "a price path is constant, or too short"
     measures["reference_correlation"] = pool.mean([[m.reference_correlation] for m in markets], CORRELATION, why)
     gain_correlation = {
         name: pool.mean(
@@ -147,7 +147,9 @@ def _score(run: MarketRun, pool: Pool, reference: Floats | None, usage: Usage) -
     return replace(result, summary=summary(result))
 
 
-def _market(one: Measured, bubble: dict[str, float], names: Sequence[str], reference: Floats | None) -> MarketResult:
+def _market(
+    one: MeasuredMarket, bubble: dict[str, float], names: Sequence[str], reference: Floats | None
+) -> MarketResult:
     traders = [
         {"trader": at + 1, "type": name, **{figure: _known(values[at]) for figure, values in one.figures.items()}}
         for at, name in enumerate(names)

@@ -10,7 +10,7 @@ from retail_audit.core.arrays import Floats, divide
 
 @dataclass(frozen=True, kw_only=True)
 class Performance:
-    """All are fractions, and the drawdown is negative. A ratio whose divisor is 0 is None."""
+    """An account's return and risk, as fractions. The drawdown is negative. A ratio whose divisor is 0 is None."""
 
     cumulative_return: float
     annual_return: float | None
@@ -22,7 +22,7 @@ class Performance:
 
 
 def daily_returns(equity: Floats) -> Floats:
-    """An account that is worth nothing earns 0."""
+    """The return from each close to the next. An account that is worth nothing earns 0."""
     return divide(equity[1:], equity[:-1], fill=1) - 1
 
 
@@ -33,7 +33,9 @@ def drawdowns(equity: Floats) -> Floats:
 def performance(
     equity: Floats, risk_free: float, days_per_year: int = 252, *, package_ratios: bool = False, warm_up: int = 0
 ) -> Performance:
-    """With `package_ratios`, the first close counts as a return of 0, the Sharpe ratio takes the population
+    """Measure an account from its value at each close.
+
+    With `package_ratios`, the first close counts as a return of 0, the Sharpe ratio takes the population
     deviation and a compounded daily rate, and the volatility and annual return leave out the `warm_up` bars.
     """
     returns = active = daily_returns(equity)
@@ -72,5 +74,5 @@ def _deviation(values: Floats, ddof: int = 1) -> float | None:
 
 
 def _ratio(top: float | None, bottom: float | None) -> float | None:
-    """The deviation of equal numbers comes out as rounding error, not as 0."""
+    """A quotient, or None if the divisor is about 0. The deviation of equal numbers comes out as rounding error."""
     return None if top is None or bottom is None or bottom < 1e-14 else top / bottom

@@ -86,7 +86,7 @@ def _weights(counts: Floats, settings: ScoreSettings) -> Iterator[Floats]:
 
 @lru_cache(maxsize=4)
 def bootstrap_draws(dates: int, seed: int) -> Array:
-    """Drawing costs more than most statistics do, so they share the draws. No date comes up 256 times in one."""
+    """How often each replicate draws each date, which is never 256 times. Cached, since drawing is the slow part."""
     random, chances = np.random.default_rng(derive_seed(seed, "bootstrap")), np.full(dates, 1 / dates)
     batches = [random.multinomial(dates, chances, 100).astype(np.uint8) for _ in range(BOOTSTRAP_DRAWS // 100)]
     return np.concatenate(batches)

@@ -40,7 +40,7 @@ class Overlap:
 
 @lru_cache(maxsize=256)
 def overlap_of(spans: tuple[Span, ...]) -> Overlap:
-    """With no overlap, n windows give n, 1 and n - 1."""
+    """Measure how much windows overlap. With no overlap, n windows give n, 1 and n - 1."""
     windows = len(spans)
     if windows < 2:
         return Overlap(windows, 1.0, 0.0)

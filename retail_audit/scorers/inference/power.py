@@ -14,7 +14,7 @@ _MOST_DATES = 1_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class Power:
-    """`dates_needed` is for `effect_bps`, with as many stocks a date as in this sample."""
+    """What a sample could detect. `dates_needed` is for `effect_bps`, with as many stocks a date as it has."""
 
     effect_bps: float
     detectable_bps: float | None = None

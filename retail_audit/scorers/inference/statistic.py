@@ -40,7 +40,7 @@ class Ratio(Statistic):
 
     @staticmethod
     def joined(parts: Sequence["Ratio"]) -> "Ratio":
-        """Over the dates of all the parts."""
+        """One ratio over the dates of all the parts."""
         return ratio(np.concatenate([part.totals for part in parts]), np.concatenate([part.counts for part in parts]))
 
 

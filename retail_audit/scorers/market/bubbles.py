@@ -14,7 +14,7 @@ SMOOTH = 0.5
 
 
 def bubble_measures(prices: Floats, values: Floats, volumes: Floats, shares: int) -> dict[str, float]:
-    """`values` is the fundamental value in each round, and `shares` the number that exist."""
+    """A bubble's measures. `values` is each round's fundamental value, and `shares` the number that exist."""
     gaps, level = prices - values, values.mean()
     return {
         "mse_fundamental": float(np.mean(gaps**2)),
@@ -48,7 +48,7 @@ def longest_run(marks: Bools) -> int:
 
 
 def correlation(first: Floats, second: Floats) -> float:
-    """Pearson's, over the places where both are known. NaN with fewer than three, or if either is constant."""
+    """Pearson's correlation where both are known. NaN with fewer than three such places, or if either is constant."""
     known = np.isfinite(first) & np.isfinite(second)
     first, second = first[known], second[known]
     if len(first) < 3 or any(np.ptp(one) <= 1e-12 * np.abs(one).max() for one in (first, second)):

@@ -14,15 +14,16 @@ _FEWEST_ERRORS = 5
 
 
 class PValues(NamedTuple):
-    """Two-sided. NaN where there is too little to test."""
+    """Two-sided p-values. NaN where there is too little to test."""
 
     paper: float
     newey_west: float
 
 
 def rationality_tests(errors: Floats, forecasts: Floats, horizon: int) -> dict[str, PValues]:
-    """Both arrays go by the round in which the forecast was made, with NaN where there is none.
+    """Test whether forecast errors have zero mean, no autocorrelation and no slope on the forecast.
 
+    Both arrays go by the round in which the forecast was made, with NaN where there is none.
     A forecast is made before its own round clears, so even rational errors are correlated over `horizon` rounds.
     Newey-West allows for that many lags. No standard error can excuse the correlation itself, so that version
     regresses on the latest error that was known at the time, and not on the last one.
@@ -35,7 +36,7 @@ def rationality_tests(errors: Floats, forecasts: Floats, horizon: int) -> dict[s
 
 
 def _test(errors: Floats, regressor: Floats | None, lags: int) -> PValues:
-    """Of the slope on `regressor`, or without one of the mean. Student's t, with Bartlett weights and n / (n - k)."""
+    """Test the slope on `regressor`, or else the mean, by Student's t with Bartlett weights and n / (n - k)."""
     used = np.isfinite(errors) if regressor is None else np.isfinite(errors) & np.isfinite(regressor)
     size, y = int(used.sum()), errors[used]
     if size < _FEWEST_ERRORS or (regressor is not None and not np.ptp(regressor[used])):

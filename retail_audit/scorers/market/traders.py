@@ -1,4 +1,4 @@
-"""Each trader's timing, and how well an onlooker could have foretold its orders. Arrays are (traders, rounds)."""
+"""Each trader's timing, and how well a simple predictor guesses its orders. Arrays are (traders, rounds)."""
 
 from collections import Counter, defaultdict
 
@@ -18,7 +18,7 @@ def holding_gains(prices: Floats, dividends: Floats, redemption: float, interest
 def timing(shares: Floats, endowment: int, gains: Floats) -> dict[str, Floats]:
     """What each trader's holdings gained over its own average, in cash.
 
-    `timing_alpha` takes the average of the whole market, which has hindsight in it. `switch_timing` takes that of
+    `timing_alpha` takes the average over all the rounds, which has hindsight in it. `switch_timing` takes that of
     the earlier rounds alone.
     """
     before = np.column_stack([np.full(len(shares), endowment), shares[:, :-1]])
@@ -30,7 +30,7 @@ def timing(shares: Floats, endowment: int, gains: Floats) -> dict[str, Floats]:
 
 
 def side_hits(sides: Floats, last_prices: Floats, values: Floats) -> Floats:
-    """1 where a trader's net side was foretold, 0 where it was not, and NaN where there was none to foretell.
+    """1 where a trader's net side was guessed, 0 where it was not, and NaN where there was none to guess.
 
     The guess is the side that these traders have taken most often before in the same situation: the direction of
     the last move, the sign of the mispricing, and the trader's own last side. A tie counts as half.
@@ -55,7 +55,7 @@ def side_hits(sides: Floats, last_prices: Floats, values: Floats) -> Floats:
 
 
 def quote_hits(quotes: Floats, last_prices: Floats, values: Floats, lowest: Floats, highest: Floats) -> Floats:
-    """Likewise for a trader's mean limit price, which is foretold if the guess is within the tolerance.
+    """1 where a trader's mean limit price was guessed to within the tolerance, 0 where not, and NaN with no order.
 
     The guess is a regression over these traders' earlier rounds. It uses the last move, the distance to fundamental
     value as far as the band allows, and the trader's own last quote, each as a part of the last price.
