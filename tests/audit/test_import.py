@@ -287,7 +287,7 @@ def test_no_text_of_the_users_is_reworded_for_a_log_scored_by_week(tmp_path, mon
     assert all("stock-day bot" in text and "A stock-week is one stock in one week" in text for text in texts.values())
     assert "(bad date or day: 1)" in texts["terminal"]
     assert all(own in texts["page"] for own in ("(bad date or day: 1)", "a stock-day memo", ": date in the week of"))
-    users = r"stock-day (bot|memo)|bad date or day|other day|: date in"
+    users = r"stock-day (bot|memo)|bad date or day|other day|: date in|seen symbols, dates"
     for text in (*texts.values(), json.dumps([score.summary, score.to_dict()["controls"], score.power.reason])):
         ours = re.sub(rf'{users}|<style>.*?</style>|base64,[^"]+|"\w+":', "", text, flags=re.DOTALL)
         assert re.findall(r".{0,30}\b(?:[Dd]ay|[Dd]ate)s?\b", ours) == []

@@ -120,7 +120,7 @@ def test_the_page_and_its_exports(cli):
     assert (
         page.text.index(found["summary"][0])
         < page.text.index("Estimate and controls")
-        < page.text.index("research labels")
+        < page.text.index("nobody could trade at exactly those prices")
     )
     figures = [path.stem for path in Path("out").glob("*.png")]
     assert len(figures) == page.tags.count("img") == 12

@@ -82,7 +82,7 @@ def test_picking_is_not_reported_as_timing(tmp_path):
     assert found.verdict == "favourable"
     assert "Under a quarter of the stock-days switch" in found.warnings[0]
     assert "its choice of what to hold and when earned" in (tmp_path / "page.html").read_text()
-    assert "what was held, not when" in found.summary[-1]
+    assert "which stocks were held, and not from when" in found.summary[-1]
 
 
 @pytest.mark.parametrize("rule", ["always-flat", "always-long"])

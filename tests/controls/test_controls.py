@@ -198,7 +198,7 @@ def test_a_control_is_one_function_and_one_line(cli, monkeypatch):
     added = Control("first_step", "First return of each {stock_day}", first_step)
     monkeypatch.setattr(registry, "CONTROLS", (*registry.CONTROLS, added))
     run = ra.generate("sim:dates=4,stocks=3,minutes=60", "run", policy="momentum")
-    first = ra.export(run).query("step == 1").return_bps.mean()
+    first = 1e4 * ra.export(run).query("step == 1")["return"].mean()
 
     found = json.loads(cli("score", run, "--json").stdout)["controls"]
     assert list(found) == [control.name for control in registry.CONTROLS]

@@ -93,7 +93,8 @@ def _runs_table(comparison: ComparisonFields) -> Table:
         rows.append(Row(f"{one_line(run.name)}: timing alpha", run.timing_alpha))
         rows.append(Row(f"ex-ante ({run.verdict})", run.ex_ante, part=True, main=True))
         rows.append(Row(f"switch timing ({run.switching_stock_days:,} have a switch)", run.switch_timing, part=True))
-    return Table("runs", "Each run on its own sample, in bps", rows, last=f"stock-{comparison.episode}s")
+    note = "Ex-ante timing is timing alpha with its hindsight removed. The verdict in brackets rests on it."
+    return Table("runs", "Each run on its own sample, in bps", rows, note, last=f"stock-{comparison.episode}s")
 
 
 def _pair_tables(comparison: ComparisonFields) -> list[Table]:

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from retail_audit.audit.score.results import Episode
 from retail_audit.core.arrays import BPS, Array, Floats, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.core.policy import Decision
-from retail_audit.core.settings.data import EPISODES
+from retail_audit.core.settings.data import EPISODES, EpisodeSpan
 from retail_audit.core.text import count, one_line
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.tables.column_names import DATE, SYMBOL, Vocabulary
@@ -101,7 +100,7 @@ class DecisionLog:
     decisions: Decisions
     source_rows: Ints
     warnings: tuple[str, ...]
-    imported_by: Episode | None
+    imported_by: EpisodeSpan | None
 
     def failures(self) -> dict[str, int]:
         reasons = self._texts("failure", self.source_rows[(self.source_rows >= 0) & ~self.decisions.valid])
@@ -172,7 +171,7 @@ def _steps(table: InputTable, stock_days: int) -> tuple[Ints, int]:
     return step.astype(np.int64), int(step.max())
 
 
-def _imported_by(table: InputTable) -> Episode | None:
+def _imported_by(table: InputTable) -> EpisodeSpan | None:
     """The episode of the imported run that this table was exported from."""
     if not table.has("imported_by"):
         return None

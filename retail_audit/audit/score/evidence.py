@@ -18,7 +18,6 @@ from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.journal import Ledger
 from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.score.decisions_table import COLUMNS, read_decisions
-from retail_audit.audit.score.results import Episode
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.controls.delay import late_returns_bps
 from retail_audit.core.arrays import BPS, Bools, Floats, Ints
@@ -26,7 +25,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.model import Usage
 from retail_audit.core.policy import Decision, archived_answer
-from retail_audit.core.settings.data import TableSettings
+from retail_audit.core.settings.data import EpisodeSpan, TableSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.intraday.panel import closing_bars, returns_between
 from retail_audit.panels.intraday.storage import is_saved_panel
@@ -100,7 +99,7 @@ class Evidence:
     usage: Usage = field(default_factory=Usage)
     served_by: frozenset[str] = frozenset()
     imported: Imported | None = None
-    imported_by: Episode | None = None
+    imported_by: EpisodeSpan | None = None
 
     @property
     def words(self) -> EpisodeWords:

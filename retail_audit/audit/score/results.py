@@ -6,12 +6,12 @@ the reports can import this module.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from retail_audit.core.estimate import Estimate, Result, TimingVerdict
+from retail_audit.core.settings.data import EpisodeSpan
 from retail_audit.scorers.inference.power import Power
 
-Episode = Literal["day", "week", "month"]
 UNFINISHED = "it stopped early"  # Why a study's condition has no figures.
 
 
@@ -29,7 +29,7 @@ class ScoreFields(Result):
     switch_timing: Estimate
     exposure: float | None
     switches: float | None
-    episode: Episode
+    episode: EpisodeSpan
     stock_days: int
     switching_stock_days: int
     dates: int
@@ -90,7 +90,7 @@ class Pair:
 class ComparisonFields(Result):
     """Several runs, and the difference of every pair."""
 
-    episode: Episode
+    episode: EpisodeSpan
     runs: tuple[ComparedRun, ...]
     pairs: tuple[Pair, ...]
     warnings: tuple[str, ...]

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from retail_audit.audit.score.results import Episode
+from retail_audit.core.settings.data import EpisodeSpan
 
 
 @dataclass(frozen=True)
 class EpisodeWords:
     """The nouns that sentences are built from. Each is named for what it is when episodes are days."""
 
-    day: Episode = "day"
+    day: EpisodeSpan = "day"
 
     @property
     def date(self) -> str:
@@ -24,7 +24,7 @@ class EpisodeWords:
     def definition(self) -> str:
         """The sentence that goes with a report's first use of `stock_day`."""
         when = "on one trading day" if self.day == "day" else f"in one {self.day}"
-        return f"A {self.stock_day} is one stock {when}, and 100 bps (basis points) make 1%."
+        return f"A {self.stock_day} is one stock {when}, and a basis point (bps) is 0.01%."
 
     def fill(self, template: str) -> str:
         """One of our own templates, with {day}, {date} and {stock_day} filled in."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.report import charts, tables
 from retail_audit.backtest.report.tables import task_blocks
-from retail_audit.backtest.report.text import best_policy_sentence, headline, sample_sentence
+from retail_audit.backtest.report.text import STOCK_WINDOW, best_policy_sentence, headline, sample_sentence
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.regimes import MIN_DAYS
 from retail_audit.backtest.score.results import BacktestScoreFields, RegimeSharpe
@@ -44,7 +44,7 @@ def score_page(
     title, tone = headline(score)
     page = Page(
         title=f"Backtest {one_line(score.name, 200)}",
-        subtitle=sample_sentence(score),
+        subtitle=f"{sample_sentence(score)} {STOCK_WINDOW}",
         headline=title,
         tone=tone,
         opening=score.summary[1:],

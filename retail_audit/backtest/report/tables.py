@@ -76,7 +76,7 @@ REGIME_NOTE = (
     "or more in a bear year."
 )
 _DIRECTION_NOTE = (
-    "How often the policy knew whether the next close would be higher. FinHEAR states a forecast. Any other policy is "
+    "How often the policy guessed the direction of the next close. FinHEAR states a forecast. Any other policy is "
     "taken to expect a rise when it is long, so buy-and-hold shows the share of days that rose. MCC is the Matthews "
     "correlation of forecast and outcome, and is n/a if the forecast never changes. The intervals do not allow for "
     "trying many policies. They need 20 dates, and for MCC also ten dates with each forecast and each outcome."
@@ -148,9 +148,7 @@ def tests_tables(tests: Sequence[BaselineTest], key: str = "") -> list[Listing]:
 
 def capm_note(score: BacktestScoreFields) -> str:
     market = score.market or "the stocks' equal-weighted average"
-    return (
-        f"Each policy's equal-weighted portfolio, regressed on {market}. Intervals treat each month as one observation."
-    )
+    return f"Each policy's equal-weighted portfolio, regressed on {market}. Intervals resample whole months."
 
 
 def capm_table(score: BacktestScoreFields) -> Listing:

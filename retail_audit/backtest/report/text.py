@@ -22,6 +22,7 @@ from retail_audit.reports.terminal import grid_text, paragraph
 from retail_audit.scorers.inference.paired_tests import FEW_APART, FEW_WINDOWS, MIN_WINDOWS
 
 MEASURE_NAMES = {"cumulative_return": "return", "sharpe": "pooled Sharpe ratio"}
+STOCK_WINDOW = "A stock-window is one stock in one window."
 _OVER_A_YEAR = 400  # Days.
 _MOST_SYMBOLS = 6
 _MOST_OMISSIONS = 5
@@ -33,8 +34,7 @@ def sample_sentence(score: BacktestScoreFields) -> str:
     return (
         f"{count(len({one.symbol for one in results}), 'stock')}{chosen} in "
         f"{count(len({one.start for one in results}), 'window')} from {min(one.start for one in results)} to "
-        f"{max(one.end for one in results)}, under the {settings['conventions']} conventions. "
-        "A stock-window is one stock in one window."
+        f"{max(one.end for one in results)}, under the {settings['conventions']} conventions."
     )
 
 
@@ -130,7 +130,7 @@ def _policies(tests: Sequence[BaselineTest]) -> list[str]:
 def score_text(score: BacktestScoreFields) -> str:
     parts = [
         *(paragraph(f"Warning: {warning}") for warning in score.warnings),
-        paragraph(f"Backtest {one_line(score.name, 200)}: {sample_sentence(score)}"),
+        paragraph(f"Backtest {one_line(score.name, 200)}: {sample_sentence(score)} {STOCK_WINDOW}"),
         "\n".join(map(paragraph, score.summary)),
         *_leaderboards(score),
         _titled("Trading", [tables.trading_table(score)], tables.TRADING_NOTE),
@@ -148,7 +148,7 @@ def score_text(score: BacktestScoreFields) -> str:
 
 def study_text(study: BacktestStudyFields) -> str:
     parts = [paragraph(f"Warning: {warning}") for warning in study.warnings]
-    parts += [paragraph(f"Study {one_line(study.name, 200)}"), "\n".join(map(paragraph, study.summary))]
+    parts += [paragraph(f"Study {one_line(study.name, 200)}. {STOCK_WINDOW}"), "\n".join(map(paragraph, study.summary))]
     for label, score in study.runs.items():
         findings = score.summary[2:] if len(study.runs) > 1 else ()
         parts.append("\n".join(map(paragraph, [f"== {one_line(label)}: {sample_sentence(score)}", *findings])))

@@ -18,7 +18,7 @@ _MOST_NAMES = 13
 
 
 def listed_names(policies: Sequence[str]) -> str:
-    """For example "a, b and c"."""
+    """Names for a sentence, as in "a, b and c"."""
     shown = [one_line(policy, 60) for policy in policies[:_MOST_NAMES]]
     if len(policies) > _MOST_NAMES:
         shown.append(f"{len(policies) - _MOST_NAMES:,} more")

@@ -1,4 +1,4 @@
-"""From a backtest's evidence to its score."""
+"""`score` for a backtest: its leaderboard, its tests against buy-and-hold and its caveats."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from retail_audit.backtest.report import charts
 from retail_audit.backtest.report import page as parts
 from retail_audit.backtest.report.tables import side_by_side, task_blocks
-from retail_audit.backtest.report.text import headline, sample_sentence, study_text
+from retail_audit.backtest.report.text import STOCK_WINDOW, headline, sample_sentence, study_text
 from retail_audit.backtest.score.caveats import listed_names
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.regimes import pooled
@@ -85,7 +85,7 @@ def _page(study: BacktestStudy, runs: Mapping[str, BacktestEvidence]) -> Page:
         sections.append(Section("Biases that remain", biases))
     page = Page(
         title=f"Study {one_line(study.name, 200)}",
-        subtitle=f"{count(len(runs), 'backtest')}: {listed_names(list(runs))}.",
+        subtitle=f"{count(len(runs), 'backtest')}: {listed_names(list(runs))}. {STOCK_WINDOW}",
         headline=study.summary[0].rstrip("."),
         tone="good" if _winning(study.runs) else "neutral",
         opening=study.summary[1:],

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from retail_audit.core.arrays import Array, Floats
-from retail_audit.core.estimate import Estimate, Method
+from retail_audit.core.estimate import Estimate
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.inference.statistic import Statistic
@@ -42,11 +42,10 @@ def estimate(
         return replace(point, reason=f"an interval needs at least two {cluster}s")
     replicates = np.concatenate([statistic.at(weights) for weights in _weights(statistic.counts, settings)])
     defined = np.isfinite(replicates)
-    method: Method = "jackknife" if settings.interval == "jackknife" else "bootstrap"
-    if defined.mean() < (1 if method == "jackknife" else 0.95):
+    if defined.mean() < (1 if settings.interval == "jackknife" else 0.95):
         return replace(point, reason=f"too few {cluster}s contribute for an interval")
     replicates = replicates[defined].round(_DECIMALS + 2)
-    if method == "jackknife":
+    if settings.interval == "jackknife":
         freedom = counts.dates - 1
         error = np.sqrt(freedom * replicates.var())
         low, high = value + error * stdtrit(freedom, 0.975) * np.array([-1, 1])
@@ -62,7 +61,7 @@ def estimate(
         high=_tidy(min(high, bounds[1])),
         standard_error=_tidy(error),
         p_value=float(p_value) if bounds[0] < 0 else None,
-        method=method,
+        method=settings.interval,
     )
 
 
