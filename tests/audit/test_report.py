@@ -11,6 +11,7 @@ from helpers import SMALL, ScriptedModel, bars, ragged_table, rule_table
 from matplotlib.text import Text
 
 import retail_audit as ra
+from retail_audit.core.errors import install_command
 from retail_audit.reports.latex import as_latex
 from retail_audit.reports.tables import Listing
 
@@ -104,10 +105,11 @@ def test_thin_data_give_each_figure_or_its_reason(tmp_path, source, present, abs
     assert not re.search(r"\b(nan|None|inf)\b(?! of the)", page.text + str(found))
 
 
-def test_without_torch_the_gru_says_why(tmp_path, monkeypatch):
+def test_without_torch_the_gru_says_why(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("retail_audit.audit.score.trained_sections.find_spec", lambda name: None)
     overlap = ra.score(ra.generate(TABLE, tmp_path, policy="momentum"), FULL).overlap
-    assert 'pip install ".[local]"' in overlap["gru"]["timing"].reason
+    assert overlap["gru"]["timing"].reason == 'needs torch, from the "local" extra'
+    assert install_command("local") in caplog.text
     assert overlap["all"]["timing"].estimate is not None
 
 

@@ -60,7 +60,7 @@ def test_planted_skill_shows_up_in_ex_ante_at_its_size(planted, sign, verdict):
     assert found.verdict == verdict
     assert found.ex_ante.estimate == pytest.approx(planted_bps, rel=0.15)
     assert found.switch_timing.estimate == pytest.approx(planted_bps / 2, rel=0.2)
-    assert "what was held" not in str(found)
+    assert "which stocks were held" not in " ".join(str(found).split())
 
 
 def picker_table():

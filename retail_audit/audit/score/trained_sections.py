@@ -71,7 +71,8 @@ def _forecasts(evidence: Evidence, paths: PricePaths, estimator: Estimator) -> d
     returns_bps = labels(evidence.run.sample, paths.horizon)[evidence.episodes] * BPS
     trees = forecast_with_trees(paths.features, returns_bps, decisions.date_index, seed)
     if find_spec("torch") is None:
-        return {"gbdt": trees, "gru": str(missing_extra("This forecast", "local"))}
+        log.warning("%s", missing_extra("The neural forecast", "local"))  # It has a path, so no report shows it.
+        return {"gbdt": trees, "gru": 'needs torch, from the "local" extra'}
     from retail_audit.signals.forecasters.gru import forecast_with_gru
 
     return {"gbdt": trees, "gru": forecast_with_gru(paths.prices, paths.horizon, decisions.date_index, seed)}
