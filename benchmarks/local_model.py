@@ -7,6 +7,7 @@ stock-days in turn. Those have the same mean length as the whole run's.
 import argparse
 import json
 import tempfile
+from contextlib import closing
 from itertools import pairwise, takewhile
 from operator import eq
 from pathlib import Path
@@ -20,13 +21,14 @@ from harness import report, require, timed
 import retail_audit as ra
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.run.archive import Run
-from retail_audit.audit.run.driving import Driver
-from retail_audit.audit.run.generate import execute
+from retail_audit.audit.run.generate import IntradayWork
 from retail_audit.audit.run.plan import Job, draw_sample, make_plan, pinned
 from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.models.local.chat_format import ChatFormat, Encoded
 from retail_audit.models.local.devices import fastest_dtype
 from retail_audit.policies.intraday.llm import Trader
+from retail_audit.runner.driver import LocalDriver
+from retail_audit.runner.lifecycle import execute
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 DTYPE = fastest_dtype(torch.device("cpu"))
@@ -38,14 +40,15 @@ VLLM = {"context": 2048, "engine_options": {"enforce_eager": True}}
 Cell = tuple[int, int]
 
 
-def generate(back_end: str, reply: str, stock_days: int, out: Path, driver: Driver) -> float:
+def generate(back_end: str, reply: str, stock_days: int, out: Path, driver: LocalDriver) -> float:
     """The seconds that a run takes, archive included."""
     model = ra.ModelSettings(name=f"{back_end}:{GRANITE}", reply=reply, price_list="minutes", summary=True, dtype=DTYPE)
     backend = ra.BackendSettings(**({"device": "cpu"} if back_end == "hf" else VLLM))
     job = Job.of(None, model, ra.RunSettings(stock_days=stock_days), backend)
-    plan = pinned(make_plan(job, draw_sample(ra.build_panel("sim:"), job.settings)), RunFolder(out))
-    driver.load(plan)
-    return timed(lambda: execute(plan, RunFolder(out), driver, source="sim:", progress=False))[0]
+    plan = pinned(make_plan(job, draw_sample(ra.build_panel("sim:"), job.settings)), RunFolder(out), driver)
+    work = IntradayWork(plan, "sim:")
+    driver.prepare(work.deciders)
+    return timed(lambda: execute(work, RunFolder(out), driver))[0]
 
 
 def archived(out: Path) -> dict[Cell, dict[str, Any]]:
@@ -153,7 +156,7 @@ def against_vllm(measured: Path, folder: Path, seconds: dict[str, float]) -> Non
 def generate_all(back_end: str, replies: list[str], stock_days: int, outs: str) -> dict[str, float]:
     seconds = {}
     for reply in replies:
-        with Driver() as driver:  # A fresh one, so that no run finds another's cache.
+        with closing(LocalDriver()) as driver:  # A fresh one, so that no run finds another's cache.
             seconds[reply] = generate(back_end, reply, stock_days, Path(outs + reply), driver)
     return seconds
 

@@ -20,22 +20,25 @@ if TYPE_CHECKING:
     from retail_audit.audit.latent.pretrain import pretrain_latent
     from retail_audit.audit.latent.train import train_latent
     from retail_audit.audit.log_import.import_log import import_log
-    from retail_audit.audit.run.dry_run import Preview, dry_run
+    from retail_audit.audit.run.dry_run import dry_run
     from retail_audit.audit.run.generate import generate
     from retail_audit.audit.run.merge import merge
     from retail_audit.audit.score.compare import Comparison, compare
     from retail_audit.audit.score.score import Score
     from retail_audit.audit.study.score import Study
+    from retail_audit.backtest.run.dry_run import dry_run_backtest
     from retail_audit.backtest.run.run_backtest import run_backtest
     from retail_audit.backtest.score.score import BacktestScore
     from retail_audit.backtest.study.report import BacktestStudy
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.knowledge.build import build_knowledge
+    from retail_audit.market.run.dry_run import dry_run_market
     from retail_audit.market.run.run_market import run_market
     from retail_audit.market.score.score import MarketScore
     from retail_audit.panels.intraday.build import build_panel
     from retail_audit.panels.intraday.panel import Panel
+    from retail_audit.runner.dry_run import Preview
 
 __all__ = [
     "AuditError",
@@ -74,6 +77,8 @@ __all__ = [
     "check",
     "compare",
     "dry_run",
+    "dry_run_backtest",
+    "dry_run_market",
     "dry_run_study",
     "export",
     "generate",
@@ -100,7 +105,7 @@ _HOMES = {
     "MarketScore": "market.score.score",
     "Observation": "core.policy",
     "Panel": "panels.intraday.panel",
-    "Preview": "audit.run.dry_run",
+    "Preview": "runner.dry_run",
     "Score": "audit.score.score",
     "Study": "audit.study.score",
     "build_knowledge": "knowledge.build",
@@ -108,6 +113,8 @@ _HOMES = {
     "check": "audit.check.check",
     "compare": "audit.score.compare",
     "dry_run": "audit.run.dry_run",
+    "dry_run_backtest": "backtest.run.dry_run",
+    "dry_run_market": "market.run.dry_run",
     "dry_run_study": "api",
     "export": "api",
     "generate": "audit.run.generate",

@@ -1,7 +1,6 @@
 """`score`, `show`, `export` and `study`: each hands its run or file to the study that it belongs to."""
 
 import os
-import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import read_text, user_path
+from retail_audit.core.files import user_path
 from retail_audit.core.run_paths import BacktestPath, IntradayPath, MarketPath
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import given_record
@@ -19,13 +18,13 @@ from retail_audit.core.settings.intraday import ScoreSettings
 if TYPE_CHECKING:
     import pandas as pd
 
-    from retail_audit.audit.run.dry_run import Preview
     from retail_audit.audit.score.score import Score
     from retail_audit.audit.study.score import Study
     from retail_audit.backtest.score.score import BacktestScore
     from retail_audit.backtest.study.report import BacktestStudy
     from retail_audit.market.score.score import MarketScore
-    from retail_audit.panels.intraday.build import Data
+    from retail_audit.runner.dry_run import Preview
+    from retail_audit.runner.study import StudyFile
 
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -42,9 +41,9 @@ class _StudyKind:
     called: str
     takes: tuple[str, ...]
 
-    def function(self, module: str) -> Callable[..., Any]:
-        """The function that is named after its module."""
-        return getattr(import_module(f"retail_audit.{self.package}.{module}"), module.rpartition(".")[2])
+    def function(self, module: str, name: str = "") -> Callable[..., Any]:
+        """A function of the package. By default it is the one that is named after its module."""
+        return getattr(import_module(f"retail_audit.{self.package}.{module}"), name or module.rpartition(".")[2])
 
     def accept(self, options: Mapping[str, object]) -> dict[str, object]:
         """The options that are not None. One that belongs to another study is an error."""
@@ -202,48 +201,36 @@ def study(
     Raises:
         RunStopped: As for `generate`. If a condition's replies could not be read, only after the rest are done.
     """
-    given = {"data": data, "members": members, "documents": documents}
-    sources = {name: source for name, source in given.items() if source is not None}
-    if content := _backtests_in(file):
-        from retail_audit.backtest.study import study as backtests
+    from retail_audit.runner.lifecycle import driver_for
 
-        return backtests.study(
-            user_path(file),
-            content,
-            user_path(out),
-            sources,
-            cluster=cluster,
-            accept_code_change=accept_code_change,
-            progress=progress,
+    kind, read, sources = _read_study(file, data, members, documents)
+    with driver_for(cluster) as driver:
+        run_study = kind.function("study.study")
+        return run_study(
+            read, user_path(out), driver, accept_code_change=accept_code_change, visible=progress, **sources
         )
+
+
+def dry_run_study(file: _Path, *, data: Any = None, members: Any = None, documents: Any = None) -> "Preview":
+    """What `study` would take from the start with these arguments."""
+    kind, read, sources = _read_study(file, data, members, documents)
+    return kind.function("study.study", "dry_run_study")(read, **sources)
+
+
+def _read_study(file: _Path, data: Any, members: Any, documents: Any) -> tuple[_StudyKind, "StudyFile", dict[str, Any]]:
+    """Read a study file, and return its kind of study, the file, and the sources that take the place of its own."""
+    from retail_audit.runner.study import StudyFile
+
+    read, given = StudyFile.read(user_path(file)), {"data": data, "members": members, "documents": documents}
+    sources = {name: source for name, source in given.items() if source is not None}
+    if (name := read.content.get("study")) == "backtest":
+        return _STUDIES[name], read, sources
+    if name is not None:
+        raise unknown_name(f"study in {read.path}:", str(name), ["backtest"], "An intraday study needs none.")
     if unused := sources.keys() - {"data"}:
         raise InputError(f'--{min(unused)} is for a backtest, and {file} has no study = "backtest". Leave it out.')
-    from retail_audit.audit.study import study as intraday
-
-    return intraday.study(
-        file, out, data=_one(data), cluster=cluster, accept_code_change=accept_code_change, progress=progress
-    )
-
-
-def dry_run_study(file: _Path, *, data: "Data | None" = None) -> "Preview":
-    """What a whole intraday study would take from the start."""
-    if _backtests_in(file):
-        raise InputError("--dry-run is for intraday studies. A backtest counts its calls as it starts: set max_cost.")
-    from retail_audit.audit.study import study as intraday
-
-    return intraday.dry_run_study(file, data=_one(data))
-
-
-def _backtests_in(file: _Path) -> dict[str, Any] | None:
-    try:
-        content = tomllib.loads(read_text(path := user_path(file)))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Fix the file.") from error
-    if content.get("study", "backtest") != "backtest":
-        raise unknown_name(f"study in {path}:", str(content["study"]), ["backtest"], "An intraday study needs none.")
-    return content if "study" in content else None
-
-
-def _one(data: Any) -> Any:
-    """A repeated flag's last value stands."""
-    return data[-1] if isinstance(data, tuple) else data
+    return (
+        _STUDIES["intraday"],
+        read,
+        {"data": data[-1] if isinstance(data, tuple) else data},
+    )  # The last --data stands.

@@ -108,7 +108,7 @@ class RunFolder:
             raise InputError(f"{self.path}: no such file or folder. Check the path.")
         if not self.manifest.is_file():
             raise InputError(
-                f"{self.path} is not a run: it has no manifest.json. Give the --out of a generate or backtest command."
+                f"{self.path} is not a run: it has no manifest.json. Give the --out of the command that made a run."
             )
         try:
             manifest = json.loads(self.manifest.read_bytes())

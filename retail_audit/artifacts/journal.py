@@ -63,10 +63,13 @@ class Journal:
             raise self._stopped(error) from error
 
     def append(self, records: Sequence[Mapping[str, Any]]) -> None:
-        self.append_lines(memoryview("".join([_encode(record) + "\n" for record in records]).encode()), len(records))
+        self._write(memoryview("".join([_encode(record) + "\n" for record in records]).encode()), len(records))
 
     def append_lines(self, data: memoryview, records: int) -> None:
-        """Append records that are already whole lines of JSON."""
+        """Append a rule's decisions, as whole lines of JSON. None of them has failed, or made a call."""
+        self._write(data, records)
+
+    def _write(self, data: memoryview, records: int) -> None:
         full: OSError | None = None
         if self._torn:  # More lines after a torn one would bury it in the middle of the file.
             raise self._torn
@@ -124,4 +127,4 @@ class Journal:
             self._reserve.unlink()
 
     def _stopped(self, error: OSError) -> RunStopped:
-        return RunStopped(f"Cannot write {self._path}: {error.strerror}. Free some space or mend the disk.")
+        return RunStopped(f"Cannot write {self._path}: {error.strerror}. Free some space, or check the disk.")

@@ -7,7 +7,7 @@ import click
 
 import retail_audit as api
 from retail_audit.cli import options
-from retail_audit.cli.console import suggest_next
+from retail_audit.cli.console import say, suggest_next
 from retail_audit.cli.options import OWN_POLICY
 from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.settings.fields import from_flags
@@ -31,14 +31,15 @@ from retail_audit.policies.catalogue import names
 )
 @options.model()
 @options.args
-@options.out
+@options.out_unless_dry_run
 @options.settings(api.BacktestSettings, "backtest")
 @options.settings(api.BarSettings, "backtest")
 @options.settings(api.ModelSettings, "backtest")
 @options.settings(api.BackendSettings, "backtest")
 @options.cluster
 @options.accept_code_change
-def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path, **flags: Any) -> None:
+@options.dry_run
+def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path | None, **flags: Any) -> None:
     """Backtest policies on years of daily prices.
 
     Repeat the command to resume a run that stopped.
@@ -53,6 +54,10 @@ def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path, **flags:
         "bars": from_flags(api.BarSettings, flags),
         "backend": from_flags(api.BackendSettings, flags),
     }
+    if flags["dry_run"]:
+        say(str(api.dry_run_backtest(data or None, **job)))
+        return
+    out = options.required_out(out)
     how = {name: flags[name] for name in ("cluster", "accept_code_change")}
     api.run_backtest(data or None, out, **job, **how, progress=True)
     suggest_next("score {} --report report.html", out)

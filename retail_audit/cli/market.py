@@ -9,7 +9,7 @@ import click
 
 import retail_audit as api
 from retail_audit.cli import options
-from retail_audit.cli.console import suggest_next
+from retail_audit.cli.console import say, suggest_next
 from retail_audit.cli.options import OWN_POLICY
 from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.settings.fields import from_flags
@@ -27,12 +27,14 @@ from retail_audit.policies.catalogue import names
     f"Your own is {OWN_POLICY}. A model is {model_forms()}. Put py: before a function that stands for a model.",
 )
 @click.argument("more", nargs=-1, metavar="--traders NAME=COUNT...")
-@options.out
+@options.out_unless_dry_run
 @options.settings(api.MarketSettings, "market")
 @options.args
 @options.settings(api.BackendSettings, "market", unset={"batch_size": "all of a model's traders"})
+@options.cluster
 @options.accept_code_change
-def market(traders: tuple[str, ...], more: tuple[str, ...], out: Path, **flags: Any) -> None:
+@options.dry_run
+def market(traders: tuple[str, ...], more: tuple[str, ...], out: Path | None, **flags: Any) -> None:
     """Let agents trade with each other in a call auction.
 
     Repeat the command to resume a run that stopped.
@@ -45,6 +47,11 @@ def market(traders: tuple[str, ...], more: tuple[str, ...], out: Path, **flags: 
         "args": parse_arguments(flags["pairs"]),
         "backend": from_flags(api.BackendSettings, flags),
     }
+    if flags["dry_run"]:
+        say(str(api.dry_run_market(counts, **job)))
+        return
+    out = options.required_out(out)
+    how = {name: flags[name] for name in ("cluster", "accept_code_change")}
     with redirect_stdout(sys.stderr):  # What a trader prints is not part of the result.
-        api.run_market(counts, out, **job, accept_code_change=flags["accept_code_change"], progress=True)
+        api.run_market(counts, out, **job, **how, progress=True)
     suggest_next("score {}", out)

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 import click
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.fields import Settings, StudyKind, declaration, from_flags, spelled, value_type
+from retail_audit.core.settings.fields import Settings, StudyName, declaration, from_flags, spelled, value_type
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
 from retail_audit.models.registry import model_forms
 
@@ -22,7 +22,7 @@ OWN_POLICY = "file.py:name, module:name, an entry point, cmd:COMMAND or a URL"
 
 def settings(
     record: type[Settings],
-    study: StudyKind | None = None,
+    study: StudyName | None = None,
     *,
     only: Collection[str] = (),
     without: Collection[str] = (),

@@ -32,7 +32,7 @@ def study(file: Path, out: Path | None, dry_run: bool, as_json: bool, **flags: A
     sources: dict[str, Any] = {name: flags[name] or None for name in ("data", "members", "documents")}
     if dry_run:
         with redirect_stdout(sys.stderr):  # What a policy prints is not part of the result.
-            preview = api.dry_run_study(file, data=sources["data"])
+            preview = api.dry_run_study(file, **sources)
         if as_json:
             say_json(asdict(preview))
         else:

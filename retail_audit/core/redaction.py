@@ -19,6 +19,7 @@ _SURE_NAME = re.compile(
 )
 _LIKELY_NAME = re.compile(r"(token|bearer)$", re.I)
 _POSSIBLE_NAME = re.compile(r"(key|auth|pass|sig|signature)$", re.I)
+_HINTING_NAME = re.compile(r"key|token|secret|passw|credential|auth", re.I)
 _TOKEN_NAME = re.compile(r"(access|api|auth|bearer|hf|refresh|session).?token$", re.I)
 _HARMLESS_NAME = re.compile(r"(^|[_-])((eos|bos|eot|pad|unk|sep|cls|mask|stop|start|end).?token|cache.?key)$", re.I)
 _NOT_A_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}|\S{20,}")
@@ -69,6 +70,11 @@ def is_secret(name: str, value: Any) -> bool:
         (_LIKELY_NAME.search(name) and _NOT_A_WORD.fullmatch(value) and value[0].isalnum())
         or (_POSSIBLE_NAME.search(name) and looks_random(value))
     )
+
+
+def hints_at_secret(name: str) -> bool:
+    """Whether a name could be a key's. This is for what may be left out of an archive at little cost."""
+    return bool(_HINTING_NAME.search(name))
 
 
 def embeds_secret(text: str) -> bool:

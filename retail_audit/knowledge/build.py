@@ -4,28 +4,30 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import Event
 
-from retail_audit.backtest.run.mind import Mind, ModelChoice
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.files import user_path, write_text
-from retail_audit.core.model import Model, Reply, Request
+from retail_audit.core.model import Reply, Request
 from retail_audit.core.seeds import derive_seed, digest
-from retail_audit.core.settings.fields import given_record
+from retail_audit.core.settings.fields import given_record, refuse_inapplicable
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.knowledge.passages import read_passages
-from retail_audit.models.registry import back_end_of, batch_size, load_model, pin_model
+from retail_audit.models.budget import SpendingCap
+from retail_audit.models.registry import pin_model
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of
 from retail_audit.policies.agents.finhear_knowledge import KnowledgeEntry, write_knowledge
 from retail_audit.policies.agents.observation import plain
-from retail_audit.runner.model_session import wrapped
+from retail_audit.runner.interrupts import Interrupts
+from retail_audit.runner.model_session import ChosenModel, ModelChoice, ModelSession, given_model
 from retail_audit.runner.progress import Meter
 from retail_audit.runner.reply_cache import PendingFile
+from retail_audit.runner.threads import Lane, run_in_threads
 
 log = logging.getLogger(__name__)
 
@@ -51,17 +53,19 @@ def build_knowledge(
         style: That of every entry. None takes the name of the subfolder that its file is in.
         backend: Where the model runs, how fast, and under what spending cap.
     """
-    path, mind = user_path(out), Mind.of(model, given_record("backend", backend, BackendSettings))
+    path, (given, code) = user_path(out), given_model(model)
+    refuse_inapplicable(given, "backtest")  # The base is for a backtest's agent, and is asked for as that agent asks.
+    chosen = ChosenModel.of(given, given_record("backend", backend, BackendSettings), code, prices_weights=True)
     if path.exists():
         raise InputError(f"{path} already exists. Choose another --out, or remove it.")
     passages = read_passages(user_path(texts))
-    settings = pin_model(mind.settings, mind.backend, None)
+    settings = pin_model(chosen.settings, chosen.backend, None)
     log.info("Reading %s, with a model call for each.", count(len(passages), "passage"))
     asks = [Ask("knowledge", _FIELDS, {"passage": passage.text}) for passage in passages]
     requests = [ask.request(_TEMPLATE, settings, _WORDS, derive_seed(ask.facts["passage"])) for ask in asks]
-    author = digest([settings.name, settings.revision, settings.dtype, mind.code and mind.code.hash])[:8]
+    author = digest([settings.name, settings.revision, settings.dtype, chosen.code and chosen.code.hash])[:8]
     kept = path.with_name(f"{path.name}.{author}.calls")
-    replies = _ask(replace(mind, settings=settings), requests, kept, progress)
+    replies = _ask(replace(chosen, settings=settings), requests, kept, progress)
     entries, dropped = [], Counter[str]()
     for passage, ask, reply in zip(passages, asks, replies, strict=True):
         try:  # A passage with no advice needs no texts.
@@ -88,33 +92,34 @@ def build_knowledge(
     return path
 
 
-def _ask(mind: Mind, requests: Sequence[Request], kept: Path, progress: bool) -> list[Reply]:
-    """Each reply goes into the file `kept` as it comes, and is taken from there on a resume."""
-    width = mind.function.batch_size if mind.function else batch_size(mind.settings, mind.backend)
-    in_threads, stopping = back_end_of(mind.settings.name).threaded and width > 1, Event()
-    size = 1 if in_threads else width
-    batches = [requests[at : at + size] for at in range(0, len(requests), size)]
-    replies: list[Reply] = []
-    with ExitStack() as stack:
-        model: Model = stack.enter_context(closing(mind.function or load_model(mind.settings, mind.backend)))
+def _ask(chosen: ChosenModel, requests: Sequence[Request], kept: Path, progress: bool) -> list[Reply]:
+    """Get every reply. Each goes into the file `kept` as it comes, and is taken from there on a resume."""
+    replies: dict[int, Reply] = {}
+
+    def ask(places: range) -> dict[int, Reply]:
+        return dict(zip(places, model.complete([requests[place] for place in places]), strict=True))
+
+    def keep(answered: dict[int, Reply]) -> None:
+        replies.update(answered)
+        meter.show(len(replies))
+
+    places, size, stopping = range(len(requests)), 1 if chosen.concurrent else chosen.width, Event()
+    calls = (partial(ask, places[start : start + size]) for start in places[::size])
+    with closing(ModelSession()) as session, ExitStack() as stack:
+        session.load([chosen])
         if not kept.exists():
             write_text(kept, "")
-        model = wrapped(
-            model,
-            mind.backend,
-            retry_until=stopping if back_end_of(mind.settings.name).threaded else None,
-            pending=stack.enter_context(PendingFile(kept, recent=None)),
-            own_code=bool(mind.code),
-            spent=0.0,
-        )
+        pending = stack.enter_context(PendingFile(kept, recent=None))
+        model = stack.enter_context(session.calling(chosen, stopping, pending, SpendingCap(0.0)))
         meter = stack.enter_context(Meter(0, len(requests), progress, "passages"))
-        pool = stack.enter_context(ThreadPoolExecutor(width))
-        stack.callback(stopping.set)
         try:
-            for batch in pool.map(model.complete, batches) if in_threads else map(model.complete, batches):
-                replies += batch
-                meter.show(len(replies))
+            if chosen.concurrent:
+                lane = Lane(calls, keep, chosen.width, own_code=bool(chosen.code))
+                run_in_threads([lane], stack.enter_context(Interrupts()), stopping, first_alone=True)
+            else:
+                for call in calls:
+                    keep(call())
         except (RunStopped, KeyboardInterrupt) as error:
             error.add_note("Repeat the command to resume.")
             raise
-    return replies
+    return [replies[place] for place in places]

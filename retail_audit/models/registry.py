@@ -245,9 +245,9 @@ def require_packages(name: str) -> None:
         raise missing_extra(f"The {split_name(name)[0]}: back end", back_end.extra)
 
 
-def package_versions(model: ModelSettings | None, more: Iterable[str] = ()) -> dict[str, str]:
+def package_versions(models: Iterable[ModelSettings], more: Iterable[str] = ()) -> dict[str, str]:
     packages = {"python": platform.python_version()}
-    for name in (*_PACKAGES, *(back_end_of(model.name).packages if model else ()), *more):
+    for name in (*_PACKAGES, *(name for model in models for name in back_end_of(model.name).packages), *more):
         with suppress(metadata.PackageNotFoundError):
             packages[name] = metadata.version(name)
     return packages

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from retail_audit.core.errors import unknown_name
+from retail_audit.core.settings.fields import StudyName
 
 if TYPE_CHECKING:
     from retail_audit.policies.agents.base import Agent
     from retail_audit.policies.daily.base import Strategy
 
-StudyName = Literal["intraday", "backtest", "market"]
 Entry = TypeVar("Entry")
 
 

@@ -12,11 +12,12 @@ from typing import Any
 from retail_audit.core.arguments import resolve_arguments
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.redaction import Secrets
+from retail_audit.core.settings.fields import StudyName
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings
 from retail_audit.core.user_code import ASYNC_BATCH_SIZE, Caller, is_async, unbound
 from retail_audit.models.registry import BACK_ENDS, is_model
 from retail_audit.policies.answers import PolicyInterface
-from retail_audit.policies.catalogue import AGENTS, INTRADAY_RULES, MARKET_RULES, StudyName, names
+from retail_audit.policies.catalogue import AGENTS, INTRADAY_RULES, MARKET_RULES, names
 from retail_audit.policies.external import command, url
 from retail_audit.policies.external.process import PipeTransport
 from retail_audit.policies.external.protocol import OutsidePolicy, Transport

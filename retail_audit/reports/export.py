@@ -16,12 +16,19 @@ from retail_audit.tables.read import JSON_LINES, read_table
 
 
 def write_decisions(
-    rows: Sequence[Mapping[str, Any]], types: Mapping[str, str], out: str | os.PathLike[str] | None
+    rows: Sequence[Mapping[str, Any]],
+    types: Mapping[str, str],
+    out: str | os.PathLike[str] | None,
+    marks: Sequence[str] = ("step", "action"),
 ) -> pd.DataFrame:
-    """The rows as a frame whose columns have these `types`. `out` may end in .csv, .parquet or .jsonl."""
+    """Return the rows as a frame whose columns have these `types`, and write it to any `out`.
+
+    That may end in .csv, .parquet or .jsonl. A file there is replaced only if it has the columns in `marks`.
+    """
     path = None if out is None else user_path(out)
     if path:
-        _check_destination(path, types)
+        _check_destination(path, marks)
+    rows = [{name: row.get(name) for name in types} for row in rows]
     cells = [[encodable(value) if type(value) is str else value for value in row.values()] for row in rows]
     frame = pd.DataFrame(cells, columns=list(types), dtype=object).astype(types)
     if path:
@@ -37,8 +44,8 @@ def write_decisions(
     return frame
 
 
-def _check_destination(path: Path, types: Mapping[str, str]) -> None:
-    """Only an earlier decisions table may be overwritten."""
+def _check_destination(path: Path, marks: Sequence[str]) -> None:
+    """Refuse to overwrite anything but an earlier table of the same kind."""
     if path.suffix.lower() not in (".csv", ".parquet", *JSON_LINES):
         raise InputError(f"Cannot tell the format of {path}. End it in .csv, .parquet or .jsonl.")
     beside = RunFolder(path.parent)
@@ -46,6 +53,8 @@ def _check_destination(path: Path, types: Mapping[str, str]) -> None:
         raise InputError(f"{path} is part of a run. Choose another --out.")
     if path.is_file() and path.stat().st_size:
         try:
-            read_table(path, dict.fromkeys(types, ())).require(["step", "action"], "")
+            read_table(path, dict.fromkeys(marks, ())).require(list(marks), "")
         except InputError:
-            raise InputError(f"{path} exists and holds no decisions. Remove it, or choose another --out.") from None
+            raise InputError(
+                f"{path} exists and holds no decisions of this kind. Remove it, or choose another --out."
+            ) from None

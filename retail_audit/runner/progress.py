@@ -1,16 +1,33 @@
-"""Progress on standard error: a live bar in a terminal, and a line now and then in a log."""
+"""A run's progress, and its meter on standard error: a live bar in a terminal, and a line now and then in a log."""
 
 import sys
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as Bar
+
+from retail_audit.core.model import Usage
 
 _LOG_SECONDS = 15.0
 _BAR_SECONDS = 0.1
+
+
+class Progress(ABC):
+    """How far a run has got, in decisions. It starts from the journal, and is told of each further record."""
+
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self.done = self.failed = 0
+        self.usage = Usage()
+
+    @abstractmethod
+    def add(self, record: Mapping[str, Any]) -> None: ...
 
 
 class Meter:
@@ -23,12 +40,12 @@ class Meter:
         self._remark = ""
         self._visible = visible
         self._started = self._shown = time.monotonic()
-        self._bar: Progress | None = None
+        self._bar: Bar | None = None
 
     def __enter__(self) -> Self:
         if self._visible and sys.stderr.isatty():
             columns = BarColumn(bar_width=16), TextColumn("{task.description}")
-            self._bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
+            self._bar = Bar(*columns, console=Console(stderr=True), redirect_stdout=False)
             self._task = self._bar.add_task(self._status(), total=self._total, completed=self.done)
             self._bar.start()
         return self

@@ -1,91 +1,114 @@
-"""Steps episodes side by side, each at its own pace, for policies that wait on a service."""
+"""The one thread pool, for calls that wait on a service: episodes' decisions, traders' turns and passages."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
 from typing import Any
 
-from retail_audit.artifacts.journal import Journal
-from retail_audit.core.policy import Answer, Observation, Policy
-from retail_audit.runner.batches import Advanced, Episode
 from retail_audit.runner.interrupts import Interrupts
 
 log = logging.getLogger(__name__)
 
-Seat = tuple[Episode, Any]
+Call = Callable[[], Any]
 _POLL_SECONDS = 0.1
 
 
-def run_concurrently(
-    episodes: Iterable[Episode],
-    policy: Policy,
-    journal: Journal,
-    advanced: Advanced,
-    stopping: Event,
-    *,
-    own_code: bool,
-) -> None:
-    """Keep `policy.batch_size` decisions under way. The first goes alone, so a bad key costs one call.
+@dataclass(eq=False)
+class Lane:
+    """The calls to one decider. Only the calls themselves run in other threads.
 
-    An error or a signal sets `stopping`. Decisions already under way are still awaited and archived,
-    unless a second signal comes. Those of the user's `own_code` are dropped after a signal, which may
-    have reached its child processes and so spoilt its answers.
+    Attributes:
+        keep: Archives a call's result, and returns the call that follows from it, if any does.
+        width: The most calls to have under way.
+        own_code: The user's code answers. A signal may have reached its child processes and so spoilt its answers,
+            so those that come after one are dropped.
     """
-    waiting = iter(episodes)
-    work: SimpleQueue[tuple[Seat, Observation] | None] = SimpleQueue()
-    results: SimpleQueue[tuple[Seat, Answer | BaseException]] = SimpleQueue()
+
+    calls: Iterator[Call]
+    keep: Callable[[Any], Call | None]
+    width: int
+    own_code: bool
+    under_way: int = 0
+
+
+def run_in_threads(lanes: Sequence[Lane], interrupts: Interrupts, stopping: Event, first_alone: bool = False) -> None:
+    """Make every lane's calls. With `first_alone` the rest wait for the first, so that a bad key costs one call.
+
+    An error or a signal sets `stopping`. Calls under way are still awaited and kept, unless a second signal comes.
+    """
+    pool = _Pool()
     problem: BaseException | None = None
-    under_way, width = 0, 1
-
-    def serve() -> None:
-        while job := work.get():
-            seat, obs = job
-            try:
-                results.put((seat, policy.decide([seat[1]], [obs])[0]))
-            except BaseException as error:
-                results.put((seat, error))
-
-    for _ in range(policy.batch_size):
-        Thread(target=serve, daemon=True).start()  # Unlike an executor's, these cannot hold up the exit.
+    interrupts.hold()
     try:
-        with Interrupts() as interrupts:
-            interrupts.hold()
-            while True:
-                if interrupts.pending and not problem:
-                    log.info("Waiting for the calls under way. Interrupt again to abandon them.")
-                    problem = KeyboardInterrupt()
-                if problem:
-                    stopping.set()
-                while not problem and under_way < width and (episode := next(waiting, None)):
-                    try:
-                        work.put(((episode, policy.begin(episode.past)), episode.observe()))
-                        under_way += 1
-                    except Exception as error:
-                        problem = error
-                if not under_way:
-                    break
+        while True:
+            if interrupts.pending and not problem:
+                log.info("Waiting for the calls under way. Interrupt again to abandon them.")
+                problem = KeyboardInterrupt()
+            try:
+                for lane in () if problem else lanes:
+                    while lane.under_way < (1 if first_alone else lane.width) and (call := next(lane.calls, None)):
+                        pool.start(lane, call)
+            except Exception as error:
+                problem = error
+            if problem:
+                stopping.set()
+            if not pool.under_way:
+                break
+            if not (finished := pool.next_finished()):
+                continue
+            (lane, outcome), first_alone = finished, False
+            if isinstance(outcome, BaseException):
+                problem = problem or outcome
+            elif not (lane.own_code and interrupts.pending):
                 try:
-                    seat, outcome = results.get(timeout=_POLL_SECONDS)
-                except Empty:
-                    continue
-                under_way -= 1
-                if own_code and interrupts.pending:
-                    continue
-                try:
-                    if isinstance(outcome, BaseException):
-                        raise outcome
-                    journal.append([seat[0].advance(outcome)])
-                    advanced([outcome])
+                    following = lane.keep(outcome)
+                    if following and not (problem or interrupts.pending):
+                        pool.start(lane, following)
                 except Exception as error:
                     problem = problem or error
-                width = policy.batch_size
-                if not (problem or interrupts.pending or seat[0].done):
-                    work.put((seat, seat[0].observe()))
-                    under_way += 1
     finally:
-        stopping.set()
-        for _ in range(policy.batch_size):
-            work.put(None)
+        pool.close()
     if problem:
         raise problem
+    interrupts.release()
+
+
+class _Pool:
+    """Threads that are started as they are needed. Unlike an executor's, they cannot hold up the exit."""
+
+    def __init__(self) -> None:
+        self.under_way = self._threads = 0
+        self._work: SimpleQueue[tuple[Lane, Call] | None] = SimpleQueue()
+        self._finished: SimpleQueue[tuple[Lane, Any]] = SimpleQueue()
+
+    def start(self, lane: Lane, call: Call) -> None:
+        self._work.put((lane, call))
+        lane.under_way += 1
+        self.under_way += 1
+        if self._threads < self.under_way:
+            Thread(target=self._serve, daemon=True).start()
+            self._threads += 1
+
+    def next_finished(self) -> tuple[Lane, Any] | None:
+        """The lane and the result or error of a call that finishes soon, if one does."""
+        try:
+            lane, outcome = self._finished.get(timeout=_POLL_SECONDS)
+        except Empty:
+            return None
+        lane.under_way -= 1
+        self.under_way -= 1
+        return lane, outcome
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._work.put(None)
+
+    def _serve(self) -> None:
+        while job := self._work.get():
+            lane, call = job
+            try:
+                self._finished.put((lane, call()))
+            except BaseException as error:
+                self._finished.put((lane, error))

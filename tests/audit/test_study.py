@@ -10,7 +10,8 @@ from mock_service import Response, error
 from statsmodels.stats.multitest import multipletests
 
 import retail_audit as ra
-from retail_audit.audit.study.grid import read_study
+from retail_audit.audit.study.grid import read_grid
+from retail_audit.runner.study import StudyFile
 
 STUDIES = Path(__file__).parents[2] / "studies"
 TOP = 'data = "sim:dates=4,stocks=3,minutes=60"\nstock_days = 8\n'
@@ -203,7 +204,9 @@ def test_a_changed_sample_is_refused(cli):
 )
 def test_the_papers_studies_plan_without_a_gpu(name, conditions, calls):
     file = STUDIES / f"{name}.toml"
-    assert [one.jobs[0].model.name for one in read_study(file).conditions] == ["vllm:Qwen/Qwen3.5-9B"] * conditions
+    assert [one.jobs[0].model.name for one in read_grid(StudyFile.read(file)).conditions] == [
+        "vllm:Qwen/Qwen3.5-9B"
+    ] * conditions
     assert ra.dry_run_study(file, data="sim:dates=150,stocks=11").calls == 1500 * calls
 
 

@@ -1,6 +1,5 @@
 """The strategies and selectors, against FINSABER's tables, libraries and planted effects."""
 
-import tomllib
 import warnings
 from pathlib import Path
 
@@ -12,11 +11,12 @@ from daily_helpers import PRICES, REAL, as_bars, backtest, evidence, needs_real_
 import retail_audit as ra
 from retail_audit.backtest.run.plan import make_plan
 from retail_audit.backtest.run.schedule import make_schedule
-from retail_audit.backtest.study.study import read_study
+from retail_audit.backtest.study.study import read_backtests
 from retail_audit.core.settings.backtest import CONVENTIONS
 from retail_audit.panels.daily.load import load_market
 from retail_audit.policies.catalogue import STRATEGIES
 from retail_audit.policies.daily.base import Stage
+from retail_audit.runner.study import StudyFile
 from retail_audit.signals import indicators
 from retail_audit.signals.selectors import select
 
@@ -63,7 +63,7 @@ def test_the_papers_studies_plan_on_the_real_data():
     market, sizes = load_market([CORE, *sorted(CORE.parent.glob("sp500_*.parquet"))], members=members), {}
     for name in ("selected-four", "composite"):
         path = Path(__file__).parents[2] / "studies" / f"finsaber-{name}.toml"
-        for run, job in read_study(path, tomllib.loads(path.read_text())).jobs.items():
+        for run, job in read_backtests(StudyFile.read(path)).jobs.items():
             plan = make_plan(job, market)
             sizes[run] = len(plan.identity.selections)
             assert len(plan.identity.policies) == 9

@@ -9,6 +9,8 @@ import pytest
 from helpers import FIXTURES, ScriptedModel, journal, literal_scores, stand_in
 
 import retail_audit as ra
+from retail_audit.audit.run.identity import FORMAT
+from retail_audit.core.seeds import digest
 
 
 def test_a_version_1_run_scores_and_shows():
@@ -63,3 +65,24 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     (run / "manifest.json").write_text(json.dumps({**manifest, "format_version": 99}))
     with pytest.raises(ra.InputError, match="Upgrade"):
         ra.score(run)
+
+
+def test_markets_that_a_cluster_wrote_side_by_side_equal_those_of_one_process(tmp_path):
+    stored = FIXTURES / "market-v2"
+    assert [record["market"] for record in journal(stored)] != sorted(record["market"] for record in journal(stored))
+    traders, settings = {"noise": 2, "trend-chaser": 2}, ra.MarketSettings(rounds=3, practice_rounds=0, markets=2)
+    fresh = ra.run_market(traders, tmp_path / "fresh", settings=settings)
+    assert ra.export(stored).equals(ra.export(fresh))
+    assert ra.score(stored).markets == ra.score(fresh).markets
+
+    run = shutil.copytree(stored, tmp_path / "run")
+    (run / "decisions.jsonl").write_text("".join(json.dumps(record) + "\n" for record in journal(stored)[:-9]))
+    assert ra.export(ra.run_market(traders, run, settings=settings)).equals(ra.export(fresh))
+
+
+def test_a_run_that_was_stored_with_a_key_in_its_options_still_opens(tmp_path):
+    run = shutil.copytree(FIXTURES / "run-v1", tmp_path / "run")
+    manifest = json.loads((run / "manifest.json").read_text())
+    manifest["model"]["options"] = {"user": "sk-" + "Ab1" * 12}
+    (run / "manifest.json").write_text(json.dumps({**manifest, "identity_hash": digest(FORMAT.hashed(manifest))}))
+    assert ra.score(run).ex_ante == ra.score(FIXTURES / "run-v1").ex_ante

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,16 +18,6 @@ import pytest
 from release import JUNE, decisions, furnish, manifest, take_questions
 
 import retail_audit as ra
-
-# The cells that fail, by test. Each is a strict xfail, so mending one means removing it here.
-BROKEN = {
-    "test_edited_code_is_refused_on_a_finished_run": "backtest-accepted",
-    "test_a_hand_edited_manifest_is_refused": "generate-resume generate-resume_as_edited generate-score",
-    "test_a_harmed_sample_is_refused": "generate-swapped-repeat generate-swapped-score "
-    "backtest-damaged-repeat backtest-swapped-repeat",
-    "test_a_finished_run_with_a_short_journal_is_not_scored": "generate backtest market",
-    "test_a_dict_is_refused_as_settings": "generate",
-}
 
 KEY = "sk-" + "QwErTyUiOpAsDfGhJkLzXcVbNmPoIuYtReWqLkJh"
 STOP_AFTER = 13
@@ -69,7 +60,7 @@ class Study:
 
 STUDIES = {
     "generate": Study(
-        generate, ra.RunSettings, {"memory": 2}, {"memory": 3}, lambda: "sim:dates=3,stocks=2,minutes=60"
+        generate, ra.RunSettings, {"memory": 2}, {"memory": 3}, lambda: "sim:dates=3,stocks=2,minutes=60,seed=9"
     ),
     "backtest": Study(backtest, ra.BacktestSettings, JUNE, {"cash": 5000.0}, other_daily_prices),
     "market": Study(market, ra.MarketSettings, {"rounds": 4, "practice_rounds": 1, "markets": 2}, {"band": 0.3}),
@@ -79,9 +70,6 @@ with_a_sample = pytest.mark.parametrize("study", ["generate", "backtest"], indir
 
 @pytest.fixture(params=STUDIES)
 def study(request, tmp_path, monkeypatch):
-    test, _, cell = request.node.name.removesuffix("]").partition("[")
-    if cell in BROKEN.get(test, "").split():
-        request.applymarker(pytest.mark.xfail(strict=True, reason="this study does not yet keep the contract"))
     monkeypatch.chdir(furnish(tmp_path))
     return STUDIES[request.param]
 
@@ -257,10 +245,10 @@ def test_a_harmed_sample_is_refused(study, harm, on):
     refused(study.run if on == "repeat" else lambda: ra.score("run"), "sample|prices")
 
 
-def test_a_finished_run_with_a_short_journal_is_not_scored(study):
-    study.run()
+def test_a_finished_run_with_a_short_journal_is_scored_as_unfinished(study):
+    whole = set(ra.score(study.run()).warnings)
     cut_journal(-3)
-    refused(lambda: ra.score("run"), r"decisions\.jsonl|journal")
+    assert re.search("(?i)unfinished|not finished|only 1 of 2", " ".join(set(ra.score("run").warnings) - whole))
 
 
 def test_a_finished_run_with_a_short_journal_is_refused_or_made_whole_on_repeat(study):

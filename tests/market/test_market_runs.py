@@ -12,7 +12,7 @@ from random import Random
 
 import pandas as pd
 import pytest
-from helpers import FIXTURES, SMALL, journal
+from helpers import FIXTURES, SMALL, journal, stand_in
 from mock_service import error
 
 import retail_audit as ra
@@ -58,7 +58,7 @@ class Scripted:
 @pytest.fixture
 def model(monkeypatch):
     scripted = Scripted()
-    scripted.install(monkeypatch)
+    stand_in(monkeypatch, lambda *_: scripted)
     return scripted
 
 
@@ -368,7 +368,7 @@ def test_a_stored_run_still_opens_and_its_prompts_rebuild(cli):
         ("manifest.json", '"seed": 0', '"seed": 1', "damaged"),
         ("manifest.json", '"cash": 100.0', '"cash": 1000.0', "damaged"),
         ("manifest.json", '"count": 2', '"count": "2"', "damaged"),
-        ("manifest.json", '"market_version": 1', '"market_version": 2', "Upgrade"),
+        ("manifest.json", '"market_version": 1', '"market_version": 3', "Upgrade"),
     ],
 )
 def test_a_damaged_run_is_never_scored(cli, tmp_path, name, old, new, said):
@@ -392,7 +392,7 @@ def test_a_traders_text_stays_text_everywhere(model, cli, tmp_path):
         cli("export", "run", "--out", name)
     assert pd.read_csv("table.csv").plans[0].startswith("'=1+1")
     assert pd.read_parquet("table.parquet").plans[0] == pd.read_json("table.jsonl", lines=True).plans[0] == hostile
-    assert "not a market's table" in cli("export", "run", "--out", "run/decisions.jsonl", status=2).stderr
+    assert "part of a run" in cli("export", "run", "--out", "run/decisions.jsonl", status=2).stderr
 
 
 def test_the_example_trader_earns_its_margin(tmp_path):

@@ -82,7 +82,7 @@ def test_retry_after_is_honoured(hosted, service, monkeypatch, back_end, headers
         date = format_datetime(datetime.now(UTC) + timedelta(seconds=61), usegmt=True)
         return error(429, **{name: value.replace("date", date) for name, value in headers.items()})
 
-    monkeypatch.setattr("retail_audit.audit.run.driving.Event", Impatient)
+    monkeypatch.setattr("retail_audit.runner.driver.Event", Impatient)
     service.behave = lambda call: refuse() if call.number == 1 else None
     hosted(back_end)
     assert seconds * 0.95 <= max(waits) <= seconds * 1.3

@@ -15,12 +15,13 @@ from PIL import Image
 from published_helpers import DAYS, FIRST, MODEL, Scripted, count_words, filled, knowledge_file, roles, run, stock
 
 import retail_audit as ra
-from retail_audit.audit.study.grid import read_study
+from retail_audit.audit.study.grid import read_grid
 from retail_audit.core.model import REFUSED, TOKEN_LIMIT, Reply
 from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder
 from retail_audit.policies.agents.finmem import LayeredMemory, Trace
 from retail_audit.policies.agents.memory import nearest
 from retail_audit.policies.agents.observation import excerpts
+from retail_audit.runner.study import StudyFile
 
 ARGS = {"finhear": {"min_similarity": -1}, "finmem": {"training": 3}, "finagent": {}}
 each_agent = pytest.mark.parametrize("agent", ARGS)
@@ -344,5 +345,5 @@ def test_no_kind_of_document_crowds_out_another():
 )
 def test_a_studys_grid_takes_the_missing_half_of_an_agent_from_the_top(tmp_path, text, expected):
     (tmp_path / "study.toml").write_text(text)
-    jobs = [condition.jobs[0] for condition in read_study(tmp_path / "study.toml").conditions]
+    jobs = [condition.jobs[0] for condition in read_grid(StudyFile.read(tmp_path / "study.toml")).conditions]
     assert [(job.policy, job.model and job.model.name, job.settings.memory) for job in jobs] == expected

@@ -12,9 +12,10 @@ from published_helpers import DAYS, FIRST, MODEL, Scripted, knowledge_file, role
 from scipy import optimize, stats
 
 import retail_audit as ra
-from retail_audit.backtest.study.study import read_study
+from retail_audit.backtest.study.study import read_backtests
 from retail_audit.core.model import Reply
 from retail_audit.policies.agents import finhear
+from retail_audit.runner.study import StudyFile
 from retail_audit.scorers.daily.finhear import markowitz
 
 UP, LOW = {"direction": "up"}, {"risk": "low"}
@@ -202,7 +203,7 @@ def test_mcc_has_no_interval_where_one_forecast_is_rare(tmp_path, monkeypatch, d
 @pytest.mark.parametrize("name", ["finhear-tasks", "finhear-ablations", "finhear-grid"])
 def test_the_shipped_studies_load(name):
     path = Path(__file__).parents[2] / "studies" / f"{name}.toml"
-    jobs = read_study(path, tomllib.loads(path.read_text()) | {"model": "openai:any"}).jobs
+    jobs = read_backtests(StudyFile(path, tomllib.loads(path.read_text()) | {"model": "openai:any"})).jobs
     designs = [(one.entry.name, str(one.entry.args)) for job in jobs.values() for one in job.contenders]
     assert len(set(designs)) >= 5 and all(job.settings.shorts and job.settings.fractions for job in jobs.values())
 

@@ -343,3 +343,41 @@ def test_threads_and_gpus_are_divided():
     assert shares(3, "45") == [("2", "4"), ("2", "5"), ("2", "4")]
     assert shares(9, "") == [("1", None)] * 9
     assert shares(1, "", OMP_NUM_THREADS="3") == [("3", None)]
+
+
+# It remembers its rounds, and kills its process once, in the middle of a market.
+TRADER = """
+import os
+from retail_audit import Order
+
+class Trader:
+    def __init__(self, fuse):
+        self.fuse, self.seen = fuse, 0
+
+    def decide(self, obs):
+        self.seen += 1
+        if self.seen == 4 and os.path.exists(self.fuse):
+            os.remove(self.fuse)
+            os.kill(os.getpid(), 9)
+        return [Order(("buy", "sell")[obs.seed % 2], 1 + self.seen % 2, round(obs.price))]
+"""
+
+
+def test_markets_on_workers_equal_those_of_one_process_though_a_worker_dies(dask, service, tmp_path):
+    def run(out, markets=4, **more):
+        traders = {"trader.py:Trader": 2, "noise": 3, "openai:mock": 2}
+        settings = ra.MarketSettings(rounds=5, practice_rounds=1, markets=markets, reply="free")
+        backend = ra.BackendSettings(base_url=service.url)
+        return ra.run_market(traders, out, settings=settings, args={"fuse": str(fuse)}, backend=backend, **more)
+
+    Path("trader.py").write_text(TRADER)
+    fuse, service.behave = tmp_path / "fuse", lambda call: call.says('{"orders": [], "reflection": "Hm."}')
+    whole = run("whole", markets=5)
+    fuse.touch()
+    run("run", cluster=dask.address)
+    assert not fuse.exists()
+    assert (manifest("run")["market_version"], manifest("whole")["market_version"]) == (2, 1)
+    run("run", markets=5)  # One more, in this process.
+    assert ra.export("run").equals(ra.export(whole))
+    assert ra.score("run").markets == ra.score(whole).markets
+    assert manifest("run")["usage"] == manifest("whole")["usage"]

@@ -12,20 +12,19 @@ import numpy as np
 from retail_audit.artifacts.checkpoint import Checkpoint
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import read_journal
-from retail_audit.audit.run.identity import Identity
+from retail_audit.audit.run.identity import FORMAT, Identity
 from retail_audit.core.arrays import Floats, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.panels.intraday.panel import Panel, closing_bars, labels, returns_between, steps_in
 from retail_audit.panels.intraday.storage import SavedPanel
 
-STUDY = "intraday"
 LABEL_TOLERANCE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """The sample's prices are read, and checked against their hash, only when something asks for them."""
+    """An opened run. The sample's prices are read, and checked against their hash, only when they are asked for."""
 
     folder: RunFolder
     manifest: Mapping[str, Any]
@@ -33,10 +32,15 @@ class Run:
     saved: SavedPanel
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], sample: Panel | None = None) -> Self:
-        """`sample` is the run's sample, if the caller has just saved it."""
+    def open(cls, path: str | os.PathLike[str]) -> Self:
         folder = RunFolder(user_path(path))
-        manifest, identity = read_identity(folder)
+        return cls.of(folder, *FORMAT.read(folder))
+
+    @classmethod
+    def of(
+        cls, folder: RunFolder, manifest: Mapping[str, Any], identity: Identity, sample: Panel | None = None
+    ) -> Self:
+        """Open a run whose manifest is known. `sample` is the run's sample, if the caller has just saved it."""
         saved = SavedPanel.open(folder.sample)
         if saved.outline.draws is None or saved.digest != identity.data_hash:
             raise InputError(f"{folder.sample} is not the sample that this run was made on. Restore it from a copy.")
@@ -111,15 +115,3 @@ class Run:
                 f"{self.folder.journal} line {line} {problem}. Restore the file from a copy, or cut it off "
                 "before that line and repeat the generate command."
             )
-
-
-def read_identity(folder: RunFolder) -> tuple[dict[str, Any], Identity]:
-    manifest = folder.read_manifest()
-    try:
-        if manifest["study"] != STUDY:
-            raise InputError(f"{folder.path} is not a run of the intraday audit. Give one that generate wrote.")
-        return manifest, Identity.from_manifest(manifest)
-    except TypeError as error:
-        raise InputError(f"{folder.manifest} has settings that this release lacks. Upgrade retail-audit.") from error
-    except KeyError as error:
-        raise folder.damaged() from error

@@ -42,7 +42,7 @@ def _generated_rows(run: Run) -> tuple[list[dict[str, Any]], dict[str, str]]:
 
 
 def _imported_rows(run: Imported) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    """With the `time` at which each label starts. `date` is the first day of its episode."""
+    """An imported run's rows, with the `time` at which each return starts. `date` is the first day of its episode."""
     types = _TYPES | {"steps": "int64", "time": "str", "imported_by": "str"}
     times = run.table.time.dt.strftime("%Y-%m-%d %H:%M:%S")
     table = run.table.assign(

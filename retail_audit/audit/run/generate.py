@@ -1,41 +1,37 @@
 """`generate`: run a policy over stock-days, or carry on where an earlier call stopped."""
 
-import logging
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from importlib.util import find_spec
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from itertools import groupby
+from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
-from retail_audit.artifacts.journal import Journal
+from retail_audit.artifacts.manifest import Manifest
 from retail_audit.audit.run.archive import Run
-from retail_audit.audit.run.driving import Driver
 from retail_audit.audit.run.dry_run import rehearse_template
-from retail_audit.audit.run.manifest import check_resume, new_manifest
-from retail_audit.audit.run.plan import Job, ModelChoice, Plan, draw_sample, make_plan, pinned
+from retail_audit.audit.run.identity import FORMAT, Identity
+from retail_audit.audit.run.plan import Job, Plan, draw_sample, make_plan, pinned
+from retail_audit.audit.run.progress import IntradayProgress, StockDays
 from retail_audit.audit.run.shards import Shard
-from retail_audit.audit.run.tally import MostlyFailing, Tally
+from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.audit.run.vectorised_rules import run_rule
-from retail_audit.core.errors import InputError, missing_extra
 from retail_audit.core.files import user_path
-from retail_audit.core.policy import Answer
+from retail_audit.core.model import TOO_LONG
+from retail_audit.core.run_paths import IntradayPath
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import BackendSettings
-from retail_audit.core.text import count
 from retail_audit.models.budget import cost
+from retail_audit.models.registry import back_end_of
 from retail_audit.panels.intraday.build import Data, build_panel, describe_data
 from retail_audit.panels.intraday.storage import save_panel
-from retail_audit.runner.progress import Meter
-from retail_audit.runner.reply_cache import PendingFile
-
-if TYPE_CHECKING:
-    from retail_audit.audit.run.spreading import ClusterDriver
-
-log = logging.getLogger(__name__)
+from retail_audit.policies.replies import CUT_OFF
+from retail_audit.runner.episodes import step_episodes, step_in_batches
+from retail_audit.runner.lifecycle import RunTask, Work, driver_for, execute, stop_if_failing
+from retail_audit.runner.model_session import ModelChoice
+from retail_audit.runner.task import Decider, PolicyDecider, Stepping, Task
 
 
 def generate(
@@ -52,7 +48,7 @@ def generate(
     cluster: str | None = None,
     accept_code_change: bool = False,
     progress: bool = False,
-) -> Path:
+) -> IntradayPath:
     """Archive a policy's decisions in the folder `out`, and return its path. Repeat the call to resume.
 
     Args:
@@ -76,125 +72,96 @@ def generate(
     """
     job = Job.of(policy, model, settings, backend, args)
     part = None if shard is None else Shard.parse(shard)
-    remote = driver_for(cluster)
-    folder = RunFolder(user_path(out))
-    folder.check_usable()
-    plan = replace(make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings)), shard=part)
-    with remote or Driver() as driver:
-        plan = remote.accept(plan, folder) if remote else pinned(plan, folder)
+    with driver_for(cluster) as driver:
+        folder = RunFolder(user_path(out))
+        folder.check_usable()
+        plan = replace(make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings)), shard=part)
+        plan = pinned(plan, folder, driver)
         rehearse_template(plan)
-        driver.spent = spent_on(plan, folder)
-        execute(
-            plan, folder, driver, source=describe_data(data), progress=progress, accept_code_change=accept_code_change
-        )
-    return folder.path
+        work = IntradayWork(plan, describe_data(data))
+        execute(work, folder, driver, accept_code_change=accept_code_change, visible=progress)
+    return IntradayPath(folder.path)
 
 
-def driver_for(cluster: str | None) -> "ClusterDriver | None":
-    """Dask is imported only here, and only if it is needed."""
-    if cluster is None:
-        return None
-    if not find_spec("distributed"):
-        raise missing_extra("--cluster", "cluster")
-    from retail_audit.audit.run.spreading import ClusterDriver
+@dataclass
+class IntradayWork(Work[IntradayProgress]):
+    """A pinned plan's run. `source` names its data."""
 
-    return ClusterDriver(cluster)
+    plan: Plan
+    source: str
+    _saved_sample: bool = False
 
+    format = FORMAT
 
-def spent_on(plan: Plan, folder: RunFolder) -> float:
-    """What the folder's archived decisions cost, at the plan's prices."""
-    if plan.backend.input_price is None or not folder.sample.exists():
-        return 0.0
-    usage = Tally(Run.open(folder.path)).usage
-    return cost(plan.backend, usage.input_tokens, usage.output_tokens)
+    @cached_property
+    def deciders(self) -> Sequence[Decider]:
+        return [self.plan.decider]
 
+    def manifest_fields(self, stored: Manifest | None) -> Manifest:
+        plan = self.plan
+        if stored:
+            return plan.identity.to_manifest() if stored["code_hash"] != plan.identity.code_hash else {}
+        shard = {"shard": asdict(plan.shard)} if plan.shard else {}
+        return {"data": self.source, "steps": plan.steps, **plan.identity.to_manifest(), **shard}
 
-def execute(
-    plan: Plan,
-    folder: RunFolder,
-    driver: "Driver | ClusterDriver",
-    *,
-    source: str,
-    progress: bool,
-    accept_code_change: bool = False,
-) -> None:
-    """Start or resume a pinned plan's run."""
-    if not folder.manifest.exists():
-        driver.load(plan)  # A model that cannot load must not leave a run behind.
-    with folder.locked():
-        if folder.manifest.exists():
-            check_resume(plan, folder, accept_code_change)
-        if not folder.manifest.exists():
-            folder.write_manifest(new_manifest(plan, source, driver.package_versions(plan.identity.model)))
+    def changes_from(self, archived: Identity, stored: Manifest) -> list[str]:
+        changes, shard = self.plan.identity.changes_from(archived), self.plan.shard
+        if (earlier := Shard.of(stored)) != shard:
+            changes.append(f"it is {earlier or 'a whole run'}, not {shard or 'a whole run'}")
+        return changes
+
+    def edits_since(self, archived: Identity, stored: Manifest) -> dict[str, Manifest]:
+        if self.plan.identity.is_edit_of(archived):
+            return {self.deciders[0].name: {"earlier_code_hash": archived.code_hash}}
+        return {}
+
+    def save_inputs(self, folder: RunFolder, manifest: Manifest) -> None:
+        plan = self.plan
         if plan.channel and not folder.channel.exists():
             plan.channel.write(folder.channel)
-        if is_new := not folder.sample.exists():
+        self._saved_sample = not folder.sample.exists()
+        if self._saved_sample:
             save_panel(plan.sample, folder.sample, plan.identity.data_hash)
-        run = Run.open(folder.path, plan.sample if is_new else None)
-        tally = Tally(run)
-        try:
-            if tally.done == tally.total:
-                log.info("%s is already complete.", folder.path)
-            else:
-                _decide_the_rest(plan, run, tally, driver, progress)
-        except InputError:
-            if not tally.done:
-                folder.discard()
-            raise
-        finally:
-            _record_status(run, tally, "stopped")
-        folder.pending_calls.unlink(missing_ok=True)
+
+    def progress(self, folder: RunFolder, manifest: Manifest) -> IntradayProgress:
+        sample = self.plan.sample if self._saved_sample else None
+        return IntradayProgress(Run.of(folder, manifest, self.plan.identity, sample))
+
+    def spent(self, progress: IntradayProgress) -> float:
+        return cost(self.plan.job.backend, progress.usage.input_tokens, progress.usage.output_tokens)
+
+    def decide(self, progress: IntradayProgress, run: RunTask) -> None:
+        def watch() -> None:
+            if progress.done < progress.total:
+                stop_if_failing(progress.failures, progress.done, self._fix_for)
+
+        [decider] = self.deciders
+        if isinstance(decider, PolicyDecider):
+            run(Task([decider], partial(_step_policy, decider.policy.rule)), progress.left, None)
+        else:
+            run(Task([decider], step_episodes), progress.left, None if decider.backend.allow_failures else watch)
+
+    def _fix_for(self, failure: str) -> str:
+        model = self.plan.identity.model
+        assert model
+        if self.plan.job.agent:
+            return "another model, or a higher --max-tokens"
+        if failure.endswith(TOO_LONG):
+            return "--price-list closes, less --memory or a model with a longer context"
+        modes = ("forced", "action", "json") if back_end_of(model.name).prefill else ("json", "free")
+        other = "--reply " + " or ".join(mode for mode in modes if mode != model.reply)
+        return f"a higher --max-tokens, or {other}" if failure == CUT_OFF else other
 
 
-def _decide_the_rest(plan: Plan, run: Run, tally: Tally, driver: "Driver | ClusterDriver", progress: bool) -> None:
-    watched = plan.identity.model is not None and not plan.backend.allow_failures
-    if watched:
-        tally.stop_if_failing()
-    driver.load(plan)
-    if done_before := tally.done:
-        log.info("Resuming after %s.", count(tally.done, "decision"))
-    _record_status(run, tally, "running")
-
-    def advanced(answers: Sequence[Answer]) -> None:
-        tally.add(answers)
-        meter.show(tally.done, tally.failures.total())
-        if watched:
-            tally.stop_if_failing()
-
-    def ruled(decisions: int) -> None:
-        tally.done += decisions
-        meter.show(tally.done, 0)
-
-    with Journal(run.folder.journal) as journal:
-        try:
-            with Meter(tally.done, tally.total, progress) as meter:
-                left, rule = tally.unfinished(), plan.policy and plan.policy.rule
-                in_blocks = rule and isinstance(driver, Driver)
-                stepped = left.begun_only() if in_blocks else left
-                driver.run(plan, PendingFile(run.folder.pending_calls), stepped, journal, advanced)
-                if rule and in_blocks:
-                    run_rule(rule, run.sample, left.untouched(), plan.identity.settings, journal, ruled)
-        except BaseException as error:
-            held = f"{run.folder.path} holds {done_before + journal.appended:,} of {tally.total:,} decisions."
-            if not isinstance(error, InputError | MostlyFailing):
-                error.add_note(f"{held} Repeat the command to resume.")
-            elif tally.done:
-                error.add_note(held)
-            raise
-        finally:
-            if (usage := tally.usage).calls and not plan.function:  # A function reports no tokens.
-                spent = cost(plan.backend, usage.input_tokens, usage.output_tokens)
-                tokens = f"{usage.input_tokens:,} input and {usage.output_tokens:,} output tokens"
-                log.info(
-                    "The run's %s used %s%s.",
-                    count(usage.calls, "call"),
-                    tokens,
-                    f", costing {spent:.4g}" * bool(spent),
-                )
-
-
-def _record_status(run: Run, tally: Tally, unless_complete: str) -> None:
-    """The journal is the truth about progress, so a disk too full for this loses nothing."""
-    if run.folder.manifest.exists():
-        with suppress(InputError):
-            run.folder.write_manifest({**run.manifest, **tally.status(unless_complete)})
+def _step_policy(rule: str | None, episodes: Iterable[StockDay], stepping: Stepping) -> None:
+    """Step a policy that is not a model. A built-in `rule` that has the whole sample at hand decides it in blocks."""
+    [decider] = stepping.deciders
+    if rule and isinstance(episodes, StockDays):
+        _step_policy(None, episodes.begun_only(), stepping)
+        run_rule(rule, episodes.run.sample, episodes.untouched(), episodes.run.identity.settings, stepping)
+    elif decider.concurrent:
+        step_episodes(episodes, stepping)
+    else:
+        # A batch never mixes steps, even on a resume: one stock's later prices say something of another's future.
+        for _, level in groupby(episodes, key=lambda episode: len(episode.past)):
+            step_in_batches(level, decider.policy, stepping)

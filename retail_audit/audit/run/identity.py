@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from retail_audit.artifacts.manifest import Manifest, ManifestFormat
 from retail_audit.core.arguments import spell_arguments
-from retail_audit.core.seeds import digest
 from retail_audit.core.settings.changes import changed_arguments, changed_settings
+from retail_audit.core.settings.fields import archived_fields, field_names, from_archive
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.core.text import one_line
 from retail_audit.renderers.intraday_prompt import Prompt
-
-CODE_CHANGED = "the policy's code has changed"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,28 +31,29 @@ class Identity:
 
     @classmethod
     def from_manifest(cls, manifest: Mapping[str, Any]) -> Self:
-        """A setting that the manifest lacks takes its default, which is how the run was made."""
+        """Read an identity. A setting that the manifest lacks takes its default, which is how the run was made."""
         return cls(
-            settings=RunSettings(**manifest["settings"]),
+            settings=from_archive(RunSettings, manifest["settings"]),
             data_hash=manifest["data_hash"],
             source_hash=manifest.get("source_hash"),
             policy=manifest["policy"],
             code_hash=manifest["code_hash"],
             args=manifest.get("args"),
-            model=ModelSettings(**manifest["model"]) if manifest["model"] else None,
+            model=from_archive(ModelSettings, manifest["model"]) if manifest["model"] else None,
             prompt_version=manifest["prompt_version"],
             template_text=manifest.get("template_text"),
             inputs_hash=manifest.get("inputs_hash"),
         )
 
-    def to_manifest(self) -> dict[str, Any]:
-        fields = asdict(self)
-        # These count only where they are set, so that other runs have the hash that they always had.
-        later = (fields, "args"), (fields, "inputs_hash"), (fields["settings"], "after")
-        for record, name in (*later, (fields["model"] or {}, "latent")):
+    def to_manifest(self) -> Manifest:
+        fields = {**asdict(self), "settings": archived_fields(self.settings)}
+        fields["model"] = archived_fields(self.model) if self.model else None
+        # Format 1 leaves these out where they are unset.
+        optional = (fields, "args"), (fields, "inputs_hash"), (fields["settings"], "after")
+        for record, name in (*optional, (fields["model"] or {}, "latent")):
             if not record.get(name):
                 record.pop(name, None)
-        return {"identity_hash": digest(fields), **fields}
+        return FORMAT.sealed(fields)
 
     @property
     def name(self) -> str:
@@ -70,7 +70,7 @@ class Identity:
         return Prompt(self.model, self.settings, bar_minutes, self.prompt_version, self.template_text)
 
     def changes_from(self, archived: "Identity") -> list[str]:
-        """What differs, in the words of the command line."""
+        """What differs besides the user's code, in the words of the command line."""
         changes = list(changed_settings(archived.settings, self.settings))
         if self._subject != archived._subject:
             changes.append(f"it audits {archived._subject}, not {self._subject}")
@@ -78,8 +78,6 @@ class Identity:
             if self.model and archived.model:
                 changes += changed_settings(archived.model, self.model)
             changes += changed_arguments(archived.args or {}, self.args or {})
-            if self.code_hash != archived.code_hash:
-                changes.append(CODE_CHANGED)
             if self.inputs_hash != archived.inputs_hash and self.args == archived.args:
                 changes.append("its knowledge base has changed")
             if self.policy and self.prompt_version != archived.prompt_version:
@@ -87,6 +85,19 @@ class Identity:
         if self.data_hash != archived.data_hash:
             changes.append("its stock-days or their prices differ")
         return changes
+
+    def is_edit_of(self, archived: "Identity") -> bool:
+        """Whether the same policy or model has other code."""
+        return self._subject == archived._subject and self.code_hash != archived.code_hash
+
+
+FORMAT = ManifestFormat(
+    study="intraday",
+    noun="an intraday audit",
+    parse=Identity.from_manifest,
+    hashed=lambda manifest: {name: manifest[name] for name in field_names(Identity) if name in manifest},
+    facts={"steps": int},
+)
 
 
 def name_with(subject: str, args: Mapping[str, Any] | None) -> str:

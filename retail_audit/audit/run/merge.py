@@ -12,12 +12,13 @@ import numpy as np
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal, read_journal
-from retail_audit.audit.run.archive import Run, read_identity
-from retail_audit.audit.run.identity import Identity
+from retail_audit.audit.run.archive import Run
+from retail_audit.audit.run.identity import FORMAT, Identity
 from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.model import Usage
+from retail_audit.core.run_paths import IntradayPath
 from retail_audit.panels.intraday.panel import Panel
 from retail_audit.panels.intraday.storage import save_panel
 from retail_audit.runner.interrupts import Interrupts
@@ -29,14 +30,14 @@ _MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
-class _Part:
+class _ShardRun:
     folder: RunFolder
     manifest: dict[str, Any]
     identity: Identity
     shard: Shard
 
 
-def merge(shards: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str]) -> Path:
+def merge(shards: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str]) -> IntradayPath:
     """Join every shard of a run in the new folder `out`, and return its path. The shards are only read.
 
     The result has the identity and the decisions of the same run made without `shard`.
@@ -67,21 +68,23 @@ def merge(shards: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str])
         if channel := Run.open(parts[0].folder.path).channel:
             channel.write(folder.channel)
         folder.write_manifest(_manifest(parts, usage))
-    return target.path
+    return IntradayPath(target.path)
 
 
-def _open(path: Path) -> _Part:
+def _open(path: Path) -> _ShardRun:
     folder = RunFolder(path)
-    manifest, identity = read_identity(folder)
+    manifest, identity = FORMAT.read(folder)
     if (shard := Shard.of(manifest)) is None:
         raise InputError(f"{path} is a whole run, not a shard. Give only folders that generate --shard wrote.")
-    return _Part(folder, manifest, identity, shard)
+    return _ShardRun(folder, manifest, identity, shard)
 
 
-def _check_alike(parts: Sequence[_Part]) -> None:
+def _check_alike(parts: Sequence[_ShardRun]) -> None:
     first = parts[0]
     for part in parts[1:]:
         changes = first.identity.changes_from(part.identity)
+        if first.identity.is_edit_of(part.identity):
+            changes.append("the policy's code has changed")
         if not changes and part.identity != first.identity:
             changes.append("its prompt's version or its source data differs")
         if part.shard.count != first.shard.count:
@@ -98,11 +101,12 @@ def _check_alike(parts: Sequence[_Part]) -> None:
         log.warning("%s and %s were made with different package versions.", first.folder.path, other.folder.path)
 
 
-def _check_all_there(parts: Sequence[_Part], sample: Panel) -> None:
+def _check_all_there(parts: Sequence[_ShardRun], sample: Panel) -> None:
     """Name all that is lacking at once, so that one more array can finish it."""
     count = parts[0].shard.count
     missing = sorted(set(range(1, count + 1)) - {part.shard.index for part in parts})
-    problems = [f"Missing: shard{'s' * (len(missing) > 1)} {_listed(missing)} of {count}."] if missing else []
+    noun = "shards" if len(missing) > 1 else "shard"
+    problems = [f"Missing: {noun} {_listed(missing)} of {count}."] if missing else []
     short = {}
     for part in parts:
         if part.manifest["status"] != "complete":  # The journal is the truth: a status can be out of date.
@@ -113,19 +117,19 @@ def _check_all_there(parts: Sequence[_Part], sample: Panel) -> None:
         raise InputError(f"{' '.join(problems)} Give every shard, or run the generate command for --array={again}.")
 
 
-def _shortfall(part: _Part, sample: Panel, done: int) -> str:
+def _shortfall(part: _ShardRun, sample: Panel, done: int) -> str:
     total = int(rows_of(part.shard, sample).sum()) * part.manifest["steps"]
     held = f"it holds {done:,} of {total:,} decisions"
     return f"{part.folder.path} ({part.shard}) is unfinished: {held}." if done < total else ""
 
 
 def _listed(numbers: Sequence[int]) -> str:
-    """For example "2, 3, 5-9"."""
+    """Write numbers as spans, such as "2, 3, 5-9"."""
     spans = [[number for _, number in span] for _, span in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
     return ", ".join(f"{span[0]}-{span[-1]}" if len(span) > 2 else ", ".join(map(str, span)) for span in spans)
 
 
-def _copy(part: _Part, sample: Panel, journal: Journal, usage: Usage) -> None:
+def _copy(part: _ShardRun, sample: Panel, journal: Journal, usage: Usage) -> None:
     run = Run.open(part.folder.path)
     if not np.array_equal(np.asarray(run.outline.draws), np.asarray(sample.draws)):
         raise InputError(
@@ -144,7 +148,7 @@ def _copy(part: _Part, sample: Panel, journal: Journal, usage: Usage) -> None:
         raise InputError(f"{problem} Repeat its generate command.")
 
 
-def _manifest(parts: Sequence[_Part], usage: Usage) -> dict[str, Any]:
+def _manifest(parts: Sequence[_ShardRun], usage: Usage) -> dict[str, Any]:
     return {
         **{name: value for name, value in parts[0].manifest.items() if name != "shard"},
         "status": "complete",

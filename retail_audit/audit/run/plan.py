@@ -2,10 +2,10 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,29 +18,32 @@ from retail_audit.audit.latent.checkpoint import (
     check_sample,
     finished_checkpoint,
 )
-from retail_audit.audit.run.archive import read_identity
-from retail_audit.audit.run.identity import Identity
+from retail_audit.audit.run.identity import FORMAT, Identity
 from retail_audit.audit.run.shards import Shard
 from retail_audit.controls.placebo import placebo_market
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import read_text, user_path
+from retail_audit.core.model import Model
+from retail_audit.core.policy import Policy
+from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.latent import ChannelSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.text import count
-from retail_audit.models.function import FunctionModel
-from retail_audit.models.registry import FUNCTION, OWN_FUNCTION, is_function, pin_model, split_name, with_defaults
+from retail_audit.models.registry import is_function
 from retail_audit.panels.intraday.panel import Panel, panel_hash, sample, steps_in, take
 from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.catalogue import AGENTS, is_agent, make_agent
-from retail_audit.policies.plugins.importer import Code, given_code, named_code
-from retail_audit.policies.registry import LoadedPolicy, PolicyChoice, load_policy
+from retail_audit.policies.intraday.llm import ModelPolicy, Trader
+from retail_audit.policies.plugins.importer import Code
+from retail_audit.policies.registry import PolicyChoice
 from retail_audit.renderers.intraday_prompt import PROMPT_VERSION
+from retail_audit.runner.driver import Driver
+from retail_audit.runner.model_session import ChosenModel, ModelChoice, given_model
+from retail_audit.runner.task import Decider, ModelDecider, PolicyDecider
 
 log = logging.getLogger(__name__)
-
-ModelChoice: TypeAlias = str | ModelSettings | Callable[..., Any]
-Pin: TypeAlias = Callable[[ModelSettings, BackendSettings, ModelSettings | None], ModelSettings]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +52,7 @@ class Job:
 
     policy: Any = field(default=None, repr=False)
     model: ModelSettings | None = None
-    function: Callable[..., Any] | None = None  # A model that was passed as a function, not by name.
+    code: Code | None = None  # That of a model that was passed as a function, not by name.
     args: Mapping[str, Any] | None = None
     home: Path | None = None  # Where the code's relative paths start, if not the working folder.
     settings: RunSettings = field(default_factory=RunSettings)
@@ -66,27 +69,24 @@ class Job:
         backend: BackendSettings | None,
         args: Mapping[str, Any] | None = None,
     ) -> Self:
-        """From the optional arguments of the public functions."""
-        function = None
-        if callable(model):
-            function, model = model, f"{FUNCTION}:function"
-        if not isinstance(model, str | ModelSettings | None):
-            raise InputError(f"model is a {type(model).__name__}. Give a name, ModelSettings or a function.")
+        """Make a job from the optional arguments of the public functions."""
+        given, code = (None, None) if model is None else given_model(model)
         return cls(
             policy=policy,
-            model=ModelSettings(name=model) if isinstance(model, str) else model,
-            function=function,
+            model=given,
+            code=code,
             args=args,
-            settings=settings or RunSettings(),
-            backend=backend or BackendSettings(),
+            settings=given_record("settings", settings, RunSettings),
+            backend=given_record("backend", backend, BackendSettings),
         )
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "args", archivable_arguments(self.args))
         if is_agent(self.policy):
-            return self._load_agent()
+            self._load_agent()
+            return
         if (self.policy is None) == (self.model is None):
-            both = f" Only these take both: {', '.join(AGENTS)}." * (self.model is not None)
+            both = f" Only these take both: {', '.join(AGENTS)}." if self.model else ""
             raise InputError(f"Give either --policy or --model, as in --policy trend.{both}")
         if self.args and self.model and not is_function(self.model.name):
             raise InputError(f"--arg is for your own code, and {self.model.name} takes none. Use --options.")
@@ -115,10 +115,7 @@ class Plan:
     identity: Identity
     sample: Panel
     job: Job
-    policy: LoadedPolicy | None = None
-    function: FunctionModel | None = None
-    unchecked: tuple[str, ...] = ()  # What the user's code uses that the identity does not cover.
-    code: Code | None = None
+    who: PolicyDecider | ChosenModel
     shard: Shard | None = None
     channel: Checkpoint | None = None  # The latent channel. The model's settings hold its digest.
 
@@ -129,12 +126,42 @@ class Plan:
             )
 
     @property
-    def backend(self) -> BackendSettings:
-        return self.job.backend
+    def decider(self) -> Decider:
+        if isinstance(self.who, PolicyDecider):
+            return self.who
+        assert self.identity.model
+        model = replace(self.who, settings=self.identity.model)
+        if agent := self.job.agent:
+            return ModelDecider(model, agent, agent.calls_per_decision(model.settings) > 1)
+        prompter = _PlainPrompter(self.identity, self.sample.bar_minutes, self.channel)
+        trader = prompter.trader()
+        conversation = trader.most_tokens(self.sample.session_minutes), trader.writes
+        return ModelDecider(model, prompter, trader.calls_per_decision > 1, conversation)
 
     @property
     def steps(self) -> int:
         return steps_in(self.sample, self.identity.settings.horizon)
+
+
+@dataclass(frozen=True)
+class _PlainPrompter:
+    """Makes the paper's trader out of a model."""
+
+    identity: Identity
+    bar_minutes: int
+    channel: Checkpoint | None
+
+    def trader(self) -> Trader:
+        return Trader(self.identity.prompt(self.bar_minutes))
+
+    def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy:
+        speaker = None
+        if self.channel and self.channel.header["settings"]["tokens"]:
+            from retail_audit.policies.intraday.latent import LatentChannel
+
+            trained = ChannelSettings(**self.channel.header["settings"])
+            speaker = LatentChannel.restored(self.channel.arrays, trained).speak
+        return ModelPolicy(self.trader(), model, batch_size, speaker)
 
 
 def draw_sample(panel: Panel, settings: RunSettings) -> Panel:
@@ -163,7 +190,7 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
     if job.settings.placebo:
         drawn = placebo_market(drawn, job.settings.seed)
         identity = replace(identity, data_hash=panel_hash(drawn), source_hash=identity.data_hash)
-    plan = load_agent(job, identity, drawn)
+    plan = _with_decider(job, identity, drawn)
     if (model := plan.identity.model) and model.template is not None:
         text = read_text(user_path(model.template))
         hashed = replace(model, template="sha256:" + hashlib.sha256(text.encode()).hexdigest())
@@ -178,39 +205,31 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
     return plan
 
 
-def load_agent(job: Job, identity: Identity, drawn: Panel) -> Plan:
-    """A plan with the job's policy or model as this machine has it, and an identity that names that."""
+def _with_decider(job: Job, identity: Identity, drawn: Panel) -> Plan:
+    """A plan with the job's policy or model loaded, and an identity that names it."""
     if job.model is None:
-        loaded = load_policy(PolicyChoice(spec=job.policy, arguments=job.args, backend=job.backend, home=job.home))
-        identity = replace(identity, policy=loaded.name, code_hash=loaded.code_hash)
-        return Plan(identity, drawn, job, loaded, unchecked=loaded.unchecked, code=loaded.code)
-    model, function, code = with_defaults(job.model, job.backend), None, None
-    if is_function(model.name):
-        source = split_name(model.name)[1]
-        code = given_code(job.function) if job.function else named_code(source, job.home, "model", OWN_FUNCTION)
-        arguments = None if job.agent else job.args
-        function = FunctionModel(
-            code.target, arguments, replace(job.model, name=f"{FUNCTION}:{code.name}"), job.backend
-        )
-        model = function.settings
-    identity = replace(identity, model=model, prompt_version=PROMPT_VERSION, code_hash=code.hash if code else None)
+        choice = PolicyChoice(spec=job.policy, arguments=job.args, backend=job.backend, home=job.home)
+        policy = PolicyDecider.load(choice, "intraday")
+        return Plan(replace(identity, policy=policy.name, code_hash=policy.code_hash), drawn, job, policy)
+    model = ChosenModel.of(job.model, job.backend, job.code, args=None if job.agent else job.args, home=job.home)
+    code_hash = model.code.hash if model.code else None
+    identity = replace(identity, model=model.settings, prompt_version=PROMPT_VERSION, code_hash=code_hash)
     if job.agent:
         identity = replace(identity, policy=job.policy, prompt_version=job.agent.version, inputs_hash=job.inputs_hash)
-    return Plan(identity, drawn, job, function=function, unchecked=code.unchecked if code else (), code=code)
+    return Plan(identity, drawn, job, model)
 
 
-def pinned(plan: Plan, folder: RunFolder, pin: Pin | None = None) -> Plan:
-    """The plan with its exact weights and wording: those of the run in `folder`, if there is one.
-
-    `pin` settles the weights, if they are to run on another machine.
-    """
-    identity = plan.identity
-    if identity.model is None:
+def pinned(plan: Plan, folder: RunFolder, driver: Driver) -> Plan:
+    """The plan with its exact weights and wording: those of the run in `folder`, if there is one."""
+    identity, model = plan.identity, plan.who
+    if not (isinstance(model, ChosenModel) and identity.model):
         return plan
-    archived = read_identity(folder)[1] if folder.manifest.exists() else None
-    model = identity.model if archived or not plan.channel else at_trained_revision(plan.channel, identity.model)
-    model = (pin or pin_model)(model, plan.backend, archived.model if archived else None)
+    archived = FORMAT.read(folder)[1] if folder.manifest.exists() else None
+    settings = identity.model if archived or not plan.channel else at_trained_revision(plan.channel, identity.model)
+    model = driver.pin(replace(model, settings=settings), archived.model if archived else None)
     if plan.channel:
-        check_base_model(plan.channel, model)
-    version = (archived and not plan.job.agent and archived.prompt_version) or identity.prompt_version
-    return replace(plan, identity=replace(identity, model=model, prompt_version=version))
+        check_base_model(plan.channel, model.settings)
+    identity = replace(identity, model=model.settings)
+    if archived and archived.prompt_version and not plan.job.agent:
+        identity = replace(identity, prompt_version=archived.prompt_version)
+    return replace(plan, who=model, identity=identity)

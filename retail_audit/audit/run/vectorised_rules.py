@@ -2,7 +2,6 @@
 
 import json
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import islice
@@ -11,25 +10,22 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from retail_audit.artifacts.journal import Journal
 from retail_audit.audit.run.stock_day import SHOWN_DECIMALS, decision_seed
 from retail_audit.core.arrays import Array, Floats, Ints
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.panels.intraday.panel import Panel, labels, minute_prices, steps_in, take
+from retail_audit.policies.catalogue import INTRADAY_RULES
 from retail_audit.policies.intraday.rules import coin
-from retail_audit.runner.interrupts import Interrupts
+from retail_audit.runner.task import Stepping
 from retail_audit.signals.features import at_decisions
-from retail_audit.signals.rules import RULES
 
 _BLOCK_DECISIONS = 40_000
 _THREADS = 2  # They work a few blocks ahead of the one that writes.
 _quoted = lru_cache(1 << 16)(json.dumps)
 
 
-def run_rule(
-    rule: str, sample: Panel, rows: Ints, settings: RunSettings, journal: Journal, advanced: Callable[[int], None]
-) -> None:
-    """Archive these rows of the sample, in order, and tell `advanced` how many decisions each block held."""
+def run_rule(rule: str, sample: Panel, rows: Ints, settings: RunSettings, stepping: Stepping) -> None:
+    """Decide these rows of the sample, and archive them in order."""
     size = max(1, _BLOCK_DECISIONS // steps_in(sample, settings.horizon))
 
     def decide(start: int) -> tuple[memoryview, int]:
@@ -38,28 +34,27 @@ def run_rule(
         actions = _actions(rule, block, settings)
         return _lines(numbers, block, actions, labels(block, settings.horizon).astype(float, copy=False)), actions.size
 
-    with Interrupts() as interrupts, ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(_THREADS) as pool:
         futures = (pool.submit(decide, start) for start in range(0, len(rows), size))
         ahead = deque(islice(futures, _THREADS))
         while ahead:
             ahead.extend(islice(futures, 1))
             lines, decisions = ahead.popleft().result()
-            interrupts.hold()
-            journal.append_lines(lines, decisions)
-            advanced(decisions)
-            interrupts.release()
+            stepping.interrupts.hold()
+            stepping.journal.append_lines(lines, decisions)
+            stepping.interrupts.release()
 
 
 def _actions(rule: str, block: Panel, settings: RunSettings) -> Array:
     steps = steps_in(block, settings.horizon)
-    if rule in RULES:
-        return at_decisions(RULES[rule], minute_prices(block).round(SHOWN_DECIMALS), settings.horizon, steps)
+    if (function := INTRADAY_RULES[rule]) is not coin:
+        return at_decisions(function, minute_prices(block).round(SHOWN_DECIMALS), settings.horizon, steps)
     draws = np.asarray(block.draws).tolist()
     return np.array([[coin(decision_seed(settings, draw, step + 1)) for step in range(steps)] for draw in draws])
 
 
 def _lines(numbers: Ints, block: Panel, actions: Array, returns: Floats) -> memoryview:
-    """Each line is three texts: its stock-day's, its step and action's, and its return's. Arrow lays them in order."""
+    """The journal's lines. Each is three texts, for its stock-day, its step and action, and its return."""
     days, steps = actions.shape
     keys = zip(numbers.tolist(), block.dates.astype(str).tolist(), map(_quoted, block.symbols), strict=True)
     heads = [f'{{"episode":{number},"date":"{date}","symbol":{symbol},' for number, date, symbol in keys]

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from itertools import product
@@ -10,25 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from retail_audit.audit.run.plan import Job
-from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import read_text, user_path
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
-from retail_audit.core.settings.fields import from_flags
+from retail_audit.core.settings.fields import field_names, from_flags
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
 from retail_audit.models.registry import honours, is_function
-from retail_audit.panels.intraday.build import PREFIXES
 from retail_audit.policies.catalogue import INTRADAY_RULES, is_agent
 from retail_audit.policies.registry import is_outside, pacing_of, public_name
+from retail_audit.runner.study import StudyFile, located_at
 
-
-def _names(record: type) -> set[str]:
-    return {field.name for field in fields(record)}
-
-
-_SHARED = {"data", "stock_days", "seed", "after", "max_cost"} | _names(BarSettings)
-_FOR_MODELS = (_names(ModelSettings) | _names(BackendSettings)) - {"name"}
-_KEYS = _SHARED | _FOR_MODELS | (_names(RunSettings) - {"repeat"}) | {"model", "policy", "args", "repeats"}
+_SHARED = {"data", "stock_days", "seed", "after", "max_cost"} | field_names(BarSettings)
+_FOR_MODELS = (field_names(ModelSettings) | field_names(BackendSettings)) - {"name"}
+_KEYS = _SHARED | _FOR_MODELS | (field_names(RunSettings) - {"repeat"}) | {"model", "policy", "args", "repeats"}
 _OPTIONAL = {field.name for record in (ModelSettings, RunSettings) for field in fields(record) if field.default is None}
 # Settings that mean nothing under some values of another, which a product may pair them with.
 _IDLE_WHEN = {"chart_minutes": ("input", (None, "text")), "consistency": ("memory", (None,))}
@@ -45,54 +39,32 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class StudyFile:
+class Grid:
     data: str | None
     bars: BarSettings
     conditions: tuple[Condition, ...]
 
 
-def read_study(path: Path) -> StudyFile:
-    """Top-level keys are defaults. Each [[grid]] table is the product of its lists, on top of them."""
-    try:
-        top = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Fix the file.") from error
-    grids = top.pop("grid", [{}])
-    grids = grids if isinstance(grids, list) else [grids]
-    if not grids or not all(isinstance(grid, dict) for grid in grids):
-        raise InputError(f"{path}: grid is not a list of tables. Start each with [[grid]].")
-    conditions: list[Condition] = []
-    place = str(path)
-    try:
-        top = _checked(top)
+def read_grid(file: StudyFile) -> Grid:
+    """Read a study's conditions. Each [[grid]] table is the product of its lists, on top of the top-level keys."""
+    top, tables = file.split("grid", _KEYS, _SHARED)
+    with located_at(file.path):
         if listed := [name for name in _SHARED if isinstance(top.get(name), list)]:
             raise InputError(
                 f"{listed[0]} is a list, but all runs share it. Give one value; for other seeds, set repeats."
             )
         bars = from_flags(BarSettings, top)
-        for number, grid in enumerate(grids, start=1):
-            place = f"{path}, grid {number}" if grid else str(path)
-            conditions += [_condition(cell, path.parent) for cell in _cells(top, _checked(grid))]
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error
-    data = top.get("data") and str(top["data"])
-    data = data if not data or data.startswith(PREFIXES) else str(path.parent / user_path(data))
-    return StudyFile(data, bars, tuple(conditions))
-
-
-def _checked(table: Mapping[str, Any]) -> dict[str, Any]:
-    table = {name.replace("-", "_"): value for name, value in table.items()}
-    for name, value in table.items():
-        if name not in _KEYS:
-            raise unknown_name("key", name, sorted(_KEYS))
-        if value == []:
-            raise InputError(f"{name} is an empty list. Give a value, or leave it out.")
-    return table
+        data = file.source("data", top["data"]) if top.get("data") else None
+    conditions: list[Condition] = []
+    for place, grid in tables:
+        with located_at(place):
+            conditions += [_condition(cell, file.path.parent) for cell in _cells(top, grid)]
+    return Grid(data, bars, tuple(conditions))
 
 
 def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    if shared := _SHARED & grid.keys():
-        raise InputError(f"{min(shared)} is shared by all runs. Move it above the first [[grid]].")
+    if empty := [name for table in (top, grid) for name, value in table.items() if value == []]:
+        raise InputError(f"{empty[0]} is an empty list. Give a value, or leave it out.")
     inherited = {n: v for n, v in top.items() if not (n in ("model", "policy") and grid.keys() & {"model", "policy"})}
     # A published agent and its model go together, so each half that a grid leaves out comes from the top.
     lends_model = "model" in top and "model" not in grid and _has_agent(grid)

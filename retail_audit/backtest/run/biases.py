@@ -91,10 +91,10 @@ def _prices(market: DailyMarket, settings: BacktestSettings, schedule: Schedule,
 def _knowledge(
     market: DailyMarket, settings: BacktestSettings, sample: Sample, contenders: Sequence[Contender]
 ) -> Iterator[str]:
-    readers = [one for one in contenders if one.entry.asks_model or (one.loaded and not one.loaded.rule)]
+    readers = [one for one in contenders if one.entry.asks_model or (one.decider and not one.decider.policy.rule)]
     if readers and not settings.blind and not market.simulated:
         yield "Look-ahead: a model, or a policy's author, may remember this period. Compare with a --blind run."
-    if any(one.loaded for one in readers):
+    if any(one.decider for one in readers):
         yield "Plug-ins are shown only the past, but are not sandboxed, and could look up the rest."
     if readers and not settings.blind and market.documents is not None and sample.documents is None:
         yield "None of the documents is about these stocks and dates, so the policies read nothing."

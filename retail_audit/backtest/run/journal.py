@@ -11,11 +11,13 @@ from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import Usage
+from retail_audit.runner.progress import Progress
 
 
 @dataclass
 class EpisodeLog:
-    """
+    """What the journal holds of one episode.
+
     Attributes:
         steps: The decisions that the episode takes.
         orders: Those made so far. None is a failed decision, or no order from a strategy that is not stepped.
@@ -39,15 +41,14 @@ class EpisodeLog:
         return len(self.orders) == self.steps
 
 
-class EpisodeLogs:
-    """Starts from the archive, and is told of each further record. `keep` names episodes to hold in full."""
+class EpisodeLogs(Progress):
+    """A backtest's progress, episode by episode. `keep` names episodes whose records are to be held in full."""
 
     def __init__(self, run: BacktestRun, keep: Collection[int] = ()) -> None:
         steps = {one: len(run.sample.window(one, run.identity.conventions)) - 1 for one in run.identity.selections}
         self.logs = {number: EpisodeLog(entry, one, steps[one]) for number, entry, one in run.episodes()}
-        self.total = sum(log.steps for log in self.logs.values())
-        self.done = 0
-        self.usage = Usage()
+        super().__init__(sum(log.steps for log in self.logs.values()))
+        self.run = run
         self.decided: Counter[str] = Counter()  # By policy, as are the failures.
         self.failures: dict[str, Counter[str]] = {entry.label: Counter() for entry in run.identity.policies}
         self.served_by: set[str] = set()
@@ -75,6 +76,7 @@ class EpisodeLogs:
             usage.add(calls)
         self.served_by.update(call["served_by"] for call in calls if call.get("served_by"))
         if log.entry.stepped and orders == [None]:
+            self.failed += 1
             for failures in (log.failures, self.failures[log.entry.label]):
                 failures[str(record.get("failure"))] += 1
         if log.entry.asks_model and "logit" in (state := record.get("state", ())):

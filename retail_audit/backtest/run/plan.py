@@ -5,19 +5,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from retail_audit.backtest.run.archive import BacktestIdentity
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.backtest.run.archive import FORMAT, BacktestIdentity
 from retail_audit.backtest.run.biases import remaining_biases
-from retail_audit.backtest.run.mind import Mind, ModelChoice
 from retail_audit.backtest.run.policies import Contender, load_contenders
 from retail_audit.backtest.run.sample import INDICES, Sample
 from retail_audit.backtest.run.schedule import Schedule, known_symbols, left_out, make_schedule, with_dates
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings
-from retail_audit.core.settings.fields import given_record
+from retail_audit.core.settings.fields import given_record, refuse_inapplicable
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.policies.daily.base import ModelStrategy
+from retail_audit.runner.driver import Driver
+from retail_audit.runner.model_session import ChosenModel, ModelChoice, given_model
+from retail_audit.runner.task import Decider, ModelDecider
 
 _MOST_LISTED = 6
 _MOSTLY_EVERY_DAY = 0.9
@@ -28,10 +31,9 @@ class BacktestJob:
     """The policies, loaded and checked, and the terms to run them on. It needs no data."""
 
     contenders: Sequence[Contender]
-    mind: Mind | None
+    model: ChosenModel | None
     settings: BacktestSettings
     backend: BackendSettings = field(repr=False)
-    home: Path | None = None
 
     @classmethod
     def of(
@@ -46,22 +48,32 @@ class BacktestJob:
         settings = given_record("settings", settings, BacktestSettings)
         backend = given_record("backend", backend, BackendSettings)
         contenders = load_contenders(policy, args, CONVENTIONS[settings.conventions], backend, model is not None, home)
-        mind = None if model is None else Mind.of(model, backend, home)
-        job = cls(contenders=contenders, mind=mind, settings=settings, backend=backend, home=home)
+        chosen = None
+        if model is not None:
+            given, code = given_model(model)
+            refuse_inapplicable(given, "backtest")
+            chosen = ChosenModel.of(given, backend, code, home=home, prices_weights=True)
+        job = cls(contenders=contenders, model=chosen, settings=settings, backend=backend)
         for contender in contenders:
-            job.calls_per_decision(contender)  # It refuses settings that the strategy cannot honour.
+            job.decider(contender)  # A strategy refuses the settings that it cannot honour.
         return job
 
-    def calls_per_decision(self, contender: Contender) -> int:
-        strategy = contender.strategy
-        return (
-            strategy.calls_per_decision(self.mind.settings) if self.mind and isinstance(strategy, ModelStrategy) else 0
-        )
+    def decider(self, contender: Contender) -> Decider | None:
+        """Who answers for a policy, close by close. None for a strategy that works out a window at once."""
+        if self.model and isinstance(strategy := contender.strategy, ModelStrategy):
+            return ModelDecider(self.model, strategy, strategy.keeps_replies(self.model.settings))
+        return contender.decider
+
+    def most_calls(self, contender: Contender, decisions: int, openings: int) -> int:
+        """The most model calls that so many decisions take, if `openings` of them are an episode's first."""
+        if self.model and isinstance(strategy := contender.strategy, ModelStrategy):
+            return decisions * strategy.calls_per_decision(self.model.settings) + openings * strategy.opening_calls()
+        return 0
 
 
 @dataclass(frozen=True, eq=False)
 class BacktestPlan:
-    """Making one loads no weights, and starts no agent. `facts` are fields of the manifest."""
+    """A job on its data. Making one loads no weights, and starts no agent. `facts` are fields of the manifest."""
 
     job: BacktestJob
     identity: BacktestIdentity
@@ -92,8 +104,8 @@ def make_plan(job: BacktestJob, market: DailyMarket) -> BacktestPlan:
         policies=entries,
         selections=schedule.selections,
         data_hash=sample.digest(until=max(one.end for one in schedule.selections)),
-        model=job.mind.settings if job.mind else None,
-        model_code_hash=job.mind.code.hash if job.mind and job.mind.code else None,
+        model=job.model.settings if job.model else None,
+        model_code_hash=job.model.code.hash if job.model and job.model.code else None,
     )
     every_day = len(market.days) > max(_MOSTLY_EVERY_DAY * (market.days[-1] - market.days[0]).astype(int), 6)
     facts = {
@@ -107,6 +119,14 @@ def make_plan(job: BacktestJob, market: DailyMarket) -> BacktestPlan:
     return BacktestPlan(job, identity, sample, facts)
 
 
+def pinned(plan: BacktestPlan, folder: RunFolder, driver: Driver) -> BacktestPlan:
+    """The plan with its exact weights: those of the run in `folder`, if there is one."""
+    if not plan.job.model:
+        return plan
+    model = driver.pin(plan.job.model, FORMAT.read(folder)[1].model if folder.manifest.exists() else None)
+    return replace(plan, job=replace(plan.job, model=model), identity=replace(plan.identity, model=model.settings))
+
+
 def list_skipped(skipped: Sequence[Mapping[str, Any]]) -> str:
     """A line for each reason, with the first few episodes that it applies to."""
     groups: dict[tuple[str | None, str], list[Mapping[str, Any]]] = {}
@@ -117,9 +137,10 @@ def list_skipped(skipped: Sequence[Mapping[str, Any]]) -> str:
         policies = ", ".join(dict.fromkeys(one["policy"] for one in group if one["policy"]))
         subject = one_line(" on ".join(filter(None, (policies, symbol))))
         span = f"{min(one['start'] for one in group)} to {max(one['end'] for one in group)}"
-        lines.append(f"  {subject}{', ' * bool(subject)}{span}: {reason.rstrip('.')}.")
-    more = len(groups) - len(lines)
-    return "\n".join(lines + [f"  And {more:,} more."] * bool(more))
+        lines.append(f"  {subject}, {span}: {reason.rstrip('.')}." if subject else f"  {span}: {reason.rstrip('.')}.")
+    if more := len(groups) - len(lines):
+        lines.append(f"  And {more:,} more.")
+    return "\n".join(lines)
 
 
 def _nothing_to_run(skipped: Sequence[Mapping[str, Any]]) -> InputError:

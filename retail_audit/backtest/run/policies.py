@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from retail_audit.core.settings.backtest import Conventions
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.policies.catalogue import DAILY_RULES, INTRADAY_RULES, STRATEGIES
 from retail_audit.policies.daily.base import ModelStrategy, Strategy, WindowStrategy
-from retail_audit.policies.registry import LoadedPolicy, PolicyChoice, load_policy, pacing_of
+from retail_audit.policies.registry import PolicyChoice, pacing_of
+from retail_audit.runner.task import PolicyDecider
 
 _NAMES = re.compile(r"[\w\s,-]+")
 _ALL_RULES = "rules"
@@ -47,12 +48,11 @@ class PolicyEntry:
 
 @dataclass(frozen=True)
 class Contender:
-    """Either a built-in `strategy`, or something `loaded`."""
+    """One of a backtest's policies: either a built-in `strategy`, or a `decider` that was loaded by name."""
 
     entry: PolicyEntry
-    choice: PolicyChoice = field(repr=False)
     strategy: Strategy | None = None
-    loaded: LoadedPolicy | None = None
+    decider: PolicyDecider | None = None
 
     @property
     def history_needed(self) -> int:
@@ -67,7 +67,7 @@ def load_contenders(
     has_model: bool,
     home: Path | None,
 ) -> list[Contender]:
-    """`args` go to every plug-in, and to each built-in strategy that has them."""
+    """Load a backtest's policies. `args` go to every plug-in, and to each built-in strategy that has them."""
     shared = archivable_arguments(args) or {}
     listed = list(_listed(("llm" if has_model else _ALL_RULES) if policy is None else policy))
     if not listed:
@@ -81,26 +81,25 @@ def load_contenders(
         known |= taken.keys() | set(_parameters(spec))
         pacing = backend if plug_ins == 1 and not has_model and not _is_built_in(spec) else _pacing(spec, backend)
         choice = PolicyChoice(spec=spec, arguments={**taken, **own} or None, backend=pacing, home=home)
-        contenders.append(load_contender(choice, label, conventions))
-    for name in sorted(shared.keys() - known):
-        raise unknown_name("argument", name, sorted(known), "" if known else "These policies take none.")
+        contenders.append(_load_contender(choice, label, conventions))
+    if unknown := shared.keys() - known:
+        raise unknown_name("argument", min(unknown), sorted(known), "" if known else "These policies take none.")
     _check_together([contender.entry for contender in contenders], has_model)
     return contenders
 
 
-def load_contender(choice: PolicyChoice, label: str | None, conventions: Conventions) -> Contender:
+def _load_contender(choice: PolicyChoice, label: str | None, conventions: Conventions) -> Contender:
     name = choice.spec
     if not (isinstance(name, str) and name in STRATEGIES):
-        loaded = load_policy(choice, "backtest", also=[_ALL_RULES])
+        loaded = PolicyDecider.load(choice, "backtest", also=[_ALL_RULES])
         entry = PolicyEntry(
             label=label or loaded.name, name=loaded.name, args=choice.arguments, code_hash=loaded.code_hash
         )
-        return Contender(entry, choice, loaded=loaded)
+        return Contender(entry, decider=loaded)
     kind = STRATEGIES[name]
-    if not all(map(find_spec, kind.packages)):
-        raise missing_extra(f"--policy {name}", kind.extra)
-    for unknown in sorted((choice.arguments or {}).keys() - _parameters(name)):
-        raise unknown_name(f"argument of {name}:", unknown, _parameters(name))
+    require_extra(name, kind)
+    if unknown := (choice.arguments or {}).keys() - _parameters(name):
+        raise unknown_name(f"argument of {name}:", min(unknown), _parameters(name))
     strategy: Any = kind(**{**(kind.package_defaults if conventions.package_rules else {}), **(choice.arguments or {})})
     entry = PolicyEntry(
         label=label or name,
@@ -117,15 +116,20 @@ def load_contender(choice: PolicyChoice, label: str | None, conventions: Convent
             sizing=strategy.package_sizing if conventions.package_rules else entry.sizing,
             warm_up=strategy.history_needed() if conventions.warm_up_inside and not strategy.trains else 0,
         )
-    return Contender(entry, choice, strategy)
+    return Contender(entry, strategy)
+
+
+def require_extra(name: str, strategy: type[Strategy]) -> None:
+    if not all(map(find_spec, strategy.packages)):
+        raise missing_extra(f"--policy {name}", strategy.extra)
 
 
 def _listed(policy: Any) -> Iterator[tuple[Any, str | None, Mapping[str, Any]]]:
     """Each policy, with the label and the arguments that are its own."""
     for one in policy if isinstance(policy, list | tuple) else [policy]:
         if isinstance(one, Mapping):
-            for unknown in sorted(one.keys() - {"policy", "name", "args"}):
-                raise unknown_name("key of a policy:", str(unknown), ("policy", "name", "args"))
+            if unknown := one.keys() - {"policy", "name", "args"}:
+                raise unknown_name("key of a policy:", min(map(str, unknown)), ("policy", "name", "args"))
             if "policy" not in one or not isinstance(one.get("name", ""), str):
                 raise InputError('A policy\'s table needs "policy", and may have a "name" in text and "args".')
             if one["policy"] == _ALL_RULES:

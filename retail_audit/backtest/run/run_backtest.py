@@ -2,26 +2,20 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from importlib.util import find_spec
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
-from retail_audit.artifacts.journal import Journal
-from retail_audit.backtest.engine.episode import SteppedTape, Tape
-from retail_audit.backtest.run.archive import BacktestIdentity, BacktestRun
-from retail_audit.backtest.run.decide import Driver, MostlyFailing, check_breakdowns, stop_if_failing
+from retail_audit.artifacts.manifest import Manifest
+from retail_audit.backtest.run.archive import FORMAT, BacktestIdentity, BacktestRun
+from retail_audit.backtest.run.decide import decide_all
 from retail_audit.backtest.run.journal import EpisodeLogs
-from retail_audit.backtest.run.manifest import new_manifest, resumed_manifest
-from retail_audit.backtest.run.mind import ModelChoice
-from retail_audit.backtest.run.plan import BacktestJob, BacktestPlan, list_skipped, make_plan
-from retail_audit.backtest.run.policies import Contender
-from retail_audit.core.errors import InputError, missing_extra
+from retail_audit.backtest.run.plan import BacktestJob, BacktestPlan, list_skipped, make_plan, pinned
+from retail_audit.backtest.run.sample import Sample
 from retail_audit.core.files import user_path
-from retail_audit.core.settings.backtest import LEAK_WARNING, BacktestSettings, Conventions
+from retail_audit.core.run_paths import BacktestPath
+from retail_audit.core.settings.backtest import LEAK_WARNING, BacktestSettings
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.model import BackendSettings
@@ -29,12 +23,9 @@ from retail_audit.core.text import count
 from retail_audit.models.budget import cost
 from retail_audit.panels.daily.load import describe, load_market
 from retail_audit.panels.daily.market import DailyMarket
-from retail_audit.policies.daily.base import ModelStrategy
-from retail_audit.runner.progress import Meter
-from retail_audit.runner.reply_cache import PendingFile
-
-if TYPE_CHECKING:
-    from retail_audit.backtest.run.spreading import ClusterDriver
+from retail_audit.runner.lifecycle import RunTask, Work, driver_for, execute
+from retail_audit.runner.model_session import ModelChoice
+from retail_audit.runner.task import Decider
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +47,7 @@ def run_backtest(
     cluster: str | None = None,
     accept_code_change: bool = False,
     progress: bool = False,
-) -> Path:
+) -> BacktestPath:
     """Archive policies' daily decisions in the folder `out`, and return its path. Repeat the call to resume.
 
     Args:
@@ -85,8 +76,9 @@ def run_backtest(
     data = SIMULATED if data is None else data
     with driver_for(cluster) as driver:
         plan = pinned(make_plan(job, read_market(data, members, documents, bars)), folder, driver)
-        execute(plan, folder, driver, source=describe(data), progress=progress, accept_code_change=accept_code_change)
-    return folder.path
+        work = BacktestWork(plan, describe(data))
+        execute(work, folder, driver, accept_code_change=accept_code_change, visible=progress)
+    return BacktestPath(folder.path)
 
 
 def read_market(data: Any, members: Any, documents: Any, bars: BarSettings | None) -> DailyMarket:
@@ -98,155 +90,77 @@ def read_market(data: Any, members: Any, documents: Any, bars: BarSettings | Non
     return market
 
 
-def driver_for(cluster: str | None, home: Path | None = None) -> "Driver | ClusterDriver":
-    """Dask is imported only here, and only if it is needed."""
-    if cluster is None:
-        return Driver()
-    if not find_spec("distributed"):
-        raise missing_extra("--cluster", "cluster")
-    from retail_audit.backtest.run.spreading import ClusterDriver
+@dataclass
+class BacktestWork(Work[EpisodeLogs]):
+    """A pinned plan's run. `source` names its data."""
 
-    return ClusterDriver(cluster, home)
+    plan: BacktestPlan
+    source: str
+    _saved_sample: bool = False
 
-
-def pinned(plan: BacktestPlan, folder: RunFolder, driver: "Driver | ClusterDriver") -> BacktestPlan:
-    """The plan with its exact weights: those of the run in `folder`, if there is one."""
-    if not (mind := plan.job.mind):
-        return plan
-    archived = BacktestIdentity.read(folder)[1].model if folder.manifest.exists() else None
-    mind = replace(mind, settings=driver.pin(mind.settings, mind.backend, archived))
-    return replace(plan, job=replace(plan.job, mind=mind), identity=replace(plan.identity, model=mind.settings))
-
-
-def execute(
-    plan: BacktestPlan,
-    folder: RunFolder,
-    driver: "Driver | ClusterDriver",
-    *,
-    source: str,
-    progress: bool,
-    accept_code_change: bool = False,
-) -> None:
-    """Start or resume a pinned plan's run."""
-    job = plan.job
-    if job.mind and not folder.manifest.exists():
-        driver.load(job.mind)  # A model that cannot load must not leave a run behind.
-    with folder.locked():
-        manifest = resumed_manifest(plan, folder, accept_code_change) if folder.manifest.exists() else None
-        if manifest is None:
-            folder.discard()
-            packages = [name for one in job.contenders if one.strategy for name in one.strategy.packages]
-            manifest = new_manifest(plan, source, driver.package_versions(plan.identity.model, packages))
-        if job.backend.input_price is not None:
-            manifest["token_prices"] = [job.backend.input_price, job.backend.output_price]
-        if not folder.sample.exists():
-            manifest["sample_hash"] = plan.facts["sample_hash"]
-            folder.write_manifest(manifest)
-            plan.sample.save(folder)
-        run = BacktestRun(folder, manifest, plan.identity, plan.sample)
-        ledger = EpisodeLogs(run)
-        _announce(run, ledger, job)
-        try:
-            if ledger.done < ledger.total:
-                folder.write_manifest({**manifest, "status": "running"})
-                _decide_the_rest(job, run, ledger, driver, progress)
-        except BaseException as error:
-            if isinstance(error, InputError) and not ledger.done:
-                folder.discard()
-            else:
-                resume = "" if isinstance(error, InputError | MostlyFailing) else " Repeat the command to resume."
-                error.add_note(f"{folder.path} holds {ledger.done:,} of {ledger.total:,} decisions.{resume}")
-            raise
-        finally:
-            status = "complete" if ledger.done == ledger.total else "stopped"
-            with suppress(InputError):  # The journal is the truth about progress, so a full disk loses nothing.
-                if folder.manifest.exists():
-                    folder.write_manifest({**manifest, "status": status, "usage": asdict(ledger.usage)})
-        folder.pending_calls.unlink(missing_ok=True)
-
-
-def _announce(run: BacktestRun, ledger: EpisodeLogs, job: BacktestJob) -> None:
-    if run.identity.conventions.calendar_bars:
-        log.warning("%s", LEAK_WARNING)
-    if skipped := run.manifest["skipped"]:
-        log.warning("Left out, as the score will also say:\n%s", list_skipped(skipped))
-    if ledger.done == ledger.total:
-        return log.info("%s is already complete.", run.folder.path)
-    each = {contender.entry.label: job.calls_per_decision(contender) for contender in job.contenders}
-    calls = sum((one.steps - len(one.orders)) * each[one.entry.label] for one in ledger.logs.values())
-    opening = {
-        c.entry.label: c.strategy.opening_calls() for c in job.contenders if isinstance(c.strategy, ModelStrategy)
-    }
-    calls += sum(opening.get(one.entry.label, 0) for one in ledger.logs.values() if not one.orders)
-    log.info(
-        "%s %s on %s from %s to %s%s.",
-        "Resuming" if ledger.done else "Running",
-        "1 policy" if len(each) == 1 else f"{len(each)} policies",
-        count(len(run.identity.selections), "stock-window"),
-        run.identity.settings.start,
-        run.identity.settings.end,
-        f", with up to {count(calls, 'model call')} to go" * bool(calls),
-    )
-
-
-def _decide_the_rest(
-    job: BacktestJob, run: BacktestRun, ledger: EpisodeLogs, driver: "Driver | ClusterDriver", progress: bool
-) -> None:
-    earlier, abandoned = driver.spent, []
-    with _CountedJournal(run, ledger) as journal, Meter(ledger.done, ledger.total, progress) as meter:
-        for contender in job.contenders:
-
-            def advanced(_: object, contender: Contender = contender) -> None:
-                meter.show(ledger.done, sum(failures.total() for failures in ledger.failures.values()))
-                if contender.entry.asks_model and not job.backend.allow_failures:
-                    stop_if_failing(ledger, contender.entry.label)
-
-            if not (backlog := _Backlog(run, ledger, contender.entry.label)):
-                continue
-            driver.spent = earlier + cost(job.backend, ledger.usage.input_tokens, ledger.usage.output_tokens)
-            try:
-                advanced(())
-                driver.run(contender, job.mind, PendingFile(run.folder.pending_calls), backlog, journal, advanced)
-            except MostlyFailing as error:
-                abandoned.append(error)
-    if ledger.done < ledger.total:
-        check_breakdowns(ledger, abandoned)
-
-
-class _CountedJournal(Journal):
-    def __init__(self, run: BacktestRun, ledger: EpisodeLogs) -> None:
-        super().__init__(run.folder.journal)
-        self._ledger = ledger
-
-    def append(self, records: Sequence[Mapping[str, Any]]) -> None:
-        super().append(records)
-        for record in records:
-            self._ledger.add(record)
-
-
-@dataclass(frozen=True)
-class _Backlog:
-    """One policy's unfinished episodes, in order of window. Each is made when it is asked for."""
-
-    run: BacktestRun
-    ledger: EpisodeLogs
-    label: str
+    format = FORMAT
 
     @property
-    def conventions(self) -> Conventions:
-        return self.run.identity.conventions
+    def deciders(self) -> Sequence[Decider]:
+        job = self.plan.job
+        return [decider for contender in job.contenders if (decider := job.decider(contender))]
 
-    def __len__(self) -> int:
-        return len(self._numbers())
+    @property
+    def packages(self) -> Sequence[str]:
+        return [name for one in self.plan.job.contenders if one.strategy for name in one.strategy.packages]
 
-    def __iter__(self) -> Iterator[Tape]:
-        for number in self._numbers():
-            one = self.ledger.logs[number]
-            kind = SteppedTape if one.entry.stepped else Tape
-            tape = kind(self.run.sample, one.selection, self.run.identity.settings, self.label, number)
-            for record in one.records:
-                tape.restore(record)
-            yield tape
+    def manifest_fields(self, stored: Manifest | None) -> Manifest:
+        backend, fields = self.plan.job.backend, self.plan.identity.to_manifest()
+        if not stored:
+            fields |= {"backtest_version": FORMAT.version, "data": self.source, "token_prices": None, **self.plan.facts}
+        if backend.input_price is not None:
+            fields["token_prices"] = [backend.input_price, backend.output_price]
+        return fields
 
-    def _numbers(self) -> list[int]:
-        return [n for n, one in self.ledger.logs.items() if one.entry.label == self.label and not one.finished]
+    def changes_from(self, archived: BacktestIdentity, stored: Manifest) -> list[str]:
+        return self.plan.identity.changes_from(archived)
+
+    def edits_since(self, archived: BacktestIdentity, stored: Manifest) -> dict[str, Manifest]:
+        edited = " and ".join(self.plan.identity.edited_since(archived))
+        return {edited: {"earlier_identity_hash": stored["identity_hash"]}} if edited else {}
+
+    def save_inputs(self, folder: RunFolder, manifest: Manifest) -> None:
+        self._saved_sample = not folder.sample.exists()
+        if not self._saved_sample:
+            return
+        if manifest["sample_hash"] != (digest := self.plan.facts["sample_hash"]):  # Prices after the end may differ.
+            manifest["sample_hash"] = digest
+            folder.write_manifest({**folder.read_manifest(), "sample_hash": digest})
+        self.plan.sample.save(folder)
+
+    def progress(self, folder: RunFolder, manifest: Manifest) -> EpisodeLogs:
+        sample = self.plan.sample if self._saved_sample else Sample.load(folder, manifest["sample_hash"])
+        return EpisodeLogs(BacktestRun(folder, manifest, self.plan.identity, sample))
+
+    def spent(self, progress: EpisodeLogs) -> float:
+        return cost(self.plan.job.backend, progress.usage.input_tokens, progress.usage.output_tokens)
+
+    def announce(self, progress: EpisodeLogs) -> None:
+        job, identity = self.plan.job, self.plan.identity
+        if identity.conventions.calendar_bars:
+            log.warning("%s", LEAK_WARNING)
+        if skipped := progress.run.manifest["skipped"]:
+            log.warning("Left out, as the score will also say:\n%s", list_skipped(skipped))
+        if progress.done == progress.total:
+            return
+        calls = 0
+        for contender in job.contenders:
+            own = [one for one in progress.logs.values() if one.entry.label == contender.entry.label]
+            left = sum(one.steps - len(one.orders) for one in own)
+            calls += job.most_calls(contender, left, sum(not one.orders for one in own))
+        log.info(
+            "Running %s on %s from %s to %s%s.",
+            "1 policy" if len(job.contenders) == 1 else f"{len(job.contenders)} policies",
+            count(len(identity.selections), "stock-window"),
+            identity.settings.start,
+            identity.settings.end,
+            f", with up to {count(calls, 'model call')} to go" if calls else "",
+        )
+
+    def decide(self, progress: EpisodeLogs, run: RunTask) -> None:
+        decide_all(self.plan.job, progress, run)

@@ -86,7 +86,9 @@ def _action(log: EpisodeLog, day: int, order: float | None) -> str:
         return f"FAILED ({one_line(str(log.records[day].get('failure')))})" if log.entry.stepped else "no order"
     side = "LONG" if order > 0 else "SHORT" if order < 0 else "FLAT"
     chance = log.records[day].get("probability") if log.entry.stepped else None
-    return side + f" {abs(order):.0%}" * (0 < abs(order) < 1) + ("" if chance is None else f", P(long) {chance:.3f}")
+    if 0 < abs(order) < 1:
+        side += f" {abs(order):.0%}"
+    return side + ("" if chance is None else f", P(long) {chance:.3f}")
 
 
 def _details(run: BacktestRun, log: EpisodeLog, number: int, step: int, charts: Path | None) -> Iterator[str]:

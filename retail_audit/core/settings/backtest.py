@@ -1,7 +1,5 @@
 """What a user chooses for a daily backtest."""
 
-# ruff: noqa: RUF009  (`setting` declares a field, as `dataclasses.field` does.)
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """How a user's tables and bars are to be read."""
 
-# ruff: noqa: RUF009  (`setting` declares a field, as `dataclasses.field` does.)
-
 from dataclasses import dataclass
 from typing import Literal, get_args
 

@@ -25,7 +25,7 @@ from retail_audit.core.settings.released import RELEASED_FIELDS
 
 Record = TypeVar("Record")
 Value = TypeVar("Value")
-StudyKind = Literal["intraday", "backtest", "market"]
+StudyName = Literal["intraday", "backtest", "market"]
 Day = str | date
 FilePath = str | os.PathLike[str]
 Options = Mapping[str, Any]
@@ -41,7 +41,7 @@ class Declaration:
     unset: str = ""
     min: float = 0
     max: float = math.inf
-    applies_to: Collection[StudyKind] = get_args(StudyKind)
+    applies_to: Collection[StudyName] = get_args(StudyName)
     parse: Callable[[str, Any], Any] | None = None
 
 
@@ -52,7 +52,7 @@ def setting(
     unset: str = "",
     min: float = 0,
     max: float = math.inf,
-    applies_to: Collection[StudyKind] = get_args(StudyKind),
+    applies_to: Collection[StudyName] = get_args(StudyName),
     parse: Callable[[str, Any], Any] | None = None,
     repr: bool = True,
 ) -> Value:
@@ -113,6 +113,10 @@ class Settings:
             object.__setattr__(self, one.name, value)
 
 
+def field_names(*records: type) -> set[str]:
+    return {one.name for record in records for one in fields(record)}
+
+
 def from_flags(record: type[Record], flags: Mapping[str, Any], prefix: str = "") -> Record:
     """Make a settings record from those of the flags that name its fields, each after `prefix`."""
     kind: Any = record
@@ -137,7 +141,7 @@ def changed_fields(record: Settings) -> Iterator[Field[Any]]:
     return (one for one in fields(record) if getattr(record, one.name) != one.default)
 
 
-def refuse_inapplicable(record: Settings, study: StudyKind) -> None:
+def refuse_inapplicable(record: Settings, study: StudyName) -> None:
     """Refuse a setting that was changed from its default, and that only other studies take."""
     for one in changed_fields(record):
         if study not in (studies := declaration(one).applies_to):

@@ -1,7 +1,5 @@
 """The settings of an intraday run, and of a score."""
 
-# ruff: noqa: RUF009  (`setting` declares a field, as `dataclasses.field` does.)
-
 from dataclasses import dataclass
 from typing import Literal, get_args
 

@@ -1,7 +1,5 @@
 """What a user chooses when training the latent channel."""
 
-# ruff: noqa: RUF009  (`setting` declares a field, as `dataclasses.field` does.)
-
 from dataclasses import dataclass
 from typing import Literal
 

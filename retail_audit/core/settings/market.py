@@ -1,7 +1,5 @@
 """The design of a call-auction experiment, and how language models are asked in it."""
 
-# ruff: noqa: RUF009  (`setting` declares a field, as `dataclasses.field` does.)
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction

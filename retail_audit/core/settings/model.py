@@ -1,7 +1,5 @@
 """The settings of a language model, and of the back end that runs it."""
 
-# ruff: noqa: RUF009  (`setting` declares a field, as `dataclasses.field` does.)
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -66,7 +64,7 @@ class ModelSettings(Settings):
     revision: str | None = setting(
         None, help="A local model's branch, tag or commit on the model hub.", unset="the main branch"
     )
-    dtype: str | Dtype | None = setting(None, help="A local model's number type.", unset="the fastest on this hardware")
+    dtype: Dtype | None = setting(None, help="A local model's number type.", unset="the fastest on this hardware")
     options: Options | None = setting(
         None, help='More fields for each hosted request or for sampling in vLLM, such as {"top_p": 0.8}.'
     )

@@ -42,11 +42,15 @@ def schedule(settings: MarketSettings, reflecting: bool) -> list[tuple[str, int]
     """Each stage and round of a market, in order. Only models reflect."""
     practice = [(PRACTICE, number) for number in range(1, settings.practice_rounds + 1)]
     main = [(MAIN, number) for number in range(1, settings.rounds + 1)]
-    return practice + [(REFLECTION, 1)] * bool(reflecting and practice) + main + [(FINAL, 1)] * reflecting
+    if not reflecting:
+        return practice + main
+    if practice:
+        practice.append((REFLECTION, 1))
+    return [*practice, *main, (FINAL, 1)]
 
 
 class Market:
-    """Markets and traders are numbered from 1. `reflects` says of each trader whether it is a model."""
+    """One market's state. Markets and traders are numbered from 1. `reflects` says which traders are models."""
 
     def __init__(self, settings: MarketSettings, number: int, reflects: Sequence[bool]) -> None:
         self.settings = settings
@@ -63,7 +67,7 @@ class Market:
         self._advance()
 
     def observe(self, trader: int) -> MarketObservation:
-        """Nothing here changes until the round closes, so it matters not who has answered already."""
+        """What a trader sees. None of it changes until the round closes, whoever has answered already."""
         own = self.accounts[trader]
         return MarketObservation(
             **self._public,
@@ -82,7 +86,7 @@ class Market:
         self.waiting.remove(trader)
 
     def close_round(self) -> dict[str, Any]:
-        """Once nobody is awaited: settle the round, move on, and return its record for the archive."""
+        """Settle a round in which everyone has answered, move on, and return its record for the archive."""
         record: dict[str, Any] = {"market": self.number, "stage": self.stage, "round": self.round}
         if self.stage in TRADING:
             record |= self._trade()

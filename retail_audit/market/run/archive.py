@@ -7,18 +7,19 @@ from typing import Any, Self
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import read_journal
+from retail_audit.artifacts.manifest import Manifest, ManifestFormat
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.market import TEXTS, MarketDecision, Order, Turn
 from retail_audit.core.model import Usage
-from retail_audit.core.seeds import digest
 from retail_audit.core.settings.changes import changed_arguments, changed_settings
+from retail_audit.core.settings.fields import archived_fields, field_names, from_archive
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import ModelSettings
-from retail_audit.market.engine.market import Market
+from retail_audit.market.engine.market import TRADING, Market, schedule
 
-STUDY = "market"
-MARKET_VERSION = 1
+# Format 1 holds one market after another. In format 2, which a cluster writes, the markets' lines are mixed.
+IN_TURN, SIDE_BY_SIDE = 1, 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +49,38 @@ class Experiment:
     def name(self) -> str:
         return " ".join(f"{kind.name}={kind.count}" for kind in self.traders)
 
+    @property
+    def rounds(self) -> list[tuple[str, int]]:
+        """Each stage and round of a market."""
+        return schedule(self.settings, any(kind.model for kind in self.traders))
+
+    @property
+    def turns(self) -> int:
+        """The number of decisions in a market. Only models take a turn in a stage without trading."""
+        models = sum(kind.count for kind in self.traders if kind.model)
+        return sum(len(self.seats) if stage in TRADING else models for stage, _ in self.rounds)
+
     def new_market(self, number: int) -> Market:
         return Market(self.settings, number, [kind.model is not None for kind in self.seats])
 
-    def to_manifest(self) -> dict[str, Any]:
-        fields = asdict(self)
-        return {"study": STUDY, "market_version": MARKET_VERSION, "identity_hash": _identity_hash(fields), **fields}
+    @classmethod
+    def from_manifest(cls, manifest: Manifest) -> Self:
+        traders = [
+            TraderType(**{**kind, "model": from_archive(ModelSettings, kind["model"]) if kind["model"] else None})
+            for kind in manifest["traders"]
+        ]
+        return cls(
+            settings=from_archive(MarketSettings, manifest["settings"]),
+            traders=tuple(traders),
+            args=manifest["args"],
+            prompt_version=manifest["prompt_version"],
+        )
+
+    def to_manifest(self) -> Manifest:
+        traders = [
+            {**vars(kind), "model": archived_fields(kind.model) if kind.model else None} for kind in self.traders
+        ]
+        return FORMAT.sealed({**asdict(self), "settings": archived_fields(self.settings), "traders": traders})
 
     def changes_from(self, archived: "Experiment") -> list[str]:
         """What differs besides the traders' code, in the words of the command line."""
@@ -69,6 +96,19 @@ class Experiment:
         return [*changes, *changed_arguments(archived.args or {}, self.args or {})]
 
 
+def _hashed(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """What the identity hash covers, which is all of the experiment but its number of markets."""
+    return {
+        **{name: manifest[name] for name in field_names(Experiment)},
+        "settings": {**manifest["settings"], "markets": 1},
+    }
+
+
+FORMAT = ManifestFormat(
+    study="market", noun="a market", parse=Experiment.from_manifest, hashed=_hashed, version=SIDE_BY_SIDE
+)
+
+
 @dataclass(frozen=True)
 class MarketRun:
     folder: RunFolder
@@ -78,56 +118,28 @@ class MarketRun:
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
         folder = RunFolder(user_path(path))
-        manifest = folder.read_manifest()
-        if manifest.get("study") != STUDY:
-            raise InputError(f"{folder.path} holds a run that is not a market. Choose another --out.")
-        if isinstance(version := manifest.get("market_version"), int) and version > MARKET_VERSION:
-            raise InputError(
-                f"{folder.path} has market format {version}, and this release reads up to {MARKET_VERSION}. "
-                "Upgrade retail-audit."
-            )
-        try:
-            traders = [
-                TraderType(**{**kind, "model": kind["model"] and ModelSettings(**kind["model"])})
-                for kind in manifest["traders"]
-            ]
-            experiment = Experiment(
-                settings=MarketSettings(**manifest["settings"]),
-                traders=tuple(traders),
-                args=manifest["args"],
-                prompt_version=manifest["prompt_version"],
-            )
-            whole = isinstance(manifest["code_changes"], list) and isinstance(manifest["packages"], dict)
-            if not whole or manifest["identity_hash"] != _identity_hash(manifest):
-                raise folder.damaged()
-        except (KeyError, TypeError, InputError) as error:
-            raise folder.damaged() from error
-        return cls(folder, manifest, experiment)
+        return cls(folder, *FORMAT.read(folder))
 
     def markets(self) -> Iterator[Market]:
-        """Each market that has begun, played again from its traders' turns. The last may be unfinished."""
-        market, begun = self.experiment.new_market(1), False
+        """Each market that has begun, in order, played again from its traders' turns. Some may be unfinished."""
+        held: dict[int, Market] = {}
+        following, last = 1, self.experiment.settings.markets
         for line, record in read_journal(self.folder.journal):
-            if market.done:
-                yield market
-                market = self.experiment.new_market(market.number + 1)
             try:
-                begun = _replay(market, record) and market.number <= self.experiment.settings.markets
+                if (number := record["market"]) not in held and number in range(following, last + 1):
+                    held[number] = self.experiment.new_market(number)
+                follows = replay(held[number], record)
             except (KeyError, TypeError, ValueError, AttributeError):
-                begun = False
-            if not begun:
+                follows = False
+            if not follows:
                 raise InputError(
                     f"{self.folder.journal} line {line} does not follow from the manifest and the lines before it. "
                     "Restore the run from a copy, or cut the file off before that line and repeat the market command."
                 )
-        if begun:
-            yield market
-
-
-def _identity_hash(fields: Mapping[str, Any]) -> str:
-    """Of the fields as they were written, so that a later release's new settings leave it true."""
-    identity = {name: fields[name] for name in ("traders", "args", "prompt_version")}
-    return digest({**identity, "settings": {**fields["settings"], "markets": 1}})
+            while following in held and held[following].done:
+                yield held.pop(following)
+                following += 1
+        yield from (held[number] for number in sorted(held))
 
 
 def turn_record(market: Market, trader: int, turn: Turn) -> dict[str, Any]:
@@ -142,9 +154,13 @@ def add_usage(usage: Usage, market: Market) -> None:
     usage.add(turn.call for own in market.accounts.values() for _, turn in own.past if turn.call)
 
 
-def _replay(market: Market, record: Mapping[str, Any]) -> bool:
-    """Whether the record is one that could come next."""
-    if (record["market"], record["stage"], record["round"]) != (market.number, market.stage, market.round):
+def replay(market: Market, record: Mapping[str, Any]) -> bool:
+    """Play an archived record in its market, and say whether it was one that could come next."""
+    if market.done or (record["market"], record["stage"], record["round"]) != (
+        market.number,
+        market.stage,
+        market.round,
+    ):
         return False
     if "trader" not in record:
         return not market.waiting and market.close_round() == record

@@ -1,206 +1,169 @@
-"""Plays the markets one after another, and archives each turn as it comes."""
+"""Plays markets round by round, and archives each trader's turn as it comes."""
 
 import logging
-from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from queue import Empty, SimpleQueue
-from threading import Event, Thread
-from typing import Any, NamedTuple
+from typing import Any
 
-from retail_audit.artifacts.journal import Journal
-from retail_audit.core.errors import InputError
-from retail_audit.core.market import MarketObservation, Traders, Turn
+from retail_audit.core.market import Turn
 from retail_audit.core.model import Usage
 from retail_audit.core.text import one_line
-from retail_audit.market.engine.market import TRADING, Market, schedule
-from retail_audit.market.run.archive import MarketRun, turn_record
-from retail_audit.market.run.traders import Roster, is_paid
-from retail_audit.models.budget import cost
+from retail_audit.market.engine.market import Market
+from retail_audit.market.run.archive import Experiment, MarketRun, replay, turn_record
 from retail_audit.policies.plugins.importer import use_folder
-from retail_audit.runner.interrupts import Interrupts
-from retail_audit.runner.progress import Meter
+from retail_audit.runner.progress import Progress
+from retail_audit.runner.task import Started, Stepping
+from retail_audit.runner.threads import Call, Lane, run_in_threads
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.1
-
-# Archives some traders' turns, by their numbers.
-Keep = Callable[[Sequence[tuple[int, Turn]]], None]
-
-
-class Seat(NamedTuple):
-    trader: int
-    actor: Any
-    obs: MarketObservation
-
-
-@dataclass(frozen=True)
-class Desk:
-    """The traders of one type who have yet to answer, and how many of them to ask at once."""
-
-    traders: Traders
-    seats: Sequence[Seat]
-    width: int
-    own_code: bool
-
-    def ask(self, seats: Sequence[Seat]) -> list[tuple[int, Turn]]:
-        turns = self.traders.decide([seat.actor for seat in seats], [seat.obs for seat in seats])
-        return [(seat.trader, turn) for seat, turn in zip(seats, turns, strict=True)]
-
-
-def ask_in_batches(desk: Desk, keep: Keep, interrupts: Interrupts) -> None:
-    for start in range(0, len(desk.seats), desk.width):
-        turns = desk.ask(desk.seats[start : start + desk.width])
-        interrupts.release()  # Code that swallowed a signal has answered for the signal, not for itself.
-        interrupts.hold()
-        keep(turns)
-        interrupts.release()
-
-
-def ask_concurrently(desks: Sequence[Desk], keep: Keep, interrupts: Interrupts, stopping: Event) -> None:
-    """After an error or a first signal no call starts, and those under way are awaited and kept.
-
-    What the user's own code answers after a signal is dropped, since the signal may have reached it too.
-    """
-    results: SimpleQueue[tuple[Desk, list[tuple[int, Turn]] | BaseException | None]] = SimpleQueue()
-
-    def serve(desk: Desk, left: deque[Seat]) -> None:
-        try:
-            while not stopping.is_set():
-                try:
-                    seat = left.popleft()
-                except IndexError:
-                    break
-                results.put((desk, desk.ask([seat])))
-        except BaseException as error:
-            results.put((desk, error))
-            stopping.set()
-        finally:
-            results.put((desk, None))
-
-    interrupts.hold()
-    working, problem = 0, None
-    for desk in desks:
-        left = deque(desk.seats)
-        for _ in range(min(desk.width, len(desk.seats))):
-            Thread(target=serve, args=(desk, left), daemon=True).start()
-            working += 1
-    while working:
-        if interrupts.pending and not stopping.is_set():
-            log.info("Waiting for the calls under way. Interrupt again to abandon them.")
-            stopping.set()
-        with suppress(Empty):
-            desk, outcome = results.get(timeout=_POLL_SECONDS)
-            if outcome is None:
-                working -= 1
-            elif isinstance(outcome, BaseException):
-                problem = problem or outcome
-            elif not (desk.own_code and interrupts.pending):
-                keep(outcome)
-    interrupts.release()
-    if problem:
-        raise problem
-
-
-class Progress:
-    """How far a run has got, and what it has used. It refuses an `earlier` run that is another's.
-
-    One without a decision in it is nobody's, so a mistyped address or argument can be corrected in place.
-    """
-
-    def __init__(self, roster: Roster, earlier: MarketRun | None) -> None:
-        experiment = roster.experiment
-        self._backend, self._markets = roster.backend, experiment.settings.markets
-        pairs = zip(experiment.traders, roster.loaded, strict=True)
-        self._paid = [is_paid(one) for kind, one in pairs for _ in range(kind.count)]
-        models = sum(kind.model is not None for kind in experiment.seats)
-        stages = [stage for stage, _ in schedule(experiment.settings, bool(models))]
-        self.total = self._markets * sum(len(self._paid) if stage in TRADING else models for stage in stages)
-        self.turns, self.failed, self.spent, self.usage = 0, 0, 0.0, Usage()
-        self.market = experiment.new_market(1)
-        for self.market in earlier.markets() if earlier else ():
-            if earlier and (changes := experiment.changes_from(earlier.experiment)):
-                raise InputError(
-                    f"{earlier.folder.path} holds a different run: {'; '.join(changes)}. "
-                    "Repeat its command to resume it, or choose another --out."
-                )
-            self.add([(trader, turn) for trader, own in self.market.accounts.items() for _, turn in own.past])
-
-    @property
-    def complete(self) -> bool:
-        return self.market.done and self.market.number == self._markets
-
-    def add(self, turns: Sequence[tuple[int, Turn]]) -> None:
-        for trader, turn in turns:
-            self.turns += 1
-            self.failed += bool(turn.decision.failure)
-            if turn.call:
-                self.usage.add([turn.call])
-                if self._paid[trader - 1]:
-                    self.spent += cost(self._backend, turn.call["input_tokens"], turn.call["output_tokens"])
+Turns = Sequence[tuple[int, Turn]]  # Each with its trader's number.
 
 
 @dataclass
-class Stepper:
-    """`started` matches the roster's trader types."""
+class MarketEpisode:
+    """A market as a worker is handed it. `steps_left` counts the turns and the rounds' closes still to come."""
 
-    roster: Roster
-    started: Sequence[Traders]
-    made: Progress
-    journal: Journal
-    meter: Meter
-    interrupts: Interrupts
-    stopping: Event
-    _warned: bool = False
+    market: Market
+    steps_left: int
 
-    def finish(self) -> None:
-        experiment, made = self.roster.experiment, self.made
-        types = [place for place, kind in enumerate(experiment.traders) for _ in range(kind.count)]
-        while not made.complete:
-            if made.market.done:
-                made.market = experiment.new_market(made.market.number + 1)
-            market = made.market
-            actors = {n: self.started[types[n - 1]].begin(own.past) for n, own in market.accounts.items()}
-            while not market.done:
-                seats: list[list[Seat]] = [[] for _ in experiment.traders]
-                for trader in market.waiting:
-                    seats[types[trader - 1]].append(Seat(trader, actors[trader], market.observe(trader)))
-                self._ask(market, seats)
-                self.interrupts.hold()
-                self.journal.append([market.close_round()])
-                self.interrupts.release()
+    @property
+    def number(self) -> int:
+        return self.market.number
 
-    def _ask(self, market: Market, seats: Sequence[Sequence[Seat]]) -> None:
-        """Services and outside agents are all asked at once. Code in this process needs its own folder on the path."""
-        keep = partial(self._keep, market)
-        remote = []
-        for one, traders, waiting in zip(self.roster.loaded, self.started, seats, strict=True):
-            desk = Desk(traders, waiting, one.width or max(len(waiting), 1), own_code="arg" in one.uses)
-            if one.code and one.code.folder:
-                use_folder(one.code.folder)
-            if not one.concurrent:
-                ask_in_batches(desk, keep, self.interrupts)
-            elif one.code:
-                ask_concurrently([desk], keep, self.interrupts, self.stopping)
+    @property
+    def past(self) -> Sequence[Any]:
+        return self.market.accounts[1].past
+
+    def restore(self, record: Mapping[str, Any]) -> None:
+        replay(self.market, record)
+        self.steps_left -= 1
+
+
+class MarketProgress(Progress):
+    """A market run's progress. It is also the backlog of the markets that were unfinished when it was opened.
+
+    The run's last turn counts only once every market has closed, so it is not complete while a close is missing.
+    """
+
+    def __init__(self, run: MarketRun) -> None:
+        self._experiment = experiment = run.experiment
+        self._rounds, self._turns = experiment.rounds, experiment.turns
+        super().__init__(experiment.settings.markets * self._turns)
+        self.by_trader = [Usage() for _ in experiment.seats]
+        self._begun: dict[int, MarketEpisode] = {}
+        self._left = dict.fromkeys(range(1, experiment.settings.markets + 1))
+        self._taken = self._finished = 0
+        for market in run.markets():
+            turns = [(trader, turn) for trader, own in market.accounts.items() for _, turn in own.past]
+            for trader, turn in turns:
+                self.add(turn_record(market, trader, turn))
+            if market.done:
+                self.add({"stage": market.stage, "round": market.round})
+                del self._left[market.number]
             else:
-                remote.append(desk)
-        ask_concurrently(remote, keep, self.interrupts, self.stopping)
-        for one, waiting in zip(self.roster.loaded, seats, strict=True):
-            failures = [market.accounts[seat.trader].past[-1][1].decision.failure for seat in waiting]
-            if len(failures) > 1 and all(failures) and not self._warned:
-                self._warned = True
-                log.warning(
-                    'Every reply of %s in %s round %d failed, as with "%s". The market goes on. '
-                    "Read them with retail-audit show.",
-                    *(one.name, market.stage, market.round, one_line(str(failures[0]))),
-                )
+                closes = len(self._rounds) - self._rounds.index((market.stage, market.round))
+                self._begun[market.number] = MarketEpisode(market, self._turns - len(turns) + closes)
 
-    def _keep(self, market: Market, turns: Sequence[tuple[int, Turn]]) -> None:
-        self.journal.append([turn_record(market, trader, turn) for trader, turn in turns])
+    def add(self, record: Mapping[str, Any]) -> None:
+        if "trader" in record:
+            self._taken += 1
+            self.failed += bool(record.get("failure"))
+            for usage in (self.usage, self.by_trader[record["trader"] - 1]):
+                usage.add([record["call"]] if "call" in record else ())
+        elif (record["stage"], record["round"]) == self._rounds[-1]:
+            self._finished += 1
+        is_complete = self._finished == self._experiment.settings.markets
+        self.done = self._taken if is_complete else min(self._taken, self.total - 1)
+
+    def __len__(self) -> int:
+        return len(self._left)
+
+    def __iter__(self) -> Iterator[MarketEpisode]:
+        for number in self._left:
+            if number in self._begun:
+                yield self._begun.pop(number)
+            else:
+                yield MarketEpisode(self._experiment.new_market(number), self._turns + len(self._rounds))
+
+
+def play_markets(experiment: Experiment, episodes: Iterable[MarketEpisode], stepping: Stepping) -> None:
+    """Finish each market in turn. The deciders match the experiment's trader types."""
+    types = [place for place, kind in enumerate(experiment.traders) for _ in range(kind.count)]
+    warned = False
+    for market in (episode.market for episode in episodes):
+        desks = [_Desk(market, decider) for decider in stepping.deciders]
+        for trader, own in market.accounts.items():
+            desk = desks[types[trader - 1]]
+            desk.actors[trader] = desk.decider.policy.begin(own.past)
+        while not market.done:
+            _ask_everyone(desks, stepping)
+            warned = warned or _warn_of_failures(experiment, desks)
+            stepping.archive([market.close_round()])
+
+
+@dataclass
+class _Desk:
+    """The traders of one type in one market, with what their decider keeps for each."""
+
+    market: Market
+    decider: Started
+    actors: dict[int, Any] = field(default_factory=dict)
+    asked: Sequence[int] = ()  # Those who were asked in this round.
+
+    def calls(self, size: int) -> Iterator[Call]:
+        """Calls for those who have yet to answer, so many at a time."""
+        self.asked = [trader for trader in self.market.waiting if trader in self.actors]
+        for start in range(0, len(self.asked), size):
+            traders = self.asked[start : start + size]
+            yield partial(self._ask, traders, [self.market.observe(trader) for trader in traders])
+
+    def records(self, turns: Turns) -> Iterator[Mapping[str, Any]]:
         for trader, turn in turns:
-            market.take(trader, turn)
-        self.made.add(turns)
-        self.meter.show(self.made.turns, self.made.failed)
+            self.market.take(trader, turn)
+            yield turn_record(self.market, trader, turn)
+
+    def _ask(self, traders: Sequence[int], observations: Sequence[Any]) -> Turns:
+        turns = self.decider.policy.decide([self.actors[trader] for trader in traders], observations)
+        return list(zip(traders, turns, strict=True))
+
+
+def _ask_everyone(desks: Sequence[_Desk], stepping: Stepping) -> None:
+    """Get a round's turns. Services and outside agents are all asked at once, and code in this process type by type."""
+
+    def lane(desk: _Desk) -> Lane:
+        def keep(turns: Turns) -> None:
+            stepping.journal.append(list(desk.records(turns)))
+
+        return Lane(desk.calls(1), keep, desk.decider.width, own_code=bool(desk.decider.code))
+
+    remote = []
+    for desk in desks:
+        decider = desk.decider
+        if decider.code and decider.code.folder:
+            use_folder(decider.code.folder)
+        if not decider.concurrent:
+            for call in desk.calls(decider.width):
+                stepping.archive(desk.records(call()))
+        elif decider.code:
+            run_in_threads([lane(desk)], stepping.interrupts, stepping.stopping)
+        else:
+            remote.append(lane(desk))
+    if remote:
+        run_in_threads(remote, stepping.interrupts, stepping.stopping)
+
+
+def _warn_of_failures(experiment: Experiment, desks: Sequence[_Desk]) -> bool:
+    """Warn if every reply of some type failed in this round, and say whether that happened."""
+    for kind, desk in zip(experiment.traders, desks, strict=True):
+        market = desk.market
+        failures = [market.accounts[trader].past[-1][1].decision.failure for trader in desk.asked]
+        if len(failures) > 1 and all(failures):
+            log.warning(
+                'Every reply of %s in %s round %d failed, as with "%s". The market goes on. '
+                "Read them with retail-audit show.",
+                *(kind.name, market.stage, market.round, one_line(str(failures[0]))),
+            )
+            return True
+    return False

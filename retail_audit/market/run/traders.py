@@ -1,30 +1,30 @@
-"""Who trades: the user's choice checked and pinned, and then started."""
+"""Who trades in a market: the user's mix of rules, models and agents, loaded and checked."""
 
-import logging
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
-from threading import Event
 from typing import Any, Self
 
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
 from retail_audit.core.market import Traders
-from retail_audit.core.model import Model, Reply, Request
+from retail_audit.core.model import Model
+from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.market import MODEL_FIELDS, MarketSettings
-from retail_audit.core.settings.model import BackendSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.text import count
+from retail_audit.core.user_code import is_async, parameters_of
 from retail_audit.market.run.archive import Experiment, TraderType
-from retail_audit.models.budget import Capped
-from retail_audit.models.registry import load_model, pin_model
-from retail_audit.models.retry import Retrying
-from retail_audit.policies.market.llm import Addressed, ModelTraders
-from retail_audit.policies.market.loading import LoadedTrader, load_trader
+from retail_audit.models.registry import honours, is_model
+from retail_audit.policies.market.llm import ModelTraders
+from retail_audit.policies.registry import PolicyChoice
 from retail_audit.renderers.market_prompt import MARKET_PROMPT_VERSION
+from retail_audit.runner.driver import Driver
+from retail_audit.runner.model_session import ChosenModel, model_code
+from retail_audit.runner.task import Decider, ModelDecider, PolicyDecider
 
-log = logging.getLogger(__name__)
-
+_ASKING = ("max_tokens", "temperature", "revision", "dtype", "options")
+_MAX_TOKENS, _TEMPERATURE = 1024, 1.0
 _MOST_TRADERS = 10_000
 _EXAMPLE = "as in --traders fundamental=10 trend-chaser=10"
 
@@ -44,73 +44,84 @@ def parse_traders(pairs: Iterable[str]) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Roster:
-    """`loaded` matches the experiment's trader types."""
+    """An experiment, with a decider for each of its trader types. Making one loads no weights and starts no agent."""
 
     experiment: Experiment
-    loaded: tuple[LoadedTrader, ...]
-    backend: BackendSettings
+    deciders: Sequence[Decider]
 
     @classmethod
     def of(
         cls,
         traders: Mapping[Any, int],
-        settings: MarketSettings,
-        backend: BackendSettings,
+        settings: MarketSettings | None,
+        backend: BackendSettings | None,
         args: Mapping[str, Any] | None,
-        archived: Experiment | None,
     ) -> Self:
-        """Weights and wording that the user left open are those of the `archived` run."""
+        settings = given_record("settings", settings, MarketSettings)
+        backend = given_record("backend", backend, BackendSettings)
         _check_counts(traders)
         args = archivable_arguments(args)
-        loaded = tuple(load_trader(spec, settings, backend, args) for spec in traders)
-        _refuse_unused(loaded, settings, backend, args)
-        earlier = {kind.name: kind.model for kind in archived.traders} if archived else {}
-        kinds = []
-        for place, (one, number) in enumerate(zip(loaded, traders.values(), strict=True)):
-            namesakes = sum(other.name == one.name for other in loaded[:place])
-            name = f"{one.name} ({namesakes + 1})" if namesakes else one.name
-            model = one.model and pin_model(one.model, one.backend, earlier.get(name))
-            kinds.append(TraderType(name=name, count=int(number), code_hash=one.code_hash, model=model))
-        version = archived.prompt_version if archived else MARKET_PROMPT_VERSION
+        deciders: list[Decider] = []
+        kinds, used = [], set[str]()
+        for spec, number in traders.items():
+            decider, uses = _load(spec, settings, backend, args, int(number))
+            namesakes = sum(other.name == decider.name for other in deciders)
+            name = f"{decider.name} ({namesakes + 1})" if namesakes else decider.name
+            model = decider.model.settings if isinstance(decider, ModelDecider) else None
+            kinds.append(TraderType(name=name, count=int(number), code_hash=decider.code_hash, model=model))
+            deciders.append(decider)
+            used |= uses
+        _refuse_unused(used, settings, backend, args)
+        version = MARKET_PROMPT_VERSION
+        return cls(Experiment(settings=settings, traders=tuple(kinds), args=args, prompt_version=version), deciders)
+
+    def pinned(self, archived: Experiment | None, driver: Driver) -> Self:
+        """The roster with its exact weights and wording. What the user left open is the `archived` run's."""
+        version = (archived or self.experiment).prompt_version
         if version > MARKET_PROMPT_VERSION:
             raise InputError(f"The run uses prompt version {version}, which this release lacks. Upgrade retail-audit.")
-        experiment = Experiment(settings=settings, traders=tuple(kinds), args=args, prompt_version=version)
-        return cls(experiment, loaded, backend)
-
-    def start(self, stack: ExitStack, stopping: Event, spent: float) -> list[Traders]:
-        """Load the models and start the agents. `spent` is what the run has cost so far."""
-        experiment, cap = self.experiment, self.backend.max_cost
-        hosted = _Switchboard()
-        paid: Model = hosted if cap is None else Capped(hosted, self.backend, cap, spent)
-        started = []
-        for kind, one in zip(experiment.traders, self.loaded, strict=True):
-            if one.start:
-                started.append(one.start(stack, stopping))
-                continue
-            assert kind.model
-            if not one.function:
-                log.info("Loading %s%s.", kind.name, f" ({kind.model.dtype})" if kind.model.dtype else "")
-            model: Model = stack.enter_context(closing(one.function or load_model(kind.model, one.backend)))
-            if is_paid(one):
-                hosted.models[kind.model.name] = Retrying(model, self.backend.retries, stopping)
-                model = paid
-            started.append(ModelTraders(model, kind.model, experiment.settings, experiment.prompt_version))
-        return started
+        earlier = {kind.name: kind.model for kind in archived.traders} if archived else {}
+        kinds, deciders = list(self.experiment.traders), list(self.deciders)
+        for place, (kind, decider) in enumerate(zip(kinds, deciders, strict=True)):
+            if isinstance(decider, ModelDecider):
+                model = driver.pin(decider.model, earlier.get(kind.name))
+                kinds[place] = replace(kind, model=model.settings)
+                deciders[place] = ModelDecider(model, _MarketPrompter(self.experiment.settings, version))
+        return type(self)(replace(self.experiment, traders=tuple(kinds), prompt_version=version), deciders)
 
 
-def is_paid(trader: LoadedTrader) -> bool:
-    return "max_cost" in trader.uses
+@dataclass(frozen=True)
+class _MarketPrompter:
+    design: MarketSettings
+    version: int
+
+    def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Traders:
+        return ModelTraders(model, settings, self.design, self.version)
 
 
-class _Switchboard:
-    """The hosted models as one, so that they can share a cap."""
-
-    def __init__(self) -> None:
-        self.models: dict[str, Model] = {}
-
-    def complete(self, requests: Sequence[Request]) -> list[Reply]:
-        assert isinstance(requests[0], Addressed)
-        return self.models[requests[0].model].complete(requests)
+def _load(
+    spec: Any, settings: MarketSettings, backend: BackendSettings, args: Mapping[str, Any] | None, traders: int
+) -> tuple[Decider, set[str]]:
+    """Load one type of trader, and name the settings that it uses. In a mix, a model is given only those."""
+    if not (isinstance(spec, str) and is_model(spec)):
+        decider = PolicyDecider.load(PolicyChoice(spec=spec, arguments=args, backend=backend), "market")
+        return decider, set(decider.policy.uses)
+    code = model_code(spec)
+    uses = {name for name in (*_ASKING, *vars(backend)) if honours(spec, name)} - {"allow_failures"}
+    if code:
+        uses -= {"max_tokens", "temperature"} - set(parameters_of(code.target))
+        if not is_async(code.target):
+            uses.remove("timeout")
+    own = BackendSettings(**{name: value for name, value in vars(backend).items() if name in uses})
+    if not code:
+        own = replace(own, batch_size=own.batch_size or traders)
+    given = ModelSettings(name=spec, **{name: getattr(settings, name) for name in _ASKING if name in uses})
+    model = ChosenModel.of(given, own, code, args=args)
+    asked = replace(model.settings, reply=settings.reply, max_tokens=given.max_tokens or _MAX_TOKENS)
+    if given.temperature is None and asked.temperature is not None:
+        asked = replace(asked, temperature=_TEMPERATURE)
+    uses |= {"reply", "note_length", "arg"} if code else {"reply", "note_length"}
+    return ModelDecider(replace(model, settings=asked), _MarketPrompter(settings, MARKET_PROMPT_VERSION)), uses
 
 
 def _check_counts(traders: Mapping[Any, int]) -> None:
@@ -124,11 +135,11 @@ def _check_counts(traders: Mapping[Any, int]) -> None:
 
 
 def _refuse_unused(
-    loaded: Sequence[LoadedTrader], settings: MarketSettings, backend: BackendSettings, args: Mapping[str, Any] | None
+    used: set[str], settings: MarketSettings, backend: BackendSettings, args: Mapping[str, Any] | None
 ) -> None:
-    used = frozenset[str]().union(*(one.uses for one in loaded))
     backend.refuse_unused("This mix of traders", used)
     given = [name for name in MODEL_FIELDS if getattr(settings, name) != getattr(MarketSettings, name)]
-    for name in [*given, *["arg"] * bool(args)]:
-        if name not in used:
-            raise InputError(f"This mix of traders has no use for --{name.replace('_', '-')}. Leave it out.")
+    if args:
+        given.append("arg")
+    if unused := [name for name in given if name not in used]:
+        raise InputError(f"This mix of traders has no use for --{unused[0].replace('_', '-')}. Leave it out.")

@@ -18,7 +18,7 @@ import jsonschema
 
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, TOO_LONG, Reply, Request
-from retail_audit.core.text import one_line
+from retail_audit.core.redaction import Secrets
 from retail_audit.models.budget import most_tokens
 from retail_audit.models.retry import Transient
 
@@ -47,7 +47,7 @@ class HostedModel(ABC):
         self._host = address.netloc.rpartition("@")[2]
         candidates = [client.api_key, getattr(client, "auth_token", None), unquote(address.password or "")]
         candidates += client.default_query.values()
-        self._secrets = [secret for secret in candidates if secret and len(secret) >= _SHORTEST_SECRET]
+        self._secrets = Secrets(secret for secret in candidates if secret and len(secret) >= _SHORTEST_SECRET)
 
     @abstractmethod
     def _body(self, request: Request) -> Body:
@@ -141,7 +141,7 @@ class HostedModel(ABC):
     def _finish(self, request: Request, reply: Reply) -> Reply:
         """The reply with keys struck out, and checked against its schema, which not every server enforces."""
         text, served_by, reasoning = (
-            self._scrub(one) if one else one for one in (reply.text, reply.served_by, reply.reasoning)
+            self._secrets.scrub(one) if one else one for one in (reply.text, reply.served_by, reply.reasoning)
         )
         reply = replace(reply, text=text, served_by=served_by, reasoning=reasoning)
         if request.schema is not None and text and reply.stop_reason == FINISHED:
@@ -151,13 +151,8 @@ class HostedModel(ABC):
                 return replace(reply, stop_reason=OFF_SCHEMA)
         return reply
 
-    def _scrub(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[key]")
-        return text
-
     def _quote(self, detail: object) -> str:
-        return one_line(re.sub(r"\bsk-[\w*.-]+", "[key]", self._scrub(str(detail))), 300).rstrip(".")
+        return self._secrets.quote(str(detail)).rstrip(".")
 
 
 def address_of(base_url: str | None) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import torch
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.settings.model import Dtype
 
 
 def choose_device(wanted: str | None) -> torch.device:
@@ -27,7 +28,7 @@ def free_bytes(device: torch.device) -> int:
     return psutil.virtual_memory().available
 
 
-def fastest_dtype(device: torch.device) -> str:
+def fastest_dtype(device: torch.device) -> Dtype:
     """The fastest number type here. bfloat16 needs the hardware's own instructions, or it is slower than float32."""
     if device.type == "cuda":
         return "bfloat16" if torch.cuda.get_device_capability(device)[0] >= 8 else "float16"

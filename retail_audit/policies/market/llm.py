@@ -24,13 +24,6 @@ _DECODER = json.JSONDecoder(strict=False)  # Models put real line breaks inside 
 
 
 @dataclass(frozen=True)
-class Addressed(Request):
-    """A request that names its model, so that several models can stand behind one spending cap."""
-
-    model: str = ""
-
-
-@dataclass(frozen=True)
 class ModelTraders:
     """Traders that share a model. They keep nothing: their notes come with each observation."""
 
@@ -53,7 +46,7 @@ class ModelTraders:
     def _request(self, obs: MarketObservation) -> Request:
         asked, design = self.asked, self.design
         assert asked.max_tokens
-        return Addressed(
+        return Request(
             market_prompt(obs, design, self.prompt_version),
             schema=reply_schema(obs.stage, design, back_end_of(asked.name).length_limits)
             if design.reply == "json"
@@ -62,7 +55,6 @@ class ModelTraders:
             temperature=asked.temperature,
             seed=obs.seed,
             options=asked.options or {},
-            model=asked.name,
         )
 
 

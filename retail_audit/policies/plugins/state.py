@@ -2,7 +2,6 @@
 
 import math
 import random
-import re
 from collections import Counter, deque
 from collections.abc import Mapping
 from fractions import Fraction
@@ -11,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.redaction import embeds_secret
+from retail_audit.core.redaction import embeds_secret, hints_at_secret
 from retail_audit.core.seeds import digest
 
 _SEQUENCES = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS = {"dict": dict, "Counter": Counter}
-_SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth", re.IGNORECASE)
 
 
 class NotData(Exception):
@@ -159,8 +157,7 @@ def shared_sizes(kind: type) -> dict[str, int]:
 def _may_hold_secret(value: Any) -> bool:
     if isinstance(value, dict):
         return any(
-            (_SECRET_NAME.search(str(name)) and _has_text(item)) or _may_hold_secret(item)
-            for name, item in value.items()
+            (hints_at_secret(str(name)) and _has_text(item)) or _may_hold_secret(item) for name, item in value.items()
         )
     return isinstance(value, list | tuple) and any(map(_may_hold_secret, value))
 

@@ -61,7 +61,8 @@ def edited_imports() -> list[str]:
         if type(module) is ModuleType and isinstance(file := vars(module).get("__file__"), str):
             with suppress(OSError):
                 written = Path(file).stat().st_mtime_ns
-                edited += [file] * (_first_written.setdefault(module, written) != written)
+                if _first_written.setdefault(module, written) != written:
+                    edited.append(file)
     return edited
 
 

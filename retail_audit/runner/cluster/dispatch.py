@@ -5,51 +5,28 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
+from retail_audit.artifacts.journal import Journal
 from retail_audit.core.errors import RunStopped
-from retail_audit.runner.batches import Episode
-from retail_audit.runner.cluster.messages import Order, Report
+from retail_audit.runner.cluster.messages import Instruction, Report
 from retail_audit.runner.cluster.workers import MOST_LOSSES, WHY_WORKERS_DIE, Crew, Link, Lost
 from retail_audit.runner.interrupts import Interrupts
 from retail_audit.runner.reply_cache import RECENT, Pending
+from retail_audit.runner.task import Backlog, PortableEpisode
 
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 5.0  # For decisions that cost only time. Those of a service are awaited for its --timeout.
-
-Archive = Callable[[Sequence[Mapping[str, Any]]], None]
-
-
-class Portable(Episode, Protocol):
-    """An episode that pickles with all that it needs. Its records give its `number` as "episode".
-
-    One with an "error" is its last for now.
-    """
-
-    @property
-    def number(self) -> int: ...
-
-    @property
-    def steps_left(self) -> int: ...
-
-    def restore(self, record: Mapping[str, Any]) -> None:
-        """Pass over an archived step."""
-
-
-class Backlog(Protocol):
-    def __len__(self) -> int: ...
-
-    def __iter__(self) -> Iterator[Portable]: ...
 
 
 @dataclass
 class _Loan:
     """An episode as it was handed out, what has been archived of it since, and the workers it has outlived since."""
 
-    episode: Portable
+    episode: PortableEpisode
     records: list[Mapping[str, Any]] = field(default_factory=list)
     losses: int = 0
 
@@ -57,12 +34,13 @@ class _Loan:
 class Dispatcher:
     """An episode is with one worker at a time. If that is lost, another carries on from the last archived step.
 
-    Only the episodes that workers have asked for are in memory.
+    Only the episodes that workers have asked for are in memory. `key` is the field of a record that names its episode.
     """
 
-    def __init__(self, crew: Crew, episodes: Backlog, archive: Archive, pending: Pending | None) -> None:
+    def __init__(self, crew: Crew, episodes: Backlog, key: str, journal: Journal, pending: Pending | None) -> None:
         self._crew = crew
-        self._archive = archive
+        self._key = key
+        self._journal = journal
         self._pending = pending
         self._unfinished = len(episodes)
         self._fresh = iter(episodes)
@@ -106,34 +84,34 @@ class Dispatcher:
     def _keep(self, link: Link, report: Report) -> None:
         calls, records = _parse(report.calls), _parse(report.decisions)
         for record in records:
-            loan = self._loans[link][record["episode"]]
+            loan = self._loans[link][record[self._key]]
             loan.records.append(record)
             loan.losses = 0
             if len(loan.records) == loan.episode.steps_left or "error" in record:
-                del self._loans[link][record["episode"]]
+                del self._loans[link][record[self._key]]
                 self._unfinished -= 1
         if records:
-            self._archive(records)
+            self._journal.append(records)
         if calls and self._pending:
             self._calls.extend(calls)
             self._pending.append(calls)
 
-    def _answer(self, link: Link, wanted: int) -> Order:
+    def _answer(self, link: Link, wanted: int) -> Instruction:
         if self._problem or not self._unfinished:
-            return Order(stop=True)
+            return Instruction(stop=True)
         if not wanted:
-            return Order()
+            return Instruction()
         loans = self._loans.setdefault(link, {})
         workers = max(sum(not other.occupied for other in self._crew.links.values()), 1)
         share = math.ceil(self._unfinished / workers)  # So that the first to load does not take a small run whole.
-        episodes: list[Episode] = []
+        episodes: list[PortableEpisode] = []
         while len(episodes) < wanted and len(loans) < share and (loan := self._next_loan()):
             loans[loan.episode.number] = loan
             episodes.append(loan.episode)
         if link in self._briefed or not episodes:
-            return Order(episodes)
+            return Instruction(episodes)
         self._briefed.add(link)
-        return Order(episodes, {call["key"]: call for call in self._calls})
+        return Instruction(episodes, {call["key"]: call for call in self._calls})
 
     def _next_loan(self) -> _Loan | None:
         if self._returned:
@@ -149,7 +127,7 @@ class Dispatcher:
             self._briefed.clear()
             if loan.losses + 1 >= MOST_LOSSES and not self._problem:
                 self._problem = RunStopped(
-                    f"{MOST_LOSSES} workers in a row died at step {len(loan.episode.past) + 1} of episode "
+                    f"{MOST_LOSSES} workers in a row died at step {len(loan.episode.past) + 1} of {self._key} "
                     f"{loan.episode.number}, or beside it. {WHY_WORKERS_DIE}"
                 )
 

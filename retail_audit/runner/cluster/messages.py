@@ -11,11 +11,11 @@ from typing import Any
 
 from retail_audit.core.errors import AuditError
 from retail_audit.core.seeds import digest
-from retail_audit.runner.batches import Episode
+from retail_audit.runner.task import PortableEpisode
 
 
 @dataclass(frozen=True)
-class Order:
+class Instruction:
     """Sending one also says that all of the last report is archived.
 
     Attributes:
@@ -24,7 +24,7 @@ class Order:
         stop: Start nothing more.
     """
 
-    episodes: list[Episode] | None = None
+    episodes: list[PortableEpisode] | None = None
     calls: dict[str, dict[str, Any]] | None = None
     stop: bool = False
 

@@ -57,14 +57,14 @@ class Weights:
         check_model(model, self.backend)
 
 
-def backend_for_workers(model: ModelSettings | None, backend: BackendSettings) -> BackendSettings:
-    """With the server's address spelled out, since a worker's environment may name another."""
+def backend_for_workers(model: ModelSettings, backend: BackendSettings) -> BackendSettings:
+    """Check the back end's settings, and spell out the server's address, which a worker's environment may lack."""
     if backend.max_cost is not None:
         raise InputError(
             "--max-cost cannot be enforced across workers. Leave out --cluster and raise --batch-size, "
             "since one process can keep a hosted model busy."
         )
-    return replace(backend, base_url=server_address(model.name, backend)) if model else backend
+    return replace(backend, base_url=server_address(model.name, backend))
 
 
 def pin_on_worker(

@@ -17,8 +17,8 @@ from distributed import get_worker
 from retail_audit.artifacts.journal import Journal
 from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.user_code import describe_error
-from retail_audit.runner.batches import Episode
-from retail_audit.runner.cluster.messages import Order, Report
+from retail_audit.runner.cluster.messages import Instruction, Report
+from retail_audit.runner.task import PortableEpisode
 
 LEASE_SECONDS = 60.0  # A client that keeps a worker waiting for this long is taken for dead.
 _AHEAD_SECONDS = 1.0  # How far a worker may get ahead of the archive.
@@ -44,7 +44,7 @@ class Session:
         self.heard = time.monotonic()
         self._changed = Condition()
         self._report = Report()
-        self._inbox: deque[Episode] = deque()
+        self._inbox: deque[PortableEpisode] = deque()
         self._asking = self._stopping = False
         self._wanted, self._supplied = 1, 0.0
         self._unsent_since: float | None = None
@@ -54,7 +54,7 @@ class Session:
     def stopping(self) -> bool:
         return self._stopping or not self.is_wanted()
 
-    def rounds(self) -> Iterator[Iterator[Episode]]:
+    def rounds(self) -> Iterator[Iterator[PortableEpisode]]:
         """Streams of episodes until the job is over. One ends when the client has no more for now."""
         while not self.stopping:
             if first := self._next():
@@ -99,7 +99,7 @@ class Session:
             self.ended, self._report.result, self._report.error = True, result, error
             self._changed.notify_all()
 
-    def exchange(self, order: Order) -> Report:
+    def exchange(self, order: Instruction) -> Report:
         """Take the client's order, and give the next report, which may have nothing in it."""
         with self._changed:
             self.heard, self._unarchived_since = time.monotonic(), None
@@ -113,11 +113,11 @@ class Session:
             self._changed.wait_for(lambda: self._asking or self.ended, _GATHER_SECONDS)
             self._changed.wait_for(lambda: self._asking or self.ended or self._unsent_since, _POLL_SECONDS)
             report, self._report = self._report, Report()
-            report.wanted, report.started, report.ended = self._wanted * self._asking, self.started, self.ended
+            report.wanted, report.started, report.ended = self._wanted if self._asking else 0, self.started, self.ended
             self._unarchived_since, self._unsent_since = self._unsent_since, None
             return report
 
-    def _next(self) -> Episode | None:
+    def _next(self) -> PortableEpisode | None:
         with self._changed:
             if not (self._inbox or self.stopping):
                 self._asking = True
@@ -146,7 +146,7 @@ class _Relay(Journal):
         self._kind = kind
         self.known: dict[str, dict[str, Any]] = {}
 
-    def append_lines(self, data: memoryview, records: int) -> None:
+    def _write(self, data: memoryview, records: int) -> None:
         self._session.send(self._kind, bytes(data))
 
 

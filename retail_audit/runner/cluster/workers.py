@@ -15,7 +15,7 @@ from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.text import one_line
 from retail_audit.core.user_code import describe_error
 from retail_audit.runner.cluster.connection import Cluster
-from retail_audit.runner.cluster.messages import Order, Report, release
+from retail_audit.runner.cluster.messages import Instruction, Report, release
 from retail_audit.runner.cluster.worker_session import Job, answer, exchange, open_session, serve
 from retail_audit.runner.interrupts import Interrupts
 
@@ -43,10 +43,10 @@ class Link:
         self._client = client
         self._tell = tell
         self._task: Any = None
-        self._orders: SimpleQueue[Order | None] = SimpleQueue()
+        self._orders: SimpleQueue[Instruction | None] = SimpleQueue()
         Thread(target=self._talk, args=[job], daemon=True).start()
 
-    def order(self, order: Order) -> None:
+    def order(self, order: Instruction) -> None:
         self._orders.put(order)
 
     def close(self) -> None:
@@ -61,7 +61,7 @@ class Link:
             self._check_release()
             self._call(open_session, token, job)
             self._task = self._client.submit(serve, token, key=token, workers=[self.address])
-            order: Order | None = Order()
+            order: Instruction | None = Instruction()
             while order:
                 self._tell(self, self._exchange(token, order))
                 order = self._orders.get()
@@ -80,7 +80,7 @@ class Link:
         if theirs != release():
             raise InputError(f"A worker has {theirs}, and this machine has {release()}. {_SAME}")
 
-    def _exchange(self, token: str, order: Order) -> Report:
+    def _exchange(self, token: str, order: Instruction) -> Report:
         answer = self._call(exchange, token, pickle.dumps(order, protocol=5))
         if self._task.status == "error":
             raise InputError(f"Dask could not start the work: {describe_error(self._task.exception(), None)}. {_SAME}")
@@ -204,4 +204,4 @@ def ask_a_worker(cluster: Cluster, question: Callable[[], Any]) -> Any:
                     raise news.error
                 if news.ended:
                     return news.result
-                link.order(Order())
+                link.order(Instruction())

@@ -1,0 +1,168 @@
+"""`--dry-run`, for any study: the first prompt, and what a run would take. It calls no model and writes nothing.
+
+An episode is played twice against a stand-in for the model: once with short replies and a thrifty tokenizer, and
+once with long replies and a wasteful one. Those are the cheap case and the dear case.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from retail_audit.core.arrays import Floats
+from retail_audit.core.model import Reply, Request
+from retail_audit.core.text import count, printable
+from retail_audit.models.budget import cost, fewest_tokens, most_tokens
+from retail_audit.models.registry import back_end_of
+from retail_audit.policies.agents.base import Agent, AgentPolicy
+from retail_audit.runner.episodes import Episode
+from retail_audit.runner.model_session import ChosenModel
+from retail_audit.runner.task import ModelDecider
+
+_FEW_WORDS = 3
+_SHORT_MEMO_TOKENS = 10
+_SWITCH_EVERY = 2  # In the dear case, which lengthens the list of trades in the prompt.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preview:
+    """What a run would take from the start. Each pair is a low and a high estimate."""
+
+    decisions: int
+    calls: int = 0
+    input_tokens: tuple[int, int] = (0, 0)
+    output_tokens: tuple[int, int] = (0, 0)
+    cost: tuple[float, float] | None = None
+    first_prompt: str | None = None
+
+    def __str__(self) -> str:
+        lines = [] if self.first_prompt is None else ["The first prompt:", "", printable(self.first_prompt), ""]
+        lines.append(f"{count(self.decisions, 'decision')}, {count(self.calls, 'model call')}.")
+        if self.calls:
+            lines.append("Input tokens: {:,} to {:,}.".format(*self.input_tokens))
+            lines.append("Output tokens: {:,} to {:,}.".format(*self.output_tokens))
+            if self.cost:
+                lines.append(
+                    "Cost: {:,.{digits}f} to {:,.{digits}f}.".format(*self.cost, digits=2 if self.cost[0] >= 1 else 4)
+                )
+            else:
+                lines.append("Cost: for a hosted model, give --input-price and --output-price.")
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What one model would be asked. `tokens` has a row for the cheap case and the dear, of input and output."""
+
+    model: ChosenModel
+    calls: int
+    tokens: Floats
+    first_prompt: str
+
+
+def preview(decisions: int, workloads: Sequence[Workload]) -> Preview:
+    """Add up some workloads. There is a cost only if every hosted model has its prices."""
+    tokens = sum((one.tokens for one in workloads), np.zeros((2, 2))).round().astype(int).tolist()
+    paid = [one for one in workloads if back_end_of(one.model.settings.name).paid]
+    low, high = (float(sum(cost(one.model.backend, *one.tokens[dear]) for one in paid)) for dear in (0, 1))
+    return Preview(
+        decisions=decisions,
+        calls=sum(one.calls for one in workloads),
+        input_tokens=(tokens[0][0], tokens[1][0]),
+        output_tokens=(tokens[0][1], tokens[1][1]),
+        cost=(low, high) if paid and all(one.model.backend.input_price is not None for one in paid) else None,
+        first_prompt=workloads[0].first_prompt if workloads else None,
+    )
+
+
+class StandIn(ABC):
+    """Stands in for a model, and counts the input and output tokens that it would use."""
+
+    def __init__(self, dear: bool, soft_tokens: int = 0) -> None:
+        self.dear = dear
+        self.calls = 0
+        self.tokens = np.zeros(2)
+        self.first_prompt = ""
+        self._soft_tokens = soft_tokens
+
+    @abstractmethod
+    def reply(self, request: Request) -> tuple[Reply, int]:
+        """A made-up reply, and its length in the cheap case. In the dear case it runs to the limit."""
+
+    def complete(self, requests: Sequence[Request]) -> list[Reply]:
+        [request] = requests
+        self.calls += 1
+        self.first_prompt = self.first_prompt or "\n".join(self._lines(request))
+        reply, length = self.reply(request)
+        used = (most_tokens(request), request.max_tokens) if self.dear else (fewest_tokens(request), length)
+        self.tokens += (used[0] + self._soft_tokens, used[1])
+        return [reply]
+
+    def _lines(self, request: Request) -> Iterator[str]:
+        for message in request.messages:
+            yield from ("[chart]" for _ in message.images)
+            yield message.text
+        if self._soft_tokens:
+            yield f"[{self._soft_tokens} soft tokens]"
+        if request.prefill:
+            yield f"[the reply is started with: {request.prefill}]"
+
+
+class _TraderStandIn(StandIn):
+    """Answers a plain trader's prompts with `action`."""
+
+    action = 0
+
+    def reply(self, request: Request) -> tuple[Reply, int]:
+        if request.choices:
+            return Reply(str(self.action), probabilities=dict.fromkeys(request.choices, 0.5)), 1
+        length = request.max_tokens if self.dear else min(_SHORT_MEMO_TOKENS, request.max_tokens)
+        if request.schema:
+            return Reply(f'{{"memo": "", "action": {self.action}}}'), length
+        return Reply("word " * length if request.stop else f"ACTION: {self.action}"), length
+
+
+class _AgentStandIn(StandIn):
+    """Answers a published agent's prompts, and forecasts `direction`. In the dear case each text is unlike the rest."""
+
+    direction = "up"
+    words = _FEW_WORDS
+
+    def reply(self, request: Request) -> tuple[Reply, int]:
+        assert request.schema
+        text = json.dumps({name: self._value(part) for name, part in request.schema["properties"].items()})
+        return Reply(text), len(text.split())
+
+    def _value(self, part: Mapping[str, Any]) -> Any:
+        if "enum" in part:
+            return self.direction if self.direction in part["enum"] else part["enum"][0]
+        if "items" in part:
+            return []
+        return (f"{self.calls - 1} " if self.dear else "") + "market " * self.words
+
+
+def play(
+    decider: ModelDecider, episode: Episode, rises: Callable[[int], bool], dear: bool, soft_tokens: int = 0
+) -> Iterator[StandIn]:
+    """Play an episode against a stand-in, and yield that after each step.
+
+    `rises` says whether the price rises after a step. In the dear case an agent's every forecast is wrong, and so
+    has to be reviewed.
+    """
+    prompter, settings = decider.prompter, decider.model.settings
+    trader, agent = _TraderStandIn(dear, soft_tokens), _AgentStandIn(dear)
+    if isinstance(prompter, Agent):
+        agent.words = prompter.words if dear else _FEW_WORDS
+        policy = AgentPolicy(prompter, agent, settings, 1, lambda texts: np.ones((len(texts), 1)))
+    else:
+        policy = prompter.policy(trader, settings, 1)
+    actor = policy.begin(())
+    while not episode.done:
+        obs = episode.observe()
+        trader.action = obs.step // _SWITCH_EVERY % 2 if dear else 0
+        agent.direction = "down" if rises(obs.step) == dear else "up"
+        episode.advance(policy.decide([actor], [obs])[0])
+        yield agent if isinstance(prompter, Agent) else trader

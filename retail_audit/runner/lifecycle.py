@@ -1,0 +1,261 @@
+"""The life of a run, in any study: lock the folder, check a resume, decide what is left, and record the status.
+
+A study describes its run as a `Work`, and `execute` does the rest.
+"""
+
+import logging
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict
+from importlib.util import find_spec
+from typing import Any, ClassVar, Generic, TypeVar
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.artifacts.journal import Journal, read_journal
+from retail_audit.artifacts.manifest import Manifest, ManifestFormat
+from retail_audit.core.errors import InputError, RunStopped, missing_extra
+from retail_audit.core.text import count
+from retail_audit.runner.driver import Driver, LocalDriver
+from retail_audit.runner.progress import Meter, Progress
+from retail_audit.runner.reply_cache import PendingFile
+from retail_audit.runner.task import Backlog, Decider, Task, models_of
+
+log = logging.getLogger(__name__)
+
+_ENOUGH_TO_JUDGE = 20
+_NEARLY_ALL = 0.9
+
+
+class MostlyFailing(RunStopped):
+    """A model's replies cannot be read, and going on would waste time and money."""
+
+
+def stop_if_failing(failures: Counter[str], done: int, fix: Callable[[str], str], whose: str = "") -> None:
+    """Stop a model once nearly all its decisions have failed. `fix` says what would help against a kind of failure."""
+    if done < _ENOUGH_TO_JUDGE or failures.total() < _NEARLY_ALL * done:
+        return
+    reason, decisions = failures.most_common(1)[0][0], f"decisions of {whose}" if whose else "decisions"
+    raise MostlyFailing(
+        f'{failures.total():,} of the first {done:,} {decisions} failed, mostly with "{reason}". Read them with '
+        f"retail-audit show, then start a new run with {fix(reason)}. To go on regardless, pass --allow-failures."
+    )
+
+
+Counted = TypeVar("Counted", bound=Progress)
+# Carries out a task on some episodes. The last argument is called as decisions come in, and may stop the run.
+RunTask = Callable[[Task, Backlog, Callable[[], None] | None], None]
+
+
+class Work(ABC, Generic[Counted]):
+    """One run of a study, checked and pinned: all that the lifecycle needs to know of it."""
+
+    format: ClassVar[ManifestFormat[Any]]
+
+    @property
+    @abstractmethod
+    def deciders(self) -> Sequence[Decider]: ...
+
+    @property
+    def packages(self) -> Sequence[str]:
+        """The packages that its decisions rest on, besides the usual ones and its models'."""
+        return ()
+
+    @abstractmethod
+    def manifest_fields(self, stored: Manifest | None) -> Manifest:
+        """Its identity and its own facts for a new run, or what may be brought up to date in a `stored` one."""
+
+    @abstractmethod
+    def changes_from(self, archived: Any, stored: Manifest) -> list[str]:
+        """How it differs from the `archived` identity, besides the user's code, in the words of the command line."""
+
+    @abstractmethod
+    def edits_since(self, archived: Any, stored: Manifest) -> dict[str, Manifest]:
+        """Whose code has been edited, with what the manifest is to note of each."""
+
+    def save_inputs(self, folder: RunFolder, manifest: Manifest) -> None:
+        """Save those of the run's input files that the folder lacks."""
+
+    @abstractmethod
+    def progress(self, folder: RunFolder, manifest: Manifest) -> Counted:
+        """Check the folder's inputs and journal, and count what it holds."""
+
+    @abstractmethod
+    def spent(self, progress: Counted) -> float:
+        """What the decisions so far cost, at the prices given."""
+
+    def announce(self, progress: Counted) -> None:
+        """Tell the user anything that they should know before it starts."""
+
+    @abstractmethod
+    def decide(self, progress: Counted, run: RunTask) -> None:
+        """Make the decisions that are left."""
+
+
+@contextmanager
+def driver_for(cluster: str | None) -> Iterator[Driver]:
+    """Yield the driver for `--cluster`, or else the local one. Dask is imported only if it is needed."""
+    driver: Driver = LocalDriver()
+    if cluster is not None:
+        if not find_spec("distributed"):
+            raise missing_extra("--cluster", "cluster")
+        from retail_audit.runner.cluster.driver import ClusterDriver
+
+        driver = ClusterDriver(cluster)
+    with closing(driver):
+        yield driver
+
+
+def execute(
+    work: Work[Any],
+    folder: RunFolder,
+    driver: Driver,
+    *,
+    accept_code_change: bool = False,
+    visible: bool = False,
+    spent_elsewhere: float = 0.0,
+) -> float:
+    """Start or resume a run, and return what it has cost. `spent_elsewhere` counts against its spending cap too."""
+    if not folder.manifest.exists():
+        driver.prepare(work.deciders)  # A model that cannot load must not leave a run behind.
+    with folder.locked():
+        if resumed := resume(work, folder, accept_code_change):
+            manifest, progress = resumed
+            if unchecked := ", ".join(dict.fromkeys(name for one in work.deciders for name in one.unchecked)):
+                log.warning("%s already holds a run, and a change to %s would go unnoticed.", folder.path, unchecked)
+        else:
+            packages = driver.package_versions(models_of(work.deciders), work.packages)
+            manifest = {**work.format.new(packages), **work.manifest_fields(None)}
+            folder.discard()
+            folder.write_manifest(manifest)
+            work.save_inputs(folder, manifest)
+            progress = work.progress(folder, manifest)
+        work.announce(progress)
+        with _recording_status(folder, manifest, progress):
+            if progress.done == progress.total:
+                log.info("%s is already complete.", folder.path)
+            else:
+                _decide_the_rest(work, folder, manifest, progress, driver, visible, spent_elsewhere)
+        folder.pending_calls.unlink(missing_ok=True)
+    return work.spent(progress)
+
+
+def resume(work: Work[Counted], folder: RunFolder, accept_code_change: bool) -> tuple[Manifest, Counted] | None:
+    """Hold the run in a locked folder to `work`, and return its manifest, brought up to date, and its progress.
+
+    None means that a new run may start there. One that holds no decision or reply gives way to another, so that
+    a mistyped address or argument can be corrected in place.
+    """
+    if not folder.manifest.exists():
+        return None
+    stored, archived = work.format.read(folder)
+    changes, edits = work.changes_from(archived, stored), work.edits_since(archived, stored)
+    if (changes or edits) and stored["status"] != "complete" and _holds_nothing(folder):
+        return None
+    edited = f"{' and '.join(edits)}'s code has changed"
+    if changes:
+        raise InputError(
+            f"{folder.path} holds a different run: {'; '.join([*changes, edited] if edits else changes)}. "
+            "Repeat its command to resume it, or choose another --out."
+        )
+    manifest = {**stored, **work.manifest_fields(stored)}
+    work.save_inputs(folder, manifest)
+    progress = work.progress(folder, manifest)
+    if edits and progress.done == progress.total:
+        raise InputError(f"{folder.path} is finished, and {edited} since. Choose another --out.")
+    if edits and not accept_code_change:
+        raise InputError(
+            f"{folder.path} holds {count(progress.done, 'decision')}, and {edited} since. Choose another --out, "
+            "or pass --accept-code-change if the edit would not have altered them."
+        )
+    notes = [{"after_decisions": progress.done, **note} for note in edits.values()]
+    return {**manifest, "code_changes": stored["code_changes"] + notes}, progress
+
+
+def _holds_nothing(folder: RunFolder) -> bool:
+    """Whether the folder has no decision and no kept reply. A record with an "error" is neither."""
+    files = folder.journal, folder.pending_calls
+    return all("error" in record for path in files for _, record in read_journal(path))
+
+
+@contextmanager
+def _recording_status(folder: RunFolder, manifest: Manifest, progress: Progress) -> Iterator[None]:
+    """However the block ends, say how far the run has got: in its manifest, and in a note on the error."""
+    try:
+        yield
+    except BaseException as error:
+        held = f"{folder.path} holds {progress.done:,} of {progress.total:,} decisions."
+        if isinstance(error, InputError) and _holds_nothing(folder):
+            folder.discard()
+        elif isinstance(error, InputError | MostlyFailing):
+            error.add_note(held)
+        else:
+            error.add_note(f"{held} Repeat the command to resume.")
+        raise
+    finally:
+        status = "complete" if progress.done == progress.total else "stopped"
+        if folder.manifest.exists():
+            with suppress(InputError):  # The journal is the truth about progress, so a full disk loses nothing.
+                folder.write_manifest({**manifest, "status": status, "usage": asdict(progress.usage)})
+
+
+def _decide_the_rest(
+    work: Work[Counted],
+    folder: RunFolder,
+    manifest: Manifest,
+    progress: Counted,
+    driver: Driver,
+    visible: bool,
+    spent_elsewhere: float,
+) -> None:
+    def run(task: Task, episodes: Backlog, watch: Callable[[], None] | None) -> None:
+        if watch:
+            watch()
+        journal.watch = watch
+        driver.run(task, episodes, journal, PendingFile(folder.pending_calls), spent_elsewhere + work.spent(progress))
+
+    if progress.done:
+        log.info("Resuming after %s.", count(progress.done, "decision"))
+    folder.write_manifest({**manifest, "status": "running"})
+    try:
+        with (
+            Meter(progress.done, progress.total, visible) as meter,
+            _CountedJournal(folder, progress, meter) as journal,
+        ):
+            work.decide(progress, run)
+    finally:
+        if (usage := progress.usage).input_tokens:  # A user's function reports no tokens.
+            tokens = f"{usage.input_tokens:,} input and {usage.output_tokens:,} output tokens"
+            price = f", costing {spent:.4g}" if (spent := work.spent(progress)) else ""
+            log.info("The run's %s used %s%s.", count(usage.calls, "call"), tokens, price)
+
+
+class _CountedJournal(Journal):
+    """Tells the run's progress, the meter and any `watch` of what is appended."""
+
+    def __init__(self, folder: RunFolder, progress: Progress, meter: Meter) -> None:
+        super().__init__(folder.journal)
+        self.watch: Callable[[], None] | None = None
+        self._progress = progress
+        self._meter = meter
+
+    def append(self, records: Sequence[Mapping[str, Any]]) -> None:
+        before = self.appended
+        try:
+            super().append(records)
+        finally:
+            if self.appended > before:  # The last records before a disk fills are written, and then it raises.
+                for record in records:
+                    self._progress.add(record)
+        self._meter.show(self._progress.done, self._progress.failed)
+        if self.watch:
+            self.watch()
+
+    def append_lines(self, data: memoryview, records: int) -> None:
+        before = self.appended
+        try:
+            super().append_lines(data, records)
+        finally:
+            self._progress.done += self.appended - before
+        self._meter.show(self._progress.done, self._progress.failed)

@@ -1,0 +1,134 @@
+"""What every kind of study file shares: reading its TOML, and taking its runs through the lifecycle in turn."""
+
+import json
+import logging
+import tomllib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.core.errors import AuditError, InputError, unknown_name
+from retail_audit.core.files import read_text, user_path, write_text
+from retail_audit.panels.intraday.build import PREFIXES
+from retail_audit.runner.driver import Driver
+from retail_audit.runner.lifecycle import Work, execute, resume
+from retail_audit.runner.task import models_of
+
+log = logging.getLogger(__name__)
+
+Keys = dict[str, Any]
+
+
+@contextmanager
+def located_at(place: object) -> Iterator[None]:
+    """Start the message of any bad input in the block with the place that it is in."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    """A study in TOML. Its top-level keys are defaults for each table in a list, such as [[grid]] or [[run]]."""
+
+    path: Path
+    content: Mapping[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls(path, tomllib.loads(read_text(path)))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{path} is not valid TOML: {error}. Fix the file.") from error
+
+    def split(self, kind: str, known: Collection[str], shared: Collection[str]) -> tuple[Keys, list[tuple[str, Keys]]]:
+        """The top-level keys, and each [[`kind`]] table with its place. `shared` keys may stand only at the top."""
+        top = dict(self.content)
+        tables, placed = top.pop(kind, [{}]), []
+        tables = tables if isinstance(tables, list) else [tables]
+        with located_at(self.path):
+            if not tables or not all(isinstance(table, dict) for table in tables):
+                raise InputError(f"{kind} is not a list of tables. Start each with [[{kind}]].")
+            top = _checked(top, known)
+        for number, table in enumerate(tables, start=1):
+            place = f"{self.path}, {kind} {number}" if kind in self.content else str(self.path)
+            with located_at(place):
+                table = _checked(table, known)
+                if misplaced := table.keys() & shared:
+                    raise InputError(f"{min(misplaced)} is shared by all runs. Move it above the first [[{kind}]].")
+            placed.append((place, table))
+        return top, placed
+
+    def source(self, name: str, value: Any) -> str:
+        """The data that a key names. A path starts from the file's folder."""
+        if not isinstance(value, str):
+            raise InputError(f"{name} is {value!r}. Give a path in quotes.")
+        return value if value.startswith(PREFIXES) else str(self.path.parent / user_path(value))
+
+
+def _checked(table: Mapping[str, Any], known: Collection[str]) -> Keys:
+    named = {name.replace("-", "_"): value for name, value in table.items()}
+    if unknown := [name for name in named if name not in known]:
+        raise unknown_name("key", unknown[0], sorted(known))
+    return named
+
+
+@dataclass(frozen=True)
+class StudyRun:
+    label: str
+    work: Work[Any]
+    folder: RunFolder
+
+
+def execute_all(
+    runs: Sequence[StudyRun],
+    driver: Driver,
+    tolerated: tuple[type[AuditError], ...],
+    *,
+    accept_code_change: bool,
+    visible: bool,
+    spent_elsewhere: float = 0.0,
+) -> list[tuple[StudyRun, AuditError]]:
+    """Run or resume each in turn, under one spending cap. Return those that ended in a `tolerated` error.
+
+    A folder or a model that would refuse its run does so first, not after hours of other runs.
+    """
+    costs, troubles = [_check(run, driver, accept_code_change) for run in runs], []
+    for number, run in enumerate(runs):
+        log.info("Run %d of %d: %s", number + 1, len(runs), run.label)
+        elsewhere = spent_elsewhere + sum(costs) - costs[number]
+        try:
+            costs[number] = execute(
+                run.work,
+                run.folder,
+                driver,
+                accept_code_change=accept_code_change,
+                visible=visible,
+                spent_elsewhere=elsewhere,
+            )
+        except tolerated as error:
+            log.warning("%s", error)
+            troubles.append((run, error))
+            costs[number] = _check(run, driver, accept_code_change)
+    return troubles
+
+
+def _check(run: StudyRun, driver: Driver, accept_code_change: bool) -> float:
+    """Refuse a run that could not go on, and return what it has cost so far."""
+    progress = None
+    if run.folder.manifest.exists():
+        with run.folder.locked():
+            _, progress = resume(run.work, run.folder, accept_code_change) or (None, None)
+    if not progress or progress.done < progress.total:
+        for model in models_of(run.work.deciders):
+            if not model.function:
+                driver.check(model)
+    return run.work.spent(progress) if progress else 0.0
+
+
+def write_study(result: Mapping[str, Any], out: Path) -> None:
+    write_text(out / "study.json", json.dumps(result, indent=2, allow_nan=False) + "\n")
