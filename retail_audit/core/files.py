@@ -1,6 +1,5 @@
 """Reads users' paths and text files, and writes files so that none is ever left half written."""
 
-import codecs
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 from retail_audit.core.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
 
 
 def user_path(given: str | os.PathLike[str]) -> Path:
@@ -37,9 +37,13 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def read_text(path: Path) -> str:
     """Read a user's small text file, whichever system wrote it."""
+    import chardet
+
     try:
         data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        text = data.decode(
+            chardet.detect(data, include_encodings=_ENCODINGS, no_match_encoding=None)["encoding"] or "utf-8"
+        )
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:

@@ -6,13 +6,13 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
 from numbers import Integral
-from pathlib import Path
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.log_import.archive import NOT_BLINDED, STUDY, Imported, table_hash
 from retail_audit.audit.log_import.join_prices import JoinOptions, join
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import user_path
+from retail_audit.core.run_paths import IntradayPath
 from retail_audit.core.settings.data import EPISODES, BarSettings, EpisodeSpan, LogSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.text import count
@@ -33,7 +33,7 @@ def import_log(
     keep_jumps: bool = False,
     settings: LogSettings | None = None,
     bars: BarSettings | None = None,
-) -> Path:
+) -> IntradayPath:
     """Join a log to prices, write the result as a run in the folder `out`, and return its path.
 
     Args:
@@ -91,7 +91,7 @@ def import_log(
             raise InputError(f"{folder.path} holds a different run. Choose another --out, or remove it.")
         run.save(folder)
     _report(run)
-    return folder.path
+    return IntradayPath(folder.path)
 
 
 def _report(run: Imported) -> None:

@@ -117,4 +117,5 @@ def _trading(settings: BacktestSettings, schedule: Schedule) -> Iterator[str]:
 
 def _some(symbols: Iterable[str]) -> str:
     names = sorted(symbols)
-    return ", ".join(one_line(name, 20) for name in names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
+    listed = ", ".join(one_line(name, 20) for name in names[:8])
+    return f"{listed} and {len(names) - 8} more" if len(names) > 8 else listed
