@@ -92,3 +92,10 @@ class LogSettings(TableSettings):
         help="The last date on which the agent ran, as 2024-03-01.",
         unset="the time of its last record",
     )
+    agent: str | None = setting(None, help="The agent to import, if the log holds several.")
+    units: Literal["quantity", "value", "weight"] | None = setting(
+        None,
+        help="Whether a position is a number of shares, their value, or a share of the account.",
+        unset="inferred",
+    )
+    none_open: bool = setting(False, help="A log of closed round trips is whole: no trade was still open at its end.")

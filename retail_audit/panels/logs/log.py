@@ -1,6 +1,7 @@
 """A log, whatever wrote it: when each symbol became long or flat, with its times put on the exchange's clock."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,37 @@ _FEWEST_CLOCKS = 5  # An agent that runs at one hour of the night says nothing o
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Activity:
+    """What a log says of its account: how much was traded or held, and any money that it states.
+
+    Attributes:
+        unit: What an `amount` is. With "fills" it is a signed quantity traded. Otherwise it is what the symbol holds
+            from then on: a signed "quantity", "value" or "weight" (a share of the account), or only its "sign".
+        rows: In the order they were made: `symbol`, `time` and `dated` as in `Log.records`, and `amount`, which is
+            NaN for a failed decision. Fills also have a `price` (NaN if it is not given, and 0 for shares that
+            arrived or left without payment), a `fee` (a cost is positive), and, if they came from round trips, a
+            `trip` number that a trip's entry and exit share. A trip with one row is still open.
+        sized: Whether the amounts are the log's own. Round trips that give no size are each given the same value.
+        opening_value: The account's value before the first row.
+        flows: Money paid in (positive) or taken out, as `time`, `dated` and `amount`. Income is not among it.
+        own_profit: The profit after fees that the log states. For round trips it is that of the closed ones.
+        closing_cash: The cash that the log states after its last row.
+        lists_open_trips: A log of round trips has a way to show open ones, so none can be missing.
+        doubts: What was left out or not understood that could change the account, as sentences.
+    """
+
+    unit: Literal["fills", "quantity", "value", "weight", "sign"]
+    rows: pd.DataFrame
+    sized: bool = True
+    opening_value: float | None = None
+    flows: pd.DataFrame | None = None
+    own_profit: float | None = None
+    closing_cash: float | None = None
+    lists_open_trips: bool = False
+    doubts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Log:
     """Records sorted by symbol and then in the order they were made. Each stands until the symbol's next.
 
@@ -25,6 +57,7 @@ class Log:
         kind: How it was read.
         records: `symbol`, `time` on the exchange's clock, `dated` (whether only a date was given), `action`
             (1, 0, or NaN for a failure), `memo` and `failure`.
+        activity: Its sizes, shorts and money. None if it says only long or flat.
         notes: What was inferred.
         warnings: Signs that it may not mean what it was taken to.
     """
@@ -32,6 +65,7 @@ class Log:
     name: str
     kind: str
     records: pd.DataFrame
+    activity: Activity | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 

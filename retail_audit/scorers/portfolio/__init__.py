@@ -1,0 +1,1 @@
+"""Estimates from an account that sizes, shorts and pays fees."""
