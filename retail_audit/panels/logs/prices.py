@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from retail_audit.core.arrays import Array
+from retail_audit.core.arrays import Array, Bools, Floats
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
@@ -16,16 +16,19 @@ from retail_audit.panels.bars import yahoo
 from retail_audit.panels.bars.bars import Bars
 from retail_audit.panels.bars.exchange import Exchange, clock_text, wall_clock
 from retail_audit.panels.bars.infer_stamps import hours_warnings, misfit, settle_stamps
-from retail_audit.panels.bars.read import ADJUSTED, WITH_ADJUSTED, read_bars
+from retail_audit.panels.bars.read import ADJUSTED, VAST, WITH_ADJUSTED, read_bars
 from retail_audit.panels.intraday import simulate
 from retail_audit.panels.intraday.storage import is_saved_panel
 from retail_audit.panels.logs import ai_trader
+from retail_audit.tables.batches import Column, end_to_end
 from retail_audit.tables.read import find_files, from_frame, read_tables
 from retail_audit.tables.table import InputTable
 
 Prices: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 _MOST_DAYS_APART = 4
+_RAW = "raw"
+_RANGE = ("open", "high", "low")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,7 +36,9 @@ class Quotes:
     """Prices sorted by symbol and time.
 
     Attributes:
-        frame: `symbol`, `time` on the exchange's clock, the `day` of its session, and `price`.
+        frame: `symbol`, `time` on the exchange's clock, the `day` of its session, and `price`. `raw` is the
+            close as the file gives it, which is `price` unless that is a separate adjusted close. `open`, `high` and
+            `low` are on the basis of `raw`, cover all the bars since the row before, and are NaN if they are not given.
         daily: Whether there is one price a day.
         adjusted: Whether the file says that they are adjusted for splits.
         at_decisions: Whether they are AI-Trader's, whose timestamps are those of its decisions.
@@ -66,7 +71,7 @@ def load_quotes(data: Prices, settings: BarSettings, horizon: int | None) -> Quo
         raise InputError(f"{data} has no clock times, so a log cannot be joined to it. Give the bars.")
     elif ai_trader.is_prices(user_path(data)):
         frame = ai_trader.read_prices(user_path(data))
-        frame["day"] = frame.time.dt.normalize()
+        frame = frame.assign(day=frame.time.dt.normalize(), raw=frame.price, **dict.fromkeys(_RANGE, np.nan))
         note = f"Read {ai_trader.KIND}'s prices. Each label runs from one bar's open, where it trades, to the next."
         daily = bool((frame.day == frame.time).all())
         quotes = Quotes(
@@ -82,19 +87,34 @@ def load_quotes(data: Prices, settings: BarSettings, horizon: int | None) -> Quo
 def _from_tables(tables: list[InputTable], settings: BarSettings, horizon: int | None) -> Quotes:
     """Prices from tables of bars: the adjusted closes if there are any, unless the user has named the column."""
     chosen = [t.has(ADJUSTED) and not (t.has("close") and "close=" in (settings.columns or "")) for t in tables]
-    raw = [table.loose_numbers("close" if table.has("close") else ADJUSTED) for table in tables] if all(chosen) else []
-    tables = [
-        table.with_frame(table.frame.assign(close=table.numbers(ADJUSTED))) if take else table
-        for table, take in zip(tables, chosen, strict=True)
-    ]
+    tables = [_on_adjusted(table) if take else table for table, take in zip(tables, chosen, strict=True)]
     quotes = _from_bars(read_bars(tables, settings), settings, horizon)
-    if raw:
+    if all(chosen):
         frame = quotes.frame
-        factor = np.log(np.concatenate(raw)[frame.index].clip(1e-9) / frame.price)
+        factor = np.log(frame.raw / frame.price)
         quotes = replace(quotes, splits=frame[factor.groupby(frame.symbol).diff().abs() > np.log(1.2)])
     if any(chosen):
         quotes = replace(quotes, notes=(*quotes.notes, "Used the adjusted closes."))
     return replace(quotes, adjusted=all(chosen))
+
+
+def _on_adjusted(table: InputTable) -> InputTable:
+    """The table with its adjusted close as the close. Its range is kept only beside the raw close that it goes with."""
+    adjusted = Column.of(table.numbers(ADJUSTED))
+    raw = table.column("close") if table.has("close") else adjusted
+    return replace(table, columns={**table.columns, "close": adjusted, _RAW: raw})
+
+
+def _as_given(bars: Bars, name: str) -> Floats:
+    """A column of prices for every row of the files, with NaN for whatever is no price on the basis of the close."""
+
+    def of(table: InputTable) -> Floats:
+        closes = table.written_as.get("close", ADJUSTED)
+        other_basis = name in _RANGE and "adj" in closes.lower() and "adj" not in table.written_as.get(name, "").lower()
+        return table.loose_numbers(name) if table.has(name) and not other_basis else np.full(table.size, np.nan)
+
+    values = end_to_end([of(table) for table in bars.tables])
+    return np.where((values > 0) & (values < VAST), values, np.nan)
 
 
 def _from_bars(bars: Bars, settings: BarSettings, horizon: int | None) -> Quotes:
@@ -102,6 +122,9 @@ def _from_bars(bars: Bars, settings: BarSettings, horizon: int | None) -> Quotes
     if frame.empty:
         raise InputError(f"{bars.name} has no price above zero. Check the close column.")
     frame["day"] = frame.time.dt.normalize()
+    for name in (_RAW, *_RANGE):
+        frame[name] = _as_given(bars, name)[frame.index]
+    frame[_RAW] = frame.raw.fillna(frame.price)
     if frame.duplicated(["symbol", "day"]).any():
         return _intraday(bars, frame, horizon)
     exchange = bars.exchange
@@ -148,17 +171,29 @@ def _intraday(bars: Bars, frame: pd.DataFrame, horizon: int | None) -> Quotes:
     in_session = np.isfinite(elapsed)
     kept = (elapsed % horizon == 0) | (elapsed == hours.length) if horizon else in_session
     time = bars.time_index[frame.index]
-    frame = frame.assign(time=wall_clock(bars.days, ends)[time], day=bars.days[time])[kept[time]]
+    frame = frame.assign(time=wall_clock(bars.days, ends)[time], day=bars.days[time])[in_session[time]]
+    frame = _thinned(frame, kept[bars.time_index[frame.index]])
     if frame.empty:
         raise InputError(f"No bar is usable. {misfit(bars, hours)}")
     notes = [*bars.notes, stamped.note]
     if outside := bars.count(~in_session):
         notes.append(f"Ignored {count(outside, 'bar')} outside regular hours.")
     return Quotes(
-        frame=frame.drop_duplicates(["symbol", "time"], keep="last"),
+        frame=frame,
         exchange=bars.exchange,
         daily=False,
         spans=spans,
         notes=tuple(notes),
         warnings=tuple(hours_warnings(bars, hours, in_session)),
     )
+
+
+def _thinned(frame: pd.DataFrame, kept: Bools) -> pd.DataFrame:
+    """The last kept row of each symbol and time, with the open, high and low of all the rows that lead up to it."""
+    kept = kept & ~frame.duplicated(["symbol", "time"], keep="last").to_numpy()
+    if kept.all():
+        return frame
+    step = np.cumsum(np.roll(kept, 1) | (frame.symbol != frame.symbol.shift()).to_numpy())
+    steps, wanted = frame.groupby(step), step[kept]
+    ranges = {"open": steps.open.first(skipna=False), "high": steps.high.max(), "low": steps.low.min()}
+    return frame[kept].assign(**{name: values.loc[wanted].to_numpy() for name, values in ranges.items()})
