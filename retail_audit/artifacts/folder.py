@@ -61,6 +61,10 @@ class RunFolder:
         return self.path / "decisions.parquet"
 
     @property
+    def account(self) -> Path:
+        return self.path / "account.parquet"
+
+    @property
     def pending_calls(self) -> Path:
         return self.path / "pending-calls.jsonl"
 

@@ -133,14 +133,22 @@ def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> N
 )
 @click.option("--horizon", type=int, help="Minutes between steps.  [default: every bar]")
 @click.option("--keep-jumps", is_flag=True, help="Treat overnight moves that are as large as a split as real.")
-@options.settings(api.LogSettings, prefix="log")
+@click.option(
+    "--cash", type=float, help="The account's value at the start.  [default: the log's, or the most it ever held]"
+)
+@click.option("--index", help="The symbol in the prices that stands for the market.  [default: the mean of them all]")
+@options.settings(api.LogSettings, only=("agent",))
+@options.settings(api.LogSettings, without=("agent",), prefix="log")
 @options.settings(api.BarSettings, without=("min_coverage",))
 def import_log(log: Path, data: str, out: Path, **flags: Any) -> None:
     """Join a log of positions or trades to prices, as a run that can be scored.
 
     LOG is a table, AI-Trader's position.jsonl, or TradingAgents' results folder.
     """
-    how = {name: flags[name] for name in ("episode", "horizon", "keep_jumps")}
-    settings, bars = from_flags(api.LogSettings, flags, "log_"), from_flags(api.BarSettings, flags)
+    how = {name: flags[name] for name in ("episode", "horizon", "keep_jumps", "cash", "index")}
+    settings, bars = (
+        from_flags(api.LogSettings, {**flags, "log_agent": flags["agent"]}, "log_"),
+        from_flags(api.BarSettings, flags),
+    )
     api.import_log(log, data, out, **how, settings=settings, bars=bars)
     suggest_next("score {}", out)

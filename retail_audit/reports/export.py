@@ -49,7 +49,13 @@ def _check_destination(path: Path, marks: Sequence[str]) -> None:
     if path.suffix.lower() not in (".csv", ".parquet", *JSON_LINES):
         raise InputError(f"Cannot tell the format of {path}. End it in .csv, .parquet or .jsonl.")
     beside = RunFolder(path.parent)
-    if beside.manifest.exists() and path in (beside.journal, beside.sample, beside.documents, beside.imported):
+    if beside.manifest.exists() and path in (
+        beside.journal,
+        beside.sample,
+        beside.documents,
+        beside.imported,
+        beside.account,
+    ):
         raise InputError(f"{path} is part of a run. Choose another --out.")
     if path.is_file() and path.stat().st_size:
         try:

@@ -5,20 +5,25 @@ A label starts at or after the decision that earns it, never before.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from retail_audit.audit.log_import.fills import trade_at_bar_starts
+from retail_audit.audit.log_import.price_grid import SPLIT_MOVE, PriceGrid
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.data import LOG_KINDS
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.logs import ai_trader
-from retail_audit.panels.logs.log import Log
+from retail_audit.panels.logs.log import Activity, Log
 from retail_audit.panels.logs.prices import Quotes
 
 _MARKET = re.compile(r"^(sh|sz|bj)\.?(?=\d)|\.(sh|ss|sz|bj|xshg|xshe|us)$")
-_SPLIT = 1.4  # A 3-for-2 split or more, give or take that night's move.
+_PAIR_MARKS = re.compile(
+    r"(?<=/[a-z]{3}):\w+$|(?<=/[a-z]{4}):\w+$|[/_-]"
+)  # What parts a pair's two names, and the currency that a future settles in.
+_DOLLARS = ("usdt", "usd", "usdc")
 _LONGEST_GAP = pd.Timedelta(days=12)  # Longer than any exchange's holidays.
 _PERIODS = {"day": "D", "week": "W", "month": "M"}
 
@@ -36,19 +41,21 @@ class Joined:
     """A log's steps.
 
     `table` has `date` (the episode's first day), `symbol`, `step`, `time`, `action`, `return`, `memo` and `failure`.
+    `activity` is the log's, with the symbols and times of the prices. If the log has none, it is that of its signs.
     """
 
     table: pd.DataFrame
     steps: int
+    activity: Activity
     warnings: tuple[str, ...]
 
 
-def join(log: Log, quotes: Quotes, how: JoinOptions) -> Joined:
+def join(log: Log, quotes: Quotes, grid: PriceGrid, how: JoinOptions) -> Joined:
     """Join a log to prices. Each price starts a step, which takes the position then held and runs to the next."""
     warnings: list[str] = []
-    records = _aligned(log, quotes, how.stamps, warnings)
+    records, activity = _aligned(log, quotes, grid, how.stamps, warnings)
     prices = quotes.frame[quotes.frame.symbol.isin(records.symbol)].astype({"time": "datetime64[us]"})
-    steps = _steps(prices, how.episode)
+    steps = _steps(prices, how.episode, quotes.exchange.never_shuts and not quotes.daily)
     scheduled = steps.groupby("date").step.transform("max")
 
     # The last record earns the first label that starts at or after it.
@@ -77,11 +84,13 @@ def join(log: Log, quotes: Quotes, how: JoinOptions) -> Joined:
         warnings += _split_while_held(quotes.splits, table)
     columns = ["date", "symbol", "step", "time", "action", "return", "memo", "failure"]
     ordered = table.sort_values(columns[:3], ignore_index=True)[columns]
-    return Joined(ordered, int(table.scheduled.max()), tuple(warnings))
+    return Joined(ordered, int(table.scheduled.max()), activity, tuple(warnings))
 
 
-def _aligned(log: Log, quotes: Quotes, stamps: str | None, warnings: list[str]) -> pd.DataFrame:
-    """The records that have prices, in time order. Adds to `warnings`."""
+def _aligned(
+    log: Log, quotes: Quotes, grid: PriceGrid, stamps: str | None, warnings: list[str]
+) -> tuple[pd.DataFrame, Activity]:
+    """The records and the activity of the symbols that have prices, in time order. Adds to `warnings`."""
     records, own = log.records, quotes.at_decisions
     if own and log.kind != ai_trader.KIND:
         raise InputError("AI-Trader's prices are read at each bar's open, which suits only its own logs. Give bars.")
@@ -91,39 +100,66 @@ def _aligned(log: Log, quotes: Quotes, stamps: str | None, warnings: list[str]) 
         raise InputError(
             f"{quotes.doubt}, so the hour of its closes is in doubt. Pass their --calendar, as in --calendar XNYS."
         )
-    if log.kind not in LOG_KINDS and not own:  # A table's dates are at the close already.
-        closes = quotes.exchange.closing_times(records.time.to_numpy())
-        records = records.assign(time=np.where(records.dated, closes, records.time))
-    records = records.astype({"time": "datetime64[us]"}).sort_values("time", kind="stable", ignore_index=True)
-    if quotes.spans is not None and (stamps or log.kind != ai_trader.KIND) and stamps != "decision":
-        records = _after_their_bars(records, quotes.spans, stamps, warnings)
-    return _priced(records, quotes, warnings).astype({"symbol": "str"})
+    spelt = _spellings(records, quotes, warnings)
 
+    def matched(rows: pd.DataFrame) -> pd.DataFrame:
+        rows = rows.assign(symbol=rows.symbol.map(spelt)).dropna(subset="symbol")
+        if log.kind not in LOG_KINDS and not own:  # A table's dates are at the close already.
+            rows = rows.assign(
+                time=np.where(rows.dated, quotes.exchange.closing_times(rows.time.to_numpy()), rows.time)
+            )
+        return rows.astype({"time": "datetime64[us]", "symbol": "str"}).sort_values("time", kind="stable")
 
-def _after_their_bars(
-    records: pd.DataFrame, spans: pd.DataFrame, stamps: str | None, warnings: list[str]
-) -> pd.DataFrame:
-    """Move records to their bar's close, since a backtester gives a position the timestamp of the bar behind it."""
-    bars = pd.merge_asof(records[["time"]], spans.sort_values("start"), left_on="time", right_on="start")
-    within = ~records.dated & (bars.time < bars.end)
-    on_start = within & (bars.time == bars.start)
-    if not on_start.any() or not (stamps or on_start.sum() >= 0.9 * within.sum()):
-        return records
-    if not stamps:
-        warnings.append(
-            "The log's times fall on the starts of bars, so each was taken to follow that bar's close, as a "
-            "backtester's do. If they are the decisions' own times, pass --log-stamps decision."
+    activity = log.activity or Activity(unit="sign", rows=records.rename(columns={"action": "amount"}), sized=False)
+    if unpriced := sorted(set(activity.rows.symbol[activity.rows.amount.abs() > 0].unique()) - spelt.keys()):
+        doubt = (
+            f"The account leaves out {count(len(unpriced), 'symbol')} with no prices: {one_line(', '.join(unpriced))}."
         )
-    return records.assign(time=records.time.mask(within, bars.end)).sort_values("time", kind="stable")
+        activity = replace(activity, doubts=(*activity.doubts, doubt))
+    records, rows = matched(records), matched(activity.rows)
+    has_price = rows.price > 0 if activity.unit == "fills" else pd.Series(False, rows.index)
+    if quotes.spans is not None and (stamps or log.kind != ai_trader.KIND) and stamps != "decision":
+        ends = _bar_ends(records, quotes.spans)
+        if not stamps and _on_bar_starts(records, quotes.spans, ends):
+            stamps = "decision" if has_price.any() and trade_at_bar_starts(rows, grid) else "bar"
+            if stamps == "bar":
+                warnings.append(
+                    "The log's times fall on the starts of bars, so each was taken to follow that bar's close, as a "
+                    "backtester's do. If they are the decisions' own times, pass --log-stamps decision."
+                )
+        if stamps == "bar":  # A fill with a price needs no such rule.
+            records = records.assign(time=ends.fillna(records.time)).sort_values("time", kind="stable")
+            moved = _bar_ends(rows, quotes.spans).mask(has_price).fillna(rows.time)
+            rows = rows.assign(time=moved).sort_values("time", kind="stable")
+    return records.reset_index(drop=True), replace(activity, rows=rows.reset_index(drop=True))
 
 
-def _priced(records: pd.DataFrame, quotes: Quotes, warnings: list[str]) -> pd.DataFrame:
-    """The records of symbols with prices, perhaps under a spelling that differs in case, zeros or exchange code."""
+def _bar_ends(records: pd.DataFrame, spans: pd.DataFrame) -> pd.Series:
+    """The end of the bar that each record's time is in, if it has a time of day and is in one."""
+    bars = pd.merge_asof(records[["time"]], spans.sort_values("start"), left_on="time", right_on="start")
+    ends = bars.end.set_axis(records.index)
+    return ends.where(~records.dated & (records.time < ends))
+
+
+def _on_bar_starts(records: pd.DataFrame, spans: pd.DataFrame, ends: pd.Series) -> bool:
+    """Whether nearly all times are those of bars, as a backtester's are."""
+    on_start = int((ends.notna() & records.time.isin(spans.start)).sum())
+    return on_start > 0 and on_start >= 0.9 * ends.notna().sum()
+
+
+def _spellings(records: pd.DataFrame, quotes: Quotes, warnings: list[str]) -> dict[str, str]:
+    """The prices' name for each symbol that has prices. It may differ in case, zeros, exchange code or pair marks."""
     ours, theirs = set(records.symbol.unique()), set(quotes.frame.symbol.unique())
     spellings: dict[str, list[str]] = {}
     for symbol in theirs:
         spellings.setdefault(_bare(symbol), []).append(symbol)
-    respelled = {one: found[0] for one in sorted(ours - theirs) if len(found := spellings.get(_bare(one), [])) == 1}
+    respelled = {}
+    for one in sorted(ours - theirs):
+        found = spellings.get(_bare(one), [])
+        if not found and quotes.exchange.never_shuts:  # A coin's own name stands for its pair with the dollar.
+            found = [symbol for dollar in _DOLLARS for symbol in spellings.get(_bare(one) + dollar, [])]
+        if len(found) == 1:
+            respelled[one] = found[0]
     uses = pd.Series([*ours & theirs, *respelled.values()], dtype="str").value_counts()
     respelled = {one: other for one, other in respelled.items() if uses[other] == 1}
     if respelled:
@@ -135,23 +171,26 @@ def _priced(records: pd.DataFrame, quotes: Quotes, warnings: list[str]) -> pd.Da
         raise InputError(f"No symbol in the log ({logged}, ...) has prices ({priced}, ...). Spell them the same way.")
     if unpriced:
         warnings.append(f"Left out {count(len(unpriced), 'symbol')} with no prices: {one_line(', '.join(unpriced))}.")
-    return records[~records.symbol.isin(unpriced)].replace({"symbol": respelled} if respelled else {})
+    return {one: one for one in ours & theirs} | respelled
 
 
 def _bare(symbol: str) -> str:
-    return _MARKET.sub("", symbol.casefold()).lstrip("0")
+    return _PAIR_MARKS.sub("", _MARKET.sub("", symbol.casefold())).lstrip("0")
 
 
-def _steps(prices: pd.DataFrame, episode: str) -> pd.DataFrame:
-    """Each price's step, numbered on the times that any symbol has. A day's episode leaves out the night."""
+def _steps(prices: pd.DataFrame, episode: str, never_shuts: bool) -> pd.DataFrame:
+    """Each price's step, numbered on the times that any symbol has. A day's episode leaves out the night, if any."""
     following = prices.groupby("symbol")[["price", "day"]].shift(-1)
-    steps = prices.assign(
+    days = prices.day
+    if never_shuts and episode == "day":  # The step from one day's last close is the next day's first.
+        days = days.mask(following.day - days == pd.Timedelta(days=1), following.day)
+    steps = prices[["time", "day"]].assign(
         symbol=prices.symbol.astype("str"),
-        date=prices.day.dt.to_period(_PERIODS[episode]).dt.start_time,
+        date=days.dt.to_period(_PERIODS[episode]).dt.start_time,
         next_day=following.day,
         **{"return": following.price / prices.price - 1},
     )
-    steps = steps[steps.next_day == steps.day if episode == "day" else steps.next_day.notna()]
+    steps = steps[steps.next_day == days if episode == "day" else steps.next_day.notna()]
     return steps.assign(step=steps.groupby("date").time.rank(method="dense").astype("int64"))
 
 
@@ -169,7 +208,7 @@ def _with_positions(steps: pd.DataFrame, records: pd.DataFrame) -> pd.DataFrame:
 
 
 def _refuse_splits(table: pd.DataFrame) -> None:
-    leaps = table[(table.next_day != table.day) & (np.abs(np.log1p(table["return"])) > np.log(_SPLIT))]
+    leaps = table[(table.next_day != table.day) & (np.abs(np.log1p(table["return"])) > np.log(SPLIT_MOVE))]
     if len(leaps):
         first = leaps.iloc[0]
         others = f" There are {len(leaps) - 1:,} more." if len(leaps) > 1 else ""
@@ -193,7 +232,7 @@ def _doubts(records: pd.DataFrame, prices: pd.DataFrame, table: pd.DataFrame) ->
             yield f"{outside.mean():.0%} of the log's records come {side} the prices, and have no label."
     made = int(_changes(records).time.between(prices.day.min(), table.time.max()).sum())
     if (unseen := made - len(_changes(table))) > max(0.1 * made, 1):
-        yield f"{unseen:,} of {made:,} changes of position were undone before the next step, and go unscored."
+        yield f"{unseen:,} of {made:,} changes of position were undone before the next step, so the long/flat figures miss them."
 
 
 def _open_ended(log: Log, records: pd.DataFrame) -> Iterator[str]:
@@ -211,5 +250,5 @@ def _split_while_held(splits: pd.DataFrame, table: pd.DataFrame) -> Iterator[str
         first = held.iloc[0]
         yield (
             f"{one_line(first.symbol)} split on {first.next_day.date()} while it was held. Unless the log has the "
-            "new shares as a trade, its later positions are wrong."
+            "new shares as a trade, its later long/flat positions are wrong."
         )
