@@ -78,7 +78,7 @@ def rebuild(activity: Activity, grid: PriceGrid, how: AccountOptions) -> tuple[A
             doubts += books.fill(activity.sized)
         else:
             books.hold_amounts(activity.unit == "value")
-        value_from, in_currency = books.value(activity, how.cash), activity.sized
+        value_from, in_currency = books.value(activity, how.cash if activity.sized else None), activity.sized
     books.refuse_held_splits()
     doubts += placed.doubts + books.stale_positions()
     if strays := int((rows.excess > 0).sum()):

@@ -47,7 +47,8 @@ class Imported:
             return None
         if not isinstance(version := manifest.get("imported_version", 1), int) or version > VERSION:
             raise InputError(
-                f"{folder.path} has import format {version}, and this release reads up to {VERSION}. Upgrade retail-audit."
+                f"{folder.path} has import format {version}, and this release reads up to {VERSION}. "
+                "Upgrade retail-audit."
             )
         damaged = InputError(f"{folder.imported} is missing or damaged. Repeat the import command.")
         try:

@@ -232,7 +232,10 @@ def _doubts(records: pd.DataFrame, prices: pd.DataFrame, table: pd.DataFrame) ->
             yield f"{outside.mean():.0%} of the log's records come {side} the prices, and have no label."
     made = int(_changes(records).time.between(prices.day.min(), table.time.max()).sum())
     if (unseen := made - len(_changes(table))) > max(0.1 * made, 1):
-        yield f"{unseen:,} of {made:,} changes of position were undone before the next step, so the long/flat figures miss them."
+        yield (
+            f"{unseen:,} of {made:,} changes of position were undone before the next step, so the long/flat figures "
+            "miss them."
+        )
 
 
 def _open_ended(log: Log, records: pd.DataFrame) -> Iterator[str]:
