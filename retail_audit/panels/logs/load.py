@@ -15,6 +15,7 @@ from retail_audit.core.settings.data import LogSettings, TableSettings
 from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.logs import ai_trader, trading_agents
 from retail_audit.panels.logs import table as table_log
+from retail_audit.panels.logs.exports.layouts import Findings
 from retail_audit.panels.logs.log import Log
 from retail_audit.panels.logs.vocabulary import COLUMNS
 from retail_audit.tables.read import from_frame, read_table, with_symbols
@@ -28,7 +29,7 @@ def load_log(source: LogSource, exchange: Exchange, settings: LogSettings) -> Lo
         with _naming_log_flags():
             table = from_frame(source, COLUMNS, settings)
             table.require(["symbol"], "A log names a symbol on each row.")
-            return table_log.read_log("a data frame", table, exchange, settings)
+            return table_log.read_log("a data frame", table, exchange, settings, Findings())
     path = user_path(source)
     name = path.resolve().name
     own_file = next(filter(ai_trader.is_log, (path, path / "position.jsonl", path / "position/position.jsonl")), None)
@@ -39,10 +40,10 @@ def load_log(source: LogSource, exchange: Exchange, settings: LogSettings) -> Lo
     else:
         with _naming_log_flags():
             [table] = with_symbols([read_table(path, COLUMNS, settings)])
-            log = table_log.read_log(name, table, exchange, settings)
+            log = table_log.read_log(name, table, exchange, settings, Findings())
         return replace(log, notes=tuple(map(_with_log_flags, log.notes)))
     for flag, value in vars(settings).items():
-        if value is not None and flag not in ("until", "stamps"):
+        if value and flag not in ("until", "stamps"):
             raise InputError(f"--log-{flag.replace('_', '-')} does not apply to a log of {log.kind}. Leave it out.")
     return log
 

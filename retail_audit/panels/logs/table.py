@@ -1,6 +1,6 @@
 """A table of positions, trades or buy/sell/hold words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,14 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.settings.data import LogSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars.exchange import Exchange
+from retail_audit.panels.bars.infer_timezone import names_utc
 from retail_audit.panels.logs.brokers import only_fills, timed
-from retail_audit.panels.logs.log import FAILED, FLAT, HOLD, LONG, Log, log_times, records_of
-from retail_audit.panels.logs.vocabulary import CALLS, SHORT, SIDES, looked_up
+from retail_audit.panels.logs.exports.account import with_account
+from retail_audit.panels.logs.exports.layouts import Findings
+from retail_audit.panels.logs.exports.money import is_money, money_of, quantities, stated
+from retail_audit.panels.logs.log import FAILED, FLAT, HOLD, LONG, Activity, Log, log_times, records_of
+from retail_audit.panels.logs.sizes import Unit, is_remainder, position_unit
+from retail_audit.panels.logs.vocabulary import CALLS, SHORT, SIDES, looked_up, with_rows
 from retail_audit.tables.read import notes_on
 from retail_audit.tables.table import InputTable, lookalike_warnings
 
@@ -32,39 +37,157 @@ class _Rows:
     times: Array
     dated: Bools
 
-    @property
-    def keys(self) -> list[Array]:
-        return [self.symbols, self.times]
+    def frame(self, **columns: Array | str) -> pd.DataFrame:
+        times = self.times.astype("datetime64[us]")
+        return pd.DataFrame({"symbol": self.symbols, "time": times, "dated": self.dated, **columns})
+
+    def records(self, calls: Floats, order: Ints) -> pd.DataFrame:
+        """`Log.records`, but with each call's own size and sign as its action."""
+        frame = self.frame(action=calls, memo=self.table.texts("memo").array if self.table.has("memo") else "")
+        frame = frame.assign(failure=pd.Series("", frame.index).mask(np.isnan(calls), "empty action"))
+        return frame.iloc[order].sort_values(["symbol", "time"], kind="stable", ignore_index=True)
 
 
-def read_log(name: str, table: InputTable, exchange: Exchange, settings: LogSettings) -> Log:
-    table = timed(only_fills(table), settings.kind)
-    rows = _Rows(table, table.labels("symbol").to_numpy(), *log_times(table, exchange, settings.timezone))
+def read_log(name: str, whole: InputTable, exchange: Exchange, settings: LogSettings, found: Findings) -> Log:
+    whole, paid_in = only_fills(whole, found)
+    kept = whole.column("kept").whole().to_numpy()
+    table = timed(with_rows(whole, np.flatnonzero(kept)), settings.kind, found)
+    zone = settings.timezone or found.tool.timezone
+    rows = _Rows(table, table.labels("symbol").array, *log_times(table, exchange, zone))
     kind, warnings = settings.kind or _infer_kind(rows), lookalike_warnings(pd.unique(rows.symbols))
+    activity: Activity | None
     if kind == "trades":
-        calls, order = _from_trades(rows, warnings), np.arange(len(rows.times))
+        records, activity, order = _read_trades(rows, settings, found, warnings)
     else:
-        calls = _from_words(table) if kind == "words" else _from_positions(table)
-        order = _order_made(rows, calls, warnings)
-    if shorts := int(np.sum(calls == SHORT)):
-        warning = f"The position is short after {count(shorts, 'row')}, and counts as flat."
-        if kind == "trades":
+        records, activity, order = _read_calls(rows, kind, settings, found, warnings)
+    if shorts := int(np.sum(records.action < 0)):
+        warning = f"The position is short after {count(shorts, 'row')}. In the long/flat figures only, that is flat."
+        if kind == "trades" and not table.has("trip"):
             warning += " Opening holdings, and new shares from a split, must be in the log as trades."
+            if found.tool.long_only:
+                found.doubts.append(
+                    f"The log sells more {one_line(records.symbol[records.action < 0].iloc[0])} than it bought, in an "
+                    "account that cannot be short. Export its whole history, or add what it held at first as purchases."
+                )
         warnings.append(warning)
-    calls = np.where(calls == SHORT, FLAT, calls)
-    memos = table.texts("memo").to_numpy() if table.has("memo") else np.full(len(calls), "")
-    failures = np.where(np.isnan(calls), "empty action", "")
-    columns: list[Array] = [*rows.keys, rows.dated, calls, memos, failures]
-    records = records_of(*(column[order] for column in columns))
-    notes = (f"Read {count(len(calls), 'row')} as {kind}, {_MEANINGS[kind]}.", *notes_on([table]))
-    records = _with_sales(records) if kind == "holdings" else records
-    return Log(name=name, kind=kind, records=records, notes=notes, warnings=tuple(warnings))
+    if activity:
+        flows = _flows(whole, kept, paid_in, exchange, zone)
+        activity = with_account(replace(activity, flows=flows), table, order, found)
+    else:
+        warnings += found.doubts
+    notes = (f"Read {count(table.size, 'row')} as {kind}, {_MEANINGS[kind]}.", *notes_on([table]))
+    records = records.assign(action=np.sign(records.action).clip(lower=FLAT) + 0.0)
+    return Log(name=name, kind=kind, records=records, activity=activity, notes=notes, warnings=tuple(warnings))
+
+
+def _flows(
+    whole: InputTable, kept: Bools, paid_in: Floats, exchange: Exchange, zone: str | None
+) -> pd.DataFrame | None:
+    """Deposits and withdrawals. Their times are read along with the trades', which may settle how they are written."""
+    if not (moved := np.abs(paid_in) > 0).any():
+        return None
+    rows = np.flatnonzero(kept | moved)
+    both = replace(with_rows(whole, rows), notes=[])
+    times, dated = log_times(both, exchange, zone or ("UTC" if names_utc(both) else str(exchange.zone or "")))
+    flows = pd.DataFrame({"time": times.astype("datetime64[us]"), "dated": dated, "amount": paid_in[rows]})
+    return flows[moved[rows]].sort_values("time", kind="stable", ignore_index=True)
+
+
+def _read_trades(
+    rows: _Rows, settings: LogSettings, found: Findings, warnings: list[str]
+) -> tuple[pd.DataFrame, Activity, Ints]:
+    """The records of a log of trades, its fills, and the row that each fill came from."""
+    table = rows.table
+    fills = _fills(rows, _first_present(table, "quantity", "position"), settings, found)
+    if twins := int(fills[fills.amount.abs() > 0].drop(columns="trip", errors="ignore").duplicated().sum()):
+        warnings.append(f"{count(twins, 'trade')} repeat another exactly. Each was counted, as a further fill.")
+    order = _order_filled(rows, fills)
+    sized = "quantity" in table.written_as or not table.has("trip")
+
+    by_time = fills.assign(size=fills.amount.abs()).groupby(["symbol", "time"])
+    totals = by_time[["amount", "size"]].sum().groupby("symbol").cumsum().reset_index()
+    held = totals.amount.where(totals.amount.abs() > _DUST * totals["size"], 0)
+    held = held.mask(_remainders(table, held, totals.symbol), 0)
+    calls = np.where(fills.amount.isna(), FAILED, held.to_numpy()[by_time.ngroup()])
+    activity = Activity(unit="fills", rows=fills.iloc[order].reset_index(drop=True), sized=sized)
+    return rows.records(calls, np.arange(table.size)), activity, order
+
+
+def _remainders(table: InputTable, held: pd.Series, symbols: pd.Series) -> Bools:
+    if table.has("trip"):
+        return np.zeros(len(held), dtype=bool)
+    crumbs = is_remainder(held, symbols)
+    if crumbs.any():
+        table.notes.append("Where a sale leaves under 0.5% of a holding, the long/flat figures count that as flat.")
+    return crumbs
+
+
+def _fills(rows: _Rows, column: str, settings: LogSettings, found: Findings) -> pd.DataFrame:
+    table, change = rows.table, _from_trades(rows.table, column)
+    if settings.units == "weight":
+        raise InputError("--log-units weight is for positions, and these are trades. Pass --log-kind positions too.")
+    if settings.units == "value" or (not settings.units and is_money(table, column)):
+        table.require(["price"], f'"{one_line(table.written_as[column])}" holds sums of money, so trades need prices.')
+        price = stated(table, "price")
+        table.refuse((np.abs(change) > 0) & ~(price > 0), "price", ", but a sum of money needs one. Fill it in.")
+        change = np.where(np.abs(change) > 0, change / np.where(price > 0, price, 1), change)
+        table.notes.append(f'Took "{one_line(table.written_as[column])}" as the sum of money that each trade is worth.')
+    free = table.column("free").whole().to_numpy() if table.has("free") else np.zeros(table.size, dtype=bool)
+    fills = rows.frame(**vars(money_of(table, change, free, found)))
+    return fills.assign(trip=table.column("trip").whole()) if table.has("trip") else fills
+
+
+def _order_filled(rows: _Rows, fills: pd.DataFrame) -> Ints:
+    """The fills, earliest first. Those at one time keep the file's order, or its reverse if the newest are on top."""
+    if "trip" in fills:
+        entries = fills.groupby("trip")[["time", "dated"]].transform("first")
+        slack = pd.to_timedelta(np.where(entries.dated, 24, 1), unit="h")  # An hour repeats when the clocks go back.
+        advice = ", which is before this round trip's entry. Check the columns of entry and exit times."
+        rows.table.refuse((fills.time < entries.time - slack).to_numpy(), "timestamp", advice)
+        return np.lexsort((entries.time, np.maximum(fills.time, entries.time)))
+    steps = np.diff(rows.times).astype(np.int64)
+    order = np.arange(len(fills))[:: -1 if np.sum(steps < 0) > np.sum(steps > 0) else 1]
+    return order[np.argsort(rows.times[order], kind="stable")]
+
+
+def _read_calls(
+    rows: _Rows, kind: str, settings: LogSettings, found: Findings, warnings: list[str]
+) -> tuple[pd.DataFrame, Activity | None, Ints]:
+    """The records of a log of positions or words, its sizes and shorts if it has any, and its rows in time order."""
+    table = rows.table
+    calls = _from_words(table) if kind == "words" else _from_positions(table)
+    order = _order_made(rows, calls if kind == "words" else np.sign(calls), warnings)
+    if kind == "words":
+        made = rows.records(calls, order)
+        records = records_of(*(made[name].to_numpy() for name in made))
+    else:
+        records = _with_sales(rows.records(calls, order)) if kind == "holdings" else rows.records(calls, order)
+    order = order[np.argsort(rows.times[order], kind="stable")]
+    held = records.rename(columns={"action": "amount"}).sort_values("time", kind="stable", ignore_index=True)
+    held = held[["symbol", "time", "dated", "amount"]]
+    unit: Unit = "sign"
+    scale = 1.0
+    if kind != "words":
+        column = _first_present(table, "position", "quantity", "action")
+        unit, scale = position_unit(table, column, held, settings.units)
+        mixed = np.abs(looked_up(table, column, CALLS)[0]) == 1
+        if unit != "sign" and mixed.any():
+            found.doubts.append(f"{table.place(int(mixed.argmax()))} gives a position as a word, which was taken as 1.")
+    elif settings.units:
+        raise InputError(f"--log-units does not apply to {table.name}, which has words and no sizes. Leave it out.")
+    if unit == "quantity":
+        records = records.assign(action=records.action.mask(_remainders(table, records.action, records.symbol), FLAT))
+    if unit == "sign" and not (held.amount < 0).any():
+        return records, None, order
+    return records, Activity(unit=unit, rows=held.assign(amount=held.amount / scale)), order
 
 
 def _infer_kind(rows: _Rows) -> str:
     table = rows.table
+    if table.has("trip"):
+        return "trades"
     if table.has("position"):
-        calls = _from_positions(table)
+        calls = np.sign(_from_positions(table))
         traded = table.has("quantity") and (table.has("action") or (table.loose_numbers("quantity") < 0).any())
         if np.isin(calls, (FLAT, SHORT)).any() or traded or len(calls) == 1:
             return "positions"
@@ -76,14 +199,14 @@ def _infer_kind(rows: _Rows) -> str:
         )
     if table.has("quantity"):
         if table.has("action"):
-            sides, sizes = looked_up(table, "action", SIDES)[0], table.numbers("quantity")
+            sides, sizes = looked_up(table, "action", SIDES)[0], quantities(table, "quantity")
             table.refuse(
                 ((sides == 0) & (sizes > 0)) | ((sides < 0) & (sizes == 0)),
                 "quantity",
                 " beside this action, so it may be what is held, not what was traded. "
                 "Pass --log-kind positions if it is held, or else --log-kind trades.",
             )
-        if table.has("action") or (table.numbers("quantity") < 0).any():
+        if table.has("action") or (quantities(table, "quantity") < 0).any():
             return "trades"
         raise _no_side(table)
     table.require(["action"], "A log needs a position, a quantity, or an action such as buy, sell or hold.")
@@ -118,10 +241,12 @@ def _first_present(table: InputTable, *columns: str) -> str:
 def _from_positions(table: InputTable) -> Floats:
     column = _first_present(table, "position", "quantity", "action")
     words, blank = looked_up(table, column, CALLS)
-    calls = np.where(np.isnan(words), np.sign(table.loose_numbers(column)), words)
-    table.refuse(np.isnan(calls) & ~blank, column, ". Write a number, long or flat, or nothing for a failed decision.")
+    calls = np.where(np.isnan(words), table.loose_numbers(column), words)
+    table.refuse(
+        ~np.isfinite(calls) & ~blank, column, ". Write a number, long or flat, or nothing for a failed decision."
+    )
     if column != "action" and table.has("action"):  # Some give a short's size, and its side apart.
-        calls = np.where((calls == LONG) & (looked_up(table, "action", CALLS)[0] == SHORT), SHORT, calls)
+        calls = np.where(looked_up(table, "action", CALLS)[0] == SHORT, -np.abs(calls), calls)
     return calls
 
 
@@ -134,10 +259,9 @@ def _from_words(table: InputTable) -> Floats:
     return calls
 
 
-def _from_trades(rows: _Rows, warnings: list[str]) -> Floats:
-    """The sign of each symbol's position once all its trades up to each row's time are done."""
-    table, column = rows.table, _first_present(rows.table, "quantity", "position")
-    change, failed = table.numbers(column), np.zeros(len(rows.times), dtype=bool)
+def _from_trades(table: InputTable, column: str) -> Floats:
+    """Each row's signed quantity, or NaN for a failed decision."""
+    change, failed = quantities(table, column), np.zeros(table.size, dtype=bool)
     if table.has("action"):
         sides, blank = looked_up(table, "action", SIDES)
         numbers = table.loose_numbers("action")
@@ -146,15 +270,10 @@ def _from_trades(rows: _Rows, warnings: list[str]) -> Floats:
         table.refuse(np.isnan(sides) & ~failed, "action", ", but a trade needs a side. Write buy, sell or hold.")
         table.refuse((sides > 0) & (change < 0), column, ", but the row is a purchase. Fix one or the other.")
         change = np.where(failed | (sides == 0), 0, sides * np.abs(change))
-    elif not (change < 0).any() and not table.written_as.keys() >= {"entry_time", "exit_time"}:
+    elif not (change < 0).any() and not table.has("trip"):
         raise _no_side(table)
     table.refuse(np.isnan(change), column, ". Fill it in or remove the row.")
-    trades = pd.DataFrame({"symbol": rows.symbols, "time": rows.times, "change": change, "size": np.abs(change)})
-    if twins := int((trades.duplicated() & (change != 0)).sum()):
-        warnings.append(f"{count(twins, 'trade')} repeat another exactly. Each was counted, as a further fill.")
-    totals = trades.groupby(["symbol", "time"]).sum().groupby("symbol").cumsum()
-    held = totals.change.where(totals.change.abs() > _DUST * totals["size"], 0)
-    return np.where(failed, FAILED, np.sign(held.reindex(pd.MultiIndex.from_arrays(rows.keys)).to_numpy()))
+    return np.where(failed, FAILED, change)
 
 
 def _order_made(rows: _Rows, calls: Floats, warnings: list[str]) -> Ints:
@@ -168,10 +287,10 @@ def _order_made(rows: _Rows, calls: Floats, warnings: list[str]) -> Ints:
             f"{count(len(clashes), 'row')} disagree with another of the same symbol and time, and the later stands. "
             "If the file holds several agents, import each alone."
         )
+    if (steps < 0).any() and not (steps > 0).any():
+        return order[::-1]
     if not len(clashes) or not (steps < 0).any():
         return order
-    if not (steps > 0).any():
-        return order[::-1]
     raise InputError(
         f"{rows.table.place(clashes[0])}: {one_line(rows.symbols[clashes[0]])} has another row at this time that "
         "disagrees, and the file is not in time order, so neither is known to be the later. Remove one, or sort it."

@@ -1,12 +1,14 @@
 """The names that logs give their columns, and the words in their cells."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from retail_audit.core.arrays import Bools, Floats
+from retail_audit.core.arrays import Bools, Floats, Ints
 from retail_audit.panels.logs.log import FLAT, HOLD, LONG
+from retail_audit.tables.batches import Column
 from retail_audit.tables.column_names import STARTS, SYMBOL, TIME, Vocabulary, name_key
 from retail_audit.tables.parse_numbers import BLANKS, normalized
 from retail_audit.tables.table import InputTable
@@ -24,7 +26,11 @@ COLUMNS: Vocabulary = {
     "entry_time": ("entry timestamp", "entry date", "open time", "open date"),
     "exit_time": ("exit timestamp", "exit date", "close time", "close date"),
     "position": ("position after", "target position", "pos", "holding", "holdings", "weight", "持仓", "仓位"),
-    "quantity": ("filled qty", "filled quantity", "qty", "shares", "size", "units", "成交数量", "数量"),
+    "quantity": ("qty", "shares", "size", "units", "数量", "no. of shares", "order qty", "orig qty", "委托数量"),
+    "filled": (
+        *("filled qty", "filled quantity", "fill qty", "fill quantity", "executed qty", "executed quantity"),
+        *("cumulative quantity", "cum qty", "filled size", "qty filled", "quantity filled", "成交数量"),
+    ),
     "action": (
         *("side", "order side", "buy/sell", "decision", "signal", "direction", "rating", "trans code"),
         *("transaction type", "买卖方向", "买卖标志", "买卖", "操作", "方向"),
@@ -32,13 +38,50 @@ COLUMNS: Vocabulary = {
     "status": ("order status", "状态", "委托状态"),
     "data_discriminator": (),  # In Interactive Brokers' statements, "Order" or "Trade" unless the row is a total.
     "memo": ("reason", "reasoning", "rationale", "note", "comment", "备注"),
+    "agent": (),
+    "price": (),
+    "entry_price": ("avg entry price", "open price", "open rate", "buy price"),
+    "exit_price": ("avg exit price", "close price", "close rate", "sell price"),
+    "amount": ("net amount", "total", "proceeds", "notional", "trade value", "成交金额", "发生金额"),
+    "fee": ("fees", "trading fee", "transaction fee", "transaction cost", "fee amount", "手续费"),
+    "commission": ("commissions", "comm", "佣金"),
+    "tax": ("stamp duty", "stamp tax", "印花税"),
+    "total_fee": ("total fees", "total commission", "fees & comm", "fees and commissions"),
+    "entry_fee": ("entry fees", "entry commission"),
+    "exit_fee": ("exit fees", "exit commission"),
+    "fee_rate": ("commission rate", "fee pct", "commission pct", "fee bps", "commission bps"),
+    "fee_currency": ("fee coin", "fee asset", "fee ccy", "commission asset", "commission currency"),
+    "currency": ("ccy", "price currency", "币种"),
+    "multiplier": ("contract multiplier", "contract size", "point value"),
+    "profit": ("net profit", "net pnl", "realized net pnl", "profit abs", "pnl", "p&l", "p/l", "realized pnl"),
+    "cash": ("cash after", "cash balance"),
+    "equity": ("portfolio value", "account value", "total equity", "total assets", "nav", "总资产"),
 }
 SHORT = -1.0
 
-_BUYS = ("buy", "b", "bot", "bought", "buy to open", "reinvest shares", "买", "买入", "证券买入")
-_SELLS = ("sell", "s", "sld", "sold", "sell to close", "卖", "卖出", "证券卖出")
-_SHORTS = ("short", "sell short", "short sell", "sell to open", "做空")
-_COVERS = ("cover", "buy to cover", "buy to close")
+_ORDERS = ("market", "limit", "stop", "stop limit")
+_BUYS = (
+    *(
+        "buy",
+        "b",
+        "bot",
+        "bought",
+        "buy to open",
+        "open long",
+        "enter long",
+        "reinvest shares",
+        "买",
+        "买入",
+        "证券买入",
+    ),
+    *(words for order in _ORDERS for words in (f"{order} buy", f"buy {order}")),
+)
+_SELLS = (
+    *("sell", "s", "sld", "sold", "sell to close", "close long", "exit long", "卖", "卖出", "证券卖出"),
+    *(words for order in _ORDERS for words in (f"{order} sell", f"sell {order}")),
+)
+_SHORTS = ("short", "sell short", "short sell", "sell to open", "open short", "enter short", "做空")
+_COVERS = ("cover", "buy to cover", "buy to close", "close short", "exit short")
 _HOLDS = ("hold", "wait", "no trade", "持有", "观望")
 
 
@@ -53,14 +96,32 @@ CALLS = _meanings(
     (HOLD, _HOLDS),
 )
 SIDES = _meanings((1, _BUYS + _COVERS), (-1, _SELLS + _SHORTS), (0, _HOLDS))
-FILLED = _meanings(
-    (1, ("filled", "partially filled", "executed", "complete", "completed", "done", "ok", "success", "已成", "部成")),
-    (0, ("canceled", "cancelled", "rejected", "expired", "invalid", "new", "pending", "submitted", "accepted")),
-    (0, ("replaced", "已撤", "废单")),
+ENTRIES = {**SIDES, "long": 1}
+FLAGS = _meanings((1, ("true", "t", "yes", "y")), (0, ("false", "f", "no", "n")))
+_ENDED = ("canceled", "cancelled", "rejected", "expired", "已撤", "废单")
+PART_FILLS = _meanings((1, ("partially filled", "partial fill", "partial", "部成", "部撤")))
+# Words that only an order's state has, by which its column is known under any name.
+ORDER_STATES = {**_meanings((1, ("filled", "executed", "已成")), (0, _ENDED)), **PART_FILLS}
+FILLED = ORDER_STATES | _meanings(
+    (1, ("fill", "complete", "completed", "done", "ok", "success")),
+    (0, ("invalid", "new", "pending", "submitted", "accepted", "replaced", "failed", "queued", "unfilled", "voided")),
+    (0, ("pending new", "pending cancel", "cancel pending", "presubmitted", "update submitted", "inactive")),
 )
+STILL_OPEN = _meanings((1, ("open", "opened", "active")), (0, ("closed", "close")))
+
+# What a row is, if it is no trade. These are patterns for its action, in lower case.
 CASH_EVENTS = (
-    r"\b(?:c?div|dividend|interest|fee|tax|transfer|journal|deposit|withdrawal)s?\b|股息|红利|利息|银行转|转银行"
+    r"\b(?:[cm]?div|dividend|interest|fee|tax|transfer|journal|deposit|withdrawal)s?\b|股息|红利|利息|银行转|转银行"
 )
+FLOWS = (
+    r"\b(?:deposit|withdrawal|withdraw|transfer|journal|wire|funds|ach|rtp|dcf|acat[io]|card debit)s?\b|银行转|转银行"
+)
+SHARE_EVENTS = (
+    r"\b(?:split|transfer|journal(?:ed)?|merger|spin.?off|stock (?:div|dividend|distribution)"
+    r"|spl|spr|sdiv|soff|mrgs|sxch|conv|rec|acat[io])s?\b|送股|红股|转增"
+)
+OUTWARD = r"\b(?:withdraw(?:al)?s?|out|sent|acato|split close)\b|转银行"
+OPTION_EVENTS = r"^(?:bto|btc|sto|stc|oexp|oasgn|oexcs|expired|assigned|exchange or exercise)$"
 TRADING_WORDS = r"\b(?:buy|sell|bought|sold|short|cover)\b|买|卖"
 
 
@@ -69,3 +130,32 @@ def looked_up(table: InputTable, column: str, meanings: Mapping[str, float]) -> 
     codes, texts = pd.factorize(normalized(table.texts(column)).str.lower())
     found = np.array([meanings.get(name_key(text[:100]), np.nan) for text in texts], dtype=float)
     return found[codes], np.asarray(texts.isin(BLANKS))[codes]
+
+
+def mentioning(table: InputTable, column: str, pattern: str) -> Bools:
+    """Which cells hold a pattern, when they are in lower case and have spaces for underscores."""
+    codes, texts = pd.factorize(table.texts(column))
+    return np.asarray(texts.str.lower().str.replace("_", " ").str.contains(pattern), dtype=bool)[codes]
+
+
+def is_blank(table: InputTable, column: str) -> Bools:
+    """Which cells are empty, or hold a mark that stands for nothing. All are, if there is no such column."""
+    if not table.has(column):
+        return np.ones(table.size, dtype=bool)
+    return table.texts(column).str.lower().isin((*BLANKS, "-", "--", "n/a", "none", "nat", "not available")).to_numpy()
+
+
+def with_columns(table: InputTable, **cells: object) -> InputTable:
+    return replace(
+        table,
+        columns={**table.columns, **{name: Column.of(one) for name, one in cells.items()}},
+        doubled=table.doubled - cells.keys(),
+    )
+
+
+def with_rows(table: InputTable, rows: Ints) -> InputTable:
+    if np.array_equal(rows, np.arange(table.size)):
+        return table
+    columns = {name: Column.of(one.whole().iloc[rows].reset_index(drop=True)) for name, one in table.columns.items()}
+    place = table.place
+    return replace(table, size=len(rows), columns=columns, place=lambda row: place(rows[row]))
