@@ -98,7 +98,7 @@ def read_tables(
         raise others[0]
     if skipped:
         log.warning("Not read, as they hold no such table: %s.", one_line(", ".join(skipped), 200))
-    return [_join(tables) for tables in alike.values()]
+    return [join_tables(tables) for tables in alike.values()]
 
 
 def read_table(source: Path, vocabulary: Vocabulary, settings: TableSettings | None = None) -> InputTable:
@@ -107,7 +107,7 @@ def read_table(source: Path, vocabulary: Vocabulary, settings: TableSettings | N
     for other in others:
         if odd := first.columns.keys() ^ other.columns.keys():
             raise InputError(f'Only one of {first.name} and {other.name} has a "{min(odd)}" column. Make them agree.')
-    return _join(tables)
+    return join_tables(tables)
 
 
 def from_frame(frame: pd.DataFrame, vocabulary: Vocabulary, settings: TableSettings | None = None) -> InputTable:
@@ -162,7 +162,8 @@ def _style(table: InputTable) -> object:
     return table.header, table.separator, tuple(cells.dtype.name for cells in table.columns.values()), styles
 
 
-def _join(tables: Sequence[InputTable]) -> InputTable:
+def join_tables(tables: Sequence[InputTable]) -> InputTable:
+    """Tables that have the same columns, end to end."""
     if len(tables) == 1:
         return tables[0]
     for table in tables:

@@ -11,6 +11,7 @@ from retail_audit.core.text import count, one_line
 from retail_audit.panels.logs import vocabulary as words
 from retail_audit.panels.logs.exports.layouts import Findings
 from retail_audit.panels.logs.exports.money import fee_columns, quantities, stated
+from retail_audit.panels.logs.exports.other_columns import flags
 from retail_audit.panels.logs.vocabulary import is_blank, looked_up, mentioning, with_columns, with_rows
 from retail_audit.tables.column_names import TIME
 from retail_audit.tables.table import InputTable
@@ -28,8 +29,11 @@ def only_fills(table: InputTable, found: Findings) -> tuple[InputTable, Floats]:
     table, kept = _filled(_effective_dates(table), found)
     if table.has("data_discriminator"):  # A statement can list each order, and its executions again below it.
         levels = table.texts("data_discriminator").str.lower()
-        kept &= (levels == ("order" if (levels == "order").any() else "trade")).to_numpy()
-    kept &= ~np.logical_and.reduce([is_blank(table, name) for name in ("symbol", "action", "quantity", "position")])
+        kept &= levels.isin(
+            ("event", "order") if (levels == "order").any() else ("event", "trade", "execution")
+        ).to_numpy()
+    unplaced = is_blank(table, "symbol") | _all_blank(table, *TIME, "entry_time", "exit_time")
+    kept &= ~(unplaced & _all_blank(table, "action", "quantity", "position"))
     if table.has("asset_class") and not (exchanges := mentioning(table, "asset_class", "^(?:forex|cash)$"))[kept].all():
         kept &= ~exchanges
     flows = np.full(table.size, np.nan)
@@ -40,6 +44,12 @@ def only_fills(table: InputTable, found: Findings) -> tuple[InputTable, Floats]:
     if not kept.all():
         table.notes.append(f"Left out {count(int(np.sum(~kept)), 'row')} of unfilled orders, subtotals or cash.")
     return with_columns(table, kept=kept), flows
+
+
+def _all_blank(table: InputTable, *columns: str) -> Bools:
+    """Which rows have nothing in any of these columns. None does, if the table has none of them."""
+    present = [is_blank(table, column) for column in columns if table.has(column)]
+    return np.asarray(np.all(present, axis=0)) if present else np.zeros(table.size, dtype=bool)
 
 
 def _effective_dates(table: InputTable) -> InputTable:
@@ -87,7 +97,7 @@ def _last_reports(table: InputTable, filled: Floats) -> Bools:
     running = groups.filled.transform("sum") > groups.ordered.transform("max") * (1 + 1e-9)
     if not running.any():
         return np.ones(table.size, dtype=bool)
-    return np.asarray(orders.isna() | sizes.index.isin(groups.filled.idxmax()))
+    return np.array(orders.isna() | sizes.index.isin(groups.filled.idxmax()))
 
 
 def _without_cash(table: InputTable, kept: Bools, found: Findings) -> tuple[InputTable, Bools, Floats]:
@@ -147,9 +157,10 @@ def _timed_by(table: InputTable, column: str) -> InputTable:
 def _both_legs(table: InputTable, found: Findings) -> InputTable:
     """Each round trip as two trades that share a `trip` number, or as one if it is still open."""
     sides, is_open = _trip_sides(table), is_blank(table, "exit_time")
-    for column, meanings in (("status", words.STILL_OPEN), ("is_open", words.FLAGS)):
-        if table.has(column):  # An open trade may show the last price as its exit.
-            is_open = is_open | (looked_up(table, column, meanings)[0] == 1)
+    if table.has("status"):  # An open trade may show the last price as its exit.
+        is_open = is_open | (looked_up(table, "status", words.STILL_OPEN)[0] == 1)
+    if table.has("is_open"):
+        is_open = is_open | (flags(table, "is_open") == 1)
     found.lists_open_trips |= found.tool.lists_open_trips or bool(is_open.any())
     entry, leave = _trip_prices(table, sides)
     sizes = np.abs(quantities(table, "quantity")) if table.has("quantity") else 1 / np.where(entry > 0, entry, 1)
@@ -185,6 +196,9 @@ def _both_legs(table: InputTable, found: Findings) -> InputTable:
 
 
 def _trip_sides(table: InputTable) -> Floats:
+    if table.has("is_short"):
+        table.refuse(is_blank(table, "is_short"), "is_short", ", but a round trip needs a side. Write true or false.")
+        return np.where((flags(table, "is_short") == 1) | (quantities(table, "quantity") < 0), -1.0, 1.0)
     if side := next(filter(table.has, ("position", "action")), None):
         sides = looked_up(table, side, words.ENTRIES)[0]
         advice = ", but a round trip needs a side. Write long or short, or if it is none, pass the --log-kind."

@@ -15,10 +15,7 @@ from retail_audit.core.settings.data import LogSettings, TableSettings
 from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.logs import ai_trader, trading_agents
 from retail_audit.panels.logs import table as table_log
-from retail_audit.panels.logs.exports.layouts import Findings
 from retail_audit.panels.logs.log import Log
-from retail_audit.panels.logs.vocabulary import COLUMNS
-from retail_audit.tables.read import from_frame, read_table, with_symbols
 
 LogSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 _TABLE_FLAGS = "|".join(field.name.replace("_", "-") for field in fields(TableSettings))
@@ -27,9 +24,7 @@ _TABLE_FLAGS = "|".join(field.name.replace("_", "-") for field in fields(TableSe
 def load_log(source: LogSource, exchange: Exchange, settings: LogSettings) -> Log:
     if isinstance(source, pd.DataFrame):
         with _naming_log_flags():
-            table = from_frame(source, COLUMNS, settings)
-            table.require(["symbol"], "A log names a symbol on each row.")
-            return table_log.read_log("a data frame", table, exchange, settings, Findings())
+            return table_log.read_log("a data frame", source, exchange, settings)
     path = user_path(source)
     name = path.resolve().name
     own_file = next(filter(ai_trader.is_log, (path, path / "position.jsonl", path / "position/position.jsonl")), None)
@@ -39,8 +34,7 @@ def load_log(source: LogSource, exchange: Exchange, settings: LogSettings) -> Lo
         log = trading_agents.read_log(name, files)
     else:
         with _naming_log_flags():
-            [table] = with_symbols([read_table(path, COLUMNS, settings)])
-            log = table_log.read_log(name, table, exchange, settings, Findings())
+            log = table_log.read_log(name, path, exchange, settings)
         return replace(log, notes=tuple(map(_with_log_flags, log.notes)))
     for flag, value in vars(settings).items():
         if value and flag not in ("until", "stamps"):

@@ -1,6 +1,7 @@
 """A table of positions, trades or buy/sell/hold words."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from retail_audit.panels.logs.brokers import only_fills, timed
 from retail_audit.panels.logs.exports.account import with_account
 from retail_audit.panels.logs.exports.layouts import Findings
 from retail_audit.panels.logs.exports.money import is_money, money_of, quantities, stated
+from retail_audit.panels.logs.exports.other_columns import flags
+from retail_audit.panels.logs.exports.read import open_table
 from retail_audit.panels.logs.log import FAILED, FLAT, HOLD, LONG, Activity, Log, log_times, records_of
 from retail_audit.panels.logs.sizes import Unit, is_remainder, position_unit
 from retail_audit.panels.logs.vocabulary import CALLS, SHORT, SIDES, looked_up, with_rows
@@ -48,7 +51,8 @@ class _Rows:
         return frame.iloc[order].sort_values(["symbol", "time"], kind="stable", ignore_index=True)
 
 
-def read_log(name: str, whole: InputTable, exchange: Exchange, settings: LogSettings, found: Findings) -> Log:
+def read_log(name: str, source: Path | pd.DataFrame, exchange: Exchange, settings: LogSettings) -> Log:
+    whole, settings, found = open_table(source, settings)
     whole, paid_in = only_fills(whole, found)
     kept = whole.column("kept").whole().to_numpy()
     table = timed(with_rows(whole, np.flatnonzero(kept)), settings.kind, found)
@@ -64,10 +68,10 @@ def read_log(name: str, whole: InputTable, exchange: Exchange, settings: LogSett
         warning = f"The position is short after {count(shorts, 'row')}. In the long/flat figures only, that is flat."
         if kind == "trades" and not table.has("trip"):
             warning += " Opening holdings, and new shares from a split, must be in the log as trades."
-            if found.tool.long_only:
+            if found.tool.long_only and not (looked_up(table, "action", CALLS)[0] == SHORT).any():
                 found.doubts.append(
-                    f"The log sells more {one_line(records.symbol[records.action < 0].iloc[0])} than it bought, in an "
-                    "account that cannot be short. Export its whole history, or add what it held at first as purchases."
+                    f"The log sells more {one_line(records.symbol[records.action < 0].iloc[0])} than it bought, "
+                    "and not as a short. Export its whole history, or add what it held at first as purchases."
                 )
         warnings.append(warning)
     if activity:
@@ -86,9 +90,17 @@ def _flows(
     """Deposits and withdrawals. Their times are read along with the trades', which may settle how they are written."""
     if not (moved := np.abs(paid_in) > 0).any():
         return None
-    rows = np.flatnonzero(kept | moved)
-    both = replace(with_rows(whole, rows), notes=[])
-    times, dated = log_times(both, exchange, zone or ("UTC" if names_utc(both) else str(exchange.zone or "")))
+    currencies = whole.texts("currency")[kept | moved] if whole.has("currency") else pd.Series(dtype="str")
+    if currencies[currencies != ""].nunique() > 1 or (abs(stated(whole, "exchange_rate")[kept] - 1) > 0).any():
+        whole.notes.append("Left out the deposits and withdrawals, which are in another currency than the prices.")
+        return None
+    zone = zone or ("UTC" if names_utc(whole) else str(exchange.zone or ""))
+    try:
+        times, dated = log_times(
+            replace(with_rows(whole, rows := np.flatnonzero(kept | moved)), notes=[]), exchange, zone
+        )
+    except InputError:  # They may have only a date, where trades have a time and a zone.
+        times, dated = log_times(replace(with_rows(whole, rows := np.flatnonzero(moved)), notes=[]), exchange, zone)
     flows = pd.DataFrame({"time": times.astype("datetime64[us]"), "dated": dated, "amount": paid_in[rows]})
     return flows[moved[rows]].sort_values("time", kind="stable", ignore_index=True)
 
@@ -177,9 +189,34 @@ def _read_calls(
         raise InputError(f"--log-units does not apply to {table.name}, which has words and no sizes. Leave it out.")
     if unit == "quantity":
         records = records.assign(action=records.action.mask(_remainders(table, records.action, records.symbol), FLAT))
+    if unit in ("sign", "quantity") and kind == "positions" and table.has("position") and table.has("quantity"):
+        if fills := _fills_behind(rows, records, unit, settings, found):
+            return records, *fills
+        if unit == "sign":
+            found.doubts.append(
+                f'The sizes in "{one_line(table.written_as["quantity"])}" were not used. If they are what is held, '
+                "pass --log-columns position=NAME."
+            )
     if unit == "sign" and not (held.amount < 0).any():
         return records, None, order
     return records, Activity(unit=unit, rows=held.assign(amount=held.amount / scale)), order
+
+
+def _fills_behind(
+    rows: _Rows, records: pd.DataFrame, unit: Unit, settings: LogSettings, found: Findings
+) -> tuple[Activity, Ints] | None:
+    """The fills of a log that gives each trade beside the position after it, if they add up to those positions."""
+    trial, notes = replace(found, doubts=[]), list[str]()
+    try:
+        held, activity, order = _read_trades(replace(rows, table=replace(rows.table, notes=notes)), settings, trial, [])
+    except InputError:
+        return None
+    ours, theirs = (one.drop_duplicates(["symbol", "time"], keep="last").action.to_numpy() for one in (held, records))
+    if not np.allclose(np.sign(ours) if unit == "sign" else ours, theirs, rtol=1e-4, equal_nan=True):
+        return None
+    found.doubts += trial.doubts
+    rows.table.notes.extend([*notes, "Its trades add up to its positions, so the account is rebuilt from the trades."])
+    return activity, order
 
 
 def _infer_kind(rows: _Rows) -> str:
@@ -247,7 +284,7 @@ def _from_positions(table: InputTable) -> Floats:
     )
     if column != "action" and table.has("action"):  # Some give a short's size, and its side apart.
         calls = np.where(looked_up(table, "action", CALLS)[0] == SHORT, -np.abs(calls), calls)
-    return calls
+    return np.where(flags(table, "is_short") == 1, -np.abs(calls), calls) if table.has("is_short") else calls
 
 
 def _from_words(table: InputTable) -> Floats:
@@ -256,6 +293,10 @@ def _from_words(table: InputTable) -> Floats:
     numbers = table.loose_numbers(column)
     calls = np.select([numbers == 1, numbers == 0, numbers == -1], [LONG, HOLD, FLAT], words)
     table.refuse(np.isnan(calls) & ~blank, column, ". Write buy, sell or hold, or nothing for a failed decision.")
+    if table.has("is_short"):  # A sale opens a short, and a purchase covers it.
+        shorts = flags(table, "is_short") == 1
+        sides = looked_up(table, column, SIDES)[0]
+        calls = np.select([shorts & (sides < 0), shorts & (sides > 0)], [SHORT, FLAT], calls)
     return calls
 
 

@@ -39,7 +39,18 @@ COLUMNS: Vocabulary = {
     "data_discriminator": (),  # In Interactive Brokers' statements, "Order" or "Trade" unless the row is a total.
     "memo": ("reason", "reasoning", "rationale", "note", "comment", "备注"),
     "agent": (),
-    "price": (),
+    "ignore": (),  # For the user to name a column that would be mistaken or doubted.
+    "order_id": (),
+    "is_short": (),
+    "is_buy": ("is buyer",),
+    "is_open": (),
+    "price": (),  # In a list of orders it is the limit, so the next comes first.
+    "fill_price": (
+        *("filled avg price", "filled price", "avg fill price", "execution price", "executed price", "exec price"),
+        *("trade price", "average price", "avg price", "avg trading price", "成交价格", "成交均价", "成交价"),
+    ),
+    "asset_class": ("asset category", "asset type", "sec type"),
+    "leverage": (),
     "entry_price": ("avg entry price", "open price", "open rate", "buy price"),
     "exit_price": ("avg exit price", "close price", "close rate", "sell price"),
     "amount": ("net amount", "total", "proceeds", "notional", "trade value", "成交金额", "发生金额"),
@@ -114,13 +125,14 @@ CASH_EVENTS = (
     r"\b(?:[cm]?div|dividend|interest|fee|tax|transfer|journal|deposit|withdrawal)s?\b|股息|红利|利息|银行转|转银行"
 )
 FLOWS = (
-    r"\b(?:deposit|withdrawal|withdraw|transfer|journal|wire|funds|ach|rtp|dcf|acat[io]|card debit)s?\b|银行转|转银行"
+    r"\b(?:deposit|withdrawal|withdraw|transfer|journal|wire|funds|ach|rtp|dcf|cs[dw]|acat[io]|card debit)s?\b"
+    r"|银行转|转银行"
 )
 SHARE_EVENTS = (
     r"\b(?:split|transfer|journal(?:ed)?|merger|spin.?off|stock (?:div|dividend|distribution)"
     r"|spl|spr|sdiv|soff|mrgs|sxch|conv|rec|acat[io])s?\b|送股|红股|转增"
 )
-OUTWARD = r"\b(?:withdraw(?:al)?s?|out|sent|acato|split close)\b|转银行"
+OUTWARD = r"\b(?:withdraw(?:al)?s?|out|sent|csw|acato|split close)\b|转银行"
 OPTION_EVENTS = r"^(?:bto|btc|sto|stc|oexp|oasgn|oexcs|expired|assigned|exchange or exercise)$"
 TRADING_WORDS = r"\b(?:buy|sell|bought|sold|short|cover)\b|买|卖"
 
@@ -142,6 +154,8 @@ def is_blank(table: InputTable, column: str) -> Bools:
     """Which cells are empty, or hold a mark that stands for nothing. All are, if there is no such column."""
     if not table.has(column):
         return np.ones(table.size, dtype=bool)
+    if (cells := table.column(column)).dtype.kind in "fiumM":
+        return np.asarray(cells.whole().isna())
     return table.texts(column).str.lower().isin((*BLANKS, "-", "--", "n/a", "none", "nat", "not available")).to_numpy()
 
 
