@@ -156,6 +156,8 @@ def _spellings(records: pd.DataFrame, quotes: Quotes, warnings: list[str]) -> di
     respelled = {}
     for one in sorted(ours - theirs):
         found = spellings.get(_bare(one), [])
+        if not found and ":" in one:  # A future's file is named for the currency that it settles in, too.
+            found = spellings.get(_bare(one.replace(":", "_")), [])
         if not found and quotes.exchange.never_shuts:  # A coin's own name stands for its pair with the dollar.
             found = [symbol for dollar in _DOLLARS for symbol in spellings.get(_bare(one) + dollar, [])]
         if len(found) == 1:
