@@ -148,7 +148,7 @@ def test_a_split_makes_and_loses_nothing(rebuilt, fills):
 
 
 def test_fills_from_before_a_split_that_the_prices_hide_are_refused_and_leave_no_run(tmp_path):
-    with pytest.raises(ra.InputError, match="filled at 100 .* closed at 50.*split"):
+    with pytest.raises(ra.InputError, match=r"filled at 100 .* closed at 50.*split"):
         ra.import_log(fills_of((1, 10, 100), (5, -20, 53)), flat_prices(SPLIT.adj_close), tmp_path / "run")
     assert not list(tmp_path.iterdir())
 
