@@ -52,7 +52,7 @@ calibration: $(READY)
 	$(BIN)/python benchmarks/calibration.py $(ARGS)
 	$(BIN)/python benchmarks/carried_positions.py
 
-BENCHMARKS ?= chart scoring rules backtest hosted generation_growth scoring_growth panel_growth local_model
+BENCHMARKS ?= chart scoring rules backtest hosted generation_growth scoring_growth import_growth panel_growth local_model
 
 bench: $(READY)
 	$(BIN)/python benchmarks/harness.py
