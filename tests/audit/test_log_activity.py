@@ -224,7 +224,9 @@ def test_long_or_flat_has_no_activity_and_holdings_imply_their_sales(read):
 
 
 def test_a_column_for_each_symbol_may_hold_weights_and_any_ticker(read):
-    activity = read("date,T,COMM,X,cash", f"{A},0.5,,0.25,0.25", f"{B},0,0.75,0.25,0").activity
+    activity = read(
+        "date,T,COMM,X,cash,model", f"{A},0.5,,0.25,0.25,a", f"{B},0,0.75,0.25,0,a", f"{B},1,0,0,0,b", agent="a"
+    ).activity
     weights = activity.rows.groupby("symbol").amount.agg(list).to_dict()
     assert (activity.unit, weights) == ("weight", {"COMM": [0, 0.75], "T": [0.5, 0], "X": [0.25, 0.25]})
 
@@ -246,6 +248,7 @@ def test_remainders_that_pile_up_stay_flat_and_a_real_holding_does_not(tmp_path)
         ("qty,price,borrow_cost", "5,2,0", "-5,3,0.2", '"borrow_cost" was not used'),
         ("qty,state", "5,A", "-5,B", '"state" was not used'),
         ("qty,status", "5,filled", "-5,partially_filled", "1 order filled in part"),
+        ("qty,price,fee", "5,50,0.001", "-5,52,0.001", "--log-columns fee_rate=NAME"),
         ("weight,fee", "0.5,1", "0,1", '"fee" was not used'),
         ("position,shares", "-1,50", "0,0", '"shares" were not used'),
         ("side,amount", "buy,50", "sell,5", '"amount" was not used'),
@@ -254,6 +257,29 @@ def test_remainders_that_pile_up_stay_flat_and_a_real_holding_does_not(tmp_path)
 def test_what_could_change_the_account_is_never_passed_over(read, header, first, second, phrase):
     log = read(f"date,symbol,{header}", f"{A},X,{first}", f"{B},X,{second}")
     assert phrase in " ".join(log.activity.doubts if log.activity else log.warnings)
+
+
+def test_a_list_with_shorts_and_no_zero_may_be_holdings(read):
+    log = read("date,symbol,position", f"{A},X,5", f"{A},Y,-5", f"{B},Y,-5", f"{B},Z,5")
+    assert "--log-kind holdings" in log.activity.doubts[0]
+
+
+def test_deposits_of_cash_and_of_coins_and_reinvested_dividends(read):
+    rows = (
+        f"{A},USD,deposit,900,",
+        f"{A},X,Deposit,2,",
+        f"{B},X,Dividend Reinvestment,0.5,USD 50",
+        f"{C},X,Withdrawal,1,",
+    )
+    log = read("date,symbol,action,qty,price", *rows)
+    assert (fills(log).tolist(), log.activity.flows.amount.tolist()) == ([[2, 0, 0], [0.5, 50, 0], [-1, 0, 0]], [900])
+
+
+def test_vectorbts_orders_are_whole_and_its_positions_are_doubted(read):
+    orders = read(",Order Id,Column,Timestamp,Size,Price,Fees,Side", f"0,0,X,{A},1.0,50,0.5,Sell")
+    assert (fills(orders).tolist(), orders.activity.doubts) == ([[-1, 50, 0.5]], ())
+    header = "Position Id,Column,Size,Entry Timestamp,Avg Entry Price,Exit Timestamp,Avg Exit Price,Direction,Status"
+    assert "Give its orders" in read(header, f"0,X,3,{A},50,{B},51,Long,Open").activity.doubts[0]
 
 
 def test_indicators_and_a_lone_agent_raise_no_doubt(read):
@@ -270,6 +296,7 @@ def test_indicators_and_a_lone_agent_raise_no_doubt(read):
         (("date,symbol,side,qty", f"{A},X,buy,$500"), {}, "holds sums of money, so trades need prices"),
         (("symbol,entry_date,exit_date", f"X,{D},{A}"), {}, "before this round trip's entry"),
         (("symbol,entry_date,exit_date,is_short", f"X,{A},{B},maybe"), {}, "Write true or false"),
+        (("symbol,qty,entry_date,exit_date,fee", f"X,1,{A},{B},0.1%"), {}, "write it as a sum of money"),
         (("date,X,Y", f"{A},40,0", f"{B},40,25"), {}, "could be traded or held"),
         (("date,symbol,qty", f"{A},X,-5"), {"agent": "a"}, "--log-columns agent=NAME"),
         (("date,symbol,qty,account", f"{A},X,-5,alpha", f"{B},X,5,beta"), {"agent": "alfa"}, "alpha"),

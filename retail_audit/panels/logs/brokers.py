@@ -10,7 +10,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.logs import vocabulary as words
 from retail_audit.panels.logs.exports.layouts import Findings
-from retail_audit.panels.logs.exports.money import fee_columns, quantities, stated
+from retail_audit.panels.logs.exports.money import CURRENCIES, fee_columns, quantities, stated
 from retail_audit.panels.logs.exports.other_columns import flags
 from retail_audit.panels.logs.vocabulary import is_blank, looked_up, mentioning, with_columns, with_rows
 from retail_audit.tables.column_names import TIME
@@ -68,8 +68,8 @@ def _filled(table: InputTable, found: Findings) -> tuple[InputTable, Bools]:
         ordered = quantities(table, "quantity")
         table = with_columns(table, quantity=np.where(known, np.where(ordered < 0, -np.abs(filled), filled), ordered))
         table = replace(table, written_as={**table.written_as, "quantity": table.written_as["filled"]})
-        is_order = looked_up(table, "action", words.SIDES)[0] != 0 if table.has("action") else True
-        kept &= ~((filled == 0) & is_order)
+        if table.has("action") and not table.has("position"):
+            kept &= ~((filled == 0) & (np.abs(looked_up(table, "action", words.SIDES)[0]) == 1))
     if not table.has("status"):
         return table, kept
     states, blank = looked_up(table, "status", words.FILLED)
@@ -109,7 +109,10 @@ def _without_cash(table: InputTable, kept: Bools, found: Findings) -> tuple[Inpu
     given_up = other & texts.str.contains(r"\dS$").to_numpy()  # Robinhood's mark for shares that leave.
     sizes = np.nan_to_num(stated(table, "quantity"))
     outward = mentioning(table, "action", words.OUTWARD)
-    has_shares = (sizes != 0) & ~is_blank(table, "symbol")
+    is_cash = table.texts("symbol").str.upper().isin((*CURRENCIES, "CASH")).to_numpy()
+    has_shares = (sizes != 0) & ~is_blank(table, "symbol") & ~is_cash
+    reinvested = other & has_shares & mentioning(table, "action", "reinvest")
+    other &= ~reinvested
     options = other & mentioning(table, "action", words.OPTION_EVENTS)
     free = other & has_shares & mentioning(table, "action", words.SHARE_EVENTS)
     named = mentioning(table, "action", words.CASH_EVENTS)
@@ -119,6 +122,9 @@ def _without_cash(table: InputTable, kept: Bools, found: Findings) -> tuple[Inpu
     moved = cash & ~has_shares & mentioning(table, "action", words.FLOWS)
     moved &= ~mentioning(table, "action", r"fee|tax|interest")
     amounts = stated(table, "amount") if moved.any() else np.zeros(table.size)
+    amounts = np.where(np.isnan(amounts) & is_cash, sizes, amounts)
+    if reinvested.any():
+        table = with_columns(table, action=table.texts("action").mask(reinvested, "buy"))
     found.has_income = bool((cash & ~moved).any())
     if free.any():
         sizes = np.where(outward | given_up, -np.abs(sizes), sizes)
@@ -219,10 +225,19 @@ def _trip_fees(table: InputTable, entry: Floats, leave: Floats, is_open: Bools) 
     """Each column of fees at the entry and at the exit, given the value of each. A trip's total is split by value."""
 
     def cost(column: str) -> Floats:
+        if table.has(column) and column != "fee_rate":
+            advice = ". For a round trip, write it as a sum of money in the currency of the prices."
+            table.refuse(
+                mentioning(table, column, "[a-z%]$")
+                & ~mentioning(table, column, "usd[ct]?$")
+                & ~is_blank(table, column),
+                column,
+                advice,
+            )
         return np.nan_to_num(stated(table, column))
 
     if table.has("entry_fee") or table.has("exit_fee"):
-        fees = {"fee": (cost("entry_fee"), cost("exit_fee"))}
+        fees = {"fee": (cost("entry_fee"), cost("exit_fee")), "tax": (np.zeros(table.size), cost("tax"))}
     elif table.has("entry_fee_rate"):
         fees = {"fee": (cost("entry_fee_rate") * entry, cost("exit_fee_rate") * leave)}
     else:

@@ -111,7 +111,8 @@ def _read_trades(
     """The records of a log of trades, its fills, and the row that each fill came from."""
     table = rows.table
     fills = _fills(rows, _first_present(table, "quantity", "position"), settings, found)
-    if twins := int(fills[fills.amount.abs() > 0].drop(columns="trip", errors="ignore").duplicated().sum()):
+    repeats = fills.drop(columns="trip", errors="ignore").duplicated() & (fills.amount.abs() > 0)
+    if twins := int((repeats.groupby(fills.trip).all() if "trip" in fills else repeats).sum()):
         warnings.append(f"{count(twins, 'trade')} repeat another exactly. Each was counted, as a further fill.")
     order = _order_filled(rows, fills)
     sized = "quantity" in table.written_as or not table.has("trip")
@@ -187,6 +188,11 @@ def _read_calls(
             found.doubts.append(f"{table.place(int(mixed.argmax()))} gives a position as a word, which was taken as 1.")
     elif settings.units:
         raise InputError(f"--log-units does not apply to {table.name}, which has words and no sizes. Leave it out.")
+    if kind == "positions" and unit != "sign" and not settings.kind and _may_be_holdings(records):
+        found.doubts.append(
+            "No position is ever zero, and a symbol that is no longer listed was taken to be still held. Pass "
+            "--log-kind holdings if it was sold, or else --log-kind positions."
+        )
     if unit == "quantity":
         records = records.assign(action=records.action.mask(_remainders(table, records.action, records.symbol), FLAT))
     if unit in ("sign", "quantity") and kind == "positions" and table.has("position") and table.has("quantity"):
@@ -200,6 +206,11 @@ def _read_calls(
     if unit == "sign" and not (held.amount < 0).any():
         return records, None, order
     return records, Activity(unit=unit, rows=held.assign(amount=held.amount / scale)), order
+
+
+def _may_be_holdings(records: pd.DataFrame) -> bool:
+    lists_several = (records.time.value_counts() > 1).mean() > 0.5
+    return bool(lists_several and (records.action != 0).all() and len(_with_sales(records)) > len(records))
 
 
 def _fills_behind(

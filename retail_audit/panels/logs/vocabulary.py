@@ -53,7 +53,7 @@ COLUMNS: Vocabulary = {
     "leverage": (),
     "entry_price": ("avg entry price", "open price", "open rate", "buy price"),
     "exit_price": ("avg exit price", "close price", "close rate", "sell price"),
-    "amount": ("net amount", "total", "proceeds", "notional", "trade value", "成交金额", "发生金额"),
+    "amount": ("net amount", "proceeds", "notional", "trade value", "成交金额", "发生金额"),
     "fee": ("fees", "trading fee", "transaction fee", "transaction cost", "fee amount", "手续费"),
     "commission": ("commissions", "comm", "佣金"),
     "tax": ("stamp duty", "stamp tax", "印花税"),
@@ -129,7 +129,7 @@ FLOWS = (
     r"|银行转|转银行"
 )
 SHARE_EVENTS = (
-    r"\b(?:split|transfer|journal(?:ed)?|merger|spin.?off|stock (?:div|dividend|distribution)"
+    r"\b(?:split|transfer|deposit|withdraw(?:al)?|journal(?:ed)?|merger|spin.?off|stock (?:div|dividend|distribution)"
     r"|spl|spr|sdiv|soff|mrgs|sxch|conv|rec|acat[io])s?\b|送股|红股|转增"
 )
 OUTWARD = r"\b(?:withdraw(?:al)?s?|out|sent|csw|acato|split close)\b|转银行"
@@ -156,7 +156,12 @@ def is_blank(table: InputTable, column: str) -> Bools:
         return np.ones(table.size, dtype=bool)
     if (cells := table.column(column)).dtype.kind in "fiumM":
         return np.asarray(cells.whole().isna())
-    return table.texts(column).str.lower().isin((*BLANKS, "-", "--", "n/a", "none", "nat", "not available")).to_numpy()
+    return (
+        table.texts(column)
+        .str.lower()
+        .isin((*BLANKS, "-", "--", "n/a", "none", "nat", "not available", "mkt", "market"))
+        .to_numpy()
+    )
 
 
 def with_columns(table: InputTable, **cells: object) -> InputTable:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from retail_audit.core.arrays import Floats, Ints
+from retail_audit.core.errors import InputError
 from retail_audit.core.text import one_line
 from retail_audit.panels.logs.exports.layouts import Findings
 from retail_audit.panels.logs.exports.money import fee_columns, stated
@@ -16,13 +17,13 @@ _AGREEMENT = 1e-3  # Sums that differ by less than this share of the money at st
 
 def with_account(activity: Activity, table: InputTable, order: Ints, found: Findings) -> Activity:
     """The activity with the money that its table states, and all doubts. `order` has the table's rows by time."""
-    cash, equity = (stated(table, column)[order] for column in ("cash", "equity"))
+    cash, equity = (_remarked(table, column)[order] for column in ("cash", "equity"))
     opening, closing, profit, explained = found.opening_value, None, None, False
     if activity.unit == "fills":
         spent = (activity.rows.amount * activity.rows.price + activity.rows.fee).to_numpy()
         spent = np.where(np.abs(activity.rows.amount) > 0, spent, 0)
         if activity.sized:
-            profit, explained = _own_profit(activity, stated(table, "profit")[order], spent)
+            profit, explained = _own_profit(activity, _remarked(table, "profit")[order], spent)
         if opening is None and activity.flows is None and np.isfinite(cash[0] + spent[0]):
             opening = _opening_cash(cash, spent)
         if np.isfinite(cash[-1]) and not found.has_income and not _is_before(cash, spent):
@@ -37,7 +38,7 @@ def with_account(activity: Activity, table: InputTable, order: Ints, found: Find
     if np.isfinite(equity[[0, -1]]).all() and activity.flows is None:
         opening = float(equity[0]) if opening is None else opening
         profit = float(equity[-1] - opening) if profit is None else profit
-    if not explained and (stated(table, "leverage") > 1).any() and not found.tool.name:
+    if not explained and (_remarked(table, "leverage") > 1).any() and not found.tool.name:
         found.doubts.append(
             f'The log has "{one_line(table.written_as["leverage"])}" above 1, and its sizes were taken to include '
             "that already. If they do, remove the column. If they do not, multiply them by it."
@@ -50,6 +51,15 @@ def with_account(activity: Activity, table: InputTable, order: Ints, found: Find
         lists_open_trips=found.lists_open_trips,
         doubts=tuple(dict.fromkeys(found.doubts)),
     )
+
+
+def _remarked(table: InputTable, column: str) -> Floats:
+    """A column that only checks the account or sets its units. If it holds no numbers, it is something else."""
+    try:
+        return stated(table, column)
+    except InputError:
+        table.notes.append(f'Did not use "{one_line(table.written_as[column])}", which is not all numbers.')
+        return np.full(table.size, np.nan)
 
 
 def _own_profit(activity: Activity, profits: Floats, spent: Floats) -> tuple[float | None, bool]:

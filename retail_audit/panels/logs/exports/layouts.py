@@ -20,6 +20,7 @@ class ToolLayout:
         fee_sign: 1 if it writes a cost as positive, and -1 if as negative. None goes by most of the fees.
         long_only: It names any short as such, so another sale of more than was bought shows that rows are missing.
         lists_open_trips: It shows the round trips that are still open.
+        doubt: What the layout always leaves out that could change the account.
     """
 
     name: str = ""
@@ -32,6 +33,7 @@ class ToolLayout:
     fee_sign: Literal[1, -1] | None = None
     long_only: bool = False
     lists_open_trips: bool = False
+    doubt: str = ""
 
 
 TOOLS = (
@@ -55,10 +57,18 @@ TOOLS = (
     ToolLayout(name="backtesting.py's trades", marks=("EntryBar", "ExitBar", "Size"), fee_sign=1),
     ToolLayout(
         name="vectorbt's trades",
+        marks=("Column", "Exit Trade Id", "Avg Exit Price"),
+        columns={"symbol": "Column"},
+        fee_sign=1,
+        lists_open_trips=True,
+    ),
+    ToolLayout(
+        name="vectorbt's positions",
         marks=("Column", "Avg Entry Price", "Avg Exit Price"),
         columns={"symbol": "Column"},
         fee_sign=1,
         lists_open_trips=True,
+        doubt="vectorbt's positions give only average prices, and hide any part that was sold early. Give its orders.",
     ),
     ToolLayout(
         name="vectorbt's orders", marks=("Column", "Order Id", "Side"), columns={"symbol": "Column"}, fee_sign=1
@@ -156,7 +166,12 @@ TOOLS = (
     ToolLayout(
         name="Trading 212's history",
         marks=("Action", "No. of shares"),
-        columns={"price": "Price / share", "currency": "Currency (Price / share)", "exchange_rate": "Exchange rate"},
+        columns={
+            "amount": "Total",
+            "price": "Price / share",
+            "currency": "Currency (Price / share)",
+            "exchange_rate": "Exchange rate",
+        },
         charges=r"(Stamp duty reserve tax|Currency conversion fee|French transaction tax|Finra fee)( \(\w+\))?",
         unused=r"Currency \(.*\)|(Withholding tax|Deposit fee).*",
         timezone="UTC",

@@ -1,20 +1,22 @@
 """The money in a table of fills: quantities, prices and fees, in whatever unit or currency they are written."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from retail_audit.core.arrays import Array, Bools, Floats
+from retail_audit.core.errors import InputError
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.logs.exports.layouts import Findings
 from retail_audit.panels.logs.vocabulary import is_blank, mentioning, with_columns
 from retail_audit.tables.table import InputTable
 
 _DOLLARS = ("USDT", "USDC", "FDUSD", "BUSD", "TUSD", "DAI", "USD")
-_CURRENCIES = (*_DOLLARS, "EUR", "GBP", "JPY", "CNY", "HKD", "CAD", "AUD", "CHF", "INR", "KRW", "TRY", "BRL")
-_PAIR = re.compile(rf"(\w{{2,}}?|\w(?=\W))[/_-]?({'|'.join(_CURRENCIES)}|BTC|ETH|BNB)(?:[:_-].*)?")
+CURRENCIES = (*_DOLLARS, "EUR", "GBP", "JPY", "CNY", "HKD", "CAD", "AUD", "CHF", "INR", "KRW", "TRY", "BRL")
+_PAIR = re.compile(rf"(\w{{2,}}?|\w(?=\W))[/_-]?({'|'.join(CURRENCIES)}|BTC|ETH|BNB)(?:[:_-].*)?")
 _UNIT = r"\s*[A-Za-z股手张][A-Za-z0-9]*$"
 _SHARES = ("", "SHARE", "SHARES", "SH", "SHS", "UNIT", "UNITS", "股")
 _ROUNDING, _DEAREST = 0.005, 0.1  # How far below and above price times quantity a trade's cost can be.
@@ -38,9 +40,11 @@ def with_units(table: InputTable, column: str) -> tuple[Floats, pd.Series | None
     """A column's numbers, and the unit after each in capitals if any has one, as 0.5BTC does."""
     if not table.has(column):
         return np.full(table.size, np.nan), None
-    if pd.api.types.is_numeric_dtype(table.column(column).dtype):
+    with suppress(InputError):  # Most columns hold plain numbers, and searching them for units is slow.
         return table.numbers(column), None
     texts = table.texts(column).mask(is_blank(table, column), "")
+    if texts.str.match("[A-Z]{3}").any():
+        texts = texts.str.replace(r"^([A-Z]{3}) ?(-?[\d.,]+)$", r"\2\1", regex=True)
     has_unit = texts.str.fullmatch(rf"[-+(]?[\d.,' ]*\d\)?{_UNIT}") & ~texts.str.contains(r"\d[eE]\d+$")
     if not has_unit.any():
         return with_columns(table, **{column: texts}).numbers(column), None
@@ -112,9 +116,7 @@ def _is_own_coin(table: InputTable, units: pd.Series) -> Bools:
     own = []
     for symbol, _, unit in (pair.rpartition("\n") for pair in pairs):
         pair = _PAIR.fullmatch(symbol[:100])
-        own.append(
-            unit == (pair[1] if pair else re.split(r"\W", symbol)[0]) or symbol.removeprefix(unit) in _CURRENCIES
-        )
+        own.append(unit == (pair[1] if pair else re.split(r"\W", symbol)[0]) or symbol.removeprefix(unit) in CURRENCIES)
     return np.array(own, dtype=bool)[codes] & (units != "").to_numpy()
 
 
@@ -144,10 +146,15 @@ def _fees(
         elif units is not None:
             coin = _is_own_coin(table, units)
             units = units.mask(units.isin(_DOLLARS), "USD")
-            local = (units == "") | (units == currency) | (units.isin(_CURRENCIES) & (currency == ""))
+            local = (units == "") | (units == currency) | (units.isin(CURRENCIES) & (currency == ""))
             in_kind += np.where(coin, fee, 0)
             fee = fee * np.select([coin, local.to_numpy(), (rate != 1) | (fee == 0)], [price, 1, rate], np.nan)
         else:
+            if len(paid := np.unique(fee[size > 0])) == 1 and 0 < paid[0] < 0.01 and np.sum(size > 0) > 1:
+                found.doubts.append(
+                    f'"{name}" is {paid[0]:g} for every fill, and was taken as a sum of money. If it is a share of '
+                    "the fill's value, pass --log-columns fee_rate=NAME."
+                )
             fee = fee * rate
         if (lost := np.isnan(fee) & (size > 0)).any():
             where = "" if units is None else f" in {one_line(', '.join(units[lost].unique()), 40)}"

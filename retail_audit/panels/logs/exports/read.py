@@ -38,17 +38,15 @@ def open_table(source: Path | pd.DataFrame, settings: LogSettings) -> tuple[Inpu
         tables = read({**COLUMNS, **{f"{OTHER}{number}": (name,) for number, name in enumerate(unknown)}})
     table = _joined(tables)
     found.tool = next((tool for tool in TOOLS if set(map(name_key, tool.marks)) <= header.keys()), found.tool)
+    found.doubts += filter(None, [found.tool.doubt])
     table = _laid_out(table, found.tool)
     if table.has("orders") and (several := int((table.texts("orders").str.count("ft_is_entry") > 2).sum())):
         found.doubts.append(
             f"The log has {count(several, 'trade')} built up or sold in parts, each taken as one entry and one exit. "
             "Give the backtest's JSON or zip, from which each part is read."
         )
-    unnamed = not table.has("symbol") and not isinstance(source, pd.DataFrame)
-    wide, settings = stacked(table, settings)
-    if wide.has("symbol") and not table.has("symbol"):
-        table = wide
-    elif unnamed:
+    table, settings = stacked(table, settings)
+    if not isinstance(source, pd.DataFrame):
         [table] = with_symbols([table])
     table.require(["symbol"], "A log names a symbol on each row.")
     table = understood(one_agent(table, settings.agent), found)
@@ -91,7 +89,8 @@ def _laid_out(table: InputTable, tool: ToolLayout) -> InputTable:
     given, chosen = table.reading.given, table.reading.matcher.chosen
     free = {column: name for column, name in table.written_as.items() if column not in chosen and name}
     columns = {name_key(name): column for column, name in free.items()}
-    names: dict[str, str | None] = dict.fromkeys(filter(table.has, ["ignore"]))
+    unused = ("ignore",) if table.has("entry_time") else ("ignore", "entry_price", "exit_price")
+    names: dict[str, str | None] = dict.fromkeys(filter(table.has, unused))
     for column, name in free.items():
         if re.fullmatch(tool.unused, name, re.IGNORECASE):
             names[column] = None

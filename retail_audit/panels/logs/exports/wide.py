@@ -11,7 +11,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.settings.data import LogKind, LogSettings
 from retail_audit.core.text import count
 from retail_audit.panels.logs.exports.other_columns import moved, others
-from retail_audit.panels.logs.vocabulary import CALLS, is_blank, looked_up, with_columns, with_rows
+from retail_audit.panels.logs.vocabulary import CALLS, looked_up, with_columns, with_rows
 from retail_audit.tables.column_names import TIME
 from retail_audit.tables.table import InputTable
 
@@ -39,29 +39,26 @@ def stacked(table: InputTable, settings: LogSettings) -> tuple[InputTable, LogSe
         return table, settings
     clock = next(filter(table.has, ("date", "time", "timestamp")))
     tickers = [one for one, name in table.written_as.items() if one != clock and re.fullmatch("[A-Z]{1,4}", name)]
-    columns = [
-        one for one in dict.fromkeys(others(table) + tickers) if table.written_as[one].lower() not in _NO_SYMBOLS
-    ]
+    named = [one for one in dict.fromkeys(others(table) + tickers) if table.written_as[one].lower() not in _NO_SYMBOLS]
+    in_words = [one for one in named if not np.isnan(looked_up(table, one, CALLS)[0]).all()]
+    in_numbers = [one for one in named if np.isfinite(table.loose_numbers(one)).any()]
+    columns = in_words if len(in_words) > len(in_numbers) else in_numbers
     symbols = [table.written_as[one] for one in columns]
     if len(columns) < 2 and not "".join(symbols).isupper():
         return table, settings
-    in_words = all(not np.isnan(looked_up(table, one, CALLS)[0]).all() for one in columns)
-    if in_words:
+    if columns is in_words:
         kind, cells = settings.kind or "words", np.column_stack([table.texts(one) for one in columns])
-    elif all(np.isfinite(table.loose_numbers(one)).any() or is_blank(table, one).all() for one in columns):
-        cells = np.column_stack(
-            [moved(table, {one: name}).numbers(name) for one, name in zip(columns, symbols, strict=True)]
-        )
+    else:
+        renamed = moved(table, dict(zip(columns, symbols, strict=True)))  # So that a refusal names the symbol.
+        cells = np.column_stack([renamed.numbers(symbol) for symbol in symbols])
         cells = np.where(np.isnan(cells).all(axis=1, keepdims=True), np.nan, np.nan_to_num(cells))
         kind = settings.kind or _kind_of(table.name, np.nan_to_num(cells), settings)
-    else:
-        return table, settings
     table.notes.append(f"Took {count(len(symbols), 'symbol')} from the header.")
     column = {"trades": "quantity", "words": "action"}.get(kind, "position")
-    times = moved(table, dict.fromkeys([*columns, *table.columns.keys() - {*TIME, "agent"}]))
+    times = moved(table, dict.fromkeys([*columns, *table.columns.keys() - {*TIME, "agent", *others(table)}]))
     rows = with_rows(times, np.repeat(np.arange(table.size), len(symbols)))
-    named = pd.Series(symbols, dtype="str").take(np.tile(np.arange(len(symbols)), table.size)).array
-    rows = with_columns(rows, symbol=named, **{column: cells.ravel()})
+    labels = pd.Series(symbols, dtype="str").take(np.tile(np.arange(len(symbols)), table.size)).array
+    rows = with_columns(rows, symbol=labels, **{column: cells.ravel()})
     return replace(rows, written_as={**rows.written_as, column: "each symbol's column"}), replace(settings, kind=kind)
 
 
