@@ -39,6 +39,6 @@ CONTROLS = (
     Control("shuffle_within_day", "Shuffled in time (zero by design)", shuffles.shuffle_within_day),
     Control("matched_random", "Policy minus random, at the same exposure", shuffles.matched_random),
     Control("undelayed_ex_ante", "Ex-ante without the last step", delay.on_time, _DELAY_NEEDS),
-    Control("delayed_ex_ante", "the same, traded one minute late", delay.a_minute_late, _DELAY_NEEDS, indented=True),
+    Control("delayed_ex_ante", "the same, traded {delay} late", delay.a_minute_late, _DELAY_NEEDS, indented=True),
     Control("delay_effect", "what the delay changes", delay.effect, _DELAY_NEEDS, indented=True),
 )

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 Method = Literal["jackknife", "bootstrap", "t-test"]
 TimingVerdict = Literal["favourable", "adverse", "undetected", "unscorable"]
+VerdictBasis = Literal["portfolio", "ex_ante"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """The kinds of chart. Each function returns the `draw` of a `Chart`."""
 
+import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ Draw = Callable[[Any], None]
 
 # Told apart under the common kinds of colour blindness.
 BLUE, ORANGE, GREY, INK = "#1565a7", "#d1690a", "#6b7580", "#1c242c"
+GREEN, PURPLE = "#2a9d8f", "#b565a7"
+_MOST_POINTS = 600
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,33 @@ def dated_dots(dates: Array, series: Sequence[tuple[str, Floats, str]], labels: 
     return draw
 
 
+def lines(times: Array, series: Sequence[tuple[str, Floats, str]], axis_label: str) -> Draw:
+    """A line for each series over evenly spaced steps, so that nights take no room. The first is drawn on top."""
+
+    def draw(axes: Any) -> None:
+        narrow = axes.figure.get_figwidth() < 6
+        for place, (label, values, colour) in enumerate(series):
+            kept = outline(values)
+            style = {"linewidth": 1.1, "zorder": 2} if place else {"linewidth": 1.6, "zorder": 3}
+            axes.plot(kept, values[kept], color=colour, label=label, marker="" if len(times) > 1 else "o", **style)
+        ticks = np.unique(np.linspace(0, len(times) - 1, 3 if narrow else 5).round().astype(int))
+        unit = "D" if times[-1] - times[0] > np.timedelta64(5, "D") else "m"
+        axes.set_xticks(ticks, [text.replace("T", "\n") for text in times[ticks].astype(f"M8[{unit}]").astype(str)])
+        axes.axhline(0, color=INK, linewidth=0.8, zorder=1)
+        axes.yaxis.set_major_formatter("{x:,.10g}")
+        _finish(axes, ("", axis_label), True, 3 if narrow else 6)
+
+    return draw
+
+
+def outline(values: Floats) -> Array:
+    """The places that keep a long line's shape: its ends, and the highest and lowest point of each stretch."""
+    width = math.ceil(2 * len(values) / _MOST_POINTS)
+    stretches = np.pad(values, (0, -len(values) % width), mode="edge").reshape(-1, width)
+    starts = np.arange(0, len(values), width)
+    return np.unique([0, len(values) - 1, *starts + stretches.argmin(axis=1), *starts + stretches.argmax(axis=1)])
+
+
 def shaded_path(x: Array, prices: Floats, edges: Array, actions: Floats, labels: tuple[str, str]) -> Draw:
     """A price path. Step i spans `edges[i]` to `edges[i + 1]`, and is shaded if long, hatched if without an action."""
 
@@ -144,7 +174,9 @@ def shaded_path(x: Array, prices: Floats, edges: Array, actions: Floats, labels:
     return draw
 
 
-def _finish(axes: Any, labels: tuple[str, str], legend: bool) -> None:
+def _finish(axes: Any, labels: tuple[str, str], legend: bool, columns: int = 2) -> None:
     axes.set(xlabel=labels[0], ylabel=labels[1])
     if legend:
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderpad=0, borderaxespad=0.3)
+        axes.legend(
+            loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, borderpad=0, borderaxespad=0.3
+        )

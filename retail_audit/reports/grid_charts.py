@@ -10,11 +10,10 @@ import numpy as np
 
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.text import one_line
-from retail_audit.reports.charts import BLUE, INK, ORANGE, Draw
+from retail_audit.reports.charts import BLUE, INK, ORANGE, Draw, outline
 
 _PALE = "#a5adb6"
 _PANEL_INCHES = 1.45
-_MOST_POINTS = 600
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +40,7 @@ def small_multiples(tracks: Sequence[Track], axis_label: str, *, growth: bool) -
         for axes, track in zip(panels, tracks, strict=False):
             for values, colour in ((track.reference, _PALE), (track.values, BLUE)):
                 if values is not None:
-                    kept = _outline(values)
+                    kept = outline(values)
                     axes.plot(track.dates[kept], values[kept], color=colour, linewidth=1)
             axes.set_title(textwrap.fill(one_line(track.title, 48), 24), loc="left", fontsize=9.5)
             axes.tick_params(labelsize=8)
@@ -52,14 +51,6 @@ def small_multiples(tracks: Sequence[Track], axis_label: str, *, growth: bool) -
         figure.supylabel(axis_label, fontsize=9.5)
 
     return draw
-
-
-def _outline(values: Floats) -> Array:
-    """The places that keep a long line's shape: its ends, and the highest and lowest point of each stretch."""
-    width = math.ceil(2 * len(values) / _MOST_POINTS)
-    stretches = np.pad(values, (0, -len(values) % width), mode="edge").reshape(-1, width)
-    starts = np.arange(0, len(values), width)
-    return np.unique([0, len(values) - 1, *starts + stretches.argmin(axis=1), *starts + stretches.argmax(axis=1)])
 
 
 def _scale(axes: Any, growth: bool) -> None:

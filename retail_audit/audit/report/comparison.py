@@ -2,12 +2,14 @@
 
 from itertools import takewhile
 
+from retail_audit.audit.report import portfolio
 from retail_audit.audit.report.page import LIMITS, forest_block
 from retail_audit.audit.report.tables import placebo_table
-from retail_audit.audit.score.results import ComparisonFields
+from retail_audit.audit.score.portfolio_summary import ACTIVE_PARTS, SIZE, SUMMED
+from retail_audit.audit.score.results import ComparisonFields, Pair
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.text import count, one_line
-from retail_audit.reports.page import Page, Section
+from retail_audit.reports.page import Block, Page, Section
 from retail_audit.reports.tables import ADJUSTED_P, BPS, NAMED_BPS, POINTS, Row, Table, Unit
 from retail_audit.reports.terminal import as_text, paragraph
 
@@ -27,15 +29,21 @@ _METHOD = (
     "together on a {date}. The p-values are adjusted for the number of pairs, by Holm's method. The intervals are not."
 )
 
+_ACCOUNT_METHOD = (
+    "Each difference of two accounts uses only the times that both cover. The active part is what an agent's choices "
+    "added, before fees, to its usual exposure to the market. It grows with the share of the account that is put at "
+    "risk. The p-values are adjusted for the number of pairs, by Holm's method. The intervals are not, and they speak "
+    "of this one history."
+)
+
 
 def comparison_text(comparison: ComparisonFields) -> str:
-    words = EpisodeWords(comparison.episode)
-    shown = map(as_text, [_runs_table(comparison), *_pair_tables(comparison)])
+    shown = map(as_text, [*_accounts_table(comparison), _runs_table(comparison), *_pair_tables(comparison)])
     return "\n\n".join(
         [
-            paragraph(words.definition),
+            paragraph(EpisodeWords(comparison.episode).definition),
             *shown,
-            paragraph(words.fill(_METHOD)),
+            *map(paragraph, _methods(comparison)),
             "\n".join(map(paragraph, _findings(comparison))),
         ]
     )
@@ -48,33 +56,49 @@ def comparison_page(comparison: ComparisonFields) -> Page:
         [Row(f"{short[run.name]}: timing alpha", run.timing_alpha), Row("ex-ante", run.ex_ante, main=True)]
         for run in comparison.runs
     ]
-    paired = [
-        Row(f"{short[pair.first]} minus {short[pair.second]}", pair.differences["ex_ante"], main=True)
-        for pair in comparison.pairs
+    accounts = {short[run.name]: run.portfolio.active for run in comparison.runs if run.portfolio}
+    labelled = [(f"{short[pair.first]} minus {short[pair.second]}", pair) for pair in comparison.pairs]
+    timing = [Row(label, pair.differences["ex_ante"], main=True) for label, pair in labelled if not pair.portfolio]
+    active = {label: pair.portfolio["active"] for label, pair in labelled if pair.portfolio}
+    each: list[Block] = [*forest_block("runs", "Estimates with 95% intervals", alone, words), _runs_table(comparison)]
+    sections = [Section("Each run", each)]
+    if table := _accounts_table(comparison):
+        chart = portfolio.active_forest("accounts", "The active part, with 95% intervals", accounts)
+        sections = [Section("Each account", [*chart, *table]), Section("Each run, read as long or flat", each)]
+    differences = [
+        *_methods(comparison),
+        *portfolio.active_forest("active-differences", "Differences in the active part", active),
+        *forest_block("differences", "Differences in ex-ante timing", [timing], words),
+        *_pair_tables(comparison),
     ]
+    sections.insert(1, Section("Differences", differences))
     return Page(
         title=f"Comparison of {count(len(comparison.runs), 'run')}",
         subtitle=f"{', '.join(map(one_line, names))}. {words.definition}",
-        headline="Does ex-ante timing differ?",
+        headline="Did one agent's choices earn more?" if active else "Does ex-ante timing differ?",
         tone="neutral",
         opening=_findings(comparison),
         warnings=comparison.warnings,
-        sections=[
-            Section(
-                "Each run",
-                [*forest_block("runs", "Estimates with 95% intervals", alone, words), _runs_table(comparison)],
-            ),
-            Section(
-                "Differences",
-                [
-                    words.fill(_METHOD),
-                    *forest_block("differences", "Differences in ex-ante timing", [paired], words),
-                    *_pair_tables(comparison),
-                ],
-            ),
-            Section("Limits", [LIMITS]),
-        ],
+        sections=[*sections, Section("Limits", [portfolio.LIMITS if active else LIMITS])],
     )
+
+
+def _methods(comparison: ComparisonFields) -> list[str]:
+    timing = EpisodeWords(comparison.episode).fill(_METHOD)
+    return list(dict.fromkeys(_ACCOUNT_METHOD if pair.portfolio else timing for pair in comparison.pairs))
+
+
+def _accounts_table(comparison: ComparisonFields) -> list[Table]:
+    """The table of each account, if any run's verdict rests on one."""
+    if all(run.verdict_basis == "ex_ante" for run in comparison.runs):
+        return []
+    rows = []
+    for run in comparison.runs:
+        if found := run.portfolio:
+            rows.append(Row(f"{one_line(run.name)}: total", found.total, SUMMED))
+            rows.append(Row(f"active ({found.verdict})", found.active, SUMMED, part=True, main=True))
+    note = "Where a log gives sizes or shorts, its verdict is the one in brackets here."
+    return [Table("accounts", "Each account over its own times, summed", rows, note, last="steps")]
 
 
 def _shortened(names: list[str]) -> list[str]:
@@ -91,15 +115,28 @@ def _runs_table(comparison: ComparisonFields) -> Table:
     rows = []
     for run in comparison.runs:
         rows.append(Row(f"{one_line(run.name)}: timing alpha", run.timing_alpha))
-        rows.append(Row(f"ex-ante ({run.verdict})", run.ex_ante, part=True, main=True))
+        verdict = run.portfolio.long_flat_verdict if run.portfolio else run.verdict
+        rows.append(Row(f"ex-ante ({verdict})", run.ex_ante, part=True, main=True))
         rows.append(Row(f"switch timing ({run.switching_stock_days:,} have a switch)", run.switch_timing, part=True))
     note = "Ex-ante timing is timing alpha with its hindsight removed. The verdict in brackets rests on it."
-    return Table("runs", "Each run on its own sample, in bps", rows, note, last=f"stock-{comparison.episode}s")
+    title = "Each run on its own sample, in bps"
+    if any(run.verdict_basis == "portfolio" for run in comparison.runs):
+        title, note = "Each run read as long or flat, in bps", f"{note} This reading drops sizes and shorts."
+    return Table("runs", title, rows, note, last=f"stock-{comparison.episode}s")
 
 
 def _pair_tables(comparison: ComparisonFields) -> list[Table]:
     tables, words = [], EpisodeWords(comparison.episode)
     for number, pair in enumerate(comparison.pairs, start=1):
+        names = f"{one_line(pair.first)} minus {one_line(pair.second)}"
+        if pair.portfolio:
+            rows = [
+                Row(label, pair.portfolio[name], SUMMED, name in ACTIVE_PARTS, name == "active", pair.adjusted_p[name])
+                for name, label in portfolio.PARTS.items()
+            ]
+            title = f"{names}, on {count(pair.portfolio['active'].n, 'step')}"
+            tables.append(Table(f"pair-{number}", title, rows, last=ADJUSTED_P))
+            continue
         rows = [
             Row(
                 words.fill(label),
@@ -111,8 +148,7 @@ def _pair_tables(comparison: ComparisonFields) -> list[Table]:
             )
             for name, (label, unit) in _DIFFERENCES.items()
         ]
-        shared = count(pair.stock_days, words.stock_day)
-        title = f"{one_line(pair.first)} minus {one_line(pair.second)}, on {shared}"
+        title = f"{names}, on {count(pair.stock_days, words.stock_day)}"
         tables.append(Table(f"pair-{number}", title, rows, last=ADJUSTED_P))
         if pair.placebo:
             tables.append(placebo_table(pair.placebo, f"pair-{number}-placebo"))
@@ -120,18 +156,36 @@ def _pair_tables(comparison: ComparisonFields) -> list[Table]:
 
 
 def _findings(comparison: ComparisonFields) -> list[str]:
-    findings, tested = [], 0
-    for pair in comparison.pairs:
-        p, difference = pair.adjusted_p["ex_ante"], pair.differences["ex_ante"].estimate
-        tested += p is not None
-        if p is not None and difference is not None and p < _LEVEL:
-            higher, lower = (pair.first, pair.second) if difference > 0 else (pair.second, pair.first)
-            findings.append(
-                f"{one_line(higher)} has better ex-ante timing than {one_line(lower)}, by "
-                f"{BPS.show(abs(difference)).lstrip('+')} bps a stock-{comparison.episode}."
-            )
-    if not tested:
-        return ["No difference in ex-ante timing can be tested. The tables say why."]
-    if len(findings) < tested:
-        findings.append(f"No {'other ' if findings else ''}difference in ex-ante timing is detected.")
+    findings = []
+    for measure, accounts in (("the active part", True), ("ex-ante timing", False)):
+        pairs = [pair for pair in comparison.pairs if bool(pair.portfolio) == accounts]
+        tested = [
+            (pair, p) for pair in pairs if (p := pair.adjusted_p["active" if accounts else "ex_ante"]) is not None
+        ]
+        clear = [_finding(pair, comparison) for pair, p in tested if p < _LEVEL]
+        findings += clear
+        if pairs and not tested:
+            findings.append(f"No difference in {measure} can be tested. The tables say why.")
+        elif len(clear) < len(tested):
+            findings.append(f"No {'other ' if clear else ''}difference in {measure} is detected.")
     return findings
+
+
+def _finding(pair: Pair, comparison: ComparisonFields) -> str:
+    difference = (pair.portfolio["active"] if pair.portfolio else pair.differences["ex_ante"]).estimate or 0
+    higher, lower = map(one_line, (pair.first, pair.second) if difference > 0 else (pair.second, pair.first))
+    if pair.portfolio:
+        found = (
+            f"The choices of {higher} earned more than those of {lower}, by {SIZE.show(abs(difference))} before fees."
+        )
+    else:
+        size = BPS.show(abs(difference)).lstrip("+")
+        found = f"{higher} has better ex-ante timing than {lower}, by {size} bps a stock-{comparison.episode}."
+    doubted = [
+        one_line(run.name)
+        for run in comparison.runs
+        if run.name in (pair.first, pair.second)
+        and run.portfolio
+        and (run.portfolio.doubts or run.portfolio.may_be_bounce)
+    ]
+    return f"{found} That is in doubt: see the warnings about {' and '.join(doubted)}." if doubted else found

@@ -5,7 +5,7 @@ from importlib import metadata
 import numpy as np
 
 from retail_audit.audit.latent.top_words import latent_blocks
-from retail_audit.audit.report import charts, tables, text
+from retail_audit.audit.report import charts, portfolio, tables, text
 from retail_audit.audit.report.charts import clock
 from retail_audit.audit.score.evidence import Evidence
 from retail_audit.audit.score.price_paths import PricePaths
@@ -116,36 +116,70 @@ def score_page(score: ScoreFields, evidence: Evidence, paths: PricePaths, settin
             charts.switch_charts(decisions, settings),
         ]
     fingerprint = charts.fingerprint_charts(decisions, paths, times, settings, words)
-    opening = [
-        _in_a_traders_words(score, words),
-        " ".join(text.verdict_sentences(score)),
-        text.counterparty_sentence(score, words),
+    sections = [
+        Section("Estimate and controls", _estimate_blocks(score, words)),
+        Section(f"{words.date.capitalize()}s and time of {words.day}", when),
+        Section("Entries and exits", around),
+        Section("Returns", [tables.returns_table(score, words), tables.cross_section_table(score, words)]),
+        Section("Overlap with known signals", _overlap_blocks(score, words)),
+        Section("Could someone trade against it?", _counterparty_blocks(score, words)),
+        Section(
+            "Trading habits",
+            [text.behaviour_sentence(score, words), fingerprint, tables.fingerprint_table(score, words)],
+        ),
+        *_latent_sections(evidence),
+        Section("Failures", failure_blocks(evidence)),
+        Section(f"Best, median and worst {words.day}s", stock_day_blocks(evidence, paths)),
     ]
-    headline, tone = _HEADLINES[score.verdict]
+    headline, tone = _headline(score)
+    doubts = score.portfolio.doubts if score.portfolio else ()
+    kind = "Portfolio" if score.verdict_basis == "portfolio" else "Timing"
     return Page(
-        title=f"Timing audit of {one_line(score.name, 200)}",
+        title=f"{kind} audit of {one_line(score.name, 200)}",
         subtitle=text.sample_sentences(score, words),
-        headline=headline if _comes_from_timing(score) else _UNCONFIRMED[score.verdict],
+        headline=headline,
         tone=tone,
-        opening=list(filter(None, opening)),
-        warnings=score.warnings,
+        opening=_opening(score, words),
+        warnings=[warning for warning in score.warnings if warning not in doubts],
         sections=[
-            Section("Estimate and controls", _estimate_blocks(score, words)),
-            Section(f"{words.date.capitalize()}s and time of {words.day}", when),
-            Section("Entries and exits", around),
-            Section("Returns", [tables.returns_table(score, words), tables.cross_section_table(score, words)]),
-            Section("Overlap with known signals", _overlap_blocks(score, words)),
-            Section("Could someone trade against it?", _counterparty_blocks(score, words)),
-            Section(
-                "Trading habits",
-                [text.behaviour_sentence(score, words), fingerprint, tables.fingerprint_table(score, words)],
-            ),
-            *_latent_sections(evidence),
-            Section("Failures", failure_blocks(evidence)),
-            Section(f"Best, median and worst {words.day}s", stock_day_blocks(evidence, paths)),
+            *_with_account(sections, score, evidence),
             Section("Settings and limits", _provenance_blocks(score, evidence)),
         ],
     )
+
+
+def _headline(score: ScoreFields) -> tuple[str, Tone]:
+    if score.portfolio and (own := portfolio.headline(score.portfolio, score.verdict_basis == "portfolio")):
+        return own
+    headline, tone = _HEADLINES[score.verdict]
+    return headline if _comes_from_timing(score) else _UNCONFIRMED[score.verdict], tone
+
+
+def _opening(score: ScoreFields, words: EpisodeWords) -> list[str]:
+    sentences = text.verdict_sentences(score)
+    lead = sentences.pop(0) if score.verdict_basis == "portfolio" else _in_a_traders_words(score, words)
+    paragraphs = [lead, " ".join(sentences), *text.doubt_sentences(score), text.counterparty_sentence(score, words)]
+    return list(filter(None, paragraphs))
+
+
+def _with_account(long_flat: list[Section], score: ScoreFields, evidence: Evidence) -> list[Section]:
+    """The long/flat sections and any account's, led by those that the verdict rests on."""
+    if score.portfolio is None or evidence.account is None:
+        return long_flat
+    account = portfolio.portfolio_sections(score.portfolio, evidence.account, evidence.words)
+    first, *rest = long_flat
+    if score.verdict_basis == "ex_ante":
+        return [first, *account, *rest]
+    label = text.long_flat_sentence(score.portfolio, evidence.words)
+    if score.exposure in (0, 1):  # Never long or always long: there is nothing more to read.
+        rest = [section for section in rest if section.title == "Failures"]
+        return [
+            *account,
+            Section("The long/flat reading", [label, text.behaviour_sentence(score, evidence.words)]),
+            *rest,
+        ]
+    labelled = [Section(f"Long/flat: {section.title.lower()}", section.blocks) for section in rest]
+    return [*account, Section("The long/flat reading", [label, *first.blocks]), *labelled]
 
 
 def _latent_sections(evidence: Evidence) -> list[Section]:
@@ -181,7 +215,9 @@ def _estimate_blocks(score: ScoreFields, words: EpisodeWords) -> list[Block]:
     if score.placebo:
         shown.append(tables.placebo_table(score.placebo))
         groups.append([shown[-1].rows[0]])
-    caption = "Estimates with 95% intervals. The verdict rests on the ex-ante part."
+    caption = "Estimates with 95% intervals"
+    if score.verdict_basis == "ex_ante":
+        caption += ". The verdict rests on the ex-ante part."
     return [*forest_block("forest", caption, groups, words), *shown, text.power_sentence(score, words)]
 
 
@@ -260,7 +296,7 @@ def _provenance_blocks(score: ScoreFields, evidence: Evidence) -> list[Block]:
             blinding += " Its code was not sandboxed, so nothing kept it from opening the data itself."
     return [
         Listing("provenance", ["Item", "Value"], list(facts.items())),
-        LIMITS,
+        portfolio.LIMITS if score.verdict_basis == "portfolio" else LIMITS,
         f"{blinding} The verdict holds for this sample and these settings. It is one test; the page's other "
         "intervals are not corrected for their number, so about one in twenty will miss by chance.",
         "Timing alpha is the measure of the RetailAgent paper (arXiv 2608.28399). Its split into hindsight and "

@@ -31,10 +31,11 @@ def timing_table(score: ScoreFields, words: EpisodeWords) -> Table:
             Row("of which ex-ante", score.ex_ante, part=True, main=True),
             Row("Switch timing", score.switch_timing),
         ]
+        decides = ", and decides the verdict" if score.verdict_basis == "ex_ante" else ""
         note = (
             f"Timing alpha is what the policy earned beyond holding its own average position all {words.day}. That "
             "average is known only afterwards, so part of the figure is hindsight. The ex-ante part uses the average "
-            "that could be expected at each decision, and decides the verdict. Switch timing compares each action "
+            f"that could be expected at each decision{decides}. Switch timing compares each action "
             f"only with the same {words.day}'s earlier ones, so picking good {words.stock_day}s adds nothing to it."
         )
     return Table("timing", f"Timing, in bps per {words.stock_day}", rows, note, last=f"{words.stock_day}s")

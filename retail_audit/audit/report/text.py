@@ -1,19 +1,21 @@
 """A score in sentences, and laid out for the terminal."""
 
-from retail_audit.audit.report import tables
-from retail_audit.audit.score.results import ScoreFields
+from retail_audit.audit.report import portfolio, tables
+from retail_audit.audit.score.results import PortfolioScore, ScoreFields
+from retail_audit.audit.score.verdict import under_delay
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import BPS, PERCENT, Table
 from retail_audit.reports.terminal import as_text, paragraph
 
-# By whether the delayed figure is still clear of zero, and whether the delay clearly shrinks it.
-_DELAYED = {
-    (True, False): "survives, so it is not just bid-ask bounce",
-    (True, True): "shrinks but survives, so at most part of it is bid-ask bounce",
-    (False, True): "shrinks and is no longer clear, so it may be bid-ask bounce",
-    (False, False): "is no longer clear, though the delay changes it by no more than chance would",
-}
+
+def long_flat_sentence(found: PortfolioScore, words: EpisodeWords) -> str:
+    """The label of the figures that do not decide a portfolio's verdict."""
+    return (
+        "The long/flat reading takes each symbol as simply held or not at each close, as the RetailAgent paper does. "
+        "It drops sizes, shorts and fill prices, so the verdict does not rest on it. "
+        f"By itself it is {found.long_flat_verdict}. {words.definition}"
+    )
 
 
 def sample_sentences(score: ScoreFields, words: EpisodeWords) -> str:
@@ -28,6 +30,11 @@ def sample_sentences(score: ScoreFields, words: EpisodeWords) -> str:
     else:
         pace = f", {run['settings']['horizon']} minutes apart" if run else ""
         sample = f"{size}{data} on {dates}, with {count(score.steps, 'decision')} a day{pace}."
+    if score.portfolio and score.verdict_basis == "portfolio":
+        steps = count(score.portfolio.total.n, "step")
+        return (
+            f"An account over {steps}{data}. A step runs from one price to the next, and a basis point (bps) is 0.01%."
+        )
     return " ".join([sample, words.definition, *_condition_sentences(score)])
 
 
@@ -120,26 +127,36 @@ def overlap_sentence(score: ScoreFields) -> str:
 
 
 def verdict_sentences(score: ScoreFields) -> list[str]:
-    """The summary, and what the delay adds to it."""
-    sentences = list(score.summary)
-    delayed = score.controls["delayed_ex_ante"]
-    if score.verdict in ("adverse", "favourable") and delayed.low is not None:
-        survives = delayed.sign == score.ex_ante.sign
-        shrinks = score.controls["delay_effect"].sign == -score.ex_ante.sign
-        sentences.append(f"Traded one minute late, the effect {_DELAYED[survives, shrinks]}.")
-    return sentences
+    """The summary, and what the delay adds to it, without the doubts that are shown beside it."""
+    if score.portfolio:
+        return [sentence for sentence in score.summary if sentence not in score.portfolio.doubts]
+    late, _ = under_delay(
+        score.ex_ante, score.controls["delayed_ex_ante"], score.controls["delay_effect"], _words(score)
+    )
+    return [*score.summary, late] if late and score.verdict != "unscorable" else list(score.summary)
+
+
+def doubt_sentences(score: ScoreFields) -> list[str]:
+    return [f"Caution: {doubt}" for doubt in (score.portfolio.doubts if score.portfolio else ())]
+
+
+def _words(score: ScoreFields) -> EpisodeWords:
+    return EpisodeWords(score.episode, score.portfolio is not None)
 
 
 def brief_text(score: ScoreFields, *between: str) -> str:
-    """The timing figures, then whatever goes `between`, then the verdict, which so stays on the screen."""
-    words = EpisodeWords(score.episode)
-    verdict = " ".join([*verdict_sentences(score), counterparty_sentence(score, words)])
+    """The figures that decide the verdict, then the others, then the verdict, which so stays on the screen."""
+    words, found = _words(score), score.portfolio
+    figures = [as_text(tables.timing_table(score, words)), paragraph(behaviour_sentence(score, words)), *between]
+    if found and score.verdict_basis == "portfolio":
+        figures = [*portfolio.portfolio_text(found, words), paragraph(long_flat_sentence(found, words)), *figures]
+    elif found:
+        figures += portfolio.portfolio_text(found, words)
+    verdict = [" ".join([*verdict_sentences(score), counterparty_sentence(score, words)]), *doubt_sentences(score)]
     blocks = [
         paragraph(f"{one_line(score.name, 200)}: {sample_sentences(score, words)}"),
-        as_text(tables.timing_table(score, words)),
-        paragraph(behaviour_sentence(score, words)),
-        *between,
-        f"Verdict: {score.verdict}\n{paragraph(verdict, '  ')}",
+        *figures,
+        "\n".join([f"Verdict: {score.verdict}", *(paragraph(text, "  ") for text in verdict)]),
     ]
     return "\n\n".join(blocks)
 
@@ -147,7 +164,7 @@ def brief_text(score: ScoreFields, *between: str) -> str:
 def score_text(score: ScoreFields) -> str:
     if score.exposure in (None, 0, 1):
         return brief_text(score)
-    words = EpisodeWords(score.episode)
+    words = _words(score)
     shown: list[Table] = [
         tables.controls_table(score, words),
         *([tables.placebo_table(score.placebo)] if score.placebo else []),

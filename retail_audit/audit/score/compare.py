@@ -11,10 +11,13 @@ import pandas as pd
 
 from retail_audit.audit.report.comparison import comparison_page, comparison_text
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
+from retail_audit.audit.score.paired_accounts import pair_accounts
 from retail_audit.audit.score.paired_samples import measure_placebo, placebo_mismatch, shared_stock_days
+from retail_audit.audit.score.portfolio import conclude
 from retail_audit.audit.score.results import ComparedRun, ComparisonFields, Pair
 from retail_audit.audit.score.score import sample_warnings
-from retail_audit.audit.score.verdict import Estimator, judge, measure_split
+from retail_audit.audit.score.sections import measure_delay
+from retail_audit.audit.score.verdict import Estimator, measure_split
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
@@ -27,6 +30,7 @@ from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.inference.statistic import Statistic, mean
+from retail_audit.scorers.portfolio.split import AccountSplit, split_account
 
 _UNEVEN_STEPS = 0.01
 _MEASURES: dict[str, Callable[[Decisions], Statistic]] = {
@@ -58,6 +62,8 @@ def compare(
 ) -> Comparison:
     """Compare every pair of runs or decisions tables on the stock-days that the two share.
 
+    Two imported logs are compared as accounts, on the times that they share, if either gives sizes or shorts.
+
     Args:
         sources: Two or more, as a list, or as a mapping from the names to show.
         settings: The interval method and its seed.
@@ -75,22 +81,19 @@ def compare(
     if others:
         raise InputError(f"Some of these are scored by the {episode} and some by the {others[0]}. Import them alike.")
     estimator = Estimator(settings, EpisodeWords(episode))
-    warnings = attribute_warnings([(one_line(name), sample_warnings(one, settings)) for name, one in evidence.items()])
-    pairs = [_pair(evidence, first, second, estimator, warnings) for first, second in combinations(evidence, 2)]
-    if not any(pair.stock_days for pair in pairs):
+    alone = [_alone(name, one, estimator) for name, one in evidence.items()]
+    warnings = attribute_warnings([(one_line(run.name), said) for run, said in alone])
+    splits = {name: split_account(one.account) for name, one in evidence.items() if one.account}
+    pairs = [_judged_pair(evidence, splits, names, estimator, warnings) for names in combinations(evidence, 2)]
+    if not any(pair.stock_days or (pair.portfolio and pair.portfolio["active"].n) for pair in pairs):
+        if any(pair.portfolio for pair in pairs):
+            raise InputError("No two of these accounts share a stretch of time. Give logs that cover the same dates.")
         raise InputError(
             f"No two of these share a {estimator.words.stock_day} with a valid decision. "
             "Generate them with the same --data, --stock-days and --seed."
         )
-    adjusted = {name: holm([pair.differences[name].p_value for pair in pairs]) for name in _MEASURES}
     comparison = Comparison(
-        episode=episode,
-        runs=tuple(_alone(name, one, estimator) for name, one in evidence.items()),
-        pairs=tuple(
-            replace(pair, adjusted_p={name: adjusted[name][index] for name in _MEASURES})
-            for index, pair in enumerate(pairs)
-        ),
-        warnings=tuple(warnings),
+        episode=episode, runs=tuple(run for run, _ in alone), pairs=_adjusted(pairs), warnings=tuple(warnings)
     )
     if report is not None or export_to is not None:
         write_page(comparison_page(comparison), report, export_to)
@@ -106,17 +109,58 @@ def _names(sources: Sequence[Source]) -> list[str]:
     return [f"{path} ({at})" for at, path in enumerate(paths, start=1)]
 
 
-def _alone(name: str, evidence: Evidence, estimator: Estimator) -> ComparedRun:
+def _alone(name: str, evidence: Evidence, estimator: Estimator) -> tuple[ComparedRun, list[str]]:
+    """A run on its own sample, and the warnings about it."""
     split = measure_split(evidence.decisions, estimator)
-    verdict = judge(evidence.decisions, split)
-    return ComparedRun(
+    conclusion = conclude(evidence, split, measure_delay(evidence.decisions, estimator) if evidence.account else {})
+    run = ComparedRun(
         name=name,
         policy=evidence.name,
         stock_days=len(evidence.decisions),
         switching_stock_days=int(evidence.decisions.has_both.sum()),
-        verdict=verdict,
+        verdict=conclusion.verdict,
+        verdict_basis=conclusion.basis,
+        portfolio=conclusion.portfolio,
         **vars(split),
     )
+    return run, list(dict.fromkeys([*sample_warnings(evidence, estimator.settings), *conclusion.warnings]))
+
+
+def _adjusted(pairs: Sequence[Pair]) -> tuple[Pair, ...]:
+    """The pairs with Holm's p-values. An account's parts share their family with any pairs judged on ex-ante timing."""
+    adjusted: list[dict[str, float | None]] = [{} for _ in pairs]
+    for name in dict.fromkeys(name for pair in pairs for name in (*pair.differences, *(pair.portfolio or ()))):
+        found = [{**pair.differences, **(pair.portfolio or {})} for pair in pairs]
+        family = holm([one.get(name, one["ex_ante"]).p_value for one in found])
+        for own, one, p_value in zip(adjusted, found, family, strict=True):
+            if name in one:
+                own[name] = p_value
+    return tuple(replace(pair, adjusted_p=own) for pair, own in zip(pairs, adjusted, strict=True))
+
+
+def _judged_pair(
+    evidence: Mapping[str, Evidence],
+    splits: Mapping[str, AccountSplit],
+    names: tuple[str, str],
+    estimator: Estimator,
+    warnings: list[str],
+) -> Pair:
+    """A pair's differences: as accounts too, if either log gives sizes or shorts and both have an account."""
+    one, other = (evidence[name] for name in names)
+    sized = [one_line(name) for name in names if evidence[name].basis == "portfolio"]
+    both = " and ".join(map(one_line, names))
+    if not sized or one.account is None or other.account is None:
+        if sized:
+            warnings.append(
+                f"Of {both}, only {sized[0]} has an account, so they are compared as long or flat, without its sizes "
+                "and shorts. If the other is a log, import it again."
+            )
+        return _pair(evidence, *names, estimator, warnings)
+    paired = pair_accounts((one.account, other.account), (splits[names[0]], splits[names[1]]))
+    warnings += [warning.format(both) for warning in paired.warnings]
+    if len(sized) == 1:
+        warnings.append(f"Of {both}, only {sized[0]} gives sizes or shorts. The other is taken as equal positions.")
+    return replace(_pair(evidence, *names, estimator, []), portfolio=paired.differences)
 
 
 def _pair(evidence: Mapping[str, Evidence], first: str, second: str, estimator: Estimator, warnings: list[str]) -> Pair:

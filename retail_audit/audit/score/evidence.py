@@ -4,7 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -19,9 +19,10 @@ from retail_audit.audit.run.journal import Ledger
 from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.score.decisions_table import COLUMNS, read_decisions
 from retail_audit.audit.score.wording import EpisodeWords
-from retail_audit.controls.delay import late_returns_bps
+from retail_audit.controls import delay
 from retail_audit.core.arrays import BPS, Bools, Floats, Ints
 from retail_audit.core.errors import InputError
+from retail_audit.core.estimate import VerdictBasis
 from retail_audit.core.files import user_path
 from retail_audit.core.model import Usage
 from retail_audit.core.policy import Decision, archived_answer
@@ -30,6 +31,7 @@ from retail_audit.core.text import count, one_line
 from retail_audit.panels.intraday.panel import closing_bars, returns_between
 from retail_audit.panels.intraday.storage import is_saved_panel
 from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.portfolio.history import AccountFacts, AccountHistory
 from retail_audit.tables.formats.header import NotATable
 from retail_audit.tables.read import from_frame, is_table, notes_on, read_table, with_symbols
 
@@ -103,7 +105,19 @@ class Evidence:
 
     @property
     def words(self) -> EpisodeWords:
-        return EpisodeWords(self.imported_by or "day")
+        return EpisodeWords(self.imported_by or "day", self.account is not None)
+
+    @property
+    def account(self) -> AccountHistory | None:
+        return self.imported.account if self.imported else None
+
+    @property
+    def facts(self) -> AccountFacts | None:
+        return self.imported.facts if self.imported else None
+
+    @property
+    def basis(self) -> VerdictBasis:
+        return "portfolio" if self.facts and self.facts.decisive else "ex_ante"
 
     @property
     def missing(self) -> Bools:
@@ -159,6 +173,8 @@ def _is_run(path: Path) -> bool:
 
 def _from_imported(run: Imported) -> Evidence:
     decisions, rows = run.laid_out()
+    if run.account and delay.applies_to(run.account) and decisions.steps > 1:
+        decisions = replace(decisions, late_returns_bps=delay.next_returns_bps(decisions.returns_bps))
 
     def in_full(chosen: Sequence[int]) -> dict[int, dict[int, Decision]]:
         steps = {one: np.flatnonzero(rows[one] >= 0).tolist() for one in chosen}
@@ -211,7 +227,7 @@ def _read_prices(run: Run) -> list[Floats]:
     bars = closing_bars(run.outline, run.horizon)
 
     def keep(prices: Floats) -> Floats:
-        late = [late_returns_bps(prices, run.horizon, run.steps)] if run.outline.bar_minutes == 1 else []
+        late = [delay.late_returns_bps(prices, run.horizon, run.steps)] if run.outline.bar_minutes == 1 else []
         return np.hstack([prices[:, :1], prices[:, bars], *late])
 
     return np.hsplit(run.saved.map(keep), [run.steps + 2])

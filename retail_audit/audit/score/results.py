@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from retail_audit.core.estimate import Estimate, Result, TimingVerdict
+from retail_audit.core.estimate import Estimate, Result, TimingVerdict, VerdictBasis
 from retail_audit.core.settings.data import EpisodeSpan
 from retail_audit.scorers.inference.power import Power
 
@@ -16,8 +16,86 @@ UNFINISHED = "it stopped early"  # Why a study's condition has no figures.
 
 
 @dataclass(frozen=True, kw_only=True)
+class Contribution:
+    """One symbol's part in an account: `active` and `total` in summed percent, and its profit in the log's currency."""
+
+    symbol: str
+    active: float
+    total: float
+    net_profit: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PortfolioScore:
+    """An imported account's results. Estimates are in summed percent of the account, and their `n` counts steps.
+
+    Attributes:
+        total: Its return, which is `passive + active + fees`.
+        passive: What its usual exposure to the market gave.
+        timing: What it made by holding more or less of the market than usual.
+        selection: What its symbols made beyond their betas, at equal sizes.
+        sizing: What its own sizes added to that.
+        execution: What its fills made between their own prices and their bars' closes.
+        fees: What it paid, as zero or less.
+        active: `timing + selection + sizing + execution`.
+        gross_profit: Before fees, in the log's currency. None if the log gives no amounts of money.
+        net_profit: The same after fees.
+        own_profit: The profit that the log itself states, if any.
+        comparable_profit: Our figure for the same thing.
+        verdict: The verdict on `active`, whether or not the run's rests on it.
+        long_flat_verdict: The verdict on ex-ante timing, likewise.
+        active_after_fees: `active + fees`.
+        break_even_bps: The cost of each purchase and sale, in bps of its value, that would erase `active`.
+        best_symbol: The one that adds most to `active`. None if there is only one.
+        active_without_best: `active` with that symbol's place left in cash.
+        delayed_active: `active` with every position taken a step late, at the close.
+        delay_effect: `delayed_active - active`.
+        long_exposure: The mean share of the account held long.
+        short_exposure: The mean share held short.
+        contributors: The ten symbols that matter most to `active`, the best first.
+        market: What the market's return is that of.
+        value_from: Where the account's value came from.
+        withheld: The run's verdict would be favourable, but open trades that the log leaves out could explain that.
+        may_be_bounce: The run's verdict does not survive a delay, and may come from bid-ask bounce.
+        doubts: What is missing or was assumed that could change the verdict.
+    """
+
+    total: Estimate
+    passive: Estimate
+    timing: Estimate
+    selection: Estimate
+    sizing: Estimate
+    execution: Estimate
+    fees: Estimate
+    active: Estimate
+    gross_profit: float | None
+    net_profit: float | None
+    own_profit: float | None
+    comparable_profit: float | None
+    verdict: TimingVerdict
+    long_flat_verdict: TimingVerdict
+    active_after_fees: Estimate
+    break_even_bps: Estimate
+    best_symbol: str | None
+    active_without_best: Estimate
+    delayed_active: Estimate
+    delay_effect: Estimate
+    long_exposure: float
+    short_exposure: float
+    contributors: tuple[Contribution, ...]
+    market: str
+    value_from: str
+    withheld: bool
+    may_be_bounce: bool
+    doubts: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class ScoreFields(Result):
-    """An audit's results. docs/scoring.md defines each field."""
+    """An audit's results. docs/scoring.md defines each field.
+
+    `verdict` and `summary` follow `verdict_basis`. Every figure outside `portfolio` reads a log as long or flat.
+    """
 
     name: str
     verdict: TimingVerdict
@@ -52,6 +130,8 @@ class ScoreFields(Result):
     reasons: Mapping[str, str]
     warnings: tuple[str, ...]
     provenance: Mapping[str, Any]
+    verdict_basis: VerdictBasis = "ex_ante"
+    portfolio: PortfolioScore | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,13 +148,16 @@ class ComparedRun:
     ex_ante: Estimate
     hindsight: Estimate
     switch_timing: Estimate
+    verdict_basis: VerdictBasis = "ex_ante"
+    portfolio: PortfolioScore | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pair:
     """The differences of two runs: `first` less `second`, on the `stock_days` that they share.
 
-    `adjusted_p` is Holm's, over all pairs.
+    `portfolio` has the differences of two imported accounts on the times that they share, if either log gives sizes
+    or shorts. The pair is then judged by those. `adjusted_p` is Holm's, over all pairs.
     """
 
     first: str
@@ -84,6 +167,7 @@ class Pair:
     differences: Mapping[str, Estimate]
     adjusted_p: Mapping[str, float | None] = field(default_factory=dict)
     placebo: Mapping[str, Estimate] | None = None
+    portfolio: Mapping[str, Estimate] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

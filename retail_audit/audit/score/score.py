@@ -10,9 +10,10 @@ from retail_audit.audit.report.text import score_text
 from retail_audit.audit.score import sections, trained_sections
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.paired_samples import measure_placebo
+from retail_audit.audit.score.portfolio import conclude
 from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.audit.score.results import ScoreFields
-from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, explain, judge, measure_split
+from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, measure_split
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.intraday import ScoreSettings
@@ -61,7 +62,8 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
     decisions, words = evidence.decisions, evidence.words
     estimator = Estimator(settings, words)
     split = measure_split(decisions, estimator)
-    verdict = judge(decisions, split)
+    controls = sections.measure_controls(decisions, estimator)
+    conclusion = conclude(evidence, split, controls)
     agreement = sections.measure_rule_agreement(decisions, paths, estimator)
     nearest_rule, nearest = next(iter(agreement.items()))
     reasons = {} if settings.full else dict.fromkeys(("overlap", "counterparty"), "needs --full")
@@ -73,6 +75,8 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
         reasons["switches"] = estimator.why_no_timing(decisions)
     if nearest.estimate is None:
         reasons["nearest_rule"] = nearest.reason or ""
+    if conclusion.portfolio and conclusion.portfolio.net_profit is None:
+        reasons["profit"] = "the log gives no amounts of money; import it with --cash"
     basis = split.ex_ante if decisions.has_both.any() else Estimate(reason=estimator.why_no_timing(decisions))
     placebo_warnings = (
         ["The placebo run is unfinished, so only its finished part is compared."]
@@ -81,8 +85,10 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
     )
     return Score(
         name=evidence.name,
-        verdict=verdict,
-        summary=explain(decisions, split, words, mostly_holds=bool(evidence.imported_by)),
+        verdict=conclusion.verdict,
+        verdict_basis=conclusion.basis,
+        summary=conclusion.summary,
+        portfolio=conclusion.portfolio,
         **vars(split),
         exposure=None if "exposure" in reasons else decisions.exposure,
         switches=None if "switches" in reasons else float(decisions.switches[decisions.switching].sum(axis=1).mean()),
@@ -96,7 +102,7 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
         missing_decisions=int(np.sum(evidence.missing)),
         failures=evidence.failures,
         placebo=measure_placebo(evidence, placebo, estimator) if placebo else None,
-        controls=sections.measure_controls(decisions, estimator),
+        controls=controls,
         returns=sections.measure_returns(decisions, estimator),
         cross_section=sections.measure_cross_section(decisions, estimator),
         fingerprint=sections.measure_fingerprint(decisions, paths, estimator),
@@ -107,14 +113,14 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
         counterparty=trained_sections.measure_counterparty(decisions, paths, estimator) if settings.full else None,
         usage=asdict(evidence.usage),
         reasons=reasons,
-        warnings=(*sample_warnings(evidence, settings), *placebo_warnings),
+        warnings=tuple(dict.fromkeys([*sample_warnings(evidence, settings), *conclusion.warnings, *placebo_warnings])),
         provenance=_provenance(evidence, settings),
     )
 
 
 def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, ...]:
     dates = int(np.count_nonzero(evidence.decisions.by_date(evidence.decisions.scored)))
-    warnings, words = list(evidence.warnings), evidence.words
+    warnings, words = [], evidence.words
     if 1 < dates < _FEW_DATES:
         warnings.append(f"With only {count(dates, words.date)}, the intervals are rough. Score ten or more if you can.")
     if settings.interval == "bootstrap" and dates < 30:
@@ -127,12 +133,14 @@ def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, .
             f"Under a quarter of the {words.stock_day}s switch, so the ex-ante figure mostly reflects which stocks "
             "were held. Switch timing shows the part that comes from when they were held."
         )
+    if evidence.basis == "portfolio":
+        warnings = [f"In the long/flat reading: {warning}" for warning in warnings]
     failed = sum(evidence.failures.values()) / evidence.logged.sum()
     if _MANY_FAILURES < failed < 1:
         warnings.append(f"{failed:.1%} of decisions failed. The scores describe only the rest.")
     if (missing := np.mean(evidence.missing)) > _MANY_FAILURES and not evidence.unfinished:
         warnings.append(f"{missing:.1%} of scheduled steps have no record, and add nothing to the sums.")
-    return tuple(warnings)
+    return (*evidence.warnings, *warnings)
 
 
 def _provenance(evidence: Evidence, settings: ScoreSettings) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator
-from retail_audit.controls import registry
+from retail_audit.controls import delay, registry
 from retail_audit.core.estimate import Estimate
 from retail_audit.scorers import behaviour, returns
 from retail_audit.scorers.decisions import Decisions, in_blocks
@@ -21,10 +21,18 @@ def measure_controls(decisions: Decisions, estimator: Estimator) -> Estimates:
     return {control.name: _control(control, decisions, estimator) for control in registry.CONTROLS}
 
 
+def measure_delay(decisions: Decisions, estimator: Estimator) -> Estimates:
+    """Only the controls that say whether a verdict survives a delay."""
+    chosen = [one for one in registry.CONTROLS if one.statistic in (delay.a_minute_late, delay.effect)]
+    return {control.name: _control(control, decisions, estimator) for control in chosen}
+
+
 def _control(control: registry.Control, decisions: Decisions, estimator: Estimator) -> Estimate:
     statistic = control.statistic(decisions)
     if isinstance(statistic, str):
-        return Estimate(reason=statistic)
+        return Estimate(
+            reason=delay.LONG_STEPS if statistic == delay.NO_MINUTES and estimator.words.imported else statistic
+        )
     needs = f"needs {estimator.words.fill(control.needs)}"
     return estimator.estimate(statistic, needs if decisions.switching.any() else estimator.why_no_timing(decisions))
 

@@ -12,6 +12,13 @@ from retail_audit.scorers.inference.intervals import SIGNED, estimate
 from retail_audit.scorers.inference.statistic import Statistic
 
 NO_VALID_DECISION = "every decision failed"
+# By whether the delayed figure is still clear of zero, and whether the delay clearly shrinks it.
+_DELAYED = {
+    (True, False): "survives, so it is not just bid-ask bounce",
+    (True, True): "shrinks but survives, so at most part of it is bid-ask bounce",
+    (False, True): "shrinks and is no longer clear, so it may be bid-ask bounce",
+    (False, False): "is no longer clear, though the delay changes it by no more than chance would",
+}
 
 
 @dataclass(frozen=True)
@@ -70,8 +77,8 @@ def judge(decisions: Decisions, split: Split) -> TimingVerdict:
     return verdict_of(split.ex_ante if decisions.has_both.any() else Estimate())
 
 
-def verdict_of(ex_ante: Estimate) -> TimingVerdict:
-    return "unscorable" if ex_ante.low is None else timing.VERDICTS[ex_ante.sign]
+def verdict_of(basis: Estimate) -> TimingVerdict:
+    return "unscorable" if basis.low is None else timing.VERDICTS[basis.sign]
 
 
 def explain(decisions: Decisions, split: Split, words: EpisodeWords, mostly_holds: bool = False) -> tuple[str, ...]:
@@ -110,6 +117,23 @@ def explain(decisions: Decisions, split: Split, words: EpisodeWords, mostly_hold
     elif mostly_holds:
         sentences.append(f"{switch_timing} is {_with_interval(split.switch_timing)}.")
     return tuple(sentences)
+
+
+def under_delay(
+    on_time: Estimate, delayed: Estimate, change: Estimate, words: EpisodeWords, own_prices: bool = False
+) -> tuple[str, bool]:
+    """What trading late does to a clear effect, as a sentence or "", and whether that points to bid-ask bounce.
+
+    An account with fill prices of its own has paid the spread, so bounce cannot explain its result.
+    """
+    if not on_time.sign or delayed.low is None:
+        return "", False
+    survives, shrinks = delayed.sign == on_time.sign, change.sign == -on_time.sign
+    lead = f"Traded {words.delay} late, the effect"
+    if own_prices and shrinks:
+        left = "but survives" if survives else "and is no longer clear, so it rests on the log's fill prices being real"
+        return f"{lead} shrinks {left}.", False
+    return f"{lead} {_DELAYED[survives, shrinks]}.", shrinks and not survives
 
 
 def _papers_figure(decisions: Decisions, alpha: Estimate, words: EpisodeWords) -> str:

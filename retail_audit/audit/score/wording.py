@@ -10,6 +10,12 @@ class EpisodeWords:
     """The nouns that sentences are built from. Each is named for what it is when episodes are days."""
 
     day: EpisodeSpan = "day"
+    imported: bool = False
+
+    @property
+    def delay(self) -> str:
+        """How late the delay control trades."""
+        return "one step" if self.imported else "one minute"
 
     @property
     def date(self) -> str:
@@ -27,5 +33,5 @@ class EpisodeWords:
         return f"A {self.stock_day} is one stock {when}, and a basis point (bps) is 0.01%."
 
     def fill(self, template: str) -> str:
-        """One of our own templates, with {day}, {date} and {stock_day} filled in."""
-        return template.format(day=self.day, date=self.date, stock_day=self.stock_day)
+        """One of our own templates, with {day}, {date}, {stock_day} and {delay} filled in."""
+        return template.format(day=self.day, date=self.date, stock_day=self.stock_day, delay=self.delay)
