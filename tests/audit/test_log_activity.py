@@ -122,6 +122,11 @@ def test_round_trips_with_no_size_are_worth_the_same_and_a_short_is_bought_last(
     )
 
 
+def test_a_long_and_a_short_with_no_size_are_flat_together(read):
+    log = read("symbol,side,entry_date,exit_date,entry_price", f"X,long,{A},{D},40", f"X,short,{B},{C},50")
+    assert log.records.action.tolist() == [1, 0, 1, 0]
+
+
 def test_freqtrades_strategies_added_entries_fees_and_funding(read):
     orders = [(1, 1, 50, True), (2, 3, 40, True), (3, 2, 45, False), (4, 2, 60, False)]
     keys = ("order_filled_timestamp", "amount", "safe_price", "ft_is_entry")

@@ -117,7 +117,8 @@ def _read_trades(
     order = _order_filled(rows, fills)
     sized = "quantity" in table.written_as or not table.has("trip")
 
-    by_time = fills.assign(size=fills.amount.abs()).groupby(["symbol", "time"])
+    changes = fills.amount if sized else np.sign(fills.amount)  # With no sizes, a long and a short cancel out.
+    by_time = fills.assign(amount=changes, size=changes.abs()).groupby(["symbol", "time"])
     totals = by_time[["amount", "size"]].sum().groupby("symbol").cumsum().reset_index()
     held = totals.amount.where(totals.amount.abs() > _DUST * totals["size"], 0)
     held = held.mask(_remainders(table, held, totals.symbol), 0)
