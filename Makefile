@@ -51,6 +51,7 @@ lint: $(READY)
 calibration: $(READY)
 	$(BIN)/python benchmarks/calibration.py $(ARGS)
 	$(BIN)/python benchmarks/carried_positions.py
+	$(BIN)/python benchmarks/portfolio_calibration.py $(ARGS)
 
 BENCHMARKS ?= chart scoring rules backtest hosted generation_growth scoring_growth import_growth panel_growth local_model
 
