@@ -57,7 +57,8 @@ def conclude(evidence: Evidence, timing: Split, controls: Mapping[str, Estimate]
         summary = [*portfolio_summary.on_the_account(found), late, portfolio_summary.beside_long_flat(found)]
     else:
         verdict = found.long_flat_verdict
-        late, bounce = under_delay(timing.ex_ante, controls["delayed_ex_ante"], controls["delay_effect"], words)
+        on_time = Estimate() if long_flat == "unscorable" else timing.ex_ante
+        late, bounce = under_delay(on_time, controls["delayed_ex_ante"], controls["delay_effect"], words)
         summary = [*ex_ante_summary, late, portfolio_summary.beside_ex_ante(found)]
     if withheld:
         summary = [*portfolio_summary.WITHHELD, *summary]
