@@ -32,6 +32,11 @@ class Reading:
         """Whether rows hold texts, and so may be data though they have no figure."""
         return "text" in self.vocabulary
 
+    @property
+    def is_bars(self) -> bool:
+        """Whether the rows are prices, which may come with a column for each symbol."""
+        return self.vocabulary.keys() >= {"close", "high", "low"}
+
     @cached_property
     def matcher(self) -> Matcher:
         return Matcher(self.vocabulary, self.given.columns)

@@ -31,6 +31,7 @@ TIME: Vocabulary = {
     "time": ("time of day", "minute", "时间", "时刻"),
 }
 
+_NEXT_PAIR = r",(?=[^,=]*=)"  # Any other comma is part of a name.
 _UNIT = re.compile(r"[\s_(\[]+(usd|eur|gbp|cny|rmb|hkd|jpy|元|股|手|[$€£¥]|utc|gmt|et|est|ms)[)\]]?$")
 
 
@@ -45,7 +46,7 @@ class Matcher:
     """Finds the wanted columns in a header. `columns` is the user's flag: pairs, or every name in order."""
 
     def __init__(self, vocabulary: Vocabulary, columns: str | None) -> None:
-        parts = [part.strip() for part in columns.split(",")] if columns else []
+        parts = [part.strip() for part in re.split(_NEXT_PAIR if "=" in columns else ",", columns)] if columns else []
         self.in_order = [part for part in parts if "=" not in part]
         self.chosen = {wanted.strip(): name.strip() for wanted, _, name in (p.partition("=") for p in parts) if name}
         if unknown := self.chosen.keys() - vocabulary.keys():

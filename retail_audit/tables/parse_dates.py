@@ -63,14 +63,22 @@ def numeric_timestamps(texts: pd.Series) -> tuple[Timestamps, str] | None:
     numbers = bare_numbers(texts)
     if np.isfinite(numbers).mean() <= 0.5:
         return None
-    readings = {f"{unit} since 1970, in UTC": numbers / scale for unit, scale in _EPOCHS.items()}
-    readings["spreadsheet day numbers"] = np.round((numbers.clip(0, 1e6) - _SERIAL_1970) * _DAY)
-    for kind, seconds in readings.items():
-        plausible = (seconds > 3.2e8) & (seconds < 4.1e9)  # 1980 to 2099, which keeps 20240304 and its kin out.
-        if plausible.mean() > 0.5:
-            times, epoch = _from_seconds(np.where(plausible, seconds, np.nan)), kind.endswith("UTC")
-            return Timestamps(times, times if epoch else np.full_like(times, "NaT"), epoch), kind
+    in_units = {unit: _plausible(numbers / scale) for unit, scale in _EPOCHS.items()}
+    units = [unit for unit, seconds in in_units.items() if np.isfinite(seconds).any()]
+    seconds = np.fmax.reduce(list(in_units.values()))  # No number is plausible in two units, so they may be mixed.
+    if np.isfinite(seconds).mean() > 0.5:
+        times = _from_seconds(seconds)
+        return Timestamps(times, times, epoch=True), f"{' and '.join(units)} since 1970, in UTC"
+    seconds = _plausible(np.round((numbers.clip(0, 1e6) - _SERIAL_1970) * _DAY))
+    if np.isfinite(seconds).mean() > 0.5:
+        times = _from_seconds(seconds)
+        return Timestamps(times, np.full_like(times, "NaT")), "spreadsheet day numbers"
     return None
+
+
+def _plausible(seconds: Floats) -> Floats:
+    """Seconds since 1970 that fall from 1980 to 2099, which keeps 20240304 and its kin out. The rest are NaN."""
+    return np.where((seconds > 3.2e8) & (seconds < 4.1e9), seconds, np.nan)
 
 
 class Dates:

@@ -20,12 +20,12 @@ from retail_audit.core.text import one_line
 from retail_audit.tables.batches import Column, Piece
 from retail_audit.tables.cells import Reading
 from retail_audit.tables.column_names import TIME, Vocabulary
-from retail_audit.tables.file_names import symbols_in
-from retail_audit.tables.formats.archives import PARQUET, Blob, has_table_name, is_hidden, unpack
+from retail_audit.tables.file_names import freqtrade_kind, symbols_in
+from retail_audit.tables.formats.archives import FEATHER, PARQUET, Blob, has_table_name, is_hidden, unpack
 from retail_audit.tables.formats.delimited import read_delimited
-from retail_audit.tables.formats.header import NotATable
+from retail_audit.tables.formats.header import NoRows, NotATable
 from retail_audit.tables.formats.text import as_utf8
-from retail_audit.tables.formats.typed import is_json, read_frame, read_json, read_parquet
+from retail_audit.tables.formats.typed import is_json, read_feather, read_frame, read_json, read_parquet
 from retail_audit.tables.formats.xlsx import read_workbook
 from retail_audit.tables.table import InputTable
 
@@ -60,7 +60,7 @@ def find_files(source: str) -> list[Path]:
 
 
 def is_table(path: Path) -> bool:
-    return has_table_name(path.name) and path.is_file()
+    return has_table_name(path.name) and freqtrade_kind(path.name) in (None, "prices") and path.is_file()
 
 
 def is_parquet(path: Path) -> bool:
@@ -90,14 +90,14 @@ def read_tables(
             for table in _read(blob, reading, skipped):
                 alike.setdefault(_style(table), []).append(table)
         except NotATable as error:
-            if not blob.name.lower().endswith((".txt", ".json")):
+            if not (isinstance(error, NoRows) or blob.name.lower().endswith((".txt", ".json"))):
                 raise
             others.append(error)
             skipped.append(Path(blob.name).name)
     if not alike:
         raise others[0]
     if skipped:
-        log.warning("Not read, as they hold no such table: %s.", one_line(", ".join(skipped), 200))
+        log.warning("Not read, as they are empty or hold no such table: %s.", one_line(", ".join(skipped), 200))
     return [join_tables(tables) for tables in alike.values()]
 
 
@@ -149,6 +149,8 @@ def _repeated(value: str, size: int) -> pd.Series:
 def _read(blob: Blob, reading: Reading, skipped: list[str]) -> list[InputTable]:
     if blob.start.startswith(PARQUET):
         return [read_parquet(blob, reading)]
+    if blob.start.startswith(FEATHER):
+        return [read_feather(blob, reading)]
     if blob.is_workbook:
         return read_workbook(blob, reading, skipped)
     text = as_utf8(blob, reading)

@@ -42,7 +42,7 @@ class TableSettings(Settings):
                 "a".encode(self.encoding)
             except (LookupError, ValueError):
                 raise InputError(f"encoding is {self.encoding!r}. Give one such as utf-8, gbk or cp1252.") from None
-        if self.columns is not None and len({"=" in part for part in self.columns.split(",")}) > 1:
+        if self.columns is not None and "=" in self.columns and "=" not in self.columns.split(",")[0]:
             raise InputError(
                 f"columns is {self.columns!r}. Give pairs, as in close=Last,symbol=Name, "
                 "or every column in order, as in timestamp,open,high,low,close."

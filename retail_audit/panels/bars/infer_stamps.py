@@ -7,7 +7,7 @@ import pandas as pd
 
 from retail_audit.core.arrays import Array, Bools, Floats, Ints
 from retail_audit.core.errors import InputError
-from retail_audit.core.text import one_line
+from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars.bars import Bars
 from retail_audit.panels.bars.exchange import DAY, Hours, clock_text
 
@@ -195,6 +195,11 @@ def hours_warnings(bars: Bars, hours: Hours, in_session: Bools) -> list[str]:
         return [f"Many bars fall in the lunch break of {calendar}. Check --calendar and --timezone."]
     if volume[outside].sum() > 0.3 * volume.sum():
         return [f"Much of the volume falls outside the hours of {calendar}. Check --calendar and --timezone."]
+    if (shut := bars.count(np.isnan(hours.open))) > 0.1 * bars.counts.sum():
+        return [
+            f"Ignored {count(shut, 'bar')} on days when {calendar} was shut. If they are real, pass their --calendar, "
+            "which is 24/7 for a market that trades at weekends."
+        ]
     return []
 
 

@@ -20,6 +20,7 @@ _KNOWN_BY_LUNCH = ("XSHG", "XHKG", "XTKS")  # No other exchange keeps their hour
 _FEWEST_CLOCKS = 8  # Daily and hourly bars say too little.
 _SAMPLE = 20_000  # The latest distinct times are enough to tell an exchange by.
 _STRAYS = 0.02  # The share of bars that may fall outside its hours, as auctions do.
+_WEEKENDS = 0.08  # A larger share of bars than a Sunday evening's makes a market that trades at weekends.
 _WORSE, _AS_GOOD, _FITS = 0.1, 0.02, 0.8  # Shares of the volume that fall within the session.
 
 
@@ -50,22 +51,12 @@ def infer_exchange(
     timestamps, traded = timestamps.take(rows[-_SAMPLE:]), np.bincount(which, volume)[-_SAMPLE:]
     if len(np.unique(_minute_of_day(timestamps.written))) < _FEWEST_CLOCKS:
         return Exchange(NEW_YORK), []
-    zone: ZoneInfo | None
     if timestamps.zoned[0]:
-        times, zone = timestamps.utc, UTC
+        fitting, like_new_york = _fitting(timestamps.utc, UTC, traded)
     else:
-        times, zone = timestamps.written, named_zone(timezone) if timezone else None
-    last_day = pd.Timestamp(timestamps.written[-1])
-    fitting, like_new_york = [], True
-    for calendar in _calendars(exchange_calendars.ExchangeCalendar):
-        clocks = _minute_of_day(_converted(times, zone, calendar.tz) if zone else times)
-        spans = _spans(calendar, last_day)
-        outside = ~_open_minutes(spans)[clocks]
-        if calendar.name == NEW_YORK:
-            extended = clocks.max() > spans[0][1] and traded[outside].sum() < _WORSE * traded.sum()
-            like_new_york = bool(outside.mean() < _STRAYS or extended)
-        if outside.mean() < _STRAYS and _fills(clocks, spans):
-            fitting.append(calendar.name)
+        fitting, like_new_york = _fitting(timestamps.written, named_zone(timezone) if timezone else None, traded)
+        if not (timezone or fitting or like_new_york):  # Times with no zone are as often in UTC as they are local.
+            fitting, like_new_york = _fitting(timestamps.written, UTC, traded)
     if known := [one for one in _KNOWN_BY_LUNCH if one in fitting]:
         return Exchange(known[0]), [f"Took the calendar as {known[0]}, whose hours and lunch break the bars keep."]
     if fitting and not like_new_york:
@@ -75,6 +66,24 @@ def infer_exchange(
             f"as in --calendar {names[0]}. If they are New York's, pass --calendar {NEW_YORK} and their --timezone."
         )
     return Exchange(NEW_YORK), []
+
+
+def _fitting(times: Array, zone: ZoneInfo | None, traded: Array) -> tuple[list[str], bool]:
+    """The calendars whose hours the times fill, and whether they could be New York's. With no zone, they are local."""
+    fitting, like_new_york = [], True
+    for calendar in _calendars(exchange_calendars.ExchangeCalendar):
+        clocks = _minute_of_day(_converted(times, zone, calendar.tz) if zone else times)
+        spans = _spans(calendar, pd.Timestamp(times[-1]))
+        outside = ~_open_minutes(spans)[clocks]
+        if calendar.name == NEW_YORK:
+            extended = clocks.max() > spans[0][1] and traded[outside].sum() < _WORSE * traded.sum()
+            like_new_york = bool(outside.mean() < _STRAYS or extended)
+        if outside.mean() < _STRAYS and _fills(clocks, spans):
+            fitting.append(calendar.name)
+    at_weekend = ~np.is_busday(times.astype("datetime64[D]"))
+    if "24/7" in fitting and at_weekend.mean() > _WEEKENDS:
+        return ["24/7"], like_new_york
+    return fitting, like_new_york
 
 
 def exchange_times(

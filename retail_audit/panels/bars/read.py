@@ -13,7 +13,7 @@ from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.bars.infer_timezone import exchange_times, infer_exchange
 from retail_audit.tables.batches import end_to_end, renumbered, spans
 from retail_audit.tables.column_names import ENDS, STARTS, SYMBOL, TIME, Vocabulary, name_key
-from retail_audit.tables.file_names import date_in, is_lean
+from retail_audit.tables.file_names import bar_length_in, date_in, freqtrade_kind, is_lean, symbols_in
 from retail_audit.tables.parse_dates import Timestamps
 from retail_audit.tables.read import notes_on, with_column, with_symbols
 from retail_audit.tables.table import InputTable
@@ -33,12 +33,17 @@ COLUMNS: Vocabulary = {
 ADJUSTED = "adj_close"
 WITH_ADJUSTED: Vocabulary = {**COLUMNS, ADJUSTED: ("adjusted close", "close adj", "后复权收盘价")}
 VAST = 1e30  # Programs write the largest float where they have no value.
+_NEEDED = (
+    "Bars need a time and a close, and a symbol unless each has a file of its own. Or give a date, and then only "
+    "a column of closes under each symbol, in capitals."
+)
 
 
 def read_bars(tables: Sequence[InputTable], settings: BarSettings) -> Bars:
     """Check and join tables that were read with `COLUMNS`, or with more names for them."""
     for table in tables:
-        table.require(["close"], "Bars need a time and a close, and a symbol unless each has a file of its own.")
+        table.require(["close"], _NEEDED)
+    _refuse_mixed_lengths(tables)
     tables = with_symbols(tables)
     symbols, symbol_index = _symbols(tables)
     # Each of `timed` has one row for each way in which its table writes a time, and so have the totals below.
@@ -70,6 +75,18 @@ def read_bars(tables: Sequence[InputTable], settings: BarSettings) -> Bars:
         stamps=(settings.stamps, "as given") if settings.stamps else _stated_stamps(tables, timestamps),
         notes=(*notes, *notes_on(tables)),
     )
+
+
+def _refuse_mixed_lengths(tables: Sequence[InputTable]) -> None:
+    """Refuse files whose names give one symbol bars of two lengths, as a folder of freqtrade's often does."""
+    names = [name for table in tables if not table.has("symbol") for name, _ in table.files if bar_length_in(name)]
+    first: dict[str, str] = {}
+    for name, symbol in zip(names, symbols_in(names) if names else [], strict=True):
+        if bar_length_in(other := first.setdefault(symbol, name)) != bar_length_in(name):
+            raise InputError(
+                f"{other} and {name} hold bars of different lengths for one symbol. Name those of one length with a "
+                f'glob, as in "*{bar_length_in(other)}*".'
+            )
 
 
 def _symbols(tables: Sequence[InputTable]) -> tuple[Array, Array]:
@@ -139,6 +156,8 @@ def _stated_stamps(tables: Sequence[InputTable], timestamps: Sequence[Timestamps
     def stated(table: InputTable, times: Timestamps) -> tuple[str, str] | None:
         if all(is_lean(name) for name, _ in table.files):
             return "start", "as Lean writes them"
+        if all(freqtrade_kind(name) for name, _ in table.files):
+            return "start", "as freqtrade writes them"
         if _last_instants(times.written):
             return "end", "times fall in a minute's last second"
         key = name_key(table.written_as.get("timestamp", ""))

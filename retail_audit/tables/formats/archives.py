@@ -25,9 +25,23 @@ MOST_RATIO = 200  # Bars pack to between a third and a twentieth of their size.
 ANY_RATIO_BYTES = 128 * MIB
 _DEEPEST = 3
 
-PARQUET, _ZIP, _GZIP = b"PAR1", b"PK\3\4", b"\x1f\x8b"
+PARQUET, FEATHER, _ZIP, _GZIP = b"PAR1", b"ARROW1\0\0", b"PK\3\4", b"\x1f\x8b"
 _DAMAGED = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError)
-_TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xlsm", ".zip", ".gz")
+_TABLES = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".parquet",
+    ".pq",
+    ".feather",
+    ".jsonl",
+    ".ndjson",
+    ".json",
+    ".xlsx",
+    ".xlsm",
+    ".zip",
+    ".gz",
+)
 
 
 @dataclass(frozen=True)
@@ -176,7 +190,7 @@ def _drained(name: str, stream: IO[bytes] | gzip.GzipFile, check: Callable[[int]
 
 def _is_lined(start: bytes) -> bool:
     """Whether a file has lines. A JSON array may well be one."""
-    return not start.startswith((PARQUET, _ZIP, _GZIP)) and not start.lstrip().startswith(b"[{")
+    return not start.startswith((PARQUET, FEATHER, _ZIP, _GZIP)) and not start.lstrip().startswith((b"[{", b"[["))
 
 
 def _check_lines(blob: Blob, chunks: Iterable[bytes]) -> None:

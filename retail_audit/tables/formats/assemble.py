@@ -7,12 +7,12 @@ from itertools import accumulate, chain
 
 import pandas as pd
 
-from retail_audit.core.errors import InputError, unknown_name
+from retail_audit.core.errors import unknown_name
 from retail_audit.core.text import one_line
 from retail_audit.tables.batches import Column, Piece
 from retail_audit.tables.cells import Reading, trimmed
 from retail_audit.tables.column_names import TIME, name_key
-from retail_audit.tables.formats.header import DATED, Layout
+from retail_audit.tables.formats.header import DATED, Layout, NoRows
 from retail_audit.tables.table import InputTable
 
 
@@ -63,7 +63,7 @@ def build_table(
     parts = list(chain.from_iterable(zip(*by_batch, strict=True)))
     starts = [0, *accumulate(part.labels.size for part in parts)]
     if not starts[-1]:
-        raise InputError(f"{name} has no rows. Give a table with a header and at least one row.")
+        raise NoRows(name)
     located = [(part.labels, part.locate) for part in parts]
 
     def place(row: int) -> str:
@@ -116,11 +116,12 @@ def _is_time_index(cells: pd.DataFrame, layout: Layout) -> bool:
 
 
 def _stacked(cells: pd.DataFrame, found: dict[str, list[int]], symbols: Sequence[str]) -> pd.DataFrame:
-    """Put one symbol's columns under another's. The first column is the time that they share."""
+    """Put one symbol's columns under another's. They share the first column, and any other that has no symbol."""
     blocks: dict[str, list[tuple[str, int]]] = {}
-    shared = [(wanted, 0) for wanted, places in found.items() if 0 in places]
-    for wanted, places in found.items():
-        for place in filter(None, places):
+    columns = [(wanted, place) for wanted, places in found.items() for place in places]
+    shared = [(wanted, place) for wanted, place in columns if not (place and symbols[place])]
+    for wanted, place in columns:
+        if place and symbols[place]:
             blocks.setdefault(symbols[place], list(shared)).append((wanted, place))
     frames = [
         cells.iloc[:, [place for _, place in block]]

@@ -10,6 +10,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.text import count, one_line
 from retail_audit.tables.cells import Reading
 from retail_audit.tables.column_names import name_key
+from retail_audit.tables.formats.side_by_side import side_by_side
 
 HEAD_ROWS, FOOT_ROWS = 60, 20
 MOST_COLUMNS = 20_000
@@ -25,6 +26,13 @@ Rows = Sequence[Sequence[str]]
 
 class NotATable(InputError):
     """A file or sheet that has neither a known header nor rows of numbers, such as a read-me."""
+
+
+class NoRows(NotATable):
+    """A file that is empty, or has only a header."""
+
+    def __init__(self, name: str, problem: str = "has no rows") -> None:
+        super().__init__(f"{name} {problem}. Give a table with a header and at least one row.")
 
 
 @dataclass(frozen=True)
@@ -64,13 +72,16 @@ def find_layout(name: str, rows: Rows, reading: Reading, in_order: Sequence[str]
             )
         return Layout([*in_order, *["-"] * spare], first_data, notes=_skipped(rows[:first_data], "above"))
     known, header = best_header(rows, reading)
-    if known < 2:
-        header = _unknown_header(name, rows, first_data, reading)
+    if known < 2:  # Symbols that are numbers make a header look like data.
+        above = [row for row in range(len(rows))[: (first_data or 0) + 1] if side_by_side(rows[row], reading)]
+        header = above[-1] if above else _unknown_header(name, rows, first_data, reading)
     names, top, starts, symbols = [cell.strip() for cell in rows[header]], header, header + 1, None
     for other in (header + 1, header - 1):
         if 0 <= other < len(rows) and _names_symbols(rows[other], names):
             names[0], symbols, top, starts = "", rows[other], min(header, other), max(header, other) + 1
             break
+    if not symbols and (found := side_by_side(names, reading)):
+        names, symbols = found
     below = starts
     while below < len(rows) and below < starts + 3 and not _DIGIT.search("".join(rows[below])):
         below += 1
@@ -84,7 +95,7 @@ def _unknown_header(name: str, rows: Rows, first_data: int | None, reading: Read
     """The row above the data, so that the caller can say which columns it lacks."""
     if first_data is None:
         if not any("".join(cells).strip() for cells in rows):
-            raise NotATable(f"{name} has no rows. Give a table with a header and at least one row.")
+            raise NoRows(name)
         start = one_line(next(" ".join(cells).strip() for cells in rows if "".join(cells).strip()), 60)
         fix = reading.fix("Give a table with a header", "--separator and --columns")
         raise NotATable(f'{name} does not look like a table: it begins "{start}". {fix}')

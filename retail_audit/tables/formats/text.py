@@ -12,6 +12,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.tables import batches
 from retail_audit.tables.cells import Reading
 from retail_audit.tables.formats.archives import MIB, Blob, check_held
+from retail_audit.tables.formats.header import NoRows
 
 # With their names in notes. Left to choose among all that it knows, chardet misreads tables, which have few words.
 _INFERRED = {
@@ -104,7 +105,7 @@ def as_utf8(blob: Blob, reading: Reading) -> Text:
         size, tail = size + len(chunk), (tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         blank = blank and not chunk.strip()
     if blank:
-        raise InputError(f"{blob.name} is empty. Give a table with a header and at least one row.")
+        raise NoRows(blob.name, "is empty")
     return Text(blob.name, chunks, size, tail, notes)
 
 

@@ -1,4 +1,4 @@
-"""Tables whose columns come named and typed: data frames, Parquet and JSON."""
+"""Tables whose columns come named and typed: data frames, Parquet, Feather and JSON."""
 
 import io
 import json
@@ -15,15 +15,21 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.text import encodable, one_line
 from retail_audit.tables import batches
 from retail_audit.tables.cells import Reading
+from retail_audit.tables.file_names import known_columns
 from retail_audit.tables.formats.archives import MIB, Blob, check_size
 from retail_audit.tables.formats.assemble import Batch, build_table
-from retail_audit.tables.formats.header import MOST_COLUMNS, Layout, NotATable
+from retail_audit.tables.formats.header import MOST_COLUMNS, Layout, NoRows, NotATable
+from retail_audit.tables.formats.side_by_side import side_by_side
 from retail_audit.tables.formats.text import Text
 from retail_audit.tables.table import InputTable
 
 
 def _row(row: int) -> str:
     return f"row {row + 1}"
+
+
+def _item(row: int) -> str:
+    return f"item {row + 1}"
 
 
 def read_frame(name: str, frame: pd.DataFrame, reading: Reading, locate: Callable[[int], str] = _row) -> InputTable:
@@ -51,8 +57,10 @@ def _flattened(name: str, frame: pd.DataFrame, reading: Reading) -> tuple[pd.Dat
                 symbols = ["", *symbols]
     if in_order := reading.matcher.in_order:
         names = [*in_order, *["-"] * len(names)][: len(names)]
+    elif not symbols and (found := side_by_side(names, reading)):
+        names, symbols = found
     if not names:
-        raise InputError(f"{name} has no rows. Give a table with a header and at least one row.")
+        raise NoRows(name)
     return frame.reset_index(drop=True), Layout(names, 0, symbols)
 
 
@@ -85,6 +93,18 @@ def _parquet_frames(blob: Blob) -> Iterator[pd.DataFrame]:
         raise InputError(f"{blob.name} is a damaged Parquet file ({one_line(str(error))}). Write it again.") from error
 
 
+def read_feather(blob: Blob, reading: Reading) -> InputTable:
+    try:
+        file, parts, size = pa.ipc.open_file(blob.file), [], 0
+        for place in range(file.num_record_batches):
+            parts.append(file.get_batch(place))
+            check_size(blob.name, size := size + parts[-1].nbytes, blob.size)
+        frame = pa.Table.from_batches(parts, file.schema).to_pandas(date_as_object=False, use_threads=False)
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{blob.name} is a damaged Feather file ({one_line(str(error))}). Write it again.") from error
+    return read_frame(blob.name, frame, reading)
+
+
 def _counted_index(schema: pa.Schema, size: int) -> pd.RangeIndex | None:
     """The file's index, if it is a range. pandas stores one by its ends alone, so no batch has it."""
     for index in (schema.pandas_metadata or {}).get("index_columns", ()):
@@ -101,15 +121,20 @@ def is_json(text: Text) -> bool:
 
 
 def read_json(text: Text, reading: Reading) -> InputTable:
-    """Read JSON Lines, or one array of objects."""
+    """Read JSON Lines, or one array of objects, or of rows whose columns the user or the file's name gives."""
     name, data = text.name, text.whole()
     if data[:200].lstrip().startswith(b"["):
         try:
-            records = [_record(item) for item in json.loads(data)]
+            items, in_order = json.loads(data), reading.matcher.in_order or known_columns(name)
+            if in_order and all(isinstance(item, list) and len(item) >= len(in_order) for item in items):
+                frame = pd.DataFrame(items, dtype=object).iloc[:, : len(in_order)]
+                return read_frame(name, frame.set_axis(in_order, axis=1) if items else frame, reading, _item)
+            records = [_record(item) for item in items]
         except (ValueError, AttributeError, RecursionError) as error:
             line = f" line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-            raise NotATable(f"{name}{line} is not a JSON array of objects. Write one object a line.") from error
-        return _from_records(name, records, reading, lambda row: f"item {row + 1}")
+            fix = reading.fix("Write one object a line", "--columns with the names of each row's values in order")
+            raise NotATable(f"{name}{line} is not a JSON array of objects. {fix}") from error
+        return _from_records(name, records, reading, _item)
     records, lines = [], []
     for number, row in enumerate(io.BytesIO(data), start=1):
         if row.strip() and not row.lstrip().startswith((b"//", b"#", b"```")):
