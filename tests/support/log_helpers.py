@@ -1,7 +1,10 @@
 """Prices for imported logs, and a short way to read their actions."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+import pytest
 
 
 def daily(symbols=("AAA",), first="2024-04-01", last="2024-05-24", seed=0):
@@ -13,3 +16,11 @@ def daily(symbols=("AAA",), first="2024-04-01", last="2024-05-24", seed=0):
 
 def actions(table):
     return "".join("x" if pd.isna(action) else str(action) for action in table.action)
+
+
+def real_records():
+    """The folder of what real agents did. The test is skipped without it."""
+    folder = Path(__file__).parents[3] / "shared" / "data" / "records"
+    if not folder.is_dir():
+        pytest.skip("real logs are not distributed with the project, and ../shared/data/records is absent")
+    return folder

@@ -124,7 +124,7 @@ class Books:
         steps, places = np.nonzero(grid.table(grid.suspected_splits, self._codes, self._span) * _lagged(self.held))
         if len(steps):
             raise InputError(
-                f"{one_line(grid.symbols[self._codes[places[0]]])} moves as much as a split would overnight, into "
+                f"{one_line(grid.symbols[self._codes[places[0]]])} moves as much as a split would, into "
                 f"{self._day(steps[0])}, while it is held. Give adjusted closes, or pass --keep-jumps if that is real."
             )
 

@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib import metadata
 from numbers import Integral, Real
@@ -79,17 +79,19 @@ def import_log(
         keep_jumps=keep_jumps,
         none_open=settings.none_open,
     )
-    options = JoinOptions(episode=episode, stamps=settings.stamps, until=settings.until, keep_jumps=keep_jumps)
+    options = JoinOptions(episode=episode, stamps=settings.stamps, until=settings.until)
     joined, account, facts = join(read, quotes, grid, options), None, None
-    notes, warnings = [*read.notes, *quotes.notes], [*read.warnings, *quotes.warnings, *joined.warnings]
+    notes, warnings = [*read.notes, *quotes.notes], [*read.warnings, *joined.warnings]
     try:
         account, facts, more = rebuild(joined.activity, grid, how)
+        facts = replace(facts, doubts=(*facts.doubts, *quotes.doubts))
         notes.append(facts.value_from)
         warnings += more
     except InputError as error:
         if is_decisive(joined.activity):
             raise
         notes.append(f"The run has only the long/flat figures. {error}")
+        warnings += quotes.doubts
     table = joined.table.assign(date=joined.table.date.dt.strftime("%Y-%m-%d")).astype({"action": "Int8"})
     manifest = {
         "status": "complete",

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from retail_audit.audit.log_import.fills import trade_at_bar_starts
-from retail_audit.audit.log_import.price_grid import SPLIT_MOVE, PriceGrid
+from retail_audit.audit.log_import.price_grid import PriceGrid
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.data import LOG_KINDS
 from retail_audit.core.text import count, one_line
@@ -33,7 +33,6 @@ class JoinOptions:
     episode: str
     stamps: str | None
     until: str | None
-    keep_jumps: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +53,8 @@ def join(log: Log, quotes: Quotes, grid: PriceGrid, how: JoinOptions) -> Joined:
     """Join a log to prices. Each price starts a step, which takes the position then held and runs to the next."""
     warnings: list[str] = []
     records, activity = _aligned(log, quotes, grid, how.stamps, warnings)
-    prices = quotes.frame[quotes.frame.symbol.isin(records.symbol)].astype({"time": "datetime64[us]"})
+    prices = quotes.frame.assign(jump=grid.suspected_splits)[quotes.frame.symbol.isin(records.symbol)]
+    prices = prices.astype({"time": "datetime64[us]"})
     steps = _steps(prices, how.episode, quotes.exchange.never_shuts and not quotes.daily)
     scheduled = steps.groupby("date").step.transform("max")
 
@@ -75,8 +75,7 @@ def join(log: Log, quotes: Quotes, grid: PriceGrid, how: JoinOptions) -> Joined:
             raise InputError(f"Every step spans a long gap in the prices, such as {gap}. Give fuller prices.")
         warnings.append(f"Left out {count(int(gaps.sum()), 'step')} across a long gap in the prices, such as {gap}.")
         table = table[~gaps]
-    if not (how.keep_jumps or quotes.adjusted):
-        _refuse_splits(table)
+    _refuse_splits(table)
     warnings += _doubts(records, prices, table)
     if not how.until and (steps.time > last).any():
         warnings += _open_ended(log, records)
@@ -190,6 +189,7 @@ def _steps(prices: pd.DataFrame, episode: str, never_shuts: bool) -> pd.DataFram
         symbol=prices.symbol.astype("str"),
         date=days.dt.to_period(_PERIODS[episode]).dt.start_time,
         next_day=following.day,
+        jump=prices.jump.shift(-1, fill_value=False),
         **{"return": following.price / prices.price - 1},
     )
     steps = steps[steps.next_day == days if episode == "day" else steps.next_day.notna()]
@@ -210,14 +210,14 @@ def _with_positions(steps: pd.DataFrame, records: pd.DataFrame) -> pd.DataFrame:
 
 
 def _refuse_splits(table: pd.DataFrame) -> None:
-    leaps = table[(table.next_day != table.day) & (np.abs(np.log1p(table["return"])) > np.log(SPLIT_MOVE))]
+    leaps = table[table.jump]
     if len(leaps):
         first = leaps.iloc[0]
         others = f" There are {len(leaps) - 1:,} more." if len(leaps) > 1 else ""
         raise InputError(
             f"{one_line(first.symbol)} moves by {first['return']:+.0%} from {first.day.date()} to "
-            f"{first.next_day.date()}, which looks like a split and would be scored as a return.{others} "
-            "Give adjusted closes, or pass --keep-jumps if the moves are real."
+            f"{first.next_day.date()}, which looks like a split or a change of unit, and would be scored as a "
+            f"return.{others} Give adjusted closes, all in one unit, or pass --keep-jumps if the moves are real."
         )
 
 

@@ -21,7 +21,7 @@ class PriceGrid:
     Attributes:
         codes: Each bar's place among the `symbols`.
         steps: Each bar's place among the `times`.
-        real_jumps: An overnight move as large as a split is to be taken for a return.
+        suspected_splits: The bars that follow a move like a split's, unless the user has said that those are real.
     """
 
     bars: pd.DataFrame
@@ -29,13 +29,13 @@ class PriceGrid:
     times: Array
     codes: Ints
     steps: Ints
-    real_jumps: bool
+    suspected_splits: Bools
 
     @classmethod
     def of(cls, quotes: Quotes, keep_jumps: bool) -> "PriceGrid":
         codes, symbols = pd.factorize(quotes.frame.symbol)
         steps, times = pd.factorize(quotes.frame.time.to_numpy("datetime64[us]"), sort=True)
-        return cls(quotes.frame, pd.Index(symbols, dtype="str"), times, codes, steps, keep_jumps or quotes.adjusted)
+        return cls(quotes.frame, pd.Index(symbols, dtype="str"), times, codes, steps, quotes.jumps & (not keep_jumps))
 
     def column(self, name: str) -> Array:
         return np.asarray(self.bars[name].to_numpy())
@@ -63,13 +63,6 @@ class PriceGrid:
         growth[1:] = values[1:] / values[:-1]
         growth[self.edges[:-1]] = 1
         return growth
-
-    @cached_property
-    def suspected_splits(self) -> Bools:
-        """The bars that follow an overnight move as large as a split, in prices that are not known to be adjusted."""
-        overnight = np.diff(self.days[self.steps], prepend=self.days[:1]).astype(int) > 0
-        leaps = np.abs(np.log(self.growth(self.column("price")))) > np.log(SPLIT_MOVE)
-        return np.asarray(overnight & leaps & (not self.real_jumps))
 
     @cached_property
     def returns(self) -> Floats:

@@ -24,14 +24,20 @@ class History:
     has_opens: bool = True
 
 
-def histories(rows: pd.DataFrame, remarks: Remarks) -> dict[str, History]:
-    """Each symbol's adjusted bars, from the rows that `daily_rows` gives."""
+def with_usable_adjustments(rows: pd.DataFrame, remarks: Remarks) -> tuple[pd.DataFrame, Bools]:
+    """The rows without those that lack the adjusted close which their symbol has, and whether each has one."""
     usable = rows[ADJUSTED].to_numpy() > 0
     if (unscaled := _in_symbol(rows, usable) & ~usable).any():
         remarks.warnings.append(f"Dropped {tally(rows[unscaled])} whose adjusted close is missing, zero or less.")
         rows, usable = rows[~unscaled], usable[~unscaled]
     if (useless := ~usable & rows[ADJUSTED].notna().to_numpy()).any():
         remarks.warnings.append(f"Ignored the adjusted close of {tally(rows[useless])}, which is never above zero.")
+    return rows, usable
+
+
+def histories(rows: pd.DataFrame, remarks: Remarks) -> dict[str, History]:
+    """Each symbol's adjusted bars, from the rows that `daily_rows` gives."""
+    rows, usable = with_usable_adjustments(rows, remarks)
     opens, highs, lows = _mended(rows, remarks)
     raw, volumes = rows.close.to_numpy(), rows.volume.to_numpy()
     closes = np.where(usable, rows[ADJUSTED], raw)
@@ -53,15 +59,25 @@ def histories(rows: pd.DataFrame, remarks: Remarks) -> dict[str, History]:
     }
 
 
+def is_split_sized(growth: Floats) -> Bools:
+    """Whether a price has moved as far as a split would move it."""
+    return np.asarray(np.abs(np.log(growth)) > np.log(_SPLIT))
+
+
+def is_whole_ratio(growth: Floats) -> Bools:
+    """Whether a price was multiplied or divided by a whole number, all but exactly, as by a split or a new unit."""
+    ratios = np.exp(np.abs(np.log(growth)))
+    return np.asarray((ratios > _SPLIT) & (np.abs(ratios / ratios.round() - 1) < _NEARLY))
+
+
 def jump_dates(bars: DailyBars) -> Array:
     """The dates whose open is as far from the last close as a split would put it."""
-    return np.asarray(bars.dates[1:][np.abs(np.log(bars.opens[1:] / bars.closes[:-1])) > np.log(_SPLIT)])
+    return np.asarray(bars.dates[1:][is_split_sized(bars.opens[1:] / bars.closes[:-1])])
 
 
 def missed_splits(bars: DailyBars) -> Array:
-    """The dates whose open is the last close multiplied or divided by a whole number, all but exactly."""
-    ratios = np.exp(np.abs(np.log(bars.opens[1:] / bars.closes[:-1])))
-    return np.asarray(bars.dates[1:][(ratios > _SPLIT) & (np.abs(ratios / ratios.round() - 1) < _NEARLY)])
+    """The dates whose open is a whole multiple or fraction of the last close."""
+    return np.asarray(bars.dates[1:][is_whole_ratio(bars.opens[1:] / bars.closes[:-1])])
 
 
 def _in_symbol(rows: pd.DataFrame, marked: Bools) -> Bools:

@@ -11,7 +11,6 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars.bars import Bars
-from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.bars.infer_stamps import hours_warnings, misfit, settle_stamps
 from retail_audit.panels.bars.read import ADJUSTED, VAST, read_bars
 from retail_audit.panels.daily.inputs import Remarks, named, tally
@@ -28,15 +27,19 @@ _MOST_WEEKEND_BARS = 0.1  # More than this share is no stray, but another calend
 _LEAN_UNITS = 10_000
 
 
-def daily_rows(tables: Sequence[InputTable], settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:
+def read_prices(tables: Sequence[InputTable], settings: BarSettings, remarks: Remarks) -> Bars:
+    """Bars from tables that were read with `WITH_ADJUSTED`. Each close is the raw one, if there is one."""
+    return read_bars([_with_close(table, remarks) for table in tables], settings)
+
+
+def daily_rows(bars: Bars, settings: BarSettings, remarks: Remarks) -> pd.DataFrame:
     """Sorted rows of `symbol`, `date`, PRICES, `adj_close` and `volume`. A close is positive; the rest may be NaN."""
-    bars = read_bars([_with_close(table, remarks) for table in tables], settings)
-    rows = pd.DataFrame({name: _numbers(bars, name) for name in _VALUES}, copy=False)
+    rows = pd.DataFrame({name: numbers_of(bars, name) for name in _VALUES}, copy=False)
     rows["symbol"] = pd.Categorical.from_codes(bars.symbol_index, bars.symbols)
     rows["time"] = bars.time_index
     rows["date"] = bars.days.astype("datetime64[s]")[bars.time_index]
     remarks.notes += [*bars.notes, *notes_on(bars.tables)]
-    if all(is_lean(name) for table in tables for name, _ in table.files) and (bars.close % 1 == 0).all():
+    if all(is_lean(name) for table in bars.tables for name, _ in table.files) and (bars.close % 1 == 0).all():
         rows[PRICES] /= _LEAN_UNITS
         remarks.notes.append(f"Divided prices by {_LEAN_UNITS:,}, as Lean writes them in hundredths of a cent.")
     rows = _priced(rows.take(np.lexsort((bars.time_index, bars.symbol_index))), bars.name, remarks)
@@ -49,7 +52,7 @@ def daily_rows(tables: Sequence[InputTable], settings: BarSettings, remarks: Rem
     rows = parts[0] if len(parts) == 1 else pd.concat(parts).sort_values(["symbol", "date"])
     if lost := set(bars.symbols) - set(rows.symbol.unique()):
         remarks.warnings.append(f"Left out {named(lost)}, with no usable daily bar in {bars.name}.")
-    return rows, bars.exchange
+    return rows
 
 
 def _with_close(table: InputTable, remarks: Remarks) -> InputTable:
@@ -65,7 +68,8 @@ def _with_close(table: InputTable, remarks: Remarks) -> InputTable:
     return replace(table, columns={**kept, "close": table.column(source), ADJUSTED: table.column(source)})
 
 
-def _numbers(bars: Bars, name: str) -> Floats:
+def numbers_of(bars: Bars, name: str) -> Floats:
+    """A column for every row of the files, with NaN where they lack it."""
     if name == "close":
         return bars.close
     values = np.concatenate([_column(table, name) for table in bars.tables])

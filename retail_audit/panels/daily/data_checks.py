@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from retail_audit.core.arrays import Array
-from retail_audit.core.daily import DailyBars
 from retail_audit.core.text import count
 from retail_audit.panels.daily.adjustments import History, missed_splits
 from retail_audit.panels.daily.inputs import Remarks, is_index, named
+from retail_audit.panels.daily.trading_days import TradingCalendar
 
 _LONG_HALT = 20  # Trading days.
 
@@ -33,8 +33,16 @@ def check_end(name: str, part: Mapping[str, History], days: Array, remarks: Rema
         )
 
 
-def check_spans(bars: Mapping[str, DailyBars], days: Array, remarks: Remarks) -> None:
-    places = {symbol: days.searchsorted(one.dates) for symbol, one in bars.items()}
+def check_sessions(schedule: TradingCalendar, days: Array, remarks: Remarks) -> None:
+    if not schedule.exchange.by_hand and len(skipped := schedule.skipped(days)):
+        remarks.warnings.append(
+            f"Most stocks have no bar for {count(len(skipped), 'session')} of {schedule.exchange.name}, the first on "
+            f"{skipped[0]}. Those are not taken as trading days."
+        )
+
+
+def check_spans(dates: Mapping[str, Array], days: Array, remarks: Remarks) -> None:
+    places = {symbol: days.searchsorted(one) for symbol, one in dates.items()}
     holes = {symbol: (np.diff(one) - 1).clip(0) for symbol, one in places.items()}
     if missing := {symbol: int(one.sum()) for symbol, one in holes.items() if one.any()}:
         lacking = count(sum(missing.values()), "bar")
@@ -44,5 +52,5 @@ def check_spans(bars: Mapping[str, DailyBars], days: Array, remarks: Remarks) ->
             f"The bars of {named(broken)} stop for over {_LONG_HALT} trading days and then go on. "
             "Check that each is one company throughout."
         )
-    if longer := [symbol for symbol, one in bars.items() if is_index(symbol) and one.dates[-1] > days[-1]]:
+    if longer := [symbol for symbol, one in dates.items() if is_index(symbol) and one[-1] > days[-1]]:
         remarks.notes.append(f"The data ends with its stocks, on {days[-1]}, though {named(longer)} goes on.")

@@ -8,13 +8,12 @@ import pandas as pd
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record
-from retail_audit.core.text import count
 from retail_audit.panels.bars import yahoo
 from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.bars.read import WITH_ADJUSTED
 from retail_audit.panels.daily.adjustments import History, histories, jump_dates
-from retail_audit.panels.daily.bars import daily_rows
-from retail_audit.panels.daily.data_checks import check_end, check_spans, check_splits
+from retail_audit.panels.daily.bars import daily_rows, read_prices
+from retail_audit.panels.daily.data_checks import check_end, check_sessions, check_spans, check_splits
 from retail_audit.panels.daily.documents import DecisionClock, read_documents
 from retail_audit.panels.daily.inputs import Remarks, Source, Sources, each_source, named, tables_in, ticker_key
 from retail_audit.panels.daily.market import DailyMarket
@@ -89,7 +88,8 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
     bars = {symbol: found[symbol].bars for symbol in sorted(found)}
     if not bars:
         raise InputError(f"{describe(sources)} has no usable daily bar. {' '.join(remarks.warnings)}")
-    days, exchange = trading_days(bars), exchanges[0]
+    dates = {symbol: one.dates for symbol, one in bars.items()}
+    days, exchange = trading_days(dates), exchanges[0]
     schedule = TradingCalendar(exchange, days)
     for source, part in zip(sources, parts, strict=True):
         check_end(describe(source), part, days, remarks)
@@ -100,12 +100,9 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
             f"The bars do not all keep the holidays of {exchange.name}, so the hour of their close is unknown, and "
             "any document is visible only from the day after it. Pass their --calendar."
         )
-    elif not exchange.by_hand and len(skipped := schedule.skipped(days)):
-        remarks.warnings.append(
-            f"Most stocks have no bar for {count(len(skipped), 'session')} of {exchange.name}, the first on "
-            f"{skipped[0]}. Those are not taken as trading days."
-        )
-    check_spans(bars, days, remarks)
+    else:
+        check_sessions(schedule, days, remarks)
+    check_spans(dates, days, remarks)
     check_splits(found, remarks)
     market = DailyMarket(
         bars=bars,
@@ -121,5 +118,8 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
 def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:
     if _starts(source, yahoo.PREFIX):
         tables, calendar = yahoo_history(str(source), settings.calendar, remarks)
-        return daily_rows(tables, BarSettings(calendar=calendar), remarks)
-    return daily_rows(tables_in(source, WITH_ADJUSTED, settings), settings, remarks)
+        settings = BarSettings(calendar=calendar)
+    else:
+        tables = tables_in(source, WITH_ADJUSTED, settings)
+    bars = read_prices(tables, settings, remarks)
+    return daily_rows(bars, settings, remarks), bars.exchange

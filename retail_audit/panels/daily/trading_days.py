@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from retail_audit.core.arrays import Array, Bools
-from retail_audit.core.daily import DailyBars
 from retail_audit.panels.bars.exchange import Exchange, wall_clock
 from retail_audit.panels.daily.inputs import is_index
 
@@ -16,14 +15,14 @@ _HOLIDAYS_KNOWN = np.datetime64("1970-01-01")
 _FOREIGN = 0.25  # Bars on this share of an exchange's holidays belong to another exchange.
 
 
-def trading_days(bars: Mapping[str, DailyBars]) -> Array:
+def trading_days(dates: Mapping[str, Array]) -> Array:
     """The days on which at least half of the stocks then listed have a bar.
 
     An index counts only if there are no stocks: one that outlasts them would make them all look delisted.
     """
-    stocks = [one for symbol, one in bars.items() if not is_index(symbol)] or list(bars.values())
-    firsts, lasts = (np.sort([one.dates[end] for one in stocks]) for end in (0, -1))
-    traded = np.bincount((np.concatenate([one.dates for one in stocks]) - firsts[0]).astype(np.int64))
+    stocks = [one for symbol, one in dates.items() if not is_index(symbol)] or list(dates.values())
+    firsts, lasts = (np.sort([one[end] for one in stocks]) for end in (0, -1))
+    traded = np.bincount((np.concatenate(stocks) - firsts[0]).astype(np.int64))
     days = np.arange(firsts[0], lasts[-1] + DAY)
     listed = firsts.searchsorted(days, side="right") - lasts.searchsorted(days)
     return np.asarray(days[(traded > 0) & (2 * traded >= listed)])
