@@ -191,6 +191,15 @@ def test_a_pair_is_found_under_another_spelling(rebuilt, logged, priced):
     assert profit(rebuilt(log, prices, bars=ra.BarSettings(calendar="24/7")).account) == pytest.approx(3)
 
 
+def test_a_log_that_names_no_symbol_takes_the_only_one_in_the_prices_but_another_name_does_not(rebuilt, tmp_path):
+    prices, log = flat_prices([50, 51, 52, 53, 53.0]), fills_of((0, 1, 50), (3, -1, 53))
+    log.drop(columns="symbol").to_csv(tmp_path / "trades.csv", index=False)
+    run = rebuilt(tmp_path / "trades.csv", prices)
+    assert profit(run.account) == pytest.approx(3) and "as AAA" in " ".join(run.manifest["warnings"])
+    with pytest.raises(ra.InputError, match="No symbol in the log"):
+        rebuilt(log.assign(symbol="BBB"), prices)
+
+
 def case(name, log, tmp_path, *flags, cli):
     folder = FIXTURES / "cases" / name
     cli("import", folder / log, "--data", folder / "prices.csv", "--calendar", "24/7", *flags, "--out", "run")
@@ -209,13 +218,14 @@ def test_a_market_that_never_closes_keeps_its_midnight_step(cli, tmp_path):
     [("fill-time-moved-one-bar", 1), ("freqtrade-shorts-read-as-longs", -1), ("same-bar-round-trips-vanish", 1)],
 )
 def test_a_bot_that_wins_is_favourable_and_has_its_own_profit(cli, tmp_path, name, side):
-    trades, _, found = case(name, "trades.csv", tmp_path, cli=cli)
+    trades, run, found = case(name, "trades.csv", tmp_path, cli=cli)
     assert found["portfolio"]["gross_profit"] == pytest.approx(
         side * trades.amount @ (trades.close_rate - trades.open_rate)
     )
     assert (found["verdict"], found["verdict_basis"]) == ("favourable", "portfolio")
     if name == "fill-time-moved-one-bar":  # Its fills are at the opens, so its times are not moved to the closes.
-        assert found["ex_ante"]["estimate"] == pytest.approx(118.7, abs=3)
+        assert run.table["return"][run.table.action == 1].sum() == pytest.approx(trades.profit_ratio.sum(), abs=1e-3)
+        assert found["portfolio"]["long_flat_verdict"] == "favourable"
 
 
 def test_a_version_2_import_opens_and_damage_to_its_account_is_noticed(tmp_path):

@@ -77,6 +77,8 @@ def test_every_real_account_matches_its_logs_cash_and_holdings(tmp_path, monkeyp
         undone, missing = replayed(read_log(log.resolve()).activity, records, opens)
         assert undone == (UNDONE.get(name, []) if "crypto" in market else []), name
         assert any("earlier record" in doubt for doubt in run.facts.doubts) == bool(undone), name
+        relabelled = (project, market) == ("HKUDS+AI-Trader", "agent_data")  # Most fills are not at their time's price.
+        assert not relabelled or "had a price outside" in " ".join([*run.facts.doubts, *run.manifest["warnings"]]), name
         account, last = run.account, dict(records[-1]["positions"])
         returns = (account.weights * account.returns + account.execution + account.fees).sum(axis=1)
         worth = last.pop("CASH") + pd.Series(last) @ opens.loc[account.times[-1], list(last)]

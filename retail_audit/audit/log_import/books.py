@@ -166,7 +166,8 @@ class Books:
     def _summed(self, values: Floats) -> Floats:
         """The rows' values, summed by step and symbol."""
         shape = self.returns.shape
-        return np.bincount(np.ravel_multi_index(self._cells, shape), values, shape[0] * shape[1]).reshape(shape)
+        sums = np.bincount(np.ravel_multi_index(self._cells, shape), values, shape[0] * shape[1])
+        return sums.astype(float, copy=False).reshape(shape)
 
     def _levels(self, values: Floats) -> Floats:
         """The value of each symbol's latest row as each step ends, or 0 before its first."""

@@ -99,7 +99,7 @@ def _aligned(
         raise InputError(
             f"{quotes.doubt}, so the hour of its closes is in doubt. Pass their --calendar, as in --calendar XNYS."
         )
-    spelt = _spellings(records, quotes, warnings)
+    spelt = _spellings(log, quotes, warnings)
 
     def matched(rows: pd.DataFrame) -> pd.DataFrame:
         rows = rows.assign(symbol=rows.symbol.map(spelt)).dropna(subset="symbol")
@@ -146,9 +146,9 @@ def _on_bar_starts(records: pd.DataFrame, spans: pd.DataFrame, ends: pd.Series) 
     return on_start > 0 and on_start >= 0.9 * ends.notna().sum()
 
 
-def _spellings(records: pd.DataFrame, quotes: Quotes, warnings: list[str]) -> dict[str, str]:
+def _spellings(log: Log, quotes: Quotes, warnings: list[str]) -> dict[str, str]:
     """The prices' name for each symbol that has prices. It may differ in case, zeros, exchange code or pair marks."""
-    ours, theirs = set(records.symbol.unique()), set(quotes.frame.symbol.unique())
+    ours, theirs = set(log.records.symbol.unique()), set(quotes.frame.symbol.unique())
     spellings: dict[str, list[str]] = {}
     for symbol in theirs:
         spellings.setdefault(_bare(symbol), []).append(symbol)
@@ -159,6 +159,8 @@ def _spellings(records: pd.DataFrame, quotes: Quotes, warnings: list[str]) -> di
             found = spellings.get(_bare(one.replace(":", "_")), [])
         if not found and quotes.exchange.never_shuts:  # A coin's own name stands for its pair with the dollar.
             found = [symbol for dollar in _DOLLARS for symbol in spellings.get(_bare(one) + dollar, [])]
+        if not found and len(ours) == 1 and _is_unnamed(one, log):
+            found = list(theirs)
         if len(found) == 1:
             respelled[one] = found[0]
     uses = pd.Series([*ours & theirs, *respelled.values()], dtype="str").value_counts()
@@ -173,6 +175,12 @@ def _spellings(records: pd.DataFrame, quotes: Quotes, warnings: list[str]) -> di
     if unpriced:
         warnings.append(f"Left out {count(len(unpriced), 'symbol')} with no prices: {one_line(', '.join(unpriced))}.")
     return {one: one for one in ours & theirs} | respelled
+
+
+def _is_unnamed(symbol: str, log: Log) -> bool:
+    """Whether a log has only its file's name or a column's number for a symbol, and fill prices to check a match."""
+    has_prices = log.activity and log.activity.unit == "fills" and (log.activity.rows.price > 0).all()
+    return bool(has_prices) and symbol.casefold() in ("0", log.name.partition(".")[0].casefold())
 
 
 def _bare(symbol: str) -> str:

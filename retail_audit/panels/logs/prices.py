@@ -94,7 +94,9 @@ def load_quotes(data: Prices, settings: BarSettings, horizon: int | None) -> Quo
         raise InputError(f"{data} has no clock times, so a log cannot be joined to it. Give the bars.")
     elif ai_trader.is_prices(user_path(data)):
         frame, calendar = ai_trader.read_prices(user_path(data))
-        frame = frame.assign(day=frame.time.dt.normalize(), raw=frame.price, **dict.fromkeys(_RANGE, np.nan))
+        frame = frame.assign(
+            day=frame.time.dt.normalize(), **dict.fromkeys(("raw", "high", "low"), frame.price), open=np.nan
+        )
         note = f"Read {ai_trader.KIND}'s prices. Each label runs from one bar's open, where it trades, to the next."
         daily = bool((frame.day == frame.time).all())
         quotes = Quotes(
