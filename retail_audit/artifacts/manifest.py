@@ -48,7 +48,7 @@ class ManifestFormat(Generic[Parsed]):
         """Read a manifest and its identity. Refuse another study's, a later release's, and one that was edited."""
         manifest = folder.read_manifest()
         if manifest.get("study") != self.study:
-            raise InputError(f"{folder.path} holds a run that is not {self.noun}. Choose another folder.")
+            raise InputError(f"{folder.path} is not {self.noun}: it holds another kind. Choose another folder.")
         try:
             if self.version and (version := manifest[f"{self.study}_version"]) > self.version:
                 raise InputError(

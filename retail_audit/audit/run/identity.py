@@ -93,7 +93,7 @@ class Identity:
 
 FORMAT = ManifestFormat(
     study="intraday",
-    noun="an intraday audit",
+    noun="a run of the intraday audit",
     parse=Identity.from_manifest,
     hashed=lambda manifest: {name: manifest[name] for name in field_names(Identity) if name in manifest},
     facts={"steps": int},

@@ -99,7 +99,7 @@ class BacktestIdentity:
 
 FORMAT = ManifestFormat(
     study="backtest",
-    noun="a backtest",
+    noun="a backtest run",
     parse=BacktestIdentity.from_manifest,
     hashed=lambda manifest: {name: manifest[name] for name in field_names(BacktestIdentity)},
     version=1,

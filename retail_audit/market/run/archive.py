@@ -105,7 +105,7 @@ def _hashed(manifest: Mapping[str, Any]) -> dict[str, Any]:
 
 
 FORMAT = ManifestFormat(
-    study="market", noun="a market", parse=Experiment.from_manifest, hashed=_hashed, version=SIDE_BY_SIDE
+    study="market", noun="a market run", parse=Experiment.from_manifest, hashed=_hashed, version=SIDE_BY_SIDE
 )
 
 
