@@ -10,7 +10,7 @@ PIP := .venv/.pip
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint wheel calibration bench
+.PHONY: install demo test lint docs wheel calibration bench
 
 install: $(READY)
 
@@ -47,6 +47,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(BASE)
+	$(BIN)/python docs/generate_commands.py
 
 calibration: $(READY)
 	$(BIN)/python benchmarks/calibration.py $(ARGS)

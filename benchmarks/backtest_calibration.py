@@ -1,6 +1,6 @@
 """How often a backtest's tests raise a false alarm on random walks, and how often they find a planted effect.
 
-Prints the table of docs/backtest-scores.md.
+Prints a table of docs/results/calibration.md.
 
 python benchmarks/backtest_calibration.py [--markets 200]
 """

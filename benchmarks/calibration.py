@@ -1,6 +1,6 @@
 """How often the verdict is wrong where nothing can be predicted, and right where something can.
 
-Prints the tables of docs/calibration.md, and exits with status 1 if a false-alarm rate is out of bounds.
+Prints two tables of docs/results/calibration.md, and exits with status 1 if a false-alarm rate is out of bounds.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """The verdict's false alarms when positions carry over from one week to the next, as in an imported log.
 
 Later weeks' actions then depend on this week's returns, so the usual action c is not quite free of hindsight.
-Prints a table of docs/calibration.md.
+Prints a table of docs/results/calibration.md.
 """
 
 import numpy as np

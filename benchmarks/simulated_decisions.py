@@ -35,7 +35,7 @@ def write_run(panel: ra.Panel, path: Path) -> None:
 
 
 def by_the_formulas(panel: ra.Panel) -> dict[str, float]:
-    """See docs/method.md."""
+    """See docs/method/timing.md."""
     actions, returns = decided(panel)
     alpha = ((actions - actions.mean(axis=1, keepdims=True)) * returns).sum(axis=1)
     ex_ante, everywhere = 0.0, actions.sum(axis=0)

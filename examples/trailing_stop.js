@@ -1,5 +1,5 @@
 // An agent in JavaScript: retail-audit generate --policy "cmd:node examples/trailing_stop.js" --arg slack=0.005 ...
-// It trades as trailing_stop.py does. docs/protocol.md describes the requests and replies.
+// It trades as trailing_stop.py does. docs/reference/protocol.md describes the requests and replies.
 
 const readline = require("node:readline");
 

@@ -99,7 +99,7 @@ class Prompt:
         return (Message("user", text, (draw_chart(obs.prices, self.model.chart_minutes),)),)
 
     def _variables(self, obs: Observation, task: str, note: str | None) -> dict[str, Any]:
-        """What a template may use. docs/conditions.md lists these, so they are public."""
+        """What a template may use. docs/guides/prompts.md lists these, so they are public."""
         every_minute = self.model.price_list == "minutes" or obs.horizon == 1
         has_opening = obs.horizon > self.bar_minutes  # Otherwise the first price is the first interval's close.
         closes = [*obs.prices[: int(has_opening)], *obs.prices[obs.horizon - 1 :: obs.horizon]]

@@ -1,4 +1,4 @@
-"""Timing alpha, and its exact split into an ex-ante and a hindsight part. See docs/method.md.
+"""Timing alpha, and its exact split into an ex-ante and a hindsight part. See docs/method/timing.md.
 
 Each is linear in the schedule, so a function may be given any schedule in place of the actions.
 """

@@ -14,7 +14,7 @@ def at_decisions(signal: Callable[[Floats, int], Array], prices: Floats, horizon
 
 
 def tabular_features(prices: Floats, horizon: int) -> Array:
-    """The 38 features listed in docs/controls.md. A window longer than the day so far is cut to it."""
+    """The 38 features that the trained controls read. A window longer than the day so far is cut to it."""
     day = prices.shape[1]
     moves = np.diff(np.log(prices), axis=1, prepend=np.log(prices[:, :1]))
     now = prices[:, -1]

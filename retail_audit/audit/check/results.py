@@ -20,7 +20,7 @@ class Fault:
 
 @dataclass(frozen=True, kw_only=True)
 class Check(Result):
-    """What `check` found. docs/policies.md defines each field; `print(check)` lays them out."""
+    """What `check` found. docs/reference/json.md defines each field; `print(check)` lays them out."""
 
     name: str
     passed: bool

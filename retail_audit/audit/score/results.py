@@ -17,7 +17,7 @@ UNFINISHED = "it stopped early"  # Why a study's condition has no figures.
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreFields(Result):
-    """An audit's results. docs/scoring.md defines each field."""
+    """An audit's results. docs/reference/json.md defines each field."""
 
     name: str
     verdict: TimingVerdict
@@ -129,7 +129,7 @@ class ConditionScore:
 
 @dataclass(frozen=True, kw_only=True)
 class StudyFields(Result):
-    """A study's results. docs/studies.md defines each field."""
+    """A study's results. docs/reference/json.md defines each field."""
 
     data: str
     stock_days: int

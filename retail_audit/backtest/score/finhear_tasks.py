@@ -1,4 +1,4 @@
-"""FinHEAR's tasks: the next day's direction, trading one stock, and a portfolio. docs/agents.md defines them."""
+"""FinHEAR's tasks: the next day's direction, trading one stock, and a portfolio. docs/method/agents.md defines them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce

@@ -1,4 +1,4 @@
-"""The fields of a backtest's score. docs/backtest-scores.md defines each.
+"""The fields of a backtest's score. docs/reference/json.md defines each.
 
 Each `...Fields` record has a public subclass, which adds `__str__`. It is defined where the result is made, so that
 the reports can import this module.
@@ -179,7 +179,7 @@ class TaskReturns:
 
 @dataclass(frozen=True, kw_only=True)
 class Tasks:
-    """The scores on FinHEAR's tasks. docs/agents.md defines them."""
+    """The scores on FinHEAR's tasks. docs/method/agents.md defines them."""
 
     direction: tuple[Direction, ...]
     single_asset: tuple[TaskReturns, ...]
@@ -188,7 +188,7 @@ class Tasks:
 
 @dataclass(frozen=True, kw_only=True)
 class BacktestScoreFields(Result):
-    """A backtest's results. docs/backtest-scores.md defines each field."""
+    """A backtest's results. docs/reference/json.md defines each field."""
 
     warnings: tuple[str, ...]
     name: str

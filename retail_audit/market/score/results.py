@@ -1,4 +1,4 @@
-"""The fields of a market run's score. docs/market.md defines each.
+"""The fields of a market run's score. docs/reference/json.md defines each.
 
 `MarketScore` adds `__str__`. It is defined where the score is made, so that the reports can import this module.
 """

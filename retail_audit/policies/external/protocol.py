@@ -1,4 +1,4 @@
-"""What is said to an outside agent, and how its reply is read. docs/protocol.md is the contract.
+"""What is said to an outside agent, and how its reply is read. docs/reference/protocol.md is the contract.
 
 A request stands alone: it carries the state that the agent last returned in that episode. So episodes
 need no name to be kept apart, and a run resumes in the middle of one with nothing asked again.

@@ -20,7 +20,7 @@ _NO_ANSWER = "the trader gave no answer"
 
 
 class TraderInterface(Interface[MarketObservation, Turn]):
-    """A trader answers with orders, forecasts and notes. docs/market.md is the contract."""
+    """A trader answers with orders, forecasts and notes. docs/reference/python.md is the contract."""
 
     noun, episode, steps = "trader", "market", "rounds"
     usage = "Give a function of one MarketObservation, or a class with decide(obs)."

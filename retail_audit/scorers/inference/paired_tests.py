@@ -1,4 +1,4 @@
-"""Tests of a mean difference over stock-windows. See docs/backtest-scores.md."""
+"""Tests of a mean difference over stock-windows. See docs/method/backtest.md."""
 
 import math
 from collections.abc import Sequence
