@@ -28,7 +28,7 @@ from retail_audit.models.local.chat_format import ChatFormat, Encoded
 from retail_audit.models.local.devices import fastest_dtype
 from retail_audit.policies.intraday.llm import Trader
 from retail_audit.runner.driver import LocalDriver
-from retail_audit.runner.lifecycle import execute
+from retail_audit.runner.lifecycle import Execution, execute
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 DTYPE = fastest_dtype(torch.device("cpu"))
@@ -45,10 +45,10 @@ def generate(back_end: str, reply: str, stock_days: int, out: Path, driver: Loca
     model = ra.ModelSettings(name=f"{back_end}:{GRANITE}", reply=reply, price_list="minutes", summary=True, dtype=DTYPE)
     backend = ra.BackendSettings(**({"device": "cpu"} if back_end == "hf" else VLLM))
     job = Job.of(None, model, ra.RunSettings(stock_days=stock_days), backend)
-    plan = pinned(make_plan(job, draw_sample(ra.build_panel("sim:"), job.settings)), RunFolder(out), driver)
+    plan = pinned(make_plan(job, draw_sample(ra.build_panel("sim:"), job.settings)), RunFolder(out), Execution(driver))
     work = IntradayWork(plan, "sim:")
     driver.prepare(work.deciders)
-    return timed(lambda: execute(work, RunFolder(out), driver))[0]
+    return timed(lambda: execute(work, RunFolder(out), Execution(driver)))[0]
 
 
 def archived(out: Path) -> dict[Cell, dict[str, Any]]:

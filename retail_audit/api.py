@@ -1,10 +1,10 @@
 """`score`, `show`, `export` and `study`: each hands its run or file to the study that it belongs to."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
 
 from retail_audit.artifacts.folder import RunFolder
@@ -12,7 +12,13 @@ from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import user_path
 from retail_audit.core.run_paths import BacktestPath, IntradayPath, MarketPath
 from retail_audit.core.settings.data import TableSettings
-from retail_audit.core.settings.fields import given_record
+from retail_audit.core.settings.fields import (
+    StudyName,
+    changed_fields,
+    given_record,
+    refuse_inapplicable,
+    require_study,
+)
 from retail_audit.core.settings.intraday import ScoreSettings
 
 if TYPE_CHECKING:
@@ -29,45 +35,18 @@ if TYPE_CHECKING:
 _Path: TypeAlias = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class _StudyKind:
-    """A study's package, which is imported on first use.
-
-    It has `score(run, settings, report=, export_to=)` in score/score.py, `show(run, step=)` in run/show.py and
-    `export(run, out)` in run/export.py. `takes` names the other options and score settings that apply to it.
-    """
-
-    package: str
-    called: str
-    takes: tuple[str, ...]
-
-    def function(self, module: str, name: str = "") -> Callable[..., Any]:
-        """A function of the package. By default it is the one that is named after its module."""
-        return getattr(import_module(f"retail_audit.{self.package}.{module}"), name or module.rpartition(".")[2])
-
-    def accept(self, options: Mapping[str, object]) -> dict[str, object]:
-        """The options that are not None. One that belongs to another study is an error."""
-        given = {name: value for name, value in options.items() if value is not None}
-        if name := next((name for name in given if name not in self.takes), None):
-            owners = " or ".join(kind.called for kind in _STUDIES.values() if name in kind.takes)
-            flag = next(iter(_changed(given[name]))) if name == "table" else name
-            raise InputError(
-                f"--{flag.replace('_', '-')} is only for {owners}, not for {self.called}. "
-                "Check the run's path, or leave it out."
-            )
-        return given
-
-
-# By the `study` in a run's manifest.
-_STUDIES = {
-    "intraday": _StudyKind(
-        "audit",
-        "the intraday audit",
-        ("table", "placebo", "full", "cost_bps", "effect_bps", "symbol", "date", "charts_to"),
-    ),
-    "backtest": _StudyKind("backtest", "a backtest", ("policy", "symbol", "date", "charts_to")),
-    "market": _StudyKind("market", "a market run", ("table", "reference", "market", "trader")),
+# By the `study` in a run's manifest. Each package has `score(run, settings, report=, export_to=)` in score/score.py,
+# `show(run, step=)` in run/show.py and `export(run, out)` in run/export.py.
+_PACKAGES: dict[StudyName, str] = {"intraday": "audit", "backtest": "backtest", "market": "market"}
+# The options of `score` and `show` that only some studies take.
+_APPLIES_TO: dict[str, set[StudyName]] = {
+    "table": {"intraday", "market"},
+    "placebo": {"intraday"},
+    "policy": {"backtest"},
+    **{name: {"intraday", "backtest"} for name in ("symbol", "date", "charts_to")},
+    **{name: {"market"} for name in ("reference", "market", "trader")},
 }
+_WRONG_RUN = "Check the run's path, or leave it out."
 
 
 class _ScoreOptions(TypedDict, total=False):
@@ -125,10 +104,10 @@ def score(
         reference: For a market, a price path to compare with: a table of `round, price`, or the prices.
     """
     settings, table = given_record("settings", settings, ScoreSettings), given_record("table", table, TableSettings)
-    kind = _kind_of(source)
-    kind.accept({name: value for name, value in _changed(settings).items() if name not in ("interval", "seed")})
-    options = kind.accept({"placebo": placebo, "reference": reference, "table": table if _changed(table) else None})
-    return kind.function("score.score")(source, settings, report=report, export_to=export_to, **options)
+    kind = _study_of(source)
+    refuse_inapplicable(settings, kind, _WRONG_RUN)
+    options = _given(kind, placebo=placebo, reference=reference, table=table if changed_fields(table) else None)
+    return _module(kind, "score.score").score(source, settings, report=report, export_to=export_to, **options)
 
 
 def show(
@@ -147,30 +126,36 @@ def show(
     `charts_to` is a folder in which to save the charts that the model saw. `policy` chooses among a backtest's.
     In a market run, `market` and `trader` choose by number, and `step` is the round.
     """
-    kind = _kind_of(run)
-    choices = kind.accept(
-        {"symbol": symbol, "date": date, "charts_to": charts_to, "policy": policy, "market": market, "trader": trader}
-    )
-    return kind.function("run.show")(run, step=step, **choices)
+    kind = _study_of(run)
+    choices = _given(kind, symbol=symbol, date=date, charts_to=charts_to, policy=policy, market=market, trader=trader)
+    return _module(kind, "run.show").show(run, step=step, **choices)
 
 
 def export(run: _Path, out: _Path | None = None) -> "pd.DataFrame":
     """A run's decisions as a table. `out` may end in .csv, .parquet or .jsonl. `score` reads an intraday run's."""
-    return _kind_of(run).function("run.export")(run, out)
+    return _module(_study_of(run), "run.export").export(run, out)
 
 
-def _kind_of(source: object) -> _StudyKind:
+def _study_of(source: object) -> StudyName:
     """The study that made a run. All else goes to the intraday audit, which says what is wrong with it, if anything."""
     if isinstance(source, str | os.PathLike):
         with suppress(InputError, OSError):
-            return _STUDIES.get(str(RunFolder(user_path(source)).read_manifest().get("study")), _STUDIES["intraday"])
-    return _STUDIES["intraday"]
+            named = RunFolder(user_path(source)).read_manifest().get("study")
+            return next((kind for kind in _PACKAGES if kind == named), "intraday")
+    return "intraday"
 
 
-def _changed(settings: object) -> dict[str, object]:
-    """The fields of a settings record that differ from its defaults."""
-    defaults = vars(type(settings)())
-    return {name: value for name, value in vars(settings).items() if value != defaults[name]}
+def _module(kind: StudyName, module: str) -> ModuleType:
+    """Import a module of a study's package."""
+    return import_module(f"retail_audit.{_PACKAGES[kind]}.{module}")
+
+
+def _given(kind: StudyName, **options: Any) -> dict[str, Any]:
+    """The options that are not None. One that belongs to another study is an error."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        require_study(changed_fields(value)[0] if name == "table" else name, _APPLIES_TO[name], kind, _WRONG_RUN)
+    return given
 
 
 def study(
@@ -201,36 +186,30 @@ def study(
     Raises:
         RunStopped: As for `generate`. If a condition's replies could not be read, only after the rest are done.
     """
-    from retail_audit.runner.lifecycle import driver_for
+    from retail_audit.runner.lifecycle import execution_for
 
-    kind, read, sources = _read_study(file, data, members, documents)
-    with driver_for(cluster) as driver:
-        run_study = kind.function("study.study")
-        return run_study(
-            read, user_path(out), driver, accept_code_change=accept_code_change, visible=progress, **sources
-        )
+    module, read, sources = _read_study(file, data, members, documents)
+    with execution_for(cluster, accept_code_change, progress) as how:
+        return module.study(read, user_path(out), how, **sources)
 
 
 def dry_run_study(file: _Path, *, data: Any = None, members: Any = None, documents: Any = None) -> "Preview":
     """What `study` would take from the start with these arguments."""
-    kind, read, sources = _read_study(file, data, members, documents)
-    return kind.function("study.study", "dry_run_study")(read, **sources)
+    module, read, sources = _read_study(file, data, members, documents)
+    return module.dry_run_study(read, **sources)
 
 
-def _read_study(file: _Path, data: Any, members: Any, documents: Any) -> tuple[_StudyKind, "StudyFile", dict[str, Any]]:
-    """Read a study file, and return its kind of study, the file, and the sources that take the place of its own."""
+def _read_study(file: _Path, data: Any, members: Any, documents: Any) -> tuple[ModuleType, "StudyFile", dict[str, Any]]:
+    """Read a study file, and return the module that runs it, the file, and the sources that replace its own."""
     from retail_audit.runner.study import StudyFile
 
     read, given = StudyFile.read(user_path(file)), {"data": data, "members": members, "documents": documents}
     sources = {name: source for name, source in given.items() if source is not None}
     if (name := read.content.get("study")) == "backtest":
-        return _STUDIES[name], read, sources
+        return _module("backtest", "study.study"), read, sources
     if name is not None:
         raise unknown_name(f"study in {read.path}:", str(name), ["backtest"], "An intraday study needs none.")
     if unused := sources.keys() - {"data"}:
         raise InputError(f'--{min(unused)} is for a backtest, and {file} has no study = "backtest". Leave it out.')
-    return (
-        _STUDIES["intraday"],
-        read,
-        {"data": data[-1] if isinstance(data, tuple) else data},
-    )  # The last --data stands.
+    last = data[-1] if isinstance(data, tuple) else data  # The last --data stands.
+    return _module("intraday", "study.study"), read, {"data": last}

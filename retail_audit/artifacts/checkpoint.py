@@ -12,7 +12,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from retail_audit.core.arrays import Array
-from retail_audit.core.errors import InputError
+from retail_audit.core.errors import InputError, require_format
 from retail_audit.core.files import replacing
 from retail_audit.core.seeds import digest
 
@@ -45,11 +45,7 @@ class Checkpoint:
         try:
             length = int.from_bytes(data[:_LENGTH_BYTES], "little")
             stored = json.loads(json.loads(data[_LENGTH_BYTES : _LENGTH_BYTES + length])["__metadata__"][_KEY])
-            if (version := stored.pop("format_version")) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has checkpoint format {version}, and this release reads up to {FORMAT_VERSION}. "
-                    "Upgrade retail-audit."
-                )
+            require_format(path, "checkpoint", stored.pop("format_version"), FORMAT_VERSION)
             stated = stored.pop("digest")
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{path} is not a checkpoint. Give the --out of a latent command.") from error

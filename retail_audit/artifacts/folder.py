@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from retail_audit.core.errors import InputError
+from retail_audit.core.errors import InputError, require_format
 from retail_audit.core.files import PARTIAL_SUFFIX, unwritable, write_text
 
 FORMAT = "retail-audit run"
@@ -112,16 +112,11 @@ class RunFolder:
             )
         try:
             manifest = json.loads(self.manifest.read_bytes())
-            ours, newer = manifest["format"] == FORMAT, manifest["format_version"] > FORMAT_VERSION
+            if manifest["format"] != FORMAT:
+                raise self.damaged()
+            require_format(self.path, "run", manifest["format_version"], FORMAT_VERSION)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise self.damaged() from error
-        if not ours:
-            raise self.damaged()
-        if newer:
-            raise InputError(
-                f"{self.path} has run format {manifest['format_version']}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade retail-audit."
-            )
         return manifest
 
     def write_manifest(self, fields: Mapping[str, Any]) -> None:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
 from retail_audit.artifacts.folder import RunFolder
-from retail_audit.core.errors import InputError
+from retail_audit.core.errors import InputError, require_format
 from retail_audit.core.seeds import digest
 
 Parsed = TypeVar("Parsed")
@@ -50,11 +50,8 @@ class ManifestFormat(Generic[Parsed]):
         if manifest.get("study") != self.study:
             raise InputError(f"{folder.path} is not {self.noun}: it holds another kind. Choose another folder.")
         try:
-            if self.version and (version := manifest[f"{self.study}_version"]) > self.version:
-                raise InputError(
-                    f"{folder.path} has {self.study} format {version}, and this release reads up to {self.version}. "
-                    "Upgrade retail-audit."
-                )
+            if self.version:
+                require_format(folder.path, self.study, manifest[f"{self.study}_version"], self.version)
             is_whole = all(isinstance(manifest[name], kind) for name, kind in {**_COMMON, **self.facts}.items())
             is_as_written = manifest["identity_hash"] == digest(self.hashed(manifest))
         except (KeyError, TypeError) as error:

@@ -40,6 +40,20 @@ def missing_extra(feature: str, extra: str) -> InputError:
     return InputError(f'{feature} needs the "{extra}" extra. Install it with: {install_command(extra)}')
 
 
+def require_extra(feature: str, extra: str, *packages: str) -> None:
+    """Refuse a feature unless all these packages, which the extra installs, are present."""
+    if not all(map(find_spec, packages)):
+        raise missing_extra(feature, extra)
+
+
+def require_format(path: Path, kind: str, version: int, latest: int) -> None:
+    """Refuse something that a later release stored."""
+    if version > latest:
+        raise InputError(
+            f"{path} has {kind} format {version}, and this release reads up to {latest}. Upgrade retail-audit."
+        )
+
+
 def install_command(extra: str) -> str:
     """A shell command that installs an extra's packages, from any folder.
 

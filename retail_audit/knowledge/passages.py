@@ -4,11 +4,10 @@ import logging
 import re
 import warnings
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from retail_audit.core.errors import InputError, missing_extra
+from retail_audit.core.errors import InputError, require_extra
 from retail_audit.core.files import read_text
 from retail_audit.core.text import count, one_line
 from retail_audit.policies.agents.observation import passages, plain
@@ -79,8 +78,7 @@ def _markdown(path: Path) -> str:
 
 
 def _html(path: Path) -> str:
-    if not find_spec("bs4"):
-        raise missing_extra("Reading HTML", "agents")
+    require_extra("Reading HTML", "agents", "bs4")
     from bs4 import BeautifulSoup, ParserRejectedMarkup
 
     try:
@@ -99,8 +97,7 @@ def _html(path: Path) -> str:
 
 
 def _pdf(path: Path) -> str:
-    if not find_spec("pypdf"):
-        raise missing_extra("Reading PDF", "agents")
+    require_extra("Reading PDF", "agents", "pypdf")
     from pypdf import PdfReader
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)

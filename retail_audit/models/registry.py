@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
-from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from retail_audit.core.errors import InputError, missing_extra, unknown_name
+from retail_audit.core.errors import InputError, require_extra, unknown_name
+from retail_audit.core.settings.fields import refuse_unused
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.local import revisions
 
@@ -167,10 +167,7 @@ def with_defaults(model: ModelSettings, backend: BackendSettings) -> ModelSettin
             f"--latent feeds embeddings to a model, and the {back_end}: back end takes only text. Use hf: or vllm:."
         )
     for record in (model, backend):
-        for setting, value in vars(record).items():
-            if not honours(model.name, setting) and value != getattr(type(record), setting):
-                flag = setting.replace("_", "-")
-                raise InputError(f"The {back_end}: back end has no use for --{flag}. Leave it out.")
+        refuse_unused(record, f"The {back_end}: back end", [name for name in vars(record) if honours(model.name, name)])
     if not BACK_ENDS[back_end].probabilities and model.reply in ("forced", "action"):
         raise InputError(f"--reply {model.reply} needs token probabilities, which {back_end}: lacks. Use free or json.")
     options = model.options or {}
@@ -241,8 +238,7 @@ def load_model(model: ModelSettings, backend: BackendSettings) -> "Backend":
 
 def require_packages(name: str) -> None:
     back_end = back_end_of(name)
-    if not all(map(find_spec, back_end.packages)):
-        raise missing_extra(f"The {split_name(name)[0]}: back end", back_end.extra)
+    require_extra(f"The {split_name(name)[0]}: back end", back_end.extra, *back_end.packages)
 
 
 def package_versions(models: Iterable[ModelSettings], more: Iterable[str] = ()) -> dict[str, str]:

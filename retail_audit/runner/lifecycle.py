@@ -8,14 +8,13 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict
-from importlib.util import find_spec
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal, read_journal
 from retail_audit.artifacts.manifest import Manifest, ManifestFormat
-from retail_audit.core.errors import InputError, RunStopped, missing_extra
+from retail_audit.core.errors import InputError, RunStopped, require_extra
 from retail_audit.core.text import count
 from retail_audit.runner.driver import Driver, LocalDriver
 from retail_audit.runner.progress import Meter, Progress
@@ -93,39 +92,39 @@ class Work(ABC, Generic[Counted]):
         """Make the decisions that are left."""
 
 
+@dataclass(frozen=True)
+class Execution:
+    """How a command's runs are carried out: by which driver, whether edited code may resume one, and with a meter."""
+
+    driver: Driver
+    accept_code_change: bool = False
+    visible: bool = False
+
+
 @contextmanager
-def driver_for(cluster: str | None) -> Iterator[Driver]:
-    """Yield the driver for `--cluster`, or else the local one. Dask is imported only if it is needed."""
+def execution_for(cluster: str | None, accept_code_change: bool, visible: bool) -> Iterator[Execution]:
+    """Yield an execution on `--cluster`, or else in this process. Dask is imported only if it is needed."""
     driver: Driver = LocalDriver()
     if cluster is not None:
-        if not find_spec("distributed"):
-            raise missing_extra("--cluster", "cluster")
+        require_extra("--cluster", "cluster", "distributed")
         from retail_audit.runner.cluster.driver import ClusterDriver
 
         driver = ClusterDriver(cluster)
     with closing(driver):
-        yield driver
+        yield Execution(driver, accept_code_change, visible)
 
 
-def execute(
-    work: Work[Any],
-    folder: RunFolder,
-    driver: Driver,
-    *,
-    accept_code_change: bool = False,
-    visible: bool = False,
-    spent_elsewhere: float = 0.0,
-) -> float:
+def execute(work: Work[Any], folder: RunFolder, how: Execution, spent_elsewhere: float = 0.0) -> float:
     """Start or resume a run, and return what it has cost. `spent_elsewhere` counts against its spending cap too."""
     if not folder.manifest.exists():
-        driver.prepare(work.deciders)  # A model that cannot load must not leave a run behind.
+        how.driver.prepare(work.deciders)  # A model that cannot load must not leave a run behind.
     with folder.locked():
-        if resumed := resume(work, folder, accept_code_change):
+        if resumed := resume(work, folder, how.accept_code_change):
             manifest, progress = resumed
             if unchecked := ", ".join(dict.fromkeys(name for one in work.deciders for name in one.unchecked)):
                 log.warning("%s already holds a run, and a change to %s would go unnoticed.", folder.path, unchecked)
         else:
-            packages = driver.package_versions(models_of(work.deciders), work.packages)
+            packages = how.driver.package_versions(models_of(work.deciders), work.packages)
             manifest = {**work.format.new(packages), **work.manifest_fields(None)}
             folder.discard()
             folder.write_manifest(manifest)
@@ -136,7 +135,7 @@ def execute(
             if progress.done == progress.total:
                 log.info("%s is already complete.", folder.path)
             else:
-                _decide_the_rest(work, folder, manifest, progress, driver, visible, spent_elsewhere)
+                _decide_the_rest(work, folder, manifest, progress, how, spent_elsewhere)
         folder.pending_calls.unlink(missing_ok=True)
     return work.spent(progress)
 
@@ -205,22 +204,23 @@ def _decide_the_rest(
     folder: RunFolder,
     manifest: Manifest,
     progress: Counted,
-    driver: Driver,
-    visible: bool,
+    how: Execution,
     spent_elsewhere: float,
 ) -> None:
     def run(task: Task, episodes: Backlog, watch: Callable[[], None] | None) -> None:
         if watch:
             watch()
         journal.watch = watch
-        driver.run(task, episodes, journal, PendingFile(folder.pending_calls), spent_elsewhere + work.spent(progress))
+        how.driver.run(
+            task, episodes, journal, PendingFile(folder.pending_calls), spent_elsewhere + work.spent(progress)
+        )
 
     if progress.done:
         log.info("Resuming after %s.", count(progress.done, "decision"))
     folder.write_manifest({**manifest, "status": "running"})
     try:
         with (
-            Meter(progress.done, progress.total, visible) as meter,
+            Meter(progress.done, progress.total, how.visible) as meter,
             _CountedJournal(folder, progress, meter) as journal,
         ):
             work.decide(progress, run)

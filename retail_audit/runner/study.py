@@ -13,8 +13,7 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import AuditError, InputError, unknown_name
 from retail_audit.core.files import read_text, user_path, write_text
 from retail_audit.panels.intraday.build import PREFIXES
-from retail_audit.runner.driver import Driver
-from retail_audit.runner.lifecycle import Work, execute, resume
+from retail_audit.runner.lifecycle import Execution, Work, execute, resume
 from retail_audit.runner.task import models_of
 
 log = logging.getLogger(__name__)
@@ -85,48 +84,35 @@ class StudyRun:
 
 
 def execute_all(
-    runs: Sequence[StudyRun],
-    driver: Driver,
-    tolerated: tuple[type[AuditError], ...],
-    *,
-    accept_code_change: bool,
-    visible: bool,
-    spent_elsewhere: float = 0.0,
+    runs: Sequence[StudyRun], how: Execution, tolerated: tuple[type[AuditError], ...], spent_elsewhere: float = 0.0
 ) -> list[tuple[StudyRun, AuditError]]:
     """Run or resume each in turn, under one spending cap. Return those that ended in a `tolerated` error.
 
     A folder or a model that would refuse its run does so first, not after hours of other runs.
     """
-    costs, troubles = [_check(run, driver, accept_code_change) for run in runs], []
+    costs, troubles = [_check(run, how) for run in runs], []
     for number, run in enumerate(runs):
         log.info("Run %d of %d: %s", number + 1, len(runs), run.label)
         elsewhere = spent_elsewhere + sum(costs) - costs[number]
         try:
-            costs[number] = execute(
-                run.work,
-                run.folder,
-                driver,
-                accept_code_change=accept_code_change,
-                visible=visible,
-                spent_elsewhere=elsewhere,
-            )
+            costs[number] = execute(run.work, run.folder, how, elsewhere)
         except tolerated as error:
             log.warning("%s", error)
             troubles.append((run, error))
-            costs[number] = _check(run, driver, accept_code_change)
+            costs[number] = _check(run, how)
     return troubles
 
 
-def _check(run: StudyRun, driver: Driver, accept_code_change: bool) -> float:
+def _check(run: StudyRun, how: Execution) -> float:
     """Refuse a run that could not go on, and return what it has cost so far."""
     progress = None
     if run.folder.manifest.exists():
         with run.folder.locked():
-            _, progress = resume(run.work, run.folder, accept_code_change) or (None, None)
+            _, progress = resume(run.work, run.folder, how.accept_code_change) or (None, None)
     if not progress or progress.done < progress.total:
         for model in models_of(run.work.deciders):
             if not model.function:
-                driver.check(model)
+                how.driver.check(model)
     return run.work.spent(progress) if progress else 0.0
 
 

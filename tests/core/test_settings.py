@@ -85,5 +85,7 @@ def test_a_bad_value_is_refused(record, given, message):
 def test_another_studys_setting_is_refused_unless_left_alone(record, given, study, flag):
     refuse_inapplicable(make(record), study)
     refuse_inapplicable(make(record, **given), "intraday")
-    with pytest.raises(ra.InputError, match=f"{flag} is only for the intraday audit.* Leave it out of a {study}"):
+    with pytest.raises(
+        ra.InputError, match=f"{flag} is only for the intraday audit.* not for a {study}.* Leave it out"
+    ):
         refuse_inapplicable(make(record, **given), study)

@@ -1,24 +1,18 @@
-"""The stock-days that the encoder and the channel may learn from. It loads without torch, so it can ask for it."""
+"""The stock-days that the encoder and the channel may learn from."""
 
 import logging
 from datetime import date
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from retail_audit.core.arrays import Floats, Ints
-from retail_audit.core.errors import InputError, missing_extra
+from retail_audit.core.errors import InputError
 from retail_audit.panels.intraday.panel import Panel, minute_prices, panel_hash, take
 
 log = logging.getLogger(__name__)
 
 _SCALE_FROM = 512
-
-
-def require_torch() -> None:
-    if find_spec("torch") is None:
-        raise missing_extra("The latent channel", "local")
 
 
 def up_to(panel: Panel, until: str | date | None) -> Panel:

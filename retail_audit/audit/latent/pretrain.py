@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from retail_audit.audit.latent.dataset import provenance, require_torch, some_paths, up_to
-from retail_audit.core.errors import InputError
+from retail_audit.audit.latent.dataset import provenance, some_paths, up_to
+from retail_audit.core.errors import InputError, require_extra
 from retail_audit.core.files import user_path
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.data import BarSettings
@@ -52,7 +52,7 @@ def pretrain_latent(
         >>> encoder = pretrain_latent("bars.csv", "encoder.safetensors", settings=EncoderSettings(until="2023-12-31"))
     """
     settings, bars = given_record("settings", settings, EncoderSettings), given_record("bars", bars, BarSettings)
-    require_torch()
+    require_extra("The latent channel", "local", "torch")
     from retail_audit.audit.latent.train_loop import claimed, fit, is_done
     from retail_audit.models.local.devices import choose_device
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from retail_audit.artifacts.checkpoint import Checkpoint
 from retail_audit.audit.latent.checkpoint import CHANNEL, ENCODER, finished_checkpoint
-from retail_audit.audit.latent.dataset import provenance, require_torch, up_to
-from retail_audit.core.errors import InputError
+from retail_audit.audit.latent.dataset import provenance, up_to
+from retail_audit.core.errors import InputError, require_extra
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
-from retail_audit.core.settings.fields import given_record
+from retail_audit.core.settings.fields import changed_fields, given_record
 from retail_audit.core.settings.latent import ChannelSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.registry import pin_model, require_packages, split_name, with_defaults
@@ -53,7 +53,7 @@ def train_latent(
     model = ModelSettings(name=model) if isinstance(model, str) else model
     if not isinstance(model, ModelSettings):
         raise InputError(f"model is a {type(model).__name__}. Give its name, or a retail_audit.ModelSettings.")
-    require_torch()
+    require_extra("The latent channel", "local", "torch")
     from retail_audit.audit.latent.channel_loss import channel_fitting
     from retail_audit.audit.latent.train_loop import claimed, fit, is_done
 
@@ -99,12 +99,8 @@ def _header(history: Panel, settings: ChannelSettings, model: ModelSettings, pre
 def _pinned(model: ModelSettings, device: str | None, earlier: Checkpoint | None) -> ModelSettings:
     if split_name(model.name)[0] != "hf":
         raise InputError("Training needs a model's gradients, so give it as hf:NAME. The result runs on vllm: too.")
-    for name, value in vars(model).items():
-        if (
-            name not in MODEL_SETTINGS
-            and value != getattr(ModelSettings, name)
-            and (name, value) != ("reply", "action")
-        ):
+    for name in changed_fields(model):
+        if name not in MODEL_SETTINGS and (name != "reply" or model.reply != "action"):
             raise InputError(f"Training asks for the action alone, so it has no use for {name}. Leave it out.")
     require_packages(model.name)
     backend = BackendSettings(device=device)

@@ -29,7 +29,7 @@ from retail_audit.panels.intraday.build import Data, build_panel, describe_data
 from retail_audit.panels.intraday.storage import save_panel
 from retail_audit.policies.replies import CUT_OFF
 from retail_audit.runner.episodes import step_episodes, step_in_batches
-from retail_audit.runner.lifecycle import RunTask, Work, driver_for, execute, stop_if_failing
+from retail_audit.runner.lifecycle import RunTask, Work, execute, execution_for, stop_if_failing
 from retail_audit.runner.model_session import ModelChoice
 from retail_audit.runner.task import Decider, PolicyDecider, Stepping, Task
 
@@ -72,14 +72,14 @@ def generate(
     """
     job = Job.of(policy, model, settings, backend, args)
     part = None if shard is None else Shard.parse(shard)
-    with driver_for(cluster) as driver:
+    with execution_for(cluster, accept_code_change, progress) as how:
         folder = RunFolder(user_path(out))
         folder.check_usable()
         plan = replace(make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings)), shard=part)
-        plan = pinned(plan, folder, driver)
+        plan = pinned(plan, folder, how.driver)
         rehearse_template(plan)
         work = IntradayWork(plan, describe_data(data))
-        execute(work, folder, driver, accept_code_change=accept_code_change, visible=progress)
+        execute(work, folder, how)
     return IntradayPath(folder.path)
 
 

@@ -12,7 +12,7 @@ from retail_audit.audit.run.plan import Job
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
-from retail_audit.core.settings.fields import field_names, from_flags
+from retail_audit.core.settings.fields import changed_fields, field_names, from_flags
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
 from retail_audit.models.registry import honours, is_function
@@ -129,9 +129,7 @@ def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
     if job.agent:
         settings["policy"] = job.policy
     for record in (job.settings, *([model] if model else [])):
-        settings |= {
-            n: v for n, v in vars(record).items() if n != "name" and n not in _SHARED and v != getattr(type(record), n)
-        }
+        settings |= {n: getattr(record, n) for n in changed_fields(record) if n != "name" and n not in _SHARED}
     if job.args:
         settings["args"] = job.args
     subject = model.name if model else settings["policy"]

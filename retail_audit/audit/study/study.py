@@ -17,14 +17,14 @@ from retail_audit.audit.study.report import study_page
 from retail_audit.audit.study.score import Study, score_study
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.seeds import digest
+from retail_audit.core.settings.fields import changed_fields
 from retail_audit.core.text import count, one_line
 from retail_audit.models.budget import cost
 from retail_audit.models.registry import back_end_of
 from retail_audit.panels.intraday.build import Data, build_panel, describe_data
 from retail_audit.reports.write import write_page
-from retail_audit.runner.driver import Driver
 from retail_audit.runner.dry_run import Preview
-from retail_audit.runner.lifecycle import MostlyFailing
+from retail_audit.runner.lifecycle import Execution, MostlyFailing
 from retail_audit.runner.study import StudyFile, StudyRun, execute_all, located_at, write_study
 from retail_audit.runner.task import models_of
 
@@ -75,19 +75,13 @@ def _what_sets_it_apart(identity: Identity) -> dict[str, Any]:
 
     Defaults are left out, so that a new setting moves no folder. So is the sample, so that a change is refused.
     """
-    settings = {
-        name: value
-        for record in filter(None, (identity.settings, identity.model))
-        for name, value in vars(record).items()
-        if name not in ("stock_days", "seed", "after", "repeat") and value != getattr(type(record), name, None)
-    }
+    changed = {n: getattr(one, n) for one in (identity.settings, identity.model) if one for n in changed_fields(one)}
+    settings = {name: value for name, value in changed.items() if name not in ("stock_days", "seed", "after", "repeat")}
     inputs = {"inputs": identity.inputs_hash} if identity.inputs_hash else {}
     return {**settings, **inputs, "code": identity.code_hash, "args": identity.args}
 
 
-def study(
-    file: StudyFile, out: Path, driver: Driver, *, data: Data | None = None, accept_code_change: bool, visible: bool
-) -> Study:
+def study(file: StudyFile, out: Path, how: Execution, *, data: Data | None = None) -> Study:
     """Run or resume every condition in a study file, and compare them."""
     cells, source = plan_study(file, data)
     runs = []
@@ -95,17 +89,10 @@ def study(
         for repeat, (plan, folder) in enumerate(zip(cell.plans, cell.folders(out), strict=True)):
             folder.check_usable()
             label = f"{cell.label}, repeat {repeat + 1}" if repeat else cell.label
-            runs.append(StudyRun(label, IntradayWork(pinned(plan, folder, driver), source), folder))
+            runs.append(StudyRun(label, IntradayWork(pinned(plan, folder, how.driver), source), folder))
     weights = [_weights_of(run) for run in runs]
     runs.sort(key=lambda run: weights.index(_weights_of(run)))  # So that each model is loaded once.
-    abandoned = execute_all(
-        runs,
-        driver,
-        (MostlyFailing,),
-        accept_code_change=accept_code_change,
-        visible=visible,
-        spent_elsewhere=_spent_on_others(out, cells),
-    )
+    abandoned = execute_all(runs, how, (MostlyFailing,), _spent_on_others(out, cells))
     scored = [(cell.label, cell.condition.settings, [place.path for place in cell.folders(out)]) for cell in cells]
     result = score_study(scored, source)
     write_study(result.to_dict(), out)

@@ -9,9 +9,8 @@ from typing import Any
 from retail_audit.backtest.engine.episode import SetAside, SteppedTape, Tape
 from retail_audit.backtest.run.journal import EpisodeLogs
 from retail_audit.backtest.run.plan import BacktestJob, list_skipped
-from retail_audit.backtest.run.policies import require_extra
 from retail_audit.backtest.run.schedule import left_out
-from retail_audit.core.errors import AuditError, InputError, RunStopped
+from retail_audit.core.errors import AuditError, InputError, RunStopped, require_extra
 from retail_audit.core.model import TOO_LONG
 from retail_audit.core.policy import Answer, Observation, Past, Policy
 from retail_audit.core.text import count
@@ -82,7 +81,7 @@ class _Backlog:
 
 
 def _step_windows(name: str, strategy: WindowStrategy, tapes: Iterable[Tape], stepping: Stepping) -> None:
-    require_extra(name, type(strategy))  # A worker may lack it.
+    require_extra(f"--policy {name}", strategy.extra, *strategy.packages)  # A worker may lack it.
     for tape in tapes:
         try:
             record = tape.record(strategy.orders(tape.stage))

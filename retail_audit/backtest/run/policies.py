@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from retail_audit.core.arguments import archivable_arguments
-from retail_audit.core.errors import InputError, missing_extra, unknown_name
+from retail_audit.core.errors import InputError, require_extra, unknown_name
 from retail_audit.core.settings.backtest import Conventions
+from retail_audit.core.settings.fields import refuse_unused
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.policies.catalogue import DAILY_RULES, INTRADAY_RULES, STRATEGIES
 from retail_audit.policies.daily.base import ModelStrategy, Strategy, WindowStrategy
@@ -74,7 +74,7 @@ def load_contenders(
         raise InputError("The list of policies is empty. Name one, or leave it out for the seven rules.")
     plug_ins = sum(not _is_built_in(spec) for spec, _, _ in listed)
     if not has_model and not plug_ins:
-        backend.refuse_unused("A run of built-in strategies with no --model", ())
+        refuse_unused(backend, "A run of built-in strategies with no --model", ())
     contenders, known = [], set()
     for spec, label, own in listed:
         taken = {name: value for name, value in shared.items() if not _is_built_in(spec) or name in _parameters(spec)}
@@ -97,7 +97,7 @@ def _load_contender(choice: PolicyChoice, label: str | None, conventions: Conven
         )
         return Contender(entry, decider=loaded)
     kind = STRATEGIES[name]
-    require_extra(name, kind)
+    require_extra(f"--policy {name}", kind.extra, *kind.packages)
     if unknown := (choice.arguments or {}).keys() - _parameters(name):
         raise unknown_name(f"argument of {name}:", min(unknown), _parameters(name))
     strategy: Any = kind(**{**(kind.package_defaults if conventions.package_rules else {}), **(choice.arguments or {})})
@@ -117,11 +117,6 @@ def _load_contender(choice: PolicyChoice, label: str | None, conventions: Conven
             warm_up=strategy.history_needed() if conventions.warm_up_inside and not strategy.trains else 0,
         )
     return Contender(entry, strategy)
-
-
-def require_extra(name: str, strategy: type[Strategy]) -> None:
-    if not all(map(find_spec, strategy.packages)):
-        raise missing_extra(f"--policy {name}", strategy.extra)
 
 
 def _listed(policy: Any) -> Iterator[tuple[Any, str | None, Mapping[str, Any]]]:

@@ -23,7 +23,7 @@ from retail_audit.core.text import count
 from retail_audit.models.budget import cost
 from retail_audit.panels.daily.load import describe, load_market
 from retail_audit.panels.daily.market import DailyMarket
-from retail_audit.runner.lifecycle import RunTask, Work, driver_for, execute
+from retail_audit.runner.lifecycle import RunTask, Work, execute, execution_for
 from retail_audit.runner.model_session import ModelChoice
 from retail_audit.runner.task import Decider
 
@@ -74,10 +74,10 @@ def run_backtest(
     job, folder = BacktestJob.of(policy, model, args, settings, backend), RunFolder(user_path(out))
     folder.check_usable()
     data = SIMULATED if data is None else data
-    with driver_for(cluster) as driver:
-        plan = pinned(make_plan(job, read_market(data, members, documents, bars)), folder, driver)
+    with execution_for(cluster, accept_code_change, progress) as how:
+        plan = pinned(make_plan(job, read_market(data, members, documents, bars)), folder, how.driver)
         work = BacktestWork(plan, describe(data))
-        execute(work, folder, driver, accept_code_change=accept_code_change, visible=progress)
+        execute(work, folder, how)
     return BacktestPath(folder.path)
 
 

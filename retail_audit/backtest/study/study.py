@@ -20,9 +20,8 @@ from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import field_names, from_flags
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.panels.daily.load import describe
-from retail_audit.runner.driver import Driver
 from retail_audit.runner.dry_run import Preview
-from retail_audit.runner.lifecycle import MostlyFailing
+from retail_audit.runner.lifecycle import Execution, MostlyFailing
 from retail_audit.runner.study import StudyFile, StudyRun, execute_all, located_at, write_study
 
 _SOURCES = ("data", "members", "documents")
@@ -87,17 +86,15 @@ def _plans(file: StudyFile, sources: Mapping[str, Any]) -> tuple[dict[str, Backt
     return plans, describe(sources["data"])
 
 
-def study(
-    file: StudyFile, out: Path, driver: Driver, *, accept_code_change: bool, visible: bool, **sources: Any
-) -> BacktestStudy:
+def study(file: StudyFile, out: Path, how: Execution, **sources: Any) -> BacktestStudy:
     """Run or resume every backtest in a study file, and set them side by side."""
     plans, source = _plans(file, sources)
     runs = []
     for name, plan in plans.items():
         (folder := RunFolder(out / name)).check_usable()
-        runs.append(StudyRun(name, BacktestWork(pinned(plan, folder, driver), source), folder))
+        runs.append(StudyRun(name, BacktestWork(pinned(plan, folder, how.driver), source), folder))
     tolerated = BrokeDown, BadAnswers, MostlyFailing
-    if troubles := execute_all(runs, driver, tolerated, accept_code_change=accept_code_change, visible=visible):
+    if troubles := execute_all(runs, how, tolerated):
         kind = InputError if all(isinstance(error, InputError) for _, error in troubles) else RunStopped
         listed = "".join(f"In {run.label}: {error}\n" for run, error in troubles)
         raise kind(f"{listed}All else is done. Score any run in {out}, or repeat the command.")

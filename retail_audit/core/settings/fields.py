@@ -12,7 +12,7 @@ import inspect
 import math
 import os
 import textwrap
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import Field, asdict, dataclass, field, fields
 from datetime import date
 from numbers import Integral, Real
@@ -30,7 +30,7 @@ Day = str | date
 FilePath = str | os.PathLike[str]
 Options = Mapping[str, Any]
 
-_STUDY_NAMES = {"intraday": "the intraday audit", "backtest": "a backtest", "market": "a market"}
+_STUDY_NAMES = {"intraday": "the intraday audit", "backtest": "a backtest", "market": "a market run"}
 
 
 @dataclass(frozen=True)
@@ -136,17 +136,28 @@ def given_record(name: str, value: Record | None, record: type[Record]) -> Recor
     return record() if value is None else value
 
 
-def changed_fields(record: Settings) -> Iterator[Field[Any]]:
-    """The fields that are not at their defaults."""
-    return (one for one in fields(record) if getattr(record, one.name) != one.default)
+def changed_fields(record: Settings) -> list[str]:
+    """The names of the fields that are not at their defaults."""
+    return [one.name for one in fields(record) if getattr(record, one.name) != one.default]
 
 
-def refuse_inapplicable(record: Settings, study: StudyName) -> None:
+def refuse_unused(record: Settings, user: str, used: Collection[str]) -> None:
+    """Refuse a setting that was changed from its default, and is not among those that `user` has a use for."""
+    if unused := [name for name in changed_fields(record) if name not in used]:
+        raise InputError(f"{user} has no use for --{spelled(unused[0])}. Leave it out.")
+
+
+def refuse_inapplicable(record: Settings, study: StudyName, fix: str = "Leave it out.") -> None:
     """Refuse a setting that was changed from its default, and that only other studies take."""
-    for one in changed_fields(record):
-        if study not in (studies := declaration(one).applies_to):
-            takers = " or ".join(words for kind, words in _STUDY_NAMES.items() if kind in studies)
-            raise InputError(f"--{spelled(one.name)} is only for {takers}. Leave it out of {_STUDY_NAMES[study]}.")
+    for name in changed_fields(record):
+        require_study(name, declaration(record.__dataclass_fields__[name]).applies_to, study, fix)
+
+
+def require_study(name: str, applies_to: Collection[StudyName], study: StudyName, fix: str) -> None:
+    """Refuse the flag of this name unless it applies to `study`."""
+    if study not in applies_to:
+        takers = " or ".join(words for kind, words in _STUDY_NAMES.items() if kind in applies_to)
+        raise InputError(f"--{spelled(name)} is only for {takers}, not for {_STUDY_NAMES[study]}. {fix}")
 
 
 def archived_fields(record: Settings) -> dict[str, Any]:
@@ -155,7 +166,7 @@ def archived_fields(record: Settings) -> dict[str, Any]:
     A field that was added after release 1 is left out while it is at its default, so adding one changes no hash.
     """
     kept = {name for kind in type(record).__mro__ for name in RELEASED_FIELDS.get(kind.__name__, "").split()}
-    kept |= {one.name for one in changed_fields(record)}
+    kept.update(changed_fields(record))
     return {name: value for name, value in asdict(record).items() if name in kept}
 
 

@@ -9,7 +9,6 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.settings.fields import Options, Settings, same_as, setting
 from retail_audit.core.settings.model import Dtype, ModelSettings
 
-MODEL_FIELDS = ("reply", "note_length", "max_tokens", "temperature", "revision", "dtype", "options")
 LARGEST = 1e9
 
 

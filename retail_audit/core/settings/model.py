@@ -1,12 +1,11 @@
 """The settings of a language model, and of the back end that runs it."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, get_args
 from urllib.parse import urlsplit
 
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.settings.fields import FilePath, Options, Settings, changed_fields, setting, spelled
+from retail_audit.core.settings.fields import FilePath, Options, Settings, setting
 
 InputForm = Literal["text", "chart", "joint"]
 ReplyMode = Literal["free", "forced", "action", "json"]
@@ -117,11 +116,6 @@ class BackendSettings(Settings):
             raise InputError("A cost needs both --input-price and --output-price, each for a million tokens.")
         if self.base_url is not None and not is_address(self.base_url):
             raise InputError("base-url is not a web address. Give one like http://127.0.0.1:8000/v1.")
-
-    def refuse_unused(self, user: str, used: Collection[str]) -> None:
-        """Refuse a setting that was changed from its default, and is not among those `used`."""
-        if unused := [one.name for one in changed_fields(self) if one.name not in used]:
-            raise InputError(f"{user} has no use for --{spelled(unused[0])}. Leave it out.")
 
 
 def is_address(url: str) -> bool:

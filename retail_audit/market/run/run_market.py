@@ -17,7 +17,7 @@ from retail_audit.market.run.archive import FORMAT, IN_TURN, SIDE_BY_SIDE, Exper
 from retail_audit.market.run.rounds import MarketProgress, play_markets
 from retail_audit.market.run.traders import Roster
 from retail_audit.models.budget import cost
-from retail_audit.runner.lifecycle import RunTask, Work, driver_for, execute
+from retail_audit.runner.lifecycle import RunTask, Work, execute, execution_for
 from retail_audit.runner.task import Decider, ModelDecider, Task
 
 log = logging.getLogger(__name__)
@@ -51,13 +51,13 @@ def run_market(
         InputError: The input is bad, or `out` holds another run or is being written to.
         RunStopped: A trader raised, a service or the disk failed, or the cap was reached. Nothing is lost.
     """
-    with driver_for(cluster) as driver:
+    with execution_for(cluster, accept_code_change, progress) as how:
         folder = RunFolder(user_path(out))
         folder.check_usable()
         archived = FORMAT.read(folder)[1] if folder.manifest.exists() else None
-        roster = Roster.of(traders, settings, backend, args).pinned(archived, driver)
+        roster = Roster.of(traders, settings, backend, args).pinned(archived, how.driver)
         work = MarketWork(roster, on_cluster=cluster is not None)
-        execute(work, folder, driver, accept_code_change=accept_code_change, visible=progress)
+        execute(work, folder, how)
     return MarketPath(folder.path)
 
 

@@ -9,8 +9,8 @@ from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
 from retail_audit.core.market import Traders
 from retail_audit.core.model import Model
-from retail_audit.core.settings.fields import given_record
-from retail_audit.core.settings.market import MODEL_FIELDS, MarketSettings
+from retail_audit.core.settings.fields import field_names, given_record, refuse_unused
+from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.text import count
 from retail_audit.core.user_code import is_async, parameters_of
@@ -24,6 +24,7 @@ from retail_audit.runner.model_session import ChosenModel, model_code
 from retail_audit.runner.task import Decider, ModelDecider, PolicyDecider
 
 _ASKING = ("max_tokens", "temperature", "revision", "dtype", "options")
+_REPLYING = ("reply", "note_length")
 _MAX_TOKENS, _TEMPERATURE = 1024, 1.0
 _MOST_TRADERS = 10_000
 _EXAMPLE = "as in --traders fundamental=10 trend-chaser=10"
@@ -71,7 +72,10 @@ class Roster:
             kinds.append(TraderType(name=name, count=int(number), code_hash=decider.code_hash, model=model))
             deciders.append(decider)
             used |= uses
-        _refuse_unused(used, settings, backend, args)
+        refuse_unused(backend, "This mix of traders", used)
+        refuse_unused(settings, "This mix of traders", used | (field_names(MarketSettings) - {*_ASKING, *_REPLYING}))
+        if args and "arg" not in used:
+            raise InputError("This mix of traders has no use for --arg. Leave it out.")
         version = MARKET_PROMPT_VERSION
         return cls(Experiment(settings=settings, traders=tuple(kinds), args=args, prompt_version=version), deciders)
 
@@ -120,7 +124,7 @@ def _load(
     asked = replace(model.settings, reply=settings.reply, max_tokens=given.max_tokens or _MAX_TOKENS)
     if given.temperature is None and asked.temperature is not None:
         asked = replace(asked, temperature=_TEMPERATURE)
-    uses |= {"reply", "note_length", "arg"} if code else {"reply", "note_length"}
+    uses |= {*_REPLYING, "arg"} if code else {*_REPLYING}
     return ModelDecider(replace(model, settings=asked), _MarketPrompter(settings, MARKET_PROMPT_VERSION)), uses
 
 
@@ -132,14 +136,3 @@ def _check_counts(traders: Mapping[Any, int]) -> None:
             raise InputError(f"A count of traders is {number!r}. Give a whole number, 1 or more.")
     if not 2 <= (total := sum(traders.values())) <= _MOST_TRADERS:
         raise InputError(f"The market has {count(total, 'trader')}. Give from 2 to {_MOST_TRADERS:,}, {_EXAMPLE}.")
-
-
-def _refuse_unused(
-    used: set[str], settings: MarketSettings, backend: BackendSettings, args: Mapping[str, Any] | None
-) -> None:
-    backend.refuse_unused("This mix of traders", used)
-    given = [name for name in MODEL_FIELDS if getattr(settings, name) != getattr(MarketSettings, name)]
-    if args:
-        given.append("arg")
-    if unused := [name for name in given if name not in used]:
-        raise InputError(f"This mix of traders has no use for --{unused[0].replace('_', '-')}. Leave it out.")

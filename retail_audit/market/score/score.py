@@ -13,6 +13,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.model import Usage
 from retail_audit.core.settings.data import TableSettings
+from retail_audit.core.settings.fields import changed_fields, spelled
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
 from retail_audit.market.report.text import score_text, summary
@@ -84,8 +85,8 @@ def score(
     """Score the finished markets. `table` says how the file of the `reference` path is written."""
     check_destinations(report, export_to)
     if table and reference is None:
-        flag = next(name for name, value in vars(table).items() if value != getattr(TableSettings(), name))
-        raise InputError(f"--{flag.replace('_', '-')} says how a table is written. Add --reference, or leave it out.")
+        flag = spelled(changed_fields(table)[0])
+        raise InputError(f"--{flag} says how a table is written. Add --reference, or leave it out.")
     run = MarketRun.open(path)
     prices = None if reference is None else read_reference(reference, run.experiment.settings.rounds, table)
     names = np.array([kind.name for kind in run.experiment.seats])

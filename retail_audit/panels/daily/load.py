@@ -23,7 +23,7 @@ from retail_audit.panels.daily.simulate import parse_market, simulate
 from retail_audit.panels.daily.trading_days import TradingCalendar, trading_days
 from retail_audit.panels.daily.yahoo import yahoo_history
 from retail_audit.panels.intraday import simulate as simulation
-from retail_audit.panels.intraday.build import describe_data
+from retail_audit.panels.intraday.build import describe_data, refuse_bar_settings
 from retail_audit.tables.table import lookalike_warnings
 
 
@@ -69,9 +69,7 @@ def _starts(source: Source, prefix: str) -> bool:
 def _simulated(sources: Sequence[Source], settings: BarSettings) -> DailyMarket:
     if len(sources) > 1:
         raise InputError("sim: is a whole market, and does not mix with other data. Give it alone.")
-    for name, value in vars(settings).items():
-        if name != "timezone" and value != getattr(BarSettings, name):
-            raise InputError(f"--{name.replace('_', '-')} applies only to bars. Leave it out, or give the bars.")
+    refuse_bar_settings(settings, "timezone")
     return simulate(parse_market(str(sources[0])))
 
 

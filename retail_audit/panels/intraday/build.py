@@ -12,7 +12,7 @@ from retail_audit.core.arrays import Array, Floats, Ints, carry_forward
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
-from retail_audit.core.settings.fields import given_record
+from retail_audit.core.settings.fields import changed_fields, given_record, spelled
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars import yahoo
 from retail_audit.panels.bars.bars import Bars
@@ -92,10 +92,14 @@ def _open(data: Data, settings: BarSettings) -> Panel:
         if len(files) > 1:
             raise InputError(f"{data} holds {len(files)} saved panels and no bars. Give one of them.")
         panel = load_panel(files[0])
-    usual = vars(BarSettings(calendar=settings.calendar))
-    if unused := [name for name, value in vars(settings).items() if value != usual[name]]:
-        raise InputError(f"--{unused[0].replace('_', '-')} applies only to bars. Leave it out, or give the bars.")
+    refuse_bar_settings(settings, "calendar")
     return panel
+
+
+def refuse_bar_settings(settings: BarSettings, allowed: str) -> None:
+    """Refuse all settings but one, for data that is not bars."""
+    if unused := [name for name in changed_fields(settings) if name != allowed]:
+        raise InputError(f"--{spelled(unused[0])} applies only to bars. Leave it out, or give the bars.")
 
 
 def panel_from_bars(bars: Bars, min_coverage: float) -> Panel:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from retail_audit.core.arrays import Floats, Ints
-from retail_audit.core.errors import InputError
+from retail_audit.core.errors import InputError, require_format
 from retail_audit.core.files import replacing
 from retail_audit.panels.intraday.panel import Panel, panel_hash, seal, take
 from retail_audit.tables.read import is_parquet
@@ -102,11 +102,7 @@ class SavedPanel:
         with _reading(path) as file:
             schema = file.schema_arrow
             header = json.loads(schema.metadata[_KEY])
-            if header["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has panel format {header['format_version']}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade retail-audit."
-                )
+            require_format(path, "panel", header["format_version"], FORMAT_VERSION)
             table = file.read([name for name in schema.names if name != "prices"], use_threads=False)
             symbols = table["symbol"].combine_chunks().dictionary_encode(null_encoding="encode")
             outline = Panel(

@@ -10,18 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from retail_audit.core.errors import InputError
 from retail_audit.core.files import replacing
 from retail_audit.core.model import Model, hash_images
 from retail_audit.core.policy import Answer, Observation, Past, Policy
-from retail_audit.core.settings.fields import check_whole
+from retail_audit.core.settings.fields import check_whole, field_names, refuse_unused
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder, split_embedder
 from retail_audit.policies.agents.memory import Embed
 from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn
 from retail_audit.policies.daily.base import ModelStrategy
 
-_UNUSED_SETTINGS = ("price_list", "chart_minutes", "summary", "consistency", "template", "latent")
+_PLAIN_ONLY = {"input", "reply", "price_list", "chart_minutes", "summary", "consistency", "template", "latent"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,14 +58,12 @@ class Agent(ModelStrategy):
 
     def calls_per_decision(self, settings: ModelSettings) -> int:
         """The most calls in a decision. The settings that shape only the plain trader's prompt are refused here."""
-        unused = list(_UNUSED_SETTINGS)
-        if not self.draws_charts:
-            unused.append("input")
-        if settings.reply != "json":
-            unused.append("reply")
-        for name in unused:
-            if getattr(settings, name) != getattr(ModelSettings, name):
-                raise InputError(f"{self.name} has no use for --{name.replace('_', '-')}. Leave it out.")
+        used = field_names(ModelSettings) - _PLAIN_ONLY
+        if self.draws_charts:
+            used.add("input")
+        if settings.reply == "json":
+            used.add("reply")
+        refuse_unused(settings, self.name, used)
         return self.most_calls()
 
     def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy:
