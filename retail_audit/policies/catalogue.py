@@ -116,7 +116,15 @@ def is_agent(policy: object) -> bool:
 
 def make_agent(name: str, arguments: Mapping[str, Any] | None) -> "Agent":
     """Build a published agent from its `--arg`s."""
-    known = [field.name for field in fields(AGENTS[name])]
-    if unknown := (arguments or {}).keys() - set(known):
-        raise unknown_name(f"argument of {name}:", min(unknown), known)
+    check_arguments(name, arguments)
     return AGENTS[name](**(arguments or {}))
+
+
+def argument_names(policy: object) -> list[str]:
+    """The `--arg`s of a built-in strategy or agent. Any other policy has none that are known."""
+    return [field.name for field in fields(STRATEGIES[str(policy)])] if policy in STRATEGIES else []
+
+
+def check_arguments(name: str, arguments: Mapping[str, Any] | None) -> None:
+    if unknown := (arguments or {}).keys() - argument_names(name):
+        raise unknown_name(f"argument of {name}:", min(unknown), argument_names(name))

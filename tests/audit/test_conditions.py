@@ -5,6 +5,7 @@ import json
 import re
 from itertools import product
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -13,8 +14,8 @@ from PIL import Image
 
 import retail_audit as ra
 from retail_audit.core.seeds import digest
-from retail_audit.core.settings.intraday import STATES
-from retail_audit.core.settings.model import INPUTS, REPLY_MODES
+from retail_audit.core.settings.intraday import ShownState
+from retail_audit.core.settings.model import InputForm, ReplyMode
 from retail_audit.renderers.line_chart import draw_chart
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "cautious.jinja"
@@ -48,7 +49,7 @@ def test_odd_paths_still_draw(prices):
     assert len(line_heights(draw_chart(np.array(prices, dtype=float), None))) > 5
 
 
-@pytest.mark.parametrize("shown", INPUTS)
+@pytest.mark.parametrize("shown", get_args(InputForm))
 def test_each_input_shows_just_its_own_parts(tmp_path, monkeypatch, shown):
     model = ScriptedModel(lambda request: "ACTION: 1").install(monkeypatch)
     ra.generate(staircase(), tmp_path, model=ra.ModelSettings(name="hf:scripted", input=shown), settings=HOURLY)
@@ -58,7 +59,7 @@ def test_each_input_shows_just_its_own_parts(tmp_path, monkeypatch, shown):
     assert model.requests[2].max_tokens == (160 if shown == "text" else 320)
 
 
-@pytest.mark.parametrize("state", STATES)
+@pytest.mark.parametrize("state", get_args(ShownState))
 def test_each_state_shows_the_policys_own_trading_and_no_more(tmp_path, state):
     seen = []
     settings = ra.RunSettings(horizon=60, state=state)
@@ -72,7 +73,7 @@ def test_each_state_shows_the_policys_own_trading_and_no_more(tmp_path, state):
     assert [obs.account for obs in seen] == (accounts if state == "account" else [None] * 5)
 
 
-@pytest.mark.parametrize("state", STATES)
+@pytest.mark.parametrize("state", get_args(ShownState))
 def test_a_model_is_told_the_same_and_a_resume_keeps_it(tmp_path, monkeypatch, state):
     actions = iter([*ACTIONS, ACTIONS[-1]])
     model = ScriptedModel(lambda request: f"ACTION: {next(actions)}").install(monkeypatch)
@@ -87,7 +88,7 @@ def test_a_model_is_told_the_same_and_a_resume_keeps_it(tmp_path, monkeypatch, s
         "cash 0.00, total value 9680.00, profit -320.00.",
     ]
     text = model.requests[-1].messages[0].text
-    assert [sentence for sentence in sentences if sentence in text] == sentences[: STATES.index(state)]
+    assert [sentence for sentence in sentences if sentence in text] == sentences[: get_args(ShownState).index(state)]
 
 
 @pytest.mark.parametrize("consistency", [False, True])
@@ -108,7 +109,7 @@ def test_released_wording_never_changes(tmp_path, monkeypatch):
         return "1" if request.choices else '{"memo": "", "action": 1}' if request.schema else "A note.\nACTION: 1"
 
     model = ScriptedModel(script).install(monkeypatch)
-    for at, (shown, state, reply) in enumerate(product(INPUTS, STATES, REPLY_MODES)):
+    for at, (shown, state, reply) in enumerate(product(get_args(InputForm), get_args(ShownState), get_args(ReplyMode))):
         memory = [None, 0, 2][at % 3]
         extras = {"summary": at % 5 == 0, "consistency": memory == 2, "price_list": ["closes", "minutes"][at % 7 == 0]}
         settings = ra.ModelSettings(name=["hf:a", "openai:a"][at % 11 == 1], input=shown, reply=reply, **extras)

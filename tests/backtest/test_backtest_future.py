@@ -1,6 +1,7 @@
 """No decision, selection or prompt may depend on what came later."""
 
 import re
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 import retail_audit as ra
 from retail_audit.backtest.run.schedule import make_schedule
-from retail_audit.core.settings.backtest import CONVENTIONS, SELECTORS
+from retail_audit.core.settings.backtest import CONVENTIONS, SelectorName
 from retail_audit.panels.daily.load import load_market
 from retail_audit.policies.catalogue import DAILY_RULES, STRATEGIES
 from retail_audit.policies.daily.base import Stage
@@ -45,7 +46,7 @@ def test_nor_of_what_is_trained(name, args, seed, known):
     assert_blind_to_the_future(STRATEGIES[name](**args), seed, known)
 
 
-@pytest.mark.parametrize("selector", SELECTORS[1:])
+@pytest.mark.parametrize("selector", get_args(SelectorName)[1:])
 @settings(max_examples=4)
 @given(seed=st.integers(0, 1000))
 def test_nor_any_selection(selector, seed):

@@ -7,6 +7,7 @@ import tempfile
 from dataclasses import fields, replace
 from itertools import product
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -18,21 +19,21 @@ from PIL import Image
 
 import retail_audit as ra
 from retail_audit.core.seeds import digest
-from retail_audit.core.settings.intraday import STATES
-from retail_audit.core.settings.model import INPUTS, REPLY_MODES
+from retail_audit.core.settings.intraday import ShownState
+from retail_audit.core.settings.model import InputForm, ReplyMode
 from retail_audit.renderers.intraday_prompt import Prompt
 
 conditions = st.fixed_dictionaries(
     {
         "horizon": st.sampled_from([20, 30, 45]),
         "memory": st.sampled_from([None, 0, 2]),
-        "state": st.sampled_from(STATES),
-        "input": st.sampled_from(INPUTS),
+        "state": st.sampled_from(get_args(ShownState)),
+        "input": st.sampled_from(get_args(InputForm)),
         "chart_minutes": st.sampled_from([None, 40]),
         "consistency": st.booleans(),
         "own_template": st.booleans(),
         "name": st.sampled_from(["hf:echo", "openai:echo"]),
-        "reply": st.sampled_from(REPLY_MODES),
+        "reply": st.sampled_from(get_args(ReplyMode)),
         "price_list": st.sampled_from(["closes", "minutes"]),
         "summary": st.booleans(),
     }
@@ -58,7 +59,7 @@ def in_every_input_and_state(*arguments):
     """So that no pair is left to chance."""
 
     def decorate(test):
-        for at, (shown, state) in enumerate(product(INPUTS, STATES)):
+        for at, (shown, state) in enumerate(product(get_args(InputForm), get_args(ShownState))):
             rest = {"horizon": 45, "memory": [None, 2][at % 2], "chart_minutes": [40, None, None][at % 3]}
             switches = dict.fromkeys(("summary", "consistency", "own_template"), False)
             plain = {"name": "hf:echo", "reply": "free", "price_list": "closes"}

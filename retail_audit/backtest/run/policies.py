@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from retail_audit.core.errors import InputError, require_extra, unknown_name
 from retail_audit.core.settings.backtest import Conventions
 from retail_audit.core.settings.fields import refuse_unused
 from retail_audit.core.settings.model import BackendSettings
-from retail_audit.policies.catalogue import DAILY_RULES, INTRADAY_RULES, STRATEGIES
+from retail_audit.policies.catalogue import DAILY_RULES, INTRADAY_RULES, STRATEGIES, argument_names, check_arguments
 from retail_audit.policies.daily.base import ModelStrategy, Strategy, WindowStrategy
 from retail_audit.policies.registry import PolicyChoice, pacing_of
 from retail_audit.runner.task import PolicyDecider
@@ -77,8 +77,10 @@ def load_contenders(
         refuse_unused(backend, "A run of built-in strategies with no --model", ())
     contenders, known = [], set()
     for spec, label, own in listed:
-        taken = {name: value for name, value in shared.items() if not _is_built_in(spec) or name in _parameters(spec)}
-        known |= taken.keys() | set(_parameters(spec))
+        taken = {
+            name: value for name, value in shared.items() if not _is_built_in(spec) or name in argument_names(spec)
+        }
+        known |= taken.keys() | set(argument_names(spec))
         pacing = backend if plug_ins == 1 and not has_model and not _is_built_in(spec) else _pacing(spec, backend)
         choice = PolicyChoice(spec=spec, arguments={**taken, **own} or None, backend=pacing, home=home)
         contenders.append(_load_contender(choice, label, conventions))
@@ -90,7 +92,7 @@ def load_contenders(
 
 def _load_contender(choice: PolicyChoice, label: str | None, conventions: Conventions) -> Contender:
     name = choice.spec
-    if not (isinstance(name, str) and name in STRATEGIES):
+    if name not in STRATEGIES:
         loaded = PolicyDecider.load(choice, "backtest", also=[_ALL_RULES])
         entry = PolicyEntry(
             label=label or loaded.name, name=loaded.name, args=choice.arguments, code_hash=loaded.code_hash
@@ -98,9 +100,8 @@ def _load_contender(choice: PolicyChoice, label: str | None, conventions: Conven
         return Contender(entry, decider=loaded)
     kind = STRATEGIES[name]
     require_extra(f"--policy {name}", kind.extra, *kind.packages)
-    if unknown := (choice.arguments or {}).keys() - _parameters(name):
-        raise unknown_name(f"argument of {name}:", min(unknown), _parameters(name))
-    strategy: Any = kind(**{**(kind.package_defaults if conventions.package_rules else {}), **(choice.arguments or {})})
+    check_arguments(name, choice.arguments)
+    strategy = kind(**{**(kind.package_defaults if conventions.package_rules else {}), **(choice.arguments or {})})
     entry = PolicyEntry(
         label=label or name,
         name=name,
@@ -138,12 +139,7 @@ def _listed(policy: Any) -> Iterator[tuple[Any, str | None, Mapping[str, Any]]]:
 
 
 def _is_built_in(spec: Any) -> bool:
-    return isinstance(spec, str) and (spec in STRATEGIES or spec in INTRADAY_RULES)
-
-
-def _parameters(spec: Any) -> list[str]:
-    kind: Any = STRATEGIES.get(spec) if isinstance(spec, str) else None
-    return [one.name for one in fields(kind)] if kind else []
+    return spec in STRATEGIES or spec in INTRADAY_RULES
 
 
 def _pacing(spec: Any, backend: BackendSettings) -> BackendSettings:

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.fields import Day, Settings, setting
 
 SelectorName = Literal["fixed", "random", "momentum", "low-volatility", "fincon"]
 ConventionsName = Literal["standard", "finsaber"]
-SELECTORS = get_args(SelectorName)
 _SPAN = re.compile(r"(\d{1,4})\s*(y|years?|m|months?|d|days?)", re.IGNORECASE)
 
 

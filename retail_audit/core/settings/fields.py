@@ -48,7 +48,7 @@ class Declaration:
 def setting(
     default: Value,
     *,
-    help: str,
+    help: str = "",
     unset: str = "",
     min: float = 0,
     max: float = math.inf,
@@ -95,11 +95,11 @@ class Settings:
     def __init_subclass__(cls) -> None:
         lines = []
         for name, one in vars(cls).items():
-            if isinstance(one, Field):
-                declared = declaration(one)
+            if isinstance(one, Field) and (declared := declaration(one)).help:
                 text = f"{name}: {declared.help}" + (f" Default: {declared.unset}." if declared.unset else "")
                 lines.append(textwrap.fill(text, 110, initial_indent=" " * 4, subsequent_indent=" " * 8))
-        cls.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), "", "Attributes:", *lines])
+        if lines:
+            cls.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), "", "Attributes:", *lines])
 
     def __post_init__(self) -> None:
         for one in fields(self):
@@ -182,32 +182,6 @@ def parse_day(name: str, value: Any) -> str:
         return date(day.year, day.month, day.day).isoformat()
     except (ValueError, TypeError):
         raise InputError(f"{name} is {value!r}. Give a date, as 2024-03-01.") from None
-
-
-# For frozen records that are not `Settings`, such as a strategy's arguments.
-
-
-def check_whole(record: Any, name: str, least: int) -> None:
-    """Require a whole number in a field of a frozen record, and store it as a plain int."""
-    object.__setattr__(record, name, _checked(name, getattr(record, name), int, least))
-
-
-def check_number(record: Any, name: str, least: float, most: float = math.inf) -> None:
-    """Require a finite number in a field of a frozen record, and store it as a plain float."""
-    object.__setattr__(record, name, _checked(name, getattr(record, name), float, least, most))
-
-
-def check_switches(record: Any, *names: str) -> None:
-    """Require true or false in each of these fields."""
-    for name in names:
-        _checked(name, getattr(record, name), bool)
-
-
-def check_texts(record: Any, *names: str) -> None:
-    """Require text or None in each of these fields."""
-    for name in names:
-        if (value := getattr(record, name)) is not None:
-            _checked(name, value, str)
 
 
 def _members(annotation: Any) -> tuple[Any, ...]:

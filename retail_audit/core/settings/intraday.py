@@ -1,13 +1,12 @@
 """The settings of an intraday run, and of a score."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 from retail_audit.core.settings.fields import Day, Settings, setting
 
 ShownState = Literal["price", "position", "ledger", "account"]
 IntervalMethod = Literal["jackknife", "bootstrap"]
-STATES = get_args(ShownState)
 
 
 @dataclass(frozen=True, kw_only=True)

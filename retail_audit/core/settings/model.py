@@ -1,7 +1,7 @@
 """The settings of a language model, and of the back end that runs it."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 from urllib.parse import urlsplit
 
 from retail_audit.core.errors import InputError, unknown_name
@@ -10,8 +10,6 @@ from retail_audit.core.settings.fields import FilePath, Options, Settings, setti
 InputForm = Literal["text", "chart", "joint"]
 ReplyMode = Literal["free", "forced", "action", "json"]
 Dtype = Literal["float32", "bfloat16", "float16"]
-INPUTS = get_args(InputForm)
-REPLY_MODES = get_args(ReplyMode)
 POLICY_PACING = ("batch_size", "timeout", "retries")  # The back-end settings that some policies take too.
 _ENGINE_OPTIONS = (
     *("gpu_memory_utilization", "kv_cache_memory_bytes", "cpu_offload_gb", "max_num_seqs", "max_num_batched_tokens"),

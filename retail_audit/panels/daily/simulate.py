@@ -1,7 +1,7 @@
 """A seeded daily market, with members and documents, in which nothing is predictable unless an effect is planted."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 
 import exchange_calendars
@@ -12,7 +12,7 @@ from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.errors import InputError
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings.fields import check_number, check_whole
+from retail_audit.core.settings.fields import Settings, setting
 from retail_audit.panels.bars.exchange import NEW_YORK
 from retail_audit.panels.daily.adjustments import jump_dates
 from retail_audit.panels.daily.market import DOCUMENT_COLUMNS, DailyMarket
@@ -23,7 +23,6 @@ from retail_audit.panels.intraday.simulate import parse_options
 INDEX = "^SIM"
 _LAST_YEAR, _MOST_YEARS, _YEAR = 2023, 50, 252
 _MOST_BARS = 20_000_000
-_WHOLE = ("years", "dates", "stocks", "seed", "delistings", "listings")
 _ONE_IN = 7  # Unless told, one stock in seven is delisted, and one in seven is listed late.
 _OVERNIGHT = 0.2  # The share of a day's variance.
 _LARGEST_MOVE = 0.25  # Of a night or a session, so that none looks like a split.
@@ -56,26 +55,21 @@ _TITLES = {"news": "news", "10-Q": "quarterly report", "10-K": "annual report", 
 
 
 @dataclass(frozen=True, kw_only=True)
-class SimulatedDailyMarket:
+class SimulatedDailyMarket(Settings):
     """The options of `sim:`."""
 
-    years: int = 12
-    dates: int | None = None
-    stocks: int = 40
+    years: int = setting(12, min=1)
+    dates: int | None = setting(None, min=2)
+    stocks: int = setting(40, min=1)
     seed: int = 0
-    drift: float = 0.08
+    drift: float = setting(0.08, min=-0.5, max=0.5)
     delistings: int = 0
     listings: int = 0
-    momentum: float = 0.0
-    reversal: float = 0.0
+    momentum: float = setting(0.0, max=0.9)
+    reversal: float = setting(0.0, max=0.9)
 
     def __post_init__(self) -> None:
-        for name, least in zip(_WHOLE, (1, 2, 1, 0, 0, 0), strict=True):
-            if getattr(self, name) is not None:
-                check_whole(self, name, least)
-        check_number(self, "drift", -0.5, 0.5)
-        check_number(self, "momentum", 0, 0.9)
-        check_number(self, "reversal", 0, 0.9)
+        super().__post_init__()
         length = self.dates or self.years * 250
         if self.momentum and self.reversal:
             raise InputError("sim: momentum and reversal would cancel. Plant one of them.")
@@ -88,11 +82,11 @@ class SimulatedDailyMarket:
 
 
 def parse_market(spec: str) -> SimulatedDailyMarket:
-    given = parse_options(spec, [field.name for field in fields(SimulatedDailyMarket)], _WHOLE)
+    given = parse_options(spec, SimulatedDailyMarket)
     if "years" in given and "dates" in given:
         raise InputError(f"{spec} sets both years and dates. Keep one.")
     some = given.get("stocks", SimulatedDailyMarket.stocks) // _ONE_IN
-    return SimulatedDailyMarket(**{"delistings": some, "listings": some, **given})  # type: ignore[arg-type]
+    return SimulatedDailyMarket(**{"delistings": some, "listings": some, **given})
 
 
 def simulate(options: SimulatedDailyMarket) -> DailyMarket:

@@ -1,52 +1,43 @@
 """A seeded market in which nothing can be predicted, unless an effect is planted."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
 from retail_audit.core.arrays import BPS, Floats
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings.fields import check_number, check_whole
+from retail_audit.core.settings.fields import Settings, setting, value_type
 from retail_audit.panels.intraday.panel import Panel
 
 PREFIX = "sim:"
 _FIRST_DATE = np.array(["2001-01-01"], dtype="datetime64[D]")
 _MOST_PRICES = 1_000_000_000
-_WHOLE = ("dates", "stocks", "seed", "minutes", "span")
 
 
 @dataclass(frozen=True, kw_only=True)
-class SimulatedMarket:
+class SimulatedMarket(Settings):
     """The options of `sim:`."""
 
-    dates: int = 60
-    stocks: int = 25
+    dates: int = setting(60, min=1)
+    stocks: int = setting(25, min=1)
     seed: int = 0
-    minutes: int = 390
-    volatility_bps: float = 200.0
-    factor: float = 0.3
+    minutes: int = setting(390, min=3)
+    volatility_bps: float = setting(200.0, max=2000)
+    factor: float = setting(0.3, max=1)
     tails: float = 4.0
-    clustering: float = 1.0
-    drift_bps: float = 0.0
-    momentum: float = 0.0
-    reversal: float = 0.0
-    span: int = 10
-    bounce_bps: float = 0.0
+    clustering: float = setting(1.0, max=1)
+    drift_bps: float = setting(0.0, min=-2000, max=2000)
+    momentum: float = setting(0.0, max=0.9)
+    reversal: float = setting(0.0, max=0.9)
+    span: int = setting(10, min=1)
+    bounce_bps: float = setting(0.0, max=500)
 
     def __post_init__(self) -> None:
-        for name, least in zip(_WHOLE, (1, 1, 0, 3, 1), strict=True):
-            check_whole(self, name, least)
-        check_number(self, "volatility_bps", 0, 2000)
-        check_number(self, "factor", 0, 1)
-        check_number(self, "clustering", 0, 1)
-        check_number(self, "drift_bps", -2000, 2000)
-        check_number(self, "momentum", 0, 0.9)
-        check_number(self, "reversal", 0, 0.9)
-        check_number(self, "bounce_bps", 0, 500)
-        if self.tails != 0:
-            check_number(self, "tails", 2.5)
+        if self.tails and not 2.5 <= self.tails < np.inf:
+            raise InputError(f"tails is {self.tails!r}. Give a number of 2.5 or more.")
+        super().__post_init__()
         if self.momentum and self.reversal:
             raise InputError("sim: momentum and reversal would cancel. Plant one of them.")
         if self.dates * self.stocks * self.minutes > _MOST_PRICES:
@@ -55,12 +46,12 @@ class SimulatedMarket:
 
 def parse_market(spec: str, minutes: int) -> SimulatedMarket:
     """Read `sim:name=value,...`. `minutes` is the session's length unless the spec gives one."""
-    options = parse_options(spec, [field.name for field in fields(SimulatedMarket)], _WHOLE)
-    return SimulatedMarket(**{"minutes": minutes, **options})  # type: ignore[arg-type]
+    return SimulatedMarket(**{"minutes": minutes, **parse_options(spec, SimulatedMarket)})
 
 
-def parse_options(spec: str, known: Sequence[str], whole: Sequence[str]) -> dict[str, int | float]:
-    options: dict[str, int | float] = {}
+def parse_options(spec: str, record: type[Settings]) -> dict[str, Any]:
+    """Read the values that `sim:name=value,...` gives for a record's fields."""
+    known, options = {one.name: value_type(one) for one in fields(record)}, {}
     for item in filter(str.strip, spec.removeprefix(PREFIX).split(",")):
         name, _, value = (part.strip() for part in item.partition("="))
         if name not in known:
@@ -68,9 +59,9 @@ def parse_options(spec: str, known: Sequence[str], whole: Sequence[str]) -> dict
         if name in options:
             raise InputError(f"{spec} sets {name} twice. Keep one.")
         try:
-            options[name] = int(value) if name in whole else float(value)
+            options[name] = known[name](value)
         except ValueError:
-            kind = "whole number" if name in whole else "number"
+            kind = "whole number" if known[name] is int else "number"
             raise InputError(f'{spec}: {name} is "{value}". Give a {kind}, as in {name}=10.') from None
     return options
 

@@ -13,7 +13,7 @@ from typing import ClassVar
 from retail_audit.core.files import replacing
 from retail_audit.core.model import Model, hash_images
 from retail_audit.core.policy import Answer, Observation, Past, Policy
-from retail_audit.core.settings.fields import check_whole, field_names, refuse_unused
+from retail_audit.core.settings.fields import field_names, refuse_unused, setting
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder, split_embedder
 from retail_audit.policies.agents.memory import Embed
@@ -25,23 +25,20 @@ _PLAIN_ONLY = {"input", "reply", "price_list", "chart_minutes", "summary", "cons
 
 @dataclass(frozen=True, kw_only=True)
 class Agent(ModelStrategy):
-    """A published agent. Its fields are its `--arg`s.
+    """A published agent. Its fields are its `--arg`s."""
 
-    Attributes:
-        words: The most that each text in a reply should run to.
-        embedder: `hf:NAME_OR_FOLDER` of a sentence-transformers model, or `openai:NAME`.
-    """
-
-    words: int = 50
-    embedder: str = DEFAULT_EMBEDDER
+    words: int = setting(50, min=3, help="The most that each text in a reply should run to.")
+    embedder: str = setting(
+        DEFAULT_EMBEDDER, help="hf:NAME_OR_FOLDER of a sentence-transformers model, or openai:NAME."
+    )
 
     name: ClassVar[str]
     template: ClassVar[str]
     draws_charts: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        check_whole(self, "words", 3)
         split_embedder(self.embedder)
+        super().__post_init__()
 
     @abstractmethod
     def new_episode(self) -> AgentEpisode: ...

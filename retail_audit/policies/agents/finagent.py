@@ -10,7 +10,7 @@ import numpy as np
 
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.policy import Decision
-from retail_audit.core.settings.fields import check_texts, check_whole
+from retail_audit.core.settings.fields import setting
 from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
 from retail_audit.policies.agents.memory import Item
@@ -27,25 +27,13 @@ _RULE_BARS = 250  # Enough for an ATR to forget where it began.
 
 @dataclass(frozen=True, kw_only=True)
 class FinAgent(Agent):
-    """The FinAgent agent and its arguments.
+    """The FinAgent agent and its arguments."""
 
-    Attributes:
-        top: The memories that each search takes.
-        documents: The most documents in a prompt.
-        persona: Who the model is told that it is, when it decides.
-    """
-
-    top: int = 5
-    documents: int = 10
-    persona: str | None = None
+    top: int = setting(5, min=1, help="The memories that each search takes.")
+    documents: int = setting(10, min=1, help="The most documents in a prompt.")
+    persona: str | None = setting(None, help="Who the model is told that it is, when it decides.")
 
     name, template, draws_charts = "finagent", "finagent-1.jinja", True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_whole(self, "top", 1)
-        check_whole(self, "documents", 1)
-        check_texts(self, "persona")
 
     def history_needed(self) -> int:
         return max(LOOK_BACK, *(rule.history_needed() for rule in _RULES.values()))

@@ -14,7 +14,7 @@ from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import user_path
 from retail_audit.core.policy import Decision
 from retail_audit.core.seeds import derive_seed, digest
-from retail_audit.core.settings.fields import check_number, check_switches, check_texts, check_whole
+from retail_audit.core.settings.fields import setting
 from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
 from retail_audit.policies.agents.finhear_knowledge import STARTER, read_knowledge
@@ -61,62 +61,47 @@ def choose_action(score: float, direction: str, hold_below: float, close_above: 
     return "long" if direction == "up" else "short"
 
 
+def _beta(name: str, shape: Any) -> tuple[float, ...]:
+    numbers = isinstance(shape, list | tuple) and len(shape) == 4 and all(type(x) in (int, float) for x in shape)
+    if not (numbers and min(shape[:2]) > 0 and 0 <= shape[2] <= shape[3] <= 1):
+        raise InputError(f"{name} is {shape!r}. Give two shapes and a range in 0 to 1, as [2, 2, 0.4, 0.75].")
+    return tuple(map(float, shape))
+
+
 @dataclass(frozen=True, kw_only=True)
 class FinHear(Agent):
     """The FinHEAR agent and its arguments.
 
     Setting `refinement`, `history`, `expertise` or `risk` to false is one of the paper's four ablations.
-
-    Attributes:
-        window: The bars, with their documents, that the trend agent reads.
-        documents: The most documents in a prompt.
-        knowledge: The path of a knowledge base. None is the starter base.
-        style: Use only the entries of this style.
-        min_similarity: An entry less similar than this is not used.
-        reliability_floor: The floor under alpha in equation 3, as `similarity_floor` is under gamma.
-        medium_risk: The two shapes and the range of rho at medium risk.
-        hold_below: The lower threshold of equation 4, as `close_above` is the upper.
-        softmax_temperature: T in equation 5, for the portfolio.
     """
 
     refinement: bool = True
     history: bool = True
     expertise: bool = True
     risk: bool = True
-    window: int = 5
-    documents: int = 10
-    knowledge: str | None = None
-    style: str | None = None
-    min_similarity: float = 0.3
-    reliability_floor: float = 0.4
-    similarity_floor: float = 0.25
-    medium_risk: Sequence[float] = (2, 2, 0.4, 0.75)
-    hold_below: float = 0.2
-    close_above: float = 0.6
-    softmax_temperature: float = 0.1
+    window: int = setting(5, min=1, help="The bars, with their documents, that the trend agent reads.")
+    documents: int = setting(10, min=1, help="The most documents in a prompt.")
+    knowledge: str | None = setting(None, help="The path of a knowledge base.", unset="the starter base")
+    style: str | None = setting(None, help="Use only the entries of this style.")
+    min_similarity: float = setting(0.3, min=-1, max=1, help="An entry less similar than this is not used.")
+    reliability_floor: float = setting(0.4, max=1, help="The floor under alpha in equation 3.")
+    similarity_floor: float = setting(0.25, max=1, help="The floor under gamma.")
+    medium_risk: Sequence[float] = setting(
+        (2, 2, 0.4, 0.75), parse=_beta, help="The shapes and range of rho at medium risk."
+    )
+    hold_below: float = setting(0.2, max=1, help="The lower threshold of equation 4.")
+    close_above: float = setting(0.6, max=1, help="Its upper threshold.")
+    softmax_temperature: float = setting(0.1, min=0.001, help="T in equation 5, for the portfolio.")
 
     name, template = "finhear", "finhear-1.jinja"
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        check_switches(self, "refinement", "history", "expertise", "risk")
-        check_whole(self, "window", 1)
-        check_whole(self, "documents", 1)
         style: object = self.style
         if isinstance(style, int):  # A subfolder may be named for a year.
             object.__setattr__(self, "style", str(style))
-        check_texts(self, "knowledge", "style")
-        check_number(self, "min_similarity", -1, 1)
-        check_number(self, "softmax_temperature", 0.001)
-        for name in ("reliability_floor", "similarity_floor", "hold_below", "close_above"):
-            check_number(self, name, 0, 1)
+        super().__post_init__()
         if self.hold_below > self.close_above:
             raise InputError(f"hold-below is {self.hold_below}, over close-above at {self.close_above}. Lower it.")
-        shape = self.medium_risk
-        numbers = isinstance(shape, list | tuple) and len(shape) == 4 and all(type(x) in (int, float) for x in shape)
-        if not (numbers and min(shape[:2]) > 0 and 0 <= shape[2] <= shape[3] <= 1):
-            raise InputError(f"medium-risk is {shape!r}. Give two shapes and a range in 0 to 1, as [2, 2, 0.4, 0.75].")
-        object.__setattr__(self, "medium_risk", tuple(map(float, shape)))
 
     def history_needed(self) -> int:
         return self.window if self.history else 1

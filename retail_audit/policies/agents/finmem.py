@@ -12,7 +12,7 @@ import numpy as np
 from retail_audit.core.daily import Document
 from retail_audit.core.policy import Decision
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings.fields import check_texts, check_whole
+from retail_audit.core.settings.fields import setting
 from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of, some_of, wording
 from retail_audit.policies.agents.memory import Item
@@ -102,25 +102,13 @@ def _next_store(trace: Trace) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class FinMem(Agent):
-    """The FinMem agent and its arguments.
+    """The FinMem agent and its arguments."""
 
-    Attributes:
-        training: The last days of the history, on each of which it is told the next move and explains it.
-        top: The memories that it takes from each store.
-        persona: Who the model is told that it is. It is also the query for memories.
-    """
-
-    training: int = 60
-    top: int = 3
-    persona: str | None = None
+    training: int = setting(60, help="The last days of the history, on which it is told the next move and explains it.")
+    top: int = setting(3, min=1, help="The memories that it takes from each store.")
+    persona: str | None = setting(None, help="Who the model is told that it is. It is also the query for memories.")
 
     name, template = "finmem", "finmem-1.jinja"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_whole(self, "training", 0)
-        check_whole(self, "top", 1)
-        check_texts(self, "persona")
 
     def history_needed(self) -> int:
         return max(self.training, MOMENTUM_BARS)

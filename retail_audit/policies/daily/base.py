@@ -13,6 +13,7 @@ from retail_audit.core.daily import DailyBars
 from retail_audit.core.model import Model
 from retail_audit.core.policy import Past, Policy
 from retail_audit.core.settings.backtest import Conventions
+from retail_audit.core.settings.fields import Settings
 from retail_audit.core.settings.model import ModelSettings
 
 
@@ -32,7 +33,7 @@ class Stage:
     shorts: bool = False
 
 
-class Strategy(ABC):
+class Strategy(Settings, ABC):
     """A built-in daily strategy.
 
     Attributes:

@@ -8,7 +8,7 @@ import numpy as np
 from retail_audit.core.arrays import Floats
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.errors import InputError, RunStopped
-from retail_audit.core.settings.fields import check_whole
+from retail_audit.core.settings.fields import setting
 from retail_audit.policies.daily.base import Stage, WindowStrategy, buy_or_sell
 from retail_audit.signals.indicators import ema, macd, rsi, sma
 
@@ -55,12 +55,9 @@ class Arima(WindowStrategy):
 class XGBoost(WindowStrategy):
     """Trees fitted by squared error to whether the next close is higher."""
 
-    rounds: int = 10
+    rounds: int = setting(10, min=1)
 
     trains, extra, packages = True, "backtest", ("xgboost",)
-
-    def __post_init__(self) -> None:
-        check_whole(self, "rounds", 1)
 
     def history_needed(self) -> int:
         return LEAST_HISTORY

@@ -9,7 +9,7 @@ from typing import ClassVar
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import TOKEN_LIMIT, Model
 from retail_audit.core.policy import Observation, Past, Policy
-from retail_audit.core.settings.fields import check_switches, check_whole
+from retail_audit.core.settings.fields import setting
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.policies import replies
@@ -24,18 +24,12 @@ _ACTION_ONLY = {**replies.SCHEMA, "properties": {"action": {"type": "integer", "
 class PlainTrader(ModelStrategy):
     """Sees `days` closes, the opening `characters` of the last week's latest `documents`, and its `position`."""
 
-    days: int = 20
+    days: int = setting(20, min=1)
     documents: int = 5
-    characters: int = 400
+    characters: int = setting(400, min=1)
     position: bool = True
 
     reasons: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_whole(self, "days", 1)
-        check_whole(self, "documents", 0)
-        check_whole(self, "characters", 1)
-        check_switches(self, "position")
 
     def history_needed(self) -> int:
         return 0

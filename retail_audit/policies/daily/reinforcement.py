@@ -10,13 +10,14 @@ import numpy as np
 
 from retail_audit.core.arrays import Floats, divide
 from retail_audit.core.daily import DailyBars
-from retail_audit.core.settings.fields import check_number, check_whole
+from retail_audit.core.settings.fields import setting
 from retail_audit.policies.daily.base import Stage, WindowStrategy
 from retail_audit.policies.daily.forecasters import LEAST_HISTORY
 from retail_audit.signals.indicators import macd, previous, rsi, sma
 
 _WIDEST_FEATURE = 5.0  # In deviations.
 _ACTION_NOISE = 0.1
+_LEAST_RATE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,11 @@ class Learner(WindowStrategy):
     """Trains on the history for `timesteps`, then acts on the window without learning or exploring."""
 
     learning_rate: float
-    timesteps: int = 10_000
+    timesteps: int = setting(10_000, min=1)
 
     trains, extra, packages = True, "rl", ("gymnasium", "stable_baselines3")
     options: ClassVar[Mapping[str, Any]]
     noisy: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_whole(self, "timesteps", 1)
-        check_number(self, "learning_rate", 1e-12, 1)
 
     def history_needed(self) -> int:
         return LEAST_HISTORY
@@ -68,26 +65,26 @@ class Learner(WindowStrategy):
 
 @dataclass(frozen=True)
 class A2C(Learner):
-    learning_rate: float = 1e-5
+    learning_rate: float = setting(1e-5, min=_LEAST_RATE, max=1)
     options: ClassVar[dict[str, Any]] = {"ent_coef": 0.1, "vf_coef": 0.5, "max_grad_norm": 0.5, "gae_lambda": 0.95}
 
 
 @dataclass(frozen=True)
 class PPO(Learner):
-    learning_rate: float = 2.5e-4
+    learning_rate: float = setting(2.5e-4, min=_LEAST_RATE, max=1)
     options: ClassVar[dict[str, Any]] = {"batch_size": 64, "ent_coef": 0.1, "clip_range": 0.2, "gae_lambda": 0.95}
 
 
 @dataclass(frozen=True)
 class SAC(Learner):
-    learning_rate: float = 2e-2
+    learning_rate: float = setting(2e-2, min=_LEAST_RATE, max=1)
     options: ClassVar[dict[str, Any]] = {"batch_size": 256, "learning_starts": 100, "ent_coef": 0.1, "tau": 0.005}
     noisy = True
 
 
 @dataclass(frozen=True)
 class TD3(Learner):
-    learning_rate: float = 3e-2
+    learning_rate: float = setting(3e-2, min=_LEAST_RATE, max=1)
     options: ClassVar[dict[str, Any]] = {
         "tau": 0.005,
         "policy_delay": 2,

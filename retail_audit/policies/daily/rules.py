@@ -9,7 +9,7 @@ import numpy as np
 from retail_audit.core.arrays import Bools, Floats, carry_forward
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.fields import check_number, check_whole
+from retail_audit.core.settings.fields import setting
 from retail_audit.policies.daily.base import Stage, WindowStrategy, buy_or_sell
 from retail_audit.signals.indicators import atr, previous, sma, trailing, wma
 
@@ -41,16 +41,15 @@ class BuyAndHold(Rule):
 
 @dataclass(frozen=True)
 class SmaCross(Rule):
-    fast: int = 10
-    slow: int = 20
+    fast: int = setting(10, min=1)
+    slow: int = setting(20, min=2)
 
     package_defaults: ClassVar[dict[str, Any]] = {"fast": 20, "slow": 100}
     package_size, package_exit, package_sizing = 0.95, -0.95, "cash"
     average = staticmethod(sma)
 
     def __post_init__(self) -> None:
-        check_whole(self, "fast", 1)
-        check_whole(self, "slow", 2)
+        super().__post_init__()
         if self.fast >= self.slow:
             raise InputError(f"fast is {self.fast} and slow is {self.slow}. Make the fast average the shorter.")
 
@@ -67,18 +66,8 @@ class WmaCross(SmaCross):
 
 
 @dataclass(frozen=True)
-class _Band(Rule):
-    period: int
-    multiplier: float
-
-    def __post_init__(self) -> None:
-        check_whole(self, "period", 2)
-        check_number(self, "multiplier", 0)
-
-
-@dataclass(frozen=True)
-class AtrBand(_Band):
-    period: int = 14
+class AtrBand(Rule):
+    period: int = setting(14, min=2)
     multiplier: float = 1.5
 
     package_sizing = "top-up"
@@ -93,8 +82,8 @@ class AtrBand(_Band):
 
 
 @dataclass(frozen=True)
-class Bollinger(_Band):
-    period: int = 20
+class Bollinger(Rule):
+    period: int = setting(20, min=2)
     multiplier: float = 2.0
 
     package_sizing = "top-up"
@@ -109,16 +98,12 @@ class Bollinger(_Band):
 
 
 @dataclass(frozen=True)
-class TrendFollowing(_Band):
-    period: int = 20
+class TrendFollowing(Rule):
+    period: int = setting(20, min=2)
     multiplier: float = 2.0
-    atr_period: int = 10
+    atr_period: int = setting(10, min=1)
 
     package_size = 0.95
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_whole(self, "atr_period", 1)
 
     def history_needed(self) -> int:
         return max(self.period - 1, self.atr_period)
@@ -132,14 +117,13 @@ class TrendFollowing(_Band):
 class TurnOfMonth(Rule):
     """Buys in a month's last `days_before` calendar days, and sells from the next one's `days_after`th weekday."""
 
-    days_before: int = 5
-    days_after: int = 3
+    days_before: int = setting(5, min=1)
+    days_after: int = setting(3, min=1)
 
     package_size, package_sizing = 0.95, "rebalance"
 
     def __post_init__(self) -> None:
-        check_whole(self, "days_before", 1)
-        check_whole(self, "days_after", 1)
+        super().__post_init__()
         if self.days_before > 12 or self.days_after > 10:
             raise InputError("turn-of-month would never leave. Give days_before up to 12, and days_after up to 10.")
 
@@ -165,12 +149,9 @@ def _crossings(line: Floats, other: Floats) -> tuple[Bools, Bools]:
 class RecentMomentum(WindowStrategy):
     """Long after a rise over `window` days. Otherwise it is short, or flat where the run allows no shorts."""
 
-    window: int = 5
+    window: int = setting(5, min=1)
 
     follows: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        check_whole(self, "window", 1)
 
     def history_needed(self) -> int:
         return self.window
