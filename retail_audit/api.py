@@ -103,10 +103,13 @@ def score(
         export_to: A folder for the report's figures (PNG, PDF) and tables (CSV, LaTeX).
         reference: For a market, a price path to compare with: a table of `round, price`, or the prices.
     """
+    from retail_audit.reports.write import check_destinations
+
     settings, table = given_record("settings", settings, ScoreSettings), given_record("table", table, TableSettings)
     kind = _study_of(source)
     refuse_inapplicable(settings, kind, _WRONG_RUN)
     options = _given(kind, placebo=placebo, reference=reference, table=table if changed_fields(table) else None)
+    check_destinations(report, export_to)
     return _module(kind, "score.score").score(source, settings, report=report, export_to=export_to, **options)
 
 

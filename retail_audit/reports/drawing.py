@@ -3,9 +3,6 @@
 import io
 import warnings
 
-import matplotlib.style
-from matplotlib.figure import Figure
-
 from retail_audit.reports.charts import GREY, INK
 from retail_audit.reports.page import Chart
 
@@ -29,6 +26,9 @@ _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 def render(chart: Chart, kind: str, narrow: bool = False) -> bytes:
     """The chart as an "svg", "png" or "pdf" file. Its title is left to the caption."""
+    import matplotlib.style  # Only a report needs it.
+    from matplotlib.figure import Figure
+
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # A name in another script is drawn as boxes.
         width = WIDE_INCHES if chart.wide and not narrow else NARROW_INCHES

@@ -10,7 +10,7 @@ import numpy as np
 
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.text import one_line
-from retail_audit.reports.charts import BLUE, INK, ORANGE, Draw
+from retail_audit.reports.charts import BLUE, INK, ORANGE
 
 _PALE = "#a5adb6"
 _PANEL_INCHES = 1.45
@@ -27,31 +27,27 @@ class Track:
     reference: Floats | None = None
 
 
-def small_multiples(tracks: Sequence[Track], axis_label: str, *, growth: bool) -> Draw:
+def small_multiples(tracks: Sequence[Track], axis_label: str, placeholder: Any, *, growth: bool) -> None:
     """Panels on shared axes: `growth` on a log scale, and otherwise as percentages. It sets the figure's height."""
-
-    def draw(placeholder: Any) -> None:
-        figure = placeholder.figure
-        placeholder.remove()
-        most = 2 if figure.get_figwidth() < 6 else 4
-        rows = math.ceil(len(tracks) / most)
-        columns = math.ceil(len(tracks) / rows)
-        figure.set_figheight(max(2.6, 0.5 + _PANEL_INCHES * rows))
-        panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
-        for axes, track in zip(panels, tracks, strict=False):
-            for values, colour in ((track.reference, _PALE), (track.values, BLUE)):
-                if values is not None:
-                    kept = _outline(values)
-                    axes.plot(track.dates[kept], values[kept], color=colour, linewidth=1)
-            axes.set_title(textwrap.fill(one_line(track.title, 48), 24), loc="left", fontsize=9.5)
-            axes.tick_params(labelsize=8)
-        for place in range(len(tracks), len(panels)):
-            panels[place].remove()
-            panels[place - columns].tick_params(labelbottom=True)
-        _scale(panels[0], growth)
-        figure.supylabel(axis_label, fontsize=9.5)
-
-    return draw
+    figure = placeholder.figure
+    placeholder.remove()
+    most = 2 if figure.get_figwidth() < 6 else 4
+    rows = math.ceil(len(tracks) / most)
+    columns = math.ceil(len(tracks) / rows)
+    figure.set_figheight(max(2.6, 0.5 + _PANEL_INCHES * rows))
+    panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
+    for axes, track in zip(panels, tracks, strict=False):
+        for values, colour in ((track.reference, _PALE), (track.values, BLUE)):
+            if values is not None:
+                kept = _outline(values)
+                axes.plot(track.dates[kept], values[kept], color=colour, linewidth=1)
+        axes.set_title(textwrap.fill(one_line(track.title, 48), 24), loc="left", fontsize=9.5)
+        axes.tick_params(labelsize=8)
+    for place in range(len(tracks), len(panels)):
+        panels[place].remove()
+        panels[place - columns].tick_params(labelbottom=True)
+    _scale(panels[0], growth)
+    figure.supylabel(axis_label, fontsize=9.5)
 
 
 def _outline(values: Floats) -> Array:
@@ -87,26 +83,22 @@ def _scale(axes: Any, growth: bool) -> None:
     axes.yaxis.set_major_formatter("{x:,g}")
 
 
-def heat_map(rows: Sequence[str], columns: Sequence[str], values: Floats) -> Draw:
+def heat_map(rows: Sequence[str], columns: Sequence[str], values: Floats, axes: Any) -> None:
     """Blue above zero and orange below, with each value written in. NaN is "n/a"."""
+    from matplotlib.colors import LinearSegmentedColormap
 
-    def draw(axes: Any) -> None:
-        from matplotlib.colors import LinearSegmentedColormap
-
-        narrow = axes.figure.get_figwidth() < 6
-        reach = float(np.clip(np.abs(np.nan_to_num(values)).max(), 0.5, 2))
-        colours = LinearSegmentedColormap.from_list("signed", [ORANGE, "white", BLUE])
-        axes.pcolormesh(np.nan_to_num(values), cmap=colours, vmin=-reach, vmax=reach, edgecolors="white", linewidth=1)
-        for (row, column), value in np.ndenumerate(values):
-            text = "n/a" if np.isnan(value) else f"{round(value, 2) + 0.0:.2f}"
-            axes.text(
-                column + 0.5, row + 0.5, text, ha="center", va="center", color="white" if value > 0.7 * reach else INK
-            )
-        axes.set_xticks(np.arange(len(columns)) + 0.5, columns)
-        axes.set_yticks(np.arange(len(rows)) + 0.5, [one_line(row, 20 if narrow else 48) for row in rows])
-        axes.invert_yaxis()
-        axes.tick_params(length=0, labeltop=True, labelbottom=False)
-        axes.spines[:].set_visible(False)
-        axes.grid(False)
-
-    return draw
+    narrow = axes.figure.get_figwidth() < 6
+    reach = float(np.clip(np.abs(np.nan_to_num(values)).max(), 0.5, 2))
+    colours = LinearSegmentedColormap.from_list("signed", [ORANGE, "white", BLUE])
+    axes.pcolormesh(np.nan_to_num(values), cmap=colours, vmin=-reach, vmax=reach, edgecolors="white", linewidth=1)
+    for (row, column), value in np.ndenumerate(values):
+        text = "n/a" if np.isnan(value) else f"{round(value, 2) + 0.0:.2f}"
+        axes.text(
+            column + 0.5, row + 0.5, text, ha="center", va="center", color="white" if value > 0.7 * reach else INK
+        )
+    axes.set_xticks(np.arange(len(columns)) + 0.5, columns)
+    axes.set_yticks(np.arange(len(rows)) + 0.5, [one_line(row, 20 if narrow else 48) for row in rows])
+    axes.invert_yaxis()
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    axes.spines[:].set_visible(False)
+    axes.grid(False)

@@ -29,7 +29,9 @@ class Unit:
     decimals: int = 1
     signed: bool = True
 
-    def show(self, value: float) -> str:
+    def show(self, value: float | None) -> str:
+        if value is None:
+            return "n/a"
         scaled = round(value * self.scale, self.decimals) + 0.0
         return f"{scaled:{'+' if self.signed and scaled else ''},.{self.decimals}f}{self.suffix}"
 
@@ -64,7 +66,7 @@ class Row:
 
     @property
     def value(self) -> str:
-        return "n/a" if self.estimate.estimate is None else self.unit.show(self.estimate.estimate)
+        return self.unit.show(self.estimate.estimate)
 
     @property
     def interval(self) -> str:

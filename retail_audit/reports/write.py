@@ -5,6 +5,7 @@ import csv
 import io
 import logging
 import os
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.files import replacing, user_path, write_text
 from retail_audit.core.text import count, printable, spreadsheet_text
+from retail_audit.reports.drawing import render
 from retail_audit.reports.latex import as_latex
 from retail_audit.reports.page import Chart, Page
 from retail_audit.reports.tables import ADJUSTED_P, Cell, Listing, Table, cell_text
@@ -42,8 +44,6 @@ def _inert(value: Any) -> Any:
 
 
 def _image(chart: Chart, narrow: bool = False) -> str:
-    from retail_audit.reports.drawing import render  # Only a report needs matplotlib.
-
     return "data:image/svg+xml;base64," + base64.b64encode(render(chart, "svg", narrow)).decode()
 
 
@@ -70,7 +70,11 @@ def check_destinations(report: Destination, export_to: Destination) -> None:
         raise InputError(f"--export-to is {export_to}, which is a file. Give a folder.")
 
 
-def write_page(page: Page, report: Destination, export_to: Destination) -> None:
+def write_page(build: Callable[[], Page], report: Destination, export_to: Destination) -> None:
+    """Write a page as HTML, and its parts as files. It is built only if either is asked for."""
+    if report is None and export_to is None:
+        return
+    page = build()
     if report is not None:
         write_text(user_path(report), as_html(page))
         log.info("Wrote %s.", report)
@@ -80,8 +84,6 @@ def write_page(page: Page, report: Destination, export_to: Destination) -> None:
 
 
 def _export(page: Page, folder: Path) -> None:
-    from retail_audit.reports.drawing import render
-
     titles: dict[str, str] = {}
     for part in page.parts():
         if isinstance(part, Chart):

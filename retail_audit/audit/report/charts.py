@@ -1,6 +1,7 @@
 """Charts of where a score comes from: dates, times of day, switches and what the policy responds to."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -43,12 +44,9 @@ def timing_charts(
         for label, bps, colour in parts
     ]
     dates, unit = decisions.dates[decisions.date_starts], f"bps per {words.stock_day}"
-    return (
-        Chart("by-date", f"By {words.date}", charts.dated_dots(dates, by_date, (words.date.capitalize(), unit))),
-        Chart(
-            "through-day", f"Added up through the {words.day}", charts.curves(times[0], through_day, (times[1], unit))
-        ),
-    )
+    dots = partial(charts.dated_dots, dates, by_date, (words.date.capitalize(), unit))
+    curves = partial(charts.curves, times[0], through_day, (times[1], unit))
+    return Chart("by-date", f"By {words.date}", dots), Chart("through-day", f"Added up through the {words.day}", curves)
 
 
 @in_blocks
@@ -65,7 +63,7 @@ def switch_charts(decisions: Decisions, settings: ScoreSettings) -> tuple[Chart,
         returns = [estimate(one, settings, "") for one in behaviour.around_switches(decisions, action, offsets=offsets)]
         if number := returns[_AROUND].n:
             labels = ("Steps from the switch", "Mean return, bps")
-            draw = charts.bars(places, Series(key, returns, colour), labels)
+            draw = partial(charts.bars, places, Series(key, returns, colour), labels)
             drawn.append(Chart(key, f"Around {key} ({number:,})", draw))
     return tuple(drawn)
 
@@ -77,25 +75,25 @@ def fingerprint_charts(
     settings: ScoreSettings,
     words: EpisodeWords,
 ) -> tuple[Chart, ...]:
-    drivers: dict[str, tuple[str, Callable[[Decisions, PricePaths], Array]]] = {
-        "last-return": ("The last interval's return, bps", lambda _, some: some.last_return * BPS),
-        "day-return": (f"The {words.day}'s return so far, bps", lambda _, some: some.day_return * BPS),
-        "open-profit": ("Open profit while long, bps", lambda own, some: behaviour.open_profit(own, some.levels) * BPS),
-        "time-of-day": (times[1], lambda own, _: np.broadcast_to(times[0], own.actions.shape)),
-    }
-    titles = {
-        "last-return": "the last return",
-        "day-return": f"the {words.day}'s return",
-        "open-profit": "open profit",
-        "time-of-day": f"time of {words.day}",
+    day = f"the {words.day}'s return"
+    # By key: the words for the title, the axis label, and the driver.
+    drivers: dict[str, tuple[str, str, Callable[[Decisions, PricePaths], Array]]] = {
+        "last-return": ("the last return", "The last interval's return, bps", lambda _, some: some.last_return * BPS),
+        "day-return": (day, f"{day.capitalize()} so far, bps", lambda _, some: some.day_return * BPS),
+        "open-profit": ("open profit", "Open profit while long, bps", _open_profit_bps),
+        "time-of-day": (f"time of {words.day}", times[1], lambda own, _: np.broadcast_to(times[0], own.actions.shape)),
     }
     drawn = []
-    for key, (label, driver) in drivers.items():
+    for key, (title, label, driver) in drivers.items():
         middles, chances = _binned(decisions, in_blocks(driver)(decisions, paths), settings)
         if middles:
-            draw = charts.curves(middles, [Series(key, chances)], (label, "Long, %"), shares=True)
-            drawn.append(Chart(f"long-by-{key}", f"Chance of long, by {titles[key]}", draw, 2.3))
+            draw = partial(charts.curves, middles, [Series(key, chances)], (label, "Long, %"), shares=True)
+            drawn.append(Chart(f"long-by-{key}", f"Chance of long, by {title}", draw, 2.3))
     return tuple(drawn)
+
+
+def _open_profit_bps(decisions: Decisions, paths: PricePaths) -> Floats:
+    return behaviour.open_profit(decisions, paths.levels) * BPS
 
 
 def _binned(decisions: Decisions, driver: Array, settings: ScoreSettings) -> tuple[list[float], list[Estimate]]:

@@ -1,5 +1,6 @@
 """What the report on a score says, and in which order."""
 
+from functools import partial
 from importlib import metadata
 
 import numpy as np
@@ -64,7 +65,7 @@ def stock_day_blocks(evidence: Evidence, paths: PricePaths) -> list[Block]:
         prices, actions = path_of[row], decisions.actions[row]
         if evidence.imported_by:  # A short week has no later steps to miss.
             prices, actions = prices[: max(written[row]) + 1], actions[: max(written[row])]
-        draw = shaded_path(np.arange(1, len(prices) + 1), prices, edges, actions, (axis, scale))
+        draw = partial(shaded_path, np.arange(1, len(prices) + 1), prices, edges, actions, (axis, scale))
         listing = _steps(key, written[row], paths.horizon if evidence.run else None)
         blocks.append(Exhibit(title, Chart(key, title, draw), listing))
     return blocks
@@ -171,7 +172,7 @@ def _in_a_traders_words(score: ScoreFields, words: EpisodeWords) -> str:
 def forest_block(key: str, title: str, groups: list[list[Row]], words: EpisodeWords) -> list[Block]:
     """A forest plot of the rows that have a value, if any has."""
     drawn = [kept for group in groups if (kept := [row for row in group if row.estimate.estimate is not None])]
-    draw = forest(drawn, f"bps per {words.stock_day}")
+    draw = partial(forest, drawn, f"bps per {words.stock_day}")
     return [(Chart(key, title, draw, forest_height(drawn), wide=True),)] if drawn else []
 
 

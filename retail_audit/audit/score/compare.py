@@ -92,8 +92,7 @@ def compare(
         ),
         warnings=tuple(warnings),
     )
-    if report is not None or export_to is not None:
-        write_page(comparison_page(comparison), report, export_to)
+    write_page(lambda: comparison_page(comparison), report, export_to)
     return comparison
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from retail_audit.audit.report.page import score_page
 from retail_audit.audit.report.text import score_text
 from retail_audit.audit.score import sections, trained_sections
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
@@ -17,7 +18,7 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
-from retail_audit.reports.write import check_destinations, write_page
+from retail_audit.reports.write import write_page
 from retail_audit.scorers.inference.power import power_of
 
 _FEW_DATES = 10
@@ -44,16 +45,12 @@ def score(
 ) -> Score:
     """Give the verdict on an intraday run, an imported log or a table. `retail_audit.score` explains the arguments."""
     settings = settings or ScoreSettings()
-    check_destinations(report, export_to)
     if settings.full:
         trained_sections.require_lightgbm()
     evidence = read_evidence(source, table or TableSettings())
     paths = PricePaths.of(evidence)
     result = _measure(evidence, paths, None if placebo is None else read_evidence(placebo), settings)
-    if report is not None or export_to is not None:
-        from retail_audit.audit.report.page import score_page
-
-        write_page(score_page(result, evidence, paths, settings), report, export_to)
+    write_page(lambda: score_page(result, evidence, paths, settings), report, export_to)
     return result
 
 
@@ -74,11 +71,9 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
     if nearest.estimate is None:
         reasons["nearest_rule"] = nearest.reason or ""
     basis = split.ex_ante if decisions.has_both.any() else Estimate(reason=estimator.why_no_timing(decisions))
-    placebo_warnings = (
-        ["The placebo run is unfinished, so only its finished part is compared."]
-        if placebo and placebo.unfinished
-        else []
-    )
+    warnings = sample_warnings(evidence, settings)
+    if placebo and placebo.unfinished:
+        warnings += ("The placebo run is unfinished, so only its finished part is compared.",)
     return Score(
         name=evidence.name,
         verdict=verdict,
@@ -107,7 +102,7 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
         counterparty=trained_sections.measure_counterparty(decisions, paths, estimator) if settings.full else None,
         usage=asdict(evidence.usage),
         reasons=reasons,
-        warnings=(*sample_warnings(evidence, settings), *placebo_warnings),
+        warnings=warnings,
         provenance=_provenance(evidence, settings),
     )
 

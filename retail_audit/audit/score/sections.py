@@ -35,11 +35,9 @@ def measure_returns(decisions: Decisions, estimator: Estimator) -> Estimates:
         return dict.fromkeys(parts, Estimate(reason=_or_failed(decisions, "the policy is never long")))
     found = {name: estimator.estimate(part, NO_VALID_DECISION) for name, part in parts.items()}
     found["trades"] = estimator.estimate(parts["trades"], NO_VALID_DECISION, POSITIVE)
-    return (
-        found
-        if decisions.has_both.any()
-        else found | {"from_timing": Estimate(reason=estimator.why_no_timing(decisions))}
-    )
+    if not decisions.has_both.any():
+        found["from_timing"] = Estimate(reason=estimator.why_no_timing(decisions))
+    return found
 
 
 def measure_cross_section(decisions: Decisions, estimator: Estimator) -> Estimates:

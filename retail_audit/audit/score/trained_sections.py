@@ -17,7 +17,7 @@ from retail_audit.core.errors import InputError, missing_extra
 from retail_audit.core.estimate import Estimate
 from retail_audit.panels.intraday.panel import labels
 from retail_audit.scorers.decisions import Decisions
-from retail_audit.scorers.inference.intervals import CORRELATION, SHARE
+from retail_audit.scorers.inference.intervals import CORRELATION, SHARE, without_interval
 from retail_audit.signals.forecasters.gbdt import forecast_with_trees
 
 log = logging.getLogger(__name__)
@@ -86,10 +86,8 @@ def _overlap(decisions: Decisions, signals: Sequence[Floats], estimator: Estimat
     projection = vars(project(decisions, [signal[covered] for signal in signals]))
     found = {name: estimator.estimate(projection[name], estimator.needs_two_dates) for name in _OVERLAP}
     found["correlation"] = one = estimator.estimate(projection["correlation"], estimator.needs_two_dates, CORRELATION)
-    if len(signals) > 1 and one.estimate is not None:  # It is above zero even with no overlap at all.
-        found["correlation"] = Estimate(
-            estimate=one.estimate, n=one.n, dates=one.dates, reason="a fit is always above zero, so it is not tested"
-        )
+    if len(signals) > 1:  # It is above zero even with no overlap at all.
+        found["correlation"] = without_interval(one, "a fit is always above zero, so it is not tested")
     if not found["timing"].sign:
         found["share_kept"] = Estimate(reason="the timing itself cannot be told from zero")
     return found

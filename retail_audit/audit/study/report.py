@@ -1,5 +1,7 @@
 """A study, laid out for the terminal and as a page. Conditions are numbered, since their names are long."""
 
+from functools import partial
+
 from retail_audit.audit.report.page import LIMITS, forest_block
 from retail_audit.audit.score.results import UNFINISHED, ConditionScore, StudyFields
 from retail_audit.audit.score.wording import EpisodeWords
@@ -7,7 +9,7 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count, one_line
 from retail_audit.reports import charts
 from retail_audit.reports.page import Block, Chart, Details, Page, Section
-from retail_audit.reports.tables import ADJUSTED_P, BPS, COEFFICIENT, NUMBER, PERCENT, Listing, Row, Table, Unit, p_text
+from retail_audit.reports.tables import ADJUSTED_P, BPS, COEFFICIENT, NUMBER, PERCENT, Listing, Row, Table, p_text
 from retail_audit.reports.terminal import as_text, listing_text, paragraph
 
 _LEVEL = 0.05
@@ -81,12 +83,8 @@ def _sample(study: StudyFields) -> str:
     return f"The shared sample is {size} of {study.data}, on {dates}. {_WORDS.definition}"
 
 
-def _shown(value: float | None, unit: Unit) -> str:
-    return "n/a" if value is None else unit.show(value)
-
-
 def _bracketed(found: Estimate) -> str:
-    return _shown(found.estimate, BPS) + (f" ({BPS.interval(found)})" if found.low is not None else "")
+    return BPS.show(found.estimate) + (f" ({BPS.interval(found)})" if found.low is not None else "")
 
 
 def _overview(study: StudyFields) -> Listing:
@@ -98,9 +96,9 @@ def _overview(study: StudyFields) -> Listing:
             _bracketed(one.ex_ante),
             one.verdict,
             p_text(one.ex_ante_adjusted_p),
-            _shown(one.ic.estimate, COEFFICIENT),
-            _shown(one.exposure, PERCENT),
-            _shown(one.switches, NUMBER),
+            COEFFICIENT.show(one.ic.estimate),
+            PERCENT.show(one.exposure),
+            NUMBER.show(one.switches),
             PERCENT.show(one.failed_decisions / one.decisions),
         ]
         for name, one in _named(study)
@@ -164,15 +162,13 @@ def _against_ic(study: StudyFields) -> str:
 def _ic_blocks(study: StudyFields) -> list[Block]:
     points = {str(number): (one.ic, one.timing_alpha) for number, one in enumerate(study.conditions, start=1)}
     points = {name: pair for name, pair in points.items() if all(found.estimate is not None for found in pair)}
-    draw = charts.scatter(points, ("IC", "Timing alpha, bps per stock-day"))
-    return [
-        f"Timing asks when a stock is held, and IC asks which stocks are held at one time. {_against_ic(study)}",
-        *(
-            [(Chart("timing-against-ic", "Conditions by number, with 95% intervals", draw, 3.6, wide=True),)]
-            if points
-            else []
-        ),
+    blocks: list[Block] = [
+        f"Timing asks when a stock is held, and IC asks which stocks are held at one time. {_against_ic(study)}"
     ]
+    if points:
+        draw = partial(charts.scatter, points, ("IC", "Timing alpha, bps per stock-day"))
+        blocks.append((Chart("timing-against-ic", "Conditions by number, with 95% intervals", draw, 3.6, wide=True),))
+    return blocks
 
 
 def _findings(study: StudyFields) -> list[str]:

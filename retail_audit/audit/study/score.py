@@ -108,11 +108,9 @@ def _studied(
     switches = any(one.has_both.any() for one in repeats)
 
     def found(measure: Callable[[Decisions], Statistic]) -> Estimate:
-        return (
-            _ESTIMATOR.estimate(_averaged(measure, repeats), _ESTIMATOR.needs_two_dates)
-            if switches
-            else Estimate(reason=idle)
-        )
+        if not switches:
+            return Estimate(reason=idle)
+        return _ESTIMATOR.estimate(_averaged(measure, repeats), _ESTIMATOR.needs_two_dates)
 
     def defined(value: float) -> float | None:
         return value if np.isfinite(value) else None

@@ -96,7 +96,7 @@ def study(file: StudyFile, out: Path, how: Execution, *, data: Data | None = Non
     scored = [(cell.label, cell.condition.settings, [place.path for place in cell.folders(out)]) for cell in cells]
     result = score_study(scored, source)
     write_study(result.to_dict(), out)
-    write_page(study_page(result), out / "study.html", out / "exports")
+    write_page(lambda: study_page(result), out / "study.html", out / "exports")
     if abandoned:
         log.info("%s", result)
         names = ", ".join(run.folder.path.name for run, _ in abandoned)

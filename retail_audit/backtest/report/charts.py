@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,8 @@ def equity_charts(
         growth.append(Track(policy, dates, values, reference))
         underwater.append(Track(policy, dates, drawdowns(values), None if reference is None else drawdowns(reference)))
     behind = ", with buy-and-hold in grey" if rivals else ""
-    grows = small_multiples(growth, "Value of $1 (log scale)", growth=True)
-    sinks = small_multiples(underwater, "Below the peak so far", growth=False)
+    grows = partial(small_multiples, growth, "Value of $1 (log scale)", growth=True)
+    sinks = partial(small_multiples, underwater, "Below the peak so far", growth=False)
     return (
         Chart(f"{key}equity", f"Growth of each portfolio{behind}", grows, wide=True),
         Chart(f"{key}underwater", f"Drawdown of each portfolio{behind}", sinks, wide=True),
@@ -60,7 +61,9 @@ def gap_chart(score: BacktestScoreFields, key: str = "") -> list[Block]:
     points, clear = Unit("points"), ("ahead", "behind")
     rows = [Row(one.policy, _in_points(one.clustered), points, main=one.verdict in clear) for one in tests]
     title = "Mean return minus buy-and-hold's, with 95% intervals. A gap in bold is more than luck explains."
-    return [(Chart(f"{key}gaps", title, forest([rows], "Percentage points"), forest_height([rows]), wide=True),)]
+    return [
+        (Chart(f"{key}gaps", title, partial(forest, [rows], "Percentage points"), forest_height([rows]), wide=True),)
+    ]
 
 
 def _in_points(found: Estimate) -> Estimate:
@@ -73,7 +76,7 @@ def regime_chart(cells: Sequence[RegimeSharpe]) -> Chart:
     listing = regime_table(cells)
     values = np.array([[cell if isinstance(cell, float) else np.nan for cell in row[1:]] for row in listing.rows])
     heads = [head.replace(" (", "\n(") for head in listing.columns[1:]]
-    draw = heat_map([str(row[0]) for row in listing.rows], heads, values)
+    draw = partial(heat_map, [str(row[0]) for row in listing.rows], heads, values)
     return Chart(
         "regimes", "Mean Sharpe ratio in bull, sideways and bear years", draw, 0.6 + 0.28 * len(values), wide=True
     )

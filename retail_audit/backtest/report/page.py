@@ -1,7 +1,6 @@
 """What the report on a backtest says, and in which order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.report import charts, tables
@@ -108,11 +107,11 @@ def _year_sentences(score: BacktestScoreFields) -> list[str]:
 
 
 def capm_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
-    return [replace(tables.capm_table(score), key=f"{key}capm"), tables.capm_note(score)]
+    return [tables.capm_table(score, key), tables.capm_note(score)]
 
 
 def timing_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
-    return [replace(tables.timing_table(score), key=f"{key}timing"), tables.TIMING_NOTE] if score.timing else []
+    return [tables.timing_table(score, key), tables.TIMING_NOTE] if score.timing else []
 
 
 def _trading_blocks(score: BacktestScoreFields) -> list[Block]:

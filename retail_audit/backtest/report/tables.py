@@ -15,7 +15,17 @@ from retail_audit.backtest.score.results import (
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count
 from retail_audit.reports.page import Block
-from retail_audit.reports.tables import ADJUSTED_P, COEFFICIENT, PERCENT, Cell, FormattedNumber, Listing, Unit, p_text
+from retail_audit.reports.tables import (
+    ADJUSTED_P,
+    COEFFICIENT,
+    NUMBER,
+    PERCENT,
+    Cell,
+    FormattedNumber,
+    Listing,
+    Unit,
+    p_text,
+)
 
 Columns = Mapping[str, tuple[str, Unit]]  # By heading, a field and its unit.
 
@@ -24,7 +34,6 @@ GAP = Unit("ratio", decimals=2)
 RETURN = Unit("fraction", "%", 100)
 _FINE = Unit("fraction", "%", 100, 2, signed=False)
 _WHOLE = Unit("count", decimals=0, signed=False)
-_TENTHS = Unit("count", signed=False)
 _BPS = Unit("bps", decimals=0)
 
 _LEADERBOARD = {
@@ -40,8 +49,8 @@ _LEADERBOARD = {
 }
 _TRADING = {
     "Exposure": ("exposure", PERCENT),
-    "Trades": ("trades", _TENTHS),
-    "Turnover": ("turnover", _TENTHS),
+    "Trades": ("trades", NUMBER),
+    "Turnover": ("turnover", NUMBER),
     "Fees": ("commission_ratio", _FINE),
     "Longest dip": ("longest_drawdown_days", _WHOLE),
     "Mean dip": ("mean_drawdown_days", _WHOLE),
@@ -49,6 +58,12 @@ _TRADING = {
     "Delisted": ("delisted", _WHOLE),
 }
 _SPEND = {"Spend ($)": ("spend", RATIO), "Return": ("cumulative_return", _FINE), "Net of spend": ("net_return", _FINE)}
+_TASKS = {
+    "Gross return": ("gross_return", RETURN),
+    "Net return": ("net_return", RETURN),
+    **{heading: _LEADERBOARD[heading] for heading in ("Sharpe", "Drawdown", "Calmar")},
+    "n": ("n", _WHOLE),
+}
 
 LEADERBOARD_NOTE = (
     "Means over n stock-windows. Those with no trade have a return of 0, and are left out of the Sharpe, Sortino "
@@ -93,7 +108,9 @@ _PORTFOLIO_TASK_NOTE = (
 )
 
 
-def _by_policy(key: str, entries: Sequence[LeaderboardRow], columns: Columns, first: str = "Policy") -> Listing:
+def _by_policy(
+    key: str, entries: Sequence[LeaderboardRow | TaskReturns], columns: Columns, first: str = "Policy"
+) -> Listing:
     rows = [[one.policy, *(unit.cell(getattr(one, name)) for name, unit in columns.values())] for one in entries]
     return Listing(key, [first, *columns], rows, wide=True)
 
@@ -151,15 +168,17 @@ def capm_note(score: BacktestScoreFields) -> str:
     return f"Each policy's equal-weighted portfolio, regressed on {market}. Intervals resample whole months."
 
 
-def capm_table(score: BacktestScoreFields) -> Listing:
+def capm_table(score: BacktestScoreFields, key: str = "") -> Listing:
     rows = [
         [one.policy, *_with_interval(one.alpha, RETURN), _p_cell(one.alpha.p_value), *_with_interval(one.beta, RATIO)]
         for one in score.capm
     ]
-    return Listing("capm", ["Policy", "Yearly alpha", "95% interval", "p", "Beta", "95% interval"], rows, wide=True)
+    return Listing(
+        f"{key}capm", ["Policy", "Yearly alpha", "95% interval", "p", "Beta", "95% interval"], rows, wide=True
+    )
 
 
-def timing_table(score: BacktestScoreFields) -> Listing:
+def timing_table(score: BacktestScoreFields, key: str = "") -> Listing:
     rows = [
         [
             one.policy,
@@ -171,7 +190,7 @@ def timing_table(score: BacktestScoreFields) -> Listing:
         for one in score.timing
     ]
     columns = ["Policy", "Timing alpha", "Hindsight", "Ex-ante", "95% interval", ADJUSTED_P, "Verdict"]
-    return Listing("timing", columns, rows, wide=True)
+    return Listing(f"{key}timing", columns, rows, wide=True)
 
 
 def regime_table(cells: Sequence[RegimeSharpe]) -> Listing:
@@ -208,10 +227,8 @@ def task_tables(tasks: Tasks | None, key: str = "") -> Iterator[tuple[str, Listi
     rows: list[list[Cell]] = [
         [
             one.policy,
-            PERCENT.cell(one.accuracy.estimate),
-            PERCENT.interval(one.accuracy) or "n/a",
-            COEFFICIENT.cell(one.mcc.estimate),
-            COEFFICIENT.interval(one.mcc) or "n/a",
+            *_with_interval(one.accuracy, PERCENT),
+            *_with_interval(one.mcc, COEFFICIENT),
             PERCENT.cell(one.up_share),
             one.accuracy.n,
             one.failed_decisions,
@@ -220,26 +237,11 @@ def task_tables(tasks: Tasks | None, key: str = "") -> Iterator[tuple[str, Listi
     ]
     columns = ["Policy", "Accuracy", "95% interval", "MCC", "95% interval", "Said up", "n", "Failed"]
     yield "Next-day direction", Listing(f"{key}direction", columns, rows, wide=True), _DIRECTION_NOTE
-    yield "Single-asset task", _traded(f"{key}single-asset", tasks.single_asset), _SINGLE_NOTE
+    yield "Single-asset task", _by_policy(f"{key}single-asset", tasks.single_asset, _TASKS), _SINGLE_NOTE
     if tasks.portfolio:
-        yield "Portfolio task", _traded(f"{key}portfolio", tasks.portfolio), _PORTFOLIO_TASK_NOTE
+        yield "Portfolio task", _by_policy(f"{key}portfolio", tasks.portfolio, _TASKS), _PORTFOLIO_TASK_NOTE
 
 
 def task_blocks(tasks: Tasks | None, key: str = "") -> list[Block]:
     tables = task_tables(tasks, key)
     return [block for title, table, note in tables for block in (f"{title}. {note}", table)]
-
-
-def _traded(key: str, traded: Sequence[TaskReturns]) -> Listing:
-    rows: list[list[Cell]] = [
-        [
-            one.policy,
-            *map(RETURN.cell, (one.gross_return, one.net_return)),
-            RATIO.cell(one.sharpe),
-            PERCENT.cell(one.max_drawdown),
-            RATIO.cell(one.calmar),
-            one.n,
-        ]
-        for one in traded
-    ]
-    return Listing(key, ["Policy", "Gross return", "Net return", "Sharpe", "Drawdown", "Calmar", "n"], rows, wide=True)

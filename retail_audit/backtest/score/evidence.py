@@ -14,6 +14,7 @@ from retail_audit.backtest.run.journal import EpisodeLog, EpisodeLogs
 from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.run.sample import MARKET
 from retail_audit.backtest.run.schedule import Selection, left_out
+from retail_audit.backtest.score.results import BUY_AND_HOLD
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.errors import InputError
@@ -21,7 +22,7 @@ from retail_audit.core.settings.backtest import LEAK_WARNING, BacktestSettings, 
 from retail_audit.core.text import count, one_line
 
 _NEARLY_ALL = 0.95
-_BASELINE = PolicyEntry(label="buy-and-hold", name="buy-and-hold", stepped=False)
+_BASELINE = PolicyEntry(label=BUY_AND_HOLD, name=BUY_AND_HOLD, stepped=False)
 # A run with one of these policies is also scored on the tasks of the FinHEAR paper, which compares them.
 _WITH_TASKS = ("finhear", "finmem", "finagent", "recent-momentum", "mean-reversion")
 
@@ -35,7 +36,6 @@ class BacktestEvidence:
         policies: Their labels, in the order given.
         outcomes: Every finished episode, by policy, window and symbol.
         baselines: Buy-and-hold through the same engine, by (symbol, start), whether or not it is a policy.
-        market_name: The index's symbol, or None if the stocks' equal-weighted average stands in.
         market_dates: The trading days of every calendar year that a window touches, as far as the data has them.
         market_closes: The market's level on each. NaN where the index has no bar.
         days_per_year: 252, or 365 for what trades every day.
@@ -54,7 +54,6 @@ class BacktestEvidence:
     policies: Sequence[str]
     outcomes: Sequence[EpisodeOutcome]
     baselines: Mapping[tuple[str, str], EpisodeOutcome]
-    market_name: str | None
     market_dates: Array
     market_closes: Floats
     days_per_year: int
@@ -67,8 +66,8 @@ class BacktestEvidence:
 
 
 def read_evidence(run: BacktestRun) -> BacktestEvidence:
-    ledger, identity, manifest = EpisodeLogs(run), run.identity, run.manifest
-    logs = sorted(ledger.logs.values(), key=lambda log: (log.selection.window, log.selection.symbol))
+    progress, identity, manifest = EpisodeLogs(run), run.identity, run.manifest
+    logs = sorted(progress.logs.values(), key=lambda log: (log.selection.window, log.selection.symbol))
     outcomes = [
         outcome_of(run, log) for entry in identity.policies for log in logs if log.finished and log.entry is entry
     ]
@@ -92,7 +91,6 @@ def read_evidence(run: BacktestRun) -> BacktestEvidence:
         policies=[entry.label for entry in identity.policies],
         outcomes=outcomes,
         baselines=baselines,
-        market_name=identity.settings.index,
         market_dates=run.sample.bars[MARKET].dates,
         market_closes=run.sample.bars[MARKET].closes,
         days_per_year=manifest["days_per_year"],
@@ -100,7 +98,7 @@ def read_evidence(run: BacktestRun) -> BacktestEvidence:
         unfinished=unfinished,
         coverage=manifest["coverage"],
         biases=manifest["biases"],
-        warnings=[*_warnings(run, ledger, list(baselines.values())), *manifest["warnings"]],
+        warnings=[*_warnings(run, progress, list(baselines.values())), *manifest["warnings"]],
         histories=histories,
     )
 
@@ -152,15 +150,15 @@ def _why_unfinished(log: EpisodeLog) -> str:
     return log.breakdown["error"] if log.breakdown else f"{len(log.orders)} of its {log.steps} decisions are made"
 
 
-def _warnings(run: BacktestRun, ledger: EpisodeLogs, baselines: Sequence[EpisodeOutcome]) -> Iterator[str]:
+def _warnings(run: BacktestRun, progress: EpisodeLogs, baselines: Sequence[EpisodeOutcome]) -> Iterator[str]:
     if run.identity.conventions.calendar_bars:
         yield LEAK_WARNING
-    if unfinished := sum(not log.finished for log in ledger.logs.values()):
+    if unfinished := sum(not log.finished for log in progress.logs.values()):
         yield f"The run is unfinished, with {count(unfinished, 'episode')} left out. Repeat its command to go on."
-    for label, failures in ledger.failures.items():
+    for label, failures in progress.failures.items():
         if failures:
             yield (
-                f"{failures.total():,} of the {ledger.decided[label]:,} decisions of {one_line(label)} failed, mostly "
+                f"{failures.total():,} of the {progress.decided[label]:,} decisions of {one_line(label)} failed, mostly "
                 f'with "{one_line(failures.most_common(1)[0][0])}". Each left the position as it was.'
             )
     if too_costly := sorted({one.symbol for one in baselines if not one.fills}):
@@ -174,5 +172,5 @@ def _warnings(run: BacktestRun, ledger: EpisodeLogs, baselines: Sequence[Episode
         )
     if run.manifest["code_changes"]:
         yield "The code of a policy or model was edited during the run."
-    if len(ledger.served_by) > 1:
-        yield f"The service answered under several names: {one_line(', '.join(sorted(ledger.served_by)), 200)}."
+    if len(progress.served_by) > 1:
+        yield f"The service answered under several names: {one_line(', '.join(sorted(progress.served_by)), 200)}."

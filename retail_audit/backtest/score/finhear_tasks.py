@@ -14,7 +14,7 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.daily.finhear import direction_statistics, log_returns, markowitz
 from retail_audit.scorers.daily.performance import performance
-from retail_audit.scorers.inference.intervals import CORRELATION, SHARE, estimate
+from retail_audit.scorers.inference.intervals import CORRELATION, SHARE, estimate, without_interval
 
 COST_BPS = 5.0
 EQUAL_WEIGHT, MARKOWITZ = "equal weight", "Markowitz"
@@ -65,14 +65,11 @@ def _direction(policy: str, outcomes: Sequence[EpisodeOutcome], settings: ScoreS
 def _if_enough(found: Estimate, rarest: int | None = None) -> Estimate:
     """The estimate, without its interval if that rests on too few dates. They may all go one way by chance."""
     if found.dates < _LEAST_DATES:
-        reason = f"an interval needs at least {_LEAST_DATES} dates"
-    elif rarest is not None and rarest < _LEAST_OF_EACH:
-        reason = f"an interval needs each forecast and each outcome on at least {_LEAST_OF_EACH} dates"
-    else:
-        return found
-    if found.estimate is None:
-        return found
-    return Estimate(estimate=found.estimate, n=found.n, dates=found.dates, reason=reason)
+        return without_interval(found, f"an interval needs at least {_LEAST_DATES} dates")
+    if rarest is not None and rarest < _LEAST_OF_EACH:
+        needs = f"each forecast and each outcome on at least {_LEAST_OF_EACH} dates"
+        return without_interval(found, f"an interval needs {needs}")
+    return found
 
 
 def _portfolios(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from retail_audit.backtest.engine.outcome import EpisodeOutcome
+from retail_audit.backtest.report.page import score_page
 from retail_audit.backtest.report.text import score_text, summary_of
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.score.caveats import biases_of, warnings_of
@@ -18,7 +19,7 @@ from retail_audit.backtest.score.versus_baseline import BaselinePairs, best_poli
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import one_line
-from retail_audit.reports.write import Destination, check_destinations, write_page
+from retail_audit.reports.write import Destination, write_page
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,6 @@ def score(
     run: str | os.PathLike[str], settings: ScoreSettings, *, report: Destination = None, export_to: Destination = None
 ) -> BacktestScore:
     """Score a backtest's finished windows. `retail_audit.score` explains the arguments."""
-    check_destinations(report, export_to)
     return score_evidence(read_evidence(BacktestRun.open(run)), settings, report=report, export_to=export_to)
 
 
@@ -48,10 +48,7 @@ def score_evidence(
     outcomes = outcomes_by_policy(evidence)
     result = _measure(evidence, outcomes, settings)
     result = replace(result, summary=tuple(summary_of(result)))
-    if report is not None or export_to is not None:
-        from retail_audit.backtest.report.page import score_page
-
-        write_page(score_page(result, evidence, outcomes), report, export_to)
+    write_page(lambda: score_page(result, evidence, outcomes), report, export_to)
     return result
 
 
@@ -84,7 +81,7 @@ def _measure(
         league=tuple(leaderboard),
         tests=with_verdicts(pairs.tests({policy: results[policy] for policy in ranked})),
         snooping=best_policy_test(evidence, outcomes, settings.seed),
-        market=evidence.market_name,
+        market=evidence.settings.index,
         capm=tuple(capm_of(evidence, policy, own, settings) for policy, own in ranked.items()),
         years=years,
         regimes=tuple(cell for policy, own in ranked.items() for cell in regimes_of(evidence, policy, own, years)),

@@ -25,7 +25,7 @@ from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.daily.capm import capm_statistics
 from retail_audit.scorers.daily.performance import daily_returns
-from retail_audit.scorers.inference.intervals import estimate
+from retail_audit.scorers.inference.intervals import estimate, without_interval
 from retail_audit.scorers.inference.multiple_testing import holm, superior_strategies
 from retail_audit.scorers.inference.paired_tests import Span, moments_of, paired_tests, pooled_sharpe_gap
 from retail_audit.scorers.inference.statistic import Statistic
@@ -145,7 +145,4 @@ def capm_of(
 def by_month(statistic: Statistic, settings: ScoreSettings, if_undefined: str) -> Estimate:
     """An estimate whose clusters are calendar months."""
     found = estimate(statistic, settings, if_undefined, cluster="month")
-    if found.estimate is None or found.dates >= MIN_MONTHS:
-        return found
-    reason = f"an interval needs {MIN_MONTHS} months"
-    return Estimate(estimate=found.estimate, n=found.n, dates=found.dates, reason=reason)
+    return found if found.dates >= MIN_MONTHS else without_interval(found, f"an interval needs {MIN_MONTHS} months")

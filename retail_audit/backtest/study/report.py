@@ -15,7 +15,7 @@ from retail_audit.backtest.score.score import BacktestScore, outcomes_by_policy,
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import attribute_warnings, count, one_line
 from retail_audit.reports.page import Block, Page, Section
-from retail_audit.reports.write import Destination, check_destinations, write_page
+from retail_audit.reports.write import Destination, write_page
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,6 @@ def score_study(
     name: str, runs: Mapping[str, BacktestEvidence], *, report: Destination = None, export_to: Destination = None
 ) -> BacktestStudy:
     """Score each run alone, and pool their stock-years by regime."""
-    check_destinations(report, export_to)
     scores = {label: score_evidence(evidence, ScoreSettings()) for label, evidence in runs.items()}
     cells = [cell for score in scores.values() for cell in score.regimes]
     warnings = attribute_warnings([(label, score.warnings) for label, score in scores.items()])
@@ -52,8 +51,7 @@ def score_study(
         runs=scores,
         biases=tuple(biases),
     )
-    if report is not None or export_to is not None:
-        write_page(_page(study, runs), report, export_to)
+    write_page(lambda: _page(study, runs), report, export_to)
     return study
 
 

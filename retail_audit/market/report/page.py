@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -49,7 +50,7 @@ def _prices(score: MarketScoreFields) -> list[Block]:
     prices = np.array([market.prices for market in score.markets])
     volumes = np.array([market.volumes for market in score.markets], dtype=float)
     reference = None if score.reference is None else np.array(score.reference, dtype=float)
-    paths = price_paths(prices, volumes, np.array(score.fundamental_values), reference)
+    paths = partial(price_paths, prices, volumes, np.array(score.fundamental_values), reference)
     rows: list[list[Cell]] = [
         [one.market, one.classification, max(one.prices), round(one.mse_fundamental, 2), sum(one.volumes)]
         for one in score.markets
@@ -74,7 +75,7 @@ def _figure(score: MarketScoreFields, kind: TypeResult, name: str) -> Floats:
 
 def _wealth(score: MarketScoreFields) -> list[Block]:
     finals = {kind.name: _figure(score, kind, "final_value") for kind in score.trader_types}
-    draw = strips(finals, float(np.concatenate(list(finals.values())).mean()), "Final portfolio value")
+    draw = partial(strips, finals, float(np.concatenate(list(finals.values())).mean()), "Final portfolio value")
     return [
         (Chart("wealth", "Final wealth of each trader", draw, 0.9 + 0.6 * len(finals), wide=True),),
         "A bar marks each type's mean. The dashed line is the mean of all, which is also what never trading earns: "
@@ -93,7 +94,7 @@ def _predictability(score: MarketScoreFields) -> list[Block]:
         }
         if not any(np.isfinite(guessed).any() for guessed, _ in points.values()):
             continue
-        draw = clouds(points, ("Guessed right, %", "Gain over never trading"))
+        draw = partial(clouds, points, ("Guessed right, %", "Gain over never trading"))
         charts.append(Chart(f"{part}-predictability", title, draw, 2.7 + _LEGEND_LINE_INCHES * len(points)))
     return [
         "From round 6, a simple predictor uses earlier prices and orders to guess whether each trader will buy or "
@@ -107,7 +108,7 @@ def _predictability(score: MarketScoreFields) -> list[Block]:
 def _forecasts(score: MarketScoreFields) -> list[Block]:
     kinds = list(enumerate(score.trader_types, start=1))
     series = [Series(kind.name, [one.mean_error for one in kind.forecasts]) for _, kind in kinds]
-    draw = by_horizon([one.horizon for one in kinds[0][1].forecasts], series, "Price minus forecast")
+    draw = partial(by_horizon, [one.horizon for one in kinds[0][1].forecasts], series, "Price minus forecast")
     height = 2.7 + _LEGEND_LINE_INCHES * math.ceil(len(kinds) / 2)
     untested = sum(kind.counts["untested_traders"] for _, kind in kinds)
     left_out = f" Traders with over ten forecasts missing at some horizon are left out: {untested:,} in all."

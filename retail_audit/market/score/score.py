@@ -16,11 +16,12 @@ from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import changed_fields, spelled
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
+from retail_audit.market.report.page import market_page
 from retail_audit.market.report.text import score_text, summary
 from retail_audit.market.run.archive import MarketRun, add_usage
 from retail_audit.market.score.metrics import MeasuredMarket, PooledMarkets, measure
 from retail_audit.market.score.results import MarketResult, MarketScoreFields, TypeResult
-from retail_audit.reports.write import Destination, check_destinations, write_page
+from retail_audit.reports.write import Destination, write_page
 from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SIGNED
 from retail_audit.scorers.market.bubbles import bubble_measures, classify, correlation
 
@@ -83,7 +84,6 @@ def score(
     table: TableSettings | None = None,
 ) -> MarketScore:
     """Score the finished markets. `table` says how the file of the `reference` path is written."""
-    check_destinations(report, export_to)
     if table and reference is None:
         flag = spelled(changed_fields(table)[0])
         raise InputError(f"--{flag} says how a table is written. Add --reference, or leave it out.")
@@ -100,10 +100,7 @@ def score(
             f"{run.folder.path} has no finished market. Repeat its command to resume it, or read it with show."
         )
     result = _score(run, PooledMarkets(measured, settings), prices, usage)
-    if report is not None or export_to is not None:
-        from retail_audit.market.report.page import market_page
-
-        write_page(market_page(result, run), report, export_to)
+    write_page(lambda: market_page(result, run), report, export_to)
     return result
 
 

@@ -93,3 +93,10 @@ def bootstrap_draws(dates: int, seed: int) -> Array:
 
 def _tidy(value: float) -> float:
     return float(value) if round(float(value), _DECIMALS) else 0.0
+
+
+def without_interval(found: Estimate, reason: str) -> Estimate:
+    """An estimate's value and counts alone. One that has no value keeps its own reason."""
+    if found.estimate is None:
+        return found
+    return Estimate(estimate=found.estimate, n=found.n, dates=found.dates, reason=reason)
