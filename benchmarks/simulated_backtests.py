@@ -76,7 +76,7 @@ def outcome_of(
 
 def backtest(market: Walks, rules: Mapping[str, Rule], window_years: int = 1, **terms: Any) -> BacktestEvidence:
     """Every rule on every stock, in windows that start a year apart."""
-    settings = BacktestSettings(symbols=list(market.stocks), **terms)
+    settings = BacktestSettings(symbols=list(market.stocks), index="INDEX", **terms)
     dates = next(iter(market.stocks.values())).dates
     years = range(dates[0].item().year, dates[-1].item().year + 2 - window_years)
     outcomes = []
@@ -93,7 +93,6 @@ def backtest(market: Walks, rules: Mapping[str, Rule], window_years: int = 1, **
         policies=list(rules),
         outcomes=[outcome for outcome in outcomes if outcome.policy in rules],
         baselines={(one.symbol, one.start): one for one in outcomes if one.policy == "buy-and-hold"},
-        market_name="INDEX",
         market_dates=dates,
         market_closes=market.market,
         days_per_year=252,

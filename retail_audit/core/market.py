@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 BUY, SELL = "buy", "sell"
 # A market's stages, in order. The two in which nobody trades have one round each.
@@ -123,13 +123,3 @@ class Turn:
 
 
 MarketPast = Sequence[tuple[MarketObservation, Turn]]
-
-
-class Traders(Protocol):
-    """The batch form that every kind of trader is adapted to."""
-
-    def begin(self, past: MarketPast) -> Any:
-        """Make what is kept for one trader in one market. `past` holds its finished turns, on a resume."""
-
-    def decide(self, actors: Sequence[Any], observations: Sequence[MarketObservation]) -> list[Turn]:
-        """One turn for each observation. `actors` are the matching results of `begin`."""

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Protocol, runtime_checkable
 
 from retail_audit.core.arrays import Array
@@ -89,6 +89,15 @@ class Reply:
     probabilities: Mapping[str, float] | None = None
     served_by: str | None = None
     reasoning: str | None = None
+
+
+def archived_call(reply: Reply, **facts: str | None) -> dict[str, Any]:
+    """A call as the archive holds it: some `facts` about its request, and then its reply."""
+    return {name: value for name, value in {**facts, **asdict(reply)}.items() if value is not None or name == "text"}
+
+
+def archived_reply(call: Mapping[str, Any]) -> Reply:
+    return Reply(**{one.name: call[one.name] for one in fields(Reply) if one.name in call})
 
 
 def hash_images(images: Sequence[bytes]) -> str | None:

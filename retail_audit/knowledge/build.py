@@ -63,7 +63,7 @@ def build_knowledge(
     log.info("Reading %s, with a model call for each.", count(len(passages), "passage"))
     asks = [Ask("knowledge", _FIELDS, {"passage": passage.text}) for passage in passages]
     requests = [ask.request(_TEMPLATE, settings, _WORDS, derive_seed(ask.facts["passage"])) for ask in asks]
-    author = digest([settings.name, settings.revision, settings.dtype, chosen.code and chosen.code.hash])[:8]
+    author = digest([settings.name, settings.revision, settings.dtype, chosen.code_hash])[:8]
     kept = path.with_name(f"{path.name}.{author}.calls")
     replies = _ask(replace(chosen, settings=settings), requests, kept, progress)
     entries, dropped = [], Counter[str]()

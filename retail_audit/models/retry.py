@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from threading import Event
 from typing import TypeVar
@@ -48,13 +48,13 @@ def retry(call: Callable[[], Result], retries: int, stopping: Event) -> Result:
     raise RunStopped("The run is stopping.")
 
 
+@dataclass(frozen=True)
 class Retrying:
     """Retries a model's calls. A reply's token counts include those of the tries that were thrown away."""
 
-    def __init__(self, model: Model, retries: int, stopping: Event) -> None:
-        self._model = model
-        self._retries = retries
-        self._stopping = stopping
+    model: Model
+    retries: int
+    stopping: Event
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         return [self._persist(request) for request in requests]
@@ -64,12 +64,12 @@ class Retrying:
 
         def attempt() -> Reply:
             try:
-                return self._model.complete([request])[0]
+                return self.model.complete([request])[0]
             except Transient as trouble:
                 wasted.append(trouble.billed or Reply(None))
                 raise
 
-        reply = retry(attempt, self._retries, self._stopping)
+        reply = retry(attempt, self.retries, self.stopping)
         return reduce(_with_usage, wasted, reply)
 
 

@@ -37,7 +37,7 @@ _INTERFACES: dict[StudyName, Interface[Any, Any]] = {
 }
 
 # Starts a policy for one run, and cleans up after it. The event says that the run is stopping.
-# It yields a `Policy`, or in the market `Traders`. Either has a `batch_size`.
+# It yields a `Policy`, which in the market takes its observations and returns `Turn`s.
 Start = Callable[[Event], AbstractContextManager[Any]]
 
 
@@ -168,25 +168,20 @@ def _in_process(code: Code, choice: PolicyChoice, study: StudyName) -> LoadedPol
         policy.batch_size = choice.backend.batch_size or usual
 
     @contextmanager
-    def start(stopping: Event) -> Iterator[object]:
+    def start(build: Callable[[], object], stopping: Event) -> Iterator[object]:
         with closing(caller):
-            yield policy
-
-    @contextmanager
-    def start_singly(stopping: Event) -> Iterator[object]:
-        with closing(caller):
-            yield singly()
+            yield build()
 
     return LoadedPolicy(
         name=code.name,
-        start=start,
+        start=partial(start, lambda: policy),
         batch_size=policy.batch_size,
         uses=frozenset(uses),
         batched=batched,
         concurrent=waits if in_market else not batched and policy.batch_size > 1,
         code_hash=code.hash,
         code=code,
-        start_singly=start_singly if batched and decides_singly(code.target) else None,
+        start_singly=partial(start, singly) if batched and decides_singly(code.target) else None,
     )
 
 

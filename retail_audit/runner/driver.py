@@ -70,17 +70,17 @@ class LocalDriver:
         with ExitStack() as stack:
             started = []
             for decider in task.deciders:
-                if decider.code and decider.code.folder:
-                    use_folder(decider.code.folder)
+                if (code := decider.subject.code) and code.folder:
+                    use_folder(code.folder)
                 if isinstance(decider, ModelDecider):
                     model, kept = decider.model, stack.enter_context(pending) if decider.keeps_replies else None
                     called = stack.enter_context(self.models.calling(model, stopping, kept, cap))
                     width = self.models.width(model, decider.conversation)
                     policy, concurrent = decider.prompter.policy(called, model.settings, width), model.concurrent
                 else:
-                    policy = stack.enter_context(decider.policy.start(stopping))
-                    width, concurrent = decider.policy.batch_size, decider.policy.concurrent
-                started.append(Started(policy, width, concurrent, decider.code))
+                    policy = stack.enter_context(decider.subject.start(stopping))
+                    width, concurrent = decider.subject.batch_size, decider.subject.concurrent
+                started.append(Started(policy, width, concurrent, code))
             stack.callback(stopping.set)
             task.step(episodes, Stepping(started, journal, stack.enter_context(Interrupts()), stopping))
 

@@ -66,7 +66,7 @@ class Workload:
 def preview(decisions: int, workloads: Sequence[Workload]) -> Preview:
     """Add up some workloads. There is a cost only if every hosted model has its prices."""
     tokens = sum((one.tokens for one in workloads), np.zeros((2, 2))).round().astype(int).tolist()
-    paid = [one for one in workloads if back_end_of(one.model.settings.name).paid]
+    paid = [one for one in workloads if back_end_of(one.model.name).paid]
     low, high = (float(sum(cost(one.model.backend, *one.tokens[dear]) for one in paid)) for dear in (0, 1))
     return Preview(
         decisions=decisions,

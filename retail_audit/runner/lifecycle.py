@@ -121,7 +121,7 @@ def execute(work: Work[Any], folder: RunFolder, how: Execution, spent_elsewhere:
     with folder.locked():
         if resumed := resume(work, folder, how.accept_code_change):
             manifest, progress = resumed
-            if unchecked := ", ".join(dict.fromkeys(name for one in work.deciders for name in one.unchecked)):
+            if unchecked := ", ".join(dict.fromkeys(name for one in work.deciders for name in one.subject.unchecked)):
                 log.warning("%s already holds a run, and a change to %s would go unnoticed.", folder.path, unchecked)
         else:
             packages = how.driver.package_versions(models_of(work.deciders), work.packages)

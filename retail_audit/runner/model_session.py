@@ -79,6 +79,18 @@ class ChosenModel:
         return cls(given, function.settings, backend, args, home, code, function)
 
     @property
+    def name(self) -> str:
+        return self.settings.name
+
+    @property
+    def code_hash(self) -> str | None:
+        return self.code.hash if self.code else None
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        return self.code.unchecked if self.code else ()
+
+    @property
     def width(self) -> int:
         """How many calls it takes at once."""
         return self.function.batch_size if self.function else registry.batch_size(self.settings, self.backend)
@@ -86,7 +98,7 @@ class ChosenModel:
     @property
     def concurrent(self) -> bool:
         """Whether each call has a thread of its own. Otherwise they go in batches."""
-        return self.width > 1 if self.function else back_end_of(self.settings.name).threaded
+        return self.width > 1 if self.function else back_end_of(self.name).threaded
 
     @property
     def weights_key(self) -> tuple[Any, ...]:

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from threading import Lock
 from typing import Any, Protocol, Self
 
 from retail_audit.artifacts.journal import Journal, read_journal
-from retail_audit.core.model import Model, Reply, Request
+from retail_audit.core.model import Model, Reply, Request, archived_reply
 from retail_audit.runner.interrupts import signalled
 
 RECENT = 20_000  # Far more calls than can be under way at once.
@@ -47,6 +47,7 @@ class PendingFile:
             self._journal.append(records)
 
 
+@dataclass(frozen=True)
 class Remembering:
     """Answers from what is pending where it can, and adds every new reply to that.
 
@@ -54,15 +55,14 @@ class Remembering:
     replies after a signal is not kept.
     """
 
-    def __init__(self, model: Model, pending: Pending, own_code: bool) -> None:
-        self._own_code = own_code
-        self._model = model
-        self._pending = pending
+    model: Model
+    pending: Pending
+    own_code: bool
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
-        keys, known = [request.key() for request in requests], self._pending.known
+        keys, known = [request.key() for request in requests], self.pending.known
         new = {key: request for key, request in zip(keys, requests, strict=True) if key not in known}
-        replies = dict(zip(new, self._model.complete(list(new.values())), strict=True))
-        if not (self._own_code and signalled()):
-            self._pending.append([{"key": key, **asdict(reply)} for key, reply in replies.items()])
-        return [replies.get(key) or Reply(**{n: v for n, v in known[key].items() if n != "key"}) for key in keys]
+        replies = dict(zip(new, self.model.complete(list(new.values())), strict=True))
+        if not (self.own_code and signalled()):
+            self.pending.append([{"key": key, **asdict(reply)} for key, reply in replies.items()])
+        return [replies.get(key) or archived_reply(known[key]) for key in keys]

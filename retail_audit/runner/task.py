@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 from retail_audit.artifacts.journal import Journal
 from retail_audit.core.model import Model
 from retail_audit.core.settings.fields import StudyName
-from retail_audit.core.settings.model import BackendSettings, ModelSettings
+from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.registry import FUNCTION, back_end_of
 from retail_audit.policies.plugins.importer import Code, given_code
 from retail_audit.policies.registry import LoadedPolicy, PolicyChoice, load_policy
@@ -36,38 +36,15 @@ class PolicyDecider:
         return cls(choice, study, load_policy(choice, study, also))
 
     @property
-    def policy(self) -> LoadedPolicy:
+    def subject(self) -> LoadedPolicy:
+        """Who decides, with its name and code."""
         assert self.loaded
         return self.loaded
 
     @property
-    def name(self) -> str:
-        return self.policy.name
-
-    @property
-    def code(self) -> Code | None:
-        return self.policy.code
-
-    @property
-    def code_hash(self) -> str | None:
-        return self.policy.code_hash
-
-    @property
-    def unchecked(self) -> tuple[str, ...]:
-        return self.policy.unchecked
-
-    @property
-    def backend(self) -> BackendSettings:
-        return self.choice.backend
-
-    @property
-    def home(self) -> Path | None:
-        return self.choice.home
-
-    @property
     def waits(self) -> bool:
         """Whether a decision under way may be waiting on a service."""
-        return self.policy.concurrent
+        return self.subject.concurrent
 
     @property
     def was_passed(self) -> bool:
@@ -98,32 +75,16 @@ class ModelDecider:
     conversation: tuple[int, bool] | None = None
 
     @property
-    def name(self) -> str:
-        return self.model.settings.name
+    def subject(self) -> ChosenModel:
+        return self.model
 
     @property
-    def code(self) -> Code | None:
-        return self.model.code
-
-    @property
-    def code_hash(self) -> str | None:
-        return self.code.hash if self.code else None
-
-    @property
-    def unchecked(self) -> tuple[str, ...]:
-        return self.code.unchecked if self.code else ()
-
-    @property
-    def backend(self) -> BackendSettings:
-        return self.model.backend
-
-    @property
-    def home(self) -> Path | None:
-        return self.model.home
+    def choice(self) -> ChosenModel:
+        return self.model
 
     @property
     def waits(self) -> bool:
-        return back_end_of(self.name).threaded
+        return back_end_of(self.model.name).threaded
 
     @property
     def was_passed(self) -> bool:

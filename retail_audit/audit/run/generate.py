@@ -112,7 +112,7 @@ class IntradayWork(Work[IntradayProgress]):
 
     def edits_since(self, archived: Identity, stored: Manifest) -> dict[str, Manifest]:
         if self.plan.identity.is_edit_of(archived):
-            return {self.deciders[0].name: {"earlier_code_hash": archived.code_hash}}
+            return {self.deciders[0].subject.name: {"earlier_code_hash": archived.code_hash}}
         return {}
 
     def save_inputs(self, folder: RunFolder, manifest: Manifest) -> None:
@@ -137,9 +137,9 @@ class IntradayWork(Work[IntradayProgress]):
 
         [decider] = self.deciders
         if isinstance(decider, PolicyDecider):
-            run(Task([decider], partial(_step_policy, decider.policy.rule)), progress.left, None)
+            run(Task([decider], partial(_step_policy, decider.subject.rule)), progress.left, None)
         else:
-            run(Task([decider], step_episodes), progress.left, None if decider.backend.allow_failures else watch)
+            run(Task([decider], step_episodes), progress.left, None if decider.choice.backend.allow_failures else watch)
 
     def _fix_for(self, failure: str) -> str:
         model = self.plan.identity.model

@@ -32,18 +32,9 @@ class Identity:
     @classmethod
     def from_manifest(cls, manifest: Mapping[str, Any]) -> Self:
         """Read an identity. A setting that the manifest lacks takes its default, which is how the run was made."""
-        return cls(
-            settings=from_archive(RunSettings, manifest["settings"]),
-            data_hash=manifest["data_hash"],
-            source_hash=manifest.get("source_hash"),
-            policy=manifest["policy"],
-            code_hash=manifest["code_hash"],
-            args=manifest.get("args"),
-            model=from_archive(ModelSettings, manifest["model"]) if manifest["model"] else None,
-            prompt_version=manifest["prompt_version"],
-            template_text=manifest.get("template_text"),
-            inputs_hash=manifest.get("inputs_hash"),
-        )
+        stored = FORMAT.hashed(manifest)
+        model = from_archive(ModelSettings, stored["model"]) if stored["model"] else None
+        return cls(**{**stored, "settings": from_archive(RunSettings, stored["settings"]), "model": model})
 
     def to_manifest(self) -> Manifest:
         fields = {**asdict(self), "settings": archived_fields(self.settings)}
@@ -91,7 +82,7 @@ class Identity:
         return self._subject == archived._subject and self.code_hash != archived.code_hash
 
 
-FORMAT = ManifestFormat(
+FORMAT: ManifestFormat[Identity] = ManifestFormat(
     study="intraday",
     noun="a run of the intraday audit",
     parse=Identity.from_manifest,

@@ -210,10 +210,10 @@ def _with_decider(job: Job, identity: Identity, drawn: Panel) -> Plan:
     if job.model is None:
         choice = PolicyChoice(spec=job.policy, arguments=job.args, backend=job.backend, home=job.home)
         policy = PolicyDecider.load(choice, "intraday")
-        return Plan(replace(identity, policy=policy.name, code_hash=policy.code_hash), drawn, job, policy)
+        identity = replace(identity, policy=policy.subject.name, code_hash=policy.subject.code_hash)
+        return Plan(identity, drawn, job, policy)
     model = ChosenModel.of(job.model, job.backend, job.code, args=None if job.agent else job.args, home=job.home)
-    code_hash = model.code.hash if model.code else None
-    identity = replace(identity, model=model.settings, prompt_version=PROMPT_VERSION, code_hash=code_hash)
+    identity = replace(identity, model=model.settings, prompt_version=PROMPT_VERSION, code_hash=model.code_hash)
     if job.agent:
         identity = replace(identity, policy=job.policy, prompt_version=job.agent.version, inputs_hash=job.inputs_hash)
     return Plan(identity, drawn, job, model)

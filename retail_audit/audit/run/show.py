@@ -13,12 +13,12 @@ from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.core.arrays import BPS, Array, Ints
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import replacing, user_path
-from retail_audit.core.model import TOKEN_LIMIT, hash_images
+from retail_audit.core.model import hash_images
 from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.text import count, episode_title, one_line, printable, quoted
 from retail_audit.policies.agents.base import save_charts
 from retail_audit.policies.catalogue import make_agent
-from retail_audit.policies.intraday.llm import Trader, archived_reply, rebuild_requests
+from retail_audit.policies.intraday.llm import Trader, explain_call, rebuild_requests
 
 
 def show(
@@ -111,19 +111,12 @@ def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Pa
             yield quoted("Memo", answer.decision.memo)
         return
     for request, call in zip(rebuild_requests(trader, obs, answer), answer.calls, strict=True):
-        reply = archived_reply(call)
         if request is None:
             yield "  Prompt: not shown, because the rebuilt one does not match the archived hash."
         else:
             for png in request.images:
                 yield _chart(png, obs.step, charts, call.get("image_hash"))
-            for message in request.messages:
-                yield quoted("Prompt" if message.role == "user" else "Its earlier reply", message.text)
-            if request.prefill:
-                yield quoted("The reply was started with", request.prefill)
-        if reply.reasoning:
-            yield quoted("Its reasoning", reply.reasoning)
-        yield quoted("Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or "")
+        yield from (quoted(*part) for part in explain_call(request, call))
     yield ""
 
 

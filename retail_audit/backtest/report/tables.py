@@ -58,12 +58,6 @@ _TRADING = {
     "Delisted": ("delisted", _WHOLE),
 }
 _SPEND = {"Spend ($)": ("spend", RATIO), "Return": ("cumulative_return", _FINE), "Net of spend": ("net_return", _FINE)}
-_TASKS = {
-    "Gross return": ("gross_return", RETURN),
-    "Net return": ("net_return", RETURN),
-    **{heading: _LEADERBOARD[heading] for heading in ("Sharpe", "Drawdown", "Calmar")},
-    "n": ("n", _WHOLE),
-}
 
 LEADERBOARD_NOTE = (
     "Means over n stock-windows. Those with no trade have a return of 0, and are left out of the Sharpe, Sortino "
@@ -108,9 +102,7 @@ _PORTFOLIO_TASK_NOTE = (
 )
 
 
-def _by_policy(
-    key: str, entries: Sequence[LeaderboardRow | TaskReturns], columns: Columns, first: str = "Policy"
-) -> Listing:
+def _by_policy(key: str, entries: Sequence[LeaderboardRow], columns: Columns, first: str = "Policy") -> Listing:
     rows = [[one.policy, *(unit.cell(getattr(one, name)) for name, unit in columns.values())] for one in entries]
     return Listing(key, [first, *columns], rows, wide=True)
 
@@ -237,11 +229,26 @@ def task_tables(tasks: Tasks | None, key: str = "") -> Iterator[tuple[str, Listi
     ]
     columns = ["Policy", "Accuracy", "95% interval", "MCC", "95% interval", "Said up", "n", "Failed"]
     yield "Next-day direction", Listing(f"{key}direction", columns, rows, wide=True), _DIRECTION_NOTE
-    yield "Single-asset task", _by_policy(f"{key}single-asset", tasks.single_asset, _TASKS), _SINGLE_NOTE
+    yield "Single-asset task", _traded(f"{key}single-asset", tasks.single_asset), _SINGLE_NOTE
     if tasks.portfolio:
-        yield "Portfolio task", _by_policy(f"{key}portfolio", tasks.portfolio, _TASKS), _PORTFOLIO_TASK_NOTE
+        yield "Portfolio task", _traded(f"{key}portfolio", tasks.portfolio), _PORTFOLIO_TASK_NOTE
 
 
 def task_blocks(tasks: Tasks | None, key: str = "") -> list[Block]:
     tables = task_tables(tasks, key)
     return [block for title, table, note in tables for block in (f"{title}. {note}", table)]
+
+
+def _traded(key: str, traded: Sequence[TaskReturns]) -> Listing:
+    rows: list[list[Cell]] = [
+        [
+            one.policy,
+            *map(RETURN.cell, (one.gross_return, one.net_return)),
+            RATIO.cell(one.sharpe),
+            PERCENT.cell(one.max_drawdown),
+            RATIO.cell(one.calmar),
+            one.n,
+        ]
+        for one in traded
+    ]
+    return Listing(key, ["Policy", "Gross return", "Net return", "Sharpe", "Drawdown", "Calmar", "n"], rows, wide=True)

@@ -91,7 +91,7 @@ def _prices(market: DailyMarket, settings: BacktestSettings, schedule: Schedule,
 def _knowledge(
     market: DailyMarket, settings: BacktestSettings, sample: Sample, contenders: Sequence[Contender]
 ) -> Iterator[str]:
-    readers = [one for one in contenders if one.entry.asks_model or (one.decider and not one.decider.policy.rule)]
+    readers = [one for one in contenders if one.entry.asks_model or (one.decider and not one.decider.subject.rule)]
     if readers and not settings.blind and not market.simulated:
         yield "Look-ahead: a model, or a policy's author, may remember this period. Compare with a --blind run."
     if any(one.decider for one in readers):

@@ -105,7 +105,7 @@ def make_plan(job: BacktestJob, market: DailyMarket) -> BacktestPlan:
         selections=schedule.selections,
         data_hash=sample.digest(until=max(one.end for one in schedule.selections)),
         model=job.model.settings if job.model else None,
-        model_code_hash=job.model.code.hash if job.model and job.model.code else None,
+        model_code_hash=job.model.code_hash if job.model else None,
     )
     every_day = len(market.days) > max(_MOSTLY_EVERY_DAY * (market.days[-1] - market.days[0]).astype(int), 6)
     facts = {

@@ -93,11 +93,10 @@ def load_contenders(
 def _load_contender(choice: PolicyChoice, label: str | None, conventions: Conventions) -> Contender:
     name = choice.spec
     if name not in STRATEGIES:
-        loaded = PolicyDecider.load(choice, "backtest", also=[_ALL_RULES])
-        entry = PolicyEntry(
-            label=label or loaded.name, name=loaded.name, args=choice.arguments, code_hash=loaded.code_hash
-        )
-        return Contender(entry, decider=loaded)
+        decider = PolicyDecider.load(choice, "backtest", also=[_ALL_RULES])
+        name, code_hash = decider.subject.name, decider.subject.code_hash
+        entry = PolicyEntry(label=label or name, name=name, args=choice.arguments, code_hash=code_hash)
+        return Contender(entry, decider=decider)
     kind = STRATEGIES[name]
     require_extra(f"--policy {name}", kind.extra, *kind.packages)
     check_arguments(name, choice.arguments)

@@ -158,8 +158,8 @@ def _warnings(run: BacktestRun, progress: EpisodeLogs, baselines: Sequence[Episo
     for label, failures in progress.failures.items():
         if failures:
             yield (
-                f"{failures.total():,} of the {progress.decided[label]:,} decisions of {one_line(label)} failed, mostly "
-                f'with "{one_line(failures.most_common(1)[0][0])}". Each left the position as it was.'
+                f"{failures.total():,} of the {progress.decided[label]:,} decisions of {one_line(label)} failed, "
+                f'mostly with "{one_line(failures.most_common(1)[0][0])}". Each left the position as it was.'
             )
     if too_costly := sorted({one.symbol for one in baselines if not one.fills}):
         yield f"In some window, the cash could not buy one share of {one_line(', '.join(too_costly))}. Raise --cash."

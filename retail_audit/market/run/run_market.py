@@ -98,7 +98,7 @@ class MarketWork(Work[MarketProgress]):
         pairs = zip(self.roster.experiment.traders, self.deciders, strict=True)
         seats = [decider for kind, decider in pairs for _ in range(kind.count)]
         return sum(
-            cost(decider.backend, usage.input_tokens, usage.output_tokens)
+            cost(decider.choice.backend, usage.input_tokens, usage.output_tokens)
             for decider, usage in zip(seats, progress.by_trader, strict=True)
             if isinstance(decider, ModelDecider)
         )

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
-from retail_audit.core.market import Traders
 from retail_audit.core.model import Model
 from retail_audit.core.settings.fields import field_names, given_record, refuse_unused
 from retail_audit.core.settings.market import MarketSettings
@@ -66,10 +65,11 @@ class Roster:
         kinds, used = [], set[str]()
         for spec, number in traders.items():
             decider, uses = _load(spec, settings, backend, args, int(number))
-            namesakes = sum(other.name == decider.name for other in deciders)
-            name = f"{decider.name} ({namesakes + 1})" if namesakes else decider.name
+            name, code_hash = decider.subject.name, decider.subject.code_hash
+            if namesakes := sum(other.subject.name == name for other in deciders):
+                name += f" ({namesakes + 1})"
             model = decider.model.settings if isinstance(decider, ModelDecider) else None
-            kinds.append(TraderType(name=name, count=int(number), code_hash=decider.code_hash, model=model))
+            kinds.append(TraderType(name=name, count=int(number), code_hash=code_hash, model=model))
             deciders.append(decider)
             used |= uses
         refuse_unused(backend, "This mix of traders", used)
@@ -99,7 +99,7 @@ class _MarketPrompter:
     design: MarketSettings
     version: int
 
-    def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Traders:
+    def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> ModelTraders:
         return ModelTraders(model, settings, self.design, self.version)
 
 
@@ -109,7 +109,7 @@ def _load(
     """Load one type of trader, and name the settings that it uses. In a mix, a model is given only those."""
     if not (isinstance(spec, str) and is_model(spec)):
         decider = PolicyDecider.load(PolicyChoice(spec=spec, arguments=args, backend=backend), "market")
-        return decider, set(decider.policy.uses)
+        return decider, set(decider.subject.uses)
     code = model_code(spec)
     uses = {name for name in (*_ASKING, *vars(backend)) if honours(spec, name)} - {"allow_failures"}
     if code:

@@ -83,25 +83,28 @@ class Agent(ModelStrategy):
             yield self.turn(settings, obs).replay(episode, answer, traced=number == len(past) or not only_last)
 
 
+@dataclass
 class AgentPolicy:
     """Sends the next call of every episode to the model as one batch."""
 
-    def __init__(self, agent: Agent, model: Model, settings: ModelSettings, batch_size: int, embed: Embed) -> None:
-        self.batch_size = batch_size
-        self._agent, self._model, self._settings, self._embed = agent, model, settings, embed
+    agent: Agent
+    model: Model
+    settings: ModelSettings
+    batch_size: int
+    embed: Embed
 
     def begin(self, past: Past) -> AgentEpisode:
-        episode = self._agent.new_episode()
+        episode = self.agent.new_episode()
         for obs, answer in past:
-            self._agent.turn(self._settings, obs).replay(episode, answer)
+            self.agent.turn(self.settings, obs).replay(episode, answer)
         return episode
 
     def decide(self, actors: Sequence[AgentEpisode], observations: Sequence[Observation]) -> list[Answer]:
         pairs = zip(actors, observations, strict=True)
-        turns = [self._agent.turn(self._settings, obs).start(episode, self._embed) for episode, obs in pairs]
+        turns = [self.agent.turn(self.settings, obs).start(episode, self.embed) for episode, obs in pairs]
         while waiting := [turn for turn in turns if turn.ask]:
             requests = [turn.request() for turn in waiting]
-            for turn, request, reply in zip(waiting, requests, self._model.complete(requests), strict=True):
+            for turn, request, reply in zip(waiting, requests, self.model.complete(requests), strict=True):
                 turn.take(request, reply)
         return [turn.answer() for turn in turns]
 

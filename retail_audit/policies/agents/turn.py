@@ -1,19 +1,17 @@
 """One decision of an agent, made live or replayed from the archive."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import asdict
 from functools import partial
 from typing import Any, Protocol
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.model import Reply, Request
+from retail_audit.core.model import Reply, Request, archived_call, archived_reply
 from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.policies.agents.calls import Ask, CallFailed
 from retail_audit.policies.agents.memory import Embed, Hit, Item, nearest
 from retail_audit.policies.agents.observation import Scene
-from retail_audit.policies.intraday.llm import archived_reply
 
 Calls = Generator[Ask, dict[str, Any], Any]
 
@@ -74,8 +72,7 @@ class AgentTurn:
     def take(self, request: Request | None, reply: Reply) -> None:
         assert self.ask
         hashes = {"prompt_hash": request.prompt_hash(), "image_hash": request.image_hash()} if request else {}
-        call = {"role": self.ask.role, **hashes, **asdict(reply)}
-        self._calls.append({name: value for name, value in call.items() if value is not None or name == "text"})
+        self._calls.append(archived_call(reply, role=self.ask.role, **hashes))
         try:
             fields = self.ask.read(reply)
         except CallFailed as error:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.model import TOKEN_LIMIT, Model
+from retail_audit.core.model import Model
 from retail_audit.core.policy import Observation, Past, Policy
 from retail_audit.core.settings.fields import setting
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.policies import replies
 from retail_audit.policies.daily.base import ModelStrategy
-from retail_audit.policies.intraday.llm import Conversation, ModelPolicy, Trader, archived_reply, rebuild_requests
+from retail_audit.policies.intraday.llm import Conversation, ModelPolicy, Trader, explain_call, rebuild_requests
 from retail_audit.renderers.daily_prompt import DailyPrompt
 
 _ACTION_ONLY = {**replies.SCHEMA, "properties": {"action": {"type": "integer", "enum": [1, 0]}}, "required": ["action"]}
@@ -43,16 +43,9 @@ class PlainTrader(ModelStrategy):
     def explain(self, settings: ModelSettings, past: Past) -> Iterator[tuple[str, str]]:
         obs, answer = past[-1]
         for request, call in zip(rebuild_requests(self._trader(settings), obs, answer), answer.calls, strict=True):
-            reply = archived_reply(call)
             if request is None:
                 yield "Prompt", "Not shown, because the rebuilt one does not match the archived hash."
-            for message in request.messages if request else ():
-                yield "Prompt" if message.role == "user" else "Its earlier reply", message.text
-            if request and request.prefill:
-                yield "The reply was started with", request.prefill
-            if reply.reasoning:
-                yield "Its reasoning", reply.reasoning
-            yield "Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or ""
+            yield from explain_call(request, call)
 
     def _trader(self, settings: ModelSettings) -> Trader:
         if settings.input != "text":

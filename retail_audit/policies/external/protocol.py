@@ -7,8 +7,8 @@ need no name to be kept apart, and a run resumes in the middle of one with nothi
 import json
 import logging
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Generic, Protocol
 
@@ -41,39 +41,31 @@ class _AgentState:
     value: Any = None
 
 
+@dataclass
 class OutsidePolicy(Generic[Obs, Record]):
     """A command or a URL, in the batch form that a run drives."""
 
-    def __init__(
-        self,
-        interface: Interface[Obs, Record],
-        name: str,
-        channel: Transport,
-        arguments: Mapping[str, Any],
-        secrets: Secrets,
-        batch_size: int,
-    ) -> None:
-        self.batch_size = batch_size
-        self.channel = channel
-        self._interface: Interface[Obs, Record] = interface
-        self._name = name
-        self._arguments = arguments
-        self._secrets = secrets
-        self._numbers = count(1)
-        self._noted = False
+    interface: Interface[Obs, Record]
+    name: str
+    channel: Transport
+    arguments: Mapping[str, Any] = field(repr=False)
+    secrets: Secrets
+    batch_size: int
+    _numbers: Iterator[int] = field(default_factory=lambda: count(1))
+    _noted: bool = False
 
     def begin(self, past: Sequence[tuple[Obs, Record]]) -> _AgentState:
-        state = self._interface.unwrap_state(past[-1][1].state) if past else None
+        state = self.interface.unwrap_state(past[-1][1].state) if past else None
         if past and state is None and not self._noted:
             self._noted = True
-            log.info("%s returned no state, so it resumes as an agent that remembers nothing.", self._name)
+            log.info("%s returned no state, so it resumes as an agent that remembers nothing.", self.name)
         return _AgentState(state)
 
     def decide(self, actors: Sequence[_AgentState], observations: Sequence[Obs]) -> list[Record]:
         return [self._answer(state, obs) for state, obs in zip(actors, observations, strict=True)]
 
     def _answer(self, state: _AgentState, obs: Obs) -> Record:
-        interface, name, secrets = self._interface, self._name, self._secrets
+        interface, name, secrets = self.interface, self.name, self.secrets
         number, when = next(self._numbers), interface.when(obs)
         request = {
             "protocol": VERSION,
@@ -81,7 +73,7 @@ class OutsidePolicy(Generic[Obs, Record]):
             "id": number,
             "observation": interface.as_json(obs),
             "state": state.value,
-            "args": self._arguments,
+            "args": self.arguments,
         }
         reply = self.channel.ask(number, json.dumps(request, separators=interface.separators).encode(), when)
         if reply.get("protocol", VERSION) != VERSION:

@@ -4,12 +4,12 @@ One decision is a generator that yields a request and is sent its reply. It read
 code, and the policy batches the same call of many stock-days.
 """
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from dataclasses import asdict, fields, replace
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from retail_audit.core.arrays import Array
-from retail_audit.core.model import Message, Model, Reply, Request
+from retail_audit.core.model import TOKEN_LIMIT, Message, Model, Reply, Request, archived_call, archived_reply
 from retail_audit.core.policy import Answer, Decision, Observation, Past
 from retail_audit.core.seeds import derive_seed
 from retail_audit.models.registry import back_end_of
@@ -95,42 +95,39 @@ class Trader:
         )
 
 
+@dataclass
 class ModelPolicy:
     """Drives a trader's conversations through a model, a round of calls at a time."""
 
-    def __init__(self, trader: Trader, model: Model, batch_size: int, speaker: Speaker | None = None) -> None:
-        self._speaker = speaker
-        self.batch_size = batch_size
-        self._trader = trader
-        self._model = model
+    trader: Trader
+    model: Model
+    batch_size: int
+    speaker: Speaker | None = None
 
     def begin(self, past: Past) -> None:
         return None
 
     def decide(self, actors: Sequence[Any], observations: Sequence[Observation]) -> list[Answer]:
-        conversations = [self._trader.converse(obs) for obs in observations]
+        conversations = [self.trader.converse(obs) for obs in observations]
         calls: list[list[dict[str, Any]]] = [[] for _ in observations]
         answers: dict[int, Answer] = {}
-        latent = self._speaker(observations) if self._speaker else [(None, ()) for _ in observations]
+        latent = self.speaker(observations) if self.speaker else [(None, ()) for _ in observations]
         waiting = {row: next(conversation) for row, conversation in enumerate(conversations)}
         while waiting:
             asked = {
-                row: replace(request, soft_tokens=tuple(latent[row][1])) if self._speaker else request
+                row: replace(request, soft_tokens=tuple(latent[row][1])) if self.speaker else request
                 for row, request in waiting.items()
             }
             waiting = {}
-            for (row, request), reply in zip(asked.items(), self._model.complete(list(asked.values())), strict=True):
-                call = {"prompt_hash": request.prompt_hash(), "image_hash": request.image_hash(), **asdict(reply)}
-                calls[row].append({name: value for name, value in call.items() if value is not None or name == "text"})
+            for (row, request), reply in zip(asked.items(), self.model.complete(list(asked.values())), strict=True):
+                calls[row].append(
+                    archived_call(reply, prompt_hash=request.prompt_hash(), image_hash=request.image_hash())
+                )
                 try:
                     waiting[row] = conversations[row].send(reply)
                 except StopIteration as done:
                     answers[row] = Answer(done.value, tuple(calls[row]), latent=latent[row][0])
         return [answers[row] for row in range(len(observations))]
-
-
-def archived_reply(call: Mapping[str, Any]) -> Reply:
-    return Reply(**{field.name: call[field.name] for field in fields(Reply) if field.name in call})
 
 
 def rebuild_requests(trader: Trader, obs: Observation, answer: Answer) -> list[Request | None]:
@@ -145,3 +142,16 @@ def rebuild_requests(trader: Trader, obs: Observation, answer: Answer) -> list[R
         except StopIteration:
             request = None
     return rebuilt
+
+
+def explain_call(request: Request | None, call: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Headings and texts that lay out an archived call, and its request if that could be rebuilt."""
+    reply = archived_reply(call)
+    if request:
+        for message in request.messages:
+            yield "Prompt" if message.role == "user" else "Its earlier reply", message.text
+        if request.prefill:
+            yield "The reply was started with", request.prefill
+    if reply.reasoning:
+        yield "Its reasoning", reply.reasoning
+    yield "Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or ""

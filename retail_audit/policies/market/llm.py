@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from retail_audit.core.market import FINAL, REFLECTION, MarketDecision, MarketObservation, MarketPast, Turn
-from retail_audit.core.model import REFUSED, TOKEN_LIMIT, TOO_LONG, Model, Reply, Request
+from retail_audit.core.model import REFUSED, TOKEN_LIMIT, TOO_LONG, Model, Reply, Request, archived_call
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.core.text import encodable
@@ -37,20 +37,18 @@ class ModelTraders:
 
     def decide(self, actors: Sequence[None], observations: Sequence[MarketObservation]) -> list[Turn]:
         requests = [self._request(obs) for obs in observations]
-        turns = []
-        for obs, request, reply in zip(observations, requests, self.model.complete(requests), strict=True):
-            call = {name: value for name, value in asdict(reply).items() if value is not None or name == "text"}
-            turns.append(Turn(read_reply(reply, obs), {"prompt_hash": request.prompt_hash(), **call}))
-        return turns
+        return [
+            Turn(read_reply(reply, obs), archived_call(reply, prompt_hash=request.prompt_hash()))
+            for obs, request, reply in zip(observations, requests, self.model.complete(requests), strict=True)
+        ]
 
     def _request(self, obs: MarketObservation) -> Request:
         asked, design = self.asked, self.design
         assert asked.max_tokens
+        schema = reply_schema(obs.stage, design, back_end_of(asked.name).length_limits)
         return Request(
             market_prompt(obs, design, self.prompt_version),
-            schema=reply_schema(obs.stage, design, back_end_of(asked.name).length_limits)
-            if design.reply == "json"
-            else None,
+            schema=schema if design.reply == "json" else None,
             max_tokens=asked.max_tokens,
             temperature=asked.temperature,
             seed=obs.seed,

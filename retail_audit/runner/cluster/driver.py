@@ -60,7 +60,7 @@ class ClusterDriver:
     ) -> None:
         work = partial(_work, replace(task, deciders=()), [_PackedDecider.of(one) for one in task.deciders])
         keeps_replies = any(isinstance(one, ModelDecider) and one.keeps_replies for one in task.deciders)
-        grace = max((one.backend.timeout for one in task.deciders if one.waits), default=GRACE_SECONDS)
+        grace = max((one.choice.backend.timeout for one in task.deciders if one.waits), default=GRACE_SECONDS)
         self.prepare(())
         log.info("Running on %s.", self._cluster)
         with pending if keeps_replies else nullcontext() as calls:
@@ -84,14 +84,14 @@ class _PackedDecider:
 
     @classmethod
     def of(cls, decider: Decider) -> Self:
-        code, weights = decider.code, None
+        code, weights = decider.subject.code, None
         if isinstance(decider, ModelDecider) and not code:
-            weights = Weights.of(decider.model.settings, decider.backend)
+            weights = Weights.of(decider.model.settings, decider.choice.backend)
         return cls(
             decider=decider.unloaded(),
-            name=decider.name,
-            code_hash=decider.code_hash,
-            home=(decider.home or Path()).absolute(),
+            name=decider.subject.name,
+            code_hash=decider.subject.code_hash,
+            home=(decider.choice.home or Path()).absolute(),
             file=PackedFile.of(code) if code and code.folder else None,
             callable=pack_callable(code.target, code.name) if code and decider.was_passed else None,
             weights=weights,
@@ -110,9 +110,9 @@ class _PackedDecider:
             self.file.check_neighbours()
         else:
             decider = self._installed()
-        if decider.code and (edited := edited_imports()):
+        if decider.subject.code and (edited := edited_imports()):
             raise InputError(f"{edited[0]} has changed since the worker imported it. Restart the workers.")
-        if not self.callable and decider.code_hash != self.code_hash:
+        if not self.callable and decider.subject.code_hash != self.code_hash:
             raise InputError(
                 f"The code of {self.name} is missing here, or is not the client's. Put the same code on every worker."
             )
