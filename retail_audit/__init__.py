@@ -1,6 +1,9 @@
 """Audit the timing of LLM trading policies. The names in `__all__` are the public interface."""
 
+import ast
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retail_audit.core.errors import AuditError, InputError, RunStopped
@@ -93,49 +96,20 @@ __all__ = [
     "train_latent",
 ]
 
-# Imported on first use, so that `--help` and a policy's own imports stay quick.
-_HOMES = {
-    "BacktestScore": "backtest.score.score",
-    "BacktestStudy": "backtest.study.report",
-    "Check": "audit.check.results",
-    "Comparison": "audit.score.compare",
-    "DailyObservation": "core.daily",
-    "Decision": "core.policy",
-    "Document": "core.daily",
-    "MarketScore": "market.score.score",
-    "Observation": "core.policy",
-    "Panel": "panels.intraday.panel",
-    "Preview": "runner.dry_run",
-    "Score": "audit.score.score",
-    "Study": "audit.study.score",
-    "build_knowledge": "knowledge.build",
-    "build_panel": "panels.intraday.build",
-    "check": "audit.check.check",
-    "compare": "audit.score.compare",
-    "dry_run": "audit.run.dry_run",
-    "dry_run_backtest": "backtest.run.dry_run",
-    "dry_run_market": "market.run.dry_run",
-    "dry_run_study": "api",
-    "export": "api",
-    "generate": "audit.run.generate",
-    "import_log": "audit.log_import.import_log",
-    "merge": "audit.run.merge",
-    "pretrain_latent": "audit.latent.pretrain",
-    "run_backtest": "backtest.run.run_backtest",
-    "run_market": "market.run.run_market",
-    "score": "api",
-    "show": "api",
-    "study": "api",
-    "train_latent": "audit.latent.train",
-}
+
+@cache
+def _homes() -> dict[str, str]:
+    """Each name's module, read from the imports above. Most are imported on first use, so `--help` is quick."""
+    nodes = ast.walk(ast.parse(Path(__file__).read_bytes()))
+    return {one.name: str(node.module) for node in nodes if isinstance(node, ast.ImportFrom) for one in node.names}
 
 
 if not TYPE_CHECKING:  # A type checker that saw it would accept any misspelt name.
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(_homes()[name]), name)
 
 
 def __dir__() -> list[str]:

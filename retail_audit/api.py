@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.run_paths import BacktestPath, IntradayPath, MarketPath
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import (
@@ -32,8 +32,6 @@ if TYPE_CHECKING:
     from retail_audit.runner.dry_run import Preview
     from retail_audit.runner.study import StudyFile
 
-_Path: TypeAlias = str | os.PathLike[str]
-
 
 # By the `study` in a run's manifest. Each package has `score(run, settings, report=, export_to=)` in score/score.py,
 # `show(run, step=)` in run/show.py and `export(run, out)` in run/export.py.
@@ -51,10 +49,10 @@ _WRONG_RUN = "Check the run's path, or leave it out."
 
 class _ScoreOptions(TypedDict, total=False):
     table: TableSettings | None
-    placebo: _Path | None
-    report: _Path | None
-    export_to: _Path | None
-    reference: _Path | Sequence[float] | None
+    placebo: FilePath | None
+    report: FilePath | None
+    export_to: FilePath | None
+    reference: FilePath | Sequence[float] | None
 
 
 @overload
@@ -69,21 +67,21 @@ def score(
 ) -> "MarketScore": ...
 @overload
 def score(
-    source: _Path, settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
+    source: FilePath, settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
 ) -> "Score | BacktestScore | MarketScore": ...
 @overload
 def score(
     source: "pd.DataFrame", settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
 ) -> "Score": ...
 def score(
-    source: "_Path | pd.DataFrame",
+    source: "FilePath | pd.DataFrame",
     settings: ScoreSettings | None = None,
     *,
     table: TableSettings | None = None,
-    placebo: _Path | None = None,
-    report: _Path | None = None,
-    export_to: _Path | None = None,
-    reference: _Path | Sequence[float] | None = None,
+    placebo: FilePath | None = None,
+    report: FilePath | None = None,
+    export_to: FilePath | None = None,
+    reference: FilePath | Sequence[float] | None = None,
 ) -> "Score | BacktestScore | MarketScore":
     """Give the verdict on some decisions.
 
@@ -114,12 +112,12 @@ def score(
 
 
 def show(
-    run: _Path,
+    run: FilePath,
     *,
     symbol: str | None = None,
     date: str | None = None,
     step: int | None = None,
-    charts_to: _Path | None = None,
+    charts_to: FilePath | None = None,
     policy: str | None = None,
     market: int | None = None,
     trader: int | None = None,
@@ -134,7 +132,7 @@ def show(
     return _module(kind, "run.show").show(run, step=step, **choices)
 
 
-def export(run: _Path, out: _Path | None = None) -> "pd.DataFrame":
+def export(run: FilePath, out: FilePath | None = None) -> "pd.DataFrame":
     """A run's decisions as a table. `out` may end in .csv, .parquet or .jsonl. `score` reads an intraday run's."""
     return _module(_study_of(run), "run.export").export(run, out)
 
@@ -162,8 +160,8 @@ def _given(kind: StudyName, **options: Any) -> dict[str, Any]:
 
 
 def study(
-    file: _Path,
-    out: _Path,
+    file: FilePath,
+    out: FilePath,
     *,
     data: Any = None,
     members: Any = None,
@@ -179,12 +177,8 @@ def study(
     Args:
         file: The study, in TOML.
         out: Its folder.
-        data: Takes the place of the file's `data`.
-        members: The same, for a backtest's `members`.
-        documents: The same, for a backtest's `documents`.
-        cluster: As for `generate`. Its workers do each run in turn.
-        accept_code_change: Resume although a policy's code was edited. The runs record that.
-        progress: Show each run's rate and time left on standard error.
+        data, members, documents: Each takes the place of the file's. The last two are for a backtest.
+        cluster, accept_code_change, progress: As for `generate`. The workers do each run in turn.
 
     Raises:
         RunStopped: As for `generate`. If a condition's replies could not be read, only after the rest are done.
@@ -196,13 +190,15 @@ def study(
         return module.study(read, user_path(out), how, **sources)
 
 
-def dry_run_study(file: _Path, *, data: Any = None, members: Any = None, documents: Any = None) -> "Preview":
+def dry_run_study(file: FilePath, *, data: Any = None, members: Any = None, documents: Any = None) -> "Preview":
     """What `study` would take from the start with these arguments."""
     module, read, sources = _read_study(file, data, members, documents)
     return module.dry_run_study(read, **sources)
 
 
-def _read_study(file: _Path, data: Any, members: Any, documents: Any) -> tuple[ModuleType, "StudyFile", dict[str, Any]]:
+def _read_study(
+    file: FilePath, data: Any, members: Any, documents: Any
+) -> tuple[ModuleType, "StudyFile", dict[str, Any]]:
     """Read a study file, and return the module that runs it, the file, and the sources that replace its own."""
     from retail_audit.runner.study import StudyFile
 

@@ -9,7 +9,7 @@ import click
 
 import retail_audit as api
 from retail_audit.cli import options
-from retail_audit.cli.console import note, say, say_json, suggest_next
+from retail_audit.cli.console import note, say, say_result, suggest_next
 from retail_audit.cli.options import OWN_POLICY, PATH
 from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.settings.data import EPISODES
@@ -114,10 +114,7 @@ def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> N
     settings, backend = from_flags(api.RunSettings, flags), from_flags(api.BackendSettings, flags)
     with redirect_stdout(sys.stderr):  # What a policy prints is not part of the result.
         found = api.check(policy, args=parse_arguments(pairs), settings=settings, backend=backend)
-    if as_json:
-        say_json(found.to_dict())
-    else:
-        say(str(found))
+    say_result(found, as_json)
     if not found.passed:
         sys.exit(2)
 

@@ -4,14 +4,14 @@ import json
 import logging
 import shlex
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 import click
 
 from retail_audit.core.errors import AuditError, InputError
+from retail_audit.core.estimate import Result
 from retail_audit.core.text import printable
 
 
@@ -32,26 +32,17 @@ def note(text: str) -> None:
         click.echo(printable(text), file=sys.stderr)
 
 
-class Printable(Protocol):
-    """A result that has both a text form and a JSON form."""
-
-    @property
-    def warnings(self) -> Iterable[str]: ...
-
-    def to_dict(self) -> dict[str, Any]: ...
-
-
 def say_json(data: Any) -> None:
     say(json.dumps(data, indent=2, allow_nan=False))
 
 
-def say_result(result: Printable, as_json: bool) -> None:
-    """Print a result, and then its warnings."""
+def say_result(result: Result, as_json: bool) -> None:
+    """Print a result, and then any warnings."""
     if as_json:
         say_json(result.to_dict())
     else:
         say(str(result))
-    for warning in result.warnings:
+    for warning in getattr(result, "warnings", ()):
         note(f"Warning: {warning}")
 
 

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from retail_audit.core.errors import InputError
 
+FilePath = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
 
 
-def user_path(given: str | os.PathLike[str]) -> Path:
+def user_path(given: FilePath) -> Path:
     """A path as the user gave it, with `~` expanded."""
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"Expected a path, and got a {type(given).__name__}. Give a file or folder.")

@@ -1,7 +1,6 @@
 """`build_knowledge`: have a model turn each passage into a query and its knowledge."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -11,7 +10,7 @@ from pathlib import Path
 from threading import Event
 
 from retail_audit.core.errors import InputError, RunStopped
-from retail_audit.core.files import user_path, write_text
+from retail_audit.core.files import FilePath, user_path, write_text
 from retail_audit.core.model import Reply, Request
 from retail_audit.core.seeds import derive_seed, digest
 from retail_audit.core.settings.fields import given_record, refuse_inapplicable
@@ -36,8 +35,8 @@ _TEMPLATE, _WORDS = "knowledge-1.jinja", 50
 
 
 def build_knowledge(
-    texts: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    texts: FilePath,
+    out: FilePath,
     *,
     model: ModelChoice,
     style: str | None = None,

@@ -1,7 +1,6 @@
 """Writes a run's decisions as a table."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import pandas as pd
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import replacing, user_path
+from retail_audit.core.files import FilePath, replacing, user_path
 from retail_audit.core.text import encodable, spreadsheet_text
 from retail_audit.tables.read import JSON_LINES, read_table
 
@@ -18,7 +17,7 @@ from retail_audit.tables.read import JSON_LINES, read_table
 def write_decisions(
     rows: Sequence[Mapping[str, Any]],
     types: Mapping[str, str],
-    out: str | os.PathLike[str] | None,
+    out: FilePath | None,
     marks: Sequence[str] = ("step", "action"),
 ) -> pd.DataFrame:
     """Return the rows as a frame whose columns have these `types`, and write it to any `out`.

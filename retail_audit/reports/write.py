@@ -4,7 +4,6 @@ import base64
 import csv
 import io
 import logging
-import os
 from collections.abc import Callable
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -14,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
-from retail_audit.core.files import replacing, user_path, write_text
+from retail_audit.core.files import FilePath, replacing, user_path, write_text
 from retail_audit.core.text import count, printable, spreadsheet_text
 from retail_audit.reports.drawing import render
 from retail_audit.reports.latex import as_latex
@@ -23,7 +22,7 @@ from retail_audit.reports.tables import ADJUSTED_P, Cell, Listing, Table, cell_t
 
 log = logging.getLogger(__name__)
 
-Destination = str | os.PathLike[str] | None
+Destination = FilePath | None
 
 
 def as_html(page: Page) -> str:

@@ -8,7 +8,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -61,6 +61,12 @@ class Workload:
     calls: int
     tokens: Floats
     first_prompt: str
+
+    @classmethod
+    def of(cls, model: ChosenModel, played: Callable[[bool], "StandIn"], times: int) -> Self:
+        """So many `times` what an episode takes. `played` plays it in the low case, or with True in the high."""
+        low, high = played(False), played(True)
+        return cls(model, times * high.calls, times * np.array([low.tokens, high.tokens]), high.first_prompt)
 
 
 def preview(decisions: int, workloads: Sequence[Workload]) -> Preview:

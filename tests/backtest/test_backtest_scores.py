@@ -205,8 +205,6 @@ def test_a_policy_that_missed_windows_is_paired_only_on_those_it_ran(evidence):
     assert find(found.tests, measure="cumulative_return").clustered.estimate == pytest.approx(np.mean(gaps))
     assert "no result for fade and flat" in found.warnings[1] and "24 stock-windows: follow (6)" in found.warnings[2]
     assert str(found).startswith("Warning: First.")
-    with pytest.raises(ra.InputError, match="no finished stock-window"):
-        score_evidence(replace(evidence, outcomes=[]), SETTINGS)
 
 
 def test_overlapping_windows_count_each_date_once_from_the_latest():

@@ -30,7 +30,7 @@ def test_a_panel_comes_back_whole_from_groups_of_any_size(panel, tmp_path, monke
     monkeypatch.setattr(storage, "_GROUP_ROWS", rows)
     panel = replace(panel, prices=panel.prices.round(decimals))
     storage.save_panel(panel, tmp_path / "panel.parquet")
-    loaded = storage.load_panel(tmp_path / "panel.parquet")
+    loaded = storage.SavedPanel.open(tmp_path / "panel.parquet").load()
     assert (loaded.prices == panel.prices).all()
     assert panel_hash(loaded) == plain_hash(panel)
 
@@ -39,7 +39,7 @@ def test_the_hash_follows_every_change(panel, tmp_path):
     storage.save_panel(panel, tmp_path / "panel.parquet")
     panel.prices[3, 3] += 1
     assert panel_hash(panel) == plain_hash(panel)
-    loaded = storage.load_panel(tmp_path / "panel.parquet")
+    loaded = storage.SavedPanel.open(tmp_path / "panel.parquet").load()
     with pytest.raises(ValueError, match="WRITEABLE"):
         loaded.prices.flags.writeable = True
     for changed in (replace(loaded, prices=loaded.prices * 2), take(loaded, np.arange(len(loaded))[::-1])):

@@ -1,7 +1,6 @@
 """`latent pretrain`: the price encoder learns from prices alone, with no label and no language model."""
 
 import logging
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from retail_audit.audit.latent.dataset import provenance, some_paths, up_to
 from retail_audit.core.errors import InputError, require_extra
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record
@@ -31,7 +30,7 @@ _FEWEST_DIRECTIONS = 4
 
 def pretrain_latent(
     data: Data,
-    out: str | os.PathLike[str],
+    out: FilePath,
     *,
     settings: EncoderSettings | None = None,
     bars: BarSettings | None = None,

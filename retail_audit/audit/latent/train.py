@@ -1,6 +1,5 @@
 """`latent train`: the adapter learns to turn the encoder's embedding into soft tokens for one frozen model."""
 
-import os
 from dataclasses import asdict, replace
 from importlib.resources import files
 from pathlib import Path
@@ -10,7 +9,7 @@ from retail_audit.artifacts.checkpoint import Checkpoint
 from retail_audit.audit.latent.checkpoint import CHANNEL, ENCODER, finished_checkpoint
 from retail_audit.audit.latent.dataset import provenance, up_to
 from retail_audit.core.errors import InputError, require_extra
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import changed_fields, given_record
 from retail_audit.core.settings.latent import ChannelSettings
@@ -25,9 +24,9 @@ MODEL_SETTINGS = ("name", "price_list", "summary", "revision", "dtype")
 
 def train_latent(
     data: Data,
-    out: str | os.PathLike[str],
+    out: FilePath,
     *,
-    encoder: str | os.PathLike[str],
+    encoder: FilePath,
     model: str | ModelSettings,
     settings: ChannelSettings | None = None,
     bars: BarSettings | None = None,
@@ -37,14 +36,10 @@ def train_latent(
     """Train a latent channel through a frozen model, and return its checkpoint's path. Repeat the call to resume.
 
     Args:
-        data: As for `generate`.
-        out: A new file, or one that holds this same training.
         encoder: What `pretrain_latent` wrote.
         model: An `hf:` model. Of its settings, `price_list`, `summary`, `revision` and `dtype` apply.
         settings: The variant, the dates and the length of training.
-        bars: How to read the bars.
-        device: "cpu", "cuda", "cuda:1" or "mps". None takes a GPU if there is one.
-        progress: Show the loss and the time left on standard error.
+        data, out, bars, device, progress: As for `pretrain_latent`.
 
     Example:
         >>> channel = train_latent("bars.csv", "channel.safetensors", encoder="encoder.safetensors", model="hf:NAME")

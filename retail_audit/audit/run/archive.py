@@ -1,7 +1,6 @@
 """An intraday run, opened for reading."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +14,7 @@ from retail_audit.artifacts.journal import read_journal
 from retail_audit.audit.run.identity import FORMAT, Identity
 from retail_audit.core.arrays import Floats, Ints
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.panels.intraday.panel import Panel, closing_bars, labels, returns_between, steps_in
 from retail_audit.panels.intraday.storage import SavedPanel
 
@@ -32,7 +31,7 @@ class Run:
     saved: SavedPanel
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
+    def open(cls, path: FilePath) -> Self:
         folder = RunFolder(user_path(path))
         return cls.of(folder, *FORMAT.read(folder))
 

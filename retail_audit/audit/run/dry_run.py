@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,8 @@ def dry_run(
 
 
 def preview_of(plans: Sequence[Plan]) -> Preview:
-    workloads = []
-    for plan in plans:
-        if isinstance(plan.who, ChosenModel):
-            cheap, dear, days = _played(plan, dear=False), _played(plan, dear=True), len(plan.sample)
-            tokens = days * np.array([cheap.tokens, dear.tokens])
-            workloads.append(Workload(plan.who, days * dear.calls, tokens, dear.first_prompt))
+    asking = [(plan.who, plan) for plan in plans if isinstance(plan.who, ChosenModel)]
+    workloads = [Workload.of(model, partial(_played, plan), len(plan.sample)) for model, plan in asking]
     return preview(sum(len(plan.sample) * plan.steps for plan in plans), workloads)
 
 

@@ -1,14 +1,13 @@
 """`export`: a run's decisions as a table."""
 
 import logging
-import os
 from typing import Any
 
 import pandas as pd
 
 from retail_audit.audit.log_import.archive import Imported
 from retail_audit.audit.run.archive import Run
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.reports.export import write_decisions
 
 log = logging.getLogger(__name__)
@@ -25,7 +24,7 @@ _TYPES = {
 }
 
 
-def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> pd.DataFrame:
+def export(run: FilePath, out: FilePath | None = None) -> pd.DataFrame:
     """A run's decisions as a table that `score` reads. `out` may end in .csv, .parquet or .jsonl."""
     imported = Imported.open(user_path(run))
     rows, types = _imported_rows(imported) if imported else _generated_rows(Run.open(run))

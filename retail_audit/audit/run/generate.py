@@ -1,6 +1,5 @@
 """`generate`: run a policy over stock-days, or carry on where an earlier call stopped."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
@@ -17,7 +16,7 @@ from retail_audit.audit.run.progress import IntradayProgress, StockDays
 from retail_audit.audit.run.shards import Shard
 from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.audit.run.vectorised_rules import run_rule
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.model import TOO_LONG
 from retail_audit.core.run_paths import IntradayPath
 from retail_audit.core.settings.data import BarSettings
@@ -36,7 +35,7 @@ from retail_audit.runner.task import Decider, PolicyDecider, Stepping, Task
 
 def generate(
     data: Data,
-    out: str | os.PathLike[str],
+    out: FilePath,
     *,
     policy: Any = None,
     model: ModelChoice | None = None,

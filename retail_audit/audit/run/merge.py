@@ -16,7 +16,7 @@ from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.identity import FORMAT, Identity
 from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.model import Usage
 from retail_audit.core.run_paths import IntradayPath
 from retail_audit.panels.intraday.panel import Panel
@@ -37,7 +37,7 @@ class _ShardRun:
     shard: Shard
 
 
-def merge(shards: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str]) -> IntradayPath:
+def merge(shards: Iterable[FilePath], out: FilePath) -> IntradayPath:
     """Join every shard of a run in the new folder `out`, and return its path. The shards are only read.
 
     The result has the identity and the decisions of the same run made without `shard`.

@@ -1,6 +1,5 @@
 """`show`: one stock-day's prompts, replies and decisions."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.core.arrays import BPS, Array, Ints
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import replacing, user_path
+from retail_audit.core.files import FilePath, replacing, user_path
 from retail_audit.core.model import hash_images
 from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.text import count, episode_title, one_line, printable, quoted
@@ -22,12 +21,12 @@ from retail_audit.policies.intraday.llm import Trader, explain_call, rebuild_req
 
 
 def show(
-    run: str | os.PathLike[str],
+    run: FilePath,
     *,
     symbol: str | None = None,
     date: str | None = None,
     step: int | None = None,
-    charts_to: str | os.PathLike[str] | None = None,
+    charts_to: FilePath | None = None,
 ) -> str:
     """The transcript of the first stock-day that matches, as text that is safe to print.
 

@@ -18,6 +18,7 @@ from retail_audit.audit.score.verdict import Estimator, judge, measure_split
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
+from retail_audit.core.files import FilePath
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import ScoreSettings
@@ -53,8 +54,8 @@ def compare(
     settings: ScoreSettings | None = None,
     *,
     table: TableSettings | None = None,
-    report: str | os.PathLike[str] | None = None,
-    export_to: str | os.PathLike[str] | None = None,
+    report: FilePath | None = None,
+    export_to: FilePath | None = None,
 ) -> Comparison:
     """Compare every pair of runs or decisions tables on the stock-days that the two share.
 

@@ -1,7 +1,6 @@
 """What there is to score, read from a run, an imported log or a decisions table, with warnings about it."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +21,7 @@ from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.controls.delay import late_returns_bps
 from retail_audit.core.arrays import BPS, Bools, Floats, Ints
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.model import Usage
 from retail_audit.core.policy import Decision, archived_answer
 from retail_audit.core.settings.data import EpisodeSpan, TableSettings
@@ -35,7 +34,7 @@ from retail_audit.tables.read import from_frame, is_table, notes_on, read_table,
 
 logger = logging.getLogger(__name__)
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = FilePath | pd.DataFrame
 
 
 def run_warnings(run: Run, ledger: Ledger) -> list[str]:

@@ -1,6 +1,5 @@
 """`score`: from a run or a decisions table to a verdict."""
 
-import os
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -15,6 +14,7 @@ from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.audit.score.results import ScoreFields
 from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, explain, judge, measure_split
 from retail_audit.core.estimate import Estimate
+from retail_audit.core.files import FilePath
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
@@ -39,9 +39,9 @@ def score(
     settings: ScoreSettings | None = None,
     *,
     table: TableSettings | None = None,
-    placebo: str | os.PathLike[str] | None = None,
-    report: str | os.PathLike[str] | None = None,
-    export_to: str | os.PathLike[str] | None = None,
+    placebo: FilePath | None = None,
+    report: FilePath | None = None,
+    export_to: FilePath | None = None,
 ) -> Score:
     """Give the verdict on an intraday run, an imported log or a table. `retail_audit.score` explains the arguments."""
     settings = settings or ScoreSettings()

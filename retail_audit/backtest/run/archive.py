@@ -1,6 +1,5 @@
 """A backtest's run, opened for reading."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -10,7 +9,7 @@ from retail_audit.artifacts.manifest import Manifest, ManifestFormat
 from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.run.sample import Sample
 from retail_audit.backtest.run.schedule import Selection
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.settings.backtest import BacktestSettings, Conventions
 from retail_audit.core.settings.changes import changed_arguments, changed_settings
 from retail_audit.core.settings.fields import archived_fields, field_names, from_archive
@@ -117,7 +116,7 @@ class BacktestRun:
     sample: Sample
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
+    def open(cls, path: FilePath) -> Self:
         folder = RunFolder(user_path(path))
         manifest, identity = FORMAT.read(folder)
         return cls(folder, manifest, identity, Sample.load(folder, manifest["sample_hash"]))

@@ -1,6 +1,7 @@
 """Names the biases that remain in a run's data and design."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -8,13 +9,17 @@ from retail_audit.backtest.run.policies import Contender
 from retail_audit.backtest.run.sample import Sample
 from retail_audit.backtest.run.schedule import AS_A_SPLIT, Schedule
 from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings
-from retail_audit.core.text import count, one_line
+from retail_audit.core.text import count
+from retail_audit.panels.daily.inputs import named
 from retail_audit.panels.daily.market import DailyMarket
 
 _REAL_DAYS = CONVENTIONS["standard"]
 _PRICE_INDICES = ("^GSPC", "^SPX")
 _FEW_STOPS = 0.01  # Of the stocks, in a year. Some 4% of the S&P 500 leave it in each.
 _MANY_MISSING = 0.05
+
+
+_some = partial(named, most=8, width=20)
 
 
 def remaining_biases(
@@ -36,11 +41,10 @@ def _survivorship(market: DailyMarket, settings: BacktestSettings, schedule: Sch
         yield "Survivorship: there is no membership list, so the selector chose among whatever the data holds."
     elif missing := sum(row["without_prices"] for row in schedule.coverage):
         members, reused = (sum(row[key] for row in schedule.coverage) for key in ("members", "reused_tickers"))
+        later = f" In {count(reused, 'case')} the ticker's prices are a later company's." if reused else ""
         yield (
             f"Survivorship: {missing / members:.0%} of the members at a window's start had no prices, and could not "
-            "be chosen. Such stocks are often those that later failed or were bought."
-            + f" In {count(reused, 'case')} the ticker's prices are a later company's."
-            * bool(reused)
+            f"be chosen. Such stocks are often those that later failed or were bought.{later}"
         )
     last = schedule.windows[-1].end
     stopped = sum(bars.dates[-1] < min(last, market.days[-1]) - 7 for bars in market.bars.values())
@@ -113,9 +117,3 @@ def _trading(settings: BacktestSettings, schedule: Schedule) -> Iterator[str]:
         yield f"Cash earns nothing while the ratios subtract {settings.risk_free:.1%}, which counts against being flat."
     if settings.shorts or CONVENTIONS[settings.conventions].package_rules:
         yield "Shorts pay no borrowing fee, and shares to borrow are always there."
-
-
-def _some(symbols: Iterable[str]) -> str:
-    names = sorted(symbols)
-    listed = ", ".join(one_line(name, 20) for name in names[:8])
-    return f"{listed} and {len(names) - 8} more" if len(names) > 8 else listed

@@ -1,6 +1,5 @@
 """`export`, for a backtest."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,9 +8,9 @@ import pandas as pd
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.journal import EpisodeLogs
 from retail_audit.backtest.score.evidence import outcome_of
+from retail_audit.core.files import FilePath
 from retail_audit.reports.export import write_decisions
 
-Place = str | os.PathLike[str]
 _TYPES = {
     **dict.fromkeys(("policy", "symbol", "start", "date"), "str"),
     "step": "int64",
@@ -22,7 +21,7 @@ _TYPES = {
 }
 
 
-def export(run: Place, out: Place | None) -> pd.DataFrame:
+def export(run: FilePath, out: FilePath | None) -> pd.DataFrame:
     """A row for each decision, with the account's `value` at its close and the shares `traded` at the next open."""
     return write_decisions(list(_rows(BacktestRun.open(run))), _TYPES, out)
 

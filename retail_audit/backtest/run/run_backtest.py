@@ -1,7 +1,6 @@
 """`run_backtest`: take policies through daily windows, or carry on where an earlier call stopped."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from retail_audit.backtest.run.decide import decide_all
 from retail_audit.backtest.run.journal import EpisodeLogs
 from retail_audit.backtest.run.plan import BacktestJob, BacktestPlan, list_skipped, make_plan, pinned
 from retail_audit.backtest.run.sample import Sample
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.run_paths import BacktestPath
 from retail_audit.core.settings.backtest import LEAK_WARNING, BacktestSettings
 from retail_audit.core.settings.data import BarSettings
@@ -34,7 +33,7 @@ SIMULATED = "sim:"
 
 def run_backtest(
     data: Any,
-    out: str | os.PathLike[str],
+    out: FilePath,
     *,
     policy: Any = None,
     model: ModelChoice | None = None,
@@ -52,7 +51,6 @@ def run_backtest(
 
     Args:
         data: Daily bars: a file, folder, glob, data frame, `yahoo:...` or `sim:...`, or a list. None is simulated.
-        out: A new folder, or one that holds this same run.
         policy: A strategy's name, or any policy that `generate` takes, or a list of them. An item may be a dict of
             "policy", "name" and "args". None is "llm" with a model, and otherwise the seven rules.
         model: The language model that strategies such as "llm" ask.
@@ -62,14 +60,10 @@ def run_backtest(
         documents: Tables of news, filings and market-wide texts.
         bars: How to read the tables.
         backend: Where the model runs, how fast, and at what prices.
-        cluster: The address of a Dask scheduler whose workers are to decide, or "local:N" to start N here.
-        accept_code_change: Resume although a policy's code was edited. The run records that.
-        progress: Show the rate and the time left on standard error.
+        out, cluster, accept_code_change, progress: As for `generate`.
 
     Raises:
-        InputError: The input is bad, or `out` holds another run or is being written to.
-        RunStopped: A service or the disk failed, or the cap was reached. If a policy broke down on some
-            stocks, only once the rest are done. Nothing is lost.
+        InputError, RunStopped: As for `generate`. If a policy broke down on some stocks, only once the rest are done.
     """
     job, folder = BacktestJob.of(policy, model, args, settings, backend), RunFolder(user_path(out))
     folder.check_usable()

@@ -1,6 +1,5 @@
 """`show`: one episode's trades, or one decision's prompts and replies."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.journal import EpisodeLog, EpisodeLogs
 from retail_audit.backtest.score.evidence import outcome_of
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.settings.backtest import LEAK_WARNING
 from retail_audit.core.text import count, one_line, printable, quoted
 from retail_audit.policies.agents.base import save_charts
@@ -18,13 +17,13 @@ from retail_audit.policies.daily.base import ModelStrategy
 
 
 def show(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     symbol: str | None = None,
     date: str | None = None,
     step: int | None = None,
     policy: str | None = None,
-    charts_to: str | os.PathLike[str] | None = None,
+    charts_to: FilePath | None = None,
 ) -> str:
     """The first episode that matches. A `step` or a `date` narrows it to one decision, laid out in full."""
     run, charts = BacktestRun.open(path), None if charts_to is None else user_path(charts_to)

@@ -1,6 +1,5 @@
 """`score` for a backtest: its leaderboard, its tests against buy-and-hold and its caveats."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -16,9 +15,8 @@ from retail_audit.backtest.score.regimes import regimes_of, years_of
 from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, WindowResult
 from retail_audit.backtest.score.timing import timing_of
 from retail_audit.backtest.score.versus_baseline import BaselinePairs, best_policy_test, capm_of, with_verdicts
-from retail_audit.core.errors import InputError
+from retail_audit.core.files import FilePath
 from retail_audit.core.settings.intraday import ScoreSettings
-from retail_audit.core.text import one_line
 from retail_audit.reports.write import Destination, write_page
 
 
@@ -31,7 +29,7 @@ class BacktestScore(BacktestScoreFields):
 
 
 def score(
-    run: str | os.PathLike[str], settings: ScoreSettings, *, report: Destination = None, export_to: Destination = None
+    run: FilePath, settings: ScoreSettings, *, report: Destination = None, export_to: Destination = None
 ) -> BacktestScore:
     """Score a backtest's finished windows. `retail_audit.score` explains the arguments."""
     return score_evidence(read_evidence(BacktestRun.open(run)), settings, report=report, export_to=export_to)
@@ -41,10 +39,6 @@ def score_evidence(
     evidence: BacktestEvidence, settings: ScoreSettings, *, report: Destination = None, export_to: Destination = None
 ) -> BacktestScore:
     """Score evidence that is already in memory."""
-    if not evidence.outcomes:
-        first = next(iter([*evidence.unfinished, *evidence.skipped]), {}).get("reason")
-        why = f" The first reason given: {one_line(first, 300).rstrip('.')}." if first else ""
-        raise InputError(f"{evidence.name} has no finished stock-window to score.{why} Run the backtest again.")
     outcomes = outcomes_by_policy(evidence)
     result = _measure(evidence, outcomes, settings)
     result = replace(result, summary=tuple(summary_of(result)))
@@ -54,14 +48,9 @@ def score_evidence(
 
 def outcomes_by_policy(evidence: BacktestEvidence) -> dict[str, list[EpisodeOutcome]]:
     """The outcomes of each policy that has any. Buy-and-hold comes first, whether or not it was asked for."""
-    held = dict(evidence.baselines)
-    groups: dict[str, list[EpisodeOutcome]] = {policy: [] for policy in (BUY_AND_HOLD, *evidence.policies)}
-    for outcome in evidence.outcomes:
-        if outcome.policy == BUY_AND_HOLD:
-            held[outcome.symbol, outcome.start] = outcome
-        else:
-            groups[outcome.policy].append(outcome)
-    groups[BUY_AND_HOLD] = [replace(outcome, policy=BUY_AND_HOLD) for outcome in held.values()]
+    groups = {BUY_AND_HOLD: list(evidence.baselines.values())}
+    for policy in evidence.policies:
+        groups.setdefault(policy, [one for one in evidence.outcomes if one.policy == policy])
     return {policy: own for policy, own in groups.items() if own}
 
 

@@ -27,7 +27,6 @@ Record = TypeVar("Record")
 Value = TypeVar("Value")
 StudyName = Literal["intraday", "backtest", "market"]
 Day = str | date
-FilePath = str | os.PathLike[str]
 Options = Mapping[str, Any]
 
 _STUDY_NAMES = {"intraday": "the intraday audit", "backtest": "a backtest", "market": "a market run"}

@@ -5,7 +5,8 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.settings.fields import FilePath, Options, Settings, setting
+from retail_audit.core.files import FilePath
+from retail_audit.core.settings.fields import Options, Settings, setting
 
 InputForm = Literal["text", "chart", "joint"]
 ReplyMode = Literal["free", "forced", "action", "json"]

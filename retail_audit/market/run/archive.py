@@ -1,6 +1,5 @@
 """A market run's folder: its manifest, and a journal of every trader's turn and every round's close."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -9,7 +8,7 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import read_journal
 from retail_audit.artifacts.manifest import Manifest, ManifestFormat
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.market import TEXTS, MarketDecision, Order, Turn
 from retail_audit.core.model import Usage
 from retail_audit.core.settings.changes import changed_arguments, changed_settings
@@ -116,7 +115,7 @@ class MarketRun:
     experiment: Experiment
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
+    def open(cls, path: FilePath) -> Self:
         folder = RunFolder(user_path(path))
         return cls(folder, *FORMAT.read(folder))
 

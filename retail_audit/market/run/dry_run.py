@@ -2,9 +2,8 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from retail_audit.core.market import BUY, SELL, MarketObservation
 from retail_audit.core.model import Reply, Request
@@ -29,12 +28,7 @@ def dry_run_market(
     design, workloads = roster.experiment.settings, []
     for kind, decider in zip(roster.experiment.traders, roster.deciders, strict=True):
         if isinstance(decider, ModelDecider):
-            (cheap, dear), times = (
-                (_played(decider, design, case) for case in (False, True)),
-                kind.count * design.markets,
-            )
-            tokens = times * np.array([cheap.tokens, dear.tokens])
-            workloads.append(Workload(decider.model, times * dear.calls, tokens, dear.first_prompt))
+            workloads.append(Workload.of(decider.model, partial(_played, decider, design), kind.count * design.markets))
     return preview(design.markets * roster.experiment.turns, workloads)
 
 

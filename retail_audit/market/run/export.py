@@ -1,12 +1,12 @@
 """`export` for a market run: a row for each trader in each round."""
 
 import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
+from retail_audit.core.files import FilePath
 from retail_audit.core.market import BUY, TEXTS
 from retail_audit.market.run.archive import MarketRun
 from retail_audit.market.run.show import steps_of
@@ -19,7 +19,7 @@ _COLUMNS = {
 }
 
 
-def export(path: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> pd.DataFrame:
+def export(path: FilePath, out: FilePath | None = None) -> pd.DataFrame:
     run = MarketRun.open(path)
     types = _COLUMNS | {f"forecast_{ahead}": "float64" for ahead in run.experiment.settings.horizons}
     return write_decisions(list(_rows(run)), types, out, marks=("trader", "type", "bought"))

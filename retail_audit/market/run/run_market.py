@@ -1,7 +1,6 @@
 """`market`: run the experiment, or carry on where an earlier call stopped."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.manifest import Manifest
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.run_paths import MarketPath
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings
@@ -25,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def run_market(
     traders: Mapping[Any, int],
-    out: str | os.PathLike[str],
+    out: FilePath,
     *,
     settings: MarketSettings | None = None,
     args: Mapping[str, Any] | None = None,
@@ -39,17 +38,13 @@ def run_market(
     Args:
         traders: How many there are of each kind: a rule's name, a model, an entry point, `file.py:name`,
             `module:name`, `cmd:COMMAND`, a URL, or a function or class.
-        out: A new folder, or one that holds this same run.
         settings: The design, the number of markets, and how models are asked.
         args: Arguments for your own traders. They are archived, so give a key as "env:VARIABLE".
         backend: Where models run, how many traders are asked at once, and under what spending cap.
-        accept_code_change: Resume although a trader's code was edited. The run records that.
-        progress: Show the rate and the time left on standard error.
-        cluster: The address of a Dask scheduler, or "local:N" to start N workers here. Each plays whole markets.
+        out, cluster, accept_code_change, progress: As for `generate`. Each worker plays whole markets.
 
     Raises:
-        InputError: The input is bad, or `out` holds another run or is being written to.
-        RunStopped: A trader raised, a service or the disk failed, or the cap was reached. Nothing is lost.
+        InputError, RunStopped: As for `generate`.
     """
     with execution_for(cluster, accept_code_change, progress) as how:
         folder = RunFolder(user_path(out))

@@ -1,10 +1,10 @@
 """`show` for a market run: what one trader was told, what it said, and what came of it."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.files import FilePath
 from retail_audit.core.market import FINAL, MAIN, PRACTICE, REFLECTION, MarketObservation, Outcome, PastRound, Turn
 from retail_audit.core.model import Request
 from retail_audit.core.text import count, printable
@@ -45,7 +45,7 @@ def order_text(order: Outcome) -> str:
     return f"{as_sent(order.side)} {as_sent(order.quantity)} at {as_sent(order.price)}: {result}"
 
 
-def show(path: str | os.PathLike[str], *, market: int = 1, trader: int = 1, step: int | None = None) -> str:
+def show(path: FilePath, *, market: int = 1, trader: int = 1, step: int | None = None) -> str:
     """Every turn of one trader. A model's prompt is rebuilt for the round `step`, or else for its first turn."""
     run = MarketRun.open(path)
     seats = run.experiment.seats

@@ -10,7 +10,7 @@ import numpy as np
 
 from retail_audit.core.arrays import Floats
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.model import Usage
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import changed_fields, spelled
@@ -25,7 +25,7 @@ from retail_audit.reports.write import Destination, write_page
 from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SIGNED
 from retail_audit.scorers.market.bubbles import bubble_measures, classify, correlation
 
-Reference: TypeAlias = str | os.PathLike[str] | Sequence[float]
+Reference: TypeAlias = FilePath | Sequence[float]
 _COLUMNS = {"round": ("period", "trading period"), "price": ("mean price", "average price", "market price")}
 _FEW_MARKETS = 5
 _NOTABLE = 0.1  # The share of failures, rejections or missing forecasts that earns a warning.
@@ -55,7 +55,7 @@ def read_reference(source: Reference, rounds: int, table: TableSettings | None) 
     return prices
 
 
-def _from_file(source: str | os.PathLike[str], rounds: int, settings: TableSettings | None) -> Floats:
+def _from_file(source: FilePath, rounds: int, settings: TableSettings | None) -> Floats:
     from retail_audit.tables.read import read_table
 
     table = read_table(user_path(source), _COLUMNS, settings or TableSettings())
@@ -75,7 +75,7 @@ def _from_file(source: str | os.PathLike[str], rounds: int, settings: TableSetti
 
 
 def score(
-    path: str | os.PathLike[str],
+    path: FilePath,
     settings: ScoreSettings,
     *,
     report: Destination = None,

@@ -32,7 +32,7 @@ COLUMNS: Vocabulary = {
 }
 ADJUSTED = "adj_close"
 WITH_ADJUSTED: Vocabulary = {**COLUMNS, ADJUSTED: ("adjusted close", "close adj", "后复权收盘价")}
-_VAST = 1e30  # Programs write the largest float where they have no value.
+VAST = 1e30  # Programs write the largest float where they have no value.
 
 
 def read_bars(tables: Sequence[InputTable], settings: BarSettings) -> Bars:
@@ -112,7 +112,7 @@ def _totals(codes: Array, batches: Iterable[Array | int], dtype: type) -> Array:
 
 def _volumes(table: InputTable, codes: Array) -> Floats:
     volumes = table.number_batches("volume") if table.has("volume") else ()
-    return _totals(codes, (np.where((one >= 0) & (one < _VAST), one, 0) for one in volumes), float)
+    return _totals(codes, (np.where((one >= 0) & (one < VAST), one, 0) for one in volumes), float)
 
 
 def _single_prints(table: InputTable, codes: Array) -> Ints:
@@ -122,7 +122,7 @@ def _single_prints(table: InputTable, codes: Array) -> Ints:
 
 def _closes(table: InputTable) -> Floats:
     close = table.numbers("close")
-    table.refuse((close > _VAST) | ((close > 0) & (close < 1 / _VAST)), "close", ", which is no price. Fix the row.")
+    table.refuse((close > VAST) | ((close > 0) & (close < 1 / VAST)), "close", ", which is no price. Fix the row.")
     return close
 
 

@@ -13,7 +13,7 @@ from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars.bars import Bars
 from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.bars.infer_stamps import hours_warnings, misfit, settle_stamps
-from retail_audit.panels.bars.read import ADJUSTED, read_bars
+from retail_audit.panels.bars.read import ADJUSTED, VAST, read_bars
 from retail_audit.panels.daily.inputs import Remarks, named, tally
 from retail_audit.panels.daily.trading_days import TradingCalendar
 from retail_audit.tables.file_names import is_lean
@@ -23,7 +23,6 @@ from retail_audit.tables.table import InputTable
 _EDGE_MINUTES = 30  # A session's bars should reach this near to its open and its close.
 PRICES = ["open", "high", "low", "close"]
 _VALUES = [*PRICES, ADJUSTED, "volume"]
-_VAST = 1e30  # Programs write the largest float where they have no value.
 _MOST_DAYS_APART = 4
 _MOST_WEEKEND_BARS = 0.1  # More than this share is no stray, but another calendar.
 _LEAN_UNITS = 10_000
@@ -70,7 +69,7 @@ def _numbers(bars: Bars, name: str) -> Floats:
     if name == "close":
         return bars.close
     values = np.concatenate([_column(table, name) for table in bars.tables])
-    return np.where(values < _VAST, values, np.nan)
+    return np.where(values < VAST, values, np.nan)
 
 
 def _column(table: InputTable, name: str) -> Floats:

@@ -1,6 +1,5 @@
 """What the readers of daily data share: opening a source, matching symbols' spellings, and wording notes."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -10,7 +9,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.intraday.storage import is_saved_panel
@@ -18,9 +17,8 @@ from retail_audit.tables.column_names import Vocabulary
 from retail_audit.tables.read import find_files, from_frame, read_tables
 from retail_audit.tables.table import InputTable
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = FilePath | pd.DataFrame
 Sources: TypeAlias = Source | Sequence[Source]
-_MOST_NAMED = 5
 
 
 def each_source(given: Sources | None) -> list[Source]:
@@ -66,11 +64,11 @@ class Remarks:
     warnings: list[str] = field(default_factory=list)
 
 
-def named(symbols: Iterable[str]) -> str:
+def named(symbols: Iterable[str], most: int = 5, width: int = 30) -> str:
     """List symbols in a message, as in "A, B, C, D, E and 3 more"."""
     names = sorted(set(symbols))
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(one_line(name, 30) for name in names[:_MOST_NAMED]) + more
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(one_line(name, width) for name in names[:most]) + more
 
 
 def tally(rows: pd.DataFrame, noun: str = "bar") -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from retail_audit.core.arrays import Array, Floats, Ints, carry_forward
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import changed_fields, given_record, spelled
 from retail_audit.core.text import count, one_line
@@ -21,16 +21,16 @@ from retail_audit.panels.bars.infer_stamps import IntradayBars, hours_warnings, 
 from retail_audit.panels.bars.read import COLUMNS, read_bars
 from retail_audit.panels.intraday import simulate
 from retail_audit.panels.intraday.panel import Panel
-from retail_audit.panels.intraday.storage import is_saved_panel, load_panel, save_panel
+from retail_audit.panels.intraday.storage import SavedPanel, is_saved_panel, save_panel
 from retail_audit.tables.read import find_files, from_frame, read_tables
 from retail_audit.tables.table import lookalike_warnings
 
 _JUMP = 1.45  # A 3-for-2 split or more, from one bar to the next.
-Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Panel
+Data: TypeAlias = FilePath | pd.DataFrame | Panel
 PREFIXES = (simulate.PREFIX, yahoo.PREFIX)  # Data that is not a path.
 
 
-def build_panel(data: Data, out: str | os.PathLike[str] | None = None, *, bars: BarSettings | None = None) -> Panel:
+def build_panel(data: Data, out: FilePath | None = None, *, bars: BarSettings | None = None) -> Panel:
     """Turn bars into anonymised stock-days. `print(panel)` says what was kept and dropped.
 
     Args:
@@ -61,7 +61,7 @@ def describe_data(data: Data) -> str:
     return name if name.startswith(PREFIXES) else Path(name).name or name
 
 
-def load_bars(data: str | os.PathLike[str] | pd.DataFrame, settings: BarSettings) -> Bars:
+def load_bars(data: FilePath | pd.DataFrame, settings: BarSettings) -> Bars:
     """Bars of any length, from a file, folder, glob, data frame or `yahoo:`. Saved panels are passed over."""
     if isinstance(data, pd.DataFrame):
         return read_bars([from_frame(data, COLUMNS, settings)], settings)
@@ -91,7 +91,7 @@ def _open(data: Data, settings: BarSettings) -> Panel:
             return panel_from_bars(_bars_in(files, settings), settings.min_coverage)
         if len(files) > 1:
             raise InputError(f"{data} holds {len(files)} saved panels and no bars. Give one of them.")
-        panel = load_panel(files[0])
+        panel = SavedPanel.open(files[0]).load()
     refuse_bar_settings(settings, "calendar")
     return panel
 

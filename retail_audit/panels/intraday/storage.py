@@ -75,10 +75,6 @@ def is_saved_panel(path: Path) -> bool:
         return False
 
 
-def load_panel(path: Path) -> Panel:
-    return SavedPanel.open(path).load()
-
-
 @dataclass(frozen=True, eq=False)
 class SavedPanel:
     """A panel whose prices are still on disk. Every reading of them checks the hash.
