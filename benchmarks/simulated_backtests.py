@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from retail_audit.backtest.engine.account import StockAccount
-from retail_audit.backtest.engine.outcome import EpisodeOutcome
-from retail_audit.backtest.score.evidence import BacktestEvidence
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome
 from retail_audit.core.arrays import Floats
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import FilePath, user_path
-from retail_audit.core.run_paths import BacktestPath, IntradayPath, MarketPath
+from retail_audit.core.files import BacktestPath, FilePath, IntradayPath, MarketPath, user_path
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import (
     StudyName,
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
     from retail_audit.audit.score.score import Score
     from retail_audit.audit.study.score import Study
     from retail_audit.backtest.score.score import BacktestScore
-    from retail_audit.backtest.study.report import BacktestStudy
+    from retail_audit.backtest.study import BacktestStudy
     from retail_audit.market.score.score import MarketScore
     from retail_audit.runner.dry_run import Preview
     from retail_audit.runner.study import StudyFile
@@ -205,7 +204,7 @@ def _read_study(
     read, given = StudyFile.read(user_path(file)), {"data": data, "members": members, "documents": documents}
     sources = {name: source for name, source in given.items() if source is not None}
     if (name := read.content.get("study")) == "backtest":
-        return _module("backtest", "study.study"), read, sources
+        return _module("backtest", "study"), read, sources
     if name is not None:
         raise unknown_name(f"study in {read.path}:", str(name), ["backtest"], "An intraday study needs none.")
     if unused := sources.keys() - {"data"}:

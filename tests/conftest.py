@@ -49,11 +49,11 @@ def no_real_service(monkeypatch):
 @pytest.fixture
 def no_figure_files(monkeypatch):
     """A study draws each chart for its page, and twice more as files. Tests of something else can skip the files."""
-    from retail_audit.reports import drawing
+    from retail_audit.reports import write
 
-    render = drawing.render
+    render = write.render
     monkeypatch.setattr(
-        drawing,
+        write,
         "render",
         lambda chart, kind, *more, **named: render(chart, kind, *more, **named) if kind == "svg" else b"",
     )

@@ -2,7 +2,7 @@
 
 import click
 
-from retail_audit.cli import audit, backtest, knowledge, latent, market, results, study
+from retail_audit.cli import audit, results, studies, training
 from retail_audit.cli.console import Commands
 
 
@@ -11,7 +11,7 @@ from retail_audit.cli.console import Commands
     commands=[
         *(audit.demo, audit.panel, audit.generate, audit.merge, audit.check, audit.import_log),
         *(results.score, results.compare, results.show, results.export),
-        *(study.study, backtest.backtest, market.market, latent.latent, knowledge.knowledge),
+        *(studies.study, studies.backtest, studies.market, training.latent, training.knowledge),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

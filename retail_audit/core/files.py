@@ -4,12 +4,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NewType
 
 from retail_audit.core.errors import InputError
 
 FilePath = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
+# These tell a type checker which study made a run, and so what `score` returns. At run time each is a `Path`.
+IntradayPath = NewType("IntradayPath", Path)
+BacktestPath = NewType("BacktestPath", Path)
+MarketPath = NewType("MarketPath", Path)
 
 
 def user_path(given: FilePath) -> Path:

@@ -6,8 +6,7 @@ import numpy as np
 from PIL import Image
 
 from retail_audit.core.arrays import Floats
-from retail_audit.renderers.line_chart import SIZE
-from retail_audit.renderers.png import encode_png
+from retail_audit.renderers.line_chart import SIZE, encode_png
 
 _UP, _DOWN, _LINE, _GRID = "#15803d", "#c62828", "#1f5fa8", "#e2e2e2"
 _DPI = 100

@@ -1,6 +1,9 @@
 """The chart that a model sees. It is drawn from the observation alone, and its file has no metadata."""
 
+import io
 import math
+import struct
+import zlib
 from functools import cache, lru_cache
 from typing import Any
 
@@ -8,7 +11,6 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from retail_audit.core.arrays import Floats, Ints
-from retail_audit.renderers.png import encode_png
 
 SIZE = 512, 384
 _LEFT, _TOP, _RIGHT, _BOTTOM = 70, 34, 490, 332
@@ -18,6 +20,8 @@ _REACH = _DOT + 2  # No ink lies further from the line's middle.
 _STRIP = 36  # The width that is blended at a time.
 _SMALLEST_SPAN = 0.05  # In percent, so that a flat price still has an axis.
 _INK, _GRID, _LINE = "#222222", "#e2e2e2", "#1f5fa8"
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_LEVEL = 3
 
 
 def draw_chart(prices: Floats, minutes: int | None) -> bytes:
@@ -92,3 +96,22 @@ def _round_step(rough: float) -> float:
 @cache
 def _font() -> Any:
     return ImageFont.load_default(15)  # Pillow's own, so the machine's fonts play no part.
+
+
+def encode_png(image: Image.Image) -> bytes:
+    """Encode an RGB image with unfiltered rows. Pillow takes longer to choose filters than the chart takes to draw."""
+    rows = np.zeros((image.height, 1 + 3 * image.width), np.uint8)  # Each starts with its filter's number.
+    rows[:, 1:] = np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, -1)
+    header = struct.pack(">IIBBBBB", *image.size, 8, 2, 0, 0, 0)  # 8 bits a channel, RGB, not interlaced.
+    return _SIGNATURE + _chunk(b"IHDR", header) + _chunk(b"IDAT", zlib.compress(rows.data, _LEVEL)) + _chunk(b"IEND")
+
+
+def as_pillow_writes(png: bytes) -> bytes:
+    """The same pixels, in the file whose hash older runs hold."""
+    file = io.BytesIO()
+    Image.open(io.BytesIO(png)).save(file, "PNG", compress_level=3)
+    return file.getvalue()
+
+
+def _chunk(kind: bytes, data: bytes = b"") -> bytes:
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))

@@ -12,10 +12,9 @@ from helpers import FIXTURES, journal, ragged_table
 from scipy.stats import spearmanr
 
 import retail_audit as ra
-from retail_audit.artifacts import journal_columns
+from retail_audit.audit.run import journal as run_journal
 from retail_audit.audit.run.archive import Run
-from retail_audit.audit.score.evidence import read_evidence
-from retail_audit.audit.score.price_paths import PricePaths
+from retail_audit.audit.score.evidence import PricePaths, read_evidence
 from retail_audit.scorers import decisions
 from retail_audit.scorers.inference import intervals
 from retail_audit.signals.features import at_decisions
@@ -56,7 +55,7 @@ def test_blocks_of_any_size_give_the_same_score(run, monkeypatch, interval, cell
     sources, settings = (run, ragged_table(0, dates=9)), ra.ScoreSettings(interval=interval, cost_bps=np.float64(3))
     whole = [figures(ra.score(source, settings)) for source in sources]
     monkeypatch.setattr(decisions, "CELLS", cells)
-    monkeypatch.setattr(journal_columns, "BLOCK_BYTES", 30 * cells)
+    monkeypatch.setattr(run_journal, "BLOCK_BYTES", 30 * cells)
     monkeypatch.setattr(intervals, "_WEIGHTS_AT_ONCE", 20 if interval == "jackknife" else 7000)
     for source, expected in zip(sources, whole, strict=True):
         assert figures(ra.score(source, settings)) == pytest.approx(expected, abs=1e-9)
@@ -65,7 +64,7 @@ def test_blocks_of_any_size_give_the_same_score(run, monkeypatch, interval, cell
 def test_blocks_give_the_same_report(run, tmp_path, monkeypatch):
     ra.score(run, report=tmp_path / "whole.html")
     monkeypatch.setattr(decisions, "CELLS", 70)
-    monkeypatch.setattr(journal_columns, "BLOCK_BYTES", 500)
+    monkeypatch.setattr(run_journal, "BLOCK_BYTES", 500)
     ra.score(run, report=tmp_path / "blocks.html")
     assert (tmp_path / "blocks.html").read_text() == (tmp_path / "whole.html").read_text()
 
@@ -114,7 +113,7 @@ HARMFUL = {
 
 @pytest.fixture(params=[400, 1 << 23])
 def any_block(request, monkeypatch):
-    monkeypatch.setattr(journal_columns, "BLOCK_BYTES", request.param)
+    monkeypatch.setattr(run_journal, "BLOCK_BYTES", request.param)
 
 
 @pytest.mark.usefixtures("any_block")

@@ -11,7 +11,7 @@ from daily_helpers import PRICES, REAL, as_bars, backtest, evidence, needs_real_
 import retail_audit as ra
 from retail_audit.backtest.run.plan import make_plan
 from retail_audit.backtest.run.schedule import make_schedule
-from retail_audit.backtest.study.study import read_backtests
+from retail_audit.backtest.study import read_backtests
 from retail_audit.core.settings.backtest import CONVENTIONS
 from retail_audit.panels.daily.load import load_market
 from retail_audit.policies.catalogue import STRATEGIES

@@ -18,7 +18,7 @@ from typing import assert_type
 import pandas as pd
 
 import retail_audit as ra
-from retail_audit.core.run_paths import BacktestPath, IntradayPath, MarketPath
+from retail_audit.core.files import BacktestPath, IntradayPath, MarketPath
 
 def typed(frame: pd.DataFrame, audit: IntradayPath, backtest: BacktestPath, market: MarketPath) -> None:
     assert_type(ra.score(frame).ex_ante.estimate, float | None)

@@ -12,7 +12,7 @@ from published_helpers import DAYS, FIRST, MODEL, Scripted, knowledge_file, role
 from scipy import optimize, stats
 
 import retail_audit as ra
-from retail_audit.backtest.study.study import read_backtests
+from retail_audit.backtest.study import read_backtests
 from retail_audit.core.model import Reply
 from retail_audit.policies.agents import finhear
 from retail_audit.runner.study import StudyFile

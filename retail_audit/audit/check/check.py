@@ -2,25 +2,27 @@
 
 import logging
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from retail_audit.audit.check.faults import FaultFinder
-from retail_audit.audit.check.results import Check, Fault
+from retail_audit.audit.check.faults import Fault, FaultFinder
 from retail_audit.audit.check.trial_runs import GaveUp, TrialRunner
-from retail_audit.audit.run.identity import name_with
+from retail_audit.audit.run.archive import name_with
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import AuditError, InputError
+from retail_audit.core.estimate import Result
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import BackendSettings
-from retail_audit.core.text import count
+from retail_audit.core.text import count, printable
 from retail_audit.panels.intraday.panel import Panel, sample, steps_in
 from retail_audit.panels.intraday.simulate import SimulatedMarket, simulate
 from retail_audit.policies.external import process, protocol
@@ -29,12 +31,46 @@ from retail_audit.policies.registry import PolicyChoice, load_policy, pacing_of
 
 log = logging.getLogger(__name__)
 
+_FULL_AUDIT_STOCK_DAYS = 1500
 _STOCK_DAYS = 6
 _MOST_STOCK_DAYS = 1000
 _MOST_KINDS_OF_ERROR = 10
 _DRIFT_BPS = 400.0
 _STILL_MINUTES = 60
 _SWINGS = (1.0, 0.85, 1.3, 1.4, 1.25)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check(Result):
+    """What `check` found. docs/reference/json.md defines each field; `print(check)` lays them out."""
+
+    name: str
+    passed: bool
+    faults: tuple[Fault, ...]
+    notes: tuple[str, ...]
+    stock_days: int
+    steps: int
+    decisions: int
+    decisions_per_second: float | None
+
+    def __bool__(self) -> bool:
+        """Whether it passed, so that `assert check(policy)` can fail."""
+        return self.passed
+
+    def __str__(self) -> str:
+        found = count(len(self.faults), "fault") if self.faults else "no faults"
+        tried = f"{count(self.decisions, 'decision')} on {count(self.stock_days, 'simulated stock-day')}"
+        lines = [f"{self.name}: {found} in {tried}.", ""]
+        for fault in self.faults:
+            lines += [f"Fault ({fault.kind}):", textwrap.indent(fault.message, "  "), ""]
+        lines += [f"Note: {note}" for note in self.notes]
+        if rate := self.decisions_per_second:
+            whole = timedelta(seconds=round(_FULL_AUDIT_STOCK_DAYS * self.steps / rate))
+            lines.append(
+                f"Speed: {rate:,.{0 if rate >= 100 else 2}f} decisions a second, so the policy's own time "
+                f"on {_FULL_AUDIT_STOCK_DAYS:,} stock-days would be about {whole}."
+            )
+        return printable("\n".join(lines).rstrip())
 
 
 def check(

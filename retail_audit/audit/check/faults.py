@@ -1,10 +1,9 @@
 """The passes of a `check`, and what each difference between them means."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations
 
-from retail_audit.audit.check.results import Fault
 from retail_audit.audit.check.shared_state import SHARED, SharedState
 from retail_audit.audit.check.trial_runs import ERRORED, Cell, GaveUp, Trial, TrialRunner
 from retail_audit.core.policy import Decision
@@ -18,6 +17,14 @@ _USE_THE_SEED = "Draw every random choice from obs.seed, so that a run can be re
 _KEEP_STATE = (
     "Keep what a stock-day remembers in an instance, set in __init__, or in an outside agent's returned state."
 )
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something that would spoil an audit. `kind` is "answer", "error", "state", "seed", "batch" or "resume"."""
+
+    kind: str
+    message: str
 
 
 def differing(first: Trial, second: Trial) -> list[Cell]:

@@ -11,8 +11,7 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.log_import.archive import NOT_BLINDED, STUDY, Imported, table_hash
 from retail_audit.audit.log_import.join_prices import JoinOptions, join
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import user_path
-from retail_audit.core.run_paths import IntradayPath
+from retail_audit.core.files import IntradayPath, user_path
 from retail_audit.core.settings.data import EPISODES, BarSettings, EpisodeSpan, LogSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.text import count

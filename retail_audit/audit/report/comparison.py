@@ -4,8 +4,7 @@ from itertools import takewhile
 
 from retail_audit.audit.report.page import LIMITS, forest_block
 from retail_audit.audit.report.tables import placebo_table
-from retail_audit.audit.score.results import ComparisonFields
-from retail_audit.audit.score.wording import EpisodeWords
+from retail_audit.audit.score.results import ComparisonFields, EpisodeWords
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Page, Section
 from retail_audit.reports.tables import ADJUSTED_P, BPS, NAMED_BPS, POINTS, Row, Table, Unit

@@ -8,10 +8,8 @@ import numpy as np
 from retail_audit.audit.latent.top_words import latent_blocks
 from retail_audit.audit.report import charts, tables, text
 from retail_audit.audit.report.charts import clock
-from retail_audit.audit.score.evidence import Evidence
-from retail_audit.audit.score.price_paths import PricePaths
-from retail_audit.audit.score.results import ScoreFields
-from retail_audit.audit.score.wording import EpisodeWords
+from retail_audit.audit.score.evidence import Evidence, PricePaths
+from retail_audit.audit.score.results import EpisodeWords, ScoreFields
 from retail_audit.core.policy import Decision
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count, episode_title, one_line

@@ -1,8 +1,7 @@
 """A score in sentences, and laid out for the terminal."""
 
 from retail_audit.audit.report import tables
-from retail_audit.audit.score.results import ScoreFields
-from retail_audit.audit.score.wording import EpisodeWords
+from retail_audit.audit.score.results import EpisodeWords, ScoreFields
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import BPS, PERCENT, Table
 from retail_audit.reports.terminal import as_text, paragraph

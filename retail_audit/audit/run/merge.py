@@ -12,13 +12,11 @@ import numpy as np
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal, read_journal
-from retail_audit.audit.run.archive import Run
-from retail_audit.audit.run.identity import FORMAT, Identity
+from retail_audit.audit.run.archive import FORMAT, Identity, Run
 from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import FilePath, user_path
+from retail_audit.core.files import FilePath, IntradayPath, user_path
 from retail_audit.core.model import Usage
-from retail_audit.core.run_paths import IntradayPath
 from retail_audit.panels.intraday.panel import Panel
 from retail_audit.panels.intraday.storage import save_panel
 from retail_audit.runner.interrupts import Interrupts

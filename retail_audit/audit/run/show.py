@@ -122,7 +122,7 @@ def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Pa
 def _chart(png: bytes, step: int, folder: Path | None, archived_hash: str | None) -> str:
     if folder is None:
         return "  Chart: pass --charts-to DIR to save it."
-    from retail_audit.renderers.png import as_pillow_writes
+    from retail_audit.renderers.line_chart import as_pillow_writes
 
     seen = next((file for file in (png, as_pillow_writes(png)) if hash_images([file]) == archived_hash), None)
     caveat = "" if seen else " It is redrawn by another version of Pillow or zlib, and may differ a little."

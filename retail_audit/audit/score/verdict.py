@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from retail_audit.audit.score.wording import EpisodeWords
+from retail_audit.audit.score.results import EpisodeWords
 from retail_audit.core.estimate import Estimate, TimingVerdict
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.reports.tables import BPS

@@ -3,8 +3,7 @@
 from functools import partial
 
 from retail_audit.audit.report.page import LIMITS, forest_block
-from retail_audit.audit.score.results import UNFINISHED, ConditionScore, StudyFields
-from retail_audit.audit.score.wording import EpisodeWords
+from retail_audit.audit.score.results import UNFINISHED, ConditionScore, EpisodeWords, StudyFields
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count, one_line
 from retail_audit.reports import charts

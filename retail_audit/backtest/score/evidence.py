@@ -1,30 +1,72 @@
-"""What there is to score in a backtest, which comes from replaying its archived orders."""
+"""What there is to score in a backtest: its archived orders, replayed, and its windows joined end to end."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from retail_audit.backtest.engine.account import StockAccount
-from retail_audit.backtest.engine.outcome import EpisodeOutcome
-from retail_audit.backtest.run.archive import BacktestRun
-from retail_audit.backtest.run.journal import EpisodeLog, EpisodeLogs
+from retail_audit.backtest.engine.account import Fill, StockAccount
+from retail_audit.backtest.run.archive import BacktestRun, EpisodeLog, EpisodeLogs
 from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.run.sample import MARKET
 from retail_audit.backtest.run.schedule import Selection, left_out
 from retail_audit.backtest.score.results import BUY_AND_HOLD
-from retail_audit.core.arrays import Array, Floats
+from retail_audit.core.arrays import Array, Bools, Floats, Ints
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.errors import InputError
+from retail_audit.core.model import Usage
 from retail_audit.core.settings.backtest import LEAK_WARNING, BacktestSettings, Conventions
 from retail_audit.core.text import count, one_line
+from retail_audit.scorers.daily.performance import daily_returns
 
 _NEARLY_ALL = 0.95
 _BASELINE = PolicyEntry(label=BUY_AND_HOLD, name=BUY_AND_HOLD, stepped=False)
 # A run with one of these policies is also scored on the tasks of the FinHEAR paper, which compares them.
 _WITH_TASKS = ("finhear", "finmem", "finagent", "recent-momentum", "mean-reversion")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EpisodeOutcome:
+    """A finished episode: the account's path, its trades and what the policy said.
+
+    Attributes:
+        start: The window's first calendar day, as asked for.
+        end: Its last.
+        dates: The window's trading days, or its calendar days if the conventions say so.
+        equity: The account's value at each of their closes. It stands still where the stock has no bar.
+        bars: The stock's own bars in the window. A decision follows each but the last.
+        targets: The position in force after each decision, from -1 to 1. NaN where the decision failed.
+        fills: Its trades. Their `day` is a place in `bars`.
+        warm_up: The bars that passed before the first decision, if indicators warm up inside the window.
+        delisted: Whether its prices stop inside the window.
+        ruined: Whether a short lost the whole account, whose value is 0 from then on.
+        failures: Failed decisions, by reason. Each left the position as it was.
+        usage: Its model calls and tokens.
+        spend: What they cost: 0 with no calls, and None if the run has no prices for them.
+        forecasts: FinHEAR's, for the bar after each decision: 1 for up, -1 for down, NaN where it failed.
+        logits: Its score for each decision, over its softmax temperature.
+    """
+
+    policy: str
+    symbol: str
+    start: str
+    end: str
+    dates: Array
+    equity: Floats
+    bars: DailyBars
+    targets: Floats
+    fills: Sequence[Fill]
+    warm_up: int = 0
+    delisted: bool = False
+    ruined: bool = False
+    failures: Mapping[str, int] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+    spend: float | None = 0.0
+    forecasts: Floats | None = None
+    logits: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -174,3 +216,64 @@ def _warnings(run: BacktestRun, progress: EpisodeLogs, baselines: Sequence[Episo
         yield "The code of a policy or model was edited during the run."
     if len(progress.served_by) > 1:
         yield f"The service answered under several names: {one_line(', '.join(sorted(progress.served_by)), 200)}."
+
+
+@dataclass(frozen=True, eq=False)
+class JoinedReturns:
+    """An account's return to each trading day's close, and the market's, which is NaN where it is unknown."""
+
+    dates: Array
+    returns: Floats
+    market: Floats
+
+    @property
+    def months(self) -> Ints:
+        return self.dates.astype("datetime64[M]").astype(np.int64)
+
+    def excess(self, evidence: BacktestEvidence) -> tuple[Floats, Floats, Bools]:
+        """Its returns and the market's over the risk-free rate, on the days marked: those that have both."""
+        known, rate = ~np.isnan(self.market), evidence.settings.risk_free / evidence.days_per_year
+        return self.returns[known] - rate, self.market[known] - rate, known
+
+
+def windows_in_order(outcomes: Sequence[EpisodeOutcome]) -> Iterator[tuple[list[EpisodeOutcome], np.datetime64]]:
+    """Each window's outcomes, with the last date that is theirs. The next window earns from its second day on."""
+    windows: dict[str, list[EpisodeOutcome]] = {}
+    for outcome in outcomes:
+        windows.setdefault(outcome.start, []).append(outcome)
+    ordered = [windows[start] for start in sorted(windows)]
+    for window, later in zip_longest(ordered, ordered[1:]):
+        yield window, min(one.dates[0] for one in later) if later else max(one.dates[-1] for one in window)
+
+
+def is_trading_day(evidence: BacktestEvidence, dates: Array) -> Bools:
+    return evidence.market_dates.take(evidence.market_dates.searchsorted(dates), mode="clip") == dates
+
+
+def against_market(evidence: BacktestEvidence, dates: Array, equity: Floats) -> JoinedReturns:
+    kept = is_trading_day(evidence, dates)
+    kept[0] = True
+    latest = evidence.market_dates.searchsorted(dates[kept], side="right") - 1
+    levels = np.where(latest < 0, np.nan, evidence.market_closes[latest])
+    return JoinedReturns(dates[kept][1:], daily_returns(equity[kept]), levels[1:] / levels[:-1] - 1)
+
+
+def joined_returns(evidence: BacktestEvidence, outcomes: Sequence[EpisodeOutcome]) -> JoinedReturns:
+    """The portfolio that splits its money equally among each window's stocks, and then leaves the accounts alone."""
+    parts = []
+    for window, last in windows_in_order(outcomes):
+        dates = np.unique(np.concatenate([outcome.dates for outcome in window]))
+        dates = dates[dates <= last]
+        latest = (np.maximum(outcome.dates.searchsorted(dates, side="right") - 1, 0) for outcome in window)
+        equity = np.sum([outcome.equity[rows] for outcome, rows in zip(window, latest, strict=True)], axis=0)
+        parts.append(vars(against_market(evidence, dates, equity)).values())
+    return JoinedReturns(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def beside_baseline(
+    evidence: BacktestEvidence, outcomes: Sequence[EpisodeOutcome]
+) -> tuple[JoinedReturns, JoinedReturns] | None:
+    """A policy's joined returns and buy-and-hold's, over the stock-windows that they share."""
+    shared = [outcome for outcome in outcomes if (outcome.symbol, outcome.start) in evidence.baselines]
+    held = [evidence.baselines[outcome.symbol, outcome.start] for outcome in shared]
+    return (joined_returns(evidence, shared), joined_returns(evidence, held)) if shared else None

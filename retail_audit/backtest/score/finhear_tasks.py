@@ -6,8 +6,7 @@ from functools import reduce
 import numpy as np
 from scipy.special import softmax
 
-from retail_audit.backtest.engine.outcome import EpisodeOutcome
-from retail_audit.backtest.score.evidence import BacktestEvidence
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome
 from retail_audit.backtest.score.results import BUY_AND_HOLD, Direction, TaskReturns, Tasks
 from retail_audit.core.arrays import Array, Floats, carry_forward
 from retail_audit.core.estimate import Estimate

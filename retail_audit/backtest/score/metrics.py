@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.backtest.engine.outcome import EpisodeOutcome
-from retail_audit.backtest.score.evidence import BacktestEvidence
-from retail_audit.backtest.score.joined_windows import against_market
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome, against_market
 from retail_audit.backtest.score.results import Figures, LeaderboardRow, WindowResult
 from retail_audit.core.arrays import Floats, Ints, divide
 from retail_audit.scorers.daily.capm import capm_line

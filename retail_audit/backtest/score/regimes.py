@@ -5,9 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
-from retail_audit.backtest.engine.outcome import EpisodeOutcome
-from retail_audit.backtest.score.evidence import BacktestEvidence
-from retail_audit.backtest.score.joined_windows import windows_in_order
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome, windows_in_order
 from retail_audit.backtest.score.results import REGIMES, Regime, RegimeSharpe, Year
 from retail_audit.core.arrays import Array, Floats, Ints
 from retail_audit.scorers.daily.performance import daily_returns, performance

@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from retail_audit.backtest.engine.outcome import EpisodeOutcome
 from retail_audit.backtest.report.page import score_page
 from retail_audit.backtest.report.text import score_text, summary_of
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.score.caveats import biases_of, warnings_of
-from retail_audit.backtest.score.evidence import BacktestEvidence, read_evidence
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome, read_evidence
 from retail_audit.backtest.score.finhear_tasks import tasks_of
 from retail_audit.backtest.score.metrics import leaderboard_of, result_of
 from retail_audit.backtest.score.regimes import regimes_of, years_of

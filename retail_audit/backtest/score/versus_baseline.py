@@ -6,9 +6,7 @@ from datetime import date
 
 import numpy as np
 
-from retail_audit.backtest.engine.outcome import EpisodeOutcome
-from retail_audit.backtest.score.evidence import BacktestEvidence
-from retail_audit.backtest.score.joined_windows import beside_baseline, joined_returns
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome, beside_baseline, joined_returns
 from retail_audit.backtest.score.metrics import NO_MARKET
 from retail_audit.backtest.score.results import (
     BUY_AND_HOLD,

@@ -9,10 +9,11 @@ The annotation says what is accepted: `bool`, `int`, `float`, `str`, a `Literal`
 """
 
 import inspect
+import json
 import math
 import os
 import textwrap
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import Field, asdict, dataclass, field, fields
 from datetime import date
 from numbers import Integral, Real
@@ -22,6 +23,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 from retail_audit.core.arguments import StoredOptions, archivable_options
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.settings.released import RELEASED_FIELDS
+from retail_audit.core.text import one_line
 
 Record = TypeVar("Record")
 Value = TypeVar("Value")
@@ -228,3 +230,22 @@ def _checked(name: str, value: Any, kind: Any, least: float = 0, most: float = m
     elif not isinstance(value, str):
         raise refusal("text")
     return value
+
+
+def changed_settings(before: Any, now: Any) -> Iterator[str]:
+    """Both are records of one kind."""
+    for name, value in vars(before).items():
+        if value != getattr(now, name):
+            yield f"--{name.replace('_', '-')} was {_shown(value)}, not {_shown(getattr(now, name))}"
+
+
+def changed_arguments(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    for name in sorted({*before, *now}):
+        # Compared as text, since 1, 1.0 and true are equal in Python and need not be to a policy.
+        old, new = (json.dumps(side[name]) if name in side else "unset" for side in (before, now))
+        if old != new:
+            yield f"--arg {name} was {one_line(old)}, not {one_line(new)}"
+
+
+def _shown(value: Any) -> str:
+    return "off" if value is None or value is False else "on" if value is True else str(value)

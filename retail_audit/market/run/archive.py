@@ -11,8 +11,13 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.market import TEXTS, MarketDecision, Order, Turn
 from retail_audit.core.model import Usage
-from retail_audit.core.settings.changes import changed_arguments, changed_settings
-from retail_audit.core.settings.fields import archived_fields, field_names, from_archive
+from retail_audit.core.settings.fields import (
+    archived_fields,
+    changed_arguments,
+    changed_settings,
+    field_names,
+    from_archive,
+)
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.market.engine.market import TRADING, Market, schedule

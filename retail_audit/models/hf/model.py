@@ -13,10 +13,8 @@ from retail_audit.core.errors import RunStopped, missing_extra
 from retail_audit.core.model import FINISHED, TOKEN_LIMIT, TOO_LONG, Reply, Request
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.hf.kv_cache import Engine, SlotEngine, choose_engine
-from retail_audit.models.hf.load import load_format, load_network
-from retail_audit.models.hf.packed_linear import pack_weights
+from retail_audit.models.hf.load import load_format, load_network, pack_weights
 from retail_audit.models.hf.soft_tokens import number_of, soft_tokens
-from retail_audit.models.hf.speculative import Drafts
 from retail_audit.models.local.chat_format import ChatFormat, Encoded, choice_reply, open_images, pick
 from retail_audit.models.local.devices import choose_device, free_bytes
 
@@ -25,6 +23,8 @@ if TYPE_CHECKING:
 
 _DRAFT_TOKENS = 4
 _FEW_ROWS = 4  # With so few, a pass costs mostly the reading of the weights, so drafts may be twice as long.
+_CONTEXTS = (4, 2)  # In tokens, the surer first.
+_MOST_KEPT = 100_000
 
 
 @dataclass
@@ -211,3 +211,26 @@ class HuggingFaceModel:
             row.reply = Reply(text[: min(stops, default=None)], FINISHED, row.input_tokens, used)
         elif used >= request.max_tokens:
             row.reply = Reply(text, TOKEN_LIMIT, row.input_tokens, used)
+
+
+class Drafts:
+    """Guesses how a reply goes on from earlier ones. Memos repeat themselves, and a guess is cheap to check."""
+
+    def __init__(self) -> None:
+        self._next: dict[tuple[int, ...], int] = {}
+
+    def learn(self, written: Sequence[int]) -> None:
+        """Note what the latest token followed."""
+        if len(self._next) > _MOST_KEPT:
+            self._next.clear()
+        for length in _CONTEXTS:
+            self._next[tuple(written[-length - 1 : -1])] = written[-1]
+
+    def guess(self, written: Sequence[int], most: int) -> list[int]:
+        tokens = list(written)
+        for _ in range(most):
+            known = [self._next[key] for length in _CONTEXTS if (key := tuple(tokens[-length:])) in self._next]
+            if not known:
+                break
+            tokens.append(known[0])
+        return tokens[len(written) :]

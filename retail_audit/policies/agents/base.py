@@ -16,8 +16,7 @@ from retail_audit.core.policy import Answer, Observation, Past, Policy
 from retail_audit.core.settings.fields import field_names, refuse_unused, setting
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder, split_embedder
-from retail_audit.policies.agents.memory import Embed
-from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn
+from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Embed
 from retail_audit.policies.daily.base import ModelStrategy
 
 _PLAIN_ONLY = {"input", "reply", "price_list", "chart_minutes", "summary", "consistency", "template", "latent"}

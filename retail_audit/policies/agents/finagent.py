@@ -13,9 +13,8 @@ from retail_audit.core.policy import Decision
 from retail_audit.core.settings.fields import setting
 from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
-from retail_audit.policies.agents.memory import Item
 from retail_audit.policies.agents.observation import Scene, excerpts
-from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Calls
+from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Calls, Item
 from retail_audit.policies.daily.rules import AtrBand, Bollinger, SmaCross, TrendFollowing
 from retail_audit.renderers.candle_chart import draw_candles, draw_trades
 

@@ -15,9 +15,8 @@ from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.fields import setting
 from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of, some_of, wording
-from retail_audit.policies.agents.memory import Item
 from retail_audit.policies.agents.observation import Scene, labelled, passages
-from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Calls
+from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Calls, Item
 
 MOMENTUM_BARS, PROFIT_BARS = 3, 7
 _FILINGS = {"10Q": "mid", "10K": "long"}

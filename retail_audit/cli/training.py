@@ -1,4 +1,4 @@
-"""The `retail-audit latent` commands."""
+"""The commands that build an input for a policy: latent and knowledge."""
 
 from pathlib import Path
 from typing import Any
@@ -61,3 +61,20 @@ def train(data: str, encoder: Path, out: Path, device: str | None, **flags: Any)
         progress=True,
     )
     suggest_next("generate --latent {} --reply action --after DATE ...", out)
+
+
+@click.command()
+@click.argument("folder", type=PATH)
+@options.model(required=True)
+@click.option("--out", type=PATH, required=True, metavar="FILE.json", help="The knowledge base to write.")
+@click.option("--style", help="The investing style of every entry.  [default: the name of its file's subfolder]")
+@options.settings(api.ModelSettings, "backtest", without=("input", "reply"))
+@options.settings(api.BackendSettings)
+def knowledge(folder: Path, out: Path, style: str | None, **flags: Any) -> None:
+    """Build FinHEAR's knowledge base from a folder of documents.
+
+    FOLDER holds txt, Markdown, HTML and PDF files. Repeat the command to resume a build that stopped.
+    """
+    model, backend = from_flags(api.ModelSettings, flags), from_flags(api.BackendSettings, flags)
+    api.build_knowledge(folder, out, model=model, style=style, backend=backend, progress=True)
+    suggest_next("backtest --policy finhear --arg knowledge={} ...", out)

@@ -1,1 +1,0 @@
-"""Runs the backtests in a study file, and sets them side by side."""
