@@ -155,10 +155,6 @@ def server_address(name: str, backend: BackendSettings) -> str | None:
     return backend.base_url or os.environ.get(back_end_of(name).address_variable)
 
 
-def batch_size(model: ModelSettings, backend: BackendSettings) -> int:
-    return backend.batch_size or back_end_of(model.name).batch_size
-
-
 def with_defaults(model: ModelSettings, backend: BackendSettings) -> ModelSettings:
     """Fill in the defaults that depend on other settings, and refuse what the back end cannot honour."""
     back_end, _ = split_name(model.name)

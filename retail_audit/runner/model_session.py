@@ -150,7 +150,9 @@ class ChosenModel:
     @property
     def width(self) -> int:
         """How many calls it takes at once."""
-        return self.function.batch_size if self.function else registry.batch_size(self.settings, self.backend)
+        if self.function:
+            return self.function.batch_size
+        return self.backend.batch_size or back_end_of(self.name).batch_size
 
     @property
     def concurrent(self) -> bool:

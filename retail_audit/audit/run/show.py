@@ -15,7 +15,6 @@ from retail_audit.core.files import FilePath, replacing, user_path
 from retail_audit.core.model import hash_images
 from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.text import count, episode_title, one_line, printable, quoted
-from retail_audit.policies.agents.base import save_charts
 from retail_audit.policies.catalogue import make_agent
 from retail_audit.policies.intraday.llm import Trader, explain_call, rebuild_requests
 
@@ -60,7 +59,7 @@ def show(
             if answer.latent and opened.channel:
                 lines.append(quoted("Soft tokens after each prompt", spoken_words(opened.channel, answer.latent)))
             if turn:
-                lines += [*(quoted(*part) for part in turn.parts), *save_charts(turn.charts, obs.step, charts), ""]
+                lines += [*turn.transcript(charts), ""]
             else:
                 lines += _details(trader, obs, answer, charts)
     return printable("\n".join(lines).rstrip())
@@ -115,7 +114,7 @@ def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Pa
         else:
             for png in request.images:
                 yield _chart(png, obs.step, charts, call.get("image_hash"))
-        yield from (quoted(*part) for part in explain_call(request, call))
+        yield from explain_call(request, call)
     yield ""
 
 

@@ -1,5 +1,6 @@
 """One stock in one window, as a policy goes through it."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -57,7 +58,7 @@ class Tape:
 
     def record(self, orders: Array) -> dict[str, Any]:
         """Nothing can fill after the last bar, so its order is left out."""
-        written = [None if order != order else order for order in orders[:-1].tolist()]
+        written = [None if math.isnan(order) else order for order in orders[:-1].tolist()]
         return {**self._keys, "date": str(self.stage.bars.dates[self.stage.first]), "step": 1, "orders": written}
 
     def breakdown(self, error: AuditError, step: int = 1) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.settings.backtest import LEAK_WARNING
 from retail_audit.core.text import count, one_line, printable, quoted
-from retail_audit.policies.agents.base import save_charts
 from retail_audit.policies.catalogue import STRATEGIES
 from retail_audit.policies.daily.base import ModelStrategy
 
@@ -42,7 +41,9 @@ def show(
     if step is not None and not 1 <= step <= len(dates):
         raise InputError(f"{title} has {count(len(dates), 'decision')}, so it has no step {step}. Choose one of them.")
     lines = [f"{title}: {count(len(dates), 'decision')} and {count(len(outcome.fills), 'fill')}."]
-    lines += [f"Warning: {LEAK_WARNING}"] * run.identity.conventions.calendar_bars + [""]
+    if run.identity.conventions.calendar_bars:
+        lines.append(f"Warning: {LEAK_WARNING}")
+    lines.append("")
     fills: dict[int, list[str]] = {}
     for fill in outcome.fills:
         trade = f"{'bought' if fill.shares > 0 else 'sold'} {abs(fill.shares):,} at {fill.price:.4f}"
@@ -52,7 +53,8 @@ def show(
             lines.append(
                 f"Step {day + 1}, {dates[day]}, close {outcome.bars.closes[day]:.4f}: {_action(log, day, order)}"
             )
-            lines += _details(run, log, number, step, charts) if step and log.entry.stepped else ()
+            if step and log.entry.stepped:
+                lines += _details(run, log, number, step, charts)
             lines += fills.get(day + 1, ())
     if step is None and selection.delisted:
         lines.append(f"Its prices stop on {outcome.bars.dates[-1]}, and any position is closed at that close.")
@@ -100,6 +102,4 @@ def _details(run: BacktestRun, log: EpisodeLog, number: int, step: int, charts: 
         tape.restore(record)
     strategy = STRATEGIES[entry.name](**(entry.args or {}))
     assert isinstance(strategy, ModelStrategy)
-    yield from (quoted(heading, text) for heading, text in strategy.explain(model, tape.past))
-    if model.input != "text":
-        yield from save_charts(strategy.charts(model, tape.past), step, charts)
+    yield from strategy.explain(model, tape.past, charts)

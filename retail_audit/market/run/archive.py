@@ -154,17 +154,10 @@ def turn_record(market: Market, trader: int, turn: Turn) -> dict[str, Any]:
     return {**place, "orders": decision.orders, "forecasts": decision.forecasts, **present}
 
 
-def add_usage(usage: Usage, market: Market) -> None:
-    usage.add(turn.call for own in market.accounts.values() for _, turn in own.past if turn.call)
-
-
 def replay(market: Market, record: Mapping[str, Any]) -> bool:
     """Play an archived record in its market, and say whether it was one that could come next."""
-    if market.done or (record["market"], record["stage"], record["round"]) != (
-        market.number,
-        market.stage,
-        market.round,
-    ):
+    place = record["market"], record["stage"], record["round"]
+    if market.done or place != (market.number, market.stage, market.round):
         return False
     if "trader" not in record:
         return not market.waiting and market.close_round() == record

@@ -18,7 +18,7 @@ from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
 from retail_audit.market.report.page import market_page
 from retail_audit.market.report.text import score_text, summary
-from retail_audit.market.run.archive import MarketRun, add_usage
+from retail_audit.market.run.archive import MarketRun
 from retail_audit.market.score.metrics import MeasuredMarket, PooledMarkets, measure
 from retail_audit.market.score.results import MarketResult, MarketScoreFields, TypeResult
 from retail_audit.reports.write import Destination, write_page
@@ -92,7 +92,7 @@ def score(
     names = np.array([kind.name for kind in run.experiment.seats])
     usage, measured = Usage(), []
     for market in run.markets():
-        add_usage(usage, market)
+        usage.add(turn.call for own in market.accounts.values() for _, turn in own.past if turn.call)
         if market.done:
             measured.append(measure(market, names))
     if not measured:

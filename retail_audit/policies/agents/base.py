@@ -5,13 +5,12 @@ the archived replies and retrievals, so a resume or `show` plays them again, and
 """
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from retail_audit.core.files import replacing
-from retail_audit.core.model import Model, hash_images
+from retail_audit.core.model import Model
 from retail_audit.core.policy import Answer, Observation, Past, Policy
 from retail_audit.core.settings.fields import field_names, refuse_unused, setting
 from retail_audit.core.settings.model import ModelSettings
@@ -67,16 +66,12 @@ class Agent(ModelStrategy):
             load_encoder(self.embedder)  # One that cannot load must cost no call.
         return AgentPolicy(self, model, settings, batch_size, Embedder(self.embedder))
 
-    def explain(self, settings: ModelSettings, past: Past) -> Iterator[tuple[str, str]]:
+    def explain(self, settings: ModelSettings, past: Past, charts_to: Path | None) -> Iterator[str]:
         *_, last = self.explain_each(settings, past, only_last=True)
-        yield from last.parts
-
-    def charts(self, settings: ModelSettings, past: Past) -> list[tuple[str, bytes, str | None]]:
-        *_, last = self.explain_each(settings, past, only_last=True)
-        return last.charts
+        return last.transcript(charts_to)
 
     def explain_each(self, settings: ModelSettings, past: Past, only_last: bool = False) -> Iterator[AgentTurn]:
-        """Each archived step, played again with its `parts` and `charts` filled in."""
+        """Each archived step, played again so that it has its `transcript`."""
         episode = self.new_episode()
         for number, (obs, answer) in enumerate(past, start=1):
             yield self.turn(settings, obs).replay(episode, answer, traced=number == len(past) or not only_last)
@@ -106,17 +101,3 @@ class AgentPolicy:
             for turn, request, reply in zip(waiting, requests, self.model.complete(requests), strict=True):
                 turn.take(request, reply)
         return [turn.answer() for turn in turns]
-
-
-def save_charts(charts: Iterable[tuple[str, bytes, str | None]], step: int, folder: Path | None) -> Iterator[str]:
-    """Write each chart to `folder`, if there is one, and yield a line about it."""
-    for role, png, archived_hash in charts:
-        if folder is None:
-            yield f"  Chart for {role}: pass --charts-to DIR to save it."
-            continue
-        with replacing(path := folder / f"chart-{step:03}-{role}.png") as scratch:
-            scratch.write_bytes(png)
-        if hash_images([png]) == archived_hash:
-            yield f"  Chart for {role}: {path}"
-        else:
-            yield f"  Chart for {role}: {path} It is redrawn by other libraries, and may differ a little."

@@ -3,16 +3,19 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from retail_audit.core.arrays import Floats
 from retail_audit.core.errors import InputError
-from retail_audit.core.model import Reply, Request, archived_call, archived_reply
+from retail_audit.core.files import replacing
+from retail_audit.core.model import Reply, Request, archived_call, archived_reply, hash_images
 from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.model import ModelSettings
+from retail_audit.core.text import quoted
 from retail_audit.policies.agents.calls import Ask, CallFailed
 from retail_audit.policies.agents.observation import Scene
 
@@ -57,16 +60,13 @@ class AgentEpisode(Protocol):
 class AgentTurn:
     """One decision under way.
 
-    Attributes:
-        state: What is archived beside the calls: `found`, with the hits of each search, and the agent's own figures.
-        parts: Headings and texts for `show`.
-        charts: For `show`, each call's role, its chart, and the archived hash of that.
+    `state` is archived beside the calls. It has `found`, with the hits of each search, and the agent's own figures.
     """
 
     def __init__(self, name: str, template: str, words: int, settings: ModelSettings, obs: Observation) -> None:
         self.state: dict[str, Any] = {"found": []}
-        self.parts: list[tuple[str, str]] = []
-        self.charts: list[tuple[str, bytes, str | None]] = []
+        self._parts: list[str] = []
+        self._charts: list[tuple[str, bytes, str | None]] = []  # Each with its call's role and archived hash.
         self.ask: Ask | None = None
         self._name, self._template, self._words = name, template, words
         self._settings, self._obs = settings, obs
@@ -87,7 +87,7 @@ class AgentTurn:
 
     def note(self, heading: str, text: str) -> None:
         if self._traced:
-            self.parts.append((heading, text))
+            self._parts.append(quoted(heading, text))
 
     def start(self, episode: AgentEpisode, embed: Embed | None) -> "AgentTurn":
         self._embed = embed
@@ -130,6 +130,19 @@ class AgentTurn:
             raise self._archive_mismatch()
         return self
 
+    def transcript(self, charts_to: Path | None) -> Iterator[str]:
+        """The lines of a traced replay. Its charts are saved in any folder given."""
+        yield from self._parts
+        for role, png, archived_hash in self._charts:
+            if charts_to is None:
+                yield f"  Chart for {role}: pass --charts-to DIR to save it."
+                continue
+            with replacing(path := charts_to / f"chart-{self._obs.step:03}-{role}.png") as scratch:
+                scratch.write_bytes(png)
+            same = hash_images([png]) == archived_hash
+            caveat = "" if same else " It is redrawn by other libraries, and may differ a little."
+            yield f"  Chart for {role}: {path}{caveat}"
+
     def _advance(self, step: Callable[[], Ask]) -> None:
         self.ask = None
         try:
@@ -144,7 +157,7 @@ class AgentTurn:
         told = "Not shown, because the rebuilt prompt does not match the archived hash."
         if request.prompt_hash() == call["prompt_hash"]:
             told = "\n".join([*("[chart]" for _ in request.images), request.messages[0].text])
-            self.charts += [(role, png, call.get("image_hash")) for png in request.images]
+            self._charts += [(role, png, call.get("image_hash")) for png in request.images]
         self.note(f"Told to {role}", told)
         if reply.reasoning:
             self.note(f"Reasoning of {role}", reply.reasoning)

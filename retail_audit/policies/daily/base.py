@@ -91,12 +91,8 @@ class ModelStrategy(Strategy):
     def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy: ...
 
     @abstractmethod
-    def explain(self, settings: ModelSettings, past: Past) -> Iterator[tuple[str, str]]:
-        """Headings and texts that lay out the last of some archived steps."""
-
-    def charts(self, settings: ModelSettings, past: Past) -> list[tuple[str, bytes, str | None]]:
-        """The name, the PNG file and the archived hash of each chart that the last of them showed."""
-        return []
+    def explain(self, settings: ModelSettings, past: Past, charts_to: Path | None) -> Iterator[str]:
+        """Lay out the last of some archived steps, and save its charts in any folder given."""
 
 
 def buy_or_sell(buy: Bools, sell: Bools, size: float = 1.0, exit_to: float = 0.0) -> Floats:

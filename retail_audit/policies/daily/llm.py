@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import ClassVar
 
 from retail_audit.core.errors import InputError
@@ -12,6 +13,7 @@ from retail_audit.core.policy import Observation, Past, Policy
 from retail_audit.core.settings.fields import setting
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import ModelSettings
+from retail_audit.core.text import quoted
 from retail_audit.policies import replies
 from retail_audit.policies.daily.base import ModelStrategy
 from retail_audit.policies.intraday.llm import Conversation, ModelPolicy, Trader, explain_call, rebuild_requests
@@ -40,11 +42,11 @@ class PlainTrader(ModelStrategy):
     def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy:
         return ModelPolicy(self._trader(settings), model, batch_size)
 
-    def explain(self, settings: ModelSettings, past: Past) -> Iterator[tuple[str, str]]:
+    def explain(self, settings: ModelSettings, past: Past, charts_to: Path | None) -> Iterator[str]:
         obs, answer = past[-1]
         for request, call in zip(rebuild_requests(self._trader(settings), obs, answer), answer.calls, strict=True):
             if request is None:
-                yield "Prompt", "Not shown, because the rebuilt one does not match the archived hash."
+                yield quoted("Prompt", "Not shown, because the rebuilt one does not match the archived hash.")
             yield from explain_call(request, call)
 
     def _trader(self, settings: ModelSettings) -> Trader:

@@ -12,6 +12,7 @@ from retail_audit.core.arrays import Array
 from retail_audit.core.model import TOKEN_LIMIT, Message, Model, Reply, Request, archived_call, archived_reply
 from retail_audit.core.policy import Answer, Decision, Observation, Past
 from retail_audit.core.seeds import derive_seed
+from retail_audit.core.text import quoted
 from retail_audit.models.registry import back_end_of
 from retail_audit.policies import replies
 from retail_audit.renderers.intraday_prompt import Prompt
@@ -144,14 +145,14 @@ def rebuild_requests(trader: Trader, obs: Observation, answer: Answer) -> list[R
     return rebuilt
 
 
-def explain_call(request: Request | None, call: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Headings and texts that lay out an archived call, and its request if that could be rebuilt."""
+def explain_call(request: Request | None, call: Mapping[str, Any]) -> Iterator[str]:
+    """Lay out an archived call, and its request if that could be rebuilt."""
     reply = archived_reply(call)
     if request:
         for message in request.messages:
-            yield "Prompt" if message.role == "user" else "Its earlier reply", message.text
+            yield quoted("Prompt" if message.role == "user" else "Its earlier reply", message.text)
         if request.prefill:
-            yield "The reply was started with", request.prefill
+            yield quoted("The reply was started with", request.prefill)
     if reply.reasoning:
-        yield "Its reasoning", reply.reasoning
-    yield "Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or ""
+        yield quoted("Its reasoning", reply.reasoning)
+    yield quoted("Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or "")

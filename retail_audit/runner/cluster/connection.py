@@ -86,8 +86,10 @@ def divide_hardware(workers: int, cores: int, gpus: Sequence[str], given: Mappin
     """Each worker's variables. A number of threads that the user has `given` stands, and too few GPUs are shared."""
     threads = given.get(_THREADS[0], str(max(cores // workers, 1)))
     shares = [{name: given.get(name, threads) for name in _THREADS} for _ in range(workers)]
+    if not gpus:
+        return shares
     each = max(len(gpus) // workers, 1)
-    for place, share in enumerate(shares if gpus else ()):
+    for place, share in enumerate(shares):
         first = place * each % len(gpus)
         share[_GPUS] = ",".join(gpus[first : first + each])
     return shares

@@ -78,7 +78,8 @@ class Dispatcher:
                 self._problem = self._problem or error
             self._problem = self._problem or (news.error if self._unfinished else None)
             if not news.ended:
-                return link.order(self._answer(link, news.wanted))
+                link.order(self._answer(link, news.wanted))
+                return
         self._recall(link)
 
     def _keep(self, link: Link, report: Report) -> None:

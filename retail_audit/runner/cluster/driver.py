@@ -159,36 +159,10 @@ class Weights:
         """Refuse a pinned model that cannot run here. Weights that are `known` to be the run's are not read again."""
         model = self.located()
         source = split_name(model.name)[1]
-        if (
-            not (known or not back_end_of(model.name).weights)
-            and is_folder(source)
-            and folder_digest(source) != model.revision
-        ):
+        must_read = not known and back_end_of(model.name).weights and is_folder(source)
+        if must_read and folder_digest(source) != model.revision:
             raise InputError(f"The files in {source} are not the run's model. Put the same copy on every worker.")
         check_model(model, self.backend)
-
-
-def backend_for_workers(model: ModelSettings, backend: BackendSettings) -> BackendSettings:
-    """Check the back end's settings, and spell out the server's address, which a worker's environment may lack."""
-    if backend.max_cost is not None:
-        raise InputError(
-            "--max-cost cannot be enforced across workers. Leave out --cluster and raise --batch-size, "
-            "since one process can keep a hosted model busy."
-        )
-    return replace(backend, base_url=server_address(model.name, backend))
-
-
-def pin_on_worker(
-    cluster: Cluster, model: ModelSettings, backend: BackendSettings, archived: ModelSettings | None
-) -> ModelSettings:
-    """As `pin_model`, but a new run's revision and number type are those that a worker would choose."""
-    resumed = archived and archived.name == model.name and model.revision in (None, archived.revision)
-    if not back_end_of(model.name).weights or resumed:
-        return pin_model(model, backend, archived)
-    weights = Weights.of(replace(model, dtype=model.dtype or (archived.dtype if archived else None)), backend)
-    found: ModelSettings = ask_a_worker(cluster, weights.pin)
-    # A folder here is the one that the user means, and every worker's copy is held to it.
-    return replace(found, revision=folder_digest(weights.folder)) if weights.folder else found
 
 
 class ClusterDriver:
@@ -198,8 +172,21 @@ class ClusterDriver:
         self._cluster = Cluster(address, own_path())
 
     def pin(self, model: ChosenModel, archived: ModelSettings | None) -> ChosenModel:
-        backend = backend_for_workers(model.settings, model.backend)
-        return replace(model, backend=backend, settings=pin_on_worker(self._cluster, model.settings, backend, archived))
+        """Pin a model as a worker would. Its server's address is spelled out, since a worker may lack the variable."""
+        if model.backend.max_cost is not None:
+            raise InputError(
+                "--max-cost cannot be enforced across workers. Leave out --cluster and raise --batch-size, "
+                "since one process can keep a hosted model busy."
+            )
+        given, backend = model.settings, replace(model.backend, base_url=server_address(model.name, model.backend))
+        resumed = archived and archived.name == given.name and given.revision in (None, archived.revision)
+        if not back_end_of(given.name).weights or resumed:
+            return replace(model, backend=backend, settings=pin_model(given, backend, archived))
+        weights = Weights.of(replace(given, dtype=given.dtype or (archived.dtype if archived else None)), backend)
+        found = ask_a_worker(self._cluster, weights.pin)
+        if weights.folder:  # A folder here is the one that the user means, and every worker's copy is held to it.
+            found = replace(found, revision=folder_digest(weights.folder))
+        return replace(model, backend=backend, settings=found)
 
     def check(self, model: ChosenModel) -> None:
         ask_a_worker(self._cluster, Weights.of(model.settings, model.backend).check)
