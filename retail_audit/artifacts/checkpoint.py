@@ -24,7 +24,7 @@ _MOST_BYTES = 1 << 30  # So that a language model's weights, given by mistake, a
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """`digest` covers the header and the arrays, however the file lays them out."""
+    """A header and its arrays. `digest` covers both, however the file lays them out."""
 
     header: Mapping[str, Any]
     arrays: Mapping[str, Array]

@@ -1,7 +1,7 @@
 """`--dry-run`, for any study: the first prompt, and what a run would take. It calls no model and writes nothing.
 
 An episode is played twice against a stand-in for the model: once with short replies and a thrifty tokenizer, and
-once with long replies and a wasteful one. Those are the cheap case and the dear case.
+once with long replies and a wasteful one. Those are the low case and the high case.
 """
 
 import json
@@ -24,7 +24,7 @@ from retail_audit.runner.task import ModelDecider
 
 _FEW_WORDS = 3
 _SHORT_MEMO_TOKENS = 10
-_SWITCH_EVERY = 2  # In the dear case, which lengthens the list of trades in the prompt.
+_SWITCH_EVERY = 2  # In the high case, which lengthens the list of trades in the prompt.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ class Preview:
 
 @dataclass(frozen=True)
 class Workload:
-    """What one model would be asked. `tokens` has a row for the cheap case and the dear, of input and output."""
+    """What one model would be asked. `tokens` has a row for the low case and the high, of input and output."""
 
     model: ChosenModel
     calls: int
@@ -73,7 +73,7 @@ def preview(decisions: int, workloads: Sequence[Workload]) -> Preview:
     """Add up some workloads. There is a cost only if every hosted model has its prices."""
     tokens = sum((one.tokens for one in workloads), np.zeros((2, 2))).round().astype(int).tolist()
     paid = [one for one in workloads if back_end_of(one.model.name).paid]
-    low, high = (float(sum(cost(one.model.backend, *one.tokens[dear]) for one in paid)) for dear in (0, 1))
+    low, high = (float(sum(cost(one.model.backend, *one.tokens[case]) for one in paid)) for case in (0, 1))
     return Preview(
         decisions=decisions,
         calls=sum(one.calls for one in workloads),
@@ -87,8 +87,8 @@ def preview(decisions: int, workloads: Sequence[Workload]) -> Preview:
 class StandIn(ABC):
     """Stands in for a model, and counts the input and output tokens that it would use."""
 
-    def __init__(self, dear: bool, soft_tokens: int = 0) -> None:
-        self.dear = dear
+    def __init__(self, high: bool, soft_tokens: int = 0) -> None:
+        self.high = high
         self.calls = 0
         self.tokens = np.zeros(2)
         self.first_prompt = ""
@@ -96,14 +96,14 @@ class StandIn(ABC):
 
     @abstractmethod
     def reply(self, request: Request) -> tuple[Reply, int]:
-        """A made-up reply, and its length in the cheap case. In the dear case it runs to the limit."""
+        """A made-up reply, and its length in the low case. In the high case it runs to the limit."""
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         [request] = requests
         self.calls += 1
         self.first_prompt = self.first_prompt or "\n".join(self._lines(request))
         reply, length = self.reply(request)
-        used = (most_tokens(request), request.max_tokens) if self.dear else (fewest_tokens(request), length)
+        used = (most_tokens(request), request.max_tokens) if self.high else (fewest_tokens(request), length)
         self.tokens += (used[0] + self._soft_tokens, used[1])
         return [reply]
 
@@ -125,14 +125,14 @@ class _TraderStandIn(StandIn):
     def reply(self, request: Request) -> tuple[Reply, int]:
         if request.choices:
             return Reply(str(self.action), probabilities=dict.fromkeys(request.choices, 0.5)), 1
-        length = request.max_tokens if self.dear else min(_SHORT_MEMO_TOKENS, request.max_tokens)
+        length = request.max_tokens if self.high else min(_SHORT_MEMO_TOKENS, request.max_tokens)
         if request.schema:
             return Reply(f'{{"memo": "", "action": {self.action}}}'), length
         return Reply("word " * length if request.stop else f"ACTION: {self.action}"), length
 
 
 class _AgentStandIn(StandIn):
-    """Answers a published agent's prompts, and forecasts `direction`. In the dear case each text is unlike the rest."""
+    """Answers a published agent's prompts, and forecasts `direction`. In the high case each text is unlike the rest."""
 
     direction = "up"
     words = _FEW_WORDS
@@ -147,28 +147,28 @@ class _AgentStandIn(StandIn):
             return self.direction if self.direction in part["enum"] else part["enum"][0]
         if "items" in part:
             return []
-        return (f"{self.calls - 1} " if self.dear else "") + "market " * self.words
+        return (f"{self.calls - 1} " if self.high else "") + "market " * self.words
 
 
 def play(
-    decider: ModelDecider, episode: Episode, rises: Callable[[int], bool], dear: bool, soft_tokens: int = 0
+    decider: ModelDecider, episode: Episode, rises: Callable[[int], bool], high: bool, soft_tokens: int = 0
 ) -> Iterator[StandIn]:
     """Play an episode against a stand-in, and yield that after each step.
 
-    `rises` says whether the price rises after a step. In the dear case an agent's every forecast is wrong, and so
+    `rises` says whether the price rises after a step. In the high case an agent's every forecast is wrong, and so
     has to be reviewed.
     """
     prompter, settings = decider.prompter, decider.model.settings
-    trader, agent = _TraderStandIn(dear, soft_tokens), _AgentStandIn(dear)
+    trader, agent = _TraderStandIn(high, soft_tokens), _AgentStandIn(high)
     if isinstance(prompter, Agent):
-        agent.words = prompter.words if dear else _FEW_WORDS
+        agent.words = prompter.words if high else _FEW_WORDS
         policy = AgentPolicy(prompter, agent, settings, 1, lambda texts: np.ones((len(texts), 1)))
     else:
         policy = prompter.policy(trader, settings, 1)
     actor = policy.begin(())
     while not episode.done:
         obs = episode.observe()
-        trader.action = obs.step // _SWITCH_EVERY % 2 if dear else 0
-        agent.direction = "down" if rises(obs.step) == dear else "up"
+        trader.action = obs.step // _SWITCH_EVERY % 2 if high else 0
+        agent.direction = "down" if rises(obs.step) == high else "up"
         episode.advance(policy.decide([actor], [obs])[0])
         yield agent if isinstance(prompter, Agent) else trader

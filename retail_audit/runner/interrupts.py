@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 
 class Interrupts:
-    """Inside the block either signal raises KeyboardInterrupt: at once, or at `release` after a `hold`.
+    """A block in which either signal raises KeyboardInterrupt: at once, or at `release` after a `hold`.
 
     A second signal does not wait, and sets `forced`.
     """

@@ -180,7 +180,7 @@ def _holds_nothing(folder: RunFolder) -> bool:
 
 @contextmanager
 def _recording_status(folder: RunFolder, manifest: Manifest, progress: Progress) -> Iterator[None]:
-    """However the block ends, say how far the run has got: in its manifest, and in a note on the error."""
+    """Say how far the run has got, however the block ends: in its manifest, and in a note on the error."""
     try:
         yield
     except BaseException as error:

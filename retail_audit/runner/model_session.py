@@ -29,7 +29,7 @@ PASSED_FUNCTION = f"{FUNCTION}:function"  # The name of a model that was passed 
 
 
 class Pending(Protocol):
-    """`known` holds the records of earlier attempts' replies, by their request's key."""
+    """The replies inside unfinished decisions. `known` has earlier attempts' records, by their request's key."""
 
     known: dict[str, dict[str, Any]]
 
@@ -38,7 +38,7 @@ class Pending(Protocol):
 
 
 class PendingFile:
-    """It is touched only once entered, and is removed when the run is complete."""
+    """Keeps those replies in a file, which is touched only once entered, and removed when the run is complete."""
 
     def __init__(self, path: Path, recent: int | None = RECENT) -> None:
         self._recent = recent
@@ -63,9 +63,9 @@ class PendingFile:
 
 @dataclass(frozen=True)
 class Remembering:
-    """Answers from what is pending where it can, and adds every new reply to that.
+    """A model that answers from what is pending where it can, so that a resume repeats no finished call.
 
-    That belongs to one run, so a request's key need not name the model. What the user's `own_code`
+    `pending` belongs to one run, so a request's key need not name the model. What the user's `own_code`
     replies after a signal is not kept.
     """
 

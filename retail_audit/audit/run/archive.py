@@ -35,7 +35,7 @@ LABEL_TOLERANCE = 1e-12
 
 @dataclass(frozen=True, kw_only=True)
 class Identity:
-    """Settings are resolved: the sample's true size, the model's exact revision and number type."""
+    """Everything that can change a decision, resolved: the sample's true size, the model's exact weights."""
 
     settings: RunSettings
     data_hash: str

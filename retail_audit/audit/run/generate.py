@@ -246,10 +246,10 @@ def preview_of(plans: Sequence[Plan]) -> Preview:
 def rehearse_template(plan: Plan) -> None:
     """Render a user's template through a whole day, so that a slip in it costs no call."""
     if plan.identity.template_text is not None:
-        _played(plan, dear=True)
+        _played(plan, high=True)
 
 
-def _played(plan: Plan, dear: bool) -> StandIn:
+def _played(plan: Plan, high: bool) -> StandIn:
     """The stand-in, after the first stock-day. A latent channel's tokens are counted, which needs no torch."""
     decider, horizon = replace(plan, channel=None).decider, plan.identity.settings.horizon
     assert isinstance(decider, ModelDecider)
@@ -257,5 +257,5 @@ def _played(plan: Plan, dear: bool) -> StandIn:
     closes = minute_prices(plan.sample, number)[horizon - 1 :: horizon]
     day = StockDay(plan.sample, number, plan.identity.settings)
     soft_tokens = plan.channel.header["settings"]["tokens"] if plan.channel else 0
-    *_, stand_in = play(decider, day, lambda step: bool(closes[step] > closes[step - 1]), dear, soft_tokens)
+    *_, stand_in = play(decider, day, lambda step: bool(closes[step] > closes[step - 1]), high, soft_tokens)
     return stand_in

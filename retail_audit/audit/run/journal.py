@@ -93,7 +93,7 @@ def read_blocks(path: Path, offset: int = 0) -> Iterator[Block]:
             offset += len(data)
 
 
-class Ledger:
+class JournalGrid:
     """What `Run.records` gives, under the same checks, without a Python object for each decision.
 
     Attributes:

@@ -18,7 +18,7 @@ _SPELLED = re.compile(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*")
 
 @dataclass(frozen=True)
 class Shard:
-    """`index` runs from 1 to `count`. A shard's folder holds the whole sample, and has the whole run's identity."""
+    """Part `index` of `count`, from 1. Its folder holds the whole sample, and has the whole run's identity."""
 
     index: int
     count: int
@@ -28,7 +28,7 @@ class Shard:
 
     @classmethod
     def parse(cls, given: Any) -> Self:
-        """From "I/N" or (I, N)."""
+        """Read "I/N" or (I, N)."""
         is_pair = isinstance(given, tuple | list) and all(isinstance(part, Integral) for part in given)
         text = "/".join(map(str, given)) if is_pair else given
         found = _SPELLED.fullmatch(text) if isinstance(text, str) else None

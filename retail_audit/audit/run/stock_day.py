@@ -16,7 +16,7 @@ SHOWN_DECIMALS = 8
 
 
 class Book:
-    """A long position holds the whole account, and trades are free. Each state shows all that the one before does."""
+    """A day's position and trades. A long holds the whole account, and trades are free."""
 
     def __init__(self, state: str) -> None:
         self.position = 0
@@ -31,7 +31,7 @@ class Book:
             self.position = action
 
     def shown(self, price: float) -> dict[str, Any]:
-        """Fields of the observation."""
+        """The observation's fields. Each state shows all that the one before it does."""
         fields: dict[str, Any] = {"position": self.position}
         if self._state != "price" and self.position:
             fields["entry_price"] = self._trades[-1].price

@@ -14,7 +14,7 @@ import pandas as pd
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.log_import.archive import NOT_BLINDED, Imported
 from retail_audit.audit.run.archive import Run
-from retail_audit.audit.run.journal import Ledger
+from retail_audit.audit.run.journal import JournalGrid
 from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.score.decisions_table import COLUMNS, read_decisions
 from retail_audit.audit.score.results import EpisodeWords
@@ -39,8 +39,8 @@ logger = logging.getLogger(__name__)
 Source: TypeAlias = FilePath | pd.DataFrame
 
 
-def run_warnings(run: Run, ledger: Ledger) -> list[str]:
-    warnings, logged, served_by = list(run.outline.warnings), int(ledger.finished.sum()), ledger.served_by
+def run_warnings(run: Run, journal: JournalGrid) -> list[str]:
+    warnings, logged, served_by = list(run.outline.warnings), int(journal.finished.sum()), journal.served_by
     if run.identity.settings.placebo:
         warnings.append(
             "This run is on the placebo market. Nothing predicts its prices, so any timing is hindsight or luck."
@@ -58,10 +58,10 @@ def run_warnings(run: Run, ledger: Ledger) -> list[str]:
         warnings.append(f"The policy's code was changed after {count(change['after_decisions'], 'decision')}.")
     if len(served_by) > 1:
         warnings.append(f"The service answered as more than one model: {one_line(', '.join(sorted(served_by)), 200)}.")
-    if ledger.reasoned:
-        warnings.append(f"The model was thinking in {count(ledger.reasoned, 'call')}. The paper turns thinking off.")
+    if journal.reasoned:
+        warnings.append(f"The model was thinking in {count(journal.reasoned, 'call')}. The paper turns thinking off.")
     model = run.identity.model
-    if model and not run.identity.policy and model.reply == "free" and ledger.failures.total() > logged / 2:
+    if model and not run.identity.policy and model.reply == "free" and journal.failures.total() > logged / 2:
         warnings.append("This model seldom ends with an ACTION line. Try --reply json, or, if local, --reply forced.")
     return warnings
 
@@ -180,30 +180,30 @@ def _from_imported(run: Imported) -> Evidence:
 def _from_run(run: Run) -> Evidence:
     closes, late_bps = _read_prices(run)
     returns = returns_between(closes[:, 1:]).astype(float, copy=False)
-    ledger = Ledger(run, returns)
-    episodes = np.flatnonzero(ledger.finished)
+    journal = JournalGrid(run, returns)
+    episodes = np.flatnonzero(journal.finished)
     if not len(episodes):
         raise InputError(f"{run.folder.path} holds no decisions yet. Repeat its generate command.")
-    logged = np.arange(run.steps) < ledger.finished[:, None]
+    logged = np.arange(run.steps) < journal.finished[:, None]
     returns *= BPS
     returns[~logged] = np.nan
     begun = slice(None) if len(episodes) == len(logged) else episodes  # A slice copies nothing.
     late = late_bps if run.outline.bar_minutes == 1 else None
     return Evidence(
         name=run.identity.name,
-        decisions=Decisions(run.outline.dates, run.outline.symbols, ledger.actions, returns, late_returns_bps=late)[
+        decisions=Decisions(run.outline.dates, run.outline.symbols, journal.actions, returns, late_returns_bps=late)[
             begun
         ],
         logged=logged[begun],
-        failures=dict(ledger.failures.most_common()),
-        warnings=tuple(run_warnings(run, ledger)),
-        decisions_of=partial(_in_full, ledger, episodes),
+        failures=dict(journal.failures.most_common()),
+        warnings=tuple(run_warnings(run, journal)),
+        decisions_of=partial(_in_full, journal, episodes),
         run=run,
         closes=closes[begun],
-        failed_replies=ledger.failed_replies if run.identity.model else {},
+        failed_replies=journal.failed_replies if run.identity.model else {},
         episodes=episodes,
-        usage=ledger.usage,
-        served_by=frozenset(ledger.served_by),
+        usage=journal.usage,
+        served_by=frozenset(journal.served_by),
     )
 
 
@@ -218,9 +218,9 @@ def _read_prices(run: Run) -> list[Floats]:
     return np.hsplit(run.saved.map(keep), [run.steps + 2])
 
 
-def _in_full(ledger: Ledger, episodes: Ints, rows: Sequence[int]) -> dict[int, dict[int, Decision]]:
+def _in_full(journal: JournalGrid, episodes: Ints, rows: Sequence[int]) -> dict[int, dict[int, Decision]]:
     found: dict[int, dict[int, Decision]] = {int(episodes[row]): {} for row in rows}
-    for record in ledger.records_of(found):
+    for record in journal.records_of(found):
         found[record["episode"]][record["step"]] = archived_answer(record).decision
     return {row: found[int(episodes[row])] for row in rows}
 

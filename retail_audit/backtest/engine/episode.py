@@ -25,7 +25,7 @@ _BLIND_DECIMALS = 8  # Hides the last-digit differences between one price level 
 
 @dataclass(frozen=True, slots=True)
 class SetAside(Answer):
-    """The policy broke down on this episode, which waits for a resume while the others go on."""
+    """The answer of a policy that broke down. Its episode waits for a resume while the others go on."""
 
     error: AuditError | None = None
 
@@ -34,7 +34,7 @@ class SetAside(Answer):
         return cls(Decision(None), error=error)
 
 
-class Tape:
+class DailyEpisode:
     """An episode that is decided in one go. `number` is its place in the run."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Tape:
         )
 
     def record(self, orders: Array) -> dict[str, Any]:
-        """Nothing can fill after the last bar, so its order is left out."""
+        """The journal's record of a window's orders, less the last bar's, which could never fill."""
         written = [None if math.isnan(order) else order for order in orders[:-1].tolist()]
         return {**self._keys, "date": str(self.stage.bars.dates[self.stage.first]), "step": 1, "orders": written}
 
@@ -69,7 +69,7 @@ class Tape:
         self.steps_left = 0
 
 
-class SteppedTape(Tape):
+class SteppedEpisode(DailyEpisode):
     """Holds the whole window, and hands out only its past."""
 
     def __init__(

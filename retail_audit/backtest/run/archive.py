@@ -65,7 +65,7 @@ class BacktestIdentity:
         return FORMAT.sealed(fields)
 
     def episodes(self, skipped: Sequence[Mapping[str, Any]]) -> Iterator[tuple[int, PolicyEntry, Selection]]:
-        """Those that are not skipped, numbered through the first policy's selections, then the second's, and so on."""
+        """The episodes that are not skipped, numbered by policy and then by selection."""
         left_out = {(one["policy"], one["symbol"], one["start"]) for one in skipped}
         for place, entry in enumerate(self.policies):
             for number, selection in enumerate(self.selections, start=place * len(self.selections)):

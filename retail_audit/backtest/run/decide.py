@@ -6,7 +6,7 @@ from functools import partial
 from itertools import groupby, islice
 from typing import Any
 
-from retail_audit.backtest.engine.episode import SetAside, SteppedTape, Tape
+from retail_audit.backtest.engine.episode import DailyEpisode, SetAside, SteppedEpisode
 from retail_audit.backtest.run.archive import EpisodeLogs
 from retail_audit.backtest.run.plan import BacktestJob, list_skipped
 from retail_audit.backtest.run.schedule import left_out
@@ -66,45 +66,45 @@ class _Backlog:
     def __len__(self) -> int:
         return len(self._numbers())
 
-    def __iter__(self) -> Iterator[Tape]:
+    def __iter__(self) -> Iterator[DailyEpisode]:
         run = self.logs.run
         for number in self._numbers():
             one = self.logs.logs[number]
-            kind = SteppedTape if one.entry.stepped else Tape
-            tape = kind(run.sample, one.selection, run.identity.settings, self.label, number)
+            kind = SteppedEpisode if one.entry.stepped else DailyEpisode
+            episode = kind(run.sample, one.selection, run.identity.settings, self.label, number)
             for record in one.records:
-                tape.restore(record)
-            yield tape
+                episode.restore(record)
+            yield episode
 
     def _numbers(self) -> list[int]:
         return [n for n, one in self.logs.logs.items() if one.entry.label == self.label and not one.finished]
 
 
-def _step_windows(name: str, strategy: WindowStrategy, tapes: Iterable[Tape], stepping: Stepping) -> None:
+def _step_windows(name: str, strategy: WindowStrategy, episodes: Iterable[DailyEpisode], stepping: Stepping) -> None:
     require_extra(f"--policy {name}", strategy.extra, *strategy.packages)  # A worker may lack it.
-    for tape in tapes:
+    for episode in episodes:
         try:
-            record = tape.record(strategy.orders(tape.stage))
+            record = episode.record(strategy.orders(episode.stage))
         except AuditError as error:
-            record = tape.breakdown(error)
+            record = episode.breakdown(error)
         except Exception as error:  # A library can refuse one stock's history in any way.
-            record = tape.breakdown(RunStopped(f"It raised {describe_error(error, None)}."))
+            record = episode.breakdown(RunStopped(f"It raised {describe_error(error, None)}."))
         stepping.archive([record])
 
 
-def _step_policy(tapes: Iterable[SteppedTape], stepping: Stepping) -> None:
+def _step_policy(episodes: Iterable[SteppedEpisode], stepping: Stepping) -> None:
     [decider] = stepping.deciders
     policy = _Isolated(decider.policy)
     if decider.concurrent:
-        step_in_threads(tapes, replace(decider, policy=policy), stepping)
+        step_in_threads(episodes, replace(decider, policy=policy), stepping)
         return
     # One stock's later prices say something of another's future. So a batch holds one date, and what
     # serves several stocks at once starts afresh before it goes back in time.
-    for _, window in groupby(tapes, key=lambda tape: tape.window):
+    for _, window in groupby(episodes, key=lambda episode: episode.window):
         while cohort := list(islice(window, policy.batch_size)):
             if isinstance(decider.policy, BatchPolicy):
                 decider.policy.forget()
-            step_in_batches(cohort, policy, stepping, clock=lambda tape: tape.today)
+            step_in_batches(cohort, policy, stepping, clock=lambda episode: episode.today)
 
 
 class _Isolated:

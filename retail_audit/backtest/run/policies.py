@@ -142,7 +142,7 @@ def _is_built_in(spec: Any) -> bool:
 
 
 def _pacing(spec: Any, backend: BackendSettings) -> BackendSettings:
-    """Where policies share the back-end settings, each gets those that it is sure to have a use for."""
+    """The back-end settings that a policy is sure to have a use for, where several share them."""
     return BackendSettings(**{name: vars(backend)[name] for name in (pacing_of(spec) if isinstance(spec, str) else ())})
 
 

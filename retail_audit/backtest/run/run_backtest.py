@@ -10,7 +10,7 @@ import numpy as np
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.manifest import Manifest
-from retail_audit.backtest.engine.episode import SteppedTape
+from retail_audit.backtest.engine.episode import SteppedEpisode
 from retail_audit.backtest.run.archive import FORMAT, BacktestIdentity, BacktestRun, EpisodeLogs
 from retail_audit.backtest.run.decide import decide_all
 from retail_audit.backtest.run.plan import BacktestJob, BacktestPlan, list_skipped, make_plan, pinned
@@ -198,28 +198,28 @@ def preview_of(plans: Sequence[BacktestPlan]) -> Preview:
             decisions += steps
             if own and isinstance(decider := plan.job.decider(contender), ModelDecider):
                 played = [own[at] for at in np.unique(np.linspace(0, len(own) - 1, _EPISODES_PLAYED, dtype=int))]
-                cheap, dear = ([_played(plan, decider, one, case) for one in played] for case in (False, True))
+                lows, highs = ([_played(plan, decider, one, case) for one in played] for case in (False, True))
                 counts = np.array([len(own), steps - len(own)])  # Of first decisions, and of later ones.
-                low = np.min([counts @ tokens for tokens, _ in cheap], axis=0)
-                high = np.max([counts @ tokens for tokens, _ in dear], axis=0)
+                low = np.min([counts @ tokens for tokens, _ in lows], axis=0)
+                high = np.max([counts @ tokens for tokens, _ in highs], axis=0)
                 calls = plan.job.most_calls(contender, steps, len(own))
-                workloads.append(Workload(decider.model, calls, np.array([low, high]), dear[0][1]))
+                workloads.append(Workload(decider.model, calls, np.array([low, high]), highs[0][1]))
     return preview(decisions, workloads)
 
 
-def _played(plan: BacktestPlan, decider: ModelDecider, selection: Selection, dear: bool) -> tuple[Floats, str]:
+def _played(plan: BacktestPlan, decider: ModelDecider, selection: Selection, high: bool) -> tuple[Floats, str]:
     """The tokens of an episode's first decision and of a later one, and its first prompt.
 
-    An agent's prompts grow as its memory fills, so the dear case takes the second half of those played as typical.
+    An agent's prompts grow as its memory fills, so the high case takes the second half of those played as typical.
     """
-    tape = SteppedTape(plan.sample, selection, plan.identity.settings, "", 0)
-    closes = tape.stage.bars.closes[tape.stage.first :]
+    episode = SteppedEpisode(plan.sample, selection, plan.identity.settings, "", 0)
+    closes = episode.stage.bars.closes[episode.stage.first :]
     totals, first_prompt = [np.zeros(2)], ""
     for stand_in in islice(
-        play(decider, tape, lambda step: bool(closes[step] > closes[step - 1]), dear), _STEPS_PLAYED
+        play(decider, episode, lambda step: bool(closes[step] > closes[step - 1]), high), _STEPS_PLAYED
     ):
         totals.append(stand_in.tokens.copy())
         first_prompt = stand_in.first_prompt
     each = np.diff(totals, axis=0)
-    later = each[len(each) // 2 :] if dear or len(each) == 1 else each[1:]
+    later = each[len(each) // 2 :] if high or len(each) == 1 else each[1:]
     return np.array([each[0], later.mean(axis=0)]), first_prompt

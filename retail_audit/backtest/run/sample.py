@@ -51,7 +51,7 @@ class Sample:
         return cls(bars, texts.assign(text=texts.text.map(encodable)) if len(texts) else None)
 
     def digest(self, until: str = "9999-12-31") -> str:
-        """The market's level runs on to the end of a year, for its regime. `until` leaves that out."""
+        """A hash of the data. `until` leaves out the market's later levels, which are kept for the year's regime."""
         found = hashlib.sha256()
         for symbol, whole in self.bars.items():
             bars = whole[: whole.dates.searchsorted(np.datetime64(until), side="right")]
@@ -74,12 +74,12 @@ class Sample:
         return replace(bars[bars.dates.searchsorted(days, side="right") - 1], dates=days)
 
     def days(self, selection: Selection, conventions: Conventions) -> Array:
-        """What the window schedules, whatever becomes of the stock."""
+        """The days that the window schedules, whatever becomes of the stock."""
         days = self.bars[MARKET].between(np.datetime64(selection.start), np.datetime64(selection.end)).dates
         return np.arange(days[0], days[-1] + 1) if conventions.calendar_bars else days
 
     def documents_of(self, selection: Selection, dates: Array, first: int) -> tuple[Document, ...]:
-        """Each with the step at which it can first be read. `dates[first]` is that of step 1."""
+        """A stock's documents, each with the step at which it can first be read. `dates[first]` is step 1."""
         if (texts := self.documents) is None:
             return ()
         texts = texts[
@@ -102,7 +102,7 @@ class Sample:
 
     @classmethod
     def load(cls, folder: RunFolder, expected: str) -> Self:
-        """`expected` is its digest."""
+        """Read a run's sample, and check it against the `expected` digest."""
         try:
             table = pq.read_table(folder.sample)
             whole = DailyBars(*(table[name].to_numpy() for name in _COLUMNS))

@@ -27,7 +27,7 @@ _DAWN = np.datetime64("0001-01-01")
 
 @dataclass(frozen=True)
 class Window:
-    """Calendar dates, with both ends included. Its history begins on `since`."""
+    """A span of calendar dates, with both ends included. Its history begins on `since`."""
 
     start: np.datetime64
     end: np.datetime64
@@ -53,7 +53,7 @@ def with_dates(settings: BacktestSettings, market: DailyMarket) -> BacktestSetti
 
 
 def rolling_windows(settings: BacktestSettings, market: DailyMarket) -> list[Window]:
-    """Only whole windows. One that overruns the end by no trading day is whole."""
+    """The whole windows of the period. One that overruns the end by no trading day is whole."""
     start, end = np.datetime64(str(settings.start)), np.datetime64(str(settings.end))
     if not (span := settings.window):
         return [Window(start, end, shifted(start, (settings.history, -1)))]
@@ -62,7 +62,7 @@ def rolling_windows(settings: BacktestSettings, market: DailyMarket) -> list[Win
     step = settings.step or span
 
     def numbered(number: int) -> Window:
-        """Both ends count from the first start, or a step from the 31st would leave days between windows."""
+        """A window whose ends both count from the first start, or a step from the 31st would leave gaps."""
         first = shifted(start, (step, number))
         return Window(first, shifted(start, (step, number), (span, 1)) - 1, shifted(first, (settings.history, -1)))
 
@@ -73,7 +73,7 @@ def rolling_windows(settings: BacktestSettings, market: DailyMarket) -> list[Win
 
 
 def shifted(day: np.datetime64, *moves: tuple[str, int]) -> np.datetime64:
-    """Each move is a span, and how many times to add it."""
+    """Move a date. Each move is a span, and how many times to add it."""
     months = sum(int(span[:-1]) * times * _MONTHS.get(span[-1], 0) for span, times in moves)
     days = sum(int(span[:-1]) * times for span, times in moves if span[-1] == "d")
     try:
@@ -97,7 +97,7 @@ class Selection:
 
 @dataclass
 class Schedule:
-    """`skipped` and `coverage` are as in `Evidence`."""
+    """The windows and their stocks. `skipped` and `coverage` are as in `BacktestEvidence`."""
 
     windows: list[Window]
     selections: list[Selection] = field(default_factory=list)
@@ -110,7 +110,7 @@ def left_out(policy: str | None, symbol: str | None, start: object, end: object,
 
 
 def known_symbols(symbols: Iterable[str], market: DailyMarket) -> tuple[str, ...]:
-    """As the data spells them, in order. Case is ignored where that leaves no doubt."""
+    """Symbols as the data spells them, in order. Case is ignored where that leaves no doubt."""
     found = set()
     for symbol in symbols:
         alike = [symbol] if symbol in market.bars else [s for s in market.bars if s.casefold() == symbol.casefold()]
@@ -156,7 +156,7 @@ def _splits(market: DailyMarket, settings: BacktestSettings, symbol: str) -> Arr
 
 
 def _stops(bars: DailyBars, days: Array) -> bool:
-    """Only a short halt is told from a delisting by what follows. A ticker may come back as another company."""
+    """Whether a stock's prices stop. Later bars excuse only a short halt: they may be another company's."""
     missed = int((days > bars.between(days[0], days[-1]).dates.max(initial=days[0])).sum())
     return bool(missed > _STALE_DAYS or bars.dates[-1] < days[-1])
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from retail_audit.backtest.engine.episode import SteppedTape
+from retail_audit.backtest.engine.episode import SteppedEpisode
 from retail_audit.backtest.run.archive import BacktestRun, EpisodeLog, EpisodeLogs
 from retail_audit.backtest.score.evidence import outcome_of
 from retail_audit.core.errors import InputError, unknown_name
@@ -66,7 +66,7 @@ def show(
 
 
 def _find(run: BacktestRun, policy: str | None, symbol: str | None, date: str | None) -> int:
-    """A policy that is asked has more to show than a rule, so it comes first."""
+    """The number of the first episode that matches. A policy that is asked comes before a rule."""
     found = sorted(run.episodes(), key=lambda one: (not one[1].asks_model, not one[1].stepped))
     if policy is not None:
         labels = [entry.label for _, entry, _ in found]
@@ -97,9 +97,9 @@ def _details(run: BacktestRun, log: EpisodeLog, number: int, step: int, charts: 
         if memo := log.records[step - 1].get("memo"):
             yield quoted("Memo", memo)
         return
-    tape = SteppedTape(run.sample, log.selection, run.identity.settings, entry.label, number)
+    episode = SteppedEpisode(run.sample, log.selection, run.identity.settings, entry.label, number)
     for record in log.records[:step]:
-        tape.restore(record)
+        episode.restore(record)
     strategy = STRATEGIES[entry.name](**(entry.args or {}))
     assert isinstance(strategy, ModelStrategy)
-    yield from strategy.explain(model, tape.past, charts)
+    yield from strategy.explain(model, episode.past, charts)

@@ -17,7 +17,7 @@ NO_SHARES = "not enough shares"
 
 
 class Clearing(NamedTuple):
-    """`fills` has the shares traded for each order, in the order given."""
+    """An auction's result. `fills` has the shares traded for each order, in the order given."""
 
     price: Fraction
     volume: int

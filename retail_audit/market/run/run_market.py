@@ -125,9 +125,9 @@ def dry_run_market(
     return preview(design.markets * roster.experiment.turns, workloads)
 
 
-def _played(decider: ModelDecider, design: MarketSettings, dear: bool) -> StandIn:
+def _played(decider: ModelDecider, design: MarketSettings, high: bool) -> StandIn:
     """The stand-in, after a market in which it was the only trader."""
-    market, stand_in = Market(design, 1, [True]), _MarketStandIn(dear)
+    market, stand_in = Market(design, 1, [True]), _MarketStandIn(high)
     trader = decider.prompter.policy(stand_in, decider.model.settings, 1)
     while not market.done:
         stand_in.obs = market.observe(1)
@@ -137,15 +137,15 @@ def _played(decider: ModelDecider, design: MarketSettings, dear: bool) -> StandI
 
 
 class _MarketStandIn(StandIn):
-    """Answers `obs`. In the dear case it sends every order allowed, and fills its reply with notes, which come back."""
+    """Answers `obs`. In the high case it sends every order allowed, and fills its reply with notes, which come back."""
 
     obs: MarketObservation
 
     def reply(self, request: Request) -> tuple[Reply, int]:
-        obs, words = self.obs, request.max_tokens if self.dear else 2
+        obs, words = self.obs, request.max_tokens if self.high else 2
         fields: dict[str, Any] = {"reflection": "word " * words}
         if obs.stage in TRADING:
-            sides = [(BUY, obs.lowest_price), (SELL, obs.highest_price)] if self.dear else []
+            sides = [(BUY, obs.lowest_price), (SELL, obs.highest_price)] if self.high else []
             orders = [{"side": side, "quantity": 1, "price": price} for side, price in sides] * obs.max_orders
             fields = {"orders": orders, **dict.fromkeys(("plans", "insights"), "word " * (words // 2))}
             fields["forecasts"] = {forecast_key(ahead): int(obs.price) for ahead in obs.forecast_caps}

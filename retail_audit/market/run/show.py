@@ -17,7 +17,7 @@ _TITLES = {PRACTICE: "Practice {}", REFLECTION: "After practice", MAIN: "Round {
 
 @dataclass(frozen=True)
 class Step:
-    """`past` is what came of the turn: None for a reflection, and for a round that has not closed."""
+    """A turn. `past` is what came of it: None for a reflection, and for a round that has not closed."""
 
     obs: MarketObservation
     turn: Turn

@@ -96,7 +96,7 @@ def divide_hardware(workers: int, cores: int, gpus: Sequence[str], given: Mappin
 
 
 def _gpus() -> list[str]:
-    """Found without torch, which would claim memory on one."""
+    """This machine's GPUs, found without torch, which would claim memory on one."""
     if _GPUS in os.environ:
         return [name.strip() for name in os.environ[_GPUS].split(",") if name.strip()]
     with suppress(OSError, subprocess.SubprocessError):
@@ -106,7 +106,7 @@ def _gpus() -> list[str]:
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
-    """A worker holds nothing that needs saving. Its group goes with it, since a model may have started helpers."""
+    """Kill a worker, which holds nothing that needs saving, with any helpers that its model started."""
     if sys.platform != "win32":
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -115,7 +115,7 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
 
 
 class Cluster:
-    """Nothing is started or reached until `connect`. `import_path` is where local workers look for modules."""
+    """A cluster, started or reached only by `connect`. `import_path` is where local workers look for modules."""
 
     def __init__(self, address: str, import_path: Sequence[str]) -> None:
         text = address if isinstance(address, str) else ""
@@ -136,7 +136,7 @@ class Cluster:
         return count(self.local_workers, "local worker") if self.local_workers else f"the cluster at {self.address}"
 
     def connect(self) -> Any:
-        """Dask's client."""
+        """Connect, if that is not yet done, and return Dask's client."""
         if self._client is None:
             address = self.address
             if self.local_workers:
@@ -158,6 +158,6 @@ class Cluster:
             self._local.tend(present)
 
     def close(self) -> None:
-        """A cluster that was already running is left as it is."""
+        """Disconnect, and end any local workers. A cluster that was already running is left as it is."""
         self._client = self._local = None
         self._opened.close()

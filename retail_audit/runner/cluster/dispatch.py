@@ -12,7 +12,7 @@ from typing import Any
 from retail_audit.artifacts.journal import Journal
 from retail_audit.core.errors import RunStopped
 from retail_audit.runner.cluster.messages import Instruction, Report
-from retail_audit.runner.cluster.workers import MOST_LOSSES, WHY_WORKERS_DIE, Crew, Link, Lost
+from retail_audit.runner.cluster.workers import MOST_LOSSES, WHY_WORKERS_DIE, Link, Lost, Workers
 from retail_audit.runner.interrupts import Interrupts
 from retail_audit.runner.model_session import RECENT, Pending
 from retail_audit.runner.task import Backlog, PortableEpisode
@@ -23,7 +23,7 @@ GRACE_SECONDS = 5.0  # For decisions that cost only time. Those of a service are
 
 
 @dataclass
-class _Loan:
+class _Assignment:
     """An episode as it was handed out, what has been archived of it since, and the workers it has outlived since."""
 
     episode: PortableEpisode
@@ -32,38 +32,42 @@ class _Loan:
 
 
 class Dispatcher:
-    """An episode is with one worker at a time. If that is lost, another carries on from the last archived step.
+    """Gives each episode to one worker at a time. If that is lost, another carries on from the last archived step.
 
     Only the episodes that workers have asked for are in memory. `key` is the field of a record that names its episode.
     """
 
-    def __init__(self, crew: Crew, episodes: Backlog, key: str, journal: Journal, pending: Pending | None) -> None:
-        self._crew = crew
+    def __init__(
+        self, workers: Workers, episodes: Backlog, key: str, journal: Journal, pending: Pending | None
+    ) -> None:
+        self._workers = workers
         self._key = key
         self._journal = journal
         self._pending = pending
         self._unfinished = len(episodes)
         self._fresh = iter(episodes)
-        self._returned: deque[_Loan] = deque()
-        self._loans: dict[Link, dict[int, _Loan]] = {}
+        self._returned: deque[_Assignment] = deque()
+        self._assigned: dict[Link, dict[int, _Assignment]] = {}
         self._calls = deque(pending.known.values() if pending else (), maxlen=RECENT)
         self._briefed: set[Link] = set()  # Those that have every call that an episode of theirs might repeat.
         self._problem: BaseException | None = None
 
     def run(self, grace_seconds: float) -> None:
-        """After an error or a signal, decisions under way are awaited for `grace_seconds`, or until another signal."""
+        """Finish every episode. After an error or a first signal, decisions under way get `grace_seconds`."""
         deadline = math.inf
-        with Interrupts() as interrupts, self._crew as crew:
+        with Interrupts() as interrupts, self._workers as workers:
             interrupts.hold()
-            while crew.hiring or (time.monotonic() < deadline and any(link.ready for link in crew.links.values())):
+            while workers.accepting or (
+                time.monotonic() < deadline and any(link.ready for link in workers.links.values())
+            ):
                 if interrupts.pending and not self._problem:
-                    if any(self._loans.values()):
+                    if any(self._assigned.values()):
                         log.info("Waiting for the decisions under way. Interrupt again to abandon them.")
                     self._problem = KeyboardInterrupt()
-                if crew.hiring and (self._problem or not self._unfinished):
-                    crew.hiring, deadline = False, time.monotonic() + grace_seconds
+                if workers.accepting and (self._problem or not self._unfinished):
+                    workers.accepting, deadline = False, time.monotonic() + grace_seconds
                 try:
-                    if heard := crew.hear():
+                    if heard := workers.hear():
                         self._take(*heard)
                 except RunStopped as error:  # The cluster itself has failed, so there is nothing to wait for.
                     raise self._problem or error from None
@@ -80,16 +84,16 @@ class Dispatcher:
             if not news.ended:
                 link.order(self._answer(link, news.wanted))
                 return
-        self._recall(link)
+        self._take_back(link)
 
     def _keep(self, link: Link, report: Report) -> None:
         calls, records = _parse(report.calls), _parse(report.decisions)
         for record in records:
-            loan = self._loans[link][record[self._key]]
-            loan.records.append(record)
-            loan.losses = 0
-            if len(loan.records) == loan.episode.steps_left or "error" in record:
-                del self._loans[link][record[self._key]]
+            held = self._assigned[link][record[self._key]]
+            held.records.append(record)
+            held.losses = 0
+            if len(held.records) == held.episode.steps_left or "error" in record:
+                del self._assigned[link][record[self._key]]
                 self._unfinished -= 1
         if records:
             self._journal.append(records)
@@ -102,34 +106,34 @@ class Dispatcher:
             return Instruction(stop=True)
         if not wanted:
             return Instruction()
-        loans = self._loans.setdefault(link, {})
-        workers = max(sum(not other.occupied for other in self._crew.links.values()), 1)
-        share = math.ceil(self._unfinished / workers)  # So that the first to load does not take a small run whole.
+        own = self._assigned.setdefault(link, {})
+        free = max(sum(not other.occupied for other in self._workers.links.values()), 1)
+        share = math.ceil(self._unfinished / free)  # So that the first to load does not take a small run whole.
         episodes: list[PortableEpisode] = []
-        while len(episodes) < wanted and len(loans) < share and (loan := self._next_loan()):
-            loans[loan.episode.number] = loan
-            episodes.append(loan.episode)
+        while len(episodes) < wanted and len(own) < share and (held := self._next_assignment()):
+            own[held.episode.number] = held
+            episodes.append(held.episode)
         if link in self._briefed or not episodes:
             return Instruction(episodes)
         self._briefed.add(link)
         return Instruction(episodes, {call["key"]: call for call in self._calls})
 
-    def _next_loan(self) -> _Loan | None:
+    def _next_assignment(self) -> _Assignment | None:
         if self._returned:
             return self._returned.popleft()
         episode = next(self._fresh, None)
-        return _Loan(episode) if episode else None
+        return _Assignment(episode) if episode else None
 
-    def _recall(self, link: Link) -> None:
-        for loan in self._loans.pop(link, {}).values():
-            for record in loan.records:
-                loan.episode.restore(record)
-            self._returned.append(_Loan(loan.episode, losses=loan.losses + 1))
+    def _take_back(self, link: Link) -> None:
+        for held in self._assigned.pop(link, {}).values():
+            for record in held.records:
+                held.episode.restore(record)
+            self._returned.append(_Assignment(held.episode, losses=held.losses + 1))
             self._briefed.clear()
-            if loan.losses + 1 >= MOST_LOSSES and not self._problem:
+            if held.losses + 1 >= MOST_LOSSES and not self._problem:
                 self._problem = RunStopped(
-                    f"{MOST_LOSSES} workers in a row died at step {len(loan.episode.past) + 1} of {self._key} "
-                    f"{loan.episode.number}, or beside it. {WHY_WORKERS_DIE}"
+                    f"{MOST_LOSSES} workers in a row died at step {len(held.episode.past) + 1} of {self._key} "
+                    f"{held.episode.number}, or beside it. {WHY_WORKERS_DIE}"
                 )
 
 

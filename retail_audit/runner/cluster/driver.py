@@ -32,7 +32,7 @@ from retail_audit.policies.plugins.importer import Code, forget_folder, own_path
 from retail_audit.runner.cluster.connection import Cluster
 from retail_audit.runner.cluster.dispatch import GRACE_SECONDS, Dispatcher
 from retail_audit.runner.cluster.worker_session import Session
-from retail_audit.runner.cluster.workers import Crew, ask_a_worker
+from retail_audit.runner.cluster.workers import Workers, ask_a_worker
 from retail_audit.runner.driver import LocalDriver
 from retail_audit.runner.interrupts import Interrupts
 from retail_audit.runner.model_session import ChosenModel, Pending
@@ -127,7 +127,7 @@ def _read(path: Path) -> bytes | None:
 
 @dataclass(frozen=True)
 class Weights:
-    """`folder` is the model's absolute path on the client, if it is a folder there."""
+    """A model for a worker to find. `folder` is its absolute path on the client, if it is a folder there."""
 
     model: ModelSettings
     backend: BackendSettings
@@ -212,7 +212,7 @@ class ClusterDriver:
         self.prepare(())
         log.info("Running on %s.", self._cluster)
         with pending if keeps_replies else nullcontext() as calls:
-            Dispatcher(Crew(self._cluster, work), episodes, task.episode_key, journal, calls).run(grace)
+            Dispatcher(Workers(self._cluster, work), episodes, task.episode_key, journal, calls).run(grace)
 
     def close(self) -> None:
         self._cluster.close()

@@ -16,7 +16,7 @@ from retail_audit.runner.task import PortableEpisode
 
 @dataclass(frozen=True)
 class Instruction:
-    """Sending one also says that all of the last report is archived.
+    """A client's answer to a report. It also says that all of that report is archived.
 
     Attributes:
         episodes: The answer to a report's `wanted`. It is empty if there is nothing for this worker now.

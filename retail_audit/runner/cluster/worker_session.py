@@ -33,7 +33,7 @@ class Dismissed(RunStopped):
 
 
 class Session:
-    """The job's threads and the client's calls meet here. `is_wanted` is false once Dask has dropped the task."""
+    """One job, shared by its threads and the client's calls. `is_wanted` is false once Dask has dropped the task."""
 
     def __init__(self, job: bytes) -> None:
         self.job = job
@@ -80,7 +80,7 @@ class Session:
             event.set()
 
     def send(self, kind: str, lines: bytes) -> None:
-        """Records are kept even when this raises, since the client may be waiting for the last of them."""
+        """Queue records for the client. They are kept even when this raises, since it may be waiting for them."""
         with self._changed:
             getattr(self._report, kind).append(lines)
             if self._unsent_since is None:
@@ -165,12 +165,12 @@ def open_session(token: str, job: bytes) -> None:
 
 
 def _is_not_an_exchange(record: logging.LogRecord) -> bool:
-    """Dask would log each one, several times a second."""
+    """Filter Dask's log, which would note several exchanges a second."""
     return record.args != (exchange.__name__,)
 
 
 async def exchange(token: str, order: bytes) -> bytes | None:
-    """Runs beside the task, on the worker's event loop. Bytes pass through the scheduler unread."""
+    """Trade an instruction for a report, on the worker's event loop. The scheduler passes the bytes unread."""
     if (session := _sessions.get(token)) is None:
         return None
     report = await asyncio.to_thread(session.exchange, pickle.loads(order))
@@ -180,7 +180,7 @@ async def exchange(token: str, order: bytes) -> bytes | None:
 
 
 def serve(token: str) -> None:
-    """The task, whose key is its `token`."""
+    """Run a session's job, as the Dask task whose key is its `token`."""
     worker = get_worker()
     with _turn:
         if (session := _sessions.get(token)) is None or session.started:
@@ -203,7 +203,7 @@ def serve(token: str) -> None:
 
 
 def _is_wanted(worker: Any, token: str) -> bool:
-    """Dask cannot stop a running task. It marks it cancelled when its client lets go of it, or dies."""
+    """Whether a task is still wanted. Dask cannot stop one, and marks it cancelled when its client lets go."""
     state = getattr(worker.state.tasks.get(token), "state", None)
     return state in ("executing", "long-running") and worker.status.name not in ("closing", "closed")
 

@@ -50,7 +50,7 @@ class Link:
         self._orders.put(order)
 
     def close(self) -> None:
-        """Dask then drops the task, which tells the worker to stop."""
+        """Release the task. Dask then drops it, which tells the worker to stop."""
         self._orders.put(None)
         if self._task is not None:
             self._task.release()
@@ -93,22 +93,22 @@ class Link:
 
 
 class Lost:
-    """Nothing more will be heard on a link."""
+    """The news that nothing more will be heard on a link."""
 
 
-class Crew:
-    """Starts the job on every worker, or on `most` of them, until `hiring` is turned off."""
+class Workers:
+    """Starts the job on every worker, or on `most` of them, until `accepting` is turned off."""
 
     def __init__(self, cluster: Cluster, job: Job, most: int | None = None) -> None:
         self.links: dict[str, Link] = {}
-        self.hiring = True
+        self.accepting = True
         self._cluster = cluster
         self._job = pickle.dumps(job)
         self._most = most
         self._events: SimpleQueue[tuple[Link | None, Any]] = SimpleQueue()
         self._closed = Event()
         self._lost_at: dict[str, float] = {}
-        self._stillborn = 0
+        self._lost_unready = 0
         self._said: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -128,7 +128,7 @@ class Crew:
         except Empty:
             return None
         if link is None:
-            self._muster(news)
+            self._check_present(news)
             return None
         if self.links.get(link.address) is not link:
             return None  # Its episodes may be with another worker by now.
@@ -140,7 +140,7 @@ class Crew:
             self._say(level, message if level >= logging.WARNING else f"Worker {link.address}: {message}")
         link.occupied = not news.started
         if news.wanted and not link.ready:
-            link.ready, self._stillborn = True, 0
+            link.ready, self._lost_unready = True, 0
         if news.error:
             news.error.add_note(f"That was on the worker {link.address}.")
         if news.ended:
@@ -155,17 +155,17 @@ class Crew:
         except BaseException as error:
             self._events.put((None, error))
 
-    def _muster(self, present: list[str] | BaseException) -> None:
+    def _check_present(self, present: list[str] | BaseException) -> None:
         where = self._cluster.address
         if isinstance(present, BaseException):
             raise RunStopped(f"Lost the scheduler at {where} ({describe_error(present, None)}). Start it again.")
         for address in self.links.keys() - set(present):
             self._events.put((self.links[address], ConnectionError()))
-        if not self.hiring:
+        if not self.accepting:
             return
         none_ready = not any(link.ready for link in self.links.values())
-        if none_ready and self._stillborn >= max(MOST_LOSSES, len(self.links)):
-            raise RunStopped(f"{self._stillborn} workers were lost before they were ready. {WHY_WORKERS_DIE}")
+        if none_ready and self._lost_unready >= max(MOST_LOSSES, len(self.links)):
+            raise RunStopped(f"{self._lost_unready} workers were lost before they were ready. {WHY_WORKERS_DIE}")
         self._cluster.tend(present)
         now = time.monotonic()
         for address in present:
@@ -182,8 +182,8 @@ class Crew:
     def _lose(self, link: Link, cause: BaseException) -> Lost:
         self.links.pop(link.address).close()
         self._lost_at[link.address] = time.monotonic()
-        self._stillborn += not link.ready
-        if self.hiring:
+        self._lost_unready += not link.ready
+        if self.accepting:
             why = "" if isinstance(cause, OSError) else f" ({describe_error(cause, None)})"
             log.warning("Lost the worker %s%s.", link.address, why)
         return Lost()
@@ -196,9 +196,9 @@ class Crew:
 
 def ask_a_worker(cluster: Cluster, question: Callable[[], Any]) -> Any:
     """What a function returns on any one worker."""
-    with Interrupts(), Crew(cluster, partial(answer, question), most=1) as crew:
+    with Interrupts(), Workers(cluster, partial(answer, question), most=1) as workers:
         while True:
-            link, news = crew.hear() or (None, None)
+            link, news = workers.hear() or (None, None)
             if link and isinstance(news, Report):
                 if news.error:
                     raise news.error
