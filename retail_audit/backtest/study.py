@@ -134,8 +134,17 @@ def _run_blocks(score: BacktestScore, evidence: BacktestEvidence, key: str, summ
     ]
 
 
-def _plans(file: StudyFile, given: Mapping[str, Any]) -> tuple[dict[str, BacktestPlan], str]:
-    """A plan for each [[run]] table, by its folder's name, and the data's name. `given` sources replace the file's."""
+@dataclass(frozen=True)
+class Backtests:
+    """A study's runs, by their folders' names. `sources` holds the data, members and documents that it names."""
+
+    sources: Mapping[str, Any]
+    bars: BarSettings
+    jobs: Mapping[str, BacktestJob]
+
+
+def read_backtests(file: StudyFile) -> Backtests:
+    """Read a study's runs. Each [[run]] table is one, on top of the top-level keys."""
     top, tables = file.split("run", _KEYS, _SHARED)
     with located_at(file.path):
         sources = {name: _sources(file, name, top[name]) for name in _SOURCES if name in top}
@@ -150,12 +159,7 @@ def _plans(file: StudyFile, given: Mapping[str, Any]) -> tuple[dict[str, Backtes
             if name.casefold() in map(str.casefold, jobs):
                 raise InputError(f'another run is called "{name}". Give each a name of its own.')
         jobs[name] = job
-    sources = {"data": SIMULATED, "members": None, "documents": (), **sources, **given}
-    market, plans = read_market(**sources, bars=bars), {}
-    for name, job in jobs.items():
-        with located_at(f"{file.path}, run {name}"):
-            plans[name] = make_plan(job, market)
-    return plans, describe(sources["data"])
+    return Backtests(sources, bars, jobs)
 
 
 def _sources(file: StudyFile, name: str, value: Any) -> Any:
@@ -172,6 +176,17 @@ def _job(settings: Mapping[str, Any], home: Path) -> BacktestJob:
         raise InputError(f"{min(idle)} applies only to a model. Add one, or leave it out.")
     terms, backend = from_flags(BacktestSettings, settings), from_flags(BackendSettings, settings)
     return BacktestJob.of(settings.get("policy"), model, settings.get("args"), terms, backend, home)
+
+
+def _plans(file: StudyFile, sources: Mapping[str, Any]) -> tuple[dict[str, BacktestPlan], str]:
+    """Each run's plan, and the data's name. `sources` take the place of the file's."""
+    read = read_backtests(file)
+    sources = {"data": SIMULATED, "members": None, "documents": (), **read.sources, **sources}
+    market, plans = read_market(**sources, bars=read.bars), {}
+    for name, job in read.jobs.items():
+        with located_at(f"{file.path}, run {name}"):
+            plans[name] = make_plan(job, market)
+    return plans, describe(sources["data"])
 
 
 def study(file: StudyFile, out: Path, how: Execution, **sources: Any) -> BacktestStudy:
