@@ -233,7 +233,7 @@ def _checked(name: str, value: Any, kind: Any, least: float = 0, most: float = m
 
 
 def changed_settings(before: Any, now: Any) -> Iterator[str]:
-    """Both are records of one kind."""
+    """How two records of one kind differ, in the words of the command line."""
     for name, value in vars(before).items():
         if value != getattr(now, name):
             yield f"--{name.replace('_', '-')} was {_shown(value)}, not {_shown(getattr(now, name))}"

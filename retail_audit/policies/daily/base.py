@@ -73,6 +73,15 @@ class WindowStrategy(Strategy):
         """A target for each bar of the window, or NaN for no order."""
 
 
+class TrainedStrategy(WindowStrategy):
+    """Is fitted once, on the history before its window."""
+
+    trains = True
+
+    def history_needed(self) -> int:
+        return 120
+
+
 class ModelStrategy(Strategy):
     """Asks a language model, one close at a time."""
 

@@ -9,29 +9,25 @@ from retail_audit.core.arrays import Floats
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.settings.fields import setting
-from retail_audit.policies.daily.base import Stage, WindowStrategy, buy_or_sell
+from retail_audit.policies.daily.base import Stage, TrainedStrategy, buy_or_sell
 from retail_audit.signals.indicators import ema, macd, rsi, sma
 
-LEAST_HISTORY = 120
 _PACKAGE_CLOSES = 756
 
 
 @dataclass(frozen=True)
-class Arima(WindowStrategy):
+class Arima(TrainedStrategy):
     """An ARIMA model whose coefficients stay as fitted, while each new close updates the forecast."""
 
     order: tuple[int, int, int] = (5, 1, 0)
 
-    trains, extra, packages = True, "backtest", ("statsmodels",)
+    extra, packages = "backtest", ("statsmodels",)
 
     def __post_init__(self) -> None:
         order = tuple(self.order) if isinstance(self.order, list | tuple) else ()
         if len(order) != 3 or not all(type(part) is int and 0 <= part <= 30 for part in order):
             raise InputError(f"order is {self.order!r}. Give three whole numbers up to 30, as order=[5,1,0].")
         object.__setattr__(self, "order", order)
-
-    def history_needed(self) -> int:
-        return LEAST_HISTORY
 
     def orders(self, stage: Stage) -> Floats:
         from statsmodels.tsa.arima.model import ARIMA
@@ -52,15 +48,12 @@ class Arima(WindowStrategy):
 
 
 @dataclass(frozen=True)
-class XGBoost(WindowStrategy):
+class XGBoost(TrainedStrategy):
     """Trees fitted by squared error to whether the next close is higher."""
 
     rounds: int = setting(10, min=1)
 
-    trains, extra, packages = True, "backtest", ("xgboost",)
-
-    def history_needed(self) -> int:
-        return LEAST_HISTORY
+    extra, packages = "backtest", ("xgboost",)
 
     def orders(self, stage: Stage) -> Floats:
         import xgboost

@@ -11,8 +11,7 @@ import numpy as np
 from retail_audit.core.arrays import Floats, divide
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.settings.fields import setting
-from retail_audit.policies.daily.base import Stage, WindowStrategy
-from retail_audit.policies.daily.forecasters import LEAST_HISTORY
+from retail_audit.policies.daily.base import Stage, TrainedStrategy
 from retail_audit.signals.indicators import macd, previous, rsi, sma
 
 _WIDEST_FEATURE = 5.0  # In deviations.
@@ -21,18 +20,15 @@ _LEAST_RATE = 1e-12
 
 
 @dataclass(frozen=True)
-class Learner(WindowStrategy):
+class Learner(TrainedStrategy):
     """Trains on the history for `timesteps`, then acts on the window without learning or exploring."""
 
     learning_rate: float
     timesteps: int = setting(10_000, min=1)
 
-    trains, extra, packages = True, "rl", ("gymnasium", "stable_baselines3")
+    extra, packages = "rl", ("gymnasium", "stable_baselines3")
     options: ClassVar[Mapping[str, Any]]
     noisy: ClassVar[bool] = False
-
-    def history_needed(self) -> int:
-        return LEAST_HISTORY
 
     def orders(self, stage: Stage) -> Floats:
         from retail_audit.policies.daily.gym_env import GymMarket, state_of, target_of
