@@ -13,8 +13,7 @@ import numpy as np
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import one_line
-from retail_audit.reports.page import Chart
-from retail_audit.reports.tables import Row
+from retail_audit.reports.page import Chart, Row
 
 # Told apart under the common kinds of colour blindness.
 BLUE, ORANGE, GREY, INK = "#1565a7", "#d1690a", "#6b7580", "#1c242c"

@@ -14,8 +14,7 @@ from retail_audit.core.policy import Decision
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count, episode_title, one_line
 from retail_audit.reports.charts import forest, forest_height, shaded_path
-from retail_audit.reports.page import Block, Chart, Details, Exhibit, Page, Section, Tone
-from retail_audit.reports.tables import BPS, Cell, Listing, Row
+from retail_audit.reports.page import BPS, Block, Cell, Chart, Details, Exhibit, Listing, Page, Row, Section, Tone
 from retail_audit.scorers.returns import long_only_by_day
 from retail_audit.scorers.timing import alpha_by_day
 

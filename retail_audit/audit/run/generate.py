@@ -11,9 +11,8 @@ import numpy as np
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.manifest import Manifest
-from retail_audit.audit.run.archive import FORMAT, Identity, Run
+from retail_audit.audit.run.archive import FORMAT, Identity, Run, Shard, rows_of
 from retail_audit.audit.run.plan import Job, Plan, draw_sample, make_plan, pinned
-from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.audit.run.vectorised_rules import run_rule
 from retail_audit.core.arrays import Bools, Ints

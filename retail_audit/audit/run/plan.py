@@ -18,8 +18,7 @@ from retail_audit.audit.latent.checkpoint import (
     check_sample,
     finished_checkpoint,
 )
-from retail_audit.audit.run.archive import FORMAT, Identity
-from retail_audit.audit.run.shards import Shard
+from retail_audit.audit.run.archive import FORMAT, Identity, Shard
 from retail_audit.controls.placebo import placebo_market
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError

@@ -13,9 +13,8 @@ import pandas as pd
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.log_import.archive import NOT_BLINDED, Imported
-from retail_audit.audit.run.archive import Run
+from retail_audit.audit.run.archive import Run, Shard, rows_of
 from retail_audit.audit.run.journal import JournalGrid
-from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.score.decisions_table import COLUMNS, read_decisions
 from retail_audit.audit.score.results import EpisodeWords
 from retail_audit.controls.delay import late_returns_bps

@@ -23,8 +23,7 @@ from retail_audit.core.arrays import Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.charts import ORANGE, Track, forest, forest_height, heat_map, small_multiples
-from retail_audit.reports.page import Block, Chart, Details, Page, Section
-from retail_audit.reports.tables import Cell, Listing, Row, Unit
+from retail_audit.reports.page import Block, Cell, Chart, Details, Listing, Page, Row, Section, Unit
 from retail_audit.scorers.daily.performance import drawdowns
 
 _MOST_SYMBOLS = 12

@@ -16,8 +16,7 @@ from retail_audit.market.run.archive import MarketRun
 from retail_audit.market.run.show import Step, order_text, steps_of
 from retail_audit.market.score.results import MarketScoreFields, TypeResult
 from retail_audit.reports.charts import BLUE, GREY, INK, ORANGE, Series, add_legend
-from retail_audit.reports.page import Block, Chart, Details, Page, Section, Tone
-from retail_audit.reports.tables import Cell, Listing
+from retail_audit.reports.page import Block, Cell, Chart, Details, Listing, Page, Section, Tone
 
 _MOST_NOTEBOOKS = 100
 _LONGEST_NOTE = 2000

@@ -15,7 +15,7 @@ from retail_audit.panels.bars.bars import ADJUSTED, VAST, Bars, read_bars
 from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.bars.infer_stamps import hours_warnings, misfit, settle_stamps
 from retail_audit.panels.daily.inputs import Remarks, named, tally
-from retail_audit.panels.daily.trading_days import TradingCalendar
+from retail_audit.panels.daily.market import TradingCalendar
 from retail_audit.tables.file_names import is_lean
 from retail_audit.tables.read import notes_on
 from retail_audit.tables.table import InputTable

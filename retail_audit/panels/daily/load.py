@@ -30,10 +30,9 @@ from retail_audit.panels.daily.inputs import (
     tables_in,
     ticker_key,
 )
-from retail_audit.panels.daily.market import DailyMarket
+from retail_audit.panels.daily.market import DailyMarket, TradingCalendar, trading_days
 from retail_audit.panels.daily.members import read_members
 from retail_audit.panels.daily.simulate import parse_market, simulate
-from retail_audit.panels.daily.trading_days import TradingCalendar, trading_days
 from retail_audit.panels.intraday import simulate as simulation
 from retail_audit.panels.intraday.build import describe_data, refuse_bar_settings
 from retail_audit.tables.cells import Reading
