@@ -12,7 +12,6 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.model import Reply, Request
 from retail_audit.core.policy import MOST_REPLY_BYTES, REPLY_LIMIT
 from retail_audit.core.redaction import Secrets
-from retail_audit.core.settings.fields import refuse_unused
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.user_code import ASYNC_BATCH_SIZE, Caller, check_call, is_async, parameters_of, unbound
 from retail_audit.models.registry import with_defaults
@@ -37,7 +36,7 @@ class FunctionModel:
         fixed = function.keywords if isinstance(function, partial) else {}
         self._wanted = [name for name in parameters_of(function)[1:] if name in _ON_REQUEST and name not in fixed]
         self._check(model)
-        refuse_unused(backend, model.name, (*_HONOURED, "timeout") if is_async(function) else _HONOURED)
+        backend.refuse_unused(model.name, (*_HONOURED, "timeout") if is_async(function) else _HONOURED)
         self.batch_size = backend.batch_size or (ASYNC_BATCH_SIZE if is_async(function) else 1)
         self.settings = with_defaults(model, backend)
         if "temperature" not in self._wanted:

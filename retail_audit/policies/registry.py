@@ -12,7 +12,7 @@ from typing import Any
 from retail_audit.core.arguments import resolve_arguments
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.redaction import Secrets
-from retail_audit.core.settings.fields import StudyName, refuse_unused
+from retail_audit.core.settings.fields import StudyName
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings
 from retail_audit.core.user_code import ASYNC_BATCH_SIZE, Caller, is_async, unbound
 from retail_audit.models.registry import BACK_ENDS, is_model
@@ -93,7 +93,7 @@ def load_policy(choice: PolicyChoice, study: StudyName = "intraday", also: Seque
     if study != "market":
         if choice.arguments and "arg" not in loaded.uses:
             raise InputError(f"The built-in rule {loaded.name} takes no arguments. Leave out --arg.")
-        refuse_unused(choice.backend, loaded.name, loaded.uses)
+        choice.backend.refuse_unused(loaded.name, loaded.uses)
     return loaded
 
 

@@ -10,7 +10,6 @@ from typing import Any
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError, require_extra, unknown_name
 from retail_audit.core.settings.backtest import Conventions
-from retail_audit.core.settings.fields import refuse_unused
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.policies.catalogue import DAILY_RULES, INTRADAY_RULES, STRATEGIES, argument_names, check_arguments
 from retail_audit.policies.daily.base import ModelStrategy, Strategy, WindowStrategy
@@ -74,7 +73,7 @@ def load_contenders(
         raise InputError("The list of policies is empty. Name one, or leave it out for the seven rules.")
     plug_ins = sum(not _is_built_in(spec) for spec, _, _ in listed)
     if not has_model and not plug_ins:
-        refuse_unused(backend, "A run of built-in strategies with no --model", ())
+        backend.refuse_unused("A run of built-in strategies with no --model", ())
     contenders, known = [], set()
     for spec, label, own in listed:
         taken = {

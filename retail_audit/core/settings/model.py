@@ -1,12 +1,13 @@
 """The settings of a language model, and of the back end that runs it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import FilePath
-from retail_audit.core.settings.fields import Options, Settings, setting
+from retail_audit.core.settings.fields import Options, Settings, refuse_unused, setting
 
 InputForm = Literal["text", "chart", "joint"]
 ReplyMode = Literal["free", "forced", "action", "json"]
@@ -115,6 +116,10 @@ class BackendSettings(Settings):
             raise InputError("A cost needs both --input-price and --output-price, each for a million tokens.")
         if self.base_url is not None and not is_address(self.base_url):
             raise InputError("base-url is not a web address. Give one like http://127.0.0.1:8000/v1.")
+
+    def refuse_unused(self, user: str, used: Collection[str]) -> None:
+        """Refuse a setting that was changed from its default, and is not among those `used`."""
+        refuse_unused(self, user, used)
 
 
 def is_address(url: str) -> bool:

@@ -72,7 +72,7 @@ class Roster:
             kinds.append(TraderType(name=name, count=int(number), code_hash=code_hash, model=model))
             deciders.append(decider)
             used |= uses
-        refuse_unused(backend, "This mix of traders", used)
+        backend.refuse_unused("This mix of traders", used)
         refuse_unused(settings, "This mix of traders", used | (field_names(MarketSettings) - {*_ASKING, *_REPLYING}))
         if args and "arg" not in used:
             raise InputError("This mix of traders has no use for --arg. Leave it out.")
