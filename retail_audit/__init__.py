@@ -11,7 +11,8 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.market import MarketDecision, MarketObservation, Order
 from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.data import BarSettings, LogSettings, TableSettings
-from retail_audit.core.settings.intraday import ChannelSettings, EncoderSettings, RunSettings, ScoreSettings
+from retail_audit.core.settings.intraday import RunSettings, ScoreSettings
+from retail_audit.core.settings.latent import ChannelSettings, EncoderSettings
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 
@@ -21,18 +22,21 @@ if TYPE_CHECKING:
     from retail_audit.audit.latent.pretrain import pretrain_latent
     from retail_audit.audit.latent.train import train_latent
     from retail_audit.audit.log_import.import_log import import_log
-    from retail_audit.audit.run.generate import dry_run, generate
+    from retail_audit.audit.run.dry_run import dry_run
+    from retail_audit.audit.run.generate import generate
     from retail_audit.audit.run.merge import merge
     from retail_audit.audit.score.compare import Comparison, compare
     from retail_audit.audit.score.score import Score
     from retail_audit.audit.study.score import Study
-    from retail_audit.backtest.run.run_backtest import dry_run_backtest, run_backtest
+    from retail_audit.backtest.run.dry_run import dry_run_backtest
+    from retail_audit.backtest.run.run_backtest import run_backtest
     from retail_audit.backtest.score.score import BacktestScore
     from retail_audit.backtest.study import BacktestStudy
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.knowledge.build import build_knowledge
-    from retail_audit.market.run.run_market import dry_run_market, run_market
+    from retail_audit.market.run.dry_run import dry_run_market
+    from retail_audit.market.run.run_market import run_market
     from retail_audit.market.score.score import MarketScore
     from retail_audit.panels.intraday.build import build_panel
     from retail_audit.panels.intraday.panel import Panel

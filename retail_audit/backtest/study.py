@@ -12,8 +12,9 @@ from retail_audit.backtest.report.tables import side_by_side, task_blocks
 from retail_audit.backtest.report.text import STOCK_WINDOW, headline, sample_sentence, study_text
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.decide import BadAnswers, BrokeDown
+from retail_audit.backtest.run.dry_run import preview_of
 from retail_audit.backtest.run.plan import BacktestJob, BacktestPlan, make_plan, pinned
-from retail_audit.backtest.run.run_backtest import SIMULATED, BacktestWork, preview_of, read_market
+from retail_audit.backtest.run.run_backtest import SIMULATED, BacktestWork, read_market
 from retail_audit.backtest.score.caveats import listed_names
 from retail_audit.backtest.score.evidence import BacktestEvidence, read_evidence
 from retail_audit.backtest.score.regimes import pooled

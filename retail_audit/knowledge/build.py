@@ -20,11 +20,12 @@ from retail_audit.knowledge.passages import read_passages
 from retail_audit.models.budget import SpendingCap
 from retail_audit.models.registry import pin_model
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of
-from retail_audit.policies.agents.finhear import KnowledgeEntry, write_knowledge
+from retail_audit.policies.agents.finhear_knowledge import KnowledgeEntry, write_knowledge
 from retail_audit.policies.agents.observation import plain
 from retail_audit.runner.interrupts import Interrupts
-from retail_audit.runner.model_session import ChosenModel, ModelChoice, ModelSession, PendingFile, given_model
+from retail_audit.runner.model_session import ChosenModel, ModelChoice, ModelSession, given_model
 from retail_audit.runner.progress import Meter
+from retail_audit.runner.reply_cache import PendingFile
 from retail_audit.runner.threads import Lane, run_in_threads
 
 log = logging.getLogger(__name__)

@@ -16,12 +16,13 @@ from retail_audit.core.settings.fields import StudyName
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings
 from retail_audit.core.user_code import ASYNC_BATCH_SIZE, Caller, is_async, unbound
 from retail_audit.models.registry import BACK_ENDS, is_model
+from retail_audit.policies.answers import PolicyInterface
 from retail_audit.policies.catalogue import AGENTS, INTRADAY_RULES, MARKET_RULES, names
 from retail_audit.policies.external import command, url
 from retail_audit.policies.external.process import PipeTransport
 from retail_audit.policies.external.protocol import OutsidePolicy, Transport
 from retail_audit.policies.external.url import Address
-from retail_audit.policies.interface import Interface, PolicyInterface
+from retail_audit.policies.interface import Interface
 from retail_audit.policies.intraday.rules import RulePolicy
 from retail_audit.policies.market.answers import TraderInterface
 from retail_audit.policies.market.rules import RuleTraders

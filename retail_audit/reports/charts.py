@@ -1,9 +1,6 @@
-"""The kinds of chart, and how one is rendered. Each takes its axes last, so a `partial` of it is a `Chart.draw`."""
+"""The kinds of chart. Each takes its axes last, so a `partial` of it is a `Chart.draw`."""
 
-import io
-import math
 import textwrap
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,29 +10,10 @@ import numpy as np
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import one_line
-from retail_audit.reports.page import Chart, Row
+from retail_audit.reports.tables import Row
 
 # Told apart under the common kinds of colour blindness.
 BLUE, ORANGE, GREY, INK = "#1565a7", "#d1690a", "#6b7580", "#1c242c"
-_PALE = "#a5adb6"
-_PANEL_INCHES = 1.45
-_MOST_POINTS = 600
-WIDE_INCHES, NARROW_INCHES = 8.8, 4.3
-
-_STYLE = {
-    "text.parse_math": False,
-    "text.color": INK,
-    "font.size": 9.5,
-    "axes.edgecolor": GREY,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#e9ecef",
-    "pdf.fonttype": 42,
-    "svg.hashsalt": "retail-audit",
-}
-_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 
 @dataclass(frozen=True)
@@ -150,105 +128,3 @@ def _finish(axes: Any, labels: tuple[str, str], legend: bool) -> None:
     axes.set(xlabel=labels[0], ylabel=labels[1])
     if legend:
         add_legend(axes)
-
-
-@dataclass(frozen=True, eq=False)
-class Track:
-    """A series by date, and what it is compared with."""
-
-    title: str
-    dates: Array
-    values: Floats
-    reference: Floats | None = None
-
-
-def small_multiples(tracks: Sequence[Track], axis_label: str, placeholder: Any, *, growth: bool) -> None:
-    """Panels on shared axes: `growth` on a log scale, and otherwise as percentages. It sets the figure's height."""
-    figure = placeholder.figure
-    placeholder.remove()
-    most = 2 if figure.get_figwidth() < 6 else 4
-    rows = math.ceil(len(tracks) / most)
-    columns = math.ceil(len(tracks) / rows)
-    figure.set_figheight(max(2.6, 0.5 + _PANEL_INCHES * rows))
-    panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
-    for axes, track in zip(panels, tracks, strict=False):
-        for values, colour in ((track.reference, _PALE), (track.values, BLUE)):
-            if values is not None:
-                kept = _outline(values)
-                axes.plot(track.dates[kept], values[kept], color=colour, linewidth=1)
-        axes.set_title(textwrap.fill(one_line(track.title, 48), 24), loc="left", fontsize=9.5)
-        axes.tick_params(labelsize=8)
-    for place in range(len(tracks), len(panels)):
-        panels[place].remove()
-        panels[place - columns].tick_params(labelbottom=True)
-    _scale(panels[0], growth)
-    figure.supylabel(axis_label, fontsize=9.5)
-
-
-def _outline(values: Floats) -> Array:
-    """The places that keep a long line's shape: its ends, and the highest and lowest point of each stretch."""
-    width = math.ceil(2 * len(values) / _MOST_POINTS)
-    stretches = np.pad(values, (0, -len(values) % width), mode="edge").reshape(-1, width)
-    starts = np.arange(0, len(values), width)
-    return np.unique([0, len(values) - 1, *starts + stretches.argmin(axis=1), *starts + stretches.argmax(axis=1)])
-
-
-def _scale(axes: Any, growth: bool) -> None:
-    from matplotlib import dates, ticker
-
-    axes.margins(x=0.01)
-    first, last = axes.get_xlim()
-    years = (last - first) / 365
-    if years > 2:
-        step = next(step for step in (1, 2, 5, 10, 20, 50, 1000) if years / step <= 4.5)
-        locator: Any = dates.YearLocator(step)  # type: ignore[no-untyped-call]
-    else:
-        locator = ticker.FixedLocator([first + share * (last - first) for share in (0.2, 0.8)])
-    axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(dates.DateFormatter("%Y" if years > 2 else "%Y-%m-%d"))  # type: ignore[no-untyped-call]
-    if not growth:
-        axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-        return
-    axes.set_yscale("log", nonpositive="clip")
-    low, high = axes.get_ylim()
-    steps = (1.0,) if high / low > 50 else (1.0, 2.0, 5.0)
-    even = ticker.MaxNLocator(5, steps=[1, 2, 5, 10])
-    axes.yaxis.set_major_locator(ticker.LogLocator(subs=steps) if high / low > 5 else even)
-    axes.yaxis.set_minor_locator(ticker.NullLocator())
-    axes.yaxis.set_major_formatter("{x:,g}")
-
-
-def heat_map(rows: Sequence[str], columns: Sequence[str], values: Floats, axes: Any) -> None:
-    """Blue above zero and orange below, with each value written in. NaN is "n/a"."""
-    from matplotlib.colors import LinearSegmentedColormap
-
-    narrow = axes.figure.get_figwidth() < 6
-    reach = float(np.clip(np.abs(np.nan_to_num(values)).max(), 0.5, 2))
-    colours = LinearSegmentedColormap.from_list("signed", [ORANGE, "white", BLUE])
-    axes.pcolormesh(np.nan_to_num(values), cmap=colours, vmin=-reach, vmax=reach, edgecolors="white", linewidth=1)
-    for (row, column), value in np.ndenumerate(values):
-        text = "n/a" if np.isnan(value) else f"{round(value, 2) + 0.0:.2f}"
-        axes.text(
-            column + 0.5, row + 0.5, text, ha="center", va="center", color="white" if value > 0.7 * reach else INK
-        )
-    axes.set_xticks(np.arange(len(columns)) + 0.5, columns)
-    axes.set_yticks(np.arange(len(rows)) + 0.5, [one_line(row, 20 if narrow else 48) for row in rows])
-    axes.invert_yaxis()
-    axes.tick_params(length=0, labeltop=True, labelbottom=False)
-    axes.spines[:].set_visible(False)
-    axes.grid(False)
-
-
-def render(chart: Chart, kind: str, narrow: bool = False) -> bytes:
-    """The chart as an "svg", "png" or "pdf" file. Its title is left to the caption."""
-    import matplotlib.style  # Only a report needs it.
-    from matplotlib.figure import Figure
-
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # A name in another script is drawn as boxes.
-        width = WIDE_INCHES if chart.wide and not narrow else NARROW_INCHES
-        figure = Figure(figsize=(width, chart.height_inches), layout="constrained")
-        chart.draw(figure.subplots())
-        file = io.BytesIO()
-        figure.savefig(file, format=kind, dpi=200, metadata=_UNDATED[kind])
-    return file.getvalue()

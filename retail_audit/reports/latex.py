@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from retail_audit.core.text import printable
-from retail_audit.reports.page import Listing, Table, cell_text
+from retail_audit.reports.tables import Listing, Table, cell_text
 
 # A bracket or star after the end of a row would be read as that command's option, so both go in braces.
 _SPELLED = {

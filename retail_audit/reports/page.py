@@ -1,127 +1,15 @@
-"""A report's content, apart from the format that it is written in: tables of results, charts and sections."""
+"""A report's content, apart from the format that it is written in."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from retail_audit.core.estimate import Estimate
+from retail_audit.reports.tables import (
+    Listing,
+    Table,
+)
 
-Cell = str | int | float | None
 Tone = Literal["bad", "good", "neutral"]
-
-
-class FormattedNumber(float):
-    """A number in a listing. People are shown its `text`, and a CSV file gets it unrounded."""
-
-    text: str
-
-    def __new__(cls, value: float, text: str) -> "FormattedNumber":
-        shown = super().__new__(cls, value)
-        shown.text = text
-        return shown
-
-
-@dataclass(frozen=True)
-class Unit:
-    """How to show a figure. `name` is the unit of the unscaled value, which is what a CSV file holds."""
-
-    name: str
-    suffix: str = ""
-    scale: float = 1.0
-    decimals: int = 1
-    signed: bool = True
-
-    def show(self, value: float | None) -> str:
-        if value is None:
-            return "n/a"
-        scaled = round(value * self.scale, self.decimals) + 0.0
-        return f"{scaled:{'+' if self.signed and scaled else ''},.{self.decimals}f}{self.suffix}"
-
-    def cell(self, value: float | None) -> Cell:
-        return "n/a" if value is None else FormattedNumber(value, self.show(value))
-
-    def interval(self, estimate: Estimate) -> str:
-        if estimate.low is None or estimate.high is None:
-            return ""
-        ends = self.show(estimate.low), self.show(estimate.high)
-        return " to ".join(end.split()[0] for end in ends)  # A unit that is a word stands beside the value only.
-
-
-BPS = Unit("bps")
-NAMED_BPS = Unit("bps", " bps")
-PERCENT = Unit("fraction", "%", 100, signed=False)
-POINTS = Unit("fraction", " pts", 100)
-COEFFICIENT = Unit("correlation", decimals=3)
-NUMBER = Unit("count", signed=False)
-
-
-@dataclass(frozen=True)
-class Row:
-    """A labelled estimate. `part` marks a row that belongs to the one above, and `main` the one that matters most."""
-
-    label: str
-    estimate: Estimate
-    unit: Unit = BPS
-    part: bool = False
-    main: bool = False
-    adjusted_p: float | None = None
-
-    @property
-    def value(self) -> str:
-        return self.unit.show(self.estimate.estimate)
-
-    @property
-    def interval(self) -> str:
-        """The interval, or the reason that there is none."""
-        return self.unit.interval(self.estimate) or self.estimate.reason or ""
-
-
-@dataclass(frozen=True)
-class Table:
-    """A table of estimates. `key` names its files, and `last` heads the last column: what n counts, or `ADJUSTED_P`."""
-
-    key: str
-    title: str
-    rows: Sequence[Row]
-    note: str = ""
-    last: str = field(kw_only=True)
-
-    def header(self) -> tuple[str, str, str, str]:
-        return self.title, "estimate", "95% interval", self.last
-
-    def cells(self, row: Row) -> tuple[str, str, str, str]:
-        if self.last == ADJUSTED_P:
-            last = p_text(row.adjusted_p)
-        else:
-            last = "" if row.estimate.estimate is None else f"{row.estimate.n:,}"
-        return row.label, row.value, row.interval, last
-
-
-ADJUSTED_P = "Adjusted p"
-
-
-@dataclass(frozen=True)
-class Listing:
-    """Facts and text, in columns of their own. A `wide` one keeps each figure on one line, and scrolls if it must."""
-
-    key: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-    wide: bool = False
-
-
-def cell_text(cell: Cell) -> str:
-    if isinstance(cell, FormattedNumber):
-        return cell.text
-    if cell is None:
-        return ""
-    return cell if isinstance(cell, str) else f"{cell:,}"
-
-
-def p_text(p_value: float | None) -> str:
-    if p_value is None:
-        return ""
-    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
 
 
 @dataclass(frozen=True)

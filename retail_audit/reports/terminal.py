@@ -5,7 +5,7 @@ import textwrap
 from rich.cells import cell_len
 
 from retail_audit.core.text import one_line, printable
-from retail_audit.reports.page import Listing, Table, cell_text
+from retail_audit.reports.tables import Listing, Table, cell_text
 
 _WIDTH = 100
 

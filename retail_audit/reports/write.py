@@ -15,9 +15,10 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.files import FilePath, replacing, user_path, write_text
 from retail_audit.core.text import count, printable, spreadsheet_text
-from retail_audit.reports.charts import render
+from retail_audit.reports.drawing import render
 from retail_audit.reports.latex import as_latex
-from retail_audit.reports.page import ADJUSTED_P, Cell, Chart, Listing, Page, Table, cell_text
+from retail_audit.reports.page import Chart, Page
+from retail_audit.reports.tables import ADJUSTED_P, Cell, Listing, Table, cell_text
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,8 @@ from retail_audit.models import registry
 from retail_audit.models.budget import SpendingCap
 from retail_audit.policies.plugins.importer import use_folder
 from retail_audit.runner.interrupts import Interrupts
-from retail_audit.runner.model_session import ChosenModel, ModelSession, Pending
+from retail_audit.runner.model_session import ChosenModel, ModelSession
+from retail_audit.runner.reply_cache import Pending
 from retail_audit.runner.task import Backlog, Decider, ModelDecider, Started, Stepping, Task, models_of
 
 

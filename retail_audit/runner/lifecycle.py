@@ -17,8 +17,8 @@ from retail_audit.artifacts.manifest import Manifest, ManifestFormat
 from retail_audit.core.errors import InputError, RunStopped, require_extra
 from retail_audit.core.text import count
 from retail_audit.runner.driver import Driver, LocalDriver
-from retail_audit.runner.model_session import PendingFile
 from retail_audit.runner.progress import Meter, Progress
+from retail_audit.runner.reply_cache import PendingFile
 from retail_audit.runner.task import Backlog, Decider, Task, models_of
 
 log = logging.getLogger(__name__)

@@ -1,17 +1,15 @@
-"""The one way from a user's choice of model to one that is pinned, loaded, retried, remembered and capped."""
+"""The one way from a user's choice of model to one that is pinned, loaded, retried and capped."""
 
 import logging
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from threading import Event, Lock
-from typing import Any, Protocol, Self, TypeAlias
+from threading import Event
+from typing import Any, Self, TypeAlias
 
-from retail_audit.artifacts.journal import Journal, read_journal
 from retail_audit.core.errors import InputError
-from retail_audit.core.model import Backend, Model, Reply, Request, Sizing, archived_reply
+from retail_audit.core.model import Backend, Model, Sizing
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models import registry
 from retail_audit.models.budget import Capped, SpendingCap
@@ -19,67 +17,12 @@ from retail_audit.models.function import FunctionModel
 from retail_audit.models.registry import FUNCTION, OWN_FUNCTION, back_end_of, is_function, split_name
 from retail_audit.models.retry import Retrying
 from retail_audit.policies.plugins.importer import Code, given_code, named_code
-from retail_audit.runner.interrupts import signalled
+from retail_audit.runner.reply_cache import Pending, Remembering
 
 log = logging.getLogger(__name__)
 
-RECENT = 20_000  # Far more calls than can be under way at once.
 ModelChoice: TypeAlias = str | ModelSettings | Callable[..., Any]
 PASSED_FUNCTION = f"{FUNCTION}:function"  # The name of a model that was passed as a function, until it is loaded.
-
-
-class Pending(Protocol):
-    """The replies inside unfinished decisions. `known` has earlier attempts' records, by their request's key."""
-
-    known: dict[str, dict[str, Any]]
-
-    def append(self, records: Sequence[Mapping[str, Any]]) -> None:
-        """Keep new ones. Safe to call from many threads."""
-
-
-class PendingFile:
-    """Keeps those replies in a file, which is touched only once entered, and removed when the run is complete."""
-
-    def __init__(self, path: Path, recent: int | None = RECENT) -> None:
-        self._recent = recent
-        self.known: dict[str, dict[str, Any]] = {}
-        self._path = path
-        self._writing = Lock()
-
-    def __enter__(self) -> Self:
-        recent = deque((record for _, record in read_journal(self._path)), maxlen=self._recent)
-        self.known = {record["key"]: record for record in recent}
-        self._journal = Journal(self._path)
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        with self._writing:
-            self._journal.__exit__(*details)
-
-    def append(self, records: Sequence[Mapping[str, Any]]) -> None:
-        with self._writing:
-            self._journal.append(records)
-
-
-@dataclass(frozen=True)
-class Remembering:
-    """A model that answers from what is pending where it can, so that a resume repeats no finished call.
-
-    `pending` belongs to one run, so a request's key need not name the model. What the user's `own_code`
-    replies after a signal is not kept.
-    """
-
-    model: Model
-    pending: Pending
-    own_code: bool
-
-    def complete(self, requests: Sequence[Request]) -> list[Reply]:
-        keys, known = [request.key() for request in requests], self.pending.known
-        new = {key: request for key, request in zip(keys, requests, strict=True) if key not in known}
-        replies = dict(zip(new, self.model.complete(list(new.values())), strict=True))
-        if not (self.own_code and signalled()):
-            self.pending.append([{"key": key, **asdict(reply)} for key, reply in replies.items()])
-        return [replies.get(key) or archived_reply(known[key]) for key in keys]
 
 
 def given_model(model: ModelChoice) -> tuple[ModelSettings, Code | None]:

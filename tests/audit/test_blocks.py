@@ -14,7 +14,8 @@ from scipy.stats import spearmanr
 import retail_audit as ra
 from retail_audit.audit.run import journal as run_journal
 from retail_audit.audit.run.archive import Run
-from retail_audit.audit.score.evidence import PricePaths, read_evidence
+from retail_audit.audit.score.evidence import read_evidence
+from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.scorers import decisions
 from retail_audit.scorers.inference import intervals
 from retail_audit.signals.features import at_decisions

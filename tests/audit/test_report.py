@@ -13,7 +13,7 @@ from matplotlib.text import Text
 import retail_audit as ra
 from retail_audit.core.errors import install_command
 from retail_audit.reports.latex import as_latex
-from retail_audit.reports.page import Listing
+from retail_audit.reports.tables import Listing
 
 FULL = ra.ScoreSettings(full=True)
 HOSTILE = ["<script>alert(1)</script>", "=cmd()", "$x_1$ $\\oops{$", "[red]", "\x1b[31mred\x1b]0;title\x07"]

@@ -10,7 +10,7 @@ from mock_service import Response, error
 from statsmodels.stats.multitest import multipletests
 
 import retail_audit as ra
-from retail_audit.audit.study.study import read_grid
+from retail_audit.audit.study.grid import read_grid
 from retail_audit.runner.study import StudyFile
 
 STUDIES = Path(__file__).parents[2] / "studies"

@@ -9,7 +9,7 @@ import pytest
 from helpers import FIXTURES, ScriptedModel, journal, literal_scores, stand_in
 
 import retail_audit as ra
-from retail_audit.audit.run.archive import FORMAT
+from retail_audit.audit.run.identity import FORMAT
 from retail_audit.core.seeds import digest
 
 

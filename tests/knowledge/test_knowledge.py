@@ -12,7 +12,7 @@ from pypdf import PdfWriter
 import retail_audit as ra
 from retail_audit.core.model import Reply
 from retail_audit.knowledge.passages import PASSAGE_CHARS, read_passages, split
-from retail_audit.policies.agents.finhear import STARTER, read_knowledge
+from retail_audit.policies.agents.finhear_knowledge import STARTER, read_knowledge
 
 
 def pdf(text):

@@ -14,8 +14,8 @@ import retail_audit as ra
 from retail_audit.core.model import TOKEN_LIMIT, Message, Request
 from retail_audit.models.hf.attention import KeyValues, Pass, PromptPiece
 from retail_audit.models.hf.kv_cache import PlainEngine, SlotEngine, choose_engine
-from retail_audit.models.hf.load import pack_weights
 from retail_audit.models.hf.model import HuggingFaceModel
+from retail_audit.models.hf.packed_linear import pack_weights
 from retail_audit.models.local.chat_format import ChatFormat, choice_reply
 
 GRANITE = "ibm-granite/granite-4.0-350m"

@@ -15,7 +15,7 @@ from PIL import Image
 from published_helpers import DAYS, FIRST, MODEL, Scripted, count_words, filled, knowledge_file, roles, run, stock
 
 import retail_audit as ra
-from retail_audit.audit.study.study import read_grid
+from retail_audit.audit.study.grid import read_grid
 from retail_audit.core.model import REFUSED, TOKEN_LIMIT, Reply
 from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder
 from retail_audit.policies.agents.finmem import LayeredMemory, Trace

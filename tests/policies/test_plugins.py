@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import retail_audit as ra
-from retail_audit.audit.run.archive import Identity
+from retail_audit.audit.run.identity import Identity
 from retail_audit.core.arguments import parse_arguments
 
 MINE = """

@@ -14,7 +14,7 @@ import pytest
 from helpers import bars, rule_table
 
 import retail_audit as ra
-from retail_audit.panels.bars.bars import COLUMNS
+from retail_audit.panels.bars.read import COLUMNS
 from retail_audit.panels.intraday.panel import panel_hash
 from retail_audit.tables import batches
 from retail_audit.tables.formats import archives

@@ -6,8 +6,8 @@ import pytest
 
 import retail_audit as ra
 from retail_audit.core.settings.data import TableSettings
-from retail_audit.panels.bars.bars import COLUMNS
 from retail_audit.panels.bars.exchange import Exchange
+from retail_audit.panels.bars.read import COLUMNS
 from retail_audit.panels.logs.load import load_log
 from retail_audit.tables.read import read_table
 

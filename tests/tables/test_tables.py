@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import retail_audit as ra
 from retail_audit.core.settings.data import TableSettings
-from retail_audit.panels.bars.bars import COLUMNS
+from retail_audit.panels.bars.read import COLUMNS
 from retail_audit.tables.read import read_table
 
 WANTED = {**COLUMNS, "memo": ()}

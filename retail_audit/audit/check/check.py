@@ -15,7 +15,7 @@ import numpy as np
 
 from retail_audit.audit.check.faults import Fault, FaultFinder
 from retail_audit.audit.check.trial_runs import GaveUp, TrialRunner
-from retail_audit.audit.run.archive import name_with
+from retail_audit.audit.run.identity import name_with
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import AuditError, InputError
 from retail_audit.core.estimate import Result

@@ -16,7 +16,8 @@ from retail_audit.core.arrays import Floats, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.core.policy import Observation
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings.intraday import ChannelSettings, RunSettings
+from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.latent import ChannelSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.hf.soft_tokens import FrozenModel
 from retail_audit.models.local.devices import choose_device

@@ -13,7 +13,7 @@ from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record
-from retail_audit.core.settings.intraday import EncoderSettings
+from retail_audit.core.settings.latent import EncoderSettings
 from retail_audit.panels.intraday.build import Data, build_panel
 from retail_audit.panels.intraday.panel import Panel, minute_prices, take
 

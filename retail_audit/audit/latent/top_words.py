@@ -11,7 +11,8 @@ from retail_audit.artifacts.checkpoint import Checkpoint
 from retail_audit.audit.run.archive import Run
 from retail_audit.core.arrays import Floats
 from retail_audit.core.text import count
-from retail_audit.reports.page import Block, Listing
+from retail_audit.reports.page import Block
+from retail_audit.reports.tables import Listing
 
 _LISTED = 4
 _BLOCK = 256

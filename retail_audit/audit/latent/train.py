@@ -12,7 +12,7 @@ from retail_audit.core.errors import InputError, require_extra
 from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import changed_fields, given_record
-from retail_audit.core.settings.intraday import ChannelSettings
+from retail_audit.core.settings.latent import ChannelSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.registry import pin_model, require_packages, split_name, with_defaults
 from retail_audit.panels.intraday.build import Data, build_panel

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from retail_audit.audit.score.evidence import PricePaths
-from retail_audit.audit.score.results import EpisodeWords
+from retail_audit.audit.score.price_paths import PricePaths
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.arrays import BPS, Array, Floats, divide
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings

@@ -4,9 +4,11 @@ from itertools import takewhile
 
 from retail_audit.audit.report.page import LIMITS, forest_block
 from retail_audit.audit.report.tables import placebo_table
-from retail_audit.audit.score.results import ComparisonFields, EpisodeWords
+from retail_audit.audit.score.results import ComparisonFields
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.text import count, one_line
-from retail_audit.reports.page import ADJUSTED_P, BPS, NAMED_BPS, POINTS, Page, Row, Section, Table, Unit
+from retail_audit.reports.page import Page, Section
+from retail_audit.reports.tables import ADJUSTED_P, BPS, NAMED_BPS, POINTS, Row, Table, Unit
 from retail_audit.reports.terminal import as_text, paragraph
 
 _LEVEL = 0.05

@@ -8,13 +8,16 @@ import numpy as np
 from retail_audit.audit.latent.top_words import latent_blocks
 from retail_audit.audit.report import charts, tables, text
 from retail_audit.audit.report.charts import clock
-from retail_audit.audit.score.evidence import Evidence, PricePaths
-from retail_audit.audit.score.results import EpisodeWords, ScoreFields
+from retail_audit.audit.score.evidence import Evidence
+from retail_audit.audit.score.price_paths import PricePaths
+from retail_audit.audit.score.results import ScoreFields
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.policy import Decision
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count, episode_title, one_line
 from retail_audit.reports.charts import forest, forest_height, shaded_path
-from retail_audit.reports.page import BPS, Block, Cell, Chart, Details, Exhibit, Listing, Page, Row, Section, Tone
+from retail_audit.reports.page import Block, Chart, Details, Exhibit, Page, Section, Tone
+from retail_audit.reports.tables import BPS, Cell, Listing, Row
 from retail_audit.scorers.returns import long_only_by_day
 from retail_audit.scorers.timing import alpha_by_day
 

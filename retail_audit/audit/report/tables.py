@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from retail_audit.audit.score.results import EpisodeWords, ScoreFields
+from retail_audit.audit.score.results import ScoreFields
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.controls import registry
 from retail_audit.core.estimate import Estimate
-from retail_audit.reports.page import COEFFICIENT, NAMED_BPS, NUMBER, PERCENT, POINTS, Row, Table
+from retail_audit.reports.tables import COEFFICIENT, NAMED_BPS, NUMBER, PERCENT, POINTS, Row, Table
 
 SIGNALS = {
     "reversal": "reversal",

@@ -1,9 +1,10 @@
 """A score in sentences, and laid out for the terminal."""
 
 from retail_audit.audit.report import tables
-from retail_audit.audit.score.results import EpisodeWords, ScoreFields
+from retail_audit.audit.score.results import ScoreFields
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.text import count, one_line
-from retail_audit.reports.page import BPS, PERCENT, Table
+from retail_audit.reports.tables import BPS, PERCENT, Table
 from retail_audit.reports.terminal import as_text, paragraph
 
 # By whether the delayed figure is still clear of zero, and whether the delay clearly shrinks it.

@@ -1,4 +1,4 @@
-"""`generate` and its dry run: take a policy through stock-days, or carry on where an earlier call stopped."""
+"""`generate`: run a policy over stock-days, or carry on where an earlier call stopped."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,8 +11,11 @@ import numpy as np
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.manifest import Manifest
-from retail_audit.audit.run.archive import FORMAT, Identity, Run, Shard, rows_of
+from retail_audit.audit.run.archive import Run
+from retail_audit.audit.run.dry_run import rehearse_template
+from retail_audit.audit.run.identity import FORMAT, Identity
 from retail_audit.audit.run.plan import Job, Plan, draw_sample, make_plan, pinned
+from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.audit.run.vectorised_rules import run_rule
 from retail_audit.core.arrays import Bools, Ints
@@ -25,15 +28,13 @@ from retail_audit.core.settings.model import BackendSettings
 from retail_audit.models.budget import cost
 from retail_audit.models.registry import back_end_of
 from retail_audit.panels.intraday.build import Data, build_panel, describe_data
-from retail_audit.panels.intraday.panel import minute_prices
 from retail_audit.panels.intraday.storage import save_panel
 from retail_audit.policies.replies import CUT_OFF
-from retail_audit.runner.dry_run import Preview, StandIn, Workload, play, preview
 from retail_audit.runner.episodes import step_episodes, step_in_batches
 from retail_audit.runner.lifecycle import RunTask, Work, execute, execution_for, stop_if_failing
-from retail_audit.runner.model_session import ChosenModel, ModelChoice
+from retail_audit.runner.model_session import ModelChoice
 from retail_audit.runner.progress import Progress
-from retail_audit.runner.task import Decider, ModelDecider, PolicyDecider, Stepping, Task
+from retail_audit.runner.task import Decider, PolicyDecider, Stepping, Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,42 +220,3 @@ def _step_policy(rule: str | None, episodes: Iterable[StockDay], stepping: Stepp
         # A batch never mixes steps, even on a resume: one stock's later prices say something of another's future.
         for _, level in groupby(episodes, key=lambda episode: len(episode.past)):
             step_in_batches(level, decider.policy, stepping)
-
-
-def dry_run(
-    data: Data,
-    *,
-    policy: Any = None,
-    model: ModelChoice | None = None,
-    args: Mapping[str, Any] | None = None,
-    settings: RunSettings | None = None,
-    bars: BarSettings | None = None,
-    backend: BackendSettings | None = None,
-) -> Preview:
-    """What `generate` would take from the start with these arguments."""
-    job = Job.of(policy, model, settings, backend, args)
-    return preview_of([make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings))])
-
-
-def preview_of(plans: Sequence[Plan]) -> Preview:
-    asking = [(plan.who, plan) for plan in plans if isinstance(plan.who, ChosenModel)]
-    workloads = [Workload.of(model, partial(_played, plan), len(plan.sample)) for model, plan in asking]
-    return preview(sum(len(plan.sample) * plan.steps for plan in plans), workloads)
-
-
-def rehearse_template(plan: Plan) -> None:
-    """Render a user's template through a whole day, so that a slip in it costs no call."""
-    if plan.identity.template_text is not None:
-        _played(plan, high=True)
-
-
-def _played(plan: Plan, high: bool) -> StandIn:
-    """The stand-in, after the first stock-day. A latent channel's tokens are counted, which needs no torch."""
-    decider, horizon = replace(plan, channel=None).decider, plan.identity.settings.horizon
-    assert isinstance(decider, ModelDecider)
-    number = int(np.argmin(np.asarray(plan.sample.draws)))
-    closes = minute_prices(plan.sample, number)[horizon - 1 :: horizon]
-    day = StockDay(plan.sample, number, plan.identity.settings)
-    soft_tokens = plan.channel.header["settings"]["tokens"] if plan.channel else 0
-    *_, stand_in = play(decider, day, lambda step: bool(closes[step] > closes[step - 1]), high, soft_tokens)
-    return stand_in

@@ -12,7 +12,9 @@ import numpy as np
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal, read_journal
-from retail_audit.audit.run.archive import FORMAT, Identity, Run, Shard, rows_of
+from retail_audit.audit.run.archive import Run
+from retail_audit.audit.run.identity import FORMAT, Identity
+from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import FilePath, IntradayPath, user_path
 from retail_audit.core.model import Usage

@@ -18,7 +18,8 @@ from retail_audit.audit.latent.checkpoint import (
     check_sample,
     finished_checkpoint,
 )
-from retail_audit.audit.run.archive import FORMAT, Identity, Shard
+from retail_audit.audit.run.identity import FORMAT, Identity
+from retail_audit.audit.run.shards import Shard
 from retail_audit.controls.placebo import placebo_market
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
@@ -26,7 +27,8 @@ from retail_audit.core.files import read_text, user_path
 from retail_audit.core.model import Model
 from retail_audit.core.policy import Policy
 from retail_audit.core.settings.fields import given_record
-from retail_audit.core.settings.intraday import ChannelSettings, RunSettings
+from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.latent import ChannelSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.text import count
 from retail_audit.models.registry import is_function

@@ -11,10 +11,11 @@ import pandas as pd
 
 from retail_audit.audit.report.comparison import comparison_page, comparison_text
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
-from retail_audit.audit.score.results import ComparedRun, ComparisonFields, EpisodeWords, Pair
+from retail_audit.audit.score.paired_samples import measure_placebo, placebo_mismatch, shared_stock_days
+from retail_audit.audit.score.results import ComparedRun, ComparisonFields, Pair
 from retail_audit.audit.score.score import sample_warnings
-from retail_audit.audit.score.sections import measure_placebo, placebo_mismatch, shared_stock_days
 from retail_audit.audit.score.verdict import Estimator, judge, measure_split
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.files import FilePath

@@ -1,35 +1,34 @@
-"""What there is to score in a run, an imported log or a table: decisions, price paths and warnings."""
+"""What there is to score, read from a run, an imported log or a decisions table, with warnings about it."""
 
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.log_import.archive import NOT_BLINDED, Imported
-from retail_audit.audit.run.archive import Run, Shard, rows_of
+from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.journal import JournalGrid
+from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.score.decisions_table import COLUMNS, read_decisions
-from retail_audit.audit.score.results import EpisodeWords
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.controls.delay import late_returns_bps
-from retail_audit.core.arrays import BPS, Array, Bools, Floats, Ints
+from retail_audit.core.arrays import BPS, Bools, Floats, Ints
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.model import Usage
 from retail_audit.core.policy import Decision, archived_answer
 from retail_audit.core.settings.data import EpisodeSpan, TableSettings
 from retail_audit.core.text import count, one_line
-from retail_audit.panels.intraday.panel import closing_bars, minute_prices, returns_between, take
+from retail_audit.panels.intraday.panel import closing_bars, returns_between
 from retail_audit.panels.intraday.storage import is_saved_panel
-from retail_audit.scorers.decisions import Decisions, in_blocks
-from retail_audit.signals.features import at_decisions, tabular_features
-from retail_audit.signals.rules import day_return, last_return
+from retail_audit.scorers.decisions import Decisions
 from retail_audit.tables.formats.header import NotATable
 from retail_audit.tables.read import from_frame, is_table, notes_on, read_table, with_symbols
 
@@ -222,70 +221,3 @@ def _in_full(journal: JournalGrid, episodes: Ints, rows: Sequence[int]) -> dict[
     for record in journal.records_of(found):
         found[record["episode"]][record["step"]] = archived_answer(record).decision
     return {row: found[int(episodes[row])] for row in rows}
-
-
-@dataclass(frozen=True, eq=False)
-class PricePaths:
-    """The price at each decision, which is all that the built-in rules and the fingerprint read.
-
-    For a run, `closes` has minute 1's ahead of these. For a table the path is compounded from its returns,
-    and `known` is false where the return before a decision is missing.
-    """
-
-    evidence: Evidence
-    closes: Floats
-    known: Bools
-
-    @classmethod
-    def of(cls, evidence: Evidence) -> Self:
-        known = np.ones(evidence.logged.shape, dtype=bool)
-        if evidence.closes is not None:
-            return cls(evidence, evidence.closes, known)
-        known[:, 0], known[:, 1:] = False, np.isfinite(evidence.decisions.returns_bps[:, :-1])
-        return cls(evidence, _compounded(evidence.decisions), known)
-
-    def __getitem__(self, rows: slice) -> Self:
-        """Some rows' signals. Ask the whole for `prices` and `features`."""
-        return replace(self, closes=self.closes[rows], known=self.known[rows])
-
-    @property
-    def horizon(self) -> int:
-        return self.evidence.run.horizon if self.evidence.run else 1
-
-    def signal(self, signal: Callable[[Floats, int], Array]) -> Array:
-        """A signal of the day's first price and those at decisions."""
-        return at_decisions(signal, self.closes, 1, self.closes.shape[1] - 1)[:, -self.known.shape[1] :]
-
-    @property
-    def levels(self) -> Floats:
-        return self.closes[:, -self.known.shape[1] - 1 : -1]
-
-    @property
-    def last_return(self) -> Floats:
-        return np.where(self.known, self.signal(last_return), np.nan)
-
-    @property
-    def day_return(self) -> Floats:
-        return np.where(self.known, self.signal(lambda prices, _: day_return(prices)), np.nan)
-
-    @cached_property
-    def prices(self) -> Floats:
-        """The paths of which decision t sees `[:, : t * horizon]`. For a run, this loads every minute of the sample."""
-        run, episodes = self.evidence.run, self.evidence.episodes
-        return self.closes if run is None or episodes is None else minute_prices(take(run.sample, episodes))
-
-    def prices_of(self, rows: list[int]) -> Floats:
-        """A few rows of `prices`, without loading the others."""
-        run, episodes = self.evidence.run, self.evidence.episodes
-        return self.closes[rows] if run is None or episodes is None else minute_prices(run.saved.take(episodes[rows]))
-
-    @cached_property
-    def features(self) -> Array:
-        return at_decisions(tabular_features, self.prices, self.horizon, self.known.shape[1])
-
-
-@in_blocks
-def _compounded(decisions: Decisions) -> Floats:
-    growth = np.ones((len(decisions), decisions.steps + 1))
-    np.copyto(growth[:, 1:], 1 + decisions.returns_bps / BPS, where=~np.isnan(decisions.returns_bps))
-    return 100 * np.exp(np.log(growth.clip(1e-9)).cumsum(axis=1).clip(-50, 50))  # Finite even after a total loss.

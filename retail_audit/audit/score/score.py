@@ -7,10 +7,11 @@ import numpy as np
 
 from retail_audit.audit.report.page import score_page
 from retail_audit.audit.report.text import score_text
-from retail_audit.audit.score import sections
-from retail_audit.audit.score.evidence import Evidence, PricePaths, Source, read_evidence
+from retail_audit.audit.score import sections, trained_sections
+from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
+from retail_audit.audit.score.paired_samples import measure_placebo
+from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.audit.score.results import ScoreFields
-from retail_audit.audit.score.sections import measure_placebo
 from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, explain, judge, measure_split
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.files import FilePath
@@ -45,7 +46,7 @@ def score(
     """Give the verdict on an intraday run, an imported log or a table. `retail_audit.score` explains the arguments."""
     settings = settings or ScoreSettings()
     if settings.full:
-        sections.require_lightgbm()
+        trained_sections.require_lightgbm()
     evidence = read_evidence(source, table or TableSettings())
     paths = PricePaths.of(evidence)
     result = _measure(evidence, paths, None if placebo is None else read_evidence(placebo), settings)
@@ -97,8 +98,8 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
         rule_agreement=agreement,
         nearest_rule=None if nearest.estimate is None else nearest_rule,
         power=power_of(basis, settings.effect_bps, words.date),
-        overlap=sections.measure_overlap(evidence, paths, estimator) if settings.full else None,
-        counterparty=sections.measure_counterparty(decisions, paths, estimator) if settings.full else None,
+        overlap=trained_sections.measure_overlap(evidence, paths, estimator) if settings.full else None,
+        counterparty=trained_sections.measure_counterparty(decisions, paths, estimator) if settings.full else None,
         usage=asdict(evidence.usage),
         reasons=reasons,
         warnings=warnings,

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from retail_audit.audit.score.results import EpisodeWords
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.estimate import Estimate, TimingVerdict
 from retail_audit.core.settings.intraday import ScoreSettings
-from retail_audit.reports.page import BPS
+from retail_audit.reports.tables import BPS
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import MIN_VALID_WITH_FAILURES, Decisions
 from retail_audit.scorers.inference.intervals import SIGNED, estimate

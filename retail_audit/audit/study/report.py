@@ -3,26 +3,13 @@
 from functools import partial
 
 from retail_audit.audit.report.page import LIMITS, forest_block
-from retail_audit.audit.score.results import UNFINISHED, ConditionScore, EpisodeWords, StudyFields
+from retail_audit.audit.score.results import UNFINISHED, ConditionScore, StudyFields
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count, one_line
 from retail_audit.reports import charts
-from retail_audit.reports.page import (
-    ADJUSTED_P,
-    BPS,
-    COEFFICIENT,
-    NUMBER,
-    PERCENT,
-    Block,
-    Chart,
-    Details,
-    Listing,
-    Page,
-    Row,
-    Section,
-    Table,
-    p_text,
-)
+from retail_audit.reports.page import Block, Chart, Details, Page, Section
+from retail_audit.reports.tables import ADJUSTED_P, BPS, COEFFICIENT, NUMBER, PERCENT, Listing, Row, Table, p_text
 from retail_audit.reports.terminal import as_text, listing_text, paragraph
 
 _LEVEL = 0.05

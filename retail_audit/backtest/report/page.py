@@ -1,30 +1,25 @@
-"""The report on a backtest: what it says, in which order, and its charts."""
+"""What the report on a backtest says, and in which order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any
-
-import numpy as np
 
 from retail_audit.backtest.report import tables
-from retail_audit.backtest.report.tables import regime_table, task_blocks
+from retail_audit.backtest.report.charts import (
+    equity_charts,
+    gap_chart,
+    marked_as_leaking,
+    regime_chart,
+)
+from retail_audit.backtest.report.tables import task_blocks
 from retail_audit.backtest.report.text import STOCK_WINDOW, best_policy_sentence, headline, sample_sentence
 from retail_audit.backtest.score.evidence import (
     BacktestEvidence,
     EpisodeOutcome,
-    JoinedReturns,
-    beside_baseline,
-    joined_returns,
 )
 from retail_audit.backtest.score.regimes import MIN_DAYS
-from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, RegimeSharpe
-from retail_audit.core.arrays import Floats
-from retail_audit.core.estimate import Estimate
+from retail_audit.backtest.score.results import BacktestScoreFields, RegimeSharpe
 from retail_audit.core.text import count, one_line
-from retail_audit.reports.charts import ORANGE, Track, forest, forest_height, heat_map, small_multiples
-from retail_audit.reports.page import Block, Cell, Chart, Details, Listing, Page, Row, Section, Unit
-from retail_audit.scorers.daily.performance import drawdowns
+from retail_audit.reports.page import Block, Details, Page, Section
+from retail_audit.reports.tables import Cell, Listing
 
 _MOST_SYMBOLS = 12
 _MOST_OMISSIONS = 50
@@ -33,7 +28,6 @@ PORTFOLIO_NOTE = (
     "A portfolio splits its money equally among a window's stocks, and carries what it has into the next window. "
     "Where windows overlap, each date comes from the latest one."
 )
-_LEAK = "The finsaber conventions leak the future."
 
 
 def score_page(
@@ -170,79 +164,3 @@ def _settings(score: BacktestScoreFields) -> Listing:
         if value is not None and (name != "top" or settings["selector"] != "fixed")
     ]
     return Listing("settings", ["Setting", "Value"], rows)
-
-
-def equity_charts(
-    score: BacktestScoreFields,
-    evidence: BacktestEvidence,
-    outcomes: Mapping[str, Sequence[EpisodeOutcome]],
-    key: str = "",
-) -> tuple[Chart, Chart]:
-    """Growth and drawdown, with a panel for each policy. Buy-and-hold on the same stock-windows lies behind each."""
-    rivals = [entry.policy for entry in score.league if entry.policy != BUY_AND_HOLD]
-    growth, underwater = [], []
-    for policy in rivals or [BUY_AND_HOLD]:
-        pair = beside_baseline(evidence, outcomes[policy]) if rivals else None
-        own, held = pair or (joined_returns(evidence, outcomes[policy]), None)
-        dates = np.concatenate([[min(outcome.dates[0] for outcome in outcomes[policy])], own.dates])
-        values, reference = _growth(own), _growth(held) if held else None
-        growth.append(Track(policy, dates, values, reference))
-        underwater.append(Track(policy, dates, drawdowns(values), None if reference is None else drawdowns(reference)))
-    behind = ", with buy-and-hold in grey" if rivals else ""
-    grows = partial(small_multiples, growth, "Value of $1 (log scale)", growth=True)
-    sinks = partial(small_multiples, underwater, "Below the peak so far", growth=False)
-    return (
-        Chart(f"{key}equity", f"Growth of each portfolio{behind}", grows, wide=True),
-        Chart(f"{key}underwater", f"Drawdown of each portfolio{behind}", sinks, wide=True),
-    )
-
-
-def _growth(chain: JoinedReturns) -> Floats:
-    return np.concatenate([[1.0], np.cumprod(1 + chain.returns)])
-
-
-def gap_chart(score: BacktestScoreFields, key: str = "") -> list[Block]:
-    """Each policy's return less buy-and-hold's, if any has an interval."""
-    tests = [test for test in score.tests if test.measure == "cumulative_return" and test.clustered.n]
-    if all(test.clustered.low is None for test in tests):
-        return []
-    tests.sort(key=lambda test: -(test.clustered.estimate or 0))
-    points, clear = Unit("points"), ("ahead", "behind")
-    rows = [Row(one.policy, _in_points(one.clustered), points, main=one.verdict in clear) for one in tests]
-    title = "Mean return minus buy-and-hold's, with 95% intervals. A gap in bold is more than luck explains."
-    return [
-        (Chart(f"{key}gaps", title, partial(forest, [rows], "Percentage points"), forest_height([rows]), wide=True),)
-    ]
-
-
-def _in_points(found: Estimate) -> Estimate:
-    ends = (found.estimate, found.low, found.high)
-    middle, low, high = (None if value is None else 100 * value for value in ends)
-    return replace(found, estimate=middle, low=low, high=high)
-
-
-def regime_chart(cells: Sequence[RegimeSharpe]) -> Chart:
-    listing = regime_table(cells)
-    values = np.array([[cell if isinstance(cell, float) else np.nan for cell in row[1:]] for row in listing.rows])
-    heads = [head.replace(" (", "\n(") for head in listing.columns[1:]]
-    draw = partial(heat_map, [str(row[0]) for row in listing.rows], heads, values)
-    return Chart(
-        "regimes", "Mean Sharpe ratio in bull, sideways and bear years", draw, 0.6 + 0.28 * len(values), wide=True
-    )
-
-
-def marked_as_leaking(page: Page) -> Page:
-    """The page with a warning drawn on each chart, which may be exported and shown alone."""
-
-    def marked(chart: Chart) -> Chart:
-        def draw(axes: Any) -> None:
-            axes.figure.suptitle(_LEAK, x=0.01, ha="left", color=ORANGE, fontsize=9)
-            chart.draw(axes)
-
-        return replace(chart, draw=draw, height_inches=chart.height_inches + 0.25)
-
-    sections = [
-        replace(section, blocks=[tuple(map(marked, one)) if isinstance(one, tuple) else one for one in section.blocks])
-        for section in page.sections
-    ]
-    return replace(page, sections=sections)

@@ -14,12 +14,12 @@ from retail_audit.backtest.score.results import (
 )
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count
-from retail_audit.reports.page import (
+from retail_audit.reports.page import Block
+from retail_audit.reports.tables import (
     ADJUSTED_P,
     COEFFICIENT,
     NUMBER,
     PERCENT,
-    Block,
     Cell,
     FormattedNumber,
     Listing,

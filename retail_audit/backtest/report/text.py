@@ -16,7 +16,8 @@ from retail_audit.backtest.score.results import (
 )
 from retail_audit.backtest.score.versus_baseline import MOSTLY_FAILED, span_of
 from retail_audit.core.text import count, one_line
-from retail_audit.reports.page import Listing, Tone, p_text
+from retail_audit.reports.page import Tone
+from retail_audit.reports.tables import Listing, p_text
 from retail_audit.reports.terminal import grid_text, paragraph
 from retail_audit.scorers.inference.paired_tests import FEW_APART, FEW_WINDOWS, MIN_WINDOWS
 

@@ -7,7 +7,7 @@ from itertools import groupby, islice
 from typing import Any
 
 from retail_audit.backtest.engine.episode import DailyEpisode, SetAside, SteppedEpisode
-from retail_audit.backtest.run.archive import EpisodeLogs
+from retail_audit.backtest.run.journal import EpisodeLogs
 from retail_audit.backtest.run.plan import BacktestJob, list_skipped
 from retail_audit.backtest.run.schedule import left_out
 from retail_audit.core.errors import AuditError, InputError, RunStopped, require_extra

@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from retail_audit.backtest.run.archive import BacktestRun, EpisodeLogs
+from retail_audit.backtest.run.archive import BacktestRun
+from retail_audit.backtest.run.journal import EpisodeLogs
 from retail_audit.backtest.score.evidence import outcome_of
 from retail_audit.core.files import FilePath
 from retail_audit.reports.export import write_decisions

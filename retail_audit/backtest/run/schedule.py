@@ -14,7 +14,7 @@ from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.text import count
-from retail_audit.panels.daily.bars import missed_splits
+from retail_audit.panels.daily.adjustments import missed_splits
 from retail_audit.panels.daily.inputs import is_index
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.signals.selectors import is_eligible, select

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from retail_audit.backtest.engine.episode import SteppedEpisode
-from retail_audit.backtest.run.archive import BacktestRun, EpisodeLog, EpisodeLogs
+from retail_audit.backtest.run.archive import BacktestRun
+from retail_audit.backtest.run.journal import EpisodeLog, EpisodeLogs
 from retail_audit.backtest.score.evidence import outcome_of
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import FilePath, user_path

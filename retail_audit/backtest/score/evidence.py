@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from retail_audit.backtest.engine.account import Fill, StockAccount
-from retail_audit.backtest.run.archive import BacktestRun, EpisodeLog, EpisodeLogs
+from retail_audit.backtest.run.archive import BacktestRun
+from retail_audit.backtest.run.journal import EpisodeLog, EpisodeLogs
 from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.run.sample import MARKET
 from retail_audit.backtest.run.schedule import Selection, left_out

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count, one_line
 from retail_audit.market.score.results import MarketScoreFields, TypeResult
-from retail_audit.reports.page import COEFFICIENT, PERCENT, Cell, Listing, Row, Table, Unit
+from retail_audit.reports.tables import COEFFICIENT, PERCENT, Cell, Listing, Row, Table, Unit
 from retail_audit.reports.terminal import as_text, paragraph
 from retail_audit.scorers.market.forecasts import TESTS
 

@@ -13,7 +13,8 @@ from retail_audit.core.errors import RunStopped, missing_extra
 from retail_audit.core.model import FINISHED, TOKEN_LIMIT, TOO_LONG, Reply, Request
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.hf.kv_cache import Engine, SlotEngine, choose_engine
-from retail_audit.models.hf.load import load_format, load_network, pack_weights
+from retail_audit.models.hf.load import load_format, load_network
+from retail_audit.models.hf.packed_linear import pack_weights
 from retail_audit.models.hf.soft_tokens import number_of, soft_tokens
 from retail_audit.models.local.chat_format import ChatFormat, Encoded, choice_reply, open_images, pick
 from retail_audit.models.local.devices import choose_device, free_bytes

@@ -17,9 +17,10 @@ from retail_audit.core.errors import InputError, RunStopped, missing_extra, unkn
 from retail_audit.core.files import replacing, user_path
 from retail_audit.core.settings.data import BarSettings, TableSettings
 from retail_audit.core.text import count, one_line
-from retail_audit.panels.bars.bars import COLUMNS, Bars, read_bars
+from retail_audit.panels.bars.bars import Bars
 from retail_audit.panels.bars.exchange import NEW_YORK
 from retail_audit.panels.bars.infer_timezone import calendars_in
+from retail_audit.panels.bars.read import COLUMNS, read_bars
 from retail_audit.tables.cells import Reading
 from retail_audit.tables.formats.typed import read_frame
 

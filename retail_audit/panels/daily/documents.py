@@ -14,7 +14,8 @@ from retail_audit.core.text import count
 from retail_audit.panels.bars.exchange import named_zone
 from retail_audit.panels.bars.infer_timezone import UTC
 from retail_audit.panels.daily.inputs import Remarks, Source, named, spelled_as, tables_in, ticker_key
-from retail_audit.panels.daily.market import DAY, DOCUMENT_COLUMNS, DailyMarket, TradingCalendar
+from retail_audit.panels.daily.market import DOCUMENT_COLUMNS, DailyMarket
+from retail_audit.panels.daily.trading_days import DAY, TradingCalendar
 from retail_audit.tables.column_names import DATE, SYMBOL, TIME, Vocabulary
 from retail_audit.tables.file_names import symbols_in
 from retail_audit.tables.parse_dates import Timestamps

@@ -1,47 +1,38 @@
-"""Loads a daily market from files, `yahoo:` or `sim:`, and points out what looks wrong in its histories."""
+"""Loads a daily market from whatever the user gives as data."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date
 
-import numpy as np
 import pandas as pd
 
-from retail_audit.core.arrays import Array
-from retail_audit.core.daily import DailyBars
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import replacing
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.text import count
 from retail_audit.panels.bars import yahoo
-from retail_audit.panels.bars.bars import WITH_ADJUSTED
 from retail_audit.panels.bars.exchange import Exchange
-from retail_audit.panels.daily.bars import History, daily_rows, histories, jump_dates, missed_splits
+from retail_audit.panels.bars.read import WITH_ADJUSTED
+from retail_audit.panels.daily.adjustments import History, histories, jump_dates
+from retail_audit.panels.daily.bars import daily_rows
+from retail_audit.panels.daily.data_checks import check_end, check_spans, check_splits
 from retail_audit.panels.daily.documents import DecisionClock, read_documents
 from retail_audit.panels.daily.inputs import (
     Remarks,
     Source,
     Sources,
     each_source,
-    is_index,
     named,
     tables_in,
     ticker_key,
 )
-from retail_audit.panels.daily.market import DailyMarket, TradingCalendar, trading_days
+from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.panels.daily.members import read_members
 from retail_audit.panels.daily.simulate import parse_market, simulate
+from retail_audit.panels.daily.trading_days import TradingCalendar, trading_days
+from retail_audit.panels.daily.yahoo import yahoo_history
 from retail_audit.panels.intraday import simulate as simulation
 from retail_audit.panels.intraday.build import describe_data, refuse_bar_settings
-from retail_audit.tables.cells import Reading
-from retail_audit.tables.formats.typed import read_frame
-from retail_audit.tables.table import InputTable, lookalike_warnings
-
-log = logging.getLogger(__name__)
-
-_LONG_HALT = 20  # Trading days.
+from retail_audit.tables.table import lookalike_warnings
 
 
 def load_market(
@@ -138,85 +129,3 @@ def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.D
         tables, calendar = yahoo_history(str(source), settings.calendar, remarks)
         return daily_rows(tables, BarSettings(calendar=calendar), remarks)
     return daily_rows(tables_in(source, WITH_ADJUSTED, settings), settings, remarks)
-
-
-def check_splits(found: Mapping[str, History], remarks: Remarks) -> None:
-    missed = [f"{symbol} on {day}" for symbol, one in found.items() if one.adjusted for day in missed_splits(one.bars)]
-    if missed:
-        remarks.warnings.append(
-            f"The adjusted prices of {named(missed)} move overnight by the ratio of a split. If it was one, the "
-            "adjusted close misses it. A window with such a move is left out, unless you pass --keep-jumps."
-        )
-
-
-def check_end(name: str, part: Mapping[str, History], days: Array, remarks: Remarks) -> None:
-    """Warn of several stocks that stop on their source's last day, and so were more likely cut off than delisted."""
-    ends = {symbol: one.bars.dates[-1] for symbol, one in part.items() if not is_index(symbol)}
-    last = max(ends.values(), default=days[-1])
-    if len(cut := [symbol for symbol, end in ends.items() if end == last < days[-1]]) > 1:
-        remarks.warnings.append(
-            f"{name} ends on {last}, and other bars run to {days[-1]}. So {count(len(cut), 'stock')} "
-            f"({named(cut)}) will look delisted on that day."
-        )
-
-
-def check_spans(bars: Mapping[str, DailyBars], days: Array, remarks: Remarks) -> None:
-    places = {symbol: days.searchsorted(one.dates) for symbol, one in bars.items()}
-    holes = {symbol: (np.diff(one) - 1).clip(0) for symbol, one in places.items()}
-    if missing := {symbol: int(one.sum()) for symbol, one in holes.items() if one.any()}:
-        lacking = count(sum(missing.values()), "bar")
-        remarks.notes.append(f"The histories of {named(missing)} lack {lacking} in all. Nothing was filled in.")
-    if broken := [symbol for symbol in missing if holes[symbol].max() > _LONG_HALT]:
-        remarks.warnings.append(
-            f"The bars of {named(broken)} stop for over {_LONG_HALT} trading days and then go on. "
-            "Check that each is one company throughout."
-        )
-    if longer := [symbol for symbol, one in bars.items() if is_index(symbol) and one.dates[-1] > days[-1]]:
-        remarks.notes.append(f"The data ends with its stocks, on {days[-1]}, though {named(longer)} goes on.")
-
-
-def yahoo_history(spec: str, calendar: str | None, remarks: Remarks) -> tuple[list[InputTable], str]:
-    """A table for each symbol that Yahoo has, and their calendar."""
-    symbols, options = yahoo.parse_items(spec, ("start", "end"))
-    try:
-        given = {name: date.fromisoformat(text) for name, text in options.items()}
-    except ValueError:
-        raise InputError(f"{spec}: start or end is not a date. Write each as in start=2004-01-01.") from None
-    given["end"] = min(given.get("end", date.max), yahoo.last_settled_day())
-    frames, failures = {}, []
-    for symbol in dict.fromkeys(symbols):
-        try:
-            frames[symbol] = _history(symbol, given.get("start", date.min), given["end"])
-        except InputError as error:
-            failures.append(error)
-    if not frames:
-        raise failures[0]
-    remarks.warnings += map(str, failures)
-    pinned = ",".join([*frames, *(f"{name}={day}" for name, day in given.items())])
-    remarks.notes.append(f"The same bars can be had later, from the cache, as {yahoo.PREFIX}{pinned}")
-    calendar = calendar or yahoo.calendar_of({str(frame.date.dt.tz) for frame in frames.values()})
-    reading = Reading(WITH_ADJUSTED)
-    tables = [
-        read_frame(f"{yahoo.PREFIX}{symbol}", frame.assign(symbol=symbol, date=frame.date.dt.date), reading)
-        for symbol, frame in frames.items()
-    ]
-    return tables, calendar
-
-
-def _history(symbol: str, start: date, end: date) -> pd.DataFrame:
-    """A symbol's daily bars. They are downloaded whole, since each new dividend changes every adjusted close."""
-    yfinance = yahoo.library()
-    folder = yahoo.cache_folder(symbol, "1d")
-    if (frame := yahoo.cached(folder, end)) is None:
-        log.info("Downloading the daily history of %s.", symbol)
-        reply = yahoo.history(yfinance, symbol, period="max", interval="1d", actions=False)
-        if reply.empty:
-            raise InputError(f"Yahoo has no daily bars for {symbol}. Check the symbol.")
-        frame = reply.rename_axis("date").reset_index()
-        frame = frame[frame.date.dt.date <= end]
-        with replacing(folder / f"{end}.parquet") as scratch:
-            frame.to_parquet(scratch, index=False)
-    if (frame := frame[frame.date.dt.date >= start]).empty:
-        span = f"up to {end}" if start == date.min else f"from {start} to {end}"
-        raise InputError(f"Yahoo has no daily bars for {symbol} {span}. Check the dates.")
-    return frame

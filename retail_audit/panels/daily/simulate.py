@@ -14,9 +14,10 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.fields import Settings, setting
 from retail_audit.panels.bars.exchange import NEW_YORK
-from retail_audit.panels.daily.bars import jump_dates
-from retail_audit.panels.daily.market import DAY, DOCUMENT_COLUMNS, DailyMarket
+from retail_audit.panels.daily.adjustments import jump_dates
+from retail_audit.panels.daily.market import DOCUMENT_COLUMNS, DailyMarket
 from retail_audit.panels.daily.members import spells_frame
+from retail_audit.panels.daily.trading_days import DAY
 from retail_audit.panels.intraday.simulate import parse_options
 
 INDEX = "^SIM"

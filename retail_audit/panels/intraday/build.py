@@ -15,9 +15,10 @@ from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import changed_fields, given_record, spelled
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars import yahoo
-from retail_audit.panels.bars.bars import COLUMNS, Bars, read_bars
+from retail_audit.panels.bars.bars import Bars
 from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.bars.infer_stamps import IntradayBars, hours_warnings, misfit, settle_stamps
+from retail_audit.panels.bars.read import COLUMNS, read_bars
 from retail_audit.panels.intraday import simulate
 from retail_audit.panels.intraday.panel import Panel
 from retail_audit.panels.intraday.storage import SavedPanel, is_saved_panel, save_panel

@@ -13,9 +13,10 @@ from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.text import count
 from retail_audit.panels.bars import yahoo
-from retail_audit.panels.bars.bars import ADJUSTED, WITH_ADJUSTED, Bars, read_bars
+from retail_audit.panels.bars.bars import Bars
 from retail_audit.panels.bars.exchange import Exchange, clock_text, wall_clock
 from retail_audit.panels.bars.infer_stamps import hours_warnings, misfit, settle_stamps
+from retail_audit.panels.bars.read import ADJUSTED, WITH_ADJUSTED, read_bars
 from retail_audit.panels.intraday import simulate
 from retail_audit.panels.intraday.storage import is_saved_panel
 from retail_audit.panels.logs import ai_trader

@@ -1,9 +1,8 @@
 """FinHEAR: six agents, a knowledge base that learns from outcomes, and risk-aware sizing."""
 
-import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,22 +11,22 @@ import numpy as np
 from scipy.special import betaincinv
 
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import read_text, user_path, write_text
+from retail_audit.core.files import user_path
 from retail_audit.core.policy import Decision
 from retail_audit.core.seeds import derive_seed, digest
 from retail_audit.core.settings.fields import setting
-from retail_audit.core.text import one_line
 from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
-from retail_audit.policies.agents.observation import Scene, excerpts, plain
+from retail_audit.policies.agents.finhear_knowledge import (
+    STARTER,
+    read_knowledge,
+)
+from retail_audit.policies.agents.observation import Scene, excerpts
 from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Calls, Hit, Item
 
 _VIEW = {"analysis": TEXT, "direction": one_of("up", "down")}
 _USUAL_SIMILARITY = 0.5  # Without expertise. At the floor, that ablation would also take away nearly every position.
 _SIDES = {"long": 1, "short": -1, "close": 0}
-FORMAT, VERSION = "retail-audit-knowledge", 1
-STARTER = Path(__file__).with_name("starter-knowledge-1.json")
-_REBUILD = "Build one with retail-audit knowledge FOLDER."
 
 
 class ScaledBeta(NamedTuple):
@@ -236,47 +235,3 @@ class _FinHearEpisode:
         turn.note("The size", "\n".join(lines))
         turn.state |= {"direction": direction, **figures, "logit": round(score / agent.softmax_temperature, 6)}
         return target
-
-
-@dataclass(frozen=True)
-class KnowledgeEntry:
-    """One principle: `query` is the situation by which it is found, and `knowledge` is what to make of that."""
-
-    query: str
-    knowledge: str
-    style: str = ""
-    source: str = ""
-
-
-def read_knowledge(path: Path) -> list[KnowledgeEntry]:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder, not a knowledge base. {_REBUILD}")
-    try:
-        stored = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON ({one_line(str(error))}). Fix the file. Or: {_REBUILD}") from error
-    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-        raise InputError(f'{path} is not a knowledge base: its "format" is not "{FORMAT}". {_REBUILD}')
-    if stored.get("version") != VERSION:
-        version = one_line(repr(stored.get("version")))
-        raise InputError(f"{path} has version {version}, and this release reads {VERSION}. Upgrade retail-audit.")
-    if not isinstance(entries := stored.get("entries"), list) or not entries:
-        raise InputError(f'{path} has no list of "entries". {_REBUILD}')
-    return [_entry(given, f"{path} entry {number}") for number, given in enumerate(entries, start=1)]
-
-
-def write_knowledge(path: Path, entries: Sequence[KnowledgeEntry], origin: dict[str, Any]) -> None:
-    stored = {"format": FORMAT, "version": VERSION, **origin, "entries": [asdict(entry) for entry in entries]}
-    write_text(path, json.dumps(stored, indent=1, ensure_ascii=False) + "\n")
-
-
-def _entry(given: Any, where: str) -> KnowledgeEntry:
-    if not isinstance(given, dict):
-        raise InputError(f'{where} is {one_line(repr(given))}. Give an object with a "query" and its "knowledge".')
-    texts = {}
-    for name, needed in (("query", True), ("knowledge", True), ("style", False), ("source", False)):
-        value = given.get(name)
-        if not isinstance(value, str | None) or (needed and not plain(value or "")):
-            raise InputError(f'{where} has the "{name}" {one_line(repr(value))}. Give text.')
-        texts[name] = plain(value or "")
-    return KnowledgeEntry(**texts)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from retail_audit.core.arrays import Array
 from retail_audit.core.policy import Observation
-from retail_audit.core.settings.intraday import ChannelSettings
+from retail_audit.core.settings.latent import ChannelSettings
 from retail_audit.signals.latent_networks import Adapter, PriceEncoder
 
 _CODE_DECIMALS = 3

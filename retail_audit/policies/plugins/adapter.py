@@ -14,7 +14,8 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.policy import Answer, Observation, Past
 from retail_audit.core.text import count
 from retail_audit.core.user_code import Caller, check_call, is_async, unbound
-from retail_audit.policies.interface import Interface, Obs, Record, checked_decision
+from retail_audit.policies.answers import checked_decision
+from retail_audit.policies.interface import Interface, Obs, Record
 from retail_audit.policies.plugins.state import StateKeeper, shared_sizes
 
 log = logging.getLogger(__name__)

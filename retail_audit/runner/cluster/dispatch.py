@@ -14,7 +14,7 @@ from retail_audit.core.errors import RunStopped
 from retail_audit.runner.cluster.messages import Instruction, Report
 from retail_audit.runner.cluster.workers import MOST_LOSSES, WHY_WORKERS_DIE, Link, Lost, Workers
 from retail_audit.runner.interrupts import Interrupts
-from retail_audit.runner.model_session import RECENT, Pending
+from retail_audit.runner.reply_cache import RECENT, Pending
 from retail_audit.runner.task import Backlog, PortableEpisode
 
 log = logging.getLogger(__name__)

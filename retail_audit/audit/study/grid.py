@@ -1,0 +1,161 @@
+"""Reads a study file into its conditions."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from retail_audit.audit.run.plan import Job
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
+from retail_audit.core.settings.data import BarSettings
+from retail_audit.core.settings.fields import changed_fields, field_names, from_flags
+from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
+from retail_audit.models.registry import honours, is_function
+from retail_audit.policies.catalogue import INTRADAY_RULES, is_agent
+from retail_audit.policies.registry import is_outside, pacing_of, public_name
+from retail_audit.runner.study import StudyFile, located_at
+
+_SHARED = {"data", "stock_days", "seed", "after", "max_cost"} | field_names(BarSettings)
+_FOR_MODELS = (field_names(ModelSettings) | field_names(BackendSettings)) - {"name"}
+_KEYS = _SHARED | _FOR_MODELS | (field_names(RunSettings) - {"repeat"}) | {"model", "policy", "args", "repeats"}
+_OPTIONAL = {field.name for record in (ModelSettings, RunSettings) for field in fields(record) if field.default is None}
+# Settings that mean nothing under some values of another, which a product may pair them with.
+_IDLE_WHEN = {"chart_minutes": ("input", (None, "text")), "consistency": ("memory", (None,))}
+_MOST_RUNS = 10_000
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One cell of the grid. `stem` begins its folders' names."""
+
+    stem: str
+    settings: Mapping[str, Any]
+    jobs: tuple[Job, ...]
+
+
+@dataclass(frozen=True)
+class Grid:
+    data: str | None
+    bars: BarSettings
+    conditions: tuple[Condition, ...]
+
+
+def read_grid(file: StudyFile) -> Grid:
+    """Read a study's conditions. Each [[grid]] table is the product of its lists, on top of the top-level keys."""
+    top, tables = file.split("grid", _KEYS, _SHARED)
+    with located_at(file.path):
+        if listed := [name for name in _SHARED if isinstance(top.get(name), list)]:
+            raise InputError(
+                f"{listed[0]} is a list, but all runs share it. Give one value; for other seeds, set repeats."
+            )
+        bars = from_flags(BarSettings, top)
+        data = file.source("data", top["data"]) if top.get("data") else None
+    conditions: list[Condition] = []
+    for place, grid in tables:
+        with located_at(place):
+            conditions += [_condition(cell, file.path.parent) for cell in _cells(top, grid)]
+    return Grid(data, bars, tuple(conditions))
+
+
+def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    if empty := [name for table in (top, grid) for name, value in table.items() if value == []]:
+        raise InputError(f"{empty[0]} is an empty list. Give a value, or leave it out.")
+    inherited = {n: v for n, v in top.items() if not (n in ("model", "policy") and grid.keys() & {"model", "policy"})}
+    # A published agent and its model go together, so each half that a grid leaves out comes from the top.
+    lends_model = "model" in top and "model" not in grid and _has_agent(grid)
+    if lends_model:
+        inherited["model"] = top["model"]
+    if "policy" not in grid and _has_agent(top):
+        inherited["policy"] = top["policy"]
+    axes = {name: value if isinstance(value, list) else [value] for name, value in {**inherited, **grid}.items()}
+    for number, values in enumerate(product(*axes.values())):
+        if number >= _MOST_RUNS:
+            raise InputError(f"the grid has over {_MOST_RUNS:,} cells. Make it smaller.")
+        cell = {n: v for n, v in zip(axes, values, strict=True) if not (n in _OPTIONAL and v == "off")}
+        for name in ("model", "policy", "template", "latent"):
+            if not isinstance(cell.get(name, ""), str):
+                raise InputError(f"{name} is {cell[name]!r}. Give text.")
+        if lends_model and not is_agent(cell["policy"]):
+            del cell["model"]
+        # A default passes over a policy or back end that has no use for it. A grid's own key must apply.
+        idle = {name for name in cell if not _has_use_for(cell, name)}
+        if "model" not in cell and (misplaced := idle & grid.keys() - {"args", *POLICY_PACING}):
+            raise InputError(f"{min(misplaced)} applies only to a model. Leave it out.")
+        insisted = grid.keys() - {name for name, (other, _) in _IDLE_WHEN.items() if axes.get(other, [])[1:]}
+        yield {name: value for name, value in cell.items() if name in insisted or name not in idle}
+
+
+def _has_agent(table: Mapping[str, Any]) -> bool:
+    policies = table.get("policy")
+    return any(map(is_agent, policies if isinstance(policies, list) else [policies]))
+
+
+def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
+    if key in ("memory", "state") and is_agent(cell.get("policy")):
+        return False
+    if key == "args" and not is_agent(cell.get("policy")):
+        return is_function(cell["model"]) if "model" in cell else cell.get("policy") not in INTRADAY_RULES
+    if key not in _FOR_MODELS:
+        return True
+    if key in _IDLE_WHEN and cell.get(_IDLE_WHEN[key][0]) in _IDLE_WHEN[key][1]:
+        return False
+    if key == "latent":  # A model that cannot take it must refuse, and not run the plain prompt in its place.
+        return "model" in cell
+    if "model" not in cell:
+        return key in pacing_of(cell.get("policy", ""))
+    # Python code may not be safe in threads, so only its own grid sets its pace.
+    return honours(cell["model"], key) and not (key in POLICY_PACING and is_function(cell["model"]))
+
+
+def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
+    repeats = cell.get("repeats", 1)
+    if type(repeats) is not int or not 1 <= repeats <= _MOST_RUNS:
+        raise InputError(f"repeats is {repeats!r}. Give a whole number, 1 or more.")
+    model = from_flags(ModelSettings, {**cell, "name": cell["model"]}) if "model" in cell else None
+    job = Job(
+        policy=cell.get("policy"),
+        model=model,
+        args=cell.get("args"),
+        home=folder,
+        settings=from_flags(RunSettings, cell),
+        backend=from_flags(BackendSettings, cell),
+    )
+    settings: dict[str, Any] = {"model": model.name} if model else {"policy": public_name(job.policy)}
+    if job.agent:
+        settings["policy"] = job.policy
+    for record in (job.settings, *([model] if model else [])):
+        settings |= {n: getattr(record, n) for n in changed_fields(record) if n != "name" and n not in _SHARED}
+    if job.args:
+        settings["args"] = job.args
+    subject = model.name if model else settings["policy"]
+    name = re.sub(r"[^\w.]+", "-", re.split(r"[/\\]", subject.rstrip("/") if is_outside(subject) else subject)[-1])
+    name = name.strip(".-")[-40:]
+    # Files are named relative to the study file.
+    for setting in ("template", "latent"):
+        if job.model and (path := getattr(job.model, setting)) is not None:
+            job = replace(job, model=replace(job.model, **{setting: folder / user_path(path)}))  # type: ignore[arg-type]
+    jobs = tuple(replace(job, settings=replace(job.settings, repeat=repeat)) for repeat in range(repeats))
+    return Condition(name, settings, jobs)
+
+
+def label_conditions(conditions: tuple[Condition, ...]) -> list[str]:
+    """Each condition's model or policy, and those of its settings that not all of its kind share."""
+    labels = []
+    for condition in conditions:
+        kind = "model" if "model" in condition.settings else "policy"
+        peers = [other.settings for other in conditions if kind in other.settings]
+        name = condition.settings[kind]
+        short = name if is_outside(name) else name.rpartition("/")[2]
+        clashes = any(peer[kind] != name and peer[kind].rpartition("/")[2] == short for peer in peers)
+        details = [
+            key if value is True else f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+            for key, value in condition.settings.items()
+            if key != kind and any(peer.get(key) != value for peer in peers)
+        ]
+        labels.append(" ".join([name if clashes else short, *details]))
+    return labels
