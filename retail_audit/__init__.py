@@ -1,9 +1,6 @@
 """Audit the timing of LLM trading policies. The names in `__all__` are the public interface."""
 
-import ast
-from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retail_audit.core.errors import AuditError, InputError, RunStopped
@@ -96,19 +93,41 @@ __all__ = [
 ]
 
 
-@cache
-def _homes() -> dict[str, str]:
-    """Each name's module, read from the imports above. Most are imported on first use, so `--help` is quick."""
-    nodes = ast.walk(ast.parse(Path(__file__).read_bytes()))
-    return {one.name: str(node.module) for node in nodes if isinstance(node, ast.ImportFrom) for one in node.names}
-
+# Where each name is imported from on first use, so that `--help` and a policy's own imports stay quick.
+_HOMES = {
+    "api": "dry_run_study export score show study",
+    "audit.check.check": "Check check",
+    "audit.latent.pretrain": "pretrain_latent",
+    "audit.latent.train": "train_latent",
+    "audit.log_import.import_log": "import_log",
+    "audit.run.dry_run": "dry_run",
+    "audit.run.generate": "generate",
+    "audit.run.merge": "merge",
+    "audit.score.compare": "Comparison compare",
+    "audit.score.score": "Score",
+    "audit.study.score": "Study",
+    "backtest.run.dry_run": "dry_run_backtest",
+    "backtest.run.run_backtest": "run_backtest",
+    "backtest.score.score": "BacktestScore",
+    "backtest.study": "BacktestStudy",
+    "core.daily": "DailyObservation Document",
+    "core.policy": "Decision Observation",
+    "knowledge.build": "build_knowledge",
+    "market.run.dry_run": "dry_run_market",
+    "market.run.run_market": "run_market",
+    "market.score.score": "MarketScore",
+    "panels.intraday.build": "build_panel",
+    "panels.intraday.panel": "Panel",
+    "runner.dry_run": "Preview",
+}
 
 if not TYPE_CHECKING:  # A type checker that saw it would accept any misspelt name.
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_homes()[name]), name)
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

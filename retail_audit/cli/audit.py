@@ -55,7 +55,7 @@ def panel(data: str, out: Path | None, **flags: Any) -> None:
 )
 @options.model()
 @options.args
-@options.out_unless_dry_run
+@click.option("--out", type=PATH, help="The run's folder.  [required]")
 @options.dry_run
 @options.settings(api.RunSettings, "intraday")
 @options.settings(api.BarSettings, "intraday")
@@ -82,7 +82,8 @@ def generate(data: str, policy: str | None, out: Path | None, shard: str | None,
             note("The estimate is for all the shards together.")
         say(str(api.dry_run(data, **job)))
         return
-    out = options.required_out(out)
+    if out is None:
+        raise click.UsageError("Missing option '--out'.")
     how = {name: flags[name] for name in ("cluster", "accept_code_change")}
     api.generate(data, out, **job, **how, shard=shard, progress=True)
     if shard:

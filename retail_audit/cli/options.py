@@ -112,11 +112,11 @@ def model_settings(flags: Mapping[str, Any]) -> ModelSettings | None:
     return None
 
 
-def required_out(out: Path | None) -> Path:
-    """The value of `--out`, which only a dry run can do without."""
-    if out is None:
-        raise click.UsageError("Missing option '--out'.")
-    return out
+def _waive_out(context: click.Context, flag: click.Parameter, is_dry: bool) -> bool:
+    """Give `--out` a value in a dry run, which writes nothing."""
+    if is_dry:
+        context.default_map = {"out": "."}
+    return is_dry
 
 
 data = click.option(
@@ -141,9 +141,13 @@ args = click.option(
     help="An argument for a policy or a model function. Give a key as NAME=env:VARIABLE. May be repeated.",
 )
 out = click.option("--out", type=PATH, required=True, help="The run's folder.")
-out_unless_dry_run = click.option("--out", type=PATH, help="The run's folder. Required, except with --dry-run.")
+dry_run = click.option("--out", type=PATH, help="The run's folder. Required, except with --dry-run.")
 dry_run = click.option(
-    "--dry-run", is_flag=True, help="Run nothing. Print the first prompt, and estimate the calls, tokens and cost."
+    "--dry-run",
+    is_flag=True,
+    is_eager=True,
+    callback=_waive_out,
+    help="Run nothing, and need no --out. Print the first prompt, and estimate the calls, tokens and cost.",
 )
 cluster = click.option(
     "--cluster",

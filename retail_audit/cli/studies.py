@@ -35,7 +35,7 @@ from retail_audit.policies.catalogue import names
 )
 @options.model()
 @options.args
-@options.out_unless_dry_run
+@options.out
 @options.settings(api.BacktestSettings, "backtest")
 @options.settings(api.BarSettings, "backtest")
 @options.settings(api.ModelSettings, "backtest")
@@ -43,7 +43,7 @@ from retail_audit.policies.catalogue import names
 @options.cluster
 @options.accept_code_change
 @options.dry_run
-def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path | None, **flags: Any) -> None:
+def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path, **flags: Any) -> None:
     """Backtest policies on years of daily prices.
 
     Repeat the command to resume a run that stopped.
@@ -61,7 +61,6 @@ def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path | None, *
     if flags["dry_run"]:
         say(str(api.dry_run_backtest(data or None, **job)))
         return
-    out = options.required_out(out)
     how = {name: flags[name] for name in ("cluster", "accept_code_change")}
     api.run_backtest(data or None, out, **job, **how, progress=True)
     suggest_next("score {} --report report.html", out)
@@ -77,14 +76,14 @@ def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path | None, *
     f"Your own is {OWN_POLICY}. A model is {model_forms()}. Put py: before a function that stands for a model.",
 )
 @click.argument("more", nargs=-1, metavar="--traders NAME=COUNT...")
-@options.out_unless_dry_run
+@options.out
 @options.settings(api.MarketSettings, "market")
 @options.args
 @options.settings(api.BackendSettings, "market", unset={"batch_size": "all of a model's traders"})
 @options.cluster
 @options.accept_code_change
 @options.dry_run
-def market(traders: tuple[str, ...], more: tuple[str, ...], out: Path | None, **flags: Any) -> None:
+def market(traders: tuple[str, ...], more: tuple[str, ...], out: Path, **flags: Any) -> None:
     """Let agents trade with each other in a call auction.
 
     Repeat the command to resume a run that stopped.
@@ -100,7 +99,6 @@ def market(traders: tuple[str, ...], more: tuple[str, ...], out: Path | None, **
     if flags["dry_run"]:
         say(str(api.dry_run_market(counts, **job)))
         return
-    out = options.required_out(out)
     how = {name: flags[name] for name in ("cluster", "accept_code_change")}
     with redirect_stdout(sys.stderr):  # What a trader prints is not part of the result.
         api.run_market(counts, out, **job, **how, progress=True)

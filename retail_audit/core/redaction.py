@@ -21,7 +21,10 @@ _LIKELY_NAME = re.compile(r"(token|bearer)$", re.I)
 _POSSIBLE_NAME = re.compile(r"(key|auth|pass|sig|signature)$", re.I)
 _HINTING_NAME = re.compile(r"key|token|secret|passw|credential|auth", re.I)
 _TOKEN_NAME = re.compile(r"(access|api|auth|bearer|hf|refresh|session).?token$", re.I)
-_HARMLESS_NAME = re.compile(r"(^|[_-])((eos|bos|eot|pad|unk|sep|cls|mask|stop|start|end).?token|cache.?key)$", re.I)
+_HARMLESS_NAME = re.compile(
+    r"(^|[_-])((eos|bos|eot|pad|unk|sep|cls|mask|stop|start|end|think).?token|(cache|idempotency|run).?key)$", re.I
+)
+_NO_TOKEN = re.compile(r"(empty|none|null|auto|dummy|unused|)$|[~.]?/", re.I)  # A placeholder, or a path.
 _NOT_A_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}|\S{20,}")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _VENDORS_KEY = re.compile(
@@ -51,7 +54,9 @@ def find_key(data: Any, allowed: Callable[[str], object] = lambda text: False, n
         return None
     else:
         by_name = is_secret(name, data) and not _HARMLESS_NAME.search(name)
-        if isinstance(data, str) and data and _TOKEN_NAME.search(name):  # However short or plain it is.
+        if (
+            isinstance(data, str) and _TOKEN_NAME.search(name) and not _NO_TOKEN.match(data)
+        ):  # However short or plain it is.
             by_name = True
         return one_line(name) if by_name or (isinstance(data, str) and embeds_secret(data)) else None
     found = (find_key(item, allowed, inner) for inner, item in parts)

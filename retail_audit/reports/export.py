@@ -27,8 +27,7 @@ def write_decisions(
     path = None if out is None else user_path(out)
     if path:
         _check_destination(path, marks)
-    rows = [{name: row.get(name) for name in types} for row in rows]
-    cells = [[encodable(value) if type(value) is str else value for value in row.values()] for row in rows]
+    cells = [[encodable(value) if type(value) is str else value for value in map(row.get, types)] for row in rows]
     frame = pd.DataFrame(cells, columns=list(types), dtype=object).astype(types)
     if path:
         with replacing(path) as scratch:
@@ -39,7 +38,8 @@ def write_decisions(
                 inert = {name: frame[name].map(spreadsheet_text, na_action="ignore") for name in texts}
                 frame.assign(**inert).to_csv(scratch, index=False)
             else:
-                scratch.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+                lines = (json.dumps(dict(zip(types, row, strict=True))) + "\n" for row in cells)
+                scratch.write_text("".join(lines), encoding="utf-8")
     return frame
 
 

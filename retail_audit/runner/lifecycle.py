@@ -99,6 +99,7 @@ class Execution:
     driver: Driver
     accept_code_change: bool = False
     visible: bool = False
+    in_unfinished_study: bool = False  # Its finished runs must not stand in the way of a fix to the others.
 
 
 @contextmanager
@@ -119,7 +120,7 @@ def execute(work: Work[Any], folder: RunFolder, how: Execution, spent_elsewhere:
     if not folder.manifest.exists():
         how.driver.prepare(work.deciders)  # A model that cannot load must not leave a run behind.
     with folder.locked():
-        if resumed := resume(work, folder, how.accept_code_change):
+        if resumed := resume(work, folder, how):
             manifest, progress = resumed
             if unchecked := ", ".join(dict.fromkeys(name for one in work.deciders for name in one.subject.unchecked)):
                 log.warning("%s already holds a run, and a change to %s would go unnoticed.", folder.path, unchecked)
@@ -140,7 +141,7 @@ def execute(work: Work[Any], folder: RunFolder, how: Execution, spent_elsewhere:
     return work.spent(progress)
 
 
-def resume(work: Work[Counted], folder: RunFolder, accept_code_change: bool) -> tuple[Manifest, Counted] | None:
+def resume(work: Work[Counted], folder: RunFolder, how: Execution) -> tuple[Manifest, Counted] | None:
     """Hold the run in a locked folder to `work`, and return its manifest, brought up to date, and its progress.
 
     None means that a new run may start there. One that holds no decision or reply gives way to another, so that
@@ -161,9 +162,9 @@ def resume(work: Work[Counted], folder: RunFolder, accept_code_change: bool) -> 
     manifest = {**stored, **work.manifest_fields(stored)}
     work.save_inputs(folder, manifest)
     progress = work.progress(folder, manifest)
-    if edits and progress.done == progress.total:
+    if edits and progress.done == progress.total and not how.in_unfinished_study:
         raise InputError(f"{folder.path} is finished, and {edited} since. Choose another --out.")
-    if edits and not accept_code_change:
+    if edits and not how.accept_code_change:
         raise InputError(
             f"{folder.path} holds {count(progress.done, 'decision')}, and {edited} since. Choose another --out, "
             "or pass --accept-code-change if the edit would not have altered them."

@@ -5,7 +5,7 @@ import logging
 import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -90,6 +90,8 @@ def execute_all(
 
     A folder or a model that would refuse its run does so first, not after hours of other runs.
     """
+    statuses = [run.folder.manifest.exists() and run.folder.read_manifest().get("status") for run in runs]
+    how = replace(how, in_unfinished_study=any(status != "complete" for status in statuses))
     costs, troubles = [_check(run, how) for run in runs], []
     for number, run in enumerate(runs):
         log.info("Run %d of %d: %s", number + 1, len(runs), run.label)
@@ -108,7 +110,7 @@ def _check(run: StudyRun, how: Execution) -> float:
     progress = None
     if run.folder.manifest.exists():
         with run.folder.locked():
-            _, progress = resume(run.work, run.folder, how.accept_code_change) or (None, None)
+            _, progress = resume(run.work, run.folder, how) or (None, None)
     if not progress or progress.done < progress.total:
         for model in models_of(run.work.deciders):
             if not model.function:

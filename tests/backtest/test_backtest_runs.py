@@ -371,3 +371,17 @@ class TestTheStoredFormat:
         path.write_bytes(path.read_bytes().replace(old, new))
         with pytest.raises(ra.InputError, match=message):
             ra.score(tmp_path / "run")
+
+
+def test_a_study_goes_on_after_a_crash_is_fixed_though_another_of_its_runs_has_finished(cli, no_figure_files):
+    code = "def rule(obs, n):\n    assert n == 1 or obs.step < 20\n    return obs.step % 2\n"
+    Path("pol.py").write_text(code)
+    top = 'study = "backtest"\ndata = "sim:years=4,stocks=1"\npolicy = "pol.py:rule"\n'
+    Path("s.toml").write_text(top + "".join(f'[[run]]\nname = "r{n}"\nargs = {{n = {n}}}\n' for n in (1, 2)))
+    cli("study", "s.toml", "--out", "st", status=1)
+    Path("pol.py").write_text(code.replace("obs.step < 20", "True"))
+    assert "--accept-code-change" in cli("study", "s.toml", "--out", "st", status=2).stderr
+    cli("study", "s.toml", "--out", "st", "--accept-code-change")
+    assert all("code" in " ".join(ra.score(f"st/r{n}").warnings) for n in (1, 2))
+    Path("pol.py").write_text(code)
+    assert "is finished" in cli("study", "s.toml", "--out", "st", "--accept-code-change", status=2).stderr

@@ -49,6 +49,8 @@ def test_a_key_is_refused_and_not_quoted(taker, given, secret):
     [
         {"eos_token": "<|endoftext|>"},
         {"eos_token": "END_OF_TURN_1", "pad_token": "PAD"},
+        {"api_token": "EMPTY", "use_auth_token": "auto", "access_token": "/run/secrets/token"},
+        {"idempotency_key": "3f2b8c1e-9d4a-4b7e-8a55-0c1d2e3f4a5b", "thinkToken": "reasoning_v2"},
         {"max_tokens": 100, "stop_token_ids": [1, 2]},
         {"sort_key": "return_20d", "prompt_cache_key": "0a1b2c3d4e5f6a7b8c9d"},
     ],

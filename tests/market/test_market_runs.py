@@ -400,3 +400,20 @@ def test_the_example_trader_earns_its_margin(tmp_path):
     kind = ra.score(run(tmp_path, {f"{example}:trade": 1, "noise": 5}, rounds=30)).trader_types[0]
     assert kind.counts["shares_traded"] > 0 == kind.counts["rejected_orders"]
     assert kind.measures["trading_gain"].estimate > 0
+
+
+def test_only_finished_markets_notes_are_reported_and_broken_text_is_exported_readably(tmp_path):
+    def trader(obs):
+        return ra.MarketDecision(plans=f"plan{obs.seed}x a\ud83db")
+
+    folder = ra.run_market(
+        {trader: 2}, tmp_path / "run", settings=ra.MarketSettings(rounds=2, practice_rounds=0, markets=2)
+    )
+    records = journal(folder)
+    kept = [record for record in records if record["market"] == 2 or record["round"] == 1]  # As a cluster may leave it.
+    (folder / "decisions.jsonl").write_text("".join(json.dumps(record) + "\n" for record in kept))
+    ra.score(folder, report=tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "Market 2, trader 1" in page and "Market 1, trader" not in page
+    table = ra.export(folder, tmp_path / "table.jsonl")
+    assert pd.read_json(tmp_path / "table.jsonl", lines=True, engine="pyarrow").plans.tolist() == table.plans.tolist()

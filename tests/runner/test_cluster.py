@@ -102,6 +102,7 @@ def test_a_worker_and_then_the_client_are_killed(cli, dask, agent, processes):
     archived(4)  # Two steps from each worker, long before either's day ends.
     until(lambda: len(lines("asked")) == 6)
     dask.workers[0].kill()
+    dask.workers[0].wait()
     assert any("Lost the worker" in line for line in client.stderr)
     dask.keep(2, variables={"OPENAI_API_KEY": KEY})
     until(lambda: len(lines("asked")) == 7)  # The newcomer has taken that day up at its third step.

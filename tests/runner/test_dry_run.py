@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import ScriptedModel
 from published_helpers import DAYS, FIRST, Scripted, stock
@@ -38,6 +39,19 @@ def test_a_backtest(monkeypatch, tmp_path, policy):
     least = 0.8 * found.calls if policy == "finhear" else found.calls  # It reviews only its wrong forecasts.
     assert least <= len(model.requests) <= found.calls
     assert_brackets(found, model.requests)
+
+
+def test_a_backtest_whose_news_starts_late(monkeypatch, tmp_path):
+    model = ScriptedModel(lambda request: "ACTION: 1").install(monkeypatch)
+    stories = [("AAA", day, f"Story {n} of {day}. " + "The firm grew. " * 20) for day in DAYS[70:] for n in range(4)]
+    given = {
+        "model": "openai:any",
+        "backend": PRICED,
+        "documents": pd.DataFrame(stories, columns=["symbol", "date", "text"]),
+    }
+    given["settings"] = ra.BacktestSettings(start=DAYS[FIRST], end=DAYS[-1], symbols=["AAA"])
+    ra.run_backtest(stock(), tmp_path / "run", **given)
+    assert_brackets(ra.dry_run_backtest(stock(), **given), model.requests)
 
 
 def test_a_market(monkeypatch, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from retail_audit.backtest.run.plan import BacktestJob, BacktestPlan, make_plan
 from retail_audit.backtest.run.run_backtest import SIMULATED, read_market
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core.arrays import Floats
+from retail_audit.core.policy import Answer, Decision
 from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.model import BackendSettings
@@ -18,7 +20,6 @@ from retail_audit.runner.dry_run import Preview, Workload, play, preview
 from retail_audit.runner.model_session import ModelChoice
 from retail_audit.runner.task import ModelDecider
 
-_EPISODES_PLAYED = 3
 _STEPS_PLAYED = 30
 
 
@@ -36,8 +37,7 @@ def dry_run_backtest(
 ) -> Preview:
     """What `run_backtest` would take from the start with these arguments.
 
-    The tokens are worked out from the first 30 decisions of each model's first, middle and last episode. Documents
-    that are much longer elsewhere would take more.
+    The tokens are worked out from 30 decisions at the start, and from the 30 with the least and the most to read.
     """
     job = BacktestJob.of(policy, model, args, settings, backend)
     return preview_of([make_plan(job, read_market(SIMULATED if data is None else data, members, documents, bars))])
@@ -52,22 +52,40 @@ def preview_of(plans: Sequence[BacktestPlan]) -> Preview:
             steps = sum(len(plan.sample.window(one, plan.identity.conventions)) - 1 for one in own)
             decisions += steps
             if own and isinstance(decider := plan.job.decider(contender), ModelDecider):
-                played = [own[at] for at in np.unique(np.linspace(0, len(own) - 1, _EPISODES_PLAYED, dtype=int))]
-                lows, highs = ([_played(plan, decider, one, case) for one in played] for case in (False, True))
                 counts = np.array([len(own), steps - len(own)])  # Of first decisions, and of later ones.
-                low = np.min([counts @ tokens for tokens, _ in lows], axis=0)
-                high = np.max([counts @ tokens for tokens, _ in highs], axis=0)
+                stretches = [stretch for one in own for stretch in _stretches(plan, one)]
+                quietest, busiest = min(stretches, key=itemgetter(0)), max(stretches, key=itemgetter(0))
+                lows = [_played(plan, decider, *at, high=False) for at in ((own[0], 0), quietest[1:])]
+                highs = [_played(plan, decider, *at, high=True) for at in ((own[0], 0), busiest[1:])]
+                low, high = (
+                    counts @ np.min([t for t, _ in lows], axis=0),
+                    counts @ np.max([t for t, _ in highs], axis=0),
+                )
                 calls = plan.job.most_calls(contender, steps, len(own))
                 workloads.append(Workload(decider.model, calls, np.array([low, high]), highs[0][1]))
     return preview(decisions, workloads)
 
 
-def _played(plan: BacktestPlan, decider: ModelDecider, selection: Selection, high: bool) -> tuple[Floats, str]:
-    """The tokens of an episode's first decision and of a later one, and its first prompt.
+def _stretches(plan: BacktestPlan, selection: Selection) -> list[tuple[int, Selection, int]]:
+    """Cut an episode into stretches to play. Each is its characters of documents, the episode and the steps before."""
+    dates = plan.sample.window(selection, plan.identity.conventions).dates
+    sizes = [0] * max((len(dates) - 1) // _STEPS_PLAYED, 1)
+    for document in plan.sample.documents_of(selection, dates, 0):
+        if document.step > 1:  # Step 1 has all that came before the window.
+            sizes[min((document.step - 1) // _STEPS_PLAYED, len(sizes) - 1)] += len(document.text)
+    return [(size, selection, place * _STEPS_PLAYED) for place, size in enumerate(sizes)]
+
+
+def _played(
+    plan: BacktestPlan, decider: ModelDecider, selection: Selection, skip: int, high: bool
+) -> tuple[Floats, str]:
+    """The tokens of the first decision after `skip` steps and of a later one, and the first prompt.
 
     An agent's prompts grow as its memory fills, so the high case takes the second half of those played as typical.
     """
     episode = SteppedEpisode(plan.sample, selection, plan.identity.settings, "", 0)
+    for _ in range(skip):
+        episode.advance(Answer(Decision(0)))
     closes = episode.stage.bars.closes[episode.stage.first :]
     totals, first_prompt = [np.zeros(2)], ""
     for stand_in in islice(

@@ -45,7 +45,7 @@ def market_page(score: MarketScoreFields, run: MarketRun) -> Page:
             Section("Predictability", _predictability(score)),
             Section("Forecasts", _forecasts(score)),
             Section("Rejected orders", [rule, faults] if faults.rows else [shown.NO_FAULTS]),
-            Section("Traders' notes", _notes(run, len(score.markets))),
+            Section("Traders' notes", _notes(run)),
             Section("Settings", [_provenance(score, run)]),
         ],
     )
@@ -130,8 +130,8 @@ def _forecasts(score: MarketScoreFields) -> list[Block]:
     ]
 
 
-def _notes(run: MarketRun, markets: int) -> list[Block]:
-    notebooks = list(islice(_notebooks(run, markets), _MOST_NOTEBOOKS + 1))
+def _notes(run: MarketRun) -> list[Block]:
+    notebooks = list(islice(_notebooks(run), _MOST_NOTEBOOKS + 1))
     more = "For any trader's orders, prompts and whole replies: retail-audit show RUN --market M --trader N."
     if not notebooks:
         return [f"No trader wrote notes. {more}"]
@@ -140,8 +140,8 @@ def _notes(run: MarketRun, markets: int) -> list[Block]:
     return [more, *notebooks[:_MOST_NOTEBOOKS]]
 
 
-def _notebooks(run: MarketRun, markets: int) -> Iterator[Details]:
-    for market in islice(run.markets(), markets):
+def _notebooks(run: MarketRun) -> Iterator[Details]:
+    for market in (market for market in run.markets() if market.done):
         for trader, kind in enumerate(run.experiment.seats, start=1):
             steps = steps_of(market, trader)
             if any(step.notes for step in steps):
