@@ -40,7 +40,8 @@ class Preview:
 
     def __str__(self) -> str:
         lines = [] if self.first_prompt is None else ["The first prompt:", "", printable(self.first_prompt), ""]
-        lines.append(f"{count(self.decisions, 'decision')}, {count(self.calls, 'model call')}.")
+        calls = f"up to {count(self.calls, 'model call')}" if self.calls else "no model calls"
+        lines.append(f"{count(self.decisions, 'decision')}, {calls}.")
         if self.calls:
             lines.append("Input tokens: {:,} to {:,}.".format(*self.input_tokens))
             lines.append("Output tokens: {:,} to {:,}.".format(*self.output_tokens))

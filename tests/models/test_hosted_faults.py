@@ -209,7 +209,7 @@ def test_a_dry_run_counts_the_papers_69000_calls_and_makes_none(cli, service, tm
     text = cli(
         "generate", *flags, "--model", "openai:mock", "--input-price", 1, "--output-price", 5, "--dry-run"
     ).stdout
-    assert "34,500 decisions, 69,000 model calls." in text
+    assert "34,500 decisions, up to 69,000 model calls." in text
     assert "Write your note" in text
     assert "Output tokens: 690,000 to 11,040,000." in text
     assert (service.calls, list(tmp_path.iterdir())) == ([], [])
