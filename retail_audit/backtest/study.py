@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
+from retail_audit.backtest.report import charts
 from retail_audit.backtest.report import page as parts
 from retail_audit.backtest.report.tables import side_by_side, task_blocks
 from retail_audit.backtest.report.text import STOCK_WINDOW, headline, sample_sentence, study_text
@@ -114,11 +115,11 @@ def _page(study: BacktestStudy, runs: Mapping[str, BacktestEvidence]) -> Page:
         warnings_first=True,
         sections=sections,
     )
-    return parts.marked_as_leaking(page) if any(one.conventions.calendar_bars for one in runs.values()) else page
+    return charts.marked_as_leaking(page) if any(one.conventions.calendar_bars for one in runs.values()) else page
 
 
 def _run_blocks(score: BacktestScore, evidence: BacktestEvidence, key: str, summarised: bool) -> list[Block]:
-    growth, underwater = parts.equity_charts(score, evidence, outcomes_by_policy(evidence), key)
+    growth, underwater = charts.equity_charts(score, evidence, outcomes_by_policy(evidence), key)
     return [
         sample_sentence(score),
         *(score.summary[2:] if summarised else ()),

@@ -16,7 +16,7 @@ from retail_audit.policies.interface import Interface
 
 
 class PolicyInterface(Interface[Observation, Answer]):
-    """A policy answers with a position. docs/policies.md and docs/protocol.md are the contract."""
+    """A policy answers with a position. docs/reference/python.md is the contract."""
 
     noun, episode, steps = "policy", "stock-day", "steps"
     usage = "Give a function of one observation, or a class with decide(obs)."
