@@ -15,8 +15,7 @@ from retail_audit.core.settings.model import BackendSettings, ModelSettings
 
 if TYPE_CHECKING:
     from retail_audit.api import dry_run_study, export, score, show, study
-    from retail_audit.audit.check.check import check
-    from retail_audit.audit.check.results import Check
+    from retail_audit.audit.check.check import Check, check
     from retail_audit.audit.latent.pretrain import pretrain_latent
     from retail_audit.audit.latent.train import train_latent
     from retail_audit.audit.log_import.import_log import import_log
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
     from retail_audit.backtest.run.dry_run import dry_run_backtest
     from retail_audit.backtest.run.run_backtest import run_backtest
     from retail_audit.backtest.score.score import BacktestScore
-    from retail_audit.backtest.study.report import BacktestStudy
+    from retail_audit.backtest.study import BacktestStudy
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.knowledge.build import build_knowledge
@@ -93,49 +92,42 @@ __all__ = [
     "train_latent",
 ]
 
-# Imported on first use, so that `--help` and a policy's own imports stay quick.
-_HOMES = {
-    "BacktestScore": "backtest.score.score",
-    "BacktestStudy": "backtest.study.report",
-    "Check": "audit.check.results",
-    "Comparison": "audit.score.compare",
-    "DailyObservation": "core.daily",
-    "Decision": "core.policy",
-    "Document": "core.daily",
-    "MarketScore": "market.score.score",
-    "Observation": "core.policy",
-    "Panel": "panels.intraday.panel",
-    "Preview": "runner.dry_run",
-    "Score": "audit.score.score",
-    "Study": "audit.study.score",
-    "build_knowledge": "knowledge.build",
-    "build_panel": "panels.intraday.build",
-    "check": "audit.check.check",
-    "compare": "audit.score.compare",
-    "dry_run": "audit.run.dry_run",
-    "dry_run_backtest": "backtest.run.dry_run",
-    "dry_run_market": "market.run.dry_run",
-    "dry_run_study": "api",
-    "export": "api",
-    "generate": "audit.run.generate",
-    "import_log": "audit.log_import.import_log",
-    "merge": "audit.run.merge",
-    "pretrain_latent": "audit.latent.pretrain",
-    "run_backtest": "backtest.run.run_backtest",
-    "run_market": "market.run.run_market",
-    "score": "api",
-    "show": "api",
-    "study": "api",
-    "train_latent": "audit.latent.train",
-}
 
+# Where each name is imported from on first use, so that `--help` and a policy's own imports stay quick.
+_HOMES = {
+    "api": "dry_run_study export score show study",
+    "audit.check.check": "Check check",
+    "audit.latent.pretrain": "pretrain_latent",
+    "audit.latent.train": "train_latent",
+    "audit.log_import.import_log": "import_log",
+    "audit.run.dry_run": "dry_run",
+    "audit.run.generate": "generate",
+    "audit.run.merge": "merge",
+    "audit.score.compare": "Comparison compare",
+    "audit.score.score": "Score",
+    "audit.study.score": "Study",
+    "backtest.run.dry_run": "dry_run_backtest",
+    "backtest.run.run_backtest": "run_backtest",
+    "backtest.score.score": "BacktestScore",
+    "backtest.study": "BacktestStudy",
+    "core.daily": "DailyObservation Document",
+    "core.policy": "Decision Observation",
+    "knowledge.build": "build_knowledge",
+    "market.run.dry_run": "dry_run_market",
+    "market.run.run_market": "run_market",
+    "market.score.score": "MarketScore",
+    "panels.intraday.build": "build_panel",
+    "panels.intraday.panel": "Panel",
+    "runner.dry_run": "Preview",
+}
 
 if not TYPE_CHECKING:  # A type checker that saw it would accept any misspelt name.
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -9,7 +9,7 @@ import click
 
 import retail_audit as api
 from retail_audit.cli import options
-from retail_audit.cli.console import note, say, say_json, suggest_next
+from retail_audit.cli.console import note, say, say_result, suggest_next
 from retail_audit.cli.options import OWN_POLICY, PATH
 from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.settings.data import EPISODES
@@ -55,7 +55,7 @@ def panel(data: str, out: Path | None, **flags: Any) -> None:
 )
 @options.model()
 @options.args
-@options.out_unless_dry_run
+@click.option("--out", type=PATH, help="The run's folder.  [required]")
 @options.dry_run
 @options.settings(api.RunSettings, "intraday")
 @options.settings(api.BarSettings, "intraday")
@@ -82,7 +82,8 @@ def generate(data: str, policy: str | None, out: Path | None, shard: str | None,
             note("The estimate is for all the shards together.")
         say(str(api.dry_run(data, **job)))
         return
-    out = options.required_out(out)
+    if out is None:
+        raise click.UsageError("Missing option '--out'.")
     how = {name: flags[name] for name in ("cluster", "accept_code_change")}
     api.generate(data, out, **job, **how, shard=shard, progress=True)
     if shard:
@@ -114,10 +115,7 @@ def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> N
     settings, backend = from_flags(api.RunSettings, flags), from_flags(api.BackendSettings, flags)
     with redirect_stdout(sys.stderr):  # What a policy prints is not part of the result.
         found = api.check(policy, args=parse_arguments(pairs), settings=settings, backend=backend)
-    if as_json:
-        say_json(found.to_dict())
-    else:
-        say(str(found))
+    say_result(found, as_json)
     if not found.passed:
         sys.exit(2)
 

@@ -1,7 +1,6 @@
 """Writes a run's decisions as a table."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import pandas as pd
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import replacing, user_path
+from retail_audit.core.files import FilePath, replacing, user_path
 from retail_audit.core.text import encodable, spreadsheet_text
 from retail_audit.tables.read import JSON_LINES, read_table
 
@@ -18,7 +17,7 @@ from retail_audit.tables.read import JSON_LINES, read_table
 def write_decisions(
     rows: Sequence[Mapping[str, Any]],
     types: Mapping[str, str],
-    out: str | os.PathLike[str] | None,
+    out: FilePath | None,
     marks: Sequence[str] = ("step", "action"),
 ) -> pd.DataFrame:
     """Return the rows as a frame whose columns have these `types`, and write it to any `out`.
@@ -28,8 +27,7 @@ def write_decisions(
     path = None if out is None else user_path(out)
     if path:
         _check_destination(path, marks)
-    rows = [{name: row.get(name) for name in types} for row in rows]
-    cells = [[encodable(value) if type(value) is str else value for value in row.values()] for row in rows]
+    cells = [[encodable(value) if type(value) is str else value for value in map(row.get, types)] for row in rows]
     frame = pd.DataFrame(cells, columns=list(types), dtype=object).astype(types)
     if path:
         with replacing(path) as scratch:
@@ -40,7 +38,8 @@ def write_decisions(
                 inert = {name: frame[name].map(spreadsheet_text, na_action="ignore") for name in texts}
                 frame.assign(**inert).to_csv(scratch, index=False)
             else:
-                scratch.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+                lines = (json.dumps(dict(zip(types, row, strict=True))) + "\n" for row in cells)
+                scratch.write_text("".join(lines), encoding="utf-8")
     return frame
 
 

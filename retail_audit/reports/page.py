@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from retail_audit.reports.tables import Listing, Table
+from retail_audit.reports.tables import (
+    Listing,
+    Table,
+)
 
 Tone = Literal["bad", "good", "neutral"]
 

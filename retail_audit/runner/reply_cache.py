@@ -2,20 +2,20 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from threading import Lock
 from typing import Any, Protocol, Self
 
 from retail_audit.artifacts.journal import Journal, read_journal
-from retail_audit.core.model import Model, Reply, Request
+from retail_audit.core.model import Model, Reply, Request, archived_reply
 from retail_audit.runner.interrupts import signalled
 
 RECENT = 20_000  # Far more calls than can be under way at once.
 
 
 class Pending(Protocol):
-    """`known` holds the records of earlier attempts' replies, by their request's key."""
+    """The replies inside unfinished decisions. `known` has earlier attempts' records, by their request's key."""
 
     known: dict[str, dict[str, Any]]
 
@@ -24,7 +24,7 @@ class Pending(Protocol):
 
 
 class PendingFile:
-    """It is touched only once entered, and is removed when the run is complete."""
+    """Keeps those replies in a file, which is touched only once entered, and removed when the run is complete."""
 
     def __init__(self, path: Path, recent: int | None = RECENT) -> None:
         self._recent = recent
@@ -47,22 +47,22 @@ class PendingFile:
             self._journal.append(records)
 
 
+@dataclass(frozen=True)
 class Remembering:
-    """Answers from what is pending where it can, and adds every new reply to that.
+    """A model that answers from what is pending where it can, so that a resume repeats no finished call.
 
-    That belongs to one run, so a request's key need not name the model. What the user's `own_code`
+    `pending` belongs to one run, so a request's key need not name the model. What the user's `own_code`
     replies after a signal is not kept.
     """
 
-    def __init__(self, model: Model, pending: Pending, own_code: bool) -> None:
-        self._own_code = own_code
-        self._model = model
-        self._pending = pending
+    model: Model
+    pending: Pending
+    own_code: bool
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
-        keys, known = [request.key() for request in requests], self._pending.known
+        keys, known = [request.key() for request in requests], self.pending.known
         new = {key: request for key, request in zip(keys, requests, strict=True) if key not in known}
-        replies = dict(zip(new, self._model.complete(list(new.values())), strict=True))
-        if not (self._own_code and signalled()):
-            self._pending.append([{"key": key, **asdict(reply)} for key, reply in replies.items()])
-        return [replies.get(key) or Reply(**{n: v for n, v in known[key].items() if n != "key"}) for key in keys]
+        replies = dict(zip(new, self.model.complete(list(new.values())), strict=True))
+        if not (self.own_code and signalled()):
+            self.pending.append([{"key": key, **asdict(reply)} for key, reply in replies.items()])
+        return [replies.get(key) or archived_reply(known[key]) for key in keys]

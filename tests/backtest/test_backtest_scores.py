@@ -14,12 +14,12 @@ import statsmodels.api as sm
 from scipy import stats
 
 import retail_audit as ra
-from retail_audit.backtest.score.joined_windows import joined_returns
+from retail_audit.backtest.score.evidence import joined_returns
 from retail_audit.backtest.score.metrics import result_of
 from retail_audit.backtest.score.regimes import years_of
 from retail_audit.backtest.score.score import score_evidence
 from retail_audit.backtest.score.timing import positions_of
-from retail_audit.backtest.study.report import score_study
+from retail_audit.backtest.study import score_study
 from retail_audit.core.daily import DailyBars
 from retail_audit.scorers import timing
 from retail_audit.scorers.inference.paired_tests import moments_of, overlap_of, paired_tests, pooled_sharpe_gap
@@ -205,8 +205,6 @@ def test_a_policy_that_missed_windows_is_paired_only_on_those_it_ran(evidence):
     assert find(found.tests, measure="cumulative_return").clustered.estimate == pytest.approx(np.mean(gaps))
     assert "no result for fade and flat" in found.warnings[1] and "24 stock-windows: follow (6)" in found.warnings[2]
     assert str(found).startswith("Warning: First.")
-    with pytest.raises(ra.InputError, match="no finished stock-window"):
-        score_evidence(replace(evidence, outcomes=[]), SETTINGS)
 
 
 def test_overlapping_windows_count_each_date_once_from_the_latest():

@@ -102,6 +102,7 @@ def test_a_worker_and_then_the_client_are_killed(cli, dask, agent, processes):
     archived(4)  # Two steps from each worker, long before either's day ends.
     until(lambda: len(lines("asked")) == 6)
     dask.workers[0].kill()
+    dask.workers[0].wait()
     assert any("Lost the worker" in line for line in client.stderr)
     dask.keep(2, variables={"OPENAI_API_KEY": KEY})
     until(lambda: len(lines("asked")) == 7)  # The newcomer has taken that day up at its third step.
@@ -206,7 +207,7 @@ def test_code_prices_and_a_template_travel(dask, monkeypatch):
     model = ra.ModelSettings(name="mine/model.py:model", template="mine/prompt.jinja")
     ra.generate("mine/panel.parquet", "whole", model=model)
     # Workers here could open the client's files by their full paths, so those go as soon as it has read them.
-    monkeypatch.setattr("retail_audit.audit.run.generate.rehearse_template", lambda plan: shutil.rmtree("mine"))
+    monkeypatch.setattr("retail_audit.audit.run.dry_run.rehearse_template", lambda plan: shutil.rmtree("mine"))
     ra.generate("mine/panel.parquet", "run", model=model, cluster=dask.address)
     assert not Path("mine").exists()
     assert by_cell("run") == by_cell("whole")

@@ -1,16 +1,15 @@
 """`latent pretrain`: the price encoder learns from prices alone, with no label and no language model."""
 
 import logging
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from retail_audit.audit.latent.dataset import provenance, require_torch, some_paths, up_to
-from retail_audit.core.errors import InputError
-from retail_audit.core.files import user_path
+from retail_audit.audit.latent.dataset import provenance, some_paths, up_to
+from retail_audit.core.errors import InputError, require_extra
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record
@@ -31,7 +30,7 @@ _FEWEST_DIRECTIONS = 4
 
 def pretrain_latent(
     data: Data,
-    out: str | os.PathLike[str],
+    out: FilePath,
     *,
     settings: EncoderSettings | None = None,
     bars: BarSettings | None = None,
@@ -52,7 +51,7 @@ def pretrain_latent(
         >>> encoder = pretrain_latent("bars.csv", "encoder.safetensors", settings=EncoderSettings(until="2023-12-31"))
     """
     settings, bars = given_record("settings", settings, EncoderSettings), given_record("bars", bars, BarSettings)
-    require_torch()
+    require_extra("The latent channel", "local", "torch")
     from retail_audit.audit.latent.train_loop import claimed, fit, is_done
     from retail_audit.models.local.devices import choose_device
 

@@ -1,6 +1,7 @@
 """An imported account's tables and charts, for the terminal and the report."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -141,7 +142,11 @@ def portfolio_sections(found: PortfolioScore, history: AccountHistory, words: Ep
     money = "Profit, in the log's currency" if in_currency else "Profit, % of the opening value"
     held: Block = "The account held nothing from one close to the next."
     if found.long_exposure or found.short_exposure:
-        held = (Chart("exposure", "Share of the account held", lines(times, exposure, "% of its value"), wide=True),)
+        held = (
+            Chart(
+                "exposure", "Share of the account held", partial(lines, times, exposure, "% of its value"), wide=True
+            ),
+        )
     groups = [
         {name.capitalize(): getattr(found, name) for name in names}
         for names in (("total", "passive", "fees"), ("active", *ACTIVE_PARTS))
@@ -150,7 +155,7 @@ def portfolio_sections(found: PortfolioScore, history: AccountHistory, words: Ep
         Section(
             "The account",
             [
-                (Chart("account", "Profit so far, against passive", lines(times, profit, money), wide=True),),
+                (Chart("account", "Profit so far, against passive", partial(lines, times, profit, money), wide=True),),
                 profit_sentences(found),
                 held,
             ],
@@ -160,7 +165,15 @@ def portfolio_sections(found: PortfolioScore, history: AccountHistory, words: Ep
             [
                 _forest("portfolio", "The parts, with 95% intervals", groups, ["Active"]),
                 split_table(found),
-                (Chart("split", "The parts, added up over time", lines(times, parts, "Summed %"), 3.2, wide=True),),
+                (
+                    Chart(
+                        "split",
+                        "The parts, added up over time",
+                        partial(lines, times, parts, "Summed %"),
+                        3.2,
+                        wide=True,
+                    ),
+                ),
             ],
         ),
         Section(
@@ -185,4 +198,4 @@ def _forest(key: str, title: str, groups: Sequence[Mapping[str, Estimate]], main
     largest = max(abs(found.estimate or 0) for group in groups for found in group.values())
     unit = Unit(SUMMED.name, decimals=2 if largest < 10 else 1)
     rows = [[Row(label, found, unit, main=label in main) for label, found in group.items()] for group in groups]
-    return (Chart(key, title, forest(rows, UNIT.capitalize()), forest_height(rows), wide=True),)
+    return (Chart(key, title, partial(forest, rows, UNIT.capitalize()), forest_height(rows), wide=True),)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,22 +35,18 @@ def dry_run(
 
 
 def preview_of(plans: Sequence[Plan]) -> Preview:
-    workloads = []
-    for plan in plans:
-        if isinstance(plan.who, ChosenModel):
-            cheap, dear, days = _played(plan, dear=False), _played(plan, dear=True), len(plan.sample)
-            tokens = days * np.array([cheap.tokens, dear.tokens])
-            workloads.append(Workload(plan.who, days * dear.calls, tokens, dear.first_prompt))
+    asking = [(plan.who, plan) for plan in plans if isinstance(plan.who, ChosenModel)]
+    workloads = [Workload.of(model, partial(_played, plan), len(plan.sample)) for model, plan in asking]
     return preview(sum(len(plan.sample) * plan.steps for plan in plans), workloads)
 
 
 def rehearse_template(plan: Plan) -> None:
     """Render a user's template through a whole day, so that a slip in it costs no call."""
     if plan.identity.template_text is not None:
-        _played(plan, dear=True)
+        _played(plan, high=True)
 
 
-def _played(plan: Plan, dear: bool) -> StandIn:
+def _played(plan: Plan, high: bool) -> StandIn:
     """The stand-in, after the first stock-day. A latent channel's tokens are counted, which needs no torch."""
     decider, horizon = replace(plan, channel=None).decider, plan.identity.settings.horizon
     assert isinstance(decider, ModelDecider)
@@ -57,5 +54,5 @@ def _played(plan: Plan, dear: bool) -> StandIn:
     closes = minute_prices(plan.sample, number)[horizon - 1 :: horizon]
     day = StockDay(plan.sample, number, plan.identity.settings)
     soft_tokens = plan.channel.header["settings"]["tokens"] if plan.channel else 0
-    *_, stand_in = play(decider, day, lambda step: bool(closes[step] > closes[step - 1]), dear, soft_tokens)
+    *_, stand_in = play(decider, day, lambda step: bool(closes[step] > closes[step - 1]), high, soft_tokens)
     return stand_in

@@ -1,11 +1,13 @@
 """`generate`: run a policy over stock-days, or carry on where an earlier call stopped."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
+
+import numpy as np
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.manifest import Manifest
@@ -13,13 +15,13 @@ from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.dry_run import rehearse_template
 from retail_audit.audit.run.identity import FORMAT, Identity
 from retail_audit.audit.run.plan import Job, Plan, draw_sample, make_plan, pinned
-from retail_audit.audit.run.progress import IntradayProgress, StockDays
-from retail_audit.audit.run.shards import Shard
+from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.audit.run.vectorised_rules import run_rule
-from retail_audit.core.files import user_path
+from retail_audit.core.arrays import Bools, Ints
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import FilePath, IntradayPath, user_path
 from retail_audit.core.model import TOO_LONG
-from retail_audit.core.run_paths import IntradayPath
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import BackendSettings
@@ -29,14 +31,67 @@ from retail_audit.panels.intraday.build import Data, build_panel, describe_data
 from retail_audit.panels.intraday.storage import save_panel
 from retail_audit.policies.replies import CUT_OFF
 from retail_audit.runner.episodes import step_episodes, step_in_batches
-from retail_audit.runner.lifecycle import RunTask, Work, driver_for, execute, stop_if_failing
+from retail_audit.runner.lifecycle import RunTask, Work, execute, execution_for, stop_if_failing
 from retail_audit.runner.model_session import ModelChoice
+from retail_audit.runner.progress import Progress
 from retail_audit.runner.task import Decider, PolicyDecider, Stepping, Task
+
+
+@dataclass(frozen=True, eq=False)
+class StockDays:
+    """The stock-days still to do, those already begun first. Each is made when it is asked for."""
+
+    run: Run
+    rows: Bools
+    begun: Mapping[int, Sequence[Mapping[str, Any]]]  # Their archived records, by row.
+
+    def __len__(self) -> int:
+        return int(self.rows.sum())
+
+    def untouched(self) -> Ints:
+        order = self.run.order
+        return order[self.rows[order] & ~np.isin(order, list(self.begun))]
+
+    def begun_only(self) -> "StockDays":
+        return replace(self, rows=np.isin(np.arange(len(self.rows)), list(self.begun)))
+
+    def __iter__(self) -> Iterator[StockDay]:
+        for number in chain(self.begun, map(int, self.untouched())):
+            episode = StockDay(self.run.sample, number, self.run.identity.settings)
+            for record in self.begun.get(number, ()):
+                episode.restore(record)
+            yield episode
+
+
+class IntradayProgress(Progress):
+    """An intraday run's progress. `left` holds the stock-days that were unfinished when it was opened."""
+
+    def __init__(self, run: Run) -> None:
+        rows, steps = rows_of(Shard.of(run.manifest), run.outline), run.steps
+        super().__init__(int(rows.sum()) * steps)
+        self.failures: Counter[str] = Counter()
+        begun: dict[int, list[dict[str, Any]]] = {}
+        for record in run.records():
+            if not rows[record["episode"]]:
+                raise InputError(f"{run.folder.journal} holds another shard's decisions. Restore it from a copy.")
+            self.add(record)
+            begun.setdefault(record["episode"], []).append(record)
+            if record["step"] == steps:
+                rows[record["episode"]] = False
+                del begun[record["episode"]]
+        self.left = StockDays(run, rows, begun)
+
+    def add(self, record: Mapping[str, Any]) -> None:
+        self.done += 1
+        self.usage.add(record.get("calls", ()))
+        if record["action"] is None:
+            self.failed += 1
+            self.failures[str(record.get("failure"))] += 1
 
 
 def generate(
     data: Data,
-    out: str | os.PathLike[str],
+    out: FilePath,
     *,
     policy: Any = None,
     model: ModelChoice | None = None,
@@ -72,14 +127,14 @@ def generate(
     """
     job = Job.of(policy, model, settings, backend, args)
     part = None if shard is None else Shard.parse(shard)
-    with driver_for(cluster) as driver:
+    with execution_for(cluster, accept_code_change, progress) as how:
         folder = RunFolder(user_path(out))
         folder.check_usable()
         plan = replace(make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings)), shard=part)
-        plan = pinned(plan, folder, driver)
+        plan = pinned(plan, folder, how.driver)
         rehearse_template(plan)
         work = IntradayWork(plan, describe_data(data))
-        execute(work, folder, driver, accept_code_change=accept_code_change, visible=progress)
+        execute(work, folder, how)
     return IntradayPath(folder.path)
 
 
@@ -112,7 +167,7 @@ class IntradayWork(Work[IntradayProgress]):
 
     def edits_since(self, archived: Identity, stored: Manifest) -> dict[str, Manifest]:
         if self.plan.identity.is_edit_of(archived):
-            return {self.deciders[0].name: {"earlier_code_hash": archived.code_hash}}
+            return {self.deciders[0].subject.name: {"earlier_code_hash": archived.code_hash}}
         return {}
 
     def save_inputs(self, folder: RunFolder, manifest: Manifest) -> None:
@@ -137,9 +192,9 @@ class IntradayWork(Work[IntradayProgress]):
 
         [decider] = self.deciders
         if isinstance(decider, PolicyDecider):
-            run(Task([decider], partial(_step_policy, decider.policy.rule)), progress.left, None)
+            run(Task([decider], partial(_step_policy, decider.subject.rule)), progress.left, None)
         else:
-            run(Task([decider], step_episodes), progress.left, None if decider.backend.allow_failures else watch)
+            run(Task([decider], step_episodes), progress.left, None if decider.choice.backend.allow_failures else watch)
 
     def _fix_for(self, failure: str) -> str:
         model = self.plan.identity.model

@@ -6,8 +6,13 @@ from typing import Any, Self
 
 from retail_audit.artifacts.manifest import Manifest, ManifestFormat
 from retail_audit.core.arguments import spell_arguments
-from retail_audit.core.settings.changes import changed_arguments, changed_settings
-from retail_audit.core.settings.fields import archived_fields, field_names, from_archive
+from retail_audit.core.settings.fields import (
+    archived_fields,
+    changed_arguments,
+    changed_settings,
+    field_names,
+    from_archive,
+)
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.core.text import one_line
@@ -16,7 +21,7 @@ from retail_audit.renderers.intraday_prompt import Prompt
 
 @dataclass(frozen=True, kw_only=True)
 class Identity:
-    """Settings are resolved: the sample's true size, the model's exact revision and number type."""
+    """Everything that can change a decision, resolved: the sample's true size, the model's exact weights."""
 
     settings: RunSettings
     data_hash: str
@@ -32,18 +37,9 @@ class Identity:
     @classmethod
     def from_manifest(cls, manifest: Mapping[str, Any]) -> Self:
         """Read an identity. A setting that the manifest lacks takes its default, which is how the run was made."""
-        return cls(
-            settings=from_archive(RunSettings, manifest["settings"]),
-            data_hash=manifest["data_hash"],
-            source_hash=manifest.get("source_hash"),
-            policy=manifest["policy"],
-            code_hash=manifest["code_hash"],
-            args=manifest.get("args"),
-            model=from_archive(ModelSettings, manifest["model"]) if manifest["model"] else None,
-            prompt_version=manifest["prompt_version"],
-            template_text=manifest.get("template_text"),
-            inputs_hash=manifest.get("inputs_hash"),
-        )
+        stored = FORMAT.hashed(manifest)
+        model = from_archive(ModelSettings, stored["model"]) if stored["model"] else None
+        return cls(**{**stored, "settings": from_archive(RunSettings, stored["settings"]), "model": model})
 
     def to_manifest(self) -> Manifest:
         fields = {**asdict(self), "settings": archived_fields(self.settings)}
@@ -91,9 +87,9 @@ class Identity:
         return self._subject == archived._subject and self.code_hash != archived.code_hash
 
 
-FORMAT = ManifestFormat(
+FORMAT: ManifestFormat[Identity] = ManifestFormat(
     study="intraday",
-    noun="an intraday audit",
+    noun="a run of the intraday audit",
     parse=Identity.from_manifest,
     hashed=lambda manifest: {name: manifest[name] for name in field_names(Identity) if name in manifest},
     facts={"steps": int},

@@ -1,6 +1,5 @@
 """`show`: one stock-day's prompts, replies and decisions."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,22 +11,21 @@ from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.core.arrays import BPS, Array, Ints
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import replacing, user_path
-from retail_audit.core.model import TOKEN_LIMIT, hash_images
+from retail_audit.core.files import FilePath, replacing, user_path
+from retail_audit.core.model import hash_images
 from retail_audit.core.policy import Answer, Decision, Observation
 from retail_audit.core.text import count, episode_title, one_line, printable, quoted
-from retail_audit.policies.agents.base import save_charts
 from retail_audit.policies.catalogue import make_agent
-from retail_audit.policies.intraday.llm import Trader, archived_reply, rebuild_requests
+from retail_audit.policies.intraday.llm import Trader, explain_call, rebuild_requests
 
 
 def show(
-    run: str | os.PathLike[str],
+    run: FilePath,
     *,
     symbol: str | None = None,
     date: str | None = None,
     step: int | None = None,
-    charts_to: str | os.PathLike[str] | None = None,
+    charts_to: FilePath | None = None,
 ) -> str:
     """The transcript of the first stock-day that matches, as text that is safe to print.
 
@@ -61,7 +59,7 @@ def show(
             if answer.latent and opened.channel:
                 lines.append(quoted("Soft tokens after each prompt", spoken_words(opened.channel, answer.latent)))
             if turn:
-                lines += [*(quoted(*part) for part in turn.parts), *save_charts(turn.charts, obs.step, charts), ""]
+                lines += [*turn.transcript(charts), ""]
             else:
                 lines += _details(trader, obs, answer, charts)
     return printable("\n".join(lines).rstrip())
@@ -111,26 +109,19 @@ def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Pa
             yield quoted("Memo", answer.decision.memo)
         return
     for request, call in zip(rebuild_requests(trader, obs, answer), answer.calls, strict=True):
-        reply = archived_reply(call)
         if request is None:
             yield "  Prompt: not shown, because the rebuilt one does not match the archived hash."
         else:
             for png in request.images:
                 yield _chart(png, obs.step, charts, call.get("image_hash"))
-            for message in request.messages:
-                yield quoted("Prompt" if message.role == "user" else "Its earlier reply", message.text)
-            if request.prefill:
-                yield quoted("The reply was started with", request.prefill)
-        if reply.reasoning:
-            yield quoted("Its reasoning", reply.reasoning)
-        yield quoted("Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or "")
+        yield from explain_call(request, call)
     yield ""
 
 
 def _chart(png: bytes, step: int, folder: Path | None, archived_hash: str | None) -> str:
     if folder is None:
         return "  Chart: pass --charts-to DIR to save it."
-    from retail_audit.renderers.png import as_pillow_writes
+    from retail_audit.renderers.line_chart import as_pillow_writes
 
     seen = next((file for file in (png, as_pillow_writes(png)) if hash_images([file]) == archived_hash), None)
     caveat = "" if seen else " It is redrawn by another version of Pillow or zlib, and may differ a little."

@@ -21,6 +21,7 @@ from retail_audit.audit.score.verdict import Estimator, measure_split
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
+from retail_audit.core.files import FilePath
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import ScoreSettings
@@ -57,8 +58,8 @@ def compare(
     settings: ScoreSettings | None = None,
     *,
     table: TableSettings | None = None,
-    report: str | os.PathLike[str] | None = None,
-    export_to: str | os.PathLike[str] | None = None,
+    report: FilePath | None = None,
+    export_to: FilePath | None = None,
 ) -> Comparison:
     """Compare every pair of runs or decisions tables on the stock-days that the two share.
 
@@ -95,8 +96,7 @@ def compare(
     comparison = Comparison(
         episode=episode, runs=tuple(run for run, _ in alone), pairs=_adjusted(pairs), warnings=tuple(warnings)
     )
-    if report is not None or export_to is not None:
-        write_page(comparison_page(comparison), report, export_to)
+    write_page(lambda: comparison_page(comparison), report, export_to)
     return comparison
 
 

@@ -14,8 +14,8 @@ from retail_audit.scorers.portfolio.part import PERCENT
 class _FineUnit(Unit):
     """Shows a small figure to two digits, since the trades of a large account may move it by under 0.01%."""
 
-    def show(self, value: float) -> str:
-        needed = 1 - math.floor(math.log10(abs(value))) if abs(value) > 1e-5 else 0
+    def show(self, value: float | None) -> str:
+        needed = 1 - math.floor(math.log10(abs(value))) if value and abs(value) > 1e-5 else 0
         return Unit.show(replace(self, decimals=max(self.decimals, needed)), value)
 
 

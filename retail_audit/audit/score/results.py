@@ -92,7 +92,7 @@ class PortfolioScore:
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreFields(Result):
-    """An audit's results. docs/scoring.md defines each field.
+    """An audit's results. docs/reference/json.md defines each field.
 
     `verdict` and `summary` follow `verdict_basis`. Every figure outside `portfolio` reads a log as long or flat.
     """
@@ -213,7 +213,7 @@ class ConditionScore:
 
 @dataclass(frozen=True, kw_only=True)
 class StudyFields(Result):
-    """A study's results. docs/studies.md defines each field."""
+    """A study's results. docs/reference/json.md defines each field."""
 
     data: str
     stock_days: int

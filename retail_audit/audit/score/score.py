@@ -1,11 +1,11 @@
 """`score`: from a run or a decisions table to a verdict."""
 
-import os
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
+from retail_audit.audit.report.page import score_page
 from retail_audit.audit.report.text import score_text
 from retail_audit.audit.score import sections, trained_sections
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
@@ -15,10 +15,11 @@ from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.audit.score.results import ScoreFields
 from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, measure_split
 from retail_audit.core.estimate import Estimate
+from retail_audit.core.files import FilePath
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
-from retail_audit.reports.write import check_destinations, write_page
+from retail_audit.reports.write import write_page
 from retail_audit.scorers.inference.power import power_of
 
 _FEW_DATES = 10
@@ -39,22 +40,18 @@ def score(
     settings: ScoreSettings | None = None,
     *,
     table: TableSettings | None = None,
-    placebo: str | os.PathLike[str] | None = None,
-    report: str | os.PathLike[str] | None = None,
-    export_to: str | os.PathLike[str] | None = None,
+    placebo: FilePath | None = None,
+    report: FilePath | None = None,
+    export_to: FilePath | None = None,
 ) -> Score:
     """Give the verdict on an intraday run, an imported log or a table. `retail_audit.score` explains the arguments."""
     settings = settings or ScoreSettings()
-    check_destinations(report, export_to)
     if settings.full:
         trained_sections.require_lightgbm()
     evidence = read_evidence(source, table or TableSettings())
     paths = PricePaths.of(evidence)
     result = _measure(evidence, paths, None if placebo is None else read_evidence(placebo), settings)
-    if report is not None or export_to is not None:
-        from retail_audit.audit.report.page import score_page
-
-        write_page(score_page(result, evidence, paths, settings), report, export_to)
+    write_page(lambda: score_page(result, evidence, paths, settings), report, export_to)
     return result
 
 
@@ -78,11 +75,9 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
     if conclusion.portfolio and conclusion.portfolio.net_profit is None:
         reasons["profit"] = "the log gives no amounts of money; import it with --cash"
     basis = split.ex_ante if decisions.has_both.any() else Estimate(reason=estimator.why_no_timing(decisions))
-    placebo_warnings = (
-        ["The placebo run is unfinished, so only its finished part is compared."]
-        if placebo and placebo.unfinished
-        else []
-    )
+    warnings = sample_warnings(evidence, settings)
+    if placebo and placebo.unfinished:
+        warnings += ("The placebo run is unfinished, so only its finished part is compared.",)
     return Score(
         name=evidence.name,
         verdict=conclusion.verdict,
@@ -113,7 +108,7 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
         counterparty=trained_sections.measure_counterparty(decisions, paths, estimator) if settings.full else None,
         usage=asdict(evidence.usage),
         reasons=reasons,
-        warnings=tuple(dict.fromkeys([*sample_warnings(evidence, settings), *conclusion.warnings, *placebo_warnings])),
+        warnings=tuple(dict.fromkeys([*warnings, *conclusion.warnings])),
         provenance=_provenance(evidence, settings),
     )
 

@@ -1,13 +1,20 @@
 """What the report on a backtest says, and in which order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
-from retail_audit.backtest.engine.outcome import EpisodeOutcome
-from retail_audit.backtest.report import charts, tables
+from retail_audit.backtest.report import tables
+from retail_audit.backtest.report.charts import (
+    equity_charts,
+    gap_chart,
+    marked_as_leaking,
+    regime_chart,
+)
 from retail_audit.backtest.report.tables import task_blocks
 from retail_audit.backtest.report.text import STOCK_WINDOW, best_policy_sentence, headline, sample_sentence
-from retail_audit.backtest.score.evidence import BacktestEvidence
+from retail_audit.backtest.score.evidence import (
+    BacktestEvidence,
+    EpisodeOutcome,
+)
 from retail_audit.backtest.score.regimes import MIN_DAYS
 from retail_audit.backtest.score.results import BacktestScoreFields, RegimeSharpe
 from retail_audit.core.text import count, one_line
@@ -26,7 +33,7 @@ PORTFOLIO_NOTE = (
 def score_page(
     score: BacktestScoreFields, evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]]
 ) -> Page:
-    growth, underwater = charts.equity_charts(score, evidence, outcomes)
+    growth, underwater = equity_charts(score, evidence, outcomes)
     sections: dict[str, list[Block]] = {
         "Leaderboard": leaderboard_blocks(score),
         "Equity and drawdowns": [PORTFOLIO_NOTE, (growth,), (underwater,)],
@@ -52,7 +59,7 @@ def score_page(
         warnings_first=True,
         sections=[Section(name, blocks) for name, blocks in sections.items() if blocks],
     )
-    return charts.marked_as_leaking(page) if evidence.conventions.calendar_bars else page
+    return marked_as_leaking(page) if evidence.conventions.calendar_bars else page
 
 
 def leaderboard_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
@@ -66,7 +73,7 @@ def baseline_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
     reasons = dict.fromkeys(test.basis.reason for test in score.tests if test.basis.reason)
     untested = [f"Where a verdict is untested, the reason is: {'; '.join(reasons)}."] if reasons else []
     return [
-        *charts.gap_chart(score, key),
+        *gap_chart(score, key),
         *listings,
         tables.TESTS_NOTE,
         *untested,
@@ -96,7 +103,7 @@ def regime_blocks(cells: Sequence[RegimeSharpe]) -> list[Block]:
         if cell.years
     ]
     counts = Listing("regimes", ["Policy", "Regime", "Sharpe", "Years", "Stock-years", "Left out"], rows, wide=True)
-    return [(charts.regime_chart(cells),), tables.REGIME_NOTE, Details("The counts behind the heat map", [counts])]
+    return [(regime_chart(cells),), tables.REGIME_NOTE, Details("The counts behind the heat map", [counts])]
 
 
 def _year_sentences(score: BacktestScoreFields) -> list[str]:
@@ -108,11 +115,11 @@ def _year_sentences(score: BacktestScoreFields) -> list[str]:
 
 
 def capm_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
-    return [replace(tables.capm_table(score), key=f"{key}capm"), tables.capm_note(score)]
+    return [tables.capm_table(score, key), tables.capm_note(score)]
 
 
 def timing_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
-    return [replace(tables.timing_table(score), key=f"{key}timing"), tables.TIMING_NOTE] if score.timing else []
+    return [tables.timing_table(score, key), tables.TIMING_NOTE] if score.timing else []
 
 
 def _trading_blocks(score: BacktestScoreFields) -> list[Block]:

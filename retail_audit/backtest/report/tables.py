@@ -15,7 +15,17 @@ from retail_audit.backtest.score.results import (
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count
 from retail_audit.reports.page import Block
-from retail_audit.reports.tables import ADJUSTED_P, COEFFICIENT, PERCENT, Cell, FormattedNumber, Listing, Unit, p_text
+from retail_audit.reports.tables import (
+    ADJUSTED_P,
+    COEFFICIENT,
+    NUMBER,
+    PERCENT,
+    Cell,
+    FormattedNumber,
+    Listing,
+    Unit,
+    p_text,
+)
 
 Columns = Mapping[str, tuple[str, Unit]]  # By heading, a field and its unit.
 
@@ -24,7 +34,6 @@ GAP = Unit("ratio", decimals=2)
 RETURN = Unit("fraction", "%", 100)
 _FINE = Unit("fraction", "%", 100, 2, signed=False)
 _WHOLE = Unit("count", decimals=0, signed=False)
-_TENTHS = Unit("count", signed=False)
 _BPS = Unit("bps", decimals=0)
 
 _LEADERBOARD = {
@@ -40,8 +49,8 @@ _LEADERBOARD = {
 }
 _TRADING = {
     "Exposure": ("exposure", PERCENT),
-    "Trades": ("trades", _TENTHS),
-    "Turnover": ("turnover", _TENTHS),
+    "Trades": ("trades", NUMBER),
+    "Turnover": ("turnover", NUMBER),
     "Fees": ("commission_ratio", _FINE),
     "Longest dip": ("longest_drawdown_days", _WHOLE),
     "Mean dip": ("mean_drawdown_days", _WHOLE),
@@ -151,15 +160,17 @@ def capm_note(score: BacktestScoreFields) -> str:
     return f"Each policy's equal-weighted portfolio, regressed on {market}. Intervals resample whole months."
 
 
-def capm_table(score: BacktestScoreFields) -> Listing:
+def capm_table(score: BacktestScoreFields, key: str = "") -> Listing:
     rows = [
         [one.policy, *_with_interval(one.alpha, RETURN), _p_cell(one.alpha.p_value), *_with_interval(one.beta, RATIO)]
         for one in score.capm
     ]
-    return Listing("capm", ["Policy", "Yearly alpha", "95% interval", "p", "Beta", "95% interval"], rows, wide=True)
+    return Listing(
+        f"{key}capm", ["Policy", "Yearly alpha", "95% interval", "p", "Beta", "95% interval"], rows, wide=True
+    )
 
 
-def timing_table(score: BacktestScoreFields) -> Listing:
+def timing_table(score: BacktestScoreFields, key: str = "") -> Listing:
     rows = [
         [
             one.policy,
@@ -171,7 +182,7 @@ def timing_table(score: BacktestScoreFields) -> Listing:
         for one in score.timing
     ]
     columns = ["Policy", "Timing alpha", "Hindsight", "Ex-ante", "95% interval", ADJUSTED_P, "Verdict"]
-    return Listing("timing", columns, rows, wide=True)
+    return Listing(f"{key}timing", columns, rows, wide=True)
 
 
 def regime_table(cells: Sequence[RegimeSharpe]) -> Listing:
@@ -208,10 +219,8 @@ def task_tables(tasks: Tasks | None, key: str = "") -> Iterator[tuple[str, Listi
     rows: list[list[Cell]] = [
         [
             one.policy,
-            PERCENT.cell(one.accuracy.estimate),
-            PERCENT.interval(one.accuracy) or "n/a",
-            COEFFICIENT.cell(one.mcc.estimate),
-            COEFFICIENT.interval(one.mcc) or "n/a",
+            *_with_interval(one.accuracy, PERCENT),
+            *_with_interval(one.mcc, COEFFICIENT),
             PERCENT.cell(one.up_share),
             one.accuracy.n,
             one.failed_decisions,

@@ -1,6 +1,5 @@
 """A backtest's run, opened for reading."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -10,10 +9,15 @@ from retail_audit.artifacts.manifest import Manifest, ManifestFormat
 from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.run.sample import Sample
 from retail_audit.backtest.run.schedule import Selection
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.settings.backtest import BacktestSettings, Conventions
-from retail_audit.core.settings.changes import changed_arguments, changed_settings
-from retail_audit.core.settings.fields import archived_fields, field_names, from_archive
+from retail_audit.core.settings.fields import (
+    archived_fields,
+    changed_arguments,
+    changed_settings,
+    field_names,
+    from_archive,
+)
 from retail_audit.core.settings.model import ModelSettings
 
 _FACTS: dict[str, Any] = {
@@ -56,7 +60,7 @@ class BacktestIdentity:
         return FORMAT.sealed(fields)
 
     def episodes(self, skipped: Sequence[Mapping[str, Any]]) -> Iterator[tuple[int, PolicyEntry, Selection]]:
-        """Those that are not skipped, numbered through the first policy's selections, then the second's, and so on."""
+        """The episodes that are not skipped, numbered by policy and then by selection."""
         left_out = {(one["policy"], one["symbol"], one["start"]) for one in skipped}
         for place, entry in enumerate(self.policies):
             for number, selection in enumerate(self.selections, start=place * len(self.selections)):
@@ -99,7 +103,7 @@ class BacktestIdentity:
 
 FORMAT = ManifestFormat(
     study="backtest",
-    noun="a backtest",
+    noun="a backtest run",
     parse=BacktestIdentity.from_manifest,
     hashed=lambda manifest: {name: manifest[name] for name in field_names(BacktestIdentity)},
     version=1,
@@ -117,7 +121,7 @@ class BacktestRun:
     sample: Sample
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
+    def open(cls, path: FilePath) -> Self:
         folder = RunFolder(user_path(path))
         manifest, identity = FORMAT.read(folder)
         return cls(folder, manifest, identity, Sample.load(folder, manifest["sample_hash"]))

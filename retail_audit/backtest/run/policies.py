@@ -3,16 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
-from importlib.util import find_spec
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from retail_audit.core.arguments import archivable_arguments
-from retail_audit.core.errors import InputError, missing_extra, unknown_name
+from retail_audit.core.errors import InputError, require_extra, unknown_name
 from retail_audit.core.settings.backtest import Conventions
 from retail_audit.core.settings.model import BackendSettings
-from retail_audit.policies.catalogue import DAILY_RULES, INTRADAY_RULES, STRATEGIES
+from retail_audit.policies.catalogue import DAILY_RULES, INTRADAY_RULES, STRATEGIES, argument_names, check_arguments
 from retail_audit.policies.daily.base import ModelStrategy, Strategy, WindowStrategy
 from retail_audit.policies.registry import PolicyChoice, pacing_of
 from retail_audit.runner.task import PolicyDecider
@@ -77,8 +76,10 @@ def load_contenders(
         backend.refuse_unused("A run of built-in strategies with no --model", ())
     contenders, known = [], set()
     for spec, label, own in listed:
-        taken = {name: value for name, value in shared.items() if not _is_built_in(spec) or name in _parameters(spec)}
-        known |= taken.keys() | set(_parameters(spec))
+        taken = {
+            name: value for name, value in shared.items() if not _is_built_in(spec) or name in argument_names(spec)
+        }
+        known |= taken.keys() | set(argument_names(spec))
         pacing = backend if plug_ins == 1 and not has_model and not _is_built_in(spec) else _pacing(spec, backend)
         choice = PolicyChoice(spec=spec, arguments={**taken, **own} or None, backend=pacing, home=home)
         contenders.append(_load_contender(choice, label, conventions))
@@ -90,17 +91,15 @@ def load_contenders(
 
 def _load_contender(choice: PolicyChoice, label: str | None, conventions: Conventions) -> Contender:
     name = choice.spec
-    if not (isinstance(name, str) and name in STRATEGIES):
-        loaded = PolicyDecider.load(choice, "backtest", also=[_ALL_RULES])
-        entry = PolicyEntry(
-            label=label or loaded.name, name=loaded.name, args=choice.arguments, code_hash=loaded.code_hash
-        )
-        return Contender(entry, decider=loaded)
+    if name not in STRATEGIES:
+        decider = PolicyDecider.load(choice, "backtest", also=[_ALL_RULES])
+        name, code_hash = decider.subject.name, decider.subject.code_hash
+        entry = PolicyEntry(label=label or name, name=name, args=choice.arguments, code_hash=code_hash)
+        return Contender(entry, decider=decider)
     kind = STRATEGIES[name]
-    require_extra(name, kind)
-    if unknown := (choice.arguments or {}).keys() - _parameters(name):
-        raise unknown_name(f"argument of {name}:", min(unknown), _parameters(name))
-    strategy: Any = kind(**{**(kind.package_defaults if conventions.package_rules else {}), **(choice.arguments or {})})
+    require_extra(f"--policy {name}", kind.extra, *kind.packages)
+    check_arguments(name, choice.arguments)
+    strategy = kind(**{**(kind.package_defaults if conventions.package_rules else {}), **(choice.arguments or {})})
     entry = PolicyEntry(
         label=label or name,
         name=name,
@@ -117,11 +116,6 @@ def _load_contender(choice: PolicyChoice, label: str | None, conventions: Conven
             warm_up=strategy.history_needed() if conventions.warm_up_inside and not strategy.trains else 0,
         )
     return Contender(entry, strategy)
-
-
-def require_extra(name: str, strategy: type[Strategy]) -> None:
-    if not all(map(find_spec, strategy.packages)):
-        raise missing_extra(f"--policy {name}", strategy.extra)
 
 
 def _listed(policy: Any) -> Iterator[tuple[Any, str | None, Mapping[str, Any]]]:
@@ -143,16 +137,11 @@ def _listed(policy: Any) -> Iterator[tuple[Any, str | None, Mapping[str, Any]]]:
 
 
 def _is_built_in(spec: Any) -> bool:
-    return isinstance(spec, str) and (spec in STRATEGIES or spec in INTRADAY_RULES)
-
-
-def _parameters(spec: Any) -> list[str]:
-    kind: Any = STRATEGIES.get(spec) if isinstance(spec, str) else None
-    return [one.name for one in fields(kind)] if kind else []
+    return spec in STRATEGIES or spec in INTRADAY_RULES
 
 
 def _pacing(spec: Any, backend: BackendSettings) -> BackendSettings:
-    """Where policies share the back-end settings, each gets those that it is sure to have a use for."""
+    """The back-end settings that a policy is sure to have a use for, where several share them."""
     return BackendSettings(**{name: vars(backend)[name] for name in (pacing_of(spec) if isinstance(spec, str) else ())})
 
 

@@ -1,30 +1,28 @@
 """`show`: one episode's trades, or one decision's prompts and replies."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from retail_audit.backtest.engine.episode import SteppedTape
+from retail_audit.backtest.engine.episode import SteppedEpisode
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.journal import EpisodeLog, EpisodeLogs
 from retail_audit.backtest.score.evidence import outcome_of
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.settings.backtest import LEAK_WARNING
 from retail_audit.core.text import count, one_line, printable, quoted
-from retail_audit.policies.agents.base import save_charts
 from retail_audit.policies.catalogue import STRATEGIES
 from retail_audit.policies.daily.base import ModelStrategy
 
 
 def show(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     symbol: str | None = None,
     date: str | None = None,
     step: int | None = None,
     policy: str | None = None,
-    charts_to: str | os.PathLike[str] | None = None,
+    charts_to: FilePath | None = None,
 ) -> str:
     """The first episode that matches. A `step` or a `date` narrows it to one decision, laid out in full."""
     run, charts = BacktestRun.open(path), None if charts_to is None else user_path(charts_to)
@@ -44,7 +42,9 @@ def show(
     if step is not None and not 1 <= step <= len(dates):
         raise InputError(f"{title} has {count(len(dates), 'decision')}, so it has no step {step}. Choose one of them.")
     lines = [f"{title}: {count(len(dates), 'decision')} and {count(len(outcome.fills), 'fill')}."]
-    lines += [f"Warning: {LEAK_WARNING}"] * run.identity.conventions.calendar_bars + [""]
+    if run.identity.conventions.calendar_bars:
+        lines.append(f"Warning: {LEAK_WARNING}")
+    lines.append("")
     fills: dict[int, list[str]] = {}
     for fill in outcome.fills:
         trade = f"{'bought' if fill.shares > 0 else 'sold'} {abs(fill.shares):,} at {fill.price:.4f}"
@@ -54,7 +54,8 @@ def show(
             lines.append(
                 f"Step {day + 1}, {dates[day]}, close {outcome.bars.closes[day]:.4f}: {_action(log, day, order)}"
             )
-            lines += _details(run, log, number, step, charts) if step and log.entry.stepped else ()
+            if step and log.entry.stepped:
+                lines += _details(run, log, number, step, charts)
             lines += fills.get(day + 1, ())
     if step is None and selection.delisted:
         lines.append(f"Its prices stop on {outcome.bars.dates[-1]}, and any position is closed at that close.")
@@ -66,7 +67,7 @@ def show(
 
 
 def _find(run: BacktestRun, policy: str | None, symbol: str | None, date: str | None) -> int:
-    """A policy that is asked has more to show than a rule, so it comes first."""
+    """The number of the first episode that matches. A policy that is asked comes before a rule."""
     found = sorted(run.episodes(), key=lambda one: (not one[1].asks_model, not one[1].stepped))
     if policy is not None:
         labels = [entry.label for _, entry, _ in found]
@@ -97,11 +98,9 @@ def _details(run: BacktestRun, log: EpisodeLog, number: int, step: int, charts: 
         if memo := log.records[step - 1].get("memo"):
             yield quoted("Memo", memo)
         return
-    tape = SteppedTape(run.sample, log.selection, run.identity.settings, entry.label, number)
+    episode = SteppedEpisode(run.sample, log.selection, run.identity.settings, entry.label, number)
     for record in log.records[:step]:
-        tape.restore(record)
+        episode.restore(record)
     strategy = STRATEGIES[entry.name](**(entry.args or {}))
     assert isinstance(strategy, ModelStrategy)
-    yield from (quoted(heading, text) for heading, text in strategy.explain(model, tape.past))
-    if model.input != "text":
-        yield from save_charts(strategy.charts(model, tape.past), step, charts)
+    yield from strategy.explain(model, episode.past, charts)

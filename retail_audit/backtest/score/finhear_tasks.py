@@ -1,4 +1,4 @@
-"""FinHEAR's tasks: the next day's direction, trading one stock, and a portfolio. docs/agents.md defines them."""
+"""FinHEAR's tasks: the next day's direction, trading one stock, and a portfolio. docs/method/agents.md defines them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
@@ -6,15 +6,14 @@ from functools import reduce
 import numpy as np
 from scipy.special import softmax
 
-from retail_audit.backtest.engine.outcome import EpisodeOutcome
-from retail_audit.backtest.score.evidence import BacktestEvidence
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome
 from retail_audit.backtest.score.results import BUY_AND_HOLD, Direction, TaskReturns, Tasks
 from retail_audit.core.arrays import Array, Floats, carry_forward
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.daily.finhear import direction_statistics, log_returns, markowitz
 from retail_audit.scorers.daily.performance import performance
-from retail_audit.scorers.inference.intervals import CORRELATION, SHARE, estimate
+from retail_audit.scorers.inference.intervals import CORRELATION, SHARE, estimate, without_interval
 
 COST_BPS = 5.0
 EQUAL_WEIGHT, MARKOWITZ = "equal weight", "Markowitz"
@@ -65,14 +64,11 @@ def _direction(policy: str, outcomes: Sequence[EpisodeOutcome], settings: ScoreS
 def _if_enough(found: Estimate, rarest: int | None = None) -> Estimate:
     """The estimate, without its interval if that rests on too few dates. They may all go one way by chance."""
     if found.dates < _LEAST_DATES:
-        reason = f"an interval needs at least {_LEAST_DATES} dates"
-    elif rarest is not None and rarest < _LEAST_OF_EACH:
-        reason = f"an interval needs each forecast and each outcome on at least {_LEAST_OF_EACH} dates"
-    else:
-        return found
-    if found.estimate is None:
-        return found
-    return Estimate(estimate=found.estimate, n=found.n, dates=found.dates, reason=reason)
+        return without_interval(found, f"an interval needs at least {_LEAST_DATES} dates")
+    if rarest is not None and rarest < _LEAST_OF_EACH:
+        needs = f"each forecast and each outcome on at least {_LEAST_OF_EACH} dates"
+        return without_interval(found, f"an interval needs {needs}")
+    return found
 
 
 def _portfolios(

@@ -6,9 +6,7 @@ from datetime import date
 
 import numpy as np
 
-from retail_audit.backtest.engine.outcome import EpisodeOutcome
-from retail_audit.backtest.score.evidence import BacktestEvidence
-from retail_audit.backtest.score.joined_windows import beside_baseline, joined_returns
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome, beside_baseline, joined_returns
 from retail_audit.backtest.score.metrics import NO_MARKET
 from retail_audit.backtest.score.results import (
     BUY_AND_HOLD,
@@ -25,7 +23,7 @@ from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.daily.capm import capm_statistics
 from retail_audit.scorers.daily.performance import daily_returns
-from retail_audit.scorers.inference.intervals import estimate
+from retail_audit.scorers.inference.intervals import estimate, without_interval
 from retail_audit.scorers.inference.multiple_testing import holm, superior_strategies
 from retail_audit.scorers.inference.paired_tests import Span, moments_of, paired_tests, pooled_sharpe_gap
 from retail_audit.scorers.inference.statistic import Statistic
@@ -145,7 +143,4 @@ def capm_of(
 def by_month(statistic: Statistic, settings: ScoreSettings, if_undefined: str) -> Estimate:
     """An estimate whose clusters are calendar months."""
     found = estimate(statistic, settings, if_undefined, cluster="month")
-    if found.estimate is None or found.dates >= MIN_MONTHS:
-        return found
-    reason = f"an interval needs {MIN_MONTHS} months"
-    return Estimate(estimate=found.estimate, n=found.n, dates=found.dates, reason=reason)
+    return found if found.dates >= MIN_MONTHS else without_interval(found, f"an interval needs {MIN_MONTHS} months")

@@ -9,6 +9,7 @@ The annotation says what is accepted: `bool`, `int`, `float`, `str`, a `Literal`
 """
 
 import inspect
+import json
 import math
 import os
 import textwrap
@@ -22,15 +23,15 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 from retail_audit.core.arguments import StoredOptions, archivable_options
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.settings.released import RELEASED_FIELDS
+from retail_audit.core.text import one_line
 
 Record = TypeVar("Record")
 Value = TypeVar("Value")
 StudyName = Literal["intraday", "backtest", "market"]
 Day = str | date
-FilePath = str | os.PathLike[str]
 Options = Mapping[str, Any]
 
-_STUDY_NAMES = {"intraday": "the intraday audit", "backtest": "a backtest", "market": "a market"}
+_STUDY_NAMES = {"intraday": "the intraday audit", "backtest": "a backtest", "market": "a market run"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Declaration:
 def setting(
     default: Value,
     *,
-    help: str,
+    help: str = "",
     unset: str = "",
     min: float = 0,
     max: float = math.inf,
@@ -95,11 +96,11 @@ class Settings:
     def __init_subclass__(cls) -> None:
         lines = []
         for name, one in vars(cls).items():
-            if isinstance(one, Field):
-                declared = declaration(one)
+            if isinstance(one, Field) and (declared := declaration(one)).help:
                 text = f"{name}: {declared.help}" + (f" Default: {declared.unset}." if declared.unset else "")
                 lines.append(textwrap.fill(text, 110, initial_indent=" " * 4, subsequent_indent=" " * 8))
-        cls.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), "", "Attributes:", *lines])
+        if lines:
+            cls.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), "", "Attributes:", *lines])
 
     def __post_init__(self) -> None:
         for one in fields(self):
@@ -136,17 +137,28 @@ def given_record(name: str, value: Record | None, record: type[Record]) -> Recor
     return record() if value is None else value
 
 
-def changed_fields(record: Settings) -> Iterator[Field[Any]]:
-    """The fields that are not at their defaults."""
-    return (one for one in fields(record) if getattr(record, one.name) != one.default)
+def changed_fields(record: Settings) -> list[str]:
+    """The names of the fields that are not at their defaults."""
+    return [one.name for one in fields(record) if getattr(record, one.name) != one.default]
 
 
-def refuse_inapplicable(record: Settings, study: StudyName) -> None:
+def refuse_unused(record: Settings, user: str, used: Collection[str]) -> None:
+    """Refuse a setting that was changed from its default, and is not among those that `user` has a use for."""
+    if unused := [name for name in changed_fields(record) if name not in used]:
+        raise InputError(f"{user} has no use for --{spelled(unused[0])}. Leave it out.")
+
+
+def refuse_inapplicable(record: Settings, study: StudyName, fix: str = "Leave it out.") -> None:
     """Refuse a setting that was changed from its default, and that only other studies take."""
-    for one in changed_fields(record):
-        if study not in (studies := declaration(one).applies_to):
-            takers = " or ".join(words for kind, words in _STUDY_NAMES.items() if kind in studies)
-            raise InputError(f"--{spelled(one.name)} is only for {takers}. Leave it out of {_STUDY_NAMES[study]}.")
+    for name in changed_fields(record):
+        require_study(name, declaration(record.__dataclass_fields__[name]).applies_to, study, fix)
+
+
+def require_study(name: str, applies_to: Collection[StudyName], study: StudyName, fix: str) -> None:
+    """Refuse the flag of this name unless it applies to `study`."""
+    if study not in applies_to:
+        takers = " or ".join(words for kind, words in _STUDY_NAMES.items() if kind in applies_to)
+        raise InputError(f"--{spelled(name)} is only for {takers}, not for {_STUDY_NAMES[study]}. {fix}")
 
 
 def archived_fields(record: Settings) -> dict[str, Any]:
@@ -155,7 +167,7 @@ def archived_fields(record: Settings) -> dict[str, Any]:
     A field that was added after release 1 is left out while it is at its default, so adding one changes no hash.
     """
     kept = {name for kind in type(record).__mro__ for name in RELEASED_FIELDS.get(kind.__name__, "").split()}
-    kept |= {one.name for one in changed_fields(record)}
+    kept.update(changed_fields(record))
     return {name: value for name, value in asdict(record).items() if name in kept}
 
 
@@ -171,32 +183,6 @@ def parse_day(name: str, value: Any) -> str:
         return date(day.year, day.month, day.day).isoformat()
     except (ValueError, TypeError):
         raise InputError(f"{name} is {value!r}. Give a date, as 2024-03-01.") from None
-
-
-# For frozen records that are not `Settings`, such as a strategy's arguments.
-
-
-def check_whole(record: Any, name: str, least: int) -> None:
-    """Require a whole number in a field of a frozen record, and store it as a plain int."""
-    object.__setattr__(record, name, _checked(name, getattr(record, name), int, least))
-
-
-def check_number(record: Any, name: str, least: float, most: float = math.inf) -> None:
-    """Require a finite number in a field of a frozen record, and store it as a plain float."""
-    object.__setattr__(record, name, _checked(name, getattr(record, name), float, least, most))
-
-
-def check_switches(record: Any, *names: str) -> None:
-    """Require true or false in each of these fields."""
-    for name in names:
-        _checked(name, getattr(record, name), bool)
-
-
-def check_texts(record: Any, *names: str) -> None:
-    """Require text or None in each of these fields."""
-    for name in names:
-        if (value := getattr(record, name)) is not None:
-            _checked(name, value, str)
 
 
 def _members(annotation: Any) -> tuple[Any, ...]:
@@ -244,3 +230,22 @@ def _checked(name: str, value: Any, kind: Any, least: float = 0, most: float = m
     elif not isinstance(value, str):
         raise refusal("text")
     return value
+
+
+def changed_settings(before: Any, now: Any) -> Iterator[str]:
+    """How two records of one kind differ, in the words of the command line."""
+    for name, value in vars(before).items():
+        if value != getattr(now, name):
+            yield f"--{name.replace('_', '-')} was {_shown(value)}, not {_shown(getattr(now, name))}"
+
+
+def changed_arguments(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    for name in sorted({*before, *now}):
+        # Compared as text, since 1, 1.0 and true are equal in Python and need not be to a policy.
+        old, new = (json.dumps(side[name]) if name in side else "unset" for side in (before, now))
+        if old != new:
+            yield f"--arg {name} was {one_line(old)}, not {one_line(new)}"
+
+
+def _shown(value: Any) -> str:
+    return "off" if value is None or value is False else "on" if value is True else str(value)

@@ -2,17 +2,16 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 from urllib.parse import urlsplit
 
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.settings.fields import FilePath, Options, Settings, changed_fields, setting, spelled
+from retail_audit.core.files import FilePath
+from retail_audit.core.settings.fields import Options, Settings, refuse_unused, setting
 
 InputForm = Literal["text", "chart", "joint"]
 ReplyMode = Literal["free", "forced", "action", "json"]
 Dtype = Literal["float32", "bfloat16", "float16"]
-INPUTS = get_args(InputForm)
-REPLY_MODES = get_args(ReplyMode)
 POLICY_PACING = ("batch_size", "timeout", "retries")  # The back-end settings that some policies take too.
 _ENGINE_OPTIONS = (
     *("gpu_memory_utilization", "kv_cache_memory_bytes", "cpu_offload_gb", "max_num_seqs", "max_num_batched_tokens"),
@@ -120,8 +119,7 @@ class BackendSettings(Settings):
 
     def refuse_unused(self, user: str, used: Collection[str]) -> None:
         """Refuse a setting that was changed from its default, and is not among those `used`."""
-        if unused := [one.name for one in changed_fields(self) if one.name not in used]:
-            raise InputError(f"{user} has no use for --{spelled(unused[0])}. Leave it out.")
+        refuse_unused(self, user, used)
 
 
 def is_address(url: str) -> bool:

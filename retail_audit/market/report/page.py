@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -9,7 +10,12 @@ import numpy as np
 from retail_audit.core.arrays import Floats
 from retail_audit.core.text import one_line
 from retail_audit.market.report import text as shown
-from retail_audit.market.report.charts import by_horizon, clouds, price_paths, strips
+from retail_audit.market.report.charts import (
+    by_horizon,
+    clouds,
+    price_paths,
+    strips,
+)
 from retail_audit.market.run.archive import MarketRun
 from retail_audit.market.run.show import Step, order_text, steps_of
 from retail_audit.market.score.results import MarketScoreFields, TypeResult
@@ -39,7 +45,7 @@ def market_page(score: MarketScoreFields, run: MarketRun) -> Page:
             Section("Predictability", _predictability(score)),
             Section("Forecasts", _forecasts(score)),
             Section("Rejected orders", [rule, faults] if faults.rows else [shown.NO_FAULTS]),
-            Section("Traders' notes", _notes(run, len(score.markets))),
+            Section("Traders' notes", _notes(run)),
             Section("Settings", [_provenance(score, run)]),
         ],
     )
@@ -49,7 +55,7 @@ def _prices(score: MarketScoreFields) -> list[Block]:
     prices = np.array([market.prices for market in score.markets])
     volumes = np.array([market.volumes for market in score.markets], dtype=float)
     reference = None if score.reference is None else np.array(score.reference, dtype=float)
-    paths = price_paths(prices, volumes, np.array(score.fundamental_values), reference)
+    paths = partial(price_paths, prices, volumes, np.array(score.fundamental_values), reference)
     rows: list[list[Cell]] = [
         [one.market, one.classification, max(one.prices), round(one.mse_fundamental, 2), sum(one.volumes)]
         for one in score.markets
@@ -74,7 +80,7 @@ def _figure(score: MarketScoreFields, kind: TypeResult, name: str) -> Floats:
 
 def _wealth(score: MarketScoreFields) -> list[Block]:
     finals = {kind.name: _figure(score, kind, "final_value") for kind in score.trader_types}
-    draw = strips(finals, float(np.concatenate(list(finals.values())).mean()), "Final portfolio value")
+    draw = partial(strips, finals, float(np.concatenate(list(finals.values())).mean()), "Final portfolio value")
     return [
         (Chart("wealth", "Final wealth of each trader", draw, 0.9 + 0.6 * len(finals), wide=True),),
         "A bar marks each type's mean. The dashed line is the mean of all, which is also what never trading earns: "
@@ -93,7 +99,7 @@ def _predictability(score: MarketScoreFields) -> list[Block]:
         }
         if not any(np.isfinite(guessed).any() for guessed, _ in points.values()):
             continue
-        draw = clouds(points, ("Guessed right, %", "Gain over never trading"))
+        draw = partial(clouds, points, ("Guessed right, %", "Gain over never trading"))
         charts.append(Chart(f"{part}-predictability", title, draw, 2.7 + _LEGEND_LINE_INCHES * len(points)))
     return [
         "From round 6, a simple predictor uses earlier prices and orders to guess whether each trader will buy or "
@@ -107,7 +113,7 @@ def _predictability(score: MarketScoreFields) -> list[Block]:
 def _forecasts(score: MarketScoreFields) -> list[Block]:
     kinds = list(enumerate(score.trader_types, start=1))
     series = [Series(kind.name, [one.mean_error for one in kind.forecasts]) for _, kind in kinds]
-    draw = by_horizon([one.horizon for one in kinds[0][1].forecasts], series, "Price minus forecast")
+    draw = partial(by_horizon, [one.horizon for one in kinds[0][1].forecasts], series, "Price minus forecast")
     height = 2.7 + _LEGEND_LINE_INCHES * math.ceil(len(kinds) / 2)
     untested = sum(kind.counts["untested_traders"] for _, kind in kinds)
     left_out = f" Traders with over ten forecasts missing at some horizon are left out: {untested:,} in all."
@@ -124,8 +130,8 @@ def _forecasts(score: MarketScoreFields) -> list[Block]:
     ]
 
 
-def _notes(run: MarketRun, markets: int) -> list[Block]:
-    notebooks = list(islice(_notebooks(run, markets), _MOST_NOTEBOOKS + 1))
+def _notes(run: MarketRun) -> list[Block]:
+    notebooks = list(islice(_notebooks(run), _MOST_NOTEBOOKS + 1))
     more = "For any trader's orders, prompts and whole replies: retail-audit show RUN --market M --trader N."
     if not notebooks:
         return [f"No trader wrote notes. {more}"]
@@ -134,8 +140,8 @@ def _notes(run: MarketRun, markets: int) -> list[Block]:
     return [more, *notebooks[:_MOST_NOTEBOOKS]]
 
 
-def _notebooks(run: MarketRun, markets: int) -> Iterator[Details]:
-    for market in islice(run.markets(), markets):
+def _notebooks(run: MarketRun) -> Iterator[Details]:
+    for market in (market for market in run.markets() if market.done):
         for trader, kind in enumerate(run.experiment.seats, start=1):
             steps = steps_of(market, trader)
             if any(step.notes for step in steps):

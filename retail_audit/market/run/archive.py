@@ -1,6 +1,5 @@
 """A market run's folder: its manifest, and a journal of every trader's turn and every round's close."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -9,11 +8,16 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import read_journal
 from retail_audit.artifacts.manifest import Manifest, ManifestFormat
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.market import TEXTS, MarketDecision, Order, Turn
 from retail_audit.core.model import Usage
-from retail_audit.core.settings.changes import changed_arguments, changed_settings
-from retail_audit.core.settings.fields import archived_fields, field_names, from_archive
+from retail_audit.core.settings.fields import (
+    archived_fields,
+    changed_arguments,
+    changed_settings,
+    field_names,
+    from_archive,
+)
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.market.engine.market import TRADING, Market, schedule
@@ -105,7 +109,7 @@ def _hashed(manifest: Mapping[str, Any]) -> dict[str, Any]:
 
 
 FORMAT = ManifestFormat(
-    study="market", noun="a market", parse=Experiment.from_manifest, hashed=_hashed, version=SIDE_BY_SIDE
+    study="market", noun="a market run", parse=Experiment.from_manifest, hashed=_hashed, version=SIDE_BY_SIDE
 )
 
 
@@ -116,7 +120,7 @@ class MarketRun:
     experiment: Experiment
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
+    def open(cls, path: FilePath) -> Self:
         folder = RunFolder(user_path(path))
         return cls(folder, *FORMAT.read(folder))
 
@@ -150,17 +154,10 @@ def turn_record(market: Market, trader: int, turn: Turn) -> dict[str, Any]:
     return {**place, "orders": decision.orders, "forecasts": decision.forecasts, **present}
 
 
-def add_usage(usage: Usage, market: Market) -> None:
-    usage.add(turn.call for own in market.accounts.values() for _, turn in own.past if turn.call)
-
-
 def replay(market: Market, record: Mapping[str, Any]) -> bool:
     """Play an archived record in its market, and say whether it was one that could come next."""
-    if market.done or (record["market"], record["stage"], record["round"]) != (
-        market.number,
-        market.stage,
-        market.round,
-    ):
+    place = record["market"], record["stage"], record["round"]
+    if market.done or place != (market.number, market.stage, market.round):
         return False
     if "trader" not in record:
         return not market.waiting and market.close_round() == record

@@ -1,7 +1,6 @@
 """`market`: run the experiment, or carry on where an earlier call stopped."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,15 +8,14 @@ from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.manifest import Manifest
-from retail_audit.core.files import user_path
-from retail_audit.core.run_paths import MarketPath
+from retail_audit.core.files import FilePath, MarketPath, user_path
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.market.run.archive import FORMAT, IN_TURN, SIDE_BY_SIDE, Experiment, MarketRun
 from retail_audit.market.run.rounds import MarketProgress, play_markets
 from retail_audit.market.run.traders import Roster
 from retail_audit.models.budget import cost
-from retail_audit.runner.lifecycle import RunTask, Work, driver_for, execute
+from retail_audit.runner.lifecycle import RunTask, Work, execute, execution_for
 from retail_audit.runner.task import Decider, ModelDecider, Task
 
 log = logging.getLogger(__name__)
@@ -25,7 +23,7 @@ log = logging.getLogger(__name__)
 
 def run_market(
     traders: Mapping[Any, int],
-    out: str | os.PathLike[str],
+    out: FilePath,
     *,
     settings: MarketSettings | None = None,
     args: Mapping[str, Any] | None = None,
@@ -39,25 +37,21 @@ def run_market(
     Args:
         traders: How many there are of each kind: a rule's name, a model, an entry point, `file.py:name`,
             `module:name`, `cmd:COMMAND`, a URL, or a function or class.
-        out: A new folder, or one that holds this same run.
         settings: The design, the number of markets, and how models are asked.
         args: Arguments for your own traders. They are archived, so give a key as "env:VARIABLE".
         backend: Where models run, how many traders are asked at once, and under what spending cap.
-        accept_code_change: Resume although a trader's code was edited. The run records that.
-        progress: Show the rate and the time left on standard error.
-        cluster: The address of a Dask scheduler, or "local:N" to start N workers here. Each plays whole markets.
+        out, cluster, accept_code_change, progress: As for `generate`. Each worker plays whole markets.
 
     Raises:
-        InputError: The input is bad, or `out` holds another run or is being written to.
-        RunStopped: A trader raised, a service or the disk failed, or the cap was reached. Nothing is lost.
+        InputError, RunStopped: As for `generate`.
     """
-    with driver_for(cluster) as driver:
+    with execution_for(cluster, accept_code_change, progress) as how:
         folder = RunFolder(user_path(out))
         folder.check_usable()
         archived = FORMAT.read(folder)[1] if folder.manifest.exists() else None
-        roster = Roster.of(traders, settings, backend, args).pinned(archived, driver)
+        roster = Roster.of(traders, settings, backend, args).pinned(archived, how.driver)
         work = MarketWork(roster, on_cluster=cluster is not None)
-        execute(work, folder, driver, accept_code_change=accept_code_change, visible=progress)
+        execute(work, folder, how)
     return MarketPath(folder.path)
 
 
@@ -98,7 +92,7 @@ class MarketWork(Work[MarketProgress]):
         pairs = zip(self.roster.experiment.traders, self.deciders, strict=True)
         seats = [decider for kind, decider in pairs for _ in range(kind.count)]
         return sum(
-            cost(decider.backend, usage.input_tokens, usage.output_tokens)
+            cost(decider.choice.backend, usage.input_tokens, usage.output_tokens)
             for decider, usage in zip(seats, progress.by_trader, strict=True)
             if isinstance(decider, ModelDecider)
         )

@@ -10,20 +10,22 @@ import numpy as np
 
 from retail_audit.core.arrays import Floats
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import user_path
+from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.model import Usage
 from retail_audit.core.settings.data import TableSettings
+from retail_audit.core.settings.fields import changed_fields, spelled
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
+from retail_audit.market.report.page import market_page
 from retail_audit.market.report.text import score_text, summary
-from retail_audit.market.run.archive import MarketRun, add_usage
+from retail_audit.market.run.archive import MarketRun
 from retail_audit.market.score.metrics import MeasuredMarket, PooledMarkets, measure
 from retail_audit.market.score.results import MarketResult, MarketScoreFields, TypeResult
-from retail_audit.reports.write import Destination, check_destinations, write_page
+from retail_audit.reports.write import Destination, write_page
 from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SIGNED
 from retail_audit.scorers.market.bubbles import bubble_measures, classify, correlation
 
-Reference: TypeAlias = str | os.PathLike[str] | Sequence[float]
+Reference: TypeAlias = FilePath | Sequence[float]
 _COLUMNS = {"round": ("period", "trading period"), "price": ("mean price", "average price", "market price")}
 _FEW_MARKETS = 5
 _NOTABLE = 0.1  # The share of failures, rejections or missing forecasts that earns a warning.
@@ -53,7 +55,7 @@ def read_reference(source: Reference, rounds: int, table: TableSettings | None) 
     return prices
 
 
-def _from_file(source: str | os.PathLike[str], rounds: int, settings: TableSettings | None) -> Floats:
+def _from_file(source: FilePath, rounds: int, settings: TableSettings | None) -> Floats:
     from retail_audit.tables.read import read_table
 
     table = read_table(user_path(source), _COLUMNS, settings or TableSettings())
@@ -73,7 +75,7 @@ def _from_file(source: str | os.PathLike[str], rounds: int, settings: TableSetti
 
 
 def score(
-    path: str | os.PathLike[str],
+    path: FilePath,
     settings: ScoreSettings,
     *,
     report: Destination = None,
@@ -82,16 +84,15 @@ def score(
     table: TableSettings | None = None,
 ) -> MarketScore:
     """Score the finished markets. `table` says how the file of the `reference` path is written."""
-    check_destinations(report, export_to)
     if table and reference is None:
-        flag = next(name for name, value in vars(table).items() if value != getattr(TableSettings(), name))
-        raise InputError(f"--{flag.replace('_', '-')} says how a table is written. Add --reference, or leave it out.")
+        flag = spelled(changed_fields(table)[0])
+        raise InputError(f"--{flag} says how a table is written. Add --reference, or leave it out.")
     run = MarketRun.open(path)
     prices = None if reference is None else read_reference(reference, run.experiment.settings.rounds, table)
     names = np.array([kind.name for kind in run.experiment.seats])
     usage, measured = Usage(), []
     for market in run.markets():
-        add_usage(usage, market)
+        usage.add(turn.call for own in market.accounts.values() for _, turn in own.past if turn.call)
         if market.done:
             measured.append(measure(market, names))
     if not measured:
@@ -99,10 +100,7 @@ def score(
             f"{run.folder.path} has no finished market. Repeat its command to resume it, or read it with show."
         )
     result = _score(run, PooledMarkets(measured, settings), prices, usage)
-    if report is not None or export_to is not None:
-        from retail_audit.market.report.page import market_page
-
-        write_page(market_page(result, run), report, export_to)
+    write_page(lambda: market_page(result, run), report, export_to)
     return result
 
 

@@ -15,14 +15,22 @@ from retail_audit.panels.daily.adjustments import History, histories, jump_dates
 from retail_audit.panels.daily.bars import daily_rows, read_prices
 from retail_audit.panels.daily.data_checks import check_end, check_sessions, check_spans, check_splits
 from retail_audit.panels.daily.documents import DecisionClock, read_documents
-from retail_audit.panels.daily.inputs import Remarks, Source, Sources, each_source, named, tables_in, ticker_key
+from retail_audit.panels.daily.inputs import (
+    Remarks,
+    Source,
+    Sources,
+    each_source,
+    named,
+    tables_in,
+    ticker_key,
+)
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.panels.daily.members import read_members
 from retail_audit.panels.daily.simulate import parse_market, simulate
 from retail_audit.panels.daily.trading_days import TradingCalendar, trading_days
 from retail_audit.panels.daily.yahoo import yahoo_history
 from retail_audit.panels.intraday import simulate as simulation
-from retail_audit.panels.intraday.build import describe_data
+from retail_audit.panels.intraday.build import describe_data, refuse_bar_settings
 from retail_audit.tables.table import lookalike_warnings
 
 
@@ -68,9 +76,7 @@ def _starts(source: Source, prefix: str) -> bool:
 def _simulated(sources: Sequence[Source], settings: BarSettings) -> DailyMarket:
     if len(sources) > 1:
         raise InputError("sim: is a whole market, and does not mix with other data. Give it alone.")
-    for name, value in vars(settings).items():
-        if name != "timezone" and value != getattr(BarSettings, name):
-            raise InputError(f"--{name.replace('_', '-')} applies only to bars. Leave it out, or give the bars.")
+    refuse_bar_settings(settings, "timezone")
     return simulate(parse_market(str(sources[0])))
 
 

@@ -5,44 +5,38 @@ the archived replies and retrievals, so a resume or `show` plays them again, and
 """
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from retail_audit.core.errors import InputError
-from retail_audit.core.files import replacing
-from retail_audit.core.model import Model, hash_images
+from retail_audit.core.model import Model
 from retail_audit.core.policy import Answer, Observation, Past, Policy
-from retail_audit.core.settings.fields import check_whole
+from retail_audit.core.settings.fields import field_names, refuse_unused, setting
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder, split_embedder
-from retail_audit.policies.agents.memory import Embed
-from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn
+from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Embed
 from retail_audit.policies.daily.base import ModelStrategy
 
-_UNUSED_SETTINGS = ("price_list", "chart_minutes", "summary", "consistency", "template", "latent")
+_PLAIN_ONLY = {"input", "reply", "price_list", "chart_minutes", "summary", "consistency", "template", "latent"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Agent(ModelStrategy):
-    """A published agent. Its fields are its `--arg`s.
+    """A published agent. Its fields are its `--arg`s."""
 
-    Attributes:
-        words: The most that each text in a reply should run to.
-        embedder: `hf:NAME_OR_FOLDER` of a sentence-transformers model, or `openai:NAME`.
-    """
-
-    words: int = 50
-    embedder: str = DEFAULT_EMBEDDER
+    words: int = setting(50, min=3, help="The most that each text in a reply should run to.")
+    embedder: str = setting(
+        DEFAULT_EMBEDDER, help="hf:NAME_OR_FOLDER of a sentence-transformers model, or openai:NAME."
+    )
 
     name: ClassVar[str]
     template: ClassVar[str]
     draws_charts: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        check_whole(self, "words", 3)
         split_embedder(self.embedder)
+        super().__post_init__()
 
     @abstractmethod
     def new_episode(self) -> AgentEpisode: ...
@@ -59,14 +53,12 @@ class Agent(ModelStrategy):
 
     def calls_per_decision(self, settings: ModelSettings) -> int:
         """The most calls in a decision. The settings that shape only the plain trader's prompt are refused here."""
-        unused = list(_UNUSED_SETTINGS)
-        if not self.draws_charts:
-            unused.append("input")
-        if settings.reply != "json":
-            unused.append("reply")
-        for name in unused:
-            if getattr(settings, name) != getattr(ModelSettings, name):
-                raise InputError(f"{self.name} has no use for --{name.replace('_', '-')}. Leave it out.")
+        used = field_names(ModelSettings) - _PLAIN_ONLY
+        if self.draws_charts:
+            used.add("input")
+        if settings.reply == "json":
+            used.add("reply")
+        refuse_unused(settings, self.name, used)
         return self.most_calls()
 
     def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy:
@@ -74,53 +66,38 @@ class Agent(ModelStrategy):
             load_encoder(self.embedder)  # One that cannot load must cost no call.
         return AgentPolicy(self, model, settings, batch_size, Embedder(self.embedder))
 
-    def explain(self, settings: ModelSettings, past: Past) -> Iterator[tuple[str, str]]:
+    def explain(self, settings: ModelSettings, past: Past, charts_to: Path | None) -> Iterator[str]:
         *_, last = self.explain_each(settings, past, only_last=True)
-        yield from last.parts
-
-    def charts(self, settings: ModelSettings, past: Past) -> list[tuple[str, bytes, str | None]]:
-        *_, last = self.explain_each(settings, past, only_last=True)
-        return last.charts
+        return last.transcript(charts_to)
 
     def explain_each(self, settings: ModelSettings, past: Past, only_last: bool = False) -> Iterator[AgentTurn]:
-        """Each archived step, played again with its `parts` and `charts` filled in."""
+        """Each archived step, played again so that it has its `transcript`."""
         episode = self.new_episode()
         for number, (obs, answer) in enumerate(past, start=1):
             yield self.turn(settings, obs).replay(episode, answer, traced=number == len(past) or not only_last)
 
 
+@dataclass
 class AgentPolicy:
     """Sends the next call of every episode to the model as one batch."""
 
-    def __init__(self, agent: Agent, model: Model, settings: ModelSettings, batch_size: int, embed: Embed) -> None:
-        self.batch_size = batch_size
-        self._agent, self._model, self._settings, self._embed = agent, model, settings, embed
+    agent: Agent
+    model: Model
+    settings: ModelSettings
+    batch_size: int
+    embed: Embed
 
     def begin(self, past: Past) -> AgentEpisode:
-        episode = self._agent.new_episode()
+        episode = self.agent.new_episode()
         for obs, answer in past:
-            self._agent.turn(self._settings, obs).replay(episode, answer)
+            self.agent.turn(self.settings, obs).replay(episode, answer)
         return episode
 
     def decide(self, actors: Sequence[AgentEpisode], observations: Sequence[Observation]) -> list[Answer]:
         pairs = zip(actors, observations, strict=True)
-        turns = [self._agent.turn(self._settings, obs).start(episode, self._embed) for episode, obs in pairs]
+        turns = [self.agent.turn(self.settings, obs).start(episode, self.embed) for episode, obs in pairs]
         while waiting := [turn for turn in turns if turn.ask]:
             requests = [turn.request() for turn in waiting]
-            for turn, request, reply in zip(waiting, requests, self._model.complete(requests), strict=True):
+            for turn, request, reply in zip(waiting, requests, self.model.complete(requests), strict=True):
                 turn.take(request, reply)
         return [turn.answer() for turn in turns]
-
-
-def save_charts(charts: Iterable[tuple[str, bytes, str | None]], step: int, folder: Path | None) -> Iterator[str]:
-    """Write each chart to `folder`, if there is one, and yield a line about it."""
-    for role, png, archived_hash in charts:
-        if folder is None:
-            yield f"  Chart for {role}: pass --charts-to DIR to save it."
-            continue
-        with replacing(path := folder / f"chart-{step:03}-{role}.png") as scratch:
-            scratch.write_bytes(png)
-        if hash_images([png]) == archived_hash:
-            yield f"  Chart for {role}: {path}"
-        else:
-            yield f"  Chart for {role}: {path} It is redrawn by other libraries, and may differ a little."

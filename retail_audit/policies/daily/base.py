@@ -13,6 +13,7 @@ from retail_audit.core.daily import DailyBars
 from retail_audit.core.model import Model
 from retail_audit.core.policy import Past, Policy
 from retail_audit.core.settings.backtest import Conventions
+from retail_audit.core.settings.fields import Settings
 from retail_audit.core.settings.model import ModelSettings
 
 
@@ -32,7 +33,7 @@ class Stage:
     shorts: bool = False
 
 
-class Strategy(ABC):
+class Strategy(Settings, ABC):
     """A built-in daily strategy.
 
     Attributes:
@@ -72,6 +73,15 @@ class WindowStrategy(Strategy):
         """A target for each bar of the window, or NaN for no order."""
 
 
+class TrainedStrategy(WindowStrategy):
+    """Is fitted once, on the history before its window."""
+
+    trains = True
+
+    def history_needed(self) -> int:
+        return 120
+
+
 class ModelStrategy(Strategy):
     """Asks a language model, one close at a time."""
 
@@ -90,12 +100,8 @@ class ModelStrategy(Strategy):
     def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy: ...
 
     @abstractmethod
-    def explain(self, settings: ModelSettings, past: Past) -> Iterator[tuple[str, str]]:
-        """Headings and texts that lay out the last of some archived steps."""
-
-    def charts(self, settings: ModelSettings, past: Past) -> list[tuple[str, bytes, str | None]]:
-        """The name, the PNG file and the archived hash of each chart that the last of them showed."""
-        return []
+    def explain(self, settings: ModelSettings, past: Past, charts_to: Path | None) -> Iterator[str]:
+        """Lay out the last of some archived steps, and save its charts in any folder given."""
 
 
 def buy_or_sell(buy: Bools, sell: Bools, size: float = 1.0, exit_to: float = 0.0) -> Floats:

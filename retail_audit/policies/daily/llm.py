@@ -4,17 +4,19 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import ClassVar
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.model import TOKEN_LIMIT, Model
+from retail_audit.core.model import Model
 from retail_audit.core.policy import Observation, Past, Policy
-from retail_audit.core.settings.fields import check_switches, check_whole
+from retail_audit.core.settings.fields import setting
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import ModelSettings
+from retail_audit.core.text import quoted
 from retail_audit.policies import replies
 from retail_audit.policies.daily.base import ModelStrategy
-from retail_audit.policies.intraday.llm import Conversation, ModelPolicy, Trader, archived_reply, rebuild_requests
+from retail_audit.policies.intraday.llm import Conversation, ModelPolicy, Trader, explain_call, rebuild_requests
 from retail_audit.renderers.daily_prompt import DailyPrompt
 
 _ACTION_ONLY = {**replies.SCHEMA, "properties": {"action": {"type": "integer", "enum": [1, 0]}}, "required": ["action"]}
@@ -24,18 +26,12 @@ _ACTION_ONLY = {**replies.SCHEMA, "properties": {"action": {"type": "integer", "
 class PlainTrader(ModelStrategy):
     """Sees `days` closes, the opening `characters` of the last week's latest `documents`, and its `position`."""
 
-    days: int = 20
+    days: int = setting(20, min=1)
     documents: int = 5
-    characters: int = 400
+    characters: int = setting(400, min=1)
     position: bool = True
 
     reasons: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_whole(self, "days", 1)
-        check_whole(self, "documents", 0)
-        check_whole(self, "characters", 1)
-        check_switches(self, "position")
 
     def history_needed(self) -> int:
         return 0
@@ -46,19 +42,12 @@ class PlainTrader(ModelStrategy):
     def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy:
         return ModelPolicy(self._trader(settings), model, batch_size)
 
-    def explain(self, settings: ModelSettings, past: Past) -> Iterator[tuple[str, str]]:
+    def explain(self, settings: ModelSettings, past: Past, charts_to: Path | None) -> Iterator[str]:
         obs, answer = past[-1]
         for request, call in zip(rebuild_requests(self._trader(settings), obs, answer), answer.calls, strict=True):
-            reply = archived_reply(call)
             if request is None:
-                yield "Prompt", "Not shown, because the rebuilt one does not match the archived hash."
-            for message in request.messages if request else ():
-                yield "Prompt" if message.role == "user" else "Its earlier reply", message.text
-            if request and request.prefill:
-                yield "The reply was started with", request.prefill
-            if reply.reasoning:
-                yield "Its reasoning", reply.reasoning
-            yield "Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or ""
+                yield quoted("Prompt", "Not shown, because the rebuilt one does not match the archived hash.")
+            yield from explain_call(request, call)
 
     def _trader(self, settings: ModelSettings) -> Trader:
         if settings.input != "text":

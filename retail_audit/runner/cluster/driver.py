@@ -11,14 +11,25 @@ from typing import Self
 from retail_audit.artifacts.journal import Journal
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.model import ModelSettings
-from retail_audit.models.registry import package_versions
+from retail_audit.models.local.revisions import folder_digest
+from retail_audit.models.registry import (
+    back_end_of,
+    package_versions,
+    pin_model,
+    server_address,
+)
 from retail_audit.policies.plugins.importer import own_path
-from retail_audit.runner.cluster.code_transfer import PackedFile, edited_imports, pack_callable, unpack_callable
+from retail_audit.runner.cluster.code_transfer import (
+    PackedFile,
+    edited_imports,
+    pack_callable,
+    unpack_callable,
+)
 from retail_audit.runner.cluster.connection import Cluster
 from retail_audit.runner.cluster.dispatch import GRACE_SECONDS, Dispatcher
-from retail_audit.runner.cluster.weights import Weights, backend_for_workers, pin_on_worker
+from retail_audit.runner.cluster.weights import Weights
 from retail_audit.runner.cluster.worker_session import Session
-from retail_audit.runner.cluster.workers import Crew, ask_a_worker
+from retail_audit.runner.cluster.workers import Workers, ask_a_worker
 from retail_audit.runner.driver import LocalDriver
 from retail_audit.runner.interrupts import Interrupts
 from retail_audit.runner.model_session import ChosenModel
@@ -37,8 +48,21 @@ class ClusterDriver:
         self._cluster = Cluster(address, own_path())
 
     def pin(self, model: ChosenModel, archived: ModelSettings | None) -> ChosenModel:
-        backend = backend_for_workers(model.settings, model.backend)
-        return replace(model, backend=backend, settings=pin_on_worker(self._cluster, model.settings, backend, archived))
+        """Pin a model as a worker would. Its server's address is spelled out, since a worker may lack the variable."""
+        if model.backend.max_cost is not None:
+            raise InputError(
+                "--max-cost cannot be enforced across workers. Leave out --cluster and raise --batch-size, "
+                "since one process can keep a hosted model busy."
+            )
+        given, backend = model.settings, replace(model.backend, base_url=server_address(model.name, model.backend))
+        resumed = archived and archived.name == given.name and given.revision in (None, archived.revision)
+        if not back_end_of(given.name).weights or resumed:
+            return replace(model, backend=backend, settings=pin_model(given, backend, archived))
+        weights = Weights.of(replace(given, dtype=given.dtype or (archived.dtype if archived else None)), backend)
+        found = ask_a_worker(self._cluster, weights.pin)
+        if weights.folder:  # A folder here is the one that the user means, and every worker's copy is held to it.
+            found = replace(found, revision=folder_digest(weights.folder))
+        return replace(model, backend=backend, settings=found)
 
     def check(self, model: ChosenModel) -> None:
         ask_a_worker(self._cluster, Weights.of(model.settings, model.backend).check)
@@ -60,11 +84,11 @@ class ClusterDriver:
     ) -> None:
         work = partial(_work, replace(task, deciders=()), [_PackedDecider.of(one) for one in task.deciders])
         keeps_replies = any(isinstance(one, ModelDecider) and one.keeps_replies for one in task.deciders)
-        grace = max((one.backend.timeout for one in task.deciders if one.waits), default=GRACE_SECONDS)
+        grace = max((one.choice.backend.timeout for one in task.deciders if one.waits), default=GRACE_SECONDS)
         self.prepare(())
         log.info("Running on %s.", self._cluster)
         with pending if keeps_replies else nullcontext() as calls:
-            Dispatcher(Crew(self._cluster, work), episodes, task.episode_key, journal, calls).run(grace)
+            Dispatcher(Workers(self._cluster, work), episodes, task.episode_key, journal, calls).run(grace)
 
     def close(self) -> None:
         self._cluster.close()
@@ -84,14 +108,14 @@ class _PackedDecider:
 
     @classmethod
     def of(cls, decider: Decider) -> Self:
-        code, weights = decider.code, None
+        code, weights = decider.subject.code, None
         if isinstance(decider, ModelDecider) and not code:
-            weights = Weights.of(decider.model.settings, decider.backend)
+            weights = Weights.of(decider.model.settings, decider.choice.backend)
         return cls(
             decider=decider.unloaded(),
-            name=decider.name,
-            code_hash=decider.code_hash,
-            home=(decider.home or Path()).absolute(),
+            name=decider.subject.name,
+            code_hash=decider.subject.code_hash,
+            home=(decider.choice.home or Path()).absolute(),
             file=PackedFile.of(code) if code and code.folder else None,
             callable=pack_callable(code.target, code.name) if code and decider.was_passed else None,
             weights=weights,
@@ -110,9 +134,9 @@ class _PackedDecider:
             self.file.check_neighbours()
         else:
             decider = self._installed()
-        if decider.code and (edited := edited_imports()):
+        if decider.subject.code and (edited := edited_imports()):
             raise InputError(f"{edited[0]} has changed since the worker imported it. Restart the workers.")
-        if not self.callable and decider.code_hash != self.code_hash:
+        if not self.callable and decider.subject.code_hash != self.code_hash:
             raise InputError(
                 f"The code of {self.name} is missing here, or is not the client's. Put the same code on every worker."
             )

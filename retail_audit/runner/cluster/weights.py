@@ -7,16 +7,19 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.local.revisions import folder_digest, is_folder
-from retail_audit.models.registry import back_end_of, check_model, pin_model, server_address, split_name
-from retail_audit.runner.cluster.connection import Cluster
-from retail_audit.runner.cluster.workers import ask_a_worker
+from retail_audit.models.registry import (
+    back_end_of,
+    check_model,
+    pin_model,
+    split_name,
+)
 
 _OF_FOLDER = "sha256:"
 
 
 @dataclass(frozen=True)
 class Weights:
-    """`folder` is the model's absolute path on the client, if it is a folder there."""
+    """A model for a worker to find. `folder` is its absolute path on the client, if it is a folder there."""
 
     model: ModelSettings
     backend: BackendSettings
@@ -48,33 +51,7 @@ class Weights:
         """Refuse a pinned model that cannot run here. Weights that are `known` to be the run's are not read again."""
         model = self.located()
         source = split_name(model.name)[1]
-        if (
-            not (known or not back_end_of(model.name).weights)
-            and is_folder(source)
-            and folder_digest(source) != model.revision
-        ):
+        must_read = not known and back_end_of(model.name).weights and is_folder(source)
+        if must_read and folder_digest(source) != model.revision:
             raise InputError(f"The files in {source} are not the run's model. Put the same copy on every worker.")
         check_model(model, self.backend)
-
-
-def backend_for_workers(model: ModelSettings, backend: BackendSettings) -> BackendSettings:
-    """Check the back end's settings, and spell out the server's address, which a worker's environment may lack."""
-    if backend.max_cost is not None:
-        raise InputError(
-            "--max-cost cannot be enforced across workers. Leave out --cluster and raise --batch-size, "
-            "since one process can keep a hosted model busy."
-        )
-    return replace(backend, base_url=server_address(model.name, backend))
-
-
-def pin_on_worker(
-    cluster: Cluster, model: ModelSettings, backend: BackendSettings, archived: ModelSettings | None
-) -> ModelSettings:
-    """As `pin_model`, but a new run's revision and number type are those that a worker would choose."""
-    resumed = archived and archived.name == model.name and model.revision in (None, archived.revision)
-    if not back_end_of(model.name).weights or resumed:
-        return pin_model(model, backend, archived)
-    weights = Weights.of(replace(model, dtype=model.dtype or (archived.dtype if archived else None)), backend)
-    found: ModelSettings = ask_a_worker(cluster, weights.pin)
-    # A folder here is the one that the user means, and every worker's copy is held to it.
-    return replace(found, revision=folder_digest(weights.folder)) if weights.folder else found
