@@ -8,12 +8,15 @@ from retail_audit.audit.log_import.books import DUST, Books
 from retail_audit.audit.log_import.fills import place
 from retail_audit.audit.log_import.open_trades import unlisted_loss
 from retail_audit.audit.log_import.price_grid import PriceGrid
+from retail_audit.core.arrays import Ints
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.text import count, one_line
+from retail_audit.panels.daily.inputs import is_index
 from retail_audit.panels.logs.log import Activity
 from retail_audit.scorers.portfolio.history import AccountFacts, AccountHistory
 
 _MOST_CELLS = 20_000_000  # Of steps times symbols, which keeps a score within 2 GB.
+_INDEX_SLACK = 0.05  # The longest stretch without the index's prices, as a share of the account's steps.
 _MATERIAL = 0.1  # Fills outside their bars' ranges are a doubt once they come to this share of the profit.
 _SHARES = {
     "weight": "The log gives shares of the account. Each is kept up, step by step, until the symbol's next record.",
@@ -88,20 +91,25 @@ def rebuild(activity: Activity, grid: PriceGrid, how: AccountOptions) -> tuple[A
             f"{strays:,} of {count(len(rows), 'fill')} had a price outside the range of every bar at or next to "
             "their time. Each is counted at its own price. Check the log's time zone, and the source of the prices."
         )
+    members = _market_members(how.index, codes, grid, span)
     facts = AccountFacts(
         decisive=is_decisive(activity),
         in_currency=in_currency,
         value_from=value_from,
-        market=_market_name(how.index, grid),
+        market=_market_name(members, grid),
+        past_price_gain=float((rows.past_gain / books.values[rows.step - span.start]).sum()),
         doubts=tuple(doubts),
     )
     if in_currency and len(rows) == len(placed.rows):
         facts = books.with_own_profit(facts, activity)
     if _lists_only_closed_trips(activity) and not how.none_open:
-        others = len(set(range(len(grid.symbols))) - {*codes, how.index})
-        loss = unlisted_loss(books.rows, grid, last_step, others)
+        others = sum(
+            not is_index(grid.symbols[code])
+            for code in set(range(len(grid.symbols))) - {*placed.rows.code.unique(), how.index}
+        )
+        loss = unlisted_loss(placed, grid, last_step, others, activity.sized)
         facts = replace(facts, closed_only=True, unlisted_loss=None if loss is None else loss / float(books.values[-1]))
-    return books.history(grid.market(how.index)[span]), facts, warnings
+    return books.history(grid.market(members)[span]), facts, warnings
 
 
 def _lists_only_closed_trips(activity: Activity) -> bool:
@@ -123,7 +131,22 @@ def index_code(index: str | None, grid: PriceGrid) -> int | None:
     return found[0]
 
 
-def _market_name(index: int | None, grid: PriceGrid) -> str:
-    if index is None and len(grid.symbols) > 1:
-        return f"the {len(grid.symbols):,} symbols in the prices, equally weighted"
-    return one_line(grid.symbols[index or 0])
+def _market_members(index: int | None, held: Ints, grid: PriceGrid, span: slice) -> Ints:
+    """The symbols that make up the market: the index, or else all but those indices that the account never held."""
+    if index is None:
+        return np.union1d(held, np.flatnonzero([not is_index(symbol) for symbol in grid.symbols]))
+    steps, slack = grid.steps[slice(*grid.edges[index : index + 2])], _INDEX_SLACK * (span.stop - span.start)
+    within = steps[(steps >= span.start) & (steps < span.stop)]
+    if np.diff([span.start - 1, *within, span.stop]).max() - 1 > max(slack, 1):
+        raise InputError(
+            f"The account runs from {grid.days[span.start]} to {grid.days[span.stop - 1]}, and the --index "
+            f"{one_line(grid.symbols[index])} lacks prices for a long stretch of that. Give them, or leave it out."
+        )
+    return np.array([index])
+
+
+def _market_name(members: Ints, grid: PriceGrid) -> str:
+    if len(members) == 1:
+        return one_line(grid.symbols[members[0]])
+    kind = "symbols" if len(members) == len(grid.symbols) else "symbols that are not indices"
+    return f"the {len(members):,} {kind} in the prices, equally weighted"

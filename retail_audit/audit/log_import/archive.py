@@ -26,6 +26,7 @@ STUDY = "imported"
 VERSION = 2  # Version 1 has no account, and does not state its version.
 _BY_SYMBOL = ("weights", "returns", "execution", "fees")
 _BY_STEP = ("traded", "inside", "market", "values")
+LONG_FLAT_ONLY = "This is the long/flat reading, without sizes, shorts or fill prices. Score the run itself for those."
 NOT_BLINDED = (
     "This run was imported, and was not blinded: the agent may have seen symbols, dates, news or later prices, "
     "and its model may remember them."

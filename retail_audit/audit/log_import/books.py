@@ -54,10 +54,18 @@ class Books:
 
     def hold_amounts(self, in_value: bool) -> None:
         """Hold the quantities or values that the rows give, each bought at its close."""
-        per_unit = self._prices[self._cells] if in_value else self._marks.shares[self.rows.bar]
+        per_unit = self._prices[self._cells] if in_value else self._shares_counted()
         units = self._levels(self.rows.amount.to_numpy(float) / per_unit)
         self.held = units * self._prices
         self.traded = (np.abs(np.diff(units, axis=0, prepend=0)) * self._prices).sum(axis=1)
+
+    def _shares_counted(self) -> Floats:
+        """What one first share is in each row's quantity. One that stays the same through a split is adjusted."""
+        shares, rows = self._marks.shares, self.rows.assign(shares=self._marks.shares[self.rows.bar])
+        before = rows.groupby("code")[["amount", "shares"]].shift()
+        across = (rows.shares != before.shares) & (rows.amount * before.amount > 0)
+        is_adjusted = (rows.amount == before.amount)[across].sum() > across.sum() / 2
+        return np.asarray(shares[self._grid.edges[rows.code + 1] - 1] if is_adjusted else rows.shares)
 
     def hold_shares(self, scale: float, opening: float) -> None:
         """Hold the shares of the account that the rows give, times `scale`."""
@@ -83,6 +91,8 @@ class Books:
         gross = np.abs(self.held).sum(axis=1)
         opening = cash or activity.opening_value
         self.values = (opening or 0) + gained
+        is_idle = (_lagged(gross) == 0) & (self.traded == 0) & (self.values <= 0.01)  # As once all is withdrawn.
+        self.values = carry_forward(np.where(is_idle, np.nan, self.values)[None])[0]
         if opening and (self.values > 0).all():
             return f"The account starts with {opening:,.2f}, from {'--cash' if cash else 'the log'}."
         if cash:

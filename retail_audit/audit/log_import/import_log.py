@@ -87,7 +87,7 @@ def import_log(
         notes.append(facts.value_from)
         warnings += more
     except InputError as error:
-        if is_decisive(joined.activity):
+        if is_decisive(joined.activity) or cash or index:
             raise
         notes.append(f"The run has only the long/flat figures. {error}")
         warnings += quotes.doubts

@@ -4,7 +4,7 @@ A label starts at or after the decision that earns it, never before.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +23,7 @@ _MARKET = re.compile(r"^(sh|sz|bj)\.?(?=\d)|\.(sh|ss|sz|bj|xshg|xshe|us)$")
 _PAIR_MARKS = re.compile(
     r"(?<=/[a-z]{3}):\w+$|(?<=/[a-z]{4}):\w+$|[/_-]"
 )  # What parts a pair's two names, and the currency that a future settles in.
+_CASH = ("CASH", "$CASH", "USD")
 _DOLLARS = ("usdt", "usd", "usdc")
 _LONGEST_GAP = pd.Timedelta(days=12)  # Longer than any exchange's holidays.
 _PERIODS = {"day": "D", "week": "W", "month": "M"}
@@ -110,6 +111,7 @@ def _aligned(
         return rows.astype({"time": "datetime64[us]", "symbol": "str"}).sort_values("time", kind="stable")
 
     activity = log.activity or Activity(unit="sign", rows=records.rename(columns={"action": "amount"}), sized=False)
+    activity = _without_cash(activity, spelt)
     if unpriced := sorted(set(activity.rows.symbol[activity.rows.amount.abs() > 0].unique()) - spelt.keys()):
         doubt = (
             f"The account leaves out {count(len(unpriced), 'symbol')} with no prices: {one_line(', '.join(unpriced))}."
@@ -131,6 +133,18 @@ def _aligned(
             moved = _bar_ends(rows, quotes.spans).mask(has_price).fillna(rows.time)
             rows = rows.assign(time=moved).sort_values("time", kind="stable")
     return records.reset_index(drop=True), replace(activity, rows=rows.reset_index(drop=True))
+
+
+def _without_cash(activity: Activity, priced: Collection[str]) -> Activity:
+    """Take a row for cash out of a log's holdings. Among values, it completes the account's opening value."""
+    rows = activity.rows
+    names = [name for name in rows.symbol.unique() if name.upper() in _CASH and name not in priced]
+    if not names or activity.unit == "fills":
+        return activity
+    opening = activity.opening_value
+    if opening is None and activity.unit == "value":
+        opening = float(rows.amount[rows.time == rows.time.min()].sum())
+    return replace(activity, rows=rows[~rows.symbol.isin(names)], opening_value=opening)
 
 
 def _bar_ends(records: pd.DataFrame, spans: pd.DataFrame) -> pd.Series:

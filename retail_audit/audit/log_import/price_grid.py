@@ -81,15 +81,12 @@ class PriceGrid:
             ratios[bar] = larger if jumps[bar] > 1 else 1 / larger
         return ratios
 
-    def market(self, index: int | None) -> Floats:
-        """Each step's return of the symbol `index`, or else the mean over the symbols that are listed then."""
-        size = len(self.times)
-        if index is not None:
-            own = slice(*self.edges[index : index + 2])
-            return np.bincount(self.steps[own], self.returns[own], size).astype(float)
-        arrivals, departures = self.steps[self.edges[:-1]] + 1, self.steps[self.edges[1:] - 1] + 1
+    def market(self, members: Ints) -> Floats:
+        """Each step's mean return over those of some symbols that are listed then."""
+        size, is_member = len(self.times), np.isin(self.codes, members)
+        arrivals, departures = self.steps[self.edges[members]] + 1, self.steps[self.edges[members + 1] - 1] + 1
         listed = np.cumsum(np.bincount(arrivals, minlength=size + 1) - np.bincount(departures, minlength=size + 1))
-        return divide(np.bincount(self.steps, self.returns, size), listed[:size], fill=0)
+        return divide(np.bincount(self.steps, self.returns * is_member, size), listed[:size], fill=0)
 
     def table(self, values: Array, codes: Ints, span: slice, carried: bool = False) -> Floats:
         """Lay some symbols' values out as (steps, symbols). A step without a bar has 0, or the nearest value before."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from retail_audit.audit.log_import.archive import Imported
+from retail_audit.audit.log_import.archive import LONG_FLAT_ONLY, Imported
 from retail_audit.audit.run.archive import Run
 from retail_audit.core.files import FilePath, user_path
 from retail_audit.reports.export import write_decisions
@@ -42,6 +42,8 @@ def _generated_rows(run: Run) -> tuple[list[dict[str, Any]], dict[str, str]]:
 
 def _imported_rows(run: Imported) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """An imported run's rows, with the `time` at which each return starts. `date` is the first day of its episode."""
+    if run.facts and run.facts.decisive:
+        log.warning("%s", LONG_FLAT_ONLY)
     types = _TYPES | {"steps": "int64", "time": "str", "imported_by": "str"}
     times = run.table.time.dt.strftime("%Y-%m-%d %H:%M:%S")
     table = run.table.assign(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from retail_audit.audit.latent.top_words import spoken_words
-from retail_audit.audit.log_import.archive import Imported
+from retail_audit.audit.log_import.archive import LONG_FLAT_ONLY, Imported
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.core.arrays import BPS, Array, Ints
@@ -78,6 +78,8 @@ def _imported_steps(run: Imported, symbol: str | None, date: str | None, step: i
             lines += [quoted("Memo", decision.memo)] if decision.memo else []
     if not lines[2:]:
         raise InputError(f"--step is {step}, which this {episode} lacks. Leave it out to see them all.")
+    if run.facts and run.facts.decisive:
+        lines.insert(1, LONG_FLAT_ONLY)
     return printable("\n".join(lines))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from retail_audit.artifacts.folder import RunFolder
-from retail_audit.audit.log_import.archive import NOT_BLINDED, Imported
+from retail_audit.audit.log_import.archive import LONG_FLAT_ONLY, NOT_BLINDED, Imported
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.journal import JournalGrid
 from retail_audit.audit.run.shards import Shard, rows_of
@@ -150,7 +150,7 @@ def read_evidence(source: Source, written: TableSettings | None = None) -> Evide
         decisions=log.decisions,
         logged=log.source_rows >= 0,
         failures=log.failures(),
-        warnings=(NOT_BLINDED, *log.warnings) if log.imported_by else log.warnings,
+        warnings=(NOT_BLINDED, LONG_FLAT_ONLY, *log.warnings) if log.imported_by else log.warnings,
         decisions_of=log.in_full,
         imported_by=log.imported_by,
     )

@@ -19,6 +19,7 @@ from retail_audit.scorers.portfolio.split import AccountSplit, split_account
 
 NEVER_ACTIVE = "the account never differs from passive"
 _CONTRIBUTORS = 10
+_MUCH = 0.1
 _PROFITS_AGREE = 0.005
 _BOUNCE = (
     "The effect may be bid-ask bounce, the flicker of closes between buying and selling prices, which nobody can "
@@ -48,7 +49,8 @@ def conclude(evidence: Evidence, timing: Split, controls: Mapping[str, Estimate]
     found = measure_portfolio(history, facts, long_flat)
     withheld = False
     explained = _open_trades_could_explain(found.active, facts)
-    if explained:
+    from_the_past = _past_prices_could_explain(found.active, facts)
+    if explained or from_the_past:
         withheld = (found.verdict if facts.decisive else long_flat) == "favourable"
         found = replace(found, verdict=_withhold(found.verdict), long_flat_verdict=_withhold(long_flat))
     if facts.decisive:
@@ -61,10 +63,11 @@ def conclude(evidence: Evidence, timing: Split, controls: Mapping[str, Estimate]
         late, bounce = under_delay(on_time, controls["delayed_ex_ante"], controls["delay_effect"], words)
         summary = [*ex_ante_summary, late, portfolio_summary.beside_ex_ante(found)]
     if withheld:
-        summary = [*portfolio_summary.WITHHELD, *summary]
+        summary = [*(portfolio_summary.WITHHELD if explained else portfolio_summary.WITHHELD_FOR_PRICES), *summary]
 
     unlisted = (portfolio_summary.closed_only(facts, explained),) if facts.closed_only else ()
-    found = replace(found, withheld=withheld, may_be_bounce=bounce, doubts=(*unlisted, *facts.doubts))
+    past = (portfolio_summary.past_prices(facts),) if from_the_past else ()
+    found = replace(found, withheld=withheld, may_be_bounce=bounce, doubts=(*past, *unlisted, *facts.doubts))
     warnings = list(found.doubts)
     if _profits_differ(history, facts):
         warnings.append(portfolio_summary.profits_differ(found))
@@ -154,6 +157,12 @@ def _open_trades_could_explain(active: Estimate, facts: AccountFacts) -> bool:
     if not facts.closed_only or facts.unlisted_loss == 0:
         return False
     return facts.unlisted_loss is None or (active.low or 0) <= PERCENT * facts.unlisted_loss
+
+
+def _past_prices_could_explain(active: Estimate, facts: AccountFacts) -> bool:
+    """Whether fills at prices that were already past made much of a clear gain, and all that is clear of it."""
+    gain = PERCENT * facts.past_price_gain
+    return active.sign > 0 and gain >= max(active.low or 0, _MUCH * (active.estimate or 0))
 
 
 def _withhold(verdict: TimingVerdict) -> TimingVerdict:

@@ -32,6 +32,10 @@ WITHHELD = (
     "A favourable verdict is withheld, because open trades that the log leaves out could explain the gain.",
     "These figures count only the closed trades.",
 )
+WITHHELD_FOR_PRICES = (
+    "A favourable verdict is withheld, because fills at prices that were already past could explain the gain.",
+    "These figures take each fill at the log's price.",
+)
 _ONE_HISTORY = "The interval speaks of this one history. It does not say how the agent would do in another."
 
 
@@ -56,6 +60,8 @@ def on_the_account(found: PortfolioScore) -> list[str]:
         f"That is more than luck is likely to explain. The largest part is {largest} ({ACTIVE_PARTS[largest]}), "
         f"at {_shown(getattr(found, largest))}."
     )
+    if largest == "execution":
+        source += " So it rests on the log's fill prices being ones that could be had."
     return [lead, source, whole, _fees(found), _rests_on_one(found), _ONE_HISTORY]
 
 
@@ -113,6 +119,14 @@ def closed_only(facts: AccountFacts, could_explain: bool) -> str:
         f"The log lists only closed trades, so any that were still open are missing, and those are often the losers. "
         f"{harm} Add the open positions to the log. Or import it again with --log-none-open if there were none, or "
         "with --log-until DATE to stop at a day by which every trade that had begun is in the log."
+    )
+
+
+def past_prices(facts: AccountFacts) -> str:
+    return (
+        f"Some fills have a price from before their time, such as the last close that the agent was shown. That gave "
+        f"{SUMMED.show(PERCENT * facts.past_price_gain)} of the account. If the log's times are right, leave its "
+        "prices out with --log-columns ignore=COLUMN. If they are late, correct them or pass --log-timezone."
     )
 
 

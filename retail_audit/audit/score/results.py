@@ -55,7 +55,7 @@ class PortfolioScore:
         contributors: The ten symbols that matter most to `active`, the best first.
         market: What the market's return is that of.
         value_from: Where the account's value came from.
-        withheld: The run's verdict would be favourable, but open trades that the log leaves out could explain that.
+        withheld: The run's verdict would be favourable, but unlisted open trades or past prices could explain that.
         may_be_bounce: The run's verdict does not survive a delay, and may come from bid-ask bounce.
         doubts: What is missing or was assumed that could change the verdict.
     """

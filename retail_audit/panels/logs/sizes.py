@@ -17,6 +17,7 @@ Unit: TypeAlias = Literal["quantity", "value", "weight", "sign"]
 
 _REMAINDER = 0.005  # Above the fee that an exchange takes in the coin, and below any sale that keeps some on purpose.
 _MOST_GROSS = 3  # Weights that add up to more than this many accounts are taken for something else.
+_LEAST_PERCENT = 10  # No account is usually this many times invested, so such weights are percentages.
 _MEANINGS = {"quantity": "numbers of shares", "value": "sums of money", "weight": "shares of the account"}
 
 
@@ -26,11 +27,14 @@ def position_unit(table: InputTable, column: str, held: pd.DataFrame, given: Uni
     signed_percent = bool(mentioning(table, column, "%$").any())
     named_percent = bool(re.search("%|pct|percent", name.lower()))
     unit = given or _named_unit(table, column, signed_percent or named_percent)
-    if not given and unit in (None, "weight") and not signed_percent and sizes.isin((0, 1)).all():
-        return "sign", 1
     gross = _gross(held)
+    if not given and unit in (None, "weight") and not signed_percent and sizes.isin((0, 1)).all():
+        takes_turns = unit == "weight" and held.symbol.nunique() > 1 and gross.max() == 1  # All in one at a time.
+        if not takes_turns:
+            return "sign", 1
     unit = unit or _likely_unit(table, name, held, gross)
-    in_percent = unit == "weight" and not signed_percent and sizes.max() > (1 if named_percent else _MOST_GROSS)
+    too_large = sizes.max() > (1 if named_percent else _MOST_GROSS) or gross.median() > _LEAST_PERCENT
+    in_percent = unit == "weight" and not signed_percent and too_large
     meaning = "percentages of the account" if in_percent else _MEANINGS[unit]
     advice = "" if given else " If they are not, pass --log-units quantity, value or weight."
     table.notes.append(f'Took the positions in "{one_line(name)}" as {meaning}.{advice}')

@@ -14,7 +14,7 @@ from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.bars.infer_timezone import names_utc
 from retail_audit.panels.logs.brokers import only_fills, timed
 from retail_audit.panels.logs.exports.account import with_account
-from retail_audit.panels.logs.exports.layouts import Findings
+from retail_audit.panels.logs.exports.layouts import Findings, ToolLayout
 from retail_audit.panels.logs.exports.money import is_money, money_of, quantities, stated
 from retail_audit.panels.logs.exports.other_columns import flags
 from retail_audit.panels.logs.exports.read import open_table
@@ -68,10 +68,11 @@ def read_log(name: str, source: Path | pd.DataFrame, exchange: Exchange, setting
         warning = f"The position is short after {count(shorts, 'row')}. In the long/flat figures only, that is flat."
         if kind == "trades" and not table.has("trip"):
             warning += " Opening holdings, and new shares from a split, must be in the log as trades."
-            if found.tool.long_only and not (looked_up(table, "action", CALLS)[0] == SHORT).any():
+            if symbol := _oversold(table, records, found.tool):
                 found.doubts.append(
-                    f"The log sells more {one_line(records.symbol[records.action < 0].iloc[0])} than it bought, "
-                    "and not as a short. Export its whole history, or add what it held at first as purchases."
+                    f"The log sells more {one_line(symbol)} than it bought, "
+                    "and not as a short, but the account takes it for one. If it was none, export its "
+                    "whole history, or add what it held at first as purchases."
                 )
         warnings.append(warning)
     if activity:
@@ -82,6 +83,20 @@ def read_log(name: str, source: Path | pd.DataFrame, exchange: Exchange, setting
     notes = (f"Read {count(table.size, 'row')} as {kind}, {_MEANINGS[kind]}.", *notes_on([table]))
     records = records.assign(action=np.sign(records.action).clip(lower=FLAT) + 0.0)
     return Log(name=name, kind=kind, records=records, activity=activity, notes=notes, warnings=tuple(warnings))
+
+
+def _oversold(table: InputTable, records: pd.DataFrame, tool: ToolLayout) -> str | None:
+    """A symbol whose sales seem to be of shares that the log never shows arriving, in a log that names no short.
+
+    A short that is bought back is a short, except at a broker that would have named it.
+    """
+    if tool.name and not tool.long_only:  # It writes a short as a sale.
+        return None
+    if table.has("action") and (looked_up(table, "action", CALLS)[0] == SHORT).any():
+        return None
+    held = records.groupby("symbol").action
+    seems = held.min() if tool.long_only else held.last() if table.has("action") else held.max()
+    return next(iter(seems.index[seems < 0]), None)
 
 
 def _flows(

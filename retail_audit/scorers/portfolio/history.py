@@ -55,6 +55,7 @@ class AccountFacts:
         closed_only: The log lists only closed round trips, and the user has not said that none was open.
         unlisted_loss: The most that open trades missing from such a log could have lost, as a summed share of the
             account. None if that has no bound.
+        past_price_gain: What fills gained from prices that were already past at their times, as a summed share.
         doubts: What was dropped or assumed that could turn the verdict, as sentences to be shown beside it.
     """
 
@@ -66,4 +67,5 @@ class AccountFacts:
     comparable_profit: float | None = None
     closed_only: bool = False
     unlisted_loss: float | None = 0.0
+    past_price_gain: float = 0.0
     doubts: tuple[str, ...] = ()
