@@ -10,7 +10,7 @@ import pytest
 
 import retail_audit as ra
 from retail_audit.audit.log_import.archive import Imported
-from retail_audit.reports import write
+from retail_audit.reports import write as page_writer
 
 SUMMANDS = ("passive", "timing", "selection", "sizing", "execution", "fees")
 
@@ -52,7 +52,7 @@ def run(tmp_path):
 @pytest.fixture
 def page(tmp_path, monkeypatch):
     """The report that a function writes. Its charts are left blank, for speed."""
-    monkeypatch.setattr(write, "render", lambda *_, **__: b"")
+    monkeypatch.setattr(page_writer, "render", lambda *_, **__: b"")
 
     def write(function, source):
         function(source, report=tmp_path / "page.html")
@@ -100,14 +100,14 @@ def test_the_terminal_leads_with_the_account_and_accuses_no_daily_agent_of_bounc
 
 
 def test_the_report_draws_the_account(sizer, tmp_path, monkeypatch):
-    render, drawn = write.render, {}
+    render, drawn = page_writer.render, {}
 
     def draw_the_accounts(chart, kind, narrow=False):
         if chart.key in ("account", "exposure", "portfolio", "split") and not narrow:
             drawn[chart.key] = render(chart, kind)
         return b""
 
-    monkeypatch.setattr(write, "render", draw_the_accounts)
+    monkeypatch.setattr(page_writer, "render", draw_the_accounts)
     ra.score(sizer[1], report=tmp_path / "page.html")
     html = (tmp_path / "page.html").read_text("utf-8")
     assert len(drawn) == 4

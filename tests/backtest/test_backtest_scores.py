@@ -191,10 +191,11 @@ def test_the_spa_p_value_is_archs_on_monthly_gains():
     assert score_evidence(evidence, SETTINGS).snooping.p_value == pytest.approx(oracle.pvalues["consistent"], abs=0.06)
 
 
-def test_without_arch_the_correction_is_null_and_names_the_extra(evidence, monkeypatch):
+def test_without_arch_the_correction_is_null_and_names_the_extra(evidence, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "arch.bootstrap", None)
     found = score_evidence(evidence, SETTINGS)
-    assert found.snooping.p_value is None and found.snooping.superior is None and ".[backtest]" in str(found)
+    assert found.snooping.p_value is None and found.snooping.superior is None and '"backtest" extra' in str(found)
+    assert "arch>=" in caplog.text and sys.executable not in str(found)
     assert find(found.tests, policy="fade", measure="sharpe").verdict == "ahead"
 
 

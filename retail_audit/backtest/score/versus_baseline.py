@@ -1,5 +1,6 @@
 """Each policy against buy-and-hold, and against the market."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
@@ -27,6 +28,8 @@ from retail_audit.scorers.inference.intervals import estimate, without_interval
 from retail_audit.scorers.inference.multiple_testing import holm, superior_strategies
 from retail_audit.scorers.inference.paired_tests import Span, moments_of, paired_tests, pooled_sharpe_gap
 from retail_audit.scorers.inference.statistic import Statistic
+
+log = logging.getLogger(__name__)
 
 MEASURES: tuple[Measure, ...] = ("cumulative_return", "sharpe")
 LEVEL = 0.05
@@ -121,7 +124,8 @@ def best_policy_test(
     try:
         p_value, better = superior_strategies(table, derive_seed(seed, "snooping"))
     except InputError as error:
-        return BestPolicyTest(reason=str(error))
+        log.warning("%s", error)  # Its install command has a local path, which a report must not.
+        return BestPolicyTest(reason='It needs the "backtest" extra.')
     return BestPolicyTest(
         p_value=p_value, superior=tuple(tested[at] for at in better), tested=tested, months=len(table)
     )
