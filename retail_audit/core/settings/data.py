@@ -98,4 +98,6 @@ class LogSettings(TableSettings):
         help="Whether a position is a number of shares, their value, or a share of the account.",
         unset="inferred",
     )
-    none_open: bool = setting(False, help="A log of closed round trips is whole: no trade was still open at its end.")
+    none_open: bool = setting(
+        False, help="No trade was still open at the end, so its closed round trips are all of it."
+    )
