@@ -103,10 +103,8 @@ def main() -> None:
     drawing, _ = afresh(lambda: bootstrap_draws(wholes[0][1].dates, 0))
     reading, _ = timed(lambda: read_evidence(frame), _REPEATS)
     print(f"Scoring {len(panel):,} x 23 decisions, with bootstrap intervals and the shuffles")
-    print(
-        f"  baseline {slow:.3f} s, ours {alike:.3f} s ({reading:.3f} s to read the table, {drawing:.3f} s to draw dates)"
-    )
-    print(f"  {slow / alike:.1f}x")
+    print(f"  baseline {slow:.3f} s, ours {alike:.3f} s: {slow / alike:.1f}x")
+    print(f"  Of ours, {reading:.3f} s to read the table and {drawing:.3f} s to draw dates")
     others = {
         "All of score, from the data frame": wholes[0][0],
         "All of score, from a run's folder": wholes[1][0],

@@ -89,7 +89,8 @@ def rebuild(activity: Activity, grid: PriceGrid, how: AccountOptions) -> tuple[A
         is_material = excess > _MATERIAL * abs(books.profits().sum())
         (doubts if is_material else warnings).append(
             f"{strays:,} of {count(len(rows), 'fill')} had a price outside the range of every bar at or next to "
-            "their time. Each is counted at its own price. Check that the log's times are right, and the source of the prices."
+            "their time. Each is counted at its own price. Check that the log's times are right, and the source of the "
+            "prices."
         )
     members = _market_members(how.index, codes, grid, span)
     facts = AccountFacts(
