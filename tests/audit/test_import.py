@@ -268,7 +268,10 @@ def test_the_episode_sets_the_scores_the_clusters_and_the_wording(cli, episode, 
     assert all(own in page for own in ("day.csv", "a day to date", f": day in the {episode} of"))
     cli("export", "run", "--out", "table.csv")
     assert figures("table.csv") == pytest.approx(figures("run"))
-    assert (ra.score("table.csv").episode, ra.score("table.csv").warnings) == (episode, ra.score("run").warnings)
+    exported = ra.score("table.csv")
+    [added] = set(exported.warnings) - set(ra.score("run").warnings)
+    assert (exported.episode, "long/flat reading" in added) == (episode, True)
+    assert set(ra.score("run").warnings) < set(exported.warnings)
     assert "| a day to date" in cli("show", "run", "--symbol", "day").stdout
 
 

@@ -106,7 +106,7 @@ def test_thin_data_give_each_figure_or_its_reason(tmp_path, source, present, abs
 
 
 def test_without_torch_the_gru_says_why(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("retail_audit.audit.score.sections.find_spec", lambda name: None)
+    monkeypatch.setattr("retail_audit.audit.score.trained_sections.find_spec", lambda name: None)
     overlap = ra.score(ra.generate(TABLE, tmp_path, policy="momentum"), FULL).overlap
     assert overlap["gru"]["timing"].reason == 'needs torch, from the "local" extra'
     assert install_command("local") in caplog.text

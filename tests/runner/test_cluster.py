@@ -207,7 +207,7 @@ def test_code_prices_and_a_template_travel(dask, monkeypatch):
     model = ra.ModelSettings(name="mine/model.py:model", template="mine/prompt.jinja")
     ra.generate("mine/panel.parquet", "whole", model=model)
     # Workers here could open the client's files by their full paths, so those go as soon as it has read them.
-    monkeypatch.setattr("retail_audit.audit.run.dry_run.rehearse_template", lambda plan: shutil.rmtree("mine"))
+    monkeypatch.setattr("retail_audit.audit.run.generate.rehearse_template", lambda plan: shutil.rmtree("mine"))
     ra.generate("mine/panel.parquet", "run", model=model, cluster=dask.address)
     assert not Path("mine").exists()
     assert by_cell("run") == by_cell("whole")
