@@ -55,6 +55,7 @@ calibration: $(READY)
 	$(BIN)/python benchmarks/calibration.py $(ARGS)
 	$(BIN)/python benchmarks/carried_positions.py
 	$(BIN)/python benchmarks/portfolio_calibration.py $(ARGS)
+	$(BIN)/python benchmarks/power_calibration.py $(ARGS)
 
 BENCHMARKS ?= chart scoring rules backtest hosted generation_growth scoring_growth import_growth panel_growth local_model
 

@@ -8,7 +8,7 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.market import MarketDecision, MarketObservation, Order
 from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.data import BarSettings, LogSettings, TableSettings
-from retail_audit.core.settings.intraday import RunSettings, ScoreSettings
+from retail_audit.core.settings.intraday import PlanSettings, RunSettings, ScoreSettings
 from retail_audit.core.settings.latent import ChannelSettings, EncoderSettings
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from retail_audit.audit.latent.pretrain import pretrain_latent
     from retail_audit.audit.latent.train import train_latent
     from retail_audit.audit.log_import.import_log import import_log
+    from retail_audit.audit.planning.plan import Plan, plan
     from retail_audit.audit.run.dry_run import dry_run
     from retail_audit.audit.run.generate import generate
     from retail_audit.audit.run.merge import merge
@@ -64,6 +65,8 @@ __all__ = [
     "Observation",
     "Order",
     "Panel",
+    "Plan",
+    "PlanSettings",
     "Preview",
     "RunSettings",
     "RunStopped",
@@ -83,6 +86,7 @@ __all__ = [
     "generate",
     "import_log",
     "merge",
+    "plan",
     "pretrain_latent",
     "run_backtest",
     "run_market",
@@ -100,6 +104,7 @@ _HOMES = {
     "audit.latent.pretrain": "pretrain_latent",
     "audit.latent.train": "train_latent",
     "audit.log_import.import_log": "import_log",
+    "audit.planning.plan": "Plan plan",
     "audit.run.dry_run": "dry_run",
     "audit.run.generate": "generate",
     "audit.run.merge": "merge",

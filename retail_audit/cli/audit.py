@@ -104,7 +104,9 @@ def merge(shards: tuple[Path, ...], out: Path) -> None:
 @click.command()
 @click.argument("policy")
 @options.args
-@options.settings(api.RunSettings, "intraday", without=("repeat", "placebo", "after"), unset={"stock_days": "6"})
+@options.settings(
+    api.RunSettings, "intraday", without=("repeat", "placebo", "after", "until_clear"), unset={"stock_days": "6"}
+)
 @options.settings(api.BackendSettings, only=POLICY_PACING)
 @options.as_json
 def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> None:

@@ -1,4 +1,4 @@
-"""The commands that read a run: score, compare, show and export."""
+"""The commands that read a run: score, compare, plan, show and export."""
 
 from pathlib import Path
 from typing import Any
@@ -45,12 +45,28 @@ def score(source: Path, as_json: bool, **flags: Any) -> None:
 @options.as_json
 @_report
 @_export_to
-@options.settings(api.ScoreSettings, only=("interval", "seed"))
+@options.settings(api.ScoreSettings, only=("interval", "seed", "sampled"))
 @options.settings(api.TableSettings)
 def compare(sources: tuple[Path, ...], report: Path | None, export_to: Path | None, **flags: Any) -> None:
     """Compare runs or tables on the stock-days that they share."""
     settings, table = from_flags(api.ScoreSettings, flags), from_flags(api.TableSettings, flags)
     say_result(api.compare(sources, settings, table=table, report=report, export_to=export_to), flags["as_json"])
+
+
+@click.command()
+@click.argument("pilot", type=PATH)
+@click.argument("other", type=PATH, required=False)
+@options.as_json
+@options.settings(api.PlanSettings)
+@options.settings(api.TableSettings)
+def plan(pilot: Path, other: Path | None, as_json: bool, **flags: Any) -> None:
+    """Work out from a small run what it would take to detect an effect.
+
+    PILOT is an intraday run or a table of decisions. With OTHER, a pilot of another condition on the same sample, the
+    effect is the difference between the two.
+    """
+    settings, table = from_flags(api.PlanSettings, flags), from_flags(api.TableSettings, flags)
+    say_result(api.plan(pilot, settings, versus=other, table=table), as_json)
 
 
 @click.command()

@@ -32,13 +32,16 @@ class Control:
 
 _DELAY_NEEDS = "two {date}s, and both actions before the last step"
 
+DELAY_CONTROLS = (
+    Control("undelayed_ex_ante", "Ex-ante without the last step", delay.on_time, _DELAY_NEEDS),
+    Control("delayed_ex_ante", "the same, traded {delay} late", delay.a_minute_late, _DELAY_NEEDS, indented=True),
+    Control("delay_effect", "what the delay changes", delay.effect, _DELAY_NEEDS, indented=True),
+)
 CONTROLS = (
     Control("complement", "The opposite actions", shuffles.complement),
     Control("shuffle_global", "Shuffled across all {stock_day}s", shuffles.shuffle_global, "a second {stock_day}"),
     Control("shuffle_same_date", "Shuffled within each {date}", shuffles.shuffle_same_date, "two stocks on a {date}"),
     Control("shuffle_within_day", "Shuffled in time (zero by design)", shuffles.shuffle_within_day),
     Control("matched_random", "Policy minus random, at the same exposure", shuffles.matched_random),
-    Control("undelayed_ex_ante", "Ex-ante without the last step", delay.on_time, _DELAY_NEEDS),
-    Control("delayed_ex_ante", "the same, traded {delay} late", delay.a_minute_late, _DELAY_NEEDS, indented=True),
-    Control("delay_effect", "what the delay changes", delay.effect, _DELAY_NEEDS, indented=True),
+    *DELAY_CONTROLS,
 )

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-Method = Literal["jackknife", "bootstrap", "t-test"]
+Method = Literal["jackknife", "bootstrap", "t-test", "always-valid"]
 TimingVerdict = Literal["favourable", "adverse", "undetected", "unscorable"]
-VerdictBasis = Literal["portfolio", "ex_ante"]
+VerdictBasis = Literal["portfolio", "ex_ante", "expected_ex_ante"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,6 +39,7 @@ class BackEnd:
         threaded: Each call waits on something else, so calls go one to a thread, and are retried.
         prefill: It can go on from the start of a reply that we wrote.
         probabilities: It reports the probability of each choice.
+        draws_choices: The choice is drawn here, from those probabilities at the temperature and with no other filter.
         length_limits: It holds the texts in a JSON reply to the lengths that the schema gives.
         optional_temperature: The option {"temperature": null} leaves the temperature out of its requests.
         restarts_for_latent: Whether it takes soft tokens is fixed as it loads.
@@ -55,6 +56,7 @@ class BackEnd:
     threaded: bool = False
     prefill: bool = False
     probabilities: bool = False
+    draws_choices: bool = False
     length_limits: bool = False
     optional_temperature: bool = False
     restarts_for_latent: bool = False
@@ -65,7 +67,9 @@ class BackEnd:
         return "max_cost" in self.honours
 
 
-_LOCAL = BackEnd("", "NAME_OR_FOLDER", weights=True, prefill=True, probabilities=True, length_limits=True)
+_LOCAL = BackEnd(
+    "", "NAME_OR_FOLDER", weights=True, prefill=True, probabilities=True, draws_choices=True, length_limits=True
+)
 BACK_ENDS = {
     "hf": replace(
         _LOCAL,

@@ -61,6 +61,7 @@ class Decisions:
         returns_bps: The return after each decision, and NaN where it is unknown.
         uneven: Whether episodes differ in length, as weeks do, so that a step with no return is no failure.
         late_returns_bps: The returns a minute later, but for the last step's. None without one-minute prices.
+        chances: The chance of long with which each action was drawn. None unless actions are known to be drawn so.
     """
 
     dates: Array
@@ -69,15 +70,23 @@ class Decisions:
     returns_bps: Floats
     uneven: bool = False
     late_returns_bps: Floats | None = None
+    chances: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.actions)
 
     def __getitem__(self, rows: Array | slice) -> "Decisions":
-        late = None if self.late_returns_bps is None else self.late_returns_bps[rows]
+        late, chances = (None if one is None else one[rows] for one in (self.late_returns_bps, self.chances))
         return Decisions(
-            self.dates[rows], self.symbols[rows], self.actions[rows], self.returns_bps[rows], self.uneven, late
+            self.dates[rows], self.symbols[rows], self.actions[rows], self.returns_bps[rows], self.uneven, late, chances
         )
+
+    @property
+    def expected(self) -> "Decisions":
+        """The same with each action's chance in its place, where that is known."""
+        if self.chances is None:
+            return self
+        return Positions(self.dates, self.symbols, self.chances, self.returns_bps, self.uneven, self.late_returns_bps)
 
     def take(self, rows: Array) -> "Decisions":
         return self if keeps_all(rows, len(self)) else self[rows]

@@ -3,6 +3,8 @@
 Each is linear in the schedule, so a function may be given any schedule in place of the actions.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from retail_audit.core.arrays import Floats, divide
@@ -62,7 +64,12 @@ def ex_ante(decisions: Decisions, schedule: Floats | None = None) -> Statistic:
             totals[odd] = (weights[odd] * by_date).sum(axis=1)
         return divide(totals, weights @ counts)
 
-    return Statistic(at, counts)
+    def in_order() -> Floats:
+        means, seen = divide(sums, valid, fill=0), valid > 0
+        usual = (0.5 + means.cumsum(axis=0) - means) / (1 + seen.cumsum(axis=0) - seen)  # From earlier dates alone.
+        return divide(known - np.einsum("gs,gs->g", usual, loading), counts)
+
+    return Statistic(at, counts, in_order=in_order)
 
 
 @in_blocks
@@ -103,9 +110,19 @@ def expected_exposure(decisions: Decisions, usual: Floats, schedule: Floats | No
     return (usual.sum(axis=1, keepdims=True) + surprises.cumsum(axis=1)) / decisions.steps
 
 
-@in_blocks
+def ex_ante_weights(decisions: Decisions, usual: Floats) -> Floats:
+    """w[t] = p[t] - u[t] for every valid decision, and zero for the others, given c for each stock-day."""
+    return np.where(decisions.valid, decisions.actions - expected_exposure(decisions, usual), 0.0)
+
+
 def switch_timing(decisions: Decisions, schedule: Floats | None = None) -> Ratio:
     """The mean of (1/T) sum over t of r[t] x (sum over valid s < t of p[t] - p[s])."""
+    found = _switch_timing(decisions, schedule)
+    return replace(found, in_order=lambda: divide(found.totals, found.counts))
+
+
+@in_blocks
+def _switch_timing(decisions: Decisions, schedule: Floats | None) -> Ratio:
     held, kind = (decisions.long, np.int32) if schedule is None else (_held(decisions, schedule), np.float64)
     against_earlier = held * decisions.valid.cumsum(axis=1, dtype=np.int32) - held.cumsum(axis=1, dtype=kind)
     by_day = np.einsum("ds,ds->d", against_earlier, decisions.earned_bps) / decisions.steps

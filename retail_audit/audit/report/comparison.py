@@ -6,23 +6,26 @@ from retail_audit.audit.report import portfolio
 from retail_audit.audit.report.page import LIMITS, forest_block
 from retail_audit.audit.report.tables import placebo_table
 from retail_audit.audit.score.portfolio_summary import ACTIVE_PARTS, SIZE, SUMMED
-from retail_audit.audit.score.results import ComparisonFields, Pair
+from retail_audit.audit.score.results import ComparisonFields, Judged, Pair, basis_of, confirming, decisive, judged_by
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Block, Page, Section
-from retail_audit.reports.tables import ADJUSTED_P, BPS, NAMED_BPS, POINTS, Row, Table, Unit
+from retail_audit.reports.tables import ADJUSTED_P, BPS, NAMED_BPS, PERCENT, POINTS, Row, Table, Unit
 from retail_audit.reports.terminal import as_text, paragraph
 
 _LEVEL = 0.05
+EXPECTED = "Expected ex-ante scores the chance with which each action was drawn, which leaves less noise."
 _LABEL_CHARACTERS = 28
-_DIFFERENCES = {
+DIFFERENCES = {
     "timing_alpha": ("Timing alpha (the paper's measure)", NAMED_BPS),
     "timing_alpha_all": ("Timing alpha over all {stock_day}s", NAMED_BPS),
     "hindsight": ("of which hindsight", NAMED_BPS),
     "ex_ante": ("of which ex-ante", NAMED_BPS),
+    "expected_ex_ante": ("Expected ex-ante", NAMED_BPS),
     "switch_timing": ("Switch timing", NAMED_BPS),
     "exposure": ("Exposure", POINTS),
-    "switches": ("Switches a {day}", Unit("count")),
+    "switches": ("Switches a {day}, where there are any", Unit("count")),
+    "switches_all": ("Switches a {day}, over all {stock_day}s", Unit("count")),
 }
 _METHOD = (
     "Each difference uses only the {stock_day}s that both runs have, and its interval allows for stocks that move "
@@ -43,7 +46,7 @@ def comparison_text(comparison: ComparisonFields) -> str:
         [
             paragraph(EpisodeWords(comparison.episode).definition),
             *shown,
-            *map(paragraph, _methods(comparison)),
+            *map(paragraph, [*_against_ic(comparison), *_methods(comparison)]),
             "\n".join(map(paragraph, _findings(comparison))),
         ]
     )
@@ -53,14 +56,17 @@ def comparison_page(comparison: ComparisonFields) -> Page:
     words, names = EpisodeWords(comparison.episode), [run.name for run in comparison.runs]
     short = dict(zip(names, _shortened(names), strict=True))
     alone = [
-        [Row(f"{short[run.name]}: timing alpha", run.timing_alpha), Row("ex-ante", run.ex_ante, main=True)]
+        [Row(f"{short[run.name]}: timing alpha", run.timing_alpha), Row(ex_ante_label(run), decisive(run), main=True)]
         for run in comparison.runs
     ]
     accounts = {short[run.name]: run.portfolio.active for run in comparison.runs if run.portfolio}
     labelled = [(f"{short[pair.first]} minus {short[pair.second]}", pair) for pair in comparison.pairs]
-    timing = [Row(label, pair.differences["ex_ante"], main=True) for label, pair in labelled if not pair.portfolio]
+    timing = [
+        Row(label, pair.differences[judged_by(pair)], main=True) for label, pair in labelled if not pair.portfolio
+    ]
     active = {label: pair.portfolio["active"] for label, pair in labelled if pair.portfolio}
     each: list[Block] = [*forest_block("runs", "Estimates with 95% intervals", alone, words), _runs_table(comparison)]
+    each += _against_ic(comparison)
     sections = [Section("Each run", each)]
     if table := _accounts_table(comparison):
         chart = portfolio.active_forest("accounts", "The active part, with 95% intervals", accounts)
@@ -83,6 +89,24 @@ def comparison_page(comparison: ComparisonFields) -> Page:
     )
 
 
+def ex_ante_label(run: Judged) -> str:
+    return "ex-ante" if basis_of(run) == "ex_ante" else "expected ex-ante"
+
+
+def correlation_sentence(figure: str, correlation: float, across: str) -> str:
+    return f"Across {across}, {figure} and IC have a correlation of {correlation:+.2f}."
+
+
+def _against_ic(comparison: ComparisonFields) -> list[str]:
+    if comparison.portfolio_ic_correlation is None:
+        return []
+    return [
+        correlation_sentence("portfolio return", comparison.portfolio_ic_correlation, "the runs")
+        + " Portfolio return is the long stocks' mean return less all stocks', and IC is the rank correlation of "
+        "action and next return. This is a description, not a test."
+    ]
+
+
 def _methods(comparison: ComparisonFields) -> list[str]:
     timing = EpisodeWords(comparison.episode).fill(_METHOD)
     return list(dict.fromkeys(_ACCOUNT_METHOD if pair.portfolio else timing for pair in comparison.pairs))
@@ -90,7 +114,7 @@ def _methods(comparison: ComparisonFields) -> list[str]:
 
 def _accounts_table(comparison: ComparisonFields) -> list[Table]:
     """The table of each account, if any run's verdict rests on one."""
-    if all(run.verdict_basis == "ex_ante" for run in comparison.runs):
+    if all(run.verdict_basis != "portfolio" for run in comparison.runs):
         return []
     rows = []
     for run in comparison.runs:
@@ -116,9 +140,11 @@ def _runs_table(comparison: ComparisonFields) -> Table:
     for run in comparison.runs:
         rows.append(Row(f"{one_line(run.name)}: timing alpha", run.timing_alpha))
         verdict = run.portfolio.long_flat_verdict if run.portfolio else run.verdict
-        rows.append(Row(f"ex-ante ({verdict})", run.ex_ante, part=True, main=True))
-        rows.append(Row(f"switch timing ({run.switching_stock_days:,} have a switch)", run.switch_timing, part=True))
+        rows.append(Row(f"{ex_ante_label(run)} ({verdict})", decisive(run), part=True, main=True))
+        rows.append(Row(f"switch timing ({run.switching_stock_days:,} have a switch)", confirming(run), part=True))
     note = "Ex-ante timing is timing alpha with its hindsight removed. The verdict in brackets rests on it."
+    if any(run.verdict_basis == "expected_ex_ante" for run in comparison.runs):
+        note += f" {EXPECTED}"
     title = "Each run on its own sample, in bps"
     if any(run.verdict_basis == "portfolio" for run in comparison.runs):
         title, note = "Each run read as long or flat, in bps", f"{note} This reading drops sizes and shorts."
@@ -143,12 +169,14 @@ def _pair_tables(comparison: ComparisonFields) -> list[Table]:
                 pair.differences[name],
                 unit,
                 label.startswith("of"),
-                name == "ex_ante",
+                name == judged_by(pair),
                 pair.adjusted_p[name],
             )
-            for name, (label, unit) in _DIFFERENCES.items()
+            for name, (label, unit) in DIFFERENCES.items()
+            if name in pair.differences
         ]
         title = f"{names}, on {count(pair.stock_days, words.stock_day)}"
+        rows.append(Row("Decisions on which they agree", pair.agreement, PERCENT))
         tables.append(Table(f"pair-{number}", title, rows, last=ADJUSTED_P))
         if pair.placebo:
             tables.append(placebo_table(pair.placebo, f"pair-{number}-placebo"))
@@ -160,7 +188,7 @@ def _findings(comparison: ComparisonFields) -> list[str]:
     for measure, accounts in (("the active part", True), ("ex-ante timing", False)):
         pairs = [pair for pair in comparison.pairs if bool(pair.portfolio) == accounts]
         tested = [
-            (pair, p) for pair in pairs if (p := pair.adjusted_p["active" if accounts else "ex_ante"]) is not None
+            (pair, p) for pair in pairs if (p := pair.adjusted_p["active" if accounts else judged_by(pair)]) is not None
         ]
         clear = [_finding(pair, comparison) for pair, p in tested if p < _LEVEL]
         findings += clear
@@ -172,7 +200,7 @@ def _findings(comparison: ComparisonFields) -> list[str]:
 
 
 def _finding(pair: Pair, comparison: ComparisonFields) -> str:
-    difference = (pair.portfolio["active"] if pair.portfolio else pair.differences["ex_ante"]).estimate or 0
+    difference = (pair.portfolio["active"] if pair.portfolio else pair.differences[judged_by(pair)]).estimate or 0
     higher, lower = map(one_line, (pair.first, pair.second) if difference > 0 else (pair.second, pair.first))
     if pair.portfolio:
         found = (

@@ -10,7 +10,8 @@ from retail_audit.audit.report import charts, portfolio, tables, text
 from retail_audit.audit.report.charts import clock
 from retail_audit.audit.score.evidence import Evidence
 from retail_audit.audit.score.price_paths import PricePaths
-from retail_audit.audit.score.results import ScoreFields
+from retail_audit.audit.score.results import ScoreFields, confirming, decisive
+from retail_audit.audit.score.verdict import Estimator
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.policy import Decision
 from retail_audit.core.settings.intraday import ScoreSettings
@@ -104,21 +105,23 @@ def failure_blocks(evidence: Evidence) -> list[Block]:
 def score_page(score: ScoreFields, evidence: Evidence, paths: PricePaths, settings: ScoreSettings) -> Page:
     decisions, times = evidence.decisions, charts.clock(paths, evidence.run is not None)
     words = evidence.words
+    estimator = Estimator(settings, words, evidence.planned_dates)
     when: list[Block] = [f"There is nothing to draw: {score.timing_alpha.reason}."]
     around = list(when)
     if score.switching_stock_days:
         when = [
             f"A real effect should be spread over many {words.date}s and steps. Both charts average over "
-            f"all {words.stock_day}s, and bands are approximate 95% intervals.",
-            charts.timing_charts(decisions, times, settings, words),
+            f"all {words.stock_day}s{'' if score.planned_dates else ', and bands are approximate 95% intervals'}.",
+            charts.timing_charts(decisions, times, estimator),
         ]
         around = [
             "Bars before the switch show what the policy reacts to. Only those after it can show good or bad timing.",
-            charts.switch_charts(decisions, settings),
+            charts.switch_charts(decisions, estimator),
         ]
-    fingerprint = charts.fingerprint_charts(decisions, paths, times, settings, words)
+    fingerprint = charts.fingerprint_charts(decisions, paths, times, estimator)
     sections = [
         Section("Estimate and controls", _estimate_blocks(score, words)),
+        *_hedged_sections(score, words),
         Section(f"{words.date.capitalize()}s and time of {words.day}", when),
         Section("Entries and exits", around),
         Section("Returns", [tables.returns_table(score, words), tables.cross_section_table(score, words)]),
@@ -160,6 +163,8 @@ def _opening(score: ScoreFields, words: EpisodeWords) -> list[str]:
     sentences = text.verdict_sentences(score)
     lead = sentences.pop(0) if score.verdict_basis == "portfolio" else _in_a_traders_words(score, words)
     paragraphs = [lead, " ".join(sentences), *text.doubt_sentences(score), text.counterparty_sentence(score, words)]
+    if second := text.hedged_sentences(score):
+        paragraphs.append(" ".join([f"Within the market, the finding is {score.hedged_verdict}.", *second]))
     return list(filter(None, paragraphs))
 
 
@@ -183,17 +188,22 @@ def _with_account(long_flat: list[Section], score: ScoreFields, evidence: Eviden
     return [*account, Section("The long/flat reading", [label, *first.blocks]), *labelled]
 
 
+def _hedged_sections(score: ScoreFields, words: EpisodeWords) -> list[Section]:
+    shown = tables.hedged_tables(score, words)
+    return [Section("Timing within the market", shown)] if shown else []
+
+
 def _latent_sections(evidence: Evidence) -> list[Section]:
     run = evidence.run
     return [Section("What the soft tokens said", latent_blocks(run, run.channel))] if run and run.channel else []
 
 
 def _comes_from_timing(score: ScoreFields) -> bool:
-    return score.verdict not in _UNCONFIRMED or score.switch_timing.sign == score.ex_ante.sign
+    return score.verdict not in _UNCONFIRMED or confirming(score).sign == decisive(score).sign
 
 
 def _in_a_traders_words(score: ScoreFields, words: EpisodeWords) -> str:
-    effect = score.ex_ante.estimate
+    effect = decisive(score).estimate
     if score.verdict == "unscorable" or effect is None:
         return ""
     size = f"{abs(effect):.1f} bps ({abs(effect) / 100:.2f}%) per stock per {words.day}"
@@ -219,6 +229,8 @@ def _estimate_blocks(score: ScoreFields, words: EpisodeWords) -> list[Block]:
     caption = "Estimates with 95% intervals"
     if score.verdict_basis == "ex_ante":
         caption += ". The verdict rests on the ex-ante part."
+    elif score.verdict_basis == "expected_ex_ante":
+        caption += ". The verdict rests on expected ex-ante."
     return [*forest_block("forest", caption, groups, words), *shown, text.power_sentence(score, words)]
 
 
@@ -266,10 +278,11 @@ def _counterparty_blocks(score: ScoreFields, words: EpisodeWords) -> list[Block]
 
 def _provenance_blocks(score: ScoreFields, evidence: Evidence) -> list[Block]:
     scoring, dates = score.provenance["scoring"], f"{evidence.words.date}s"
+    method = "always-valid" if score.planned_dates else scoring["interval"]
     facts = {
         "Audited": score.name,
         dates.capitalize(): f"{score.provenance['first_date']} to {score.provenance['last_date']}",
-        "Intervals": f"95%, {scoring['interval']} over {dates}, seed {scoring['seed']}",
+        "Intervals": f"95%, {method} over {dates}, seed {scoring['seed']}",
         "Scorer": f"retail-audit {metadata.version('retail-audit')}",
     }
     blinding = "These decisions came as a table, so nothing shows that the agent could not see the future."

@@ -24,11 +24,12 @@ PREDICTORS = {
 
 def timing_table(score: ScoreFields, words: EpisodeWords) -> Table:
     rows, note = [Row("Timing alpha (the paper's measure)", score.timing_alpha)], ""
+    is_expected = score.verdict_basis == "expected_ex_ante"
     if score.switching_stock_days:
         rows += [
             Row(f"Timing alpha over all {words.stock_day}s", score.timing_alpha_all),
             Row("of which hindsight", score.hindsight, part=True),
-            Row("of which ex-ante", score.ex_ante, part=True, main=True),
+            Row("of which ex-ante", score.ex_ante, part=True, main=not is_expected),
             Row("Switch timing", score.switch_timing),
         ]
         decides = ", and decides the verdict" if score.verdict_basis == "ex_ante" else ""
@@ -38,17 +39,52 @@ def timing_table(score: ScoreFields, words: EpisodeWords) -> Table:
             f"that could be expected at each decision{decides}. Switch timing compares each action "
             f"only with the same {words.day}'s earlier ones, so picking good {words.stock_day}s adds nothing to it."
         )
+        if is_expected:
+            rows.append(Row("Expected ex-ante", score.expected_ex_ante, main=True))
+            rows.append(Row("Expected switch timing", score.expected_switch_timing))
+            note += (
+                " The expected figures use the chance with which each action was drawn. They measure the same things "
+                "with less noise, so expected ex-ante decides the verdict."
+            )
     return Table("timing", f"Timing, in bps per {words.stock_day}", rows, note, last=f"{words.stock_day}s")
 
 
 def controls_table(score: ScoreFields, words: EpisodeWords) -> Table:
     rows = [Row(words.fill(one.label), score.controls[one.name], part=one.indented) for one in registry.CONTROLS]
+    rows += _delay_rows("Expected ex-ante", score.expected_controls, words)
     note = (
         f"A shuffle pairs each {words.stock_day}'s actions with other prices. That removes hindsight as well as skill, "
         f"so a figure that vanishes when shuffled need not be tradable. Shuffling within a {words.date} keeps the "
         "market-wide part. Trading late removes bid-ask bounce, the flicker between buying and selling prices."
     )
     return Table("controls", f"Controls, in bps per {words.stock_day}", rows, note, last=f"{words.stock_day}s")
+
+
+def hedged_tables(score: ScoreFields, words: EpisodeWords) -> list[Table]:
+    """The table of timing within the market, if that could be measured."""
+    if score.hedged_ex_ante.estimate is None:
+        return []
+    rows = [
+        Row("Hedged ex-ante", score.hedged_ex_ante, main=True),
+        *_delay_rows("Hedged", score.hedged_controls, words),
+    ]
+    note = (
+        "Hedging takes the other stocks' mean return off each stock's, as far as that lowers the noise. "
+        "What is left is nearly blind to timing of the market as a whole."
+    )
+    if score.verdict_basis == "expected_ex_ante":
+        note += " It uses the chance with which each action was drawn."
+    if not score.provenance["run"]:
+        note += " It holds only if a step is the same time of day for every stock."
+    return [Table("hedged", "Timing within the market, in bps per stock-day", rows, note, last="stock-days")]
+
+
+def _delay_rows(name: str, found: Mapping[str, Estimate], words: EpisodeWords) -> list[Row]:
+    return [
+        Row(words.fill(one.label).replace("Ex-ante", name), found[one.name], part=one.indented)
+        for one in registry.DELAY_CONTROLS
+        if one.name in found
+    ]
 
 
 def placebo_table(placebo: Mapping[str, Estimate], key: str = "placebo") -> Table:

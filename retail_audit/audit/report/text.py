@@ -1,8 +1,9 @@
 """A score in sentences, and laid out for the terminal."""
 
 from retail_audit.audit.report import portfolio, tables
-from retail_audit.audit.score.results import PortfolioScore, ScoreFields
-from retail_audit.audit.score.verdict import under_delay
+from retail_audit.audit.run.sampling import UNDECLARED
+from retail_audit.audit.score.results import PortfolioScore, ScoreFields, decisive
+from retail_audit.audit.score.verdict import under_delay, with_interval
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import BPS, PERCENT, Table
@@ -74,13 +75,38 @@ def power_sentence(score: ScoreFields, words: EpisodeWords) -> str:
     power = score.power
     if power.detectable_bps is None:
         return f"Power cannot be worked out: {power.reason}."
-    needs = (
-        f"about {count(power.dates_needed, words.date)} like these" if power.dates_needed else f"too many {words.date}s"
-    )
-    return (
+    sentences = [
         f"A sample like this has an 80% chance of detecting an ex-ante effect of {power.detectable_bps:.1f} bps a "
-        f"{words.stock_day}. To detect {power.effect_bps:g} bps would take {needs}."
-    )
+        f"{words.stock_day}."
+    ]
+    if power.dates_needed:
+        needs = count(power.dates_needed, words.date)
+        sentences.append(f"To detect {power.effect_bps:g} bps would take about {needs} like these.")
+    else:
+        sentences.append(f"An effect of {power.effect_bps:g} bps is out of reach: {power.reason}.")
+    if score.provenance["run"] and score.expected_ex_ante.reason == UNDECLARED:
+        sentences.append("If each action was drawn at random with its recorded probability, --sampled needs fewer.")
+    return " ".join(sentences)
+
+
+def hedged_sentences(score: ScoreFields) -> list[str]:
+    """The second finding, and how its question differs from the verdict's. Empty if it could not be made."""
+    found = score.hedged_ex_ante
+    if found.low is None:
+        return []
+    meaning = {
+        -1: "the policy tends to hold a stock before it lags the others",
+        0: "neither good nor bad timing is detected within the market",
+        1: "the policy tends to hold a stock before it beats the others",
+    }
+    delays = score.hedged_controls
+    late, _ = under_delay(found, delays["delayed_ex_ante"], delays["delay_effect"], _words(score))
+    sentences = [
+        "The verdict asks whether the policy's timing gained or lost, the market's moves included. This second test "
+        "asks whether it held each stock at the right times against the date's other stocks.",
+        f"Hedged ex-ante timing is {with_interval(found)}, so {meaning[found.sign]}.",
+    ]
+    return [*sentences, late] if late else sentences
 
 
 def counterparty_sentence(score: ScoreFields, words: EpisodeWords) -> str:
@@ -130,9 +156,8 @@ def verdict_sentences(score: ScoreFields) -> list[str]:
     """The summary, and what the delay adds to it, without the doubts that are shown beside it."""
     if score.portfolio:
         return [sentence for sentence in score.summary if sentence not in score.portfolio.doubts]
-    late, _ = under_delay(
-        score.ex_ante, score.controls["delayed_ex_ante"], score.controls["delay_effect"], _words(score)
-    )
+    delays = score.expected_controls if score.verdict_basis == "expected_ex_ante" else score.controls
+    late, _ = under_delay(decisive(score), delays["delayed_ex_ante"], delays["delay_effect"], _words(score))
     return [*score.summary, late] if late and score.verdict != "unscorable" else list(score.summary)
 
 
@@ -158,6 +183,8 @@ def brief_text(score: ScoreFields, *between: str) -> str:
         *figures,
         "\n".join([f"Verdict: {score.verdict}", *(paragraph(text, "  ") for text in verdict)]),
     ]
+    if second := hedged_sentences(score):
+        blocks.append(f"Within the market: {score.hedged_verdict}\n{paragraph(' '.join(second), '  ')}")
     return "\n\n".join(blocks)
 
 
@@ -168,6 +195,7 @@ def score_text(score: ScoreFields) -> str:
     shown: list[Table] = [
         tables.controls_table(score, words),
         *([tables.placebo_table(score.placebo)] if score.placebo else []),
+        *tables.hedged_tables(score, words),
         tables.returns_table(score, words),
         tables.cross_section_table(score, words),
         tables.fingerprint_table(score, words),

@@ -66,8 +66,18 @@ class Run:
         return steps_in(self.outline, self.horizon)
 
     @property
+    def planned_dates(self) -> int | None:
+        """The dates in the sample, if the run may stop before their end because its verdict is clear."""
+        return len(np.unique(self.outline.dates)) if self.identity.settings.until_clear else None
+
+    @property
     def order(self) -> Ints:
-        """The sample's rows as they were drawn. Dates take turns, so a run that stops early can still be scored."""
+        """The sample's rows as they were drawn. Dates take turns, so a run that stops early can still be scored.
+
+        With --until-clear, they go date by date.
+        """
+        if self.identity.settings.until_clear:
+            return np.lexsort((np.asarray(self.outline.draws), self.outline.dates))
         return np.argsort(np.asarray(self.outline.draws))
 
     @cached_property

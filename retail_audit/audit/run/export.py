@@ -34,10 +34,14 @@ def export(run: FilePath, out: FilePath | None = None) -> pd.DataFrame:
 def _generated_rows(run: Run) -> tuple[list[dict[str, Any]], dict[str, str]]:
     rows = [{name: record.get(name) for name in _TYPES} for record in run.records()]
     rows.sort(key=lambda row: (row["date"], row["symbol"], row["step"]))
-    if len(rows) == len(run.outline) * run.steps:
-        return rows, _TYPES
-    log.warning("The run is unfinished or a shard, so the table has a steps column with a day's scheduled length.")
-    return [{**row, "steps": run.steps} for row in rows], _TYPES | {"steps": "int64"}
+    stated = {"planned_dates": run.planned_dates} if run.planned_dates else {}  # So that it is scored with the bound.
+    if len(rows) < len(run.outline) * run.steps:
+        stated["steps"] = run.steps
+        if not (run.planned_dates and run.manifest["status"] == "complete"):
+            log.warning(
+                "The run is unfinished or a shard, so the table has a steps column with a day's scheduled length."
+            )
+    return [row | stated for row in rows] if stated else rows, _TYPES | dict.fromkeys(stated, "int64")
 
 
 def _imported_rows(run: Imported) -> tuple[list[dict[str, Any]], dict[str, str]]:

@@ -17,6 +17,7 @@ from retail_audit.audit.run.identity import FORMAT, Identity
 from retail_audit.audit.run.plan import Job, Plan, draw_sample, make_plan, pinned
 from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.run.stock_day import StockDay
+from retail_audit.audit.run.until_clear import Lookout
 from retail_audit.audit.run.vectorised_rules import run_rule
 from retail_audit.core.arrays import Bools, Ints
 from retail_audit.core.errors import InputError
@@ -53,7 +54,10 @@ class StockDays:
         return order[self.rows[order] & ~np.isin(order, list(self.begun))]
 
     def begun_only(self) -> "StockDays":
-        return replace(self, rows=np.isin(np.arange(len(self.rows)), list(self.begun)))
+        return self.among(np.isin(np.arange(len(self.rows)), list(self.begun)))
+
+    def among(self, rows: Bools) -> "StockDays":
+        return replace(self, rows=rows, begun={row: records for row, records in self.begun.items() if rows[row]})
 
     def __iter__(self) -> Iterator[StockDay]:
         for number in chain(self.begun, map(int, self.untouched())):
@@ -80,6 +84,8 @@ class IntradayProgress(Progress):
                 rows[record["episode"]] = False
                 del begun[record["episode"]]
         self.left = StockDays(run, rows, begun)
+        if run.planned_dates and Lookout(run).stopped_early:
+            self.total = self.done
 
     def add(self, record: Mapping[str, Any]) -> None:
         self.done += 1
@@ -190,11 +196,19 @@ class IntradayWork(Work[IntradayProgress]):
             if progress.done < progress.total:
                 stop_if_failing(progress.failures, progress.done, self._fix_for)
 
-        [decider] = self.deciders
-        if isinstance(decider, PolicyDecider):
-            run(Task([decider], partial(_step_policy, decider.subject.rule)), progress.left, None)
-        else:
-            run(Task([decider], step_episodes), progress.left, None if decider.choice.backend.allow_failures else watch)
+        def finish(left: StockDays) -> None:
+            [decider] = self.deciders
+            if isinstance(decider, PolicyDecider):
+                run(Task([decider], partial(_step_policy, decider.subject.rule)), left, None)
+            else:
+                run(Task([decider], step_episodes), left, None if decider.choice.backend.allow_failures else watch)
+
+        if not self.plan.identity.settings.until_clear:
+            finish(progress.left)
+            return
+        for rows in Lookout(progress.left.run).stretches():
+            finish(progress.left.among(rows))
+        progress.total = progress.done
 
     def _fix_for(self, failure: str) -> str:
         model = self.plan.identity.model

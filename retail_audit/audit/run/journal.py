@@ -26,9 +26,9 @@ _CALL = pa.struct(
     {"input_tokens": pa.int64(), "output_tokens": pa.int64(), "served_by": pa.string(), "reasoning": pa.string()}
 )
 _NUMBERS = {"episode": pa.int64(), "step": pa.int64(), "action": pa.int64(), "return": pa.float64()}
-_SCHEMA = pa.schema({**_NUMBERS, "calls": pa.list_(_CALL)})
+_SCHEMA = pa.schema({**_NUMBERS, "probability": pa.float64(), "calls": pa.list_(_CALL)})
 _WHOLE_RETURN = re.compile(rb'"return"\s*:\s*-?\d+[^.eE\d]')  # Arrow would take it for a float.
-_UNSOUND = (-1, 0, 0, 0)
+_UNSOUND = (-1, 0, 0, 0, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +98,7 @@ class JournalGrid:
 
     Attributes:
         actions: 1 or 0, and NaN where a decision failed or is not logged.
+        probabilities: Each decision's probability of long, and NaN where it has none. None if none has.
         finished: How many steps of each stock-day are logged.
         failures: Failed decisions, by reason.
         failed_replies: The first reply that failed for each reason.
@@ -108,19 +109,26 @@ class JournalGrid:
 
     def __init__(self, run: Run, labels: Floats) -> None:
         self.actions = np.full(labels.shape, np.nan)
+        self.probabilities: Floats | None = None
         self.finished = np.zeros(len(labels), dtype=np.int64)
         self.failures: Counter[str] = Counter()
         self.failed_replies: dict[str, str] = {}
         self.usage = Usage()
         self.served_by: set[str] = set()
         self.reasoned = 0
-        self._journal = run.folder.journal
+        self._run, self._journal = run, run.folder.journal
         self._blocks: list[tuple[int, Ints]] = []  # Where each starts, and its stock-days.
-        for block in read_blocks(self._journal):
+        self._end = 0
+        self.read_on(labels)
+
+    def read_on(self, labels: Floats) -> None:
+        """Take in what has been appended since the last reading, which must have ended on a whole line."""
+        for block in read_blocks(self._journal, self._end):
             numbers = self._in_bulk(block)
             if not self._enter(block, self._by_line(block) if numbers is None else numbers, labels):
-                deque(run.records(), maxlen=0)  # It says which line is wrong, and how.
+                deque(self._run.records(), maxlen=0)  # It says which line is wrong, and how.
                 raise InputError(f"{self._journal} changed while it was being read. Try again.")
+            self._end = block.offset + len(block.data)
 
     def records_of(self, episodes: Iterable[int]) -> Iterator[dict[str, Any]]:
         """A few stock-days' records in full."""
@@ -133,11 +141,11 @@ class JournalGrid:
                 yield from block.records_at(np.flatnonzero(np.isin(table["episode"].to_numpy(), wanted)))
 
     def _in_bulk(self, block: Block) -> list[Floats] | None:
-        """The block's episodes, steps, actions and returns, or None if it must be read by line."""
+        """The block's episodes, steps, actions, returns and probabilities, or None if it must be read by line."""
         if (table := block.columns(_SCHEMA)) is None:
             return None
-        numbers = [table[name].to_numpy().astype(float) for name in _NUMBERS]
-        _, _, action, label = numbers
+        numbers = [table[name].to_numpy().astype(float) for name in (*_NUMBERS, "probability")]
+        _, _, action, label, _ = numbers
         calls = pc.list_flatten(table["calls"])
         read, written, served_by, reasoning = calls.flatten()
         failed = list(block.records_at(np.flatnonzero(np.isnan(action))))
@@ -162,14 +170,16 @@ class JournalGrid:
             if not counts or action not in (0, 1, None) or type(label) is not float:
                 rows.append(_UNSOUND)
                 break
-            rows.append((episode, step, np.nan if action is None else action, label))
+            stated: Any = record.get("probability")
+            probability = stated if type(stated) in (int, float) and 0 <= stated <= 1 else np.nan
+            rows.append((episode, step, np.nan if action is None else action, label, probability))
             calls = record.get("calls", ())
             self.usage.add(calls)
             self.served_by.update(call["served_by"] for call in calls if call.get("served_by") is not None)
             self.reasoned += sum(call.get("reasoning") is not None for call in calls)
             if action is None:
                 self._count_failure(record)
-        return list(np.array(rows, dtype=float).reshape(-1, len(_NUMBERS)).T)
+        return list(np.array(rows, dtype=float).reshape(-1, len(_UNSOUND)).T)
 
     def _count_failure(self, record: Mapping[str, Any]) -> None:
         reason = str(record.get("failure"))
@@ -179,7 +189,7 @@ class JournalGrid:
 
     def _enter(self, block: Block, numbers: list[Floats], labels: Floats) -> bool:
         """Record a block's decisions. False if one does not follow from the sample and the steps before it."""
-        episode, step, action, label = numbers
+        episode, step, action, label, probability = numbers
         stock_days, steps = labels.shape
         if not ((episode >= 0) & (episode < stock_days) & (step <= steps)).all():
             return False
@@ -193,6 +203,10 @@ class JournalGrid:
         given, expected = label[order], labels[rows, columns]
         allowed = np.maximum(1e-9 * np.maximum(np.abs(given), np.abs(expected)), LABEL_TOLERANCE)  # As math.isclose.
         self.actions[rows, columns] = action[order]
+        if (stated := (probability >= 0) & (probability <= 1)).any():
+            if self.probabilities is None:
+                self.probabilities = np.full(labels.shape, np.nan)
+            self.probabilities[rows, columns] = np.where(stated, probability, np.nan)[order]
         self.finished[rows[firsts]] += sizes
         self._blocks.append((block.offset, rows[firsts]))
         return bool((np.abs(given - expected) <= allowed).all())

@@ -20,6 +20,7 @@ from retail_audit.audit.latent.checkpoint import (
 )
 from retail_audit.audit.run.identity import FORMAT, Identity
 from retail_audit.audit.run.shards import Shard
+from retail_audit.audit.run.until_clear import check_stoppable
 from retail_audit.controls.placebo import placebo_market
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
@@ -120,6 +121,8 @@ class Plan:
     channel: Checkpoint | None = None  # The latent channel. The model's settings hold its digest.
 
     def __post_init__(self) -> None:
+        if self.identity.settings.until_clear:
+            check_stoppable(self.sample, self.shard is not None)
         if self.shard and self.shard.count > len(self.sample):
             raise InputError(
                 f"--shard asks for {self.shard.count} shards of {count(len(self.sample), 'stock-day')}. Use fewer."

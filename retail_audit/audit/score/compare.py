@@ -1,7 +1,7 @@
 """`compare`: paired differences between runs."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
@@ -12,37 +12,34 @@ import pandas as pd
 from retail_audit.audit.report.comparison import comparison_page, comparison_text
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.paired_accounts import pair_accounts
-from retail_audit.audit.score.paired_samples import measure_placebo, placebo_mismatch, shared_stock_days
+from retail_audit.audit.score.paired_samples import (
+    MEASURES,
+    TOO_FEW_POINTS,
+    agreement,
+    correlation_across,
+    difference,
+    measure_placebo,
+    placebo_mismatch,
+    returns_differ,
+    shared_stock_days,
+)
 from retail_audit.audit.score.portfolio import conclude
 from retail_audit.audit.score.results import ComparedRun, ComparisonFields, Pair
 from retail_audit.audit.score.score import sample_warnings
-from retail_audit.audit.score.sections import measure_delay
+from retail_audit.audit.score.sections import measure_cross_section, measure_delay
 from retail_audit.audit.score.verdict import Estimator, measure_split
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.errors import InputError
-from retail_audit.core.estimate import Estimate
 from retail_audit.core.files import FilePath
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import attribute_warnings, one_line
 from retail_audit.reports.write import check_destinations, write_page
-from retail_audit.scorers import timing
-from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.inference.multiple_testing import holm
-from retail_audit.scorers.inference.statistic import Statistic, mean
 from retail_audit.scorers.portfolio.split import AccountSplit, split_account
 
 _UNEVEN_STEPS = 0.01
-_MEASURES: dict[str, Callable[[Decisions], Statistic]] = {
-    "timing_alpha": timing.timing_alpha,
-    "timing_alpha_all": timing.timing_alpha_all,
-    "hindsight": timing.hindsight,
-    "ex_ante": timing.ex_ante,
-    "switch_timing": timing.switch_timing,
-    "exposure": lambda decisions: mean(decisions, decisions.actions, decisions.valid),
-    "switches": lambda decisions: mean(decisions, decisions.switches.sum(axis=1), decisions.switching),
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +64,7 @@ def compare(
 
     Args:
         sources: Two or more, as a list, or as a mapping from the names to show.
-        settings: The interval method and its seed.
+        settings: The interval method, its seed, and whether actions were sampled.
         table: How the tables among them are written, where that cannot be inferred.
         report: Where to write an HTML page.
         export_to: A folder for the figures and tables as files.
@@ -77,7 +74,7 @@ def compare(
         raise InputError("There is nothing to compare. Give two or more runs or tables.")
     check_destinations(report, export_to)
     named = sources if isinstance(sources, Mapping) else dict(zip(_names(sources), sources, strict=True))
-    evidence = {name: read_evidence(source, table) for name, source in named.items()}
+    evidence = {name: read_evidence(source, table, settings.sampled) for name, source in named.items()}
     episode, *others = sorted({one.words.day for one in evidence.values()})
     if others:
         raise InputError(f"Some of these are scored by the {episode} and some by the {others[0]}. Import them alike.")
@@ -93,8 +90,15 @@ def compare(
             f"No two of these share a {estimator.words.stock_day} with a valid decision. "
             "Generate them with the same --data, --stock-days and --seed."
         )
+    runs = tuple(run for run, _ in alone)
+    correlation = correlation_across([(run.portfolio_return, run.ic) for run in runs])
     comparison = Comparison(
-        episode=episode, runs=tuple(run for run, _ in alone), pairs=_adjusted(pairs), warnings=tuple(warnings)
+        episode=episode,
+        runs=runs,
+        pairs=_adjusted(pairs),
+        warnings=tuple(warnings),
+        portfolio_ic_correlation=correlation,
+        reasons={"portfolio_ic_correlation": TOO_FEW_POINTS.format("runs")} if correlation is None else {},
     )
     write_page(lambda: comparison_page(comparison), report, export_to)
     return comparison
@@ -111,8 +115,10 @@ def _names(sources: Sequence[Source]) -> list[str]:
 
 def _alone(name: str, evidence: Evidence, estimator: Estimator) -> tuple[ComparedRun, list[str]]:
     """A run on its own sample, and the warnings about it."""
-    split = measure_split(evidence.decisions, estimator)
+    estimator = replace(estimator, planned_dates=evidence.planned_dates)
+    split = measure_split(evidence.decisions, estimator, evidence.why_no_chances)
     conclusion = conclude(evidence, split, measure_delay(evidence.decisions, estimator) if evidence.account else {})
+    cross_section = measure_cross_section(evidence.decisions, estimator)
     run = ComparedRun(
         name=name,
         policy=evidence.name,
@@ -122,12 +128,14 @@ def _alone(name: str, evidence: Evidence, estimator: Estimator) -> tuple[Compare
         verdict_basis=conclusion.basis,
         portfolio=conclusion.portfolio,
         **vars(split),
+        ic=cross_section["ic"],
+        portfolio_return=cross_section["portfolio_return"],
     )
     return run, list(dict.fromkeys([*sample_warnings(evidence, estimator.settings), *conclusion.warnings]))
 
 
 def _adjusted(pairs: Sequence[Pair]) -> tuple[Pair, ...]:
-    """The pairs with Holm's p-values. An account's parts share their family with any pairs judged on ex-ante timing."""
+    """The pairs with Holm's p-values. A measure that some lack shares its family with their ex-ante timing."""
     adjusted: list[dict[str, float | None]] = [{} for _ in pairs]
     for name in dict.fromkeys(name for pair in pairs for name in (*pair.differences, *(pair.portfolio or ()))):
         found = [{**pair.differences, **(pair.portfolio or {})} for pair in pairs]
@@ -165,6 +173,7 @@ def _judged_pair(
 
 def _pair(evidence: Mapping[str, Evidence], first: str, second: str, estimator: Estimator, warnings: list[str]) -> Pair:
     one, other = evidence[first], evidence[second]
+    estimator = replace(estimator, planned_dates=max(one.planned_dates or 0, other.planned_dates or 0) or None)
     sides = shared_stock_days(one.decisions, other.decisions)
     shared, both = len(sides[0]), f"{one_line(first)} and {one_line(second)}"
     same_sample = shared == len(one.decisions) == len(other.decisions)
@@ -182,25 +191,20 @@ def _pair(evidence: Mapping[str, Evidence], first: str, second: str, estimator: 
             f"{both} have {sides[0].steps} and {sides[1].steps} decisions a {one.words.day}, "
             "so their horizons or the hours that they cover differ."
         )
-    elif placebo is None and (np.abs(sides[0].returns_bps - sides[1].returns_bps) > 0.1).any():
+    elif placebo is None and returns_differ(*sides):
         warnings.append(f"{both} have different returns at the same steps, so the data differ as well as the policy.")
     elif shared and (uneven := np.mean(sides[0].valid != sides[1].valid)) > _UNEVEN_STEPS:
         warnings.append(
             f"On {uneven:.1%} of steps only one of {both} has a valid decision. "
             "Sums over fewer steps are smaller, so part of a difference may come from those gaps."
         )
-    differences = {name: _difference(name, *sides, estimator) for name in _MEASURES}
+    names = [name for name in MEASURES if name != "expected_ex_ante" or any(s.chances is not None for s in sides)]
     return Pair(
-        first=first, second=second, stock_days=shared, same_sample=same_sample, differences=differences, placebo=placebo
+        first=first,
+        second=second,
+        stock_days=shared,
+        same_sample=same_sample,
+        differences={name: difference(name, [([sides[0]], [sides[1]])], estimator) for name in names},
+        placebo=placebo,
+        agreement=agreement(*sides, estimator),
     )
-
-
-def _difference(name: str, first: Decisions, second: Decisions, estimator: Estimator) -> Estimate:
-    if not len(first):
-        return Estimate(reason=estimator.nothing_shared)
-    if name != "exposure" and not (first.varies or second.varies):
-        return Estimate(reason=estimator.why_no_timing(first))
-    reason, idle = estimator.needs_two_dates, [side for side in (first, second) if not side.switching.any()]
-    if idle and name in ("timing_alpha", "switches"):
-        reason = f"in one of them, {estimator.why_no_timing(idle[0])}"
-    return estimator.estimate(_MEASURES[name](first) - _MEASURES[name](second), reason)

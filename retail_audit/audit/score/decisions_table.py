@@ -29,7 +29,7 @@ COLUMNS: Vocabulary = {
     # Not "ret" or "pct_change", which are as often the return before the decision.
     "return": ("returns", "next return", "forward return", "fwd return", "收益", "收益率"),
     "return_bps": ("returns bps", "return bp", "next return bps", "forward return bps"),
-    **dict.fromkeys(("steps", "memo", "failure", "imported_by"), ()),
+    **dict.fromkeys(("steps", "memo", "failure", "imported_by", "planned_dates"), ()),
 }
 _KEYS = ("date", "symbol", "step")
 _LAYOUT = "A decisions table has the columns date, symbol, step, action, and return or return_bps."
@@ -105,6 +105,23 @@ class DecisionLog:
     def failures(self) -> dict[str, int]:
         reasons = self._texts("failure", self.source_rows[(self.source_rows >= 0) & ~self.decisions.valid])
         return dict(Counter(reason or "empty action" for reason in reasons).most_common())
+
+    def probabilities(self) -> Floats | None:
+        """The table's probability of long for each decision, if it has that column."""
+        if not self.table.has("probability"):
+            return None
+        given = self.table.numbers("probability")
+        self.table.refuse((given < 0) | (given > 1), "probability", ". Give the chance of long, from 0 to 1.")
+        return np.where(self.source_rows >= 0, given[self.source_rows], np.nan)
+
+    def planned_dates(self) -> int | None:
+        """What `export` says of a run that was made with --until-clear."""
+        if not self.table.has("planned_dates"):
+            return None
+        stated = self.table.loose_numbers("planned_dates")
+        wrong = ~((stated == np.floor(stated[0])) & (stated >= len(self.decisions.date_starts)) & (stated < 1e9))
+        self.table.refuse(wrong, "planned_dates", ". Give the most dates that the run could take, on every row.")
+        return int(stated[0])
 
     def in_full(self, rows: Sequence[int]) -> dict[int, dict[int, Decision]]:
         def day(row: int) -> dict[int, Decision]:

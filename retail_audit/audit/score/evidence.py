@@ -15,7 +15,9 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.log_import.archive import LONG_FLAT_ONLY, NOT_BLINDED, Imported
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.journal import JournalGrid
+from retail_audit.audit.run.sampling import MISFIT, NO_PROBABILITIES, UNDECLARED, with_chances
 from retail_audit.audit.run.shards import Shard, rows_of
+from retail_audit.audit.run.until_clear import Lookout
 from retail_audit.audit.score.decisions_table import COLUMNS, read_decisions
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.controls import delay
@@ -39,7 +41,7 @@ logger = logging.getLogger(__name__)
 Source: TypeAlias = FilePath | pd.DataFrame
 
 
-def run_warnings(run: Run, journal: JournalGrid) -> list[str]:
+def run_warnings(run: Run, journal: JournalGrid, stopped_clear: bool) -> list[str]:
     warnings, logged, served_by = list(run.outline.warnings), int(journal.finished.sum()), journal.served_by
     if run.identity.settings.placebo:
         warnings.append(
@@ -49,7 +51,7 @@ def run_warnings(run: Run, journal: JournalGrid) -> list[str]:
     scheduled = int(rows_of(shard, run.outline).sum()) * run.steps
     if shard:
         warnings.append(f"This is {shard}, and is scored alone. Join the shards with retail-audit merge.")
-    if logged < scheduled:
+    if logged < scheduled and not stopped_clear:
         warnings.append(
             f"The {'shard' if shard else 'run'} is unfinished: it holds {logged:,} of {scheduled:,} decisions. "
             "Repeat its generate command to finish it."
@@ -85,6 +87,9 @@ class Evidence:
         served_by: The names under which a service answered.
         imported: The archive of an imported log.
         imported_by: Its episode, which a table exported from it keeps too.
+        why_no_chances: Why the decisions have no `chances`, if they have none.
+        planned_dates: The dates that a run made with --until-clear could have taken.
+        stopped_clear: It took fewer, because its verdict was clear.
     """
 
     name: str
@@ -101,6 +106,9 @@ class Evidence:
     served_by: frozenset[str] = frozenset()
     imported: Imported | None = None
     imported_by: EpisodeSpan | None = None
+    why_no_chances: str = NO_PROBABILITIES
+    planned_dates: int | None = None
+    stopped_clear: bool = False
 
     @property
     def words(self) -> EpisodeWords:
@@ -125,34 +133,54 @@ class Evidence:
 
     @property
     def unfinished(self) -> bool:
-        return self.run is not None and int(self.logged.sum()) < len(self.run.outline) * self.run.steps
+        if self.run is None or self.stopped_clear:
+            return False
+        return int(self.logged.sum()) < len(self.run.outline) * self.run.steps
 
 
-def read_evidence(source: Source, written: TableSettings | None = None) -> Evidence:
-    """Read a run, an imported log or a table. `written` holds the flags for reading a table, if the command has any."""
+def read_evidence(source: Source, written: TableSettings | None = None, sampled: bool = False) -> Evidence:
+    """Read a run, an imported log or a table.
+
+    `written` holds the flags for reading a table, if the command has any. `sampled` is the user's word that the
+    actions were drawn with their recorded probabilities.
+    """
+    evidence = _read(source, written, sampled)
+    if evidence.why_no_chances == MISFIT or (sampled and evidence.why_no_chances):
+        warning = f"The actions are scored, and not their probabilities: {evidence.why_no_chances}."
+        return replace(evidence, warnings=(*evidence.warnings, warning))
+    return evidence
+
+
+def _read(source: Source, written: TableSettings | None, sampled: bool) -> Evidence:
+    columns = {**COLUMNS, "probability": ()} if sampled else COLUMNS
     if isinstance(source, pd.DataFrame):
-        table, name = from_frame(source, COLUMNS, written), "a data frame"
+        table, name = from_frame(source, columns, written), "a data frame"
     else:
         path = user_path(source)
         if _is_run(path):
             imported = Imported.open(path)
-            return _from_imported(imported) if imported else _from_run(Run.open(path))
+            return _from_imported(imported) if imported else _from_run(Run.open(path), sampled)
         if is_saved_panel(path) or path.name == "manifest.json":
             raise InputError(f"{path} holds no decisions. Give a run's folder, or a decisions table.")
-        table, name = read_table(path, COLUMNS, written), path.name or str(path)
+        table, name = read_table(path, columns, written), path.name or str(path)
     if len(table.files) > 1:
         [table] = with_symbols([table])
     log = read_decisions(table)
     for note in notes_on([table]):
         logger.info("%s", note)
+    decisions, why_no_chances = log.decisions, UNDECLARED
+    if sampled:
+        decisions, why_no_chances = with_chances(decisions, log.probabilities(), None, sampled)
     return Evidence(
         name=name,
-        decisions=log.decisions,
+        decisions=decisions,
         logged=log.source_rows >= 0,
         failures=log.failures(),
         warnings=(NOT_BLINDED, LONG_FLAT_ONLY, *log.warnings) if log.imported_by else log.warnings,
         decisions_of=log.in_full,
         imported_by=log.imported_by,
+        why_no_chances=why_no_chances,
+        planned_dates=log.planned_dates(),
     )
 
 
@@ -191,7 +219,7 @@ def _from_imported(run: Imported) -> Evidence:
     )
 
 
-def _from_run(run: Run) -> Evidence:
+def _from_run(run: Run, sampled: bool) -> Evidence:
     closes, late_bps = _read_prices(run)
     returns = returns_between(closes[:, 1:]).astype(float, copy=False)
     journal = JournalGrid(run, returns)
@@ -203,14 +231,16 @@ def _from_run(run: Run) -> Evidence:
     returns[~logged] = np.nan
     begun = slice(None) if len(episodes) == len(logged) else episodes  # A slice copies nothing.
     late = late_bps if run.outline.bar_minutes == 1 else None
+    actions = Decisions(run.outline.dates, run.outline.symbols, journal.actions, returns, late_returns_bps=late)[begun]
+    probabilities = None if journal.probabilities is None else journal.probabilities[begun]
+    decisions, why_no_chances = with_chances(actions, probabilities, run.identity.model, sampled)
+    stopped_clear = bool(run.planned_dates) and Lookout(run, journal).stopped_early
     return Evidence(
         name=run.identity.name,
-        decisions=Decisions(run.outline.dates, run.outline.symbols, journal.actions, returns, late_returns_bps=late)[
-            begun
-        ],
+        decisions=decisions,
         logged=logged[begun],
         failures=dict(journal.failures.most_common()),
-        warnings=tuple(run_warnings(run, journal)),
+        warnings=tuple(run_warnings(run, journal, stopped_clear)),
         decisions_of=partial(_in_full, journal, episodes),
         run=run,
         closes=closes[begun],
@@ -218,6 +248,9 @@ def _from_run(run: Run) -> Evidence:
         episodes=episodes,
         usage=journal.usage,
         served_by=frozenset(journal.served_by),
+        why_no_chances=why_no_chances,
+        planned_dates=run.planned_dates,
+        stopped_clear=stopped_clear,
     )
 
 

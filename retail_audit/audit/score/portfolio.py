@@ -8,8 +8,8 @@ import numpy as np
 
 from retail_audit.audit.score import portfolio_summary
 from retail_audit.audit.score.evidence import Evidence
-from retail_audit.audit.score.results import Contribution, PortfolioScore
-from retail_audit.audit.score.verdict import Split, explain, judge, under_delay, verdict_of
+from retail_audit.audit.score.results import Contribution, PortfolioScore, basis_of
+from retail_audit.audit.score.verdict import Split, about_stopping, explain, judge, under_delay, verdict_of
 from retail_audit.controls import delay
 from retail_audit.core.arrays import BPS
 from retail_audit.core.estimate import Estimate, TimingVerdict, VerdictBasis
@@ -44,7 +44,10 @@ def conclude(evidence: Evidence, timing: Split, controls: Mapping[str, Estimate]
     long_flat = judge(decisions, timing)
     ex_ante_summary = explain(decisions, timing, words, mostly_holds=bool(evidence.imported_by))
     if history is None or facts is None:
-        return Conclusion(long_flat, "ex_ante", ex_ante_summary)
+        if planned := evidence.planned_dates:
+            is_clear = long_flat in ("adverse", "favourable") and not evidence.unfinished
+            ex_ante_summary += (about_stopping(len(decisions.date_starts), planned, is_clear),)
+        return Conclusion(long_flat, basis_of(timing), ex_ante_summary)
 
     found = measure_portfolio(history, facts, long_flat)
     withheld = False

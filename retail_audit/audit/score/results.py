@@ -6,13 +6,40 @@ the reports can import this module.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from retail_audit.core.estimate import Estimate, Result, TimingVerdict, VerdictBasis
 from retail_audit.core.settings.data import EpisodeSpan
 from retail_audit.scorers.inference.power import Power
 
 UNFINISHED = "it stopped early"  # Why a study's condition has no figures.
+
+
+class Judged(Protocol):
+    """The figures that a verdict on timing may rest on: those of the actions, and those of their chances."""
+
+    @property
+    def ex_ante(self) -> Estimate: ...
+    @property
+    def switch_timing(self) -> Estimate: ...
+    @property
+    def expected_ex_ante(self) -> Estimate: ...
+    @property
+    def expected_switch_timing(self) -> Estimate: ...
+
+
+def basis_of(found: Judged) -> VerdictBasis:
+    return "ex_ante" if found.expected_ex_ante.estimate is None else "expected_ex_ante"
+
+
+def decisive(found: Judged) -> Estimate:
+    """The ex-ante figure that decides the verdict."""
+    return found.ex_ante if basis_of(found) == "ex_ante" else found.expected_ex_ante
+
+
+def confirming(found: Judged) -> Estimate:
+    """The switch timing that goes with it."""
+    return found.switch_timing if basis_of(found) == "ex_ante" else found.expected_switch_timing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,6 +159,13 @@ class ScoreFields(Result):
     provenance: Mapping[str, Any]
     verdict_basis: VerdictBasis = "ex_ante"
     portfolio: PortfolioScore | None = None
+    expected_ex_ante: Estimate = field(default_factory=Estimate)
+    expected_switch_timing: Estimate = field(default_factory=Estimate)
+    expected_controls: Mapping[str, Estimate] = field(default_factory=dict)
+    hedged_ex_ante: Estimate = field(default_factory=Estimate)
+    hedged_verdict: TimingVerdict = "unscorable"
+    hedged_controls: Mapping[str, Estimate] = field(default_factory=dict)
+    planned_dates: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +184,10 @@ class ComparedRun:
     switch_timing: Estimate
     verdict_basis: VerdictBasis = "ex_ante"
     portfolio: PortfolioScore | None = None
+    expected_ex_ante: Estimate = field(default_factory=Estimate)
+    expected_switch_timing: Estimate = field(default_factory=Estimate)
+    ic: Estimate = field(default_factory=Estimate)
+    portfolio_return: Estimate = field(default_factory=Estimate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,6 +196,7 @@ class Pair:
 
     `portfolio` has the differences of two imported accounts on the times that they share, if either log gives sizes
     or shorts. The pair is then judged by those. `adjusted_p` is Holm's, over all pairs.
+    `agreement` is the share of their valid decisions on which the two take the same action.
     """
 
     first: str
@@ -168,6 +207,12 @@ class Pair:
     adjusted_p: Mapping[str, float | None] = field(default_factory=dict)
     placebo: Mapping[str, Estimate] | None = None
     portfolio: Mapping[str, Estimate] | None = None
+    agreement: Estimate = field(default_factory=Estimate)
+
+
+def judged_by(pair: Pair) -> str:
+    """The key of the difference in timing that has the least noise."""
+    return "expected_ex_ante" if "expected_ex_ante" in pair.differences else "ex_ante"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,6 +223,8 @@ class ComparisonFields(Result):
     runs: tuple[ComparedRun, ...]
     pairs: tuple[Pair, ...]
     warnings: tuple[str, ...]
+    portfolio_ic_correlation: float | None = None
+    reasons: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,6 +256,36 @@ class ConditionScore:
     decisions: int
     failed_decisions: int
     repeats: tuple[Repeat, ...]
+    verdict_basis: VerdictBasis = "ex_ante"
+    adjusted_p: float | None = None
+    expected_ex_ante: Estimate = field(default_factory=Estimate)
+    expected_switch_timing: Estimate = field(default_factory=Estimate)
+    timing_alpha_all: Estimate = field(default_factory=Estimate)
+    portfolio_return: Estimate = field(default_factory=Estimate)
+    switching_stock_days: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FactorEffect:
+    """What changing one setting from `baseline` to `level` does, when all the others stay the same.
+
+    Attributes:
+        factor: The setting.
+        pairs: The conditions that were compared, by their numbers from 1, the baseline's first.
+        stock_days: Those with a valid decision in every one of their runs.
+        switching_stock_days: How many of those switch, in a mean run at the baseline and in one at the level.
+        differences: The level less the baseline, averaged over the pairs.
+        adjusted_p: Holm's, over all the study's effects, for each measure.
+    """
+
+    factor: str
+    baseline: Any
+    level: Any
+    pairs: tuple[tuple[int, int], ...]
+    stock_days: int
+    switching_stock_days: tuple[float, float]
+    differences: Mapping[str, Estimate]
+    adjusted_p: Mapping[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,3 +299,5 @@ class StudyFields(Result):
     timing_ic_correlation: float | None
     reasons: Mapping[str, str]
     warnings: tuple[str, ...]
+    factors: tuple[FactorEffect, ...] = ()
+    portfolio_ic_correlation: float | None = None

@@ -12,15 +12,13 @@ from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.paired_samples import measure_placebo
 from retail_audit.audit.score.portfolio import conclude
 from retail_audit.audit.score.price_paths import PricePaths
-from retail_audit.audit.score.results import ScoreFields
-from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, measure_split
-from retail_audit.core.estimate import Estimate
+from retail_audit.audit.score.results import ScoreFields, decisive
+from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, measure_split, verdict_of
 from retail_audit.core.files import FilePath
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
 from retail_audit.reports.write import write_page
-from retail_audit.scorers.inference.power import power_of
 
 _FEW_DATES = 10
 _MANY_FAILURES = 0.05
@@ -48,7 +46,7 @@ def score(
     settings = settings or ScoreSettings()
     if settings.full:
         trained_sections.require_lightgbm()
-    evidence = read_evidence(source, table or TableSettings())
+    evidence = read_evidence(source, table or TableSettings(), settings.sampled)
     paths = PricePaths.of(evidence)
     result = _measure(evidence, paths, None if placebo is None else read_evidence(placebo), settings)
     write_page(lambda: score_page(result, evidence, paths, settings), report, export_to)
@@ -57,8 +55,9 @@ def score(
 
 def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, settings: ScoreSettings) -> Score:
     decisions, words = evidence.decisions, evidence.words
-    estimator = Estimator(settings, words)
-    split = measure_split(decisions, estimator)
+    estimator = Estimator(settings, words, evidence.planned_dates)
+    split = measure_split(decisions, estimator, evidence.why_no_chances)
+    hedged, hedged_controls = sections.measure_hedged(decisions, estimator)
     controls = sections.measure_controls(decisions, estimator)
     conclusion = conclude(evidence, split, controls)
     agreement = sections.measure_rule_agreement(decisions, paths, estimator)
@@ -74,7 +73,6 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
         reasons["nearest_rule"] = nearest.reason or ""
     if conclusion.portfolio and conclusion.portfolio.net_profit is None:
         reasons["profit"] = "the log gives no amounts of money; import it with --cash"
-    basis = split.ex_ante if decisions.has_both.any() else Estimate(reason=estimator.why_no_timing(decisions))
     warnings = sample_warnings(evidence, settings)
     if placebo and placebo.unfinished:
         warnings += ("The placebo run is unfinished, so only its finished part is compared.",)
@@ -85,6 +83,11 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
         summary=conclusion.summary,
         portfolio=conclusion.portfolio,
         **vars(split),
+        expected_controls=sections.measure_expected_delay(decisions, estimator),
+        hedged_ex_ante=hedged,
+        hedged_verdict=verdict_of(hedged),
+        hedged_controls=hedged_controls,
+        planned_dates=evidence.planned_dates,
         exposure=None if "exposure" in reasons else decisions.exposure,
         switches=None if "switches" in reasons else float(decisions.switches[decisions.switching].sum(axis=1).mean()),
         episode=words.day,
@@ -103,7 +106,7 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
         fingerprint=sections.measure_fingerprint(decisions, paths, estimator),
         rule_agreement=agreement,
         nearest_rule=None if nearest.estimate is None else nearest_rule,
-        power=power_of(basis, settings.effect_bps, words.date),
+        power=sections.measure_power(decisions, decisive(split), estimator),
         overlap=trained_sections.measure_overlap(evidence, paths, estimator) if settings.full else None,
         counterparty=trained_sections.measure_counterparty(decisions, paths, estimator) if settings.full else None,
         usage=asdict(evidence.usage),
@@ -118,7 +121,9 @@ def sample_warnings(evidence: Evidence, settings: ScoreSettings) -> tuple[str, .
     warnings, words = [], evidence.words
     if 1 < dates < _FEW_DATES:
         warnings.append(f"With only {count(dates, words.date)}, the intervals are rough. Score ten or more if you can.")
-    if settings.interval == "bootstrap" and dates < 30:
+    if settings.interval == "bootstrap" and evidence.planned_dates:
+        warnings.append("--interval does not apply to a run that was made with --until-clear.")
+    elif settings.interval == "bootstrap" and dates < 30:
         warnings.append(
             f"With fewer than 30 {words.date}s, the bootstrap's intervals are too narrow. Use --interval jackknife."
         )

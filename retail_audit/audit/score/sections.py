@@ -1,5 +1,7 @@
 """The sections of a score that need no training. Each figure is computed, or carries its reason."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from retail_audit.audit.score.price_paths import PricePaths
@@ -8,8 +10,11 @@ from retail_audit.controls import delay, registry
 from retail_audit.core.estimate import Estimate
 from retail_audit.scorers import behaviour, returns
 from retail_audit.scorers.decisions import Decisions, in_blocks
+from retail_audit.scorers.hedge import hedged
 from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SHARE
+from retail_audit.scorers.inference.power import Power, foresight_bps, hardly_switches, power_of
 from retail_audit.scorers.inference.statistic import Ratio, mean
+from retail_audit.scorers.timing import ex_ante
 from retail_audit.signals.rules import RULES
 
 NO_CROSS_SECTION = "needs a long and a flat stock at one time"
@@ -23,8 +28,53 @@ def measure_controls(decisions: Decisions, estimator: Estimator) -> Estimates:
 
 def measure_delay(decisions: Decisions, estimator: Estimator) -> Estimates:
     """Only the controls that say whether a verdict survives a delay."""
-    chosen = [one for one in registry.CONTROLS if one.statistic in (delay.a_minute_late, delay.effect)]
-    return {control.name: _control(control, decisions, estimator) for control in chosen}
+    return {control.name: _control(control, decisions, estimator) for control in registry.DELAY_CONTROLS}
+
+
+def measure_expected_delay(decisions: Decisions, estimator: Estimator) -> Estimates:
+    """The same for the actions' chances, if they have any."""
+    return {} if decisions.chances is None else _delay_of(decisions.expected, estimator)
+
+
+def measure_hedged(decisions: Decisions, estimator: Estimator) -> tuple[Estimate, Estimates]:
+    """Ex-ante timing within the market, of the actions' chances if they have any, and its own delay controls."""
+    stocks = decisions.by_date(decisions.scored)
+    if decisions.uneven:
+        return Estimate(reason="a log's steps need not be the same times for every stock"), {}
+    if not decisions.has_both.any():
+        return Estimate(reason=estimator.why_no_timing(decisions)), {}
+    if np.count_nonzero(stocks > 1) < max(2, np.count_nonzero(stocks) / 2):
+        return Estimate(reason="needs two dates, and two or more stocks on at least half of the dates"), {}
+    within = hedged(decisions.expected)
+    return estimator.estimate(ex_ante(within), estimator.needs_two_dates), _delay_of(within, estimator)
+
+
+def _delay_of(positions: Decisions, estimator: Estimator) -> Estimates:
+    found = {}
+    for control in registry.DELAY_CONTROLS:
+        statistic, needs = control.statistic(positions), f"needs {estimator.words.fill(control.needs)}"
+        found[control.name] = (
+            Estimate(reason=statistic) if isinstance(statistic, str) else estimator.estimate(statistic, needs)
+        )
+    return found
+
+
+def measure_power(decisions: Decisions, basis: Estimate, estimator: Estimator) -> Power:
+    """What a sample like this could detect, unless its policy acts too little for its noise to show that."""
+    effect, words = estimator.settings.effect_bps, estimator.words
+    if not decisions.has_both.any():
+        return Power(effect_bps=effect, reason=estimator.why_no_timing(decisions))
+    if estimator.planned_dates:
+        return Power(effect_bps=effect, reason="the run could stop early, so use retail-audit plan")
+    found = power_of(basis, effect, words.date)
+    if found.detectable_bps is None:
+        return found
+    if reason := hardly_switches(decisions, words.date):
+        return Power(effect_bps=effect, reason=reason)
+    if effect > (most := foresight_bps(decisions.expected)):
+        reason = f"even with perfect foresight, these changes of position would make only {most:.1f} bps"
+        return replace(found, dates_needed=None, reason=reason)
+    return found
 
 
 def _control(control: registry.Control, decisions: Decisions, estimator: Estimator) -> Estimate:

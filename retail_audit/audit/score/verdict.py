@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from retail_audit.audit.run.sampling import NO_PROBABILITIES
+from retail_audit.audit.score.results import basis_of, confirming, decisive
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.estimate import Estimate, TimingVerdict
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.reports.tables import BPS
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import MIN_VALID_WITH_FAILURES, Decisions
+from retail_audit.scorers.inference.always_valid import always_valid
 from retail_audit.scorers.inference.intervals import SIGNED, estimate
 from retail_audit.scorers.inference.statistic import Statistic
 
@@ -28,16 +31,24 @@ class Split:
     ex_ante: Estimate
     hindsight: Estimate
     switch_timing: Estimate
+    expected_ex_ante: Estimate
+    expected_switch_timing: Estimate
 
 
 @dataclass(frozen=True)
 class Estimator:
-    """Makes estimates by the chosen interval method, and words the reason for any that is undefined."""
+    """Makes estimates by the chosen interval method, and words the reason for any that is undefined.
+
+    `planned_dates` marks a run that could stop once it was clear. It gets always-valid intervals, or none.
+    """
 
     settings: ScoreSettings
     words: EpisodeWords = field(default_factory=EpisodeWords)
+    planned_dates: int | None = None
 
     def estimate(self, statistic: Statistic, if_undefined: str, bounds: tuple[float, float] = SIGNED) -> Estimate:
+        if self.planned_dates:
+            return always_valid(statistic, self.planned_dates, if_undefined)
         return estimate(statistic, self.settings, if_undefined, bounds, self.words.date)
 
     def timing(self, decisions: Decisions, statistic: Statistic) -> Estimate:
@@ -64,17 +75,22 @@ class Estimator:
         return f"no {self.words.stock_day} has a valid decision in both"
 
 
-def measure_split(decisions: Decisions, estimator: Estimator) -> Split:
+def measure_split(decisions: Decisions, estimator: Estimator, why_no_chances: str = NO_PROBABILITIES) -> Split:
     overall, ex_ante = timing.timing_alpha_all(decisions), timing.ex_ante(decisions)
     parts = (overall, ex_ante, overall - ex_ante, timing.switch_timing(decisions))
+    expected = [Estimate(reason=why_no_chances)] * 2
+    if decisions.chances is not None:
+        measures = (timing.ex_ante, timing.switch_timing)
+        expected = [estimator.timing(decisions, measure(decisions, decisions.chances)) for measure in measures]
     return Split(
         estimator.estimate(timing.timing_alpha(decisions), estimator.why_no_timing(decisions)),
         *(estimator.timing(decisions, part) for part in parts),
+        *expected,
     )
 
 
 def judge(decisions: Decisions, split: Split) -> TimingVerdict:
-    return verdict_of(split.ex_ante if decisions.has_both.any() else Estimate())
+    return verdict_of(decisive(split) if decisions.has_both.any() else Estimate())
 
 
 def verdict_of(basis: Estimate) -> TimingVerdict:
@@ -88,20 +104,25 @@ def explain(decisions: Decisions, split: Split, words: EpisodeWords, mostly_hold
     if not decisions.has_both.any():
         return _without_switches(decisions, split, words)
     sentences = [_papers_figure(decisions, split.timing_alpha, words)]
-    if split.ex_ante.low is None:
-        return (*sentences, f"With only one {words.date}, skill cannot be told from luck. Score more {words.date}s.")
+    found, switches, is_expected = decisive(split), confirming(split), basis_of(split) == "expected_ex_ante"
+    if found.low is None:
+        dates = f"With only one {words.date}" if found.dates < 2 else f"As {found.reason}"
+        return (*sentences, f"{dates}, skill cannot be told from luck. Score more {words.date}s.")
     sentences.append(
         f"Over all {words.stock_day}s it is {_bps(split.timing_alpha_all)}, of which {_bps(split.hindsight)} is "
         "hindsight: the effect of judging each action against an average that includes later ones. "
         "Nobody could trade against that part."
     )
-    rest = f"The rest, the ex-ante part, is {_with_interval(split.ex_ante)}"
-    if split.ex_ante.sign == 0:
+    rest = f"The rest, the ex-ante part, is {with_interval(split.ex_ante)}"
+    if is_expected:
+        sentences.append(f"{rest}, which includes the luck of drawing each action at random.")
+        rest = f"Scoring the chance of long in place of the draw removes that luck, and gives {with_interval(found)}"
+    if found.sign == 0:
         sentences.append(
             f"{rest}, so neither good nor bad timing is detected. These data could still hide a loss of "
-            f"{abs(split.ex_ante.low):.1f} or a gain of {split.ex_ante.high or 0:.1f} bps a {words.stock_day}."
+            f"{abs(found.low):.1f} or a gain of {found.high or 0:.1f} bps a {words.stock_day}."
         )
-    elif split.ex_ante.sign < 0:
+    elif found.sign < 0:
         sentences.append(
             f"{rest}: the policy tends to be long before weaker returns, "
             "so the other side would have gained, before spread and costs."
@@ -109,14 +130,25 @@ def explain(decisions: Decisions, split: Split, words: EpisodeWords, mostly_hold
     else:
         sentences.append(f"{rest}: the policy tends to be long before stronger returns. That ignores spread and costs.")
     switch_timing = f"Switch timing, which compares each action only with the same {words.day}'s earlier ones,"
-    if split.ex_ante.sign and split.switch_timing.sign != split.ex_ante.sign:
+    if found.sign and switches.sign != found.sign:
         sentences.append(
-            f"{switch_timing} does not confirm this, at {_with_interval(split.switch_timing)}. "
+            f"{switch_timing} does not confirm this, at {with_interval(switches)}. "
             "So the effect may come from which stocks were held, and not from when."
         )
     elif mostly_holds:
-        sentences.append(f"{switch_timing} is {_with_interval(split.switch_timing)}.")
+        sentences.append(f"{switch_timing} is {with_interval(switches)}.")
     return tuple(sentences)
+
+
+def about_stopping(dates: int, planned_dates: int, is_clear: bool) -> str:
+    """What a reader must know of a run that was made with --until-clear."""
+    method = (
+        "The run could stop once it was clear, so its intervals are always-valid ones, which are wider. "
+        "Figures that cannot have such an interval have none."
+    )
+    if not is_clear or dates == planned_dates:
+        return method
+    return f"{method} It stopped after {dates:,} of {planned_dates:,} dates, which tends to overstate an effect's size."
 
 
 def under_delay(
@@ -140,7 +172,7 @@ def _papers_figure(decisions: Decisions, alpha: Estimate, words: EpisodeWords) -
     if alpha.estimate is None:
         return f"The RetailAgent paper's measure, timing alpha, is undefined: {alpha.reason}."
     return (
-        f"By the RetailAgent paper's measure, timing alpha is {_with_interval(alpha)} on the {words.stock_day}s "
+        f"By the RetailAgent paper's measure, timing alpha is {with_interval(alpha)} on the {words.stock_day}s "
         f"that switch between long and flat ({alpha.n:,} of {len(decisions):,})."
     )
 
@@ -151,7 +183,7 @@ def _without_switches(decisions: Decisions, split: Split, words: EpisodeWords) -
     )
     sentences = [f"The policy {doing}. No {words.stock_day} switches, so there is no timing to score."]
     if split.ex_ante.sign:
-        sentences.append(f"Its ex-ante figure of {_with_interval(split.ex_ante)} comes from which stocks it held.")
+        sentences.append(f"Its ex-ante figure of {with_interval(split.ex_ante)} comes from which stocks it held.")
     return tuple(sentences)
 
 
@@ -159,5 +191,5 @@ def _bps(found: Estimate) -> str:
     return f"{BPS.show(found.estimate or 0)} bps"
 
 
-def _with_interval(found: Estimate) -> str:
+def with_interval(found: Estimate) -> str:
     return _bps(found) + (f" (95% interval {BPS.interval(found)})" if found.low is not None else "")

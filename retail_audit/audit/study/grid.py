@@ -22,7 +22,12 @@ from retail_audit.runner.study import StudyFile, located_at
 
 _SHARED = {"data", "stock_days", "seed", "after", "max_cost"} | field_names(BarSettings)
 _FOR_MODELS = (field_names(ModelSettings) | field_names(BackendSettings)) - {"name"}
-_KEYS = _SHARED | _FOR_MODELS | (field_names(RunSettings) - {"repeat"}) | {"model", "policy", "args", "repeats"}
+_KEYS = (
+    _SHARED
+    | _FOR_MODELS
+    | (field_names(RunSettings) - {"repeat", "until_clear"})
+    | {"model", "policy", "args", "repeats"}
+)
 _OPTIONAL = {field.name for record in (ModelSettings, RunSettings) for field in fields(record) if field.default is None}
 # Settings that mean nothing under some values of another, which a product may pair them with.
 _IDLE_WHEN = {"chart_minutes": ("input", (None, "text")), "consistency": ("memory", (None,))}

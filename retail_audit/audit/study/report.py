@@ -2,9 +2,11 @@
 
 from functools import partial
 
+from retail_audit.audit.report.comparison import EXPECTED, correlation_sentence, ex_ante_label
 from retail_audit.audit.report.page import LIMITS, forest_block
-from retail_audit.audit.score.results import UNFINISHED, ConditionScore, StudyFields
+from retail_audit.audit.score.results import UNFINISHED, ConditionScore, StudyFields, decisive
 from retail_audit.audit.score.wording import EpisodeWords
+from retail_audit.audit.study.factor_report import FACTOR_METHOD, factor_findings, factor_tables
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count, one_line
 from retail_audit.reports import charts
@@ -15,33 +17,43 @@ from retail_audit.reports.terminal import as_text, listing_text, paragraph
 _LEVEL = 0.05
 _WORDS = EpisodeWords()
 _METHOD = (
-    "Timing is in bps per stock-day, averaged over repeats, with 95% intervals. Ex-ante is timing alpha with its "
-    "hindsight removed, and decides the verdict. A verdict ignores the other conditions; the adjusted p allows for "
-    "their number, by Holm's method. IC is the rank correlation of action and next return, across stocks."
+    "Timing is in bps per stock-day, averaged over repeats, with 95% intervals. Timing alpha covers only the switching "
+    "stock-days, which differ between conditions, so their count and its mean over all days stand beside it. Ex-ante "
+    "is that mean with its hindsight removed, and decides the verdict. A verdict ignores the other conditions; the "
+    "adjusted p allows for their number, by Holm's method. IC is the rank correlation of action and next return, "
+    "across stocks, and portfolio return is the long stocks' mean return less all stocks'."
 )
+_NO_FACTORS = "No two finished conditions differ in just one setting."
 
 
 def study_text(study: StudyFields) -> str:
     blocks = [
         paragraph(_sample(study)),
         listing_text(_overview(study)),
-        paragraph(_METHOD),
+        paragraph(_method(study)),
         *([listing_text(spread)] if (spread := _spread(study)).rows else []),
         *([as_text(_differences(study))] if study.conditions[1:] else []),
+        *map(as_text, factor_tables(study)),
+        *([paragraph(FACTOR_METHOD)] if study.factors else []),
         paragraph(" ".join([*_findings(study), _against_ic(study)])),
+        *map(paragraph, factor_findings(study)),
     ]
     return "\n\n".join(blocks)
 
 
 def study_page(study: StudyFields) -> Page:
-    forest = [[Row(name, one.timing_alpha), Row("ex-ante", one.ex_ante, main=True)] for name, one in _named(study)]
-    measures = {"timing_alpha": BPS, "hindsight": BPS, "ex_ante": BPS, "switch_timing": BPS, "ic": COEFFICIENT}
+    forest = [
+        [Row(name, one.timing_alpha), Row(ex_ante_label(one), decisive(one), main=True)] for name, one in _named(study)
+    ]
+    keys = ["timing_alpha", "timing_alpha_all", "hindsight", "ex_ante", "switch_timing", "portfolio_return"]
+    measures = {**dict.fromkeys(keys, BPS), "ic": COEFFICIENT}
+    titles = {"ic": "IC", "ex_ante": "Ex-ante", "timing_alpha_all": "Timing alpha over all stock-days"}
     every_figure = [
         Table(
             key.replace("_", "-"),
-            {"ic": "IC", "ex_ante": "Ex-ante"}.get(key, key.replace("_", " ").capitalize()),
+            titles.get(key, key.replace("_", " ").capitalize()),
             [Row(name, getattr(one, key), unit) for name, one in _named(study)],
-            last="dates" if key == "ic" else "stock-days",
+            last="dates" if key in ("ic", "portfolio_return") else "stock-days",
         )
         for key, unit in measures.items()
     ]
@@ -51,7 +63,7 @@ def study_page(study: StudyFields) -> Page:
         subtitle=_sample(study),
         headline="Which conditions show real timing?",
         tone="neutral",
-        opening=_findings(study),
+        opening=[*_findings(study), *factor_findings(study)],
         warnings=study.warnings,
         sections=[
             Section(
@@ -59,13 +71,17 @@ def study_page(study: StudyFields) -> Page:
                 [
                     *forest_block("forest", caption, forest, _WORDS),
                     _overview(study),
-                    _METHOD,
+                    _method(study),
                     Details("Each measure", every_figure),
                 ],
             ),
             Section(
                 "Against the first condition",
                 [_differences(study)] if study.conditions[1:] else ["There is only one condition."],
+            ),
+            Section(
+                "What each setting does",
+                [FACTOR_METHOD, *factor_tables(study)] if study.factors else [_NO_FACTORS],
             ),
             Section("Timing and IC", _ic_blocks(study)),
             Section("Repeats", _repeat_blocks(study)),
@@ -83,19 +99,30 @@ def _sample(study: StudyFields) -> str:
     return f"The shared sample is {size} of {study.data}, on {dates}. {_WORDS.definition}"
 
 
+def _method(study: StudyFields) -> str:
+    numbers = [str(at) for at, one in enumerate(study.conditions, start=1) if one.verdict_basis == "expected_ex_ante"]
+    if not numbers:
+        return _METHOD
+    noun = "conditions" if numbers[1:] else "condition"
+    return f"{_METHOD} For {noun} {', '.join(numbers)}, the ex-ante figure is the expected one. {EXPECTED}"
+
+
 def _bracketed(found: Estimate) -> str:
     return BPS.show(found.estimate) + (f" ({BPS.interval(found)})" if found.low is not None else "")
 
 
 def _overview(study: StudyFields) -> Listing:
-    columns = ["Condition", "Timing alpha", "Ex-ante", "Verdict", ADJUSTED_P, "IC", "Long", "Switches", "Failed"]
+    columns = ["Condition", "Timing alpha", "Switching", "All days", "Ex-ante", "Verdict", ADJUSTED_P]
+    columns += ["IC", "Long", "Switches", "Failed"]
     rows = [
         [
             name,
             _bracketed(one.timing_alpha),
-            _bracketed(one.ex_ante),
+            f"{one.switching_stock_days:,.0f}",
+            BPS.show(one.timing_alpha_all.estimate),
+            _bracketed(decisive(one)),
             one.verdict,
-            p_text(one.ex_ante_adjusted_p),
+            p_text(one.adjusted_p),
             COEFFICIENT.show(one.ic.estimate),
             PERCENT.show(one.exposure),
             NUMBER.show(one.switches),
@@ -153,10 +180,10 @@ def _against_ic(study: StudyFields) -> str:
     if study.timing_ic_correlation is None:
         return f"The correlation of timing alpha and IC {study.reasons['timing_ic_correlation']}."
     points = sum(None not in (one.ic.estimate, one.timing_alpha.estimate) for one in study.conditions)
-    return (
-        f"Across {points} conditions, timing alpha and IC have a correlation of {study.timing_ic_correlation:+.2f}. "
-        "The conditions share their prices, so this is a description, not a test."
-    )
+    sentences = [correlation_sentence("timing alpha", study.timing_ic_correlation, count(points, "condition"))]
+    if study.portfolio_ic_correlation is not None:
+        sentences.append(f"For portfolio return and IC it is {study.portfolio_ic_correlation:+.2f}.")
+    return " ".join([*sentences, "The conditions share their prices, so this is a description, not a test."])
 
 
 def _ic_blocks(study: StudyFields) -> list[Block]:
@@ -172,23 +199,21 @@ def _ic_blocks(study: StudyFields) -> list[Block]:
 
 
 def _findings(study: StudyFields) -> list[str]:
-    tested = [(name, one) for name, one in _named(study) if one.ex_ante_adjusted_p is not None]
+    tested = [(name, one) for name, one in _named(study) if one.adjusted_p is not None]
     if not tested:
         return ["No condition can be scored: none switches, or there is only one date."]
     corrected = "With hindsight removed, and allowing for the number of conditions"
     negative = sum(one.timing_alpha.sign < 0 for _, one in tested)
     findings = [f"The paper's timing alpha is clearly negative in {negative} of the {len(tested)} scorable conditions."]
     for sign, word in ((-1, "adverse"), (1, "favourable")):
-        if names := [
-            name for name, one in tested if (one.ex_ante_adjusted_p or 0) < _LEVEL and one.ex_ante.sign == sign
-        ]:
+        if names := [name for name, one in tested if (one.adjusted_p or 0) < _LEVEL and decisive(one).sign == sign]:
             findings.append(f"{corrected}, these are {word}: {'; '.join(names)}.")
     if len(findings) == 1:
         findings.append(f"{corrected}, none shows good or bad timing.")
     untested = [
         f"{number} ({_why_untested(one)})"
         for number, one in enumerate(study.conditions, start=1)
-        if one.ex_ante_adjusted_p is None
+        if one.adjusted_p is None
     ]
     return [*findings, f"These cannot be scored: {', '.join(untested)}."] if untested else findings
 

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from retail_audit.audit.score.evidence import Evidence, read_evidence
-from retail_audit.audit.score.results import UNFINISHED, ConditionScore, Repeat, StudyFields
+from retail_audit.audit.score.paired_samples import MEASURES, TOO_FEW_POINTS, averaged, correlation_across, difference
+from retail_audit.audit.score.results import UNFINISHED, ConditionScore, Repeat, StudyFields, basis_of, decisive
 from retail_audit.audit.score.score import sample_warnings
 from retail_audit.audit.score.sections import NO_CROSS_SECTION
 from retail_audit.audit.score.verdict import Estimator, verdict_of
+from retail_audit.audit.study.factors import factor_effects, on_shared_days
 from retail_audit.audit.study.report import study_text
+from retail_audit.core.arrays import Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import attribute_warnings, one_line
@@ -20,8 +23,8 @@ from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.inference.intervals import CORRELATION
 from retail_audit.scorers.inference.multiple_testing import holm
-from retail_audit.scorers.inference.statistic import Statistic, average
-from retail_audit.scorers.returns import information_coefficient
+from retail_audit.scorers.inference.statistic import Statistic
+from retail_audit.scorers.returns import information_coefficient, portfolio_return
 
 _SETTINGS = ScoreSettings()
 _ESTIMATOR = Estimator(_SETTINGS)
@@ -40,41 +43,46 @@ def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path
     rows: list[ConditionScore] = []
     warned: list[tuple[str, Iterable[str]]] = []
     baseline: list[Decisions] = []
+    finished: list[list[Decisions] | None] = []
     served: dict[str, set[str]] = {}
     for label, settings, folders in conditions:
         evidence = [read_evidence(folder) for folder in folders]
         served.setdefault(evidence[0].name, set()).update(*(one.served_by for one in evidence))
         repeats = [_on_whole_sample(one) for one in evidence]
         if not rows:
-            baseline, difference = repeats, Estimate(reason="this is the baseline")
+            baseline, versus_first = repeats, Estimate(reason="this is the baseline")
         elif rows[0].ex_ante.reason == UNFINISHED:
-            difference = Estimate(reason="the baseline stopped early")
+            versus_first = Estimate(reason="the baseline stopped early")
         else:
-            difference = _difference(repeats, baseline)
-        row = _studied(label, settings, evidence, repeats, difference)
-        rows.append(_unscored(row) if any(one.unfinished for one in evidence) else row)
+            ours, theirs = on_shared_days([repeats, baseline])
+            versus_first = difference("expected_ex_ante", [(ours, theirs)], _ESTIMATOR)
+        row = _studied(label, settings, evidence, repeats, versus_first)
+        finished.append(None if any(one.unfinished for one in evidence) else repeats)
+        rows.append(row if finished[-1] else _unscored(row))
         warned.append((label, dict.fromkeys(text for one in evidence for text in sample_warnings(one, _SETTINGS))))
     warnings = attribute_warnings(warned)
     for name, models in served.items():
         if len(models) > 1:
             listed = one_line(", ".join(sorted(models)), 200)
             warnings.append(f"{name} was served as more than one model, which may explain a difference: {listed}.")
-    corrected = zip(
-        holm([row.ex_ante.p_value for row in rows]), holm([row.versus_first.p_value for row in rows]), strict=True
-    )
-    points = np.array([(row.timing_alpha.estimate, row.ic.estimate) for row in rows], dtype=float)
-    points = points[np.isfinite(points).all(axis=1)]
-    varied = len(points) >= 3 and np.ptp(points, axis=0).all()
+    tests = [(row.ex_ante, row.versus_first, decisive(row)) for row in rows]
+    corrected = zip(*(holm([one.p_value for one in family]) for family in zip(*tests, strict=True)), strict=True)
+    correlations = {
+        "timing_ic_correlation": correlation_across([(row.timing_alpha, row.ic) for row in rows]),
+        "portfolio_ic_correlation": correlation_across([(row.portfolio_return, row.ic) for row in rows]),
+    }
     return Study(
         data=data,
         stock_days=len(baseline[0]),
         dates=len(baseline[0].date_starts),
         conditions=tuple(
-            replace(row, ex_ante_adjusted_p=own, versus_first_adjusted_p=versus)
-            for row, (own, versus) in zip(rows, corrected, strict=True)
+            replace(row, ex_ante_adjusted_p=own, versus_first_adjusted_p=versus, adjusted_p=judged)
+            for row, (own, versus, judged) in zip(rows, corrected, strict=True)
         ),
-        timing_ic_correlation=float(np.corrcoef(points.T)[0, 1]) if varied else None,
-        reasons={} if varied else {"timing_ic_correlation": "needs three conditions that differ in both figures"},
+        factors=factor_effects([row.settings for row in rows], finished, _ESTIMATOR),
+        timing_ic_correlation=correlations["timing_ic_correlation"],
+        portfolio_ic_correlation=correlations["portfolio_ic_correlation"],
+        reasons={name: TOO_FEW_POINTS.format("conditions") for name, one in correlations.items() if one is None},
         warnings=tuple(warnings),
     )
 
@@ -85,24 +93,27 @@ def _unscored(row: ConditionScore) -> ConditionScore:
         name: Estimate(reason=UNFINISHED) for name, one in vars(row).items() if isinstance(one, Estimate)
     }
     repeats = tuple(replace(repeat, timing_alpha=None, ex_ante=None) for repeat in row.repeats)
-    return replace(row, **estimates, verdict="unscorable", repeats=repeats)
+    return replace(row, **estimates, verdict="unscorable", verdict_basis="ex_ante", repeats=repeats)
 
 
 def _on_whole_sample(evidence: Evidence) -> Decisions:
     """A run's decisions, with empty rows for stock-days never begun, so that all of a study's runs line up."""
     assert evidence.run and evidence.episodes is not None
     sample, decisions = evidence.run.outline, evidence.decisions
-    actions, returns_bps = np.full((2, len(sample), decisions.steps), np.nan)
-    actions[evidence.episodes], returns_bps[evidence.episodes] = decisions.actions, decisions.returns_bps
-    return Decisions(sample.dates, sample.symbols, actions, returns_bps)
 
+    def spread(values: Floats) -> Floats:
+        whole = np.full((len(sample), decisions.steps), np.nan)
+        whole[evidence.episodes] = values
+        return whole
 
-def _averaged(measure: Callable[[Decisions], Statistic], repeats: Sequence[Decisions]) -> Statistic:
-    return average([measure(decisions) for decisions in repeats])
+    chances = None if decisions.chances is None else spread(decisions.chances)
+    return Decisions(
+        sample.dates, sample.symbols, spread(decisions.actions), spread(decisions.returns_bps), chances=chances
+    )
 
 
 def _studied(
-    label: str, settings: Mapping[str, Any], evidence: list[Evidence], repeats: list[Decisions], difference: Estimate
+    label: str, settings: Mapping[str, Any], evidence: list[Evidence], repeats: list[Decisions], versus_first: Estimate
 ) -> ConditionScore:
     idle = _ESTIMATOR.why_no_timing(min(repeats, key=lambda one: int(one.switching.sum())))
     switches = any(one.has_both.any() for one in repeats)
@@ -110,24 +121,31 @@ def _studied(
     def found(measure: Callable[[Decisions], Statistic]) -> Estimate:
         if not switches:
             return Estimate(reason=idle)
-        return _ESTIMATOR.estimate(_averaged(measure, repeats), _ESTIMATOR.needs_two_dates)
+        return _ESTIMATOR.estimate(averaged(measure, repeats), _ESTIMATOR.needs_two_dates)
 
     def defined(value: float) -> float | None:
         return value if np.isfinite(value) else None
 
     actions = np.concatenate([one.actions[one.valid] for one in repeats])
     changes = np.concatenate([one.switches[one.switching].sum(axis=1) for one in repeats])
-    ex_ante = found(timing.ex_ante)
-    return ConditionScore(
+    expected = [Estimate(reason=evidence[0].why_no_chances)] * 2
+    if any(one.chances is not None for one in repeats):
+        expected = [found(MEASURES["expected_ex_ante"]), found(lambda one: timing.switch_timing(one, one.chances))]
+    row = ConditionScore(
         name=label,
         settings=settings,
-        verdict=verdict_of(ex_ante),
-        timing_alpha=_ESTIMATOR.estimate(_averaged(timing.timing_alpha, repeats), idle),
-        ex_ante=ex_ante,
+        verdict="unscorable",
+        timing_alpha=_ESTIMATOR.estimate(averaged(timing.timing_alpha, repeats), idle),
+        timing_alpha_all=found(timing.timing_alpha_all),
+        switching_stock_days=float(np.mean([one.switching.sum() for one in repeats])),
+        ex_ante=found(timing.ex_ante),
+        expected_ex_ante=expected[0],
+        expected_switch_timing=expected[1],
+        portfolio_return=_ESTIMATOR.estimate(averaged(portfolio_return, repeats), NO_CROSS_SECTION),
         hindsight=found(timing.hindsight),
         switch_timing=found(timing.switch_timing),
-        ic=_ESTIMATOR.estimate(_averaged(information_coefficient, repeats), NO_CROSS_SECTION, CORRELATION),
-        versus_first=difference,
+        ic=_ESTIMATOR.estimate(averaged(information_coefficient, repeats), NO_CROSS_SECTION, CORRELATION),
+        versus_first=versus_first,
         exposure=float(actions.mean()) if len(actions) else None,
         switches=float(changes.mean()) if len(changes) else None,
         decisions=sum(int(one.logged.sum()) for one in evidence),
@@ -141,14 +159,4 @@ def _studied(
             for one, decisions in zip(evidence, repeats, strict=True)
         ),
     )
-
-
-def _difference(repeats: list[Decisions], baseline: list[Decisions]) -> Estimate:
-    """The difference in ex-ante timing, on the stock-days where every run of both has a valid decision."""
-    shared = np.logical_and.reduce([one.scored for one in (*repeats, *baseline)])
-    if not shared.any():
-        return Estimate(reason=_ESTIMATOR.nothing_shared)
-    if not any(one.varies for one in (*repeats, *baseline)):
-        return Estimate(reason=_ESTIMATOR.why_no_timing(repeats[0]))
-    ours, theirs = (_averaged(timing.ex_ante, [one.take(shared) for one in side]) for side in (repeats, baseline))
-    return _ESTIMATOR.estimate(ours - theirs, _ESTIMATOR.needs_two_dates)
+    return replace(row, verdict=verdict_of(decisive(row)), verdict_basis=basis_of(row))

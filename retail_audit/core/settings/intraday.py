@@ -1,9 +1,10 @@
-"""The settings of an intraday run, and of a score."""
+"""The settings of an intraday run, a score and a plan."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from retail_audit.core.settings.fields import Day, Settings, setting
+from retail_audit.core.settings.fields import Day, Settings, same_as, setting
+from retail_audit.core.settings.model import BackendSettings
 
 ShownState = Literal["price", "position", "ledger", "account"]
 IntervalMethod = Literal["jackknife", "bootstrap"]
@@ -35,6 +36,11 @@ class RunSettings(Settings):
     repeat: int = setting(0, help="The number of this repeat. Each makes other random choices on the same sample.")
     placebo: bool = setting(False, help="Give every return a random sign first, which leaves nothing to predict.")
     after: Day | None = setting(None, help="Audit only the dates after this one, as 2024-03-01.")
+    until_clear: bool = setting(
+        False,
+        help="Take the dates in order, and stop once the verdict is clear. The run is then scored with wider "
+        "intervals, which allow for that.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,3 +66,33 @@ class ScoreSettings(Settings):
         applies_to={"intraday"},
         help="Report how many dates it would take to detect an ex-ante effect of this many basis points.",
     )
+    sampled: bool = setting(
+        False,
+        applies_to={"intraday"},
+        help="State that each action was drawn at random with its recorded probability, so that the verdict can rest "
+        "on those. This is for your own policy, a table or a hosted model. For a local model it is known.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanSettings(Settings):
+    """The effect that a run is to detect, and what its calls cost."""
+
+    effect_bps: float = setting(
+        10.0, min=0.001, help="The ex-ante effect to detect, or the difference in it, in basis points a stock-day."
+    )
+    max_dates: int | None = setting(None, min=10, help="The most dates that your data has.", unset="no limit")
+    sampled: bool = same_as(ScoreSettings, "sampled")
+    input_price: float | None = same_as(BackendSettings, "input_price")
+    output_price: float | None = same_as(BackendSettings, "output_price")
+    decisions_per_second: float | None = setting(
+        None, min=1e-6, help="How fast the run will go.", unset="as fast as the pilot went"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self.prices  # It refuses one price without the other.
+
+    @property
+    def prices(self) -> BackendSettings:
+        return BackendSettings(input_price=self.input_price, output_price=self.output_price)

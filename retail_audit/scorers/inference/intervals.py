@@ -33,12 +33,10 @@ def estimate(
     An interval is cut off at the `bounds` of what is possible. What cannot be negative has no p-value.
     `cluster` is the word for a date in the reasons, such as "month" if the statistic adds up by month.
     """
-    counts = Estimate(n=int(statistic.counts.sum()), dates=int(np.count_nonzero(statistic.counts)))
-    value = statistic.value if counts.n else np.nan
-    if not np.isfinite(value):
-        return replace(counts, reason=if_undefined)
-    point = replace(counts, estimate=_tidy(value))
-    if counts.dates < 2:
+    point = point_estimate(statistic, if_undefined)
+    if (value := point.estimate) is None:
+        return point
+    if point.dates < 2:
         return replace(point, reason=f"an interval needs at least two {cluster}s")
     replicates = np.concatenate([statistic.at(weights) for weights in _weights(statistic.counts, settings)])
     defined = np.isfinite(replicates)
@@ -46,7 +44,7 @@ def estimate(
         return replace(point, reason=f"too few {cluster}s contribute for an interval")
     replicates = replicates[defined].round(_DECIMALS + 2)
     if settings.interval == "jackknife":
-        freedom = counts.dates - 1
+        freedom = point.dates - 1
         error = np.sqrt(freedom * replicates.var())
         low, high = value + error * stdtrit(freedom, 0.975) * np.array([-1, 1])
         p_value = 2 * stdtr(freedom, -abs(value) / error) if _tidy(error) else float(_tidy(value) == 0)
@@ -63,6 +61,13 @@ def estimate(
         p_value=float(p_value) if bounds[0] < 0 else None,
         method=settings.interval,
     )
+
+
+def point_estimate(statistic: Statistic, if_undefined: str) -> Estimate:
+    """The statistic's value and counts, or `if_undefined` as the reason for having no value."""
+    counts = Estimate(n=int(statistic.counts.sum()), dates=int(np.count_nonzero(statistic.counts)))
+    value = statistic.value if counts.n else np.nan
+    return replace(counts, estimate=_tidy(value)) if np.isfinite(value) else replace(counts, reason=if_undefined)
 
 
 def _weights(counts: Floats, settings: ScoreSettings) -> Iterator[Floats]:

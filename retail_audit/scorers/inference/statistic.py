@@ -1,7 +1,7 @@
 """A statistic is a function of how often each date is counted, so any resampling can recompute it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,14 +16,22 @@ class Statistic:
     Attributes:
         at: Takes date weights as (replicates, dates), and gives one value for each replicate.
         counts: How many units each date contributes.
+        in_order: Gives each date's own value, from that date and earlier ones alone, and NaN if it has none.
+            Only a figure that has this can be given an always-valid interval.
     """
 
     at: Callable[[Floats], Floats]
     counts: Floats
+    in_order: Callable[[], Floats] | None = field(default=None, kw_only=True)
 
     def __sub__(self, other: "Statistic") -> "Statistic":
         """The paired difference, for statistics over the same dates."""
-        return Statistic(lambda weights: self.at(weights) - other.at(weights), np.maximum(self.counts, other.counts))
+        ours, theirs = self.in_order, other.in_order
+        return Statistic(
+            lambda weights: self.at(weights) - other.at(weights),
+            np.maximum(self.counts, other.counts),
+            in_order=(lambda: ours() - theirs()) if ours and theirs else None,
+        )
 
     def __truediv__(self, other: "Statistic") -> "Statistic":
         return Statistic(lambda weights: divide(self.at(weights), other.at(weights)), self.counts)
@@ -58,5 +66,7 @@ def mean(decisions: Decisions, values: Array, where: Bools) -> Ratio:
 
 def average(parts: Sequence[Statistic]) -> Statistic:
     """The mean of statistics over the same dates. It is undefined wherever one of them is."""
+    if len(parts) == 1:
+        return parts[0]
     counts = np.max([part.counts for part in parts], axis=0)
     return Statistic(lambda weights: np.mean([part.at(weights) for part in parts], axis=0), counts)

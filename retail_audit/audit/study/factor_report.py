@@ -1,0 +1,78 @@
+"""What each setting of a study does, in tables and in sentences."""
+
+import json
+from typing import Any
+
+from retail_audit.audit.report.comparison import DIFFERENCES
+from retail_audit.audit.score.results import FactorEffect, StudyFields
+from retail_audit.audit.score.wording import EpisodeWords
+from retail_audit.core.text import count, one_line
+from retail_audit.reports.tables import ADJUSTED_P, BPS, Row, Table
+
+_LEVEL = 0.05
+FACTOR_METHOD = (
+    "Each setting's table compares the conditions that differ in that setting alone, averaged over the other "
+    "settings. The p-values are adjusted for the number of tables, by Holm's method. A setting that changes which "
+    "stock-days switch moves the paper's measure without any change in skill, so judge timing by the ex-ante row."
+)
+# By measure: the words for a fall and a rise, and for its size.
+_CHANGES = {
+    "switches_all": ("switches less", "switches more", "{:.2f} a day"),
+    "exposure": ("is long less", "is long more", "{:.1f} points"),
+    "ex_ante": ("has worse ex-ante timing", "has better ex-ante timing", "{:.1f} bps a stock-day"),
+}
+
+
+def factor_tables(study: StudyFields) -> list[Table]:
+    tables, words = [], EpisodeWords()
+    for number, effect in enumerate(study.factors, start=1):
+        rows = []
+        for name, found in effect.differences.items():
+            (label, unit), is_main = DIFFERENCES[name], name == "ex_ante"
+            rows.append(Row(words.fill(label), found, unit, is_main, is_main, effect.adjusted_p[name]))
+        before, after = effect.switching_stock_days
+        note = (
+            f"From {count(len(effect.pairs), 'pair')} of conditions. Of {count(effect.stock_days, 'stock-day')}, "
+            f"{after:,.0f} switch with {_setting(effect.factor, effect.level)}, and {before:,.0f} with "
+            f"{_setting(effect.factor, effect.baseline)}."
+        )
+        title = f"{_setting(effect.factor, effect.level)} minus {_setting(effect.factor, effect.baseline)}"
+        tables.append(Table(f"factor-{number}", title, rows, note, last=ADJUSTED_P))
+    return tables
+
+
+def factor_findings(study: StudyFields) -> list[str]:
+    """A paragraph for each change of a setting that clearly does something, and a sentence for the rest."""
+    findings = [text for effect in study.factors if (text := _finding(effect))]
+    tested = sum(effect.adjusted_p["ex_ante"] is not None or bool(_finding(effect)) for effect in study.factors)
+    if len(findings) < tested:
+        findings.append(f"No {'other ' if findings else ''}setting clearly changes switches, exposure or timing.")
+    return findings
+
+
+def _finding(effect: FactorEffect) -> str:
+    clear = {name for name, p_value in effect.adjusted_p.items() if p_value is not None and p_value < _LEVEL}
+    if not clear:
+        return ""
+    changes = []
+    for name, (less, more, size) in _CHANGES.items():
+        if name in clear:
+            change = (effect.differences[name].estimate or 0) * DIFFERENCES[name][1].scale
+            changes.append(f"{more if change > 0 else less} (by {size.format(abs(change))})")
+    against = f"With {_setting(effect.factor, effect.level)} in place of {_setting(effect.factor, effect.baseline)}"
+    sentences = [f"{against}, the policy {' and '.join(changes) or 'shows no clear change in switches or exposure'}."]
+    paper, overall, ex_ante = (effect.differences[name] for name in ("timing_alpha", "timing_alpha_all", "ex_ante"))
+    if clear & {"timing_alpha", "timing_alpha_all"} and paper.estimate is not None:
+        sentences.append(
+            f"The paper's measure changes by {BPS.show(paper.estimate)} bps on the stock-days that switch, "
+            f"and by {BPS.show(overall.estimate)} over all of them."
+        )
+    if "ex_ante" not in clear and ex_ante.low is not None:
+        sentences.append(f"No change in ex-ante timing is detected ({BPS.interval(ex_ante)} bps).")
+    return " ".join(sentences)
+
+
+def _setting(factor: str, value: Any) -> str:
+    if value is None:
+        return f"{one_line(factor)} unset"
+    return one_line(f"{factor}={value if isinstance(value, str) else json.dumps(value)}", 120)

@@ -1,0 +1,90 @@
+"""What each setting of a study does, from the pairs of conditions that differ in that setting alone."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from retail_audit.audit.score.paired_samples import difference
+from retail_audit.audit.score.results import FactorEffect
+from retail_audit.audit.score.verdict import Estimator
+from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.model import ModelSettings
+from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.inference.multiple_testing import holm
+
+# Each key, with the measure behind it. Ex-ante timing uses the actions' chances wherever they are known.
+_TESTED = {
+    "switches_all": "switches_all",
+    "exposure": "exposure",
+    "timing_alpha": "timing_alpha",
+    "timing_alpha_all": "timing_alpha_all",
+    "ex_ante": "expected_ex_ante",
+}
+_DEFAULTS = {one.name: one.default for record in (RunSettings, ModelSettings) for one in fields(record)}
+
+Repeats = Sequence[Decisions]
+
+
+def factor_effects(
+    settings: Sequence[Mapping[str, Any]], runs: Sequence[Repeats | None], estimator: Estimator
+) -> tuple[FactorEffect, ...]:
+    """Test every setting that varies. `runs` has each condition's repeats, or None if it is unfinished."""
+    finished = {at: _flattened(settings[at]) for at, repeats in enumerate(runs) if repeats}
+    effects = []
+    for factor, baseline, level, pairs in _contrasts(finished):
+        cut = on_shared_days([runs[at] or () for pair in pairs for at in pair])
+        before, after = cut[::2], cut[1::2]
+        switching = [np.mean([run.switching.sum() for one in side for run in one]) for side in (before, after)]
+        sides = list(zip(after, before, strict=True))
+        effects.append(
+            FactorEffect(
+                factor=factor,
+                baseline=baseline,
+                level=level,
+                pairs=tuple((first + 1, second + 1) for first, second in pairs),
+                stock_days=len(cut[0][0]),
+                switching_stock_days=(float(switching[0]), float(switching[1])),
+                differences={key: difference(name, sides, estimator) for key, name in _TESTED.items()},
+            )
+        )
+    adjusted = {key: holm([effect.differences[key].p_value for effect in effects]) for key in _TESTED}
+    return tuple(
+        replace(effect, adjusted_p={key: family[at] for key, family in adjusted.items()})
+        for at, effect in enumerate(effects)
+    )
+
+
+def on_shared_days(conditions: Sequence[Repeats]) -> list[Repeats]:
+    """The conditions' runs on the stock-days where every one of them has a valid decision."""
+    shared = np.logical_and.reduce([run.scored for repeats in conditions for run in repeats])
+    return [[run.take(shared) for run in repeats] for repeats in conditions]
+
+
+def _flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A condition's settings, with each argument as one of its own."""
+    arguments = {f"args.{name}": value for name, value in settings.get("args", {}).items()}
+    return {name: value for name, value in settings.items() if name != "args"} | arguments
+
+
+def _contrasts(conditions: Mapping[int, Mapping[str, Any]]) -> Iterator[tuple[str, Any, Any, list[tuple[int, int]]]]:
+    """Each factor, two of its values, and the pairs that differ only so. The value that comes first is the baseline."""
+    for factor in dict.fromkeys(name for settings in conditions.values() for name in settings):
+        values = {at: settings.get(factor, _DEFAULTS.get(factor)) for at, settings in conditions.items()}
+        firsts: dict[str, int] = {}  # The first condition to have each value.
+        level = {at: firsts.setdefault(_key(value), at) for at, value in values.items()}
+        alike: dict[str, list[int]] = {}
+        for at in sorted(conditions, key=level.__getitem__):
+            alike.setdefault(_key({**conditions[at], factor: None}), []).append(at)
+        found: dict[tuple[int, int], list[tuple[int, int]]] = {}
+        for first, *others in alike.values():
+            for other in others:
+                found.setdefault((level[first], level[other]), []).append((first, other))
+        for (before, after), pairs in sorted(found.items()):
+            yield factor, values[before], values[after], pairs
+
+
+def _key(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=str)

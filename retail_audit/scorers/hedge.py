@@ -1,0 +1,48 @@
+"""Returns with the market's move taken out, for timing within the market. See docs/method/power.md."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from retail_audit.core.arrays import Floats, Ints, divide
+from retail_audit.scorers.decisions import Decisions, in_blocks
+from retail_audit.scorers.timing import ex_ante_weights, usual_actions
+
+
+def hedged(decisions: Decisions) -> Decisions:
+    """The same actions, with r - (1 - kappa) m for each return r, where m is the mean of the date's other stocks.
+
+    It needs two dates. The returns a minute later are hedged alike.
+    """
+    shares, late = hedge_shares(decisions)[decisions.date_index], decisions.late_returns_bps
+    return replace(
+        decisions,
+        returns_bps=_less_the_others(decisions, decisions.returns_bps, shares),
+        late_returns_bps=None if late is None else _less_the_others(decisions, late, shares),
+    )
+
+
+def hedge_shares(decisions: Decisions) -> Floats:
+    """1 - kappa for each date, from the other dates' actions.
+
+    It is near 1 for a policy that holds many stocks at the same times, and 0 for one whose positions are unrelated.
+    Those carry little of the market's noise, and a hedge would only add the other stocks'.
+    """
+    apart, together = _weight_squares(decisions, decisions.date_index, usual=usual_actions(decisions))
+    return 1 - divide(apart.sum() - apart, together.sum() - together, fill=1).clip(0, 1)
+
+
+@in_blocks
+def _weight_squares(decisions: Decisions, date_index: Ints, *, usual: Floats) -> tuple[Floats, Floats]:
+    """For each date, the sum of the squared weights, and that of the squares of each step's sum over the stocks."""
+    weights = ex_ante_weights(decisions, usual[date_index])
+    return decisions.total_by_date(weights**2), (decisions.by_date(weights) ** 2).sum(axis=1)
+
+
+@in_blocks
+def _less_the_others(decisions: Decisions, returns_bps: Floats, shares: Floats) -> Floats:
+    """A stock with no other at its step keeps its own return."""
+    known, rows = ~np.isnan(returns_bps), decisions.date_index
+    own = np.where(known, returns_bps, 0.0)
+    others = divide(decisions.by_date(own)[rows] - own, decisions.by_date(known)[rows] - known, fill=0)
+    return returns_bps - shares[:, None] * others

@@ -1,0 +1,72 @@
+"""How noisy a date's mean would be with any number of stocks, from a pilot. See docs/method/power.md."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import chdtri
+
+from retail_audit.core.arrays import Floats, divide
+from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.inference.statistic import Ratio, Statistic, ratio
+from retail_audit.scorers.timing import ex_ante_weights, usual_actions
+
+_BY_CHANCE = 0.025  # How often dates seem to vary more than their steps explain, when they do not.
+
+
+def ex_ante_terms(decisions: Decisions) -> Floats:
+    """w[t] r[t] for every decision. A stock-day's add up to its F."""
+    return ex_ante_weights(decisions, usual_actions(decisions)[decisions.date_index]) * decisions.earned_bps
+
+
+def paired_terms(first: Floats, second: Floats) -> Floats:
+    """The difference of two runs' terms. With other horizons, each is summed over the parts of a day that both have."""
+    parts = math.gcd(first.shape[1] + 1, second.shape[1] + 1)
+    ours, theirs = (
+        terms @ (np.arange(1, terms.shape[1] + 1)[:, None] * parts // (terms.shape[1] + 1) == np.arange(parts))
+        for terms in (first, second)
+    )
+    return (ours - theirs)[:, int(parts > max(first.shape[1], second.shape[1])) :]  # No step starts the day.
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The parts of the variance of F, in squared bps.
+
+    They are added up step by step, which a pilot of a few dates measures far better than it does the spread of its
+    dates. That assumes one effect on all dates, so any clear excess in their spread is added.
+
+    Attributes:
+        own: The variance of one stock-day.
+        shared: The covariance of two stock-days on one date.
+        excess: The variance of the effect itself from date to date.
+    """
+
+    own: Ratio
+    shared: Ratio
+    excess: float
+
+    @classmethod
+    def of(cls, decisions: Decisions, terms: Floats) -> Self:
+        """From the `terms` of stock-days that all have a valid decision, on two dates or more."""
+        sizes = decisions.by_date(decisions.scored)
+        cells, freedom = len(sizes) * terms.shape[1], len(sizes) - 1
+        centred = (terms - terms.mean()) * math.sqrt(cells / (cells - 1))
+        by_step = decisions.by_date(centred)
+        apart, together = decisions.total_by_date(centred**2), (by_step**2).sum(axis=1)
+        by_date = float((by_step.sum(axis=1) ** 2).sum()) * (cells - 1) / cells * len(sizes) / freedom
+        is_clear = by_date > together.sum() * chdtri(freedom, _BY_CHANCE) / freedom
+        excess = (by_date - together.sum()) / (sizes @ sizes) if is_clear else 0.0
+        return cls(ratio(apart, sizes), ratio(together - apart, sizes * (sizes - 1)), float(excess))
+
+    def log_variance(self, stocks: int) -> Statistic:
+        """The logarithm of the variance of a date's mean. More than one stock needs a pilot that has more."""
+
+        def at(weights: Floats) -> Floats:
+            own = self.own.at(weights)
+            shared = 0.0 if stocks == 1 else self.shared.at(weights).clip(0, own)
+            with np.errstate(divide="ignore"):
+                return np.log(self.excess + shared + divide(own - shared, stocks))
+
+        return Statistic(at, self.own.counts)
