@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ from retail_audit.scorers.inference.statistic import Statistic
 from retail_audit.scorers.timing import ex_ante
 
 ESTIMATOR = Estimator(ra.ScoreSettings())
-EFFECT_BPS, LONG_RUN = 10.0, 4000
+SMALL_BPS, LARGE_BPS, LONG_RUN = 6.0, 20.0, 4000
 MOMENTUM, SAMPLED = Trader(), Trader(0.7)
 PERSISTENT = Trader(0.7, trend=True, inertia=1.5)
 TRADERS = {
@@ -122,10 +123,11 @@ def spread_of(statistic: Statistic) -> float:
     return float(np.std(statistic.in_order()[50:]))
 
 
+@cache
 def sized(bars: Bars, trader: Trader, figure: str, stocks: int, own: bool, worlds: int) -> tuple[int, float]:
     """The decisions that give 80% power, by a long run's noise, and the share of such runs that find the effect."""
     random, measure = seeded("calls", bars.name, figure, stocks), FIGURES[figure]
-    slope = slope_for(bars, trader, EFFECT_BPS, own)
+    slope = slope_for(bars, trader, SMALL_BPS, own)
 
     def draw(dates: int) -> tuple[Sample, Decisions]:
         sample = bars.draw(dates, stocks, random).with_reversal(slope, own)
@@ -133,7 +135,7 @@ def sized(bars: Bars, trader: Trader, figure: str, stocks: int, own: bool, world
 
     sample, decisions = draw(LONG_RUN * (1 if stocks > 5 else 4))
     few = slice(1000 * stocks)
-    effect = -measure(planted_only(decisions, sample)[few]).value if figure == "hedged" else EFFECT_BPS
+    effect = -measure(planted_only(decisions, sample)[few]).value if figure == "hedged" else SMALL_BPS
     dates = dates_to_detect(effect, spread_of(measure(decisions)), FEWEST_DATES)
     found = np.mean([sign(measure(draw(dates)[1])) < 0 for _ in range(worlds)])
     return dates * stocks * decisions.steps, float(found)
@@ -152,7 +154,7 @@ def calls_needed(sources: Sequence[Bars], worlds: int) -> bool:
     rows = []
     for name, (trader, own, *ways) in cases.items():
         for bars in sources:
-            before, after = (sized(bars, trader, *way, own, worlds // 10) for way in ways)
+            before, after = (sized(bars, trader, *way, own, worlds // 20) for way in ways)
             shown = [f"{calls:,} ({found:.0%})" for calls, found in (before, after)]
             rows.append([name, bars.name, *shown, f"{before[0] / after[0]:.1f}x"])
     print_table(["Case", "Bars", "Calls before (found)", "Calls after (found)", "Fewer by"], rows)
@@ -209,19 +211,19 @@ def until_clear(sources: Sequence[Bars], worlds: int) -> bool:
 
 
 def stopping_power(bars: Bars, worlds: int) -> list[list[str]]:
-    random, slope, rows = seeded("stopping", bars.name), slope_for(bars, MOMENTUM, 2 * EFFECT_BPS), []
+    random, slope, rows = seeded("stopping", bars.name), slope_for(bars, MOMENTUM, LARGE_BPS), []
 
     def draw(dates: int) -> Decisions:
         return MOMENTUM.decide(bars.draw(dates, 2, random).with_reversal(slope), random)
 
-    fixed = dates_to_detect(2 * EFFECT_BPS, spread_of(ex_ante(draw(4 * LONG_RUN))))
+    fixed = dates_to_detect(LARGE_BPS, spread_of(ex_ante(draw(4 * LONG_RUN))))
     for planned in (fixed, 2 * fixed, 4 * fixed):
         results = []
         for _ in range(worlds):
             decisions = draw(planned)
             used = stopping_date(ex_ante(decisions).in_order()) or planned
             found = always_valid(ex_ante(decisions[: 2 * used]), planned, "")
-            results.append((found.sign < 0, used, found.estimate, found.low <= -2 * EFFECT_BPS <= found.high))
+            results.append((found.sign < 0, used, found.estimate, found.low <= -LARGE_BPS <= found.high))
         power, used, size, covered = np.mean(results, axis=0)
         rows.append(
             [bars.name, str(fixed), str(planned), f"{power:.0%}", f"{used:.0f}", f"{size:.1f}", f"{covered:.1%}"]
@@ -248,7 +250,7 @@ def plans(sources: Sequence[Bars], worlds: int) -> bool:
 def planned(bars: Bars, traders: list[Trader], varies: float, worlds: int) -> Floats:
     """Plan from new pilots of 10 dates and 5 stocks, and make each run: with 1 stock a date, and with 10."""
     random = seeded("plan", bars.name, repr(traders), str(varies))
-    slope = slope_for(bars, traders[0], 1.5 * EFFECT_BPS * (1 if traders[0].follows == 1 else 0.4))
+    slope = slope_for(bars, traders[0], 15.0 if traders[0].follows == 1 else SMALL_BPS)
 
     def draw(dates: int, stocks: int) -> tuple[Sample, list[Decisions]]:
         sample = bars.draw(dates, stocks, random).with_reversal(
@@ -277,9 +279,9 @@ def planned(bars: Bars, traders: list[Trader], varies: float, worlds: int) -> Fl
 
 
 def factors(sources: Sequence[Bars], worlds: int) -> bool:
-    """A study of four conditions on 30 dates of 5 stocks. One setting adds inertia, and the other does nothing."""
+    """A study of four conditions on 30 dates of 5 stocks. One setting makes it follow the trend, and one is idle."""
     settings = [{"memory": memory, "summary": summary} for memory in (0, 1) for summary in (False, True)]
-    traders, rows, worst = [Trader(0.9, inertia=2.0 * one["memory"]) for one in settings], [], 0.0
+    traders, rows, worst = [Trader(0.9, trend=bool(one["memory"])) for one in settings], [], 0.0
     for bars in sources:
         for slope in (0, 0.2):
             random, hits = seeded("factors", bars.name, str(slope)), defaultdict(lambda: defaultdict(list))
@@ -288,7 +290,7 @@ def factors(sources: Sequence[Bars], worlds: int) -> bool:
                 for effect in factor_effects(settings, [[one.decide(sample, random)] for one in traders], ESTIMATOR):
                     for name, found in effect.differences.items():
                         hits[effect.factor][name].append(found.sign != 0)
-            for factor, label in (("summary", "does nothing"), ("memory", "adds inertia"))[bool(slope) :]:
+            for factor, label in (("summary", "does nothing"), ("memory", "makes it persistent"))[bool(slope) :]:
                 rates = {name: np.mean(found) for name, found in hits[factor].items()}
                 rows.append(
                     [bars.name, "reversal" if slope else "none", label, *(f"{rate:.1%}" for rate in rates.values())]

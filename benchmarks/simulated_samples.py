@@ -32,11 +32,8 @@ class Sample:
         planted[..., 1:] = -slope * last[..., :-1]
         return replace(self, returns=self.returns + planted, planted=planted)
 
-    def first(self, stocks: int) -> Self:
-        return type(self)(*(one[:, :stocks] for one in (self.returns, self.first_bar, self.planted)))
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bars:
     """A panel's returns over each interval's first bar and over its others, as (2, stock-days, intervals)."""
 

@@ -90,6 +90,14 @@ def test_a_pilot_with_one_stock_a_date_says_nothing_of_more():
     assert "move together" in found.warnings[0]
 
 
+def test_a_thin_pilot_owns_up_to_knowing_little_of_many_stocks():
+    """Its two stocks a date happen to show no covariance. On that market, 50 a date have a variance of about 450."""
+    found = ra.plan(FIXTURES.parents[1] / "examples" / "granite-run", ra.PlanSettings(effect_bps=15))
+    fifty = found.designs[-1]
+    assert fifty.dates < TTestPower().solve_power(15 / 450**0.5, None, 0.05, 0.8) < fifty.dates_high
+    assert "50, over twice the dates" in found.warnings[0]
+
+
 def test_half_finished_stock_days_are_left_out(tmp_path):
     run = ra.generate(PILOT, tmp_path, policy="momentum")
     lines = (run / "decisions.jsonl").read_text().splitlines(keepends=True)

@@ -8,10 +8,8 @@ from typing import Self
 import numpy as np
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.scorers.decisions import Decisions
-from retail_audit.scorers.inference.intervals import estimate
 from retail_audit.scorers.inference.noise import Noise, ex_ante_terms, paired_terms
 from retail_audit.scorers.inference.power import ENOUGH_SWITCHES, dates_to_detect, hardly_switches
 
@@ -59,18 +57,14 @@ class Pilot:
         return cls(Noise.of(sides[0], terms), float(foresight / len(terms)), bool(pairs >= _FEWEST_PILOT_DATES))
 
     def dates_needed(self, effect_bps: float, stocks: int) -> int | None:
-        return _dates_for(effect_bps, self.noise.log_variance(stocks).value)
+        return dates_to_detect(effect_bps, math.sqrt(self.noise.variance(stocks)), FEWEST_DATES)
 
     def range_of_dates(self, effect_bps: float, stocks: int) -> tuple[int | None, int | None]:
-        """A 95% interval for `dates_needed`, from leaving out each of the pilot's dates."""
-        found = estimate(self.noise.log_variance(stocks), ScoreSettings(), "")
-        return _dates_for(effect_bps, found.low), _dates_for(effect_bps, found.high)
-
-
-def _dates_for(effect_bps: float, log_variance: float | None) -> int | None:
-    if log_variance is None:
-        return None
-    return dates_to_detect(effect_bps, math.exp(min(log_variance / 2, 100)), FEWEST_DATES)
+        """A 95% interval for `dates_needed`."""
+        if (variances := self.noise.variance_range(stocks)) is None:
+            return None, None
+        low, high = (dates_to_detect(effect_bps, math.sqrt(one), FEWEST_DATES) for one in variances)
+        return low, high
 
 
 def _require_disagreement(first: Decisions, second: Decisions) -> None:

@@ -87,7 +87,7 @@ def plan(
         designs=designs,
         cheapest=cheapest,
         reasons=reasons,
-        warnings=tuple(_warnings(evidence, sides, found, settings)),
+        warnings=(*_warnings(evidence, sides, found, settings), *_rough(designs)),
     )
 
 
@@ -159,6 +159,17 @@ def _seconds_a_decision(evidence: Evidence, settings: PlanSettings) -> float | N
         return 1 / settings.decisions_per_second
     decisions, seconds = pace_of(evidence.run.manifest if evidence.run else {})
     return seconds / decisions if decisions else None
+
+
+def _rough(designs: Sequence[Design]) -> list[str]:
+    """A warning about the designs that may need twice their dates."""
+    rough = [str(one.stocks) for one in designs if (one.dates_high or math.inf) > 2 * one.dates]
+    if not rough:
+        return []
+    return [
+        f"Where the stocks a date are {', '.join(rough)}, over twice the dates may be needed. "
+        "A pilot with more dates, and more stocks on each, would narrow that."
+    ]
 
 
 def _warnings(

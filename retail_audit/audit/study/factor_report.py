@@ -17,7 +17,7 @@ FACTOR_METHOD = (
 )
 # By measure: the words for a fall and a rise, and for its size.
 _CHANGES = {
-    "switches_all": ("switches less", "switches more", "{:.2f} a day"),
+    "switches_all": ("switches less", "switches more", "{:.3g} a day"),
     "exposure": ("is long less", "is long more", "{:.1f} points"),
     "ex_ante": ("has worse ex-ante timing", "has better ex-ante timing", "{:.1f} bps a stock-day"),
 }

@@ -7,8 +7,10 @@ from typing import Self
 import numpy as np
 from scipy.special import chdtri
 
-from retail_audit.core.arrays import Floats, divide
+from retail_audit.core.arrays import Floats
+from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.inference.intervals import estimate
 from retail_audit.scorers.inference.statistic import Ratio, Statistic, ratio
 from retail_audit.scorers.timing import ex_ante_weights, usual_actions
 
@@ -60,13 +62,32 @@ class Noise:
         excess = (by_date - together.sum()) / (sizes @ sizes) if is_clear else 0.0
         return cls(ratio(apart, sizes), ratio(together - apart, sizes * (sizes - 1)), float(excess))
 
-    def log_variance(self, stocks: int) -> Statistic:
-        """The logarithm of the variance of a date's mean. More than one stock needs a pilot that has more."""
+    def variance(self, stocks: int) -> float:
+        """The variance of a date's mean. More than one stock needs a pilot that has more."""
+        return self._variance(stocks).value
+
+    def variance_range(self, stocks: int) -> tuple[float, float] | None:
+        """A 95% interval for it, from leaving out each of the pilot's dates.
+
+        It is taken on a log scale. A covariance that is held at zero would seem certain there, so the upper end also
+        allows for the error of the covariance as it was measured.
+        """
+        held = self._variance(stocks)
+        with np.errstate(divide="ignore"):
+            logs = estimate(Statistic(lambda weights: np.log(held.at(weights)), held.counts), ScoreSettings(), "")
+        free = estimate(self._variance(stocks, possible=False), ScoreSettings(), "")
+        if logs.low is None or logs.high is None or free.high is None or free.estimate is None:
+            return None
+        return math.exp(logs.low), max(math.exp(min(logs.high, 200)), held.value + free.high - free.estimate)
+
+    def _variance(self, stocks: int, possible: bool = True) -> Statistic:
+        """With `possible`, the covariance is held between zero and the variance."""
 
         def at(weights: Floats) -> Floats:
             own = self.own.at(weights)
-            shared = 0.0 if stocks == 1 else self.shared.at(weights).clip(0, own)
-            with np.errstate(divide="ignore"):
-                return np.log(self.excess + shared + divide(own - shared, stocks))
+            shared = np.zeros_like(own) if stocks == 1 else self.shared.at(weights)
+            if possible:
+                shared = shared.clip(0, own)
+            return self.excess + shared + (own - shared) / stocks
 
         return Statistic(at, self.own.counts)
