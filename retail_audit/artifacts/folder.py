@@ -72,9 +72,14 @@ class RunFolder:
     def channel(self) -> Path:
         return self.path / "latent.safetensors"
 
+    @property
+    def pace(self) -> Path:
+        return self.path / "pace.json"
+
     def discard(self) -> None:
         """Remove a run that holds nothing, so that a corrected command can use its place."""
-        for path in (self.journal, self.pending_calls, self.channel, self.documents, self.sample, self.manifest):
+        inputs = self.channel, self.documents, self.sample
+        for path in (self.journal, self.pending_calls, self.pace, *inputs, self.manifest):
             path.unlink(missing_ok=True)
 
     def check_usable(self) -> None:

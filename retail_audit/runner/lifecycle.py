@@ -4,8 +4,6 @@ A study describes its run as a `Work`, and `execute` does the rest.
 """
 
 import logging
-import math
-import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -221,7 +219,6 @@ def _decide_the_rest(
     if progress.done:
         log.info("Resuming after %s.", count(progress.done, "decision"))
     folder.write_manifest({**manifest, "status": "running"})
-    done_before, started = progress.done, time.monotonic()
     try:
         with (
             Meter(progress.done, progress.total, how.visible) as meter,
@@ -229,25 +226,10 @@ def _decide_the_rest(
         ):
             work.decide(progress, run)
     finally:
-        _note_pace(manifest, progress.done - done_before, time.monotonic() - started)
         if (usage := progress.usage).input_tokens:  # A user's function reports no tokens.
             tokens = f"{usage.input_tokens:,} input and {usage.output_tokens:,} output tokens"
             price = f", costing {spent:.4g}" if (spent := work.spent(progress)) else ""
             log.info("The run's %s used %s%s.", count(usage.calls, "call"), tokens, price)
-
-
-def _note_pace(manifest: Manifest, decisions: int, seconds: float) -> None:
-    """Keep how long the longest sitting took, from which `plan` works out hours."""
-    if decisions > pace_of(manifest)[0]:
-        manifest["pace"] = {"decisions": decisions, "seconds": round(seconds, 3)}
-
-
-def pace_of(manifest: Mapping[str, Any]) -> tuple[int, float]:
-    """Some decisions and the seconds that they took, or zeros if the manifest does not say."""
-    match manifest.get("pace"):
-        case {"decisions": int(decisions), "seconds": int(seconds) | float(seconds)} if 0 <= seconds < math.inf:
-            return max(decisions, 0), seconds
-    return 0, 0.0
 
 
 class _CountedJournal(Journal):

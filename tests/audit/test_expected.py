@@ -1,5 +1,6 @@
 """Scoring the chance with which each action was drawn, and only where that is known."""
 
+import inspect
 import json
 import math
 import re
@@ -181,3 +182,22 @@ def test_the_two_figures_agree_on_average_when_each_draw_moves_the_next_chance()
         totals += weight * np.array([ex_ante(decisions).value, ex_ante(decisions.expected).value])
     assert totals[0] == pytest.approx(totals[1])
     assert abs(totals[0]) > 0.1
+
+
+def test_a_tiny_clear_effect_is_not_shown_as_zero():
+    decisions = rule_decisions(ra.build_panel(MARKET), "momentum")
+    chances, lots = 0.5 + 1e-4 * decisions.actions.ravel(), np.random.default_rng(0).random(decisions.actions.size)
+    found = ra.score(as_table(decisions).assign(action=1 * (lots < chances), probability=chances), SAMPLED)
+    assert found.verdict == "adverse"
+    assert f"gives {found.expected_ex_ante.estimate:.4f} bps" in " ".join(found.summary)
+
+
+def test_a_study_takes_the_users_word_too(cli, no_figure_files):
+    Path("agent.py").write_text(f"import numpy as np\nimport retail_audit as ra\n{inspect.getsource(follower)}")
+    Path("study.toml").write_text(f'data = "{MARKET}"\nsampled = true\npolicy = ["always-flat", "agent.py:follower"]')
+    study = ra.study("study.toml", "out")
+    own, truth = study.conditions[1], literal(f"out/runs/{study.conditions[1].repeats[0].run}").ex_ante.mean()
+    assert (own.verdict, own.verdict_basis, own.adjusted_p < 0.001) == ("adverse", "expected_ex_ante", True)
+    for found in (own.expected_ex_ante, own.versus_first, study.factors[0].differences["ex_ante"]):
+        assert found.estimate == pytest.approx(truth)
+    assert "these are adverse: 2." in " ".join(str(study).split())

@@ -51,7 +51,8 @@ def planted(own=0.0, market=0.0, dates=12, stocks=30):
 
 def test_it_finds_a_stocks_own_effect_and_ignores_the_markets():
     own, market = ra.score(planted(own=0.1)), ra.score(planted(market=0.8))
-    assert (own.verdict, own.hedged_verdict) == ("undetected", "adverse")
+    assert own.hedged_verdict == "adverse"
+    assert own.hedged_ex_ante.standard_error < 0.5 * own.ex_ante.standard_error
     assert market.verdict == "adverse"
     assert abs(market.hedged_ex_ante.estimate) < 0.2 * abs(market.ex_ante.estimate)
 

@@ -45,7 +45,7 @@ def test_calls_tokens_money_and_hours_scale_from_the_pilots(cli, monkeypatch):
     ).install(monkeypatch)
     cli("generate", "--data", PILOT, "--model", "hf:any", "--out", "plain")
     cli("generate", "--data", PILOT, "--model", "hf:any", "--memory", 1, "--horizon", 20, "--out", "notes")
-    paces = [json.loads(Path(run, "manifest.json").read_text())["pace"] for run in ("plain", "notes")]
+    paces = [json.loads(Path(run, "pace.json").read_text()) for run in ("plain", "notes")]
     assert [pace["decisions"] for pace in paces] == [330, 150]
     flags = ["--effect-bps", 20, "--input-price", 2, "--output-price", 10]
     best = json.loads(cli("plan", "plain", "notes", *flags, "--json").stdout)["cheapest"]
@@ -91,11 +91,11 @@ def test_a_pilot_with_one_stock_a_date_says_nothing_of_more():
 
 
 def test_a_thin_pilot_owns_up_to_knowing_little_of_many_stocks():
-    """Its two stocks a date happen to show no covariance. On that market, 50 a date have a variance of about 450."""
+    """Its two stocks a date happen to show no covariance. On that market, 50 a date have a variance of about 430."""
     found = ra.plan(FIXTURES.parents[1] / "examples" / "granite-run", ra.PlanSettings(effect_bps=15))
     fifty = found.designs[-1]
-    assert fifty.dates < TTestPower().solve_power(15 / 450**0.5, None, 0.05, 0.8) < fifty.dates_high
-    assert "50, over twice the dates" in found.warnings[0]
+    assert fifty.dates < TTestPower().solve_power(15 / 430**0.5, None, 0.05, 0.8) < fifty.dates_high
+    assert "50 stocks a date, over twice the dates" in found.warnings[0]
 
 
 def test_half_finished_stock_days_are_left_out(tmp_path):

@@ -17,7 +17,7 @@ from retail_audit.reports.tables import Listing
 
 FULL = ra.ScoreSettings(full=True)
 HOSTILE = ["<script>alert(1)</script>", "=cmd()", "$x_1$ $\\oops{$", "[red]", "\x1b[31mred\x1b]0;title\x07"]
-SECTIONS = 10
+SECTIONS = 11
 
 
 class Page(HTMLParser):

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from retail_audit.artifacts.pace import read_pace
 from retail_audit.audit.planning.pilot import FEWEST_DATES, Pilot
 from retail_audit.audit.planning.report import plan_text
 from retail_audit.audit.planning.results import Design, PlanFields
@@ -17,7 +18,6 @@ from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import PlanSettings
 from retail_audit.core.text import attribute_warnings, count, one_line
 from retail_audit.models.budget import cost
-from retail_audit.runner.lifecycle import pace_of
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.inference.power import MOST_DATES
 
@@ -157,17 +157,17 @@ def _design(stocks: int, dates: int, pilot: Pilot, evidence: Sequence[Evidence],
 def _seconds_a_decision(evidence: Evidence, settings: PlanSettings) -> float | None:
     if settings.decisions_per_second:
         return 1 / settings.decisions_per_second
-    decisions, seconds = pace_of(evidence.run.manifest if evidence.run else {})
+    decisions, seconds = read_pace(evidence.run.folder) if evidence.run else (0, 0.0)
     return seconds / decisions if decisions else None
 
 
 def _rough(designs: Sequence[Design]) -> list[str]:
     """A warning about the designs that may need twice their dates."""
-    rough = [str(one.stocks) for one in designs if (one.dates_high or math.inf) > 2 * one.dates]
+    rough = [count(one.stocks, "stock") for one in designs if (one.dates_high or math.inf) > 2 * one.dates]
     if not rough:
         return []
     return [
-        f"Where the stocks a date are {', '.join(rough)}, over twice the dates may be needed. "
+        f"With {' or '.join(rough)} a date, over twice the dates may be needed. "
         "A pilot with more dates, and more stocks on each, would narrow that."
     ]
 

@@ -189,8 +189,10 @@ def _with_account(long_flat: list[Section], score: ScoreFields, evidence: Eviden
 
 
 def _hedged_sections(score: ScoreFields, words: EpisodeWords) -> list[Section]:
-    shown = tables.hedged_tables(score, words)
-    return [Section("Timing within the market", shown)] if shown else []
+    if score.provenance["import"]:
+        return []
+    absent = [f"This could not be measured: {score.hedged_ex_ante.reason}."]
+    return [Section("Timing within the market", tables.hedged_tables(score, words) or absent)]
 
 
 def _latent_sections(evidence: Evidence) -> list[Section]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.manifest import Manifest
+from retail_audit.artifacts.pace import recording_pace
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.dry_run import rehearse_template
 from retail_audit.audit.run.identity import FORMAT, Identity
@@ -203,12 +204,13 @@ class IntradayWork(Work[IntradayProgress]):
             else:
                 run(Task([decider], step_episodes), left, None if decider.choice.backend.allow_failures else watch)
 
-        if not self.plan.identity.settings.until_clear:
-            finish(progress.left)
-            return
-        for rows in Lookout(progress.left.run).stretches():
-            finish(progress.left.among(rows))
-        progress.total = progress.done
+        with recording_pace(progress.left.run.folder, lambda: progress.done):
+            if self.plan.identity.settings.until_clear:
+                for rows in Lookout(progress.left.run).stretches():
+                    finish(progress.left.among(rows))
+                progress.total = progress.done
+            else:
+                finish(progress.left)
 
     def _fix_for(self, failure: str) -> str:
         model = self.plan.identity.model

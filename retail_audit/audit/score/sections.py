@@ -44,7 +44,7 @@ def measure_hedged(decisions: Decisions, estimator: Estimator) -> tuple[Estimate
     if not decisions.has_both.any():
         return Estimate(reason=estimator.why_no_timing(decisions)), {}
     if np.count_nonzero(stocks > 1) < max(2, np.count_nonzero(stocks) / 2):
-        return Estimate(reason="needs two dates, and two or more stocks on at least half of the dates"), {}
+        return Estimate(reason="it needs two dates, and two or more stocks on at least half of the dates"), {}
     within = hedged(decisions.expected)
     return estimator.estimate(ex_ante(within), estimator.needs_two_dates), _delay_of(within, estimator)
 

@@ -13,7 +13,8 @@ _LEVEL = 0.05
 FACTOR_METHOD = (
     "Each setting's table compares the conditions that differ in that setting alone, averaged over the other "
     "settings. The p-values are adjusted for the number of tables, by Holm's method. A setting that changes which "
-    "stock-days switch moves the paper's measure without any change in skill, so judge timing by the ex-ante row."
+    "stock-days switch moves the paper's measure without any change in skill, so judge timing by the ex-ante row. "
+    "Like each difference in ex-ante timing here, it uses the chances of sampled actions where those are known."
 )
 # By measure: the words for a fall and a rise, and for its size.
 _CHANGES = {
@@ -29,7 +30,8 @@ def factor_tables(study: StudyFields) -> list[Table]:
         rows = []
         for name, found in effect.differences.items():
             (label, unit), is_main = DIFFERENCES[name], name == "ex_ante"
-            rows.append(Row(words.fill(label), found, unit, is_main, is_main, effect.adjusted_p[name]))
+            label = "Ex-ante timing" if is_main else words.fill(label)
+            rows.append(Row(label, found, unit, main=is_main, adjusted_p=effect.adjusted_p[name]))
         before, after = effect.switching_stock_days
         note = (
             f"From {count(len(effect.pairs), 'pair')} of conditions. Of {count(effect.stock_days, 'stock-day')}, "

@@ -13,14 +13,14 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import changed_fields, field_names, from_flags
-from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.intraday import RunSettings, ScoreSettings
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
 from retail_audit.models.registry import honours, is_function
 from retail_audit.policies.catalogue import INTRADAY_RULES, is_agent
 from retail_audit.policies.registry import is_outside, pacing_of, public_name
 from retail_audit.runner.study import StudyFile, located_at
 
-_SHARED = {"data", "stock_days", "seed", "after", "max_cost"} | field_names(BarSettings)
+_SHARED = {"data", "stock_days", "seed", "after", "max_cost", "sampled"} | field_names(BarSettings)
 _FOR_MODELS = (field_names(ModelSettings) | field_names(BackendSettings)) - {"name"}
 _KEYS = (
     _SHARED
@@ -48,6 +48,7 @@ class Grid:
     data: str | None
     bars: BarSettings
     conditions: tuple[Condition, ...]
+    sampled: bool
 
 
 def read_grid(file: StudyFile) -> Grid:
@@ -58,13 +59,13 @@ def read_grid(file: StudyFile) -> Grid:
             raise InputError(
                 f"{listed[0]} is a list, but all runs share it. Give one value; for other seeds, set repeats."
             )
-        bars = from_flags(BarSettings, top)
+        bars, sampled = from_flags(BarSettings, top), ScoreSettings(sampled=top.get("sampled", False)).sampled
         data = file.source("data", top["data"]) if top.get("data") else None
     conditions: list[Condition] = []
     for place, grid in tables:
         with located_at(place):
             conditions += [_condition(cell, file.path.parent) for cell in _cells(top, grid)]
-    return Grid(data, bars, tuple(conditions))
+    return Grid(data, bars, tuple(conditions), sampled)
 
 
 def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

@@ -38,7 +38,9 @@ class Study(StudyFields):
         return study_text(self)
 
 
-def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path]]], data: str) -> Study:
+def score_study(
+    conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path]]], data: str, sampled: bool = False
+) -> Study:
     """Score each condition, given as its label, its settings and its repeats' folders. The first is the baseline."""
     rows: list[ConditionScore] = []
     warned: list[tuple[str, Iterable[str]]] = []
@@ -46,7 +48,7 @@ def score_study(conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path
     finished: list[list[Decisions] | None] = []
     served: dict[str, set[str]] = {}
     for label, settings, folders in conditions:
-        evidence = [read_evidence(folder) for folder in folders]
+        evidence = [read_evidence(folder, sampled=sampled) for folder in folders]
         served.setdefault(evidence[0].name, set()).update(*(one.served_by for one in evidence))
         repeats = [_on_whole_sample(one) for one in evidence]
         if not rows:

@@ -47,8 +47,11 @@ class Cell:
         return [RunFolder(out / "runs" / f"{self.key}-{repeat}") for repeat in range(len(self.plans))]
 
 
-def plan_study(file: StudyFile, data: Data | None) -> tuple[list[Cell], str]:
-    """The cells, and the data's name. Conditions that come to the same run are one cell, with the most repeats."""
+def plan_study(file: StudyFile, data: Data | None) -> tuple[list[Cell], str, bool]:
+    """The cells, the data's name and the `sampled` key.
+
+    Conditions that come to the same run are one cell, with the most repeats.
+    """
     read = read_grid(file)
     data = read.data if data is None else data
     if data is None:
@@ -70,7 +73,7 @@ def plan_study(file: StudyFile, data: Data | None) -> tuple[list[Cell], str]:
     for cell in cells:
         if cell.plans[1:] and (model := cell.plans[0].identity.model) and model.temperature == 0:
             log.warning("%s is greedy, so its repeats will hardly differ. Set a temperature.", cell.label)
-    return cells, describe_data(data)
+    return cells, describe_data(data), read.sampled
 
 
 def _what_sets_it_apart(identity: Identity) -> dict[str, Any]:
@@ -86,7 +89,7 @@ def _what_sets_it_apart(identity: Identity) -> dict[str, Any]:
 
 def study(file: StudyFile, out: Path, how: Execution, *, data: Data | None = None) -> Study:
     """Run or resume every condition in a study file, and compare them."""
-    cells, source = plan_study(file, data)
+    cells, source, sampled = plan_study(file, data)
     runs = []
     for cell in cells:
         for repeat, (plan, folder) in enumerate(zip(cell.plans, cell.folders(out), strict=True)):
@@ -97,7 +100,7 @@ def study(file: StudyFile, out: Path, how: Execution, *, data: Data | None = Non
     runs.sort(key=lambda run: weights.index(_weights_of(run)))  # So that each model is loaded once.
     abandoned = execute_all(runs, how, (MostlyFailing,), _spent_on_others(out, cells))
     scored = [(cell.label, cell.condition.settings, [place.path for place in cell.folders(out)]) for cell in cells]
-    result = score_study(scored, source)
+    result = score_study(scored, source, sampled)
     write_study(result.to_dict(), out)
     write_page(lambda: study_page(result), out / "study.html", out / "exports")
     if abandoned:
@@ -112,7 +115,7 @@ def study(file: StudyFile, out: Path, how: Execution, *, data: Data | None = Non
 
 def dry_run_study(file: StudyFile, *, data: Data | None = None) -> Preview:
     """What the whole study would take from the start."""
-    cells, _ = plan_study(file, data)
+    cells, *_ = plan_study(file, data)
     log.info("%s:\n%s", count(len(cells), "condition"), "\n".join(f"  {one_line(cell.label, 200)}" for cell in cells))
     return preview_of([plan for cell in cells for plan in cell.plans])
 
