@@ -95,7 +95,7 @@ def test_a_thin_pilot_owns_up_to_knowing_little_of_many_stocks():
     found = ra.plan(FIXTURES.parents[1] / "examples" / "granite-run", ra.PlanSettings(effect_bps=15))
     fifty = found.designs[-1]
     assert fifty.dates < TTestPower().solve_power(15 / 430**0.5, None, 0.05, 0.8) < fifty.dates_high
-    assert "50 stocks a date, over twice the dates" in found.warnings[0]
+    assert "stocks a date or more, over twice the dates" in found.warnings[0]
 
 
 def test_half_finished_stock_days_are_left_out(tmp_path):

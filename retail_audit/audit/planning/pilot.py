@@ -60,7 +60,7 @@ class Pilot:
         return dates_to_detect(effect_bps, math.sqrt(self.noise.variance(stocks)), FEWEST_DATES)
 
     def range_of_dates(self, effect_bps: float, stocks: int) -> tuple[int | None, int | None]:
-        """A 95% interval for `dates_needed`."""
+        """The likely range of `dates_needed`."""
         if (variances := self.noise.variance_range(stocks)) is None:
             return None, None
         low, high = (dates_to_detect(effect_bps, math.sqrt(one), FEWEST_DATES) for one in variances)

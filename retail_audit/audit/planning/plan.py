@@ -163,11 +163,11 @@ def _seconds_a_decision(evidence: Evidence, settings: PlanSettings) -> float | N
 
 def _rough(designs: Sequence[Design]) -> list[str]:
     """A warning about the designs that may need twice their dates."""
-    rough = [count(one.stocks, "stock") for one in designs if (one.dates_high or math.inf) > 2 * one.dates]
+    rough = [one.stocks for one in designs if (one.dates_high or math.inf) > 2 * one.dates]
     if not rough:
         return []
     return [
-        f"With {' or '.join(rough)} a date, over twice the dates may be needed. "
+        f"With {count(min(rough), 'stock')} a date or more, over twice the dates may be needed. "
         "A pilot with more dates, and more stocks on each, would narrow that."
     ]
 

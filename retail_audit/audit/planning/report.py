@@ -15,7 +15,7 @@ def plan_text(plan: PlanFields) -> str:
         f"{name}: from a pilot of {pilot}. Each design has an 80% chance of detecting {effect} of "
         f"{plan.effect_bps:g} bps a stock-day. A stock-day is one stock on one day, and a basis point (bps) is 0.01%."
     )
-    notes = ["The range is a 95% interval for the dates, since a pilot measures the noise only roughly."]
+    notes = ["The range is where the dates needed are likely to lie. A pilot measures noise only roughly."]
     if plan.basis == "expected_ex_ante":
         notes.append("It assumes that the chance with which each action was drawn is scored.")
     if plan.versus is not None:

@@ -13,7 +13,7 @@ class Design:
     Attributes:
         stocks: The stocks on each date.
         dates: The dates that give an 80% chance of detecting the effect.
-        dates_low: The lower end of a 95% interval for those, since the pilot measures the noise only roughly.
+        dates_low: The lower end of a likely range for those, since the pilot measures the noise only roughly.
         dates_high: Its upper end.
         stock_days: What to give as `--stock-days`.
         fits: Whether the data has that many dates.

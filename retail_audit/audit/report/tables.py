@@ -76,7 +76,7 @@ def hedged_tables(score: ScoreFields, words: EpisodeWords) -> list[Table]:
         note += " It uses the chance with which each action was drawn."
     if not score.provenance["run"]:
         note += " It holds only if a step is the same time of day for every stock."
-    return [Table("hedged", "Timing within the market, in bps per stock-day", rows, note, last="stock-days")]
+    return [Table("hedged", "Within the market, in bps per stock-day", rows, note, last="stock-days")]
 
 
 def _delay_rows(name: str, found: Mapping[str, Estimate], words: EpisodeWords) -> list[Row]:

@@ -88,7 +88,7 @@ def _overlap(decisions: Decisions, signals: Sequence[Floats], estimator: Estimat
     found["correlation"] = one = estimator.estimate(projection["correlation"], estimator.needs_two_dates, CORRELATION)
     if len(signals) > 1:  # It is above zero even with no overlap at all.
         found["correlation"] = without_interval(one, "a fit is always above zero, so it is not tested")
-    if not found["timing"].sign:
+    if not found["timing"].sign and not estimator.planned_dates:
         found["share_kept"] = Estimate(reason="the timing itself cannot be told from zero")
     return found
 

@@ -30,6 +30,7 @@ def study_text(study: StudyFields) -> str:
     blocks = [
         paragraph(_sample(study)),
         listing_text(_overview(study)),
+        listing_text(_papers_measure(study)),
         paragraph(_method(study)),
         *([listing_text(spread)] if (spread := _spread(study)).rows else []),
         *([as_text(_differences(study))] if study.conditions[1:] else []),
@@ -71,6 +72,7 @@ def study_page(study: StudyFields) -> Page:
                 [
                     *forest_block("forest", caption, forest, _WORDS),
                     _overview(study),
+                    _papers_measure(study),
                     _method(study),
                     Details("Each measure", every_figure),
                 ],
@@ -112,14 +114,11 @@ def _bracketed(found: Estimate) -> str:
 
 
 def _overview(study: StudyFields) -> Listing:
-    columns = ["Condition", "Timing alpha", "Switching", "All days", "Ex-ante", "Verdict", ADJUSTED_P]
-    columns += ["IC", "Long", "Switches", "Failed"]
+    columns = ["Condition", "Timing alpha", "Ex-ante", "Verdict", ADJUSTED_P, "IC", "Long", "Switches", "Failed"]
     rows = [
         [
             name,
             _bracketed(one.timing_alpha),
-            f"{one.switching_stock_days:,.0f}",
-            BPS.show(one.timing_alpha_all.estimate),
             _bracketed(decisive(one)),
             one.verdict,
             p_text(one.adjusted_p),
@@ -131,6 +130,15 @@ def _overview(study: StudyFields) -> Listing:
         for name, one in _named(study)
     ]
     return Listing("conditions", columns, rows, wide=True)
+
+
+def _papers_measure(study: StudyFields) -> Listing:
+    columns = ["The paper's measure", "Switching stock-days", "Timing alpha on those", "Over all stock-days"]
+    rows = [
+        [name, f"{one.switching_stock_days:,.0f}", _bracketed(one.timing_alpha), _bracketed(one.timing_alpha_all)]
+        for name, one in _named(study)
+    ]
+    return Listing("switching", columns, rows, wide=True)
 
 
 def _differences(study: StudyFields) -> Table:

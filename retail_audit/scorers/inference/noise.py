@@ -14,7 +14,7 @@ from retail_audit.scorers.inference.intervals import estimate
 from retail_audit.scorers.inference.statistic import Ratio, Statistic, ratio
 from retail_audit.scorers.timing import ex_ante_weights, usual_actions
 
-_BY_CHANCE = 0.025  # How often dates seem to vary more than their steps explain, when they do not.
+_BY_CHANCE = 0.25  # How often an excess is seen where there is none.
 
 
 def ex_ante_terms(decisions: Decisions) -> Floats:
@@ -37,17 +37,17 @@ class Noise:
     """The parts of the variance of F, in squared bps.
 
     They are added up step by step, which a pilot of a few dates measures far better than it does the spread of its
-    dates. That assumes one effect on all dates, so any clear excess in their spread is added.
+    dates. That assumes one effect on all dates, so what their spread has beyond chance is added.
 
     Attributes:
         own: The variance of one stock-day.
         shared: The covariance of two stock-days on one date.
-        excess: The variance of the effect itself from date to date.
+        excess: The variance of the effect itself from date to date. Below zero, there is none.
     """
 
     own: Ratio
     shared: Ratio
-    excess: float
+    excess: Ratio
 
     @classmethod
     def of(cls, decisions: Decisions, terms: Floats) -> Self:
@@ -57,17 +57,16 @@ class Noise:
         centred = (terms - terms.mean()) * math.sqrt(cells / (cells - 1))
         by_step = decisions.by_date(centred)
         apart, together = decisions.total_by_date(centred**2), (by_step**2).sum(axis=1)
-        by_date = float((by_step.sum(axis=1) ** 2).sum()) * (cells - 1) / cells * len(sizes) / freedom
-        is_clear = by_date > together.sum() * chdtri(freedom, _BY_CHANCE) / freedom
-        excess = (by_date - together.sum()) / (sizes @ sizes) if is_clear else 0.0
-        return cls(ratio(apart, sizes), ratio(together - apart, sizes * (sizes - 1)), float(excess))
+        by_date = by_step.sum(axis=1) ** 2 * (cells - 1) / cells * len(sizes) / freedom
+        excess = ratio(by_date - together * chdtri(freedom, _BY_CHANCE) / freedom, sizes**2)
+        return cls(ratio(apart, sizes), ratio(together - apart, sizes * (sizes - 1)), excess)
 
     def variance(self, stocks: int) -> float:
         """The variance of a date's mean. More than one stock needs a pilot that has more."""
         return self._variance(stocks).value
 
     def variance_range(self, stocks: int) -> tuple[float, float] | None:
-        """A 95% interval for it, from leaving out each of the pilot's dates.
+        """A rough 95% interval for it, from leaving out each of the pilot's dates.
 
         It is taken on a log scale. A covariance that is held at zero would seem certain there, so the upper end also
         allows for the error of the covariance as it was measured.
@@ -88,6 +87,6 @@ class Noise:
             shared = np.zeros_like(own) if stocks == 1 else self.shared.at(weights)
             if possible:
                 shared = shared.clip(0, own)
-            return self.excess + shared + (own - shared) / stocks
+            return self.excess.at(weights).clip(0) + shared + (own - shared) / stocks
 
         return Statistic(at, self.own.counts)
