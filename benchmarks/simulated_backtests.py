@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from retail_audit.backtest.engine.account import StockAccount
+from retail_audit.backtest.score.conditions import Condition
 from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome
 from retail_audit.core.arrays import Floats
 from retail_audit.core.daily import DailyBars
@@ -68,6 +69,7 @@ def outcome_of(
         bars=bars,
         targets=np.array(targets),
         fills=account.fills,
+        invested=account.invested() if CONVENTIONS[settings.conventions].rate_on_invested else None,
         ruined=account.ruined_on is not None,
         failures={"no answer": failed} if failed else {},
     )
@@ -95,4 +97,5 @@ def backtest(market: Walks, rules: Mapping[str, Rule], window_years: int = 1, **
         market_dates=dates,
         market_closes=market.market,
         days_per_year=252,
+        conditions={policy: Condition(policy, {"policy": policy}) for policy in (*rules, "buy-and-hold")},
     )

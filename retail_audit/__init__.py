@@ -14,7 +14,7 @@ from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 
 if TYPE_CHECKING:
-    from retail_audit.api import dry_run_study, export, score, show, study
+    from retail_audit.api import compare, dry_run_study, export, score, show, study
     from retail_audit.audit.check.check import Check, check
     from retail_audit.audit.latent.pretrain import pretrain_latent
     from retail_audit.audit.latent.train import train_latent
@@ -22,13 +22,14 @@ if TYPE_CHECKING:
     from retail_audit.audit.run.dry_run import dry_run
     from retail_audit.audit.run.generate import generate
     from retail_audit.audit.run.merge import merge
-    from retail_audit.audit.score.compare import Comparison, compare
+    from retail_audit.audit.score.compare import Comparison
     from retail_audit.audit.score.score import Score
     from retail_audit.audit.study.score import Study
+    from retail_audit.backtest.compare import BacktestComparison
     from retail_audit.backtest.run.dry_run import dry_run_backtest
     from retail_audit.backtest.run.run_backtest import run_backtest
     from retail_audit.backtest.score.score import BacktestScore
-    from retail_audit.backtest.study import BacktestStudy
+    from retail_audit.backtest.study_score import BacktestStudy
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.knowledge.build import build_knowledge
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AuditError",
     "BackendSettings",
+    "BacktestComparison",
     "BacktestScore",
     "BacktestSettings",
     "BacktestStudy",
@@ -95,7 +97,7 @@ __all__ = [
 
 # Where each name is imported from on first use, so that `--help` and a policy's own imports stay quick.
 _HOMES = {
-    "api": "dry_run_study export score show study",
+    "api": "compare dry_run_study export score show study",
     "audit.check.check": "Check check",
     "audit.latent.pretrain": "pretrain_latent",
     "audit.latent.train": "train_latent",
@@ -103,13 +105,14 @@ _HOMES = {
     "audit.run.dry_run": "dry_run",
     "audit.run.generate": "generate",
     "audit.run.merge": "merge",
-    "audit.score.compare": "Comparison compare",
+    "audit.score.compare": "Comparison",
     "audit.score.score": "Score",
     "audit.study.score": "Study",
+    "backtest.compare": "BacktestComparison",
     "backtest.run.dry_run": "dry_run_backtest",
     "backtest.run.run_backtest": "run_backtest",
     "backtest.score.score": "BacktestScore",
-    "backtest.study": "BacktestStudy",
+    "backtest.study_score": "BacktestStudy",
     "core.daily": "DailyObservation Document",
     "core.policy": "Decision Observation",
     "knowledge.build": "build_knowledge",

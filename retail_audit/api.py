@@ -1,7 +1,7 @@
-"""`score`, `show`, `export` and `study`: each hands its run or file to the study that it belongs to."""
+"""`score`, `compare`, `show`, `export` and `study`: each hands its run or file to the study that it belongs to."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import BacktestPath, FilePath, IntradayPath, MarketPath, user_path
+from retail_audit.core.files import BacktestPath, FilePath, IntradayPath, MarketPath, short_names, user_path
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import (
     StudyName,
@@ -23,10 +23,12 @@ from retail_audit.core.settings.intraday import ScoreSettings
 if TYPE_CHECKING:
     import pandas as pd
 
+    from retail_audit.audit.score.compare import Comparison
     from retail_audit.audit.score.score import Score
     from retail_audit.audit.study.score import Study
+    from retail_audit.backtest.compare import BacktestComparison
     from retail_audit.backtest.score.score import BacktestScore
-    from retail_audit.backtest.study import BacktestStudy
+    from retail_audit.backtest.study_score import BacktestStudy
     from retail_audit.market.score.score import MarketScore
     from retail_audit.runner.dry_run import Preview
     from retail_audit.runner.study import StudyFile
@@ -108,6 +110,74 @@ def score(
     options = _given(kind, placebo=placebo, reference=reference, table=table if changed_fields(table) else None)
     check_destinations(report, export_to)
     return _module(kind, "score.score").score(source, settings, report=report, export_to=export_to, **options)
+
+
+class _CompareOptions(TypedDict, total=False):
+    table: TableSettings | None
+    report: FilePath | None
+    export_to: FilePath | None
+    policies: Sequence[str] | None
+
+
+@overload
+def compare(
+    sources: Sequence[IntradayPath], settings: ScoreSettings | None = None, **options: Unpack[_CompareOptions]
+) -> "Comparison": ...
+@overload
+def compare(
+    sources: Sequence[BacktestPath], settings: ScoreSettings | None = None, **options: Unpack[_CompareOptions]
+) -> "BacktestComparison": ...
+@overload
+def compare(
+    sources: "Sequence[FilePath | pd.DataFrame] | Mapping[str, FilePath | pd.DataFrame]",
+    settings: ScoreSettings | None = None,
+    **options: Unpack[_CompareOptions],
+) -> "Comparison | BacktestComparison": ...
+def compare(
+    sources: "Sequence[FilePath | pd.DataFrame] | Mapping[str, FilePath | pd.DataFrame]",
+    settings: ScoreSettings | None = None,
+    *,
+    table: TableSettings | None = None,
+    report: FilePath | None = None,
+    export_to: FilePath | None = None,
+    policies: Sequence[str] | None = None,
+) -> "Comparison | BacktestComparison":
+    """Compare every two runs of one kind, on what the two share.
+
+    Intraday runs, imported logs and decisions tables give a `Comparison`. Two logs are compared as accounts if either
+    gives sizes or shorts. Backtests give a `BacktestComparison` of all their policies, so one backtest is enough:
+
+        print(compare(["runs/named", "runs/blind"]))
+
+    Args:
+        sources: A list, or a mapping from the names to show.
+        settings: The interval method and its seed.
+        table: How the tables among them are written, where that cannot be inferred.
+        report: Where to write an HTML page.
+        export_to: A folder for the figures and tables as files.
+        policies: For backtests, compare only these.
+    """
+    from retail_audit.reports.write import check_destinations
+
+    listed = (
+        list(sources.values()) if isinstance(sources, Mapping) else sources if isinstance(sources, Sequence) else []
+    )
+    kinds = {_study_of(source) for source in ([sources] if isinstance(sources, str | os.PathLike) else listed)}
+    if "backtest" not in kinds:
+        _given("intraday", policy=policies or None)
+        return _module("intraday", "score.compare").compare(
+            sources, settings, table=table, report=report, export_to=export_to
+        )
+    if len(kinds) > 1:
+        raise InputError("Only some of these are backtests. Check each path, and give runs of one kind.")
+    settings, table = given_record("settings", settings, ScoreSettings), given_record("table", table, TableSettings)
+    refuse_inapplicable(settings, "backtest", _WRONG_RUN)
+    _given("backtest", table=table if changed_fields(table) else None)
+    check_destinations(report, export_to)
+    paths = [sources] if isinstance(sources, str | os.PathLike) else listed
+    named = sources if isinstance(sources, Mapping) else dict(zip(short_names(paths), paths, strict=True))
+    chosen = policies.split(",") if isinstance(policies, str) else policies
+    return _module("backtest", "compare").compare(named, settings, policies=chosen, report=report, export_to=export_to)
 
 
 def show(

@@ -46,11 +46,17 @@ def score(source: Path, as_json: bool, **flags: Any) -> None:
 @_report
 @_export_to
 @options.settings(api.ScoreSettings, only=("interval", "seed"))
+@click.option("--policy", multiple=True, help="For backtests: compare only these, as llm,sma-cross. May be repeated.")
 @options.settings(api.TableSettings)
 def compare(sources: tuple[Path, ...], report: Path | None, export_to: Path | None, **flags: Any) -> None:
-    """Compare runs or tables on the stock-days that they share."""
+    """Compare runs or tables of one kind, on what they share.
+
+    Backtests are compared policy by policy, so one is enough.
+    """
     settings, table = from_flags(api.ScoreSettings, flags), from_flags(api.TableSettings, flags)
-    say_result(api.compare(sources, settings, table=table, report=report, export_to=export_to), flags["as_json"])
+    policies = [name.strip() for names in flags["policy"] for name in names.split(",")]
+    result = api.compare(sources, settings, table=table, report=report, export_to=export_to, policies=policies)
+    say_result(result, flags["as_json"])
 
 
 @click.command()

@@ -1,12 +1,14 @@
 """Daily bars and documents, and what a policy sees of them in a backtest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.policy import Observation
+
+_DECIMALS = 8  # Hides the last-digit differences between one price level and another.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,17 +36,19 @@ class DailyObservation(Observation):
     """All that a policy may know at one close. Its order is filled at the next open.
 
     Each array is a read-only copy, with a bar for every day from the start of the training history to today.
-    `prices` are the adjusted closes, `horizon` is 1, and `steps` is what the window schedules, whether or not
-    the stock lasts that long. `position` is the last valid target, and `account` is on a scale that starts at 100.
+    `prices` are the closes, adjusted for the splits and dividends so far. `horizon` is 1, and `steps` is what the
+    window schedules, whether or not the stock lasts that long.
+    `position` is the last valid target, and `account` is on a scale that starts at 100.
 
     Attributes:
         opens: Adjusted, as are `highs` and `lows`.
-        volumes: Shares traded, or NaN where unknown. In a blind run, a multiple of the first known.
-        dates: As datetime64[D]. None in a blind run, whose first close is 100.
+        volumes: Scaled so that the first known is a million, or 1 in a blind run. NaN where unknown.
+        dates: As datetime64[D]. None in a blind run.
         symbol: None in a blind run.
         documents: All published since the history began, oldest first. A blind run has none.
         shorts: Whether the run allows a target below 0.
         fractions: Whether it allows part of a position.
+        scaled: Whether prices start at 100, as they do in a blind run, and wherever the close as traded is unknown.
     """
 
     opens: Floats
@@ -56,6 +60,7 @@ class DailyObservation(Observation):
     documents: tuple[Document, ...] = ()
     shorts: bool = False
     fractions: bool = False
+    scaled: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,3 +89,10 @@ class DailyBars:
     def between(self, first: np.datetime64, last: np.datetime64) -> Self:
         """The bars from one date to another, with both included."""
         return self[self.dates.searchsorted(first) : self.dates.searchsorted(last, side="right")]
+
+    def rebased(self, close: float, volume: float) -> Self:
+        """The bars scaled to start at this close, and at this volume on the first day that has any."""
+        traded = self.volumes[self.volumes > 0]
+        scales = dict.fromkeys(("opens", "highs", "lows", "closes"), close / self.closes[0])
+        scales["volumes"] = volume / traded[0] if len(traded) else 1
+        return replace(self, **{name: (vars(self)[name] * scale).round(_DECIMALS) for name, scale in scales.items()})

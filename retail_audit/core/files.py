@@ -1,7 +1,7 @@
 """Reads users' paths and text files, and writes files so that none is ever left half written."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NewType
@@ -22,6 +22,16 @@ def user_path(given: FilePath) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"Expected a path, and got a {type(given).__name__}. Give a file or folder.")
     return Path(os.path.expanduser(given))  # noqa: PTH111  (Path.expanduser raises on a name like "~notes".)
+
+
+def short_names(sources: Sequence[object]) -> list[str]:
+    """Each path's last part, or as much more as tells them apart. Anything else is a numbered table."""
+    numbered = enumerate(sources, start=1)
+    paths = [Path(one if isinstance(one, str | os.PathLike) else f"table {at}") for at, one in numbered]
+    for names in ([path.resolve().name for path in paths], [str(path) for path in paths]):
+        if len(set(names)) == len(names):
+            return names
+    return [f"{path} ({at})" for at, path in enumerate(paths, start=1)]
 
 
 @contextmanager

@@ -118,4 +118,5 @@ def _daily_fields(obs: DailyObservation) -> dict[str, Any]:
         ],
         "shorts": obs.shorts,
         "fractions": obs.fractions,
+        "scaled": obs.scaled,
     }

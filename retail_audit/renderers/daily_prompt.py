@@ -1,11 +1,16 @@
 """The plain daily trader's prompt. Its wording is in templates/, and a released template never changes."""
 
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from retail_audit.core.daily import DailyObservation
+from retail_audit.core.errors import InputError
 from retail_audit.core.model import Message
 from retail_audit.core.policy import Observation
-from retail_audit.renderers.intraday_prompt import Prompt, built_in_template
+from retail_audit.renderers.intraday_prompt import Prompt
+from retail_audit.renderers.template import render, variables_in
 
 _MOVE_DAYS = (20, 5, 1)
 _RECENT_DAYS = 5
@@ -23,29 +28,41 @@ class DailyPrompt(Prompt):
 
     def for_decision(self, obs: Observation, note: str | None) -> tuple[Message, ...]:
         assert isinstance(obs, DailyObservation)
+        text = render(self.own_template, ("daily", self.version), self._shown(obs), f"at step {obs.step}")
+        return (Message("user", text),)
+
+    def check(self, name: str) -> None:
+        """Refuse a user's template that cannot be rendered, or that would give both daily traders one prompt."""
+        one = np.ones(1)
+        example = DailyObservation(prices=one, opens=one, highs=one, lows=one, volumes=one, step=1, steps=1, horizon=1)
+        if "reasons" not in variables_in(self.own_template or "", name, self._shown(example)) and self.reasons:
+            raise InputError(f"{name} never uses {{{{ reasons }}}}, so llm-cot would be the same as llm. Add it.")
+
+    def _shown(self, obs: DailyObservation) -> dict[str, Any]:
+        """What a template may use. docs/guides/prompts.md lists these, so they are public."""
         closes = obs.prices[-self.days :]
-        if obs.symbol is None:
+        if obs.scaled:
             closes = 100 * closes / closes[0]
         latest = obs.documents[-self.documents :] if self.documents else ()
-        text = built_in_template("daily", self.version).render(
-            reply=self.model.reply,
-            reasons=self.reasons,
-            symbol=obs.symbol,
-            date=None if obs.dates is None else str(obs.dates[-1]),
-            closes=", ".join(f"{close:.{2 if closes.min() >= 5 else 4}f}" for close in closes),
-            documents=[
+        return {
+            "reply": self.model.reply,
+            "reasons": self.reasons,
+            "symbol": obs.symbol,
+            "date": None if obs.dates is None else str(obs.dates[-1]),
+            "scaled": obs.scaled,
+            "closes": ", ".join(f"{close:.{2 if closes.min() >= 5 else 4}f}" for close in closes),
+            "documents": [
                 replace(document, kind=" ".join(document.kind.split()), text=self._opening(document.text))
                 for document in latest
                 if document.step > obs.step - _RECENT_DAYS
             ],
-            moves=[
+            "moves": [
                 (days, round(float(obs.prices[-1] / obs.prices[-1 - days] - 1) * 100, 2))
                 for days in _MOVE_DAYS
                 if days < len(obs.prices)
             ],
-            position=obs.position if self.position else None,
-        )
-        return (Message("user", text),)
+            "position": obs.position if self.position else None,
+        }
 
     def _opening(self, text: str) -> str:
         """The start of a document, on one line so that it cannot pass for another part of the prompt."""

@@ -1,32 +1,18 @@
 """The intraday prompt. Its wording is in templates/, and a released template never changes."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
-from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from retail_audit.core.errors import InputError, unknown_name
+from retail_audit.core.errors import InputError
 from retail_audit.core.model import Message
 from retail_audit.core.policy import Observation
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import ModelSettings
-from retail_audit.core.text import one_line
+from retail_audit.renderers.template import built_in_template, render, variables_in
 
 PROMPT_VERSION = 1
-_ENVIRONMENT = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
-del _ENVIRONMENT.filters["random"], _ENVIRONMENT.globals["lipsum"]  # A prompt must come out the same when rebuilt.
-
-
-@cache
-def built_in_template(name: str, version: int) -> Template:
-    template = files(__package__).joinpath("templates", f"{name}-{version}.jinja")
-    if not template.is_file():
-        raise InputError(f"The run uses prompt version {version}, which this release lacks. Upgrade retail-audit.")
-    return _ENVIRONMENT.from_string(template.read_text(encoding="utf-8"))
 
 
 @dataclass(frozen=True)
@@ -55,15 +41,8 @@ class Prompt:
 
     def check(self, name: str) -> None:
         """Refuse a user's template that cannot be rendered, or that leaves out what the condition is about."""
-        try:
-            used = meta.find_undeclared_variables(_ENVIRONMENT.parse(self.own_template or ""))
-            self._template  # noqa: B018  (Compiling finds unknown filters.)
-        except TemplateSyntaxError as error:
-            raise InputError(f"{name} line {error.lineno}: {error.message}. Fix the template.") from error
         example = Observation(prices=np.full(self.run.horizon, 100.0), step=1, steps=2, horizon=self.run.horizon)
-        known = self._variables(example, "note", None)
-        if unknown := used - known.keys() - _ENVIRONMENT.globals.keys():
-            raise unknown_name(f"variable in {name}:", min(unknown), known)
+        used = variables_in(self.own_template or "", name, self._variables(example, "note", None))
         model, run = self.model, self.run
         needs = [
             ("prices", model.input != "chart" and not model.summary, f"--input {model.input}"),
@@ -80,18 +59,9 @@ class Prompt:
             if needed and variable not in used:
                 raise InputError(f"{name} never uses {{{{ {variable} }}}}, so {flag} would have no effect. Add it.")
 
-    @cached_property
-    def _template(self) -> Template:
-        if self.own_template is None:
-            return built_in_template("prompt", self.version)
-        return _ENVIRONMENT.from_string(self.own_template)
-
     def _render(self, obs: Observation, task: str, note: str | None) -> tuple[Message, ...]:
         variables = self._variables(obs, task, note)
-        try:
-            text = self._template.render(variables)
-        except Exception as error:  # A template's expressions can raise anything.
-            raise InputError(f"The template failed at step {obs.step}: {one_line(str(error), 200)}. Fix it.") from error
+        text = render(self.own_template, ("prompt", self.version), variables, f"at step {obs.step}")
         if self.model.input == "text":
             return (Message("user", text),)
         from retail_audit.renderers.line_chart import draw_chart

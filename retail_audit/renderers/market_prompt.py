@@ -1,26 +1,39 @@
 """A market trader's prompt, and the schema of its reply. A released template never changes."""
 
 import math
+from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined, Template
-
+from retail_audit.core.errors import InputError
 from retail_audit.core.market import BUY, FINAL, PRACTICE, REFLECTION, SELL, MarketObservation
 from retail_audit.core.model import Message
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.text import count, encodable, one_line
+from retail_audit.renderers.template import ENVIRONMENT, render, variables_in
 
 MARKET_PROMPT_VERSION = 1
+_VARIABLES = ("obs", "design", "practising")
 NOTES = ("thoughts", "plans", "insights")
 
 
-def market_prompt(obs: MarketObservation, design: MarketSettings, version: int) -> tuple[Message, ...]:
-    """A trader's messages. The growing history comes before all that changes, so a model's cache holds."""
-    text = _template(version).render(obs=obs, design=design, practising=obs.stage in (PRACTICE, REFLECTION))
-    return (Message("user", encodable(text)),)
+@dataclass(frozen=True)
+class MarketPrompt:
+    """The wording for one design: the built-in template of this `version`, or the text of the user's own."""
+
+    design: MarketSettings
+    version: int = MARKET_PROMPT_VERSION
+    own_template: str | None = None
+
+    def messages(self, obs: MarketObservation) -> tuple[Message, ...]:
+        """A trader's messages. The growing history comes before all that changes, so a model's cache holds."""
+        variables = dict(zip(_VARIABLES, (obs, self.design, obs.stage in (PRACTICE, REFLECTION)), strict=True))
+        text = render(self.own_template, ("market", self.version), variables, f"in {obs.stage} round {obs.round}")
+        return (Message("user", encodable(text)),)
+
+    def check(self, name: str) -> None:
+        if "obs" not in variables_in(self.own_template or "", name, _VARIABLES):
+            raise InputError(f"{name} never uses {{{{ obs }}}}, so a trader would see nothing of the market. Add it.")
 
 
 def reply_schema(stage: str, design: MarketSettings, bounded: bool) -> dict[str, Any]:
@@ -66,8 +79,4 @@ def _cash(value: Fraction) -> str:
     return _number(Fraction(math.floor(100 * value), 100), 2)
 
 
-@cache
-def _template(version: int) -> Template:
-    environment = Environment(undefined=StrictUndefined, trim_blocks=True)
-    environment.filters.update(number=_number, cash=_cash, count=count, forecast_key=forecast_key, sent=as_sent)
-    return environment.from_string((files(__package__) / "templates" / f"market-{version}.jinja").read_text("utf-8"))
+ENVIRONMENT.filters.update(number=_number, cash=_cash, counted=count, forecast_key=forecast_key, sent=as_sent)

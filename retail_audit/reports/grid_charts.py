@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.text import one_line
-from retail_audit.reports.charts import BLUE, INK, ORANGE, outline
+from retail_audit.reports.charts import BLUE, GREEN, INK, ORANGE, outline
 
 _PALE = "#a5adb6"
 _PANEL_INCHES = 1.45
@@ -27,26 +27,53 @@ class Track:
 
 
 def small_multiples(tracks: Sequence[Track], axis_label: str, placeholder: Any, *, growth: bool) -> None:
-    """Panels on shared axes: `growth` on a log scale, and otherwise as percentages. It sets the figure's height."""
-    figure = placeholder.figure
-    placeholder.remove()
-    most = 2 if figure.get_figwidth() < 6 else 4
-    rows = math.ceil(len(tracks) / most)
-    columns = math.ceil(len(tracks) / rows)
-    figure.set_figheight(max(2.6, 0.5 + _PANEL_INCHES * rows))
-    panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
-    for axes, track in zip(panels, tracks, strict=False):
+    """Panels on shared axes: `growth` on a log scale, and otherwise as percentages."""
+    panels = _grid([track.title for track in tracks], axis_label, placeholder)
+    for axes, track in zip(panels, tracks, strict=True):
         for values, colour in ((track.reference, _PALE), (track.values, BLUE)):
             if values is not None:
                 kept = outline(values)
                 axes.plot(track.dates[kept], values[kept], color=colour, linewidth=1)
-        axes.set_title(textwrap.fill(one_line(track.title, 48), 24), loc="left", fontsize=9.5)
+    _scale(panels[0], growth)
+
+
+def through_the_year(
+    years: Sequence[tuple[str, Mapping[str, tuple[Array, Floats]]]], names: Sequence[str], label: str, placeholder: Any
+) -> None:
+    """A panel of percentages for each titled calendar year. It has a line for each of `names`, the first in grey."""
+    from matplotlib import lines, ticker
+
+    panels = _grid([title for title, _ in years], label, placeholder, extra_inches=0.5)
+    colours = dict(zip(names, (_PALE, BLUE, ORANGE, GREEN), strict=False))
+    for axes, (_, series) in zip(panels, years, strict=True):
+        for name, (dates, values) in series.items():
+            axes.plot((dates - dates.astype("datetime64[Y]")).astype(int), values, color=colours[name], linewidth=1)
+    panels[0].set_xticks([0, 90, 181, 273], ["Jan", "Apr", "Jul", "Oct"])
+    panels[0].set_xlim(0, 365)
+    panels[0].yaxis.set_major_formatter(ticker.PercentFormatter(1, decimals=0))
+    figure, keys = panels[0].figure, [lines.Line2D([], [], color=colour) for colour in colours.values()]
+    columns = 2 if figure.get_figwidth() < 6 else 4
+    labels = [one_line(name, 28) for name in colours]
+    figure.legend(keys, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=8.5)
+
+
+def _grid(titles: Sequence[str], axis_label: str, placeholder: Any, extra_inches: float = 0.0) -> list[Any]:
+    """Titled panels on shared axes, in place of the placeholder. It sets the figure's height."""
+    figure = placeholder.figure
+    placeholder.remove()
+    most = 2 if figure.get_figwidth() < 6 else 4
+    rows = math.ceil(len(titles) / most)
+    columns = math.ceil(len(titles) / rows)
+    figure.set_figheight(max(2.6, 0.5 + _PANEL_INCHES * rows) + extra_inches)
+    panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
+    for axes, title in zip(panels, titles, strict=False):
+        axes.set_title(textwrap.fill(one_line(title, 48), 24), loc="left", fontsize=9.5)
         axes.tick_params(labelsize=8)
-    for place in range(len(tracks), len(panels)):
+    for place in range(len(titles), len(panels)):
         panels[place].remove()
         panels[place - columns].tick_params(labelbottom=True)
-    _scale(panels[0], growth)
     figure.supylabel(axis_label, fontsize=9.5)
+    return list(panels[: len(titles)])
 
 
 def _scale(axes: Any, growth: bool) -> None:

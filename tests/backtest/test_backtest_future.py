@@ -53,13 +53,13 @@ def test_nor_any_selection(selector, seed):
     data = walk(list("ABCDEFGH"), "2018-01-01", seed=seed)
     members = pd.DataFrame({"symbol": list("ABCDEFGH"), "start": "2018-01-01", "end": None})
     chosen = ra.BacktestSettings(selector=selector, top=3, start="2020-01-01", end="2020-12-31", seed=seed)
-    first = make_schedule(load_market(data, members=members), chosen).coverage[0]["chosen"]
+    first = make_schedule(load_market(data, members=members), chosen, CONVENTIONS["standard"]).coverage[0]["chosen"]
     # The first choice is about to fail and leave the index, and another stock is about to join it.
     other = with_other_future(data, "2019-12-31").query("symbol != @first[0] or date < '2020-01-01'")
     members.loc[members.symbol == first[0], "end"] = "2020-01-02"
     members.loc[8] = ["NEW", "2020-01-02", None]
     market = load_market(pd.concat([other, walk(["NEW"], "2018-01-01", sigma=0.001)]), members=members)
-    assert make_schedule(market, chosen).coverage[0]["chosen"] == first
+    assert make_schedule(market, chosen, CONVENTIONS["standard"]).coverage[0]["chosen"] == first
 
 
 def test_an_observation_is_a_frozen_copy_that_ends_today(tmp_path):

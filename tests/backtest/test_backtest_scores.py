@@ -14,12 +14,12 @@ import statsmodels.api as sm
 from scipy import stats
 
 import retail_audit as ra
-from retail_audit.backtest.score.evidence import joined_returns
 from retail_audit.backtest.score.metrics import result_of
+from retail_audit.backtest.score.portfolio import joined_returns
 from retail_audit.backtest.score.regimes import years_of
 from retail_audit.backtest.score.score import score_evidence
 from retail_audit.backtest.score.timing import positions_of
-from retail_audit.backtest.study import score_study
+from retail_audit.backtest.study_score import score_study
 from retail_audit.core.daily import DailyBars
 from retail_audit.scorers import timing
 from retail_audit.scorers.inference.paired_tests import moments_of, overlap_of, paired_tests, pooled_sharpe_gap

@@ -8,6 +8,7 @@ import release
 from release import UNFINISHED, cli, decisions, differences, recorded, take_questions
 
 import retail_audit as ra
+from retail_audit.core.settings.backtest import CONVENTIONS, EARLIER_STANDARD
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +17,13 @@ def shared_folder(tmp_path_factory):
 
 
 @pytest.fixture
-def workplace(shared_folder, monkeypatch):
+def earlier_conventions(monkeypatch):
+    """A new backtest corrects release 1's results. Under the conventions that its stored runs keep, nothing moves."""
+    monkeypatch.setitem(CONVENTIONS, "standard", EARLIER_STANDARD)
+
+
+@pytest.fixture
+def workplace(shared_folder, earlier_conventions, monkeypatch):
     """Fresh runs are made once, and then only read."""
     monkeypatch.chdir(shared_folder)
 
@@ -57,6 +64,12 @@ def test_a_score_keeps_its_keys_and_figures(workplace, command):
     assert differences(recorded("scores")[command], release.printed(command)) == []
 
 
+def test_a_corrected_backtest_has_every_key_that_release_1_gave(tmp_path, monkeypatch):
+    monkeypatch.chdir(release.furnish(tmp_path))
+    changes = differences(recorded("scores")["score backtest-rules"], release.printed("score backtest-rules"))
+    assert changes and [one for one in changes if one.endswith("is gone")] == []
+
+
 @pytest.mark.parametrize("name", recorded("runs"))
 def test_a_fresh_run_keeps_its_manifest_identity_and_exported_columns(workplace, name):
     old, manifest = recorded("runs")[name], release.manifest(release.fresh(name))
@@ -69,7 +82,9 @@ def test_a_fresh_run_keeps_its_manifest_identity_and_exported_columns(workplace,
 @pytest.mark.parametrize("name", release.STOPPED)
 def test_a_run_that_release_1_left_unfinished_resumes_and_asks_nothing_twice(tmp_path, monkeypatch, name):
     monkeypatch.chdir(release.furnish(tmp_path))
-    whole = release.fresh(name)
+    with monkeypatch.context() as earlier:
+        earlier.setitem(CONVENTIONS, "standard", EARLIER_STANDARD)
+        whole = release.fresh(name)
     questions = take_questions()
     shutil.copytree(UNFINISHED / name, "run")
     assert 0 < len(decisions("run")) < len(decisions(whole))

@@ -1,6 +1,5 @@
 """From what a user asks for to a run that is ready to start."""
 
-import hashlib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -23,7 +22,7 @@ from retail_audit.audit.run.shards import Shard
 from retail_audit.controls.placebo import placebo_market
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import read_text, user_path
+from retail_audit.core.files import user_path
 from retail_audit.core.model import Model
 from retail_audit.core.policy import Policy
 from retail_audit.core.settings.fields import given_record
@@ -39,6 +38,7 @@ from retail_audit.policies.intraday.llm import ModelPolicy, Trader
 from retail_audit.policies.plugins.importer import Code
 from retail_audit.policies.registry import PolicyChoice
 from retail_audit.renderers.intraday_prompt import PROMPT_VERSION
+from retail_audit.renderers.template import read_template
 from retail_audit.runner.driver import Driver
 from retail_audit.runner.model_session import ChosenModel, ModelChoice, given_model
 from retail_audit.runner.task import Decider, ModelDecider, PolicyDecider
@@ -192,8 +192,8 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
         identity = replace(identity, data_hash=panel_hash(drawn), source_hash=identity.data_hash)
     plan = _with_decider(job, identity, drawn)
     if (model := plan.identity.model) and model.template is not None:
-        text = read_text(user_path(model.template))
-        hashed = replace(model, template="sha256:" + hashlib.sha256(text.encode()).hexdigest())
+        text, mark = read_template(model.template)
+        hashed = replace(model, template=mark)
         plan = replace(plan, identity=replace(plan.identity, model=hashed, template_text=text))
         plan.identity.prompt(drawn.bar_minutes).check(str(model.template))
     if (model := plan.identity.model) and model.latent is not None:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,7 +20,7 @@ from retail_audit.audit.score.verdict import Estimator, measure_split
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.errors import InputError
 from retail_audit.core.estimate import Estimate
-from retail_audit.core.files import FilePath
+from retail_audit.core.files import FilePath, short_names
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import ScoreSettings
@@ -76,7 +75,7 @@ def compare(
     if isinstance(sources, str | os.PathLike | pd.DataFrame) or len(sources) < 2:
         raise InputError("There is nothing to compare. Give two or more runs or tables.")
     check_destinations(report, export_to)
-    named = sources if isinstance(sources, Mapping) else dict(zip(_names(sources), sources, strict=True))
+    named = sources if isinstance(sources, Mapping) else dict(zip(short_names(sources), sources, strict=True))
     evidence = {name: read_evidence(source, table) for name, source in named.items()}
     episode, *others = sorted({one.words.day for one in evidence.values()})
     if others:
@@ -98,15 +97,6 @@ def compare(
     )
     write_page(lambda: comparison_page(comparison), report, export_to)
     return comparison
-
-
-def _names(sources: Sequence[Source]) -> list[str]:
-    """Each source's last path component, or as much more as tells them apart."""
-    paths = [Path(f"table {at}" if isinstance(one, pd.DataFrame) else one) for at, one in enumerate(sources, start=1)]
-    for names in ([path.resolve().name for path in paths], [str(path) for path in paths]):
-        if len(set(names)) == len(names):
-            return names
-    return [f"{path} ({at})" for at, path in enumerate(paths, start=1)]
 
 
 def _alone(name: str, evidence: Evidence, estimator: Estimator) -> tuple[ComparedRun, list[str]]:

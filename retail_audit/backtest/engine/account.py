@@ -5,22 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retail_audit.core.arrays import BPS, Floats
+from retail_audit.core.arrays import BPS, Array, Floats, divide
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.settings.backtest import BacktestSettings, Conventions
 
 
 class Fill(NamedTuple):
-    """One trade. `day` is the bar's place in the window. A sale's `shares` are negative."""
+    """One trade, in adjusted shares and prices. `day` is the bar's place in the window. A sale is negative."""
 
     day: int
-    shares: int
+    shares: float
     price: float
     fee: float
 
 
 class StockAccount:
-    """Cash and a position in one stock, in whole shares and with no borrowing.
+    """Cash and a position in one stock, with no borrowing.
+
+    The position is kept in adjusted shares. Orders are for whole shares of the day, each of which is that day's
+    `lots` adjusted ones, and fees are counted on those. Without `lots`, the two kinds of share are the same.
 
     A short takes its value out of cash, and is then worth that plus its profit.
     An order is a target, as a share of the account's value. Repeating the target trades nothing.
@@ -30,16 +33,24 @@ class StockAccount:
     Attributes:
         target: The target in force, which is 0 while nothing is held.
         ruined_on: The day on whose close a short had lost everything. The account is worth 0 from then on.
+        capped: The fills whose fee was cut to the highest allowed.
     """
 
     def __init__(
-        self, bars: DailyBars, settings: BacktestSettings, conventions: Conventions, sizing: str = "target"
+        self,
+        bars: DailyBars,
+        settings: BacktestSettings,
+        conventions: Conventions,
+        sizing: str = "target",
+        lots: Floats | None = None,
     ) -> None:
-        self.cash, self.shares, self.target = settings.cash, 0, 0.0
+        self.cash, self.shares, self.target = settings.cash, 0.0, 0.0
         self.fills: list[Fill] = []
         self.ruined_on: int | None = None
+        self.capped = 0
         self._bars = bars
         self._opens, self._closes = bars.opens.tolist(), bars.closes.tolist()
+        self._lots = [1.0] * len(bars) if lots is None else lots.tolist()
         self._terms = settings
         self._drops = conventions.drop_unaffordable
         self._sizing = sizing
@@ -67,44 +78,61 @@ class StockAccount:
 
     def equity(self) -> Floats:
         """The account's value at every close."""
-        done = np.searchsorted([fill.day for fill in self.fills], np.arange(len(self._closes)), side="right")
-        shares = np.cumsum([0, *(fill.shares for fill in self.fills)])
-        values = np.array(self._bases)[done] + shares[done] * self._bars.closes
+        done, positions = self._positions()
+        values = np.array(self._bases)[done] + positions
         if self.ruined_on is not None:
             values[self.ruined_on :] = 0
         return values
+
+    def invested(self) -> Floats:
+        """The share of the account's value that is in the stock at every close. A short's is negative."""
+        return divide(self._positions()[1], self.equity(), fill=0)
+
+    def _positions(self) -> tuple[Array, Floats]:
+        """At every close, the number of fills so far, and the position's value."""
+        done = np.searchsorted([fill.day for fill in self.fills], np.arange(len(self._closes)), side="right")
+        return done, np.cumsum([0, *(fill.shares for fill in self.fills)])[done] * self._bars.closes
 
     def _check_solvent(self, day: int) -> None:
         if self.ruined_on is None and self.value(day) <= 0:
             self.ruined_on, self.target = day, 0.0
 
     def _size(self, day: int, target: float) -> int:
-        means, close = self.cash if self._sizing == "cash" else self.value(day), self._closes[day]
+        """The position wanted at a close, in shares of the next day."""
+        means = self.cash if self._sizing == "cash" else self.value(day)
+        close, held = self._quoted(day + 1, self._closes[day]), self._held(day + 1)
         if target and self._sizing == "top-up":
-            return self.shares + self._affordable(self.cash, close)
+            return held + self._affordable(self.cash, close)
         if target and self._sizing == "rebalance":
-            return self.shares + math.trunc(target * means / close - self.shares)
+            return held + math.trunc(target * means / close - held)
         size = self._affordable(means, close) if abs(target) == 1 else math.floor(abs(target) * means / close)
         return size if target > 0 else -size
 
     def _move_to(self, wanted: int, day: int, target: float) -> None:
-        before = self.shares
-        kept = 0 if before * wanted <= 0 else min(before, wanted, key=abs)
-        if kept != before:
-            self._fill(day, kept - before, self._price(day, kept - before))
-        if more := wanted - kept:
-            price = self._price(day, more)
-            if (most := self._affordable(self.cash, price)) < abs(more):
-                more = 0 if self._drops else int(math.copysign(most, more))
-            if more:
-                self._fill(day, more, price)
+        if self.shares and self.shares * wanted <= 0:
+            self._fill(day, -self.shares, self._price(day, -self.shares))
+        more = wanted - self._held(day)
+        price = self._price(day, more)
+        if more * wanted > 0 and (most := self._affordable(self.cash, self._quoted(day, price))) < abs(more):
+            more = 0 if self._drops else int(math.copysign(most, more))
+        if more:
+            self._fill(day, more * self._lots[day], price)
         self.target = target if self.shares else 0.0
 
-    def _price(self, day: int, shares: int) -> float:
+    def _held(self, day: int) -> int:
+        """The position in that day's shares. Reinvested dividends leave a fraction, which waits for the last sale."""
+        return round(self.shares / self._lots[day])
+
+    def _quoted(self, day: int, price: float) -> float:
+        """An adjusted price as that of one of the day's shares, without the last digits that the adjustment left."""
+        return price if self._lots[day] == 1 else float(f"{price * self._lots[day]:.11g}")
+
+    def _price(self, day: int, shares: float) -> float:
         return self._opens[day] * (1 + math.copysign(self._terms.slippage_bps / BPS, shares))
 
-    def _fill(self, day: int, shares: int, price: float) -> None:
-        fee, value = self._fee(abs(shares), price), abs(shares) * price
+    def _fill(self, day: int, shares: float, price: float) -> None:
+        fee, value = self._fee(abs(shares) / self._lots[day], price * self._lots[day]), abs(shares) * price
+        self.capped += self._terms.fee_bps is None and fee > 0 and math.isclose(fee, value * self._terms.max_fee)
         if self.shares < 0 < shares:
             released = self._stake * shares / -self.shares
             self._stake -= released
@@ -119,15 +147,21 @@ class StockAccount:
         self.fills.append(Fill(day, shares, price, fee))
         self._bases.append(self.cash + 2 * self._stake)
 
-    def _fee(self, shares: int, price: float) -> float:
+    def _fee(self, shares: float, price: float) -> float:
         terms = self._terms
+        if terms.fee_bps is not None:
+            return shares * price * terms.fee_bps / BPS
         return min(max(shares * terms.fee_per_share, terms.min_fee), shares * price * terms.max_fee)
 
     def _affordable(self, cash: float, price: float) -> int:
         """The most shares that `cash` covers, with their fee."""
         terms = self._terms
-        uncapped = min(cash / (price + terms.fee_per_share), (cash - terms.min_fee) / price)
-        shares = max(math.floor(max(uncapped, cash / (price * (1 + terms.max_fee)))), 0)
+        if terms.fee_bps is None:
+            uncapped = min(cash / (price + terms.fee_per_share), (cash - terms.min_fee) / price)
+            most = max(uncapped, cash / (price * (1 + terms.max_fee)))
+        else:
+            most = cash / (price * (1 + terms.fee_bps / BPS))
+        shares = max(math.floor(most), 0)
         if shares > 0 and shares * price + self._fee(shares, price) > cash:  # Rounding let one too many through.
             return shares - 1
         return shares

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from retail_audit.backtest.engine.account import StockAccount
+from retail_audit.backtest.run.archive import BacktestIdentity
 from retail_audit.backtest.run.sample import Sample
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core import policy
-from retail_audit.core.arrays import BPS, Array
-from retail_audit.core.daily import DailyBars, DailyObservation
+from retail_audit.core.arrays import BPS, Array, Floats
+from retail_audit.core.daily import DailyObservation
 from retail_audit.core.errors import AuditError, InputError
 from retail_audit.core.policy import Answer, Decision, Observation, answer_fields, archived_answer
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings
 from retail_audit.policies.daily.base import Stage
 
-_BLIND_DECIMALS = 8  # Hides the last-digit differences between one price level and another.
+_FIRST_VOLUME = 1e6
+_DIGITS = 10  # Of a price as traded. Any more would be left over from its adjustment.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,16 +39,25 @@ class DailyEpisode:
     """An episode that is decided in one go. `number` is its place in the run."""
 
     def __init__(
-        self, sample: Sample, selection: Selection, settings: BacktestSettings, label: str, number: int
+        self, sample: Sample, selection: Selection, identity: BacktestIdentity, label: str, number: int
     ) -> None:
+        settings, conventions = identity.settings, identity.conventions
         self.past: list[tuple[Observation, Answer]] = []
         self.number, self.window, self.steps_left = number, selection.window, 1
         self._keys = {"episode": number, "policy": label, "symbol": selection.symbol}
-        self._seed = settings.seed, selection.window, selection.rank
-        conventions, history = CONVENTIONS[settings.conventions], sample.history(selection)
-        fee = min(settings.fee_per_share / history.closes[-1], settings.max_fee) if len(history) else 0.0
+        self._seed = settings.seed, selection.window, selection.rank, *([-settings.repeat] if settings.repeat else [])
+        history, self._window = sample.history(selection), sample.window(selection, conventions)
+        self._lots = sample.lots(selection, conventions)
+        self._bars = history + self._window
+        if settings.fee_bps is not None:
+            fee = settings.fee_bps / BPS
+        elif len(history):
+            price = history.closes[-1] * (1 if self._lots is None else self._lots[0])
+            fee = min(settings.fee_per_share / price, settings.max_fee)
+        else:
+            fee = 0.0
         self.stage = Stage(
-            bars=history + sample.window(selection, conventions),
+            bars=self._bars.rebased(100, _FIRST_VOLUME) if conventions.levels_of_the_day else self._bars,
             first=len(history),
             conventions=conventions,
             seed=derive_seed(*self._seed),
@@ -73,16 +83,19 @@ class SteppedEpisode(DailyEpisode):
     """Holds the whole window, and hands out only its past."""
 
     def __init__(
-        self, sample: Sample, selection: Selection, settings: BacktestSettings, label: str, number: int
+        self, sample: Sample, selection: Selection, identity: BacktestIdentity, label: str, number: int
     ) -> None:
-        super().__init__(sample, selection, settings, label, number)
-        bars, first, conventions = self.stage.bars, self.stage.first, self.stage.conventions
-        self.steps_left = len(bars) - first - 1
+        super().__init__(sample, selection, identity, label, number)
+        settings, conventions, bars = identity.settings, identity.conventions, self.stage.bars
+        self.steps_left = len(self._window) - 1
         self._settings = settings
         self._scheduled = len(sample.days(selection, conventions)) - 1
-        self._account = StockAccount(bars[first:], settings, conventions)
-        self._shown = _blinded(bars) if settings.blind else bars
-        self._documents = () if settings.blind else sample.documents_of(selection, bars.dates, first)
+        self._account = StockAccount(self._window, settings, conventions, lots=self._lots)
+        self._traded = None if settings.blind else sample.traded_closes(selection)
+        self._shown = self._bars.rebased(100, 1) if settings.blind else bars
+        if self._traded is not None:
+            self._shown = replace(self._bars, volumes=bars.volumes)
+        self._documents = () if settings.blind else sample.documents_of(selection, bars.dates, self.stage.first)
         self._step = 1
         self._entry_price: float | None = None
 
@@ -98,10 +111,10 @@ class SteppedEpisode(DailyEpisode):
         blind, target = self._settings.blind, self._account.target
         past = self._shown[: self.stage.first + self._step]
         return DailyObservation(
-            prices=_frozen(past.closes),
-            opens=_frozen(past.opens),
-            highs=_frozen(past.highs),
-            lows=_frozen(past.lows),
+            prices=_frozen(self._in_todays_terms(past.closes)),
+            opens=_frozen(self._in_todays_terms(past.opens)),
+            highs=_frozen(self._in_todays_terms(past.highs)),
+            lows=_frozen(self._in_todays_terms(past.lows)),
             volumes=_frozen(past.volumes),
             dates=None if blind else _frozen(past.dates),
             symbol=None if blind else str(self._keys["symbol"]),
@@ -110,11 +123,12 @@ class SteppedEpisode(DailyEpisode):
             steps=self._scheduled,
             horizon=1,
             position=int(target) if target == int(target) else target,
-            entry_price=self._entry_price if target else None,
+            entry_price=float(self._in_todays_terms(np.array(self._entry_price))) if target else None,
             account=None if blind else self._balances(),  # Whole shares and their fees would show the price level.
             seed=derive_seed(*self._seed, self._step),
             shorts=self._settings.shorts,
             fractions=self._settings.fractions,
+            scaled=blind or (self.stage.conventions.levels_of_the_day and self._traded is None),
         )
 
     def advance(self, answer: Answer) -> dict[str, Any]:
@@ -134,6 +148,13 @@ class SteppedEpisode(DailyEpisode):
         self.past.append((self.observe(), answer))
         self.advance(answer)
 
+    def _in_todays_terms(self, prices: Floats) -> Floats:
+        """Prices adjusted only for what has happened so far, so that today's close is the one that was quoted."""
+        if self._traded is None:
+            return prices
+        quoted, adjusted = self._traded[self._step - 1], self._window.closes[self._step - 1]
+        return np.round(prices * (quoted / adjusted), _DIGITS - math.ceil(math.log10(quoted)))
+
     def _balances(self) -> policy.Account:
         scale = 100 / self._settings.cash
         value = self._account.value(self._step - 1) * scale
@@ -143,10 +164,3 @@ class SteppedEpisode(DailyEpisode):
 def _frozen(values: Array) -> Array:
     """A copy, which cannot be made writeable."""
     return np.frombuffer(values.tobytes(), values.dtype)
-
-
-def _blinded(bars: DailyBars) -> DailyBars:
-    traded = bars.volumes[bars.volumes > 0]
-    scales = dict.fromkeys(("opens", "highs", "lows", "closes"), 100 / bars.closes[0])
-    scales["volumes"] = 1 / traded[0] if len(traded) else 1
-    return replace(bars, **{name: (vars(bars)[name] * scale).round(_BLIND_DECIMALS) for name, scale in scales.items()})

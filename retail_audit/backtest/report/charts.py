@@ -8,22 +8,19 @@ from typing import Any
 import numpy as np
 
 from retail_audit.backtest.report.tables import regime_table
-from retail_audit.backtest.score.evidence import (
-    BacktestEvidence,
-    EpisodeOutcome,
-    JoinedReturns,
-    beside_baseline,
-    joined_returns,
-)
-from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, RegimeSharpe
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome
+from retail_audit.backtest.score.portfolio import JoinedReturns, beside_baseline, joined_returns
+from retail_audit.backtest.score.regimes import MIN_DAYS, stock_years
+from retail_audit.backtest.score.results import BUY_AND_HOLD, REGIMES, BacktestScoreFields, RegimeSharpe
 from retail_audit.core.arrays import Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.reports.charts import ORANGE, forest, forest_height
-from retail_audit.reports.grid_charts import Track, heat_map, small_multiples
+from retail_audit.reports.grid_charts import Track, heat_map, small_multiples, through_the_year
 from retail_audit.reports.page import Block, Chart, Page
 from retail_audit.reports.tables import Row, Unit
 from retail_audit.scorers.daily.performance import drawdowns
 
+_LINES, _PANELS = 3, 8
 _LEAK = "The finsaber conventions leak the future."
 
 
@@ -62,12 +59,15 @@ def gap_chart(score: BacktestScoreFields, key: str = "") -> list[Block]:
     if all(test.clustered.low is None for test in tests):
         return []
     tests.sort(key=lambda test: -(test.clustered.estimate or 0))
-    points, clear = Unit("points"), ("ahead", "behind")
-    rows = [Row(one.policy, _in_points(one.clustered), points, main=one.verdict in clear) for one in tests]
-    title = "Mean return minus buy-and-hold's, with 95% intervals. A gap in bold is more than luck explains."
-    return [
-        (Chart(f"{key}gaps", title, partial(forest, [rows], "Percentage points"), forest_height([rows]), wide=True),)
-    ]
+    gaps = [(one.policy, one.clustered, one.verdict) for one in tests]
+    return gap_forest(f"{key}gaps", "Mean return minus buy-and-hold's", gaps)
+
+
+def gap_forest(key: str, subject: str, gaps: Sequence[tuple[str, Estimate, str]]) -> list[Block]:
+    """Gaps in return, each with its label and its verdict."""
+    rows = [Row(label, _in_points(gap), Unit("points"), main=said in ("ahead", "behind")) for label, gap, said in gaps]
+    title = f"{subject}, with 95% intervals. A gap in bold is more than luck explains."
+    return [(Chart(key, title, partial(forest, [rows], "Percentage points"), forest_height([rows]), wide=True),)]
 
 
 def _in_points(found: Estimate) -> Estimate:
@@ -84,6 +84,50 @@ def regime_chart(cells: Sequence[RegimeSharpe]) -> Chart:
     return Chart(
         "regimes", "Mean Sharpe ratio in bull, sideways and bear years", draw, 0.6 + 0.28 * len(values), wide=True
     )
+
+
+def drawdowns_by_regime(
+    score: BacktestScoreFields,
+    evidence: BacktestEvidence,
+    outcomes: Mapping[str, Sequence[EpisodeOutcome]],
+    key: str = "",
+) -> list[Block]:
+    """For each regime, a panel for each of some stock-years, as in FINSABER's figure 3.
+
+    Models and the user's own policies are drawn first, and then those highest in the leaderboard.
+    """
+    rivals = [entry.policy for entry in score.league if entry.policy != BUY_AND_HOLD]
+    asked = {policy for policy, condition in evidence.conditions.items() if condition.stepped}
+    drawn = {
+        policy: stock_years(outcomes[policy]) for policy in sorted(rivals, key=lambda one: one not in asked)[:_LINES]
+    }
+    held, regimes = stock_years(outcomes[BUY_AND_HOLD]), {year.year: year.regime for year in score.years}
+    blocks: list[Block] = []
+    for regime in REGIMES:
+        every = [(year, symbol) for (symbol, year), days in held.items() if len(days.dates) >= MIN_DAYS]
+        every = sorted(one for one in every if regimes.get(one[0]) == regime)
+        panels = []
+        for place in np.linspace(0, len(every) - 1, min(len(every), _PANELS)).round().astype(int):
+            year, symbol = every[place]
+            lines = {
+                policy: own[symbol, year]
+                for policy, own in {BUY_AND_HOLD: held, **drawn}.items()
+                if (symbol, year) in own
+            }
+            panels.append(
+                (f"{symbol}, {year}", {name: (one.dates, drawdowns(one.growth)[1:]) for name, one in lines.items()})
+            )
+        if panels:
+            some = (
+                f"{len(panels)} of {len(every):,} stock-years, evenly spaced"
+                if len(every) > _PANELS
+                else "all stock-years"
+            )
+            draw = partial(through_the_year, panels, [BUY_AND_HOLD, *drawn], "Below the year's peak so far")
+            blocks.append(
+                (Chart(f"{key}drawdowns-{regime}", f"Drawdowns in {regime} years ({some})", draw, wide=True),)
+            )
+    return blocks
 
 
 def marked_as_leaking(page: Page) -> Page:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from retail_audit.backtest.report import tables
 from retail_audit.backtest.report.charts import (
+    drawdowns_by_regime,
     equity_charts,
     gap_chart,
     marked_as_leaking,
@@ -38,8 +39,13 @@ def score_page(
         "Leaderboard": leaderboard_blocks(score),
         "Equity and drawdowns": [PORTFOLIO_NOTE, (growth,), (underwater,)],
         "Against buy-and-hold": baseline_blocks(score),
+        "Other windows, and the length of record": robustness_blocks(score),
         "By symbol": symbol_blocks(score),
-        "Bull and bear years": [*regime_blocks(score.regimes), *_year_sentences(score)],
+        "Bull and bear years": [
+            *regime_blocks(score.regimes),
+            *_year_sentences(score),
+            *drawdowns_by_regime(score, evidence, outcomes),
+        ],
         "Alpha and beta": capm_blocks(score),
         "Timing": timing_blocks(score),
         "FinHEAR's tasks": task_blocks(score.tasks),
@@ -79,6 +85,14 @@ def baseline_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
         *untested,
         best_policy_sentence(score.snooping),
     ]
+
+
+def robustness_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:
+    parts = (
+        (tables.trimmed_table(score, key), tables.trimmed_note(score)),
+        (tables.confidence_table(score, key), tables.CONFIDENCE_NOTE),
+    )
+    return [block for listing, note in parts if listing.rows for block in (listing, note)]
 
 
 def symbol_blocks(score: BacktestScoreFields, key: str = "") -> list[Block]:

@@ -1,16 +1,21 @@
 """A backtest's tables, for the terminal and the report alike."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from retail_audit.backtest.score.results import (
+    BUY_AND_HOLD,
     REGIMES,
     BacktestScoreFields,
     BaselineTest,
+    Gap,
     LeaderboardRow,
     RegimeSharpe,
     TaskReturns,
     Tasks,
+    Timing,
+    TrimmedWindows,
 )
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count
@@ -34,7 +39,8 @@ GAP = Unit("ratio", decimals=2)
 RETURN = Unit("fraction", "%", 100)
 _FINE = Unit("fraction", "%", 100, 2, signed=False)
 _WHOLE = Unit("count", decimals=0, signed=False)
-_BPS = Unit("bps", decimals=0)
+WHOLE_BPS = Unit("bps", decimals=0)
+_CENTURY = 100
 
 _LEADERBOARD = {
     "Sharpe": ("sharpe", RATIO),
@@ -57,7 +63,15 @@ _TRADING = {
     "Failed": ("failed_decisions", _WHOLE),
     "Delisted": ("delisted", _WHOLE),
 }
-_SPEND = {"Spend ($)": ("spend", RATIO), "Return": ("cumulative_return", _FINE), "Net of spend": ("net_return", _FINE)}
+_SPEND = {
+    "Spend ($)": ("spend", RATIO),
+    "Return": ("cumulative_return", _FINE),
+    "Net return": ("net_return", _FINE),
+    "Sharpe": ("sharpe", RATIO),
+    "Net Sharpe": ("net_sharpe", RATIO),
+    "Sortino": ("sortino", RATIO),
+    "Net Sortino": ("net_sortino", RATIO),
+}
 
 LEADERBOARD_NOTE = (
     "Means over n stock-windows. Those with no trade have a return of 0, and are left out of the Sharpe, Sortino "
@@ -67,7 +81,16 @@ TRADING_NOTE = (
     "Means per stock-window. Turnover is the value traded in a year over the account's value, fees are a share of "
     "the starting cash, and a dip is the days spent below a peak. Failed decisions and delistings are totals."
 )
-SPEND_NOTE = "The spend is a total, and the returns are means. The spend is n/a if the run has no token prices."
+SPEND_NOTE = (
+    "The spend is a total, and the rest are means. A net figure takes each day's model calls out of the account. "
+    "It is n/a if the run has no token prices."
+)
+CONFIDENCE_NOTE = (
+    "For each policy's portfolio, how sure it is that the true Sharpe ratio is above zero, given the length and the "
+    "fat tails of its record. The deflated figure also allows for the number of policies tried, which --trials can "
+    "raise, and the last column is the record that would bring it to 95%. Above zero is not skill: in a rising market, "
+    "holding gets there too."
+)
 TESTS_NOTE = (
     "The gap is the policy's mean minus buy-and-hold's, on the stock-windows that both have. The t-test, as in the "
     "FINSABER paper, treats those as independent. The robust p and the intervals allow for stocks that move together "
@@ -141,13 +164,13 @@ def tests_tables(tests: Sequence[BaselineTest], key: str = "") -> list[Listing]:
     returns, ratios = [], []
     for test in tests:
         won = f"{test.wins:,} of {test.clustered.n:,}"
-        p_values = [_p_cell(test.paired.p_value), _p_cell(test.clustered.p_value)]
-        verdict = [_p_cell(test.adjusted_p), test.verdict]
+        p_values = [p_cell(test.paired.p_value), p_cell(test.clustered.p_value)]
+        verdict = [p_cell(test.adjusted_p), verdict_cell(test)]
         if test.measure == "sharpe":
             gap = GAP.cell(test.clustered.estimate)
-            ratios.append([test.policy, gap, *p_values, *_with_interval(test.pooled, GAP), *verdict])
+            ratios.append([test.policy, gap, *p_values, *with_interval(test.pooled, GAP), *verdict])
         else:
-            returns.append([test.policy, *_with_interval(test.clustered, RETURN), won, *p_values, *verdict])
+            returns.append([test.policy, *with_interval(test.clustered, RETURN), won, *p_values, *verdict])
     heads, last = ["t-test p", "Robust p"], [ADJUSTED_P, "Verdict"]
     return [
         Listing(f"{key}tests-return", ["Return", "Gap", "95% interval", "Won", *heads, *last], returns, wide=True),
@@ -162,7 +185,7 @@ def capm_note(score: BacktestScoreFields) -> str:
 
 def capm_table(score: BacktestScoreFields, key: str = "") -> Listing:
     rows = [
-        [one.policy, *_with_interval(one.alpha, RETURN), _p_cell(one.alpha.p_value), *_with_interval(one.beta, RATIO)]
+        [one.policy, *with_interval(one.alpha, RETURN), p_cell(one.alpha.p_value), *with_interval(one.beta, RATIO)]
         for one in score.capm
     ]
     return Listing(
@@ -174,15 +197,64 @@ def timing_table(score: BacktestScoreFields, key: str = "") -> Listing:
     rows = [
         [
             one.policy,
-            *(_BPS.cell(part.estimate) for part in (one.timing_alpha_all, one.hindsight)),
-            *_with_interval(one.ex_ante, _BPS),
-            _p_cell(one.adjusted_p),
-            one.verdict,
+            *(WHOLE_BPS.cell(part.estimate) for part in (one.timing_alpha_all, one.hindsight)),
+            *with_interval(one.ex_ante, WHOLE_BPS),
+            p_cell(one.adjusted_p),
+            verdict_cell(one),
         ]
         for one in score.timing
     ]
     columns = ["Policy", "Timing alpha", "Hindsight", "Ex-ante", "95% interval", ADJUSTED_P, "Verdict"]
     return Listing(f"{key}timing", columns, rows, wide=True)
+
+
+def trimmed_table(score: BacktestScoreFields, key: str = "") -> Listing:
+    """Each policy's figures as run, and their range over the trimmed windows."""
+    rows = []
+    for policy, trims in trims_by_policy(score).items():
+        row: list[Cell] = [policy]
+        for name, unit in (("cumulative_return", RETURN), ("pooled_sharpe", RATIO), ("gap", RETURN)):
+            values = [value for one in trims if (value := getattr(one, name)) is not None]
+            span = Estimate(
+                estimate=getattr(trims[0], name), low=min(values, default=None), high=max(values, default=None)
+            )
+            row += ["", ""] if name == "gap" and policy == BUY_AND_HOLD else with_interval(span, unit)
+        rows.append(row)
+    return Listing(f"{key}trimmed", ["Policy", "Return", "Range", "Sharpe", "Range", "Gap", "Range"], rows, wide=True)
+
+
+def trims_by_policy(score: BacktestScoreFields) -> dict[str, list[TrimmedWindows]]:
+    return {policy: list(own) for policy, own in groupby(score.trimmed, key=lambda one: one.policy)}
+
+
+def trimmed_note(score: BacktestScoreFields) -> str:
+    most = max((one.later_start_days for one in score.trimmed), default=0)
+    return (
+        f"The range is over the same decisions with every window begun up to {most} days later, ended up to {most} "
+        "days earlier, or both. The Sharpe ratio is pooled, and the gap is the return minus buy-and-hold's."
+    )
+
+
+def confidence_table(score: BacktestScoreFields, key: str = "") -> Listing:
+    rows: list[list[Cell]] = [
+        [
+            one.policy,
+            RATIO.cell(one.sharpe),
+            NUMBER.cell(one.years),
+            PERCENT.cell(one.probabilistic),
+            one.trials,
+            PERCENT.cell(one.deflated),
+            NUMBER.cell(one.years_needed) if (one.years_needed or 0) < _CENTURY else f"over {_CENTURY}",
+        ]
+        for one in score.sharpe_confidence
+        if one.sharpe is not None
+    ]
+    columns = ["Policy", "Sharpe", "Years", "Probabilistic", "Tried", "Deflated", "Years needed"]
+    return Listing(f"{key}sharpe-confidence", columns, rows, wide=True)
+
+
+def verdict_cell(finding: BaselineTest | Timing | Gap) -> str:
+    return "withheld" if finding.withheld else finding.verdict
 
 
 def regime_table(cells: Sequence[RegimeSharpe]) -> Listing:
@@ -204,11 +276,11 @@ def omissions(entries: Sequence[Mapping[str, Any]]) -> list[list[Cell]]:
     ]
 
 
-def _with_interval(found: Estimate, unit: Unit) -> tuple[Cell, str]:
+def with_interval(found: Estimate, unit: Unit) -> tuple[Cell, str]:
     return unit.cell(found.estimate), unit.interval(found) or "n/a"
 
 
-def _p_cell(p_value: float | None) -> Cell:
+def p_cell(p_value: float | None) -> Cell:
     return "n/a" if p_value is None else FormattedNumber(p_value, p_text(p_value))
 
 
@@ -219,8 +291,8 @@ def task_tables(tasks: Tasks | None, key: str = "") -> Iterator[tuple[str, Listi
     rows: list[list[Cell]] = [
         [
             one.policy,
-            *_with_interval(one.accuracy, PERCENT),
-            *_with_interval(one.mcc, COEFFICIENT),
+            *with_interval(one.accuracy, PERCENT),
+            *with_interval(one.mcc, COEFFICIENT),
             PERCENT.cell(one.up_share),
             one.accuracy.n,
             one.failed_decisions,

@@ -15,6 +15,7 @@ from retail_audit.backtest.score.results import (
     Timing,
 )
 from retail_audit.backtest.score.versus_baseline import MOSTLY_FAILED, span_of
+from retail_audit.backtest.score.withholding import WOULD_CHANGE
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Tone
 from retail_audit.reports.tables import Listing, p_text
@@ -23,7 +24,9 @@ from retail_audit.scorers.inference.paired_tests import FEW_APART, FEW_WINDOWS, 
 
 MEASURE_NAMES = {"cumulative_return": "return", "sharpe": "pooled Sharpe ratio"}
 STOCK_WINDOW = "A stock-window is one stock in one window."
+WITHHELD = "The verdict depends on stock-windows with a jump that may be a split or a crash"
 _OVER_A_YEAR = 400  # Days.
+_NO_GAP = 0.0005  # A table would show less as 0.0%.
 _MOST_SYMBOLS = 6
 _MOST_OMISSIONS = 5
 
@@ -35,6 +38,9 @@ def sample_sentence(score: BacktestScoreFields) -> str:
         f"{count(len({one.symbol for one in results}), 'stock')}{chosen} in "
         f"{count(len({one.start for one in results}), 'window')} from {min(one.start for one in results)} to "
         f"{max(one.end for one in results)}, under the {settings['conventions']} conventions."
+        + "".join(
+            f" The policy {one_line(label)} is shown as {one_line(name, 200)}." for label, name in score.names.items()
+        )
     )
 
 
@@ -48,6 +54,8 @@ def headline(score: BacktestScoreFields) -> tuple[str, Tone]:
         joint = " and " if len(won) == len(winners) * len(MEASURE_NAMES) else " or "
         measures = joint.join(name for measure, name in MEASURE_NAMES.items() if measure in won)
         return f"Beat buy-and-hold on {measures}, by more than luck explains: {listed_names(winners)}", "good"
+    if any(test.withheld for test in tests):
+        return WITHHELD, "neutral"
     if superior := score.snooping.superior:
         return f"Beat buy-and-hold month by month, but not window by window: {listed_names(superior)}", "neutral"
     if all(test.basis.reason == MOSTLY_FAILED for test in tests):
@@ -80,6 +88,12 @@ def summary_of(score: BacktestScoreFields) -> Iterator[str]:
     if score.snooping.p_value is not None:
         yield best_policy_sentence(score.snooping)
     yield from _timing_sentences(score.timing)
+    findings: list[BaselineTest | Timing] = [*score.tests, *score.timing]
+    if withheld := list(dict.fromkeys(one.policy for one in findings if one.withheld)):
+        yield f"A verdict on {listed_names(withheld)} is withheld, since {WOULD_CHANGE}."
+    gaps = {policy: [one.gap for one in trims] for policy, trims in tables.trims_by_policy(score).items()}
+    if fickle := [policy for policy, own in gaps.items() if min(own) < -_NO_GAP and max(own) > _NO_GAP]:
+        yield f"With slightly shorter windows, the gap in return changes sign for {listed_names(fickle)}."
 
 
 def _verdict_clauses(tests: Sequence[BaselineTest]) -> Iterator[str]:
@@ -119,7 +133,11 @@ def _timing_sentences(splits: Sequence[Timing]) -> Iterator[str]:
             f"For {listed_names(doubted)}, switch timing does not confirm this, so it may come from which stocks "
             "were held, and not from when."
         )
-    if not clear and any(split.verdict == "undetected" for split in splits):
+    if (
+        not clear
+        and not any(split.withheld for split in splits)
+        and any(split.verdict == "undetected" for split in splits)
+    ):
         yield "Once hindsight is taken out, neither good nor bad timing is detected in any policy."
 
 
@@ -133,12 +151,14 @@ def score_text(score: BacktestScoreFields) -> str:
         paragraph(f"Backtest {one_line(score.name, 200)}: {sample_sentence(score)} {STOCK_WINDOW}"),
         "\n".join(map(paragraph, score.summary)),
         *_leaderboards(score),
-        _titled("Trading", [tables.trading_table(score)], tables.TRADING_NOTE),
-        _titled("Model spend", [tables.spend_table(score)], tables.SPEND_NOTE),
+        titled("Trading", [tables.trading_table(score)], tables.TRADING_NOTE),
+        titled("Model spend", [tables.spend_table(score)], tables.SPEND_NOTE),
         _tests(score),
-        _titled("Alpha and beta (CAPM)", [tables.capm_table(score)], tables.capm_note(score)),
-        _titled("Bull and bear years", [tables.regime_table(score.regimes)], tables.REGIME_NOTE),
-        _titled("Timing", [tables.timing_table(score)], tables.TIMING_NOTE),
+        titled("Other windows", [tables.trimmed_table(score)], tables.trimmed_note(score)),
+        titled("Length of record", [tables.confidence_table(score)], tables.CONFIDENCE_NOTE),
+        titled("Alpha and beta (CAPM)", [tables.capm_table(score)], tables.capm_note(score)),
+        titled("Bull and bear years", [tables.regime_table(score.regimes)], tables.REGIME_NOTE),
+        titled("Timing", [tables.timing_table(score)], tables.TIMING_NOTE),
         *_tasks(score),
         *_omissions(score),
         _points("Biases that remain", score.biases),
@@ -146,32 +166,29 @@ def score_text(score: BacktestScoreFields) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def study_text(study: BacktestStudyFields) -> str:
+def study_text(study: BacktestStudyFields, comparisons: Sequence[str]) -> str:
+    """A study whose results have their names already, with its `comparisons` laid out."""
     parts = [paragraph(f"Warning: {warning}") for warning in study.warnings]
     parts += [paragraph(f"Study {one_line(study.name, 200)}. {STOCK_WINDOW}"), "\n".join(map(paragraph, study.summary))]
     for label, score in study.runs.items():
         findings = score.summary[2:] if len(study.runs) > 1 else ()
         parts.append("\n".join(map(paragraph, [f"== {one_line(label)}: {sample_sentence(score)}", *findings])))
         parts += [*_leaderboards(score), *_tasks(score), *_omissions(score)]
-    parts.append(
-        _titled("Bull and bear years, over all runs", [tables.regime_table(study.regimes)], tables.REGIME_NOTE)
-    )
-    return "\n\n".join(filter(None, [*parts, _points("Biases that remain", study.biases)]))
+    parts.append(titled("Bull and bear years, over all runs", [tables.regime_table(study.regimes)], tables.REGIME_NOTE))
+    return "\n\n".join(filter(None, [*parts, *comparisons, _points("Biases that remain", study.biases)]))
 
 
 def _leaderboards(score: BacktestScoreFields) -> Iterator[str]:
-    yield _titled("Leaderboard", [tables.leaderboard_table(score.league)], tables.LEADERBOARD_NOTE)
+    yield titled("Leaderboard", [tables.leaderboard_table(score.league)], tables.LEADERBOARD_NOTE)
     leaderboards = tables.symbol_leaderboards(score)
     if len(leaderboards) > _MOST_SYMBOLS:
         yield f"--json gives a leaderboard for each of the {len(leaderboards):,} symbols."
     else:
-        yield from (
-            _titled(one_line(symbol), [tables.leaderboard_table(rows)]) for symbol, rows in leaderboards.items()
-        )
+        yield from (titled(one_line(symbol), [tables.leaderboard_table(rows)]) for symbol, rows in leaderboards.items())
 
 
 def _tasks(score: BacktestScoreFields) -> list[str]:
-    return [_titled(title, [table], note) for title, table, note in task_tables(score.tasks)]
+    return [titled(title, [table], note) for title, table, note in task_tables(score.tasks)]
 
 
 def _tests(score: BacktestScoreFields) -> str:
@@ -180,10 +197,10 @@ def _tests(score: BacktestScoreFields) -> str:
     note = tables.TESTS_NOTE
     if score.snooping.p_value is None:  # Otherwise the summary has it.
         note += f" {best_policy_sentence(score.snooping)}"
-    return _titled("Against buy-and-hold", tables.tests_tables(score.tests), note)
+    return titled("Against buy-and-hold", tables.tests_tables(score.tests), note)
 
 
-def _titled(title: str, listings: Sequence[Listing], note: str = "") -> str:
+def titled(title: str, listings: Sequence[Listing], note: str = "") -> str:
     body = "\n\n".join(grid_text(listing) for listing in listings if listing.rows)
     return "\n".join(filter(None, [title, body, paragraph(note, "  ")])) if body else ""
 

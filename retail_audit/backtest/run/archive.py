@@ -17,6 +17,7 @@ from retail_audit.core.settings.fields import (
     changed_settings,
     field_names,
     from_archive,
+    later_fields,
 )
 from retail_audit.core.settings.model import ModelSettings
 
@@ -39,6 +40,7 @@ class BacktestIdentity:
     data_hash: str
     model: ModelSettings | None = None
     model_code_hash: str | None = None
+    template_text: str | None = None  # The user's own template. The model's settings hold its hash.
 
     @classmethod
     def from_manifest(cls, manifest: Manifest) -> Self:
@@ -50,11 +52,21 @@ class BacktestIdentity:
             data_hash=manifest["data_hash"],
             model=from_archive(ModelSettings, manifest["model"]) if manifest["model"] else None,
             model_code_hash=manifest["model_code_hash"],
+            template_text=manifest.get("template_text"),
         )
+
+    @property
+    def format_version(self) -> int:
+        """1 if that can hold the run. Version 2 has more conventions and settings, closes as traded and templates."""
+        is_new = self.template_text is not None or any(map(later_fields, (self.settings, self.conventions)))
+        return 2 if is_new else 1
 
     def to_manifest(self) -> Manifest:
         fields = asdict(replace(self, selections=()))
         fields["settings"] = archived_fields(self.settings)
+        fields["conventions"] = archived_fields(self.conventions)
+        if self.template_text is None:
+            del fields["template_text"]
         fields["selections"] = [vars(one) for one in self.selections]
         fields["model"] = archived_fields(self.model) if self.model else None
         return FORMAT.sealed(fields)
@@ -105,8 +117,8 @@ FORMAT = ManifestFormat(
     study="backtest",
     noun="a backtest run",
     parse=BacktestIdentity.from_manifest,
-    hashed=lambda manifest: {name: manifest[name] for name in field_names(BacktestIdentity)},
-    version=1,
+    hashed=lambda manifest: {name: manifest[name] for name in field_names(BacktestIdentity) if name in manifest},
+    version=2,
     facts=_FACTS,
 )
 

@@ -71,7 +71,7 @@ class _Backlog:
         for number in self._numbers():
             one = self.logs.logs[number]
             kind = SteppedEpisode if one.entry.stepped else DailyEpisode
-            episode = kind(run.sample, one.selection, run.identity.settings, self.label, number)
+            episode = kind(run.sample, one.selection, run.identity, self.label, number)
             for record in one.records:
                 episode.restore(record)
             yield episode

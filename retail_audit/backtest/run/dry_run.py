@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from retail_audit.backtest.engine.episode import SteppedEpisode
-from retail_audit.backtest.run.plan import BacktestJob, BacktestPlan, make_plan
-from retail_audit.backtest.run.run_backtest import SIMULATED, read_market
+from retail_audit.backtest.run.plan import SIMULATED, BacktestJob, BacktestPlan, make_plan, read_market
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core.arrays import Floats
 from retail_audit.core.policy import Answer, Decision
@@ -41,6 +40,12 @@ def dry_run_backtest(
     """
     job = BacktestJob.of(policy, model, args, settings, backend)
     return preview_of([make_plan(job, read_market(SIMULATED if data is None else data, members, documents, bars))])
+
+
+def rehearse_template(plan: BacktestPlan) -> None:
+    """Render a user's template on days with and without documents and a position, so that a slip costs no call."""
+    if plan.job.template_text is not None:
+        preview_of([plan])
 
 
 def preview_of(plans: Sequence[BacktestPlan]) -> Preview:
@@ -83,7 +88,7 @@ def _played(
 
     An agent's prompts grow as its memory fills, so the high case takes the second half of those played as typical.
     """
-    episode = SteppedEpisode(plan.sample, selection, plan.identity.settings, "", 0)
+    episode = SteppedEpisode(plan.sample, selection, plan.identity, "", 0)
     for _ in range(skip):
         episode.advance(Answer(Decision(0)))
     closes = episode.stage.bars.closes[episode.stage.first :]

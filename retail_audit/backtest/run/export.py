@@ -15,14 +15,13 @@ _TYPES = {
     **dict.fromkeys(("policy", "symbol", "start", "date"), "str"),
     "step": "int64",
     **dict.fromkeys(("action", "position", "close", "value"), "float64"),
-    "traded": "int64",
-    **dict.fromkeys(("fee", "probability"), "float64"),
+    **dict.fromkeys(("traded", "fee", "probability"), "float64"),
     **dict.fromkeys(("memo", "failure", "conventions"), "str"),
 }
 
 
 def export(run: FilePath, out: FilePath | None) -> pd.DataFrame:
-    """A row for each decision, with the account's `value` at its close and the shares `traded` at the next open."""
+    """A row for each decision, with the account's `value` and the adjusted shares `traded` at the next open."""
     return write_decisions(list(_rows(BacktestRun.open(run))), _TYPES, out)
 
 
@@ -31,7 +30,7 @@ def _rows(run: BacktestRun) -> Iterator[dict[str, Any]]:
     for log in EpisodeLogs(run, keep=stepped).logs.values():
         outcome = outcome_of(run, log)
         values = outcome.equity[outcome.dates.searchsorted(outcome.bars.dates)].tolist()
-        traded, fees, position = [0] * len(values), [0.0] * len(values), 0.0
+        traded, fees, position = [0.0] * len(values), [0.0] * len(values), 0.0
         for fill in outcome.fills:
             traded[fill.day] += fill.shares
             fees[fill.day] += fill.fee

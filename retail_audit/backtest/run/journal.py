@@ -22,6 +22,7 @@ class EpisodeLog:
         steps: The decisions that the episode takes.
         orders: Those made so far. None is a failed decision, or no order from a strategy that is not stepped.
         records: Its records in full, while it is unfinished or if they were asked for.
+        tokens: The input and output tokens so far, after each decision that asked a model.
         views: FinHEAR's forecast (1 or -1) and its score over the softmax temperature, by step.
         breakdown: The record of the error that it last stopped on, unless it has gone on since.
     """
@@ -33,6 +34,7 @@ class EpisodeLog:
     records: list[Mapping[str, Any]] = field(default_factory=list)
     failures: Counter[str] = field(default_factory=Counter)
     usage: Usage = field(default_factory=Usage)
+    tokens: list[tuple[int, int]] = field(default_factory=list)
     views: dict[int, tuple[int, float]] = field(default_factory=dict)
     breakdown: Mapping[str, Any] | None = None
 
@@ -74,6 +76,8 @@ class EpisodeLogs(Progress):
         self.decided[log.entry.label] += len(orders)
         for usage in (log.usage, self.usage):
             usage.add(calls)
+        if log.entry.asks_model:
+            log.tokens.append((log.usage.input_tokens, log.usage.output_tokens))
         self.served_by.update(call["served_by"] for call in calls if call.get("served_by"))
         if log.entry.stepped and orders == [None]:
             self.failed += 1

@@ -1,5 +1,6 @@
 """From what a user asks for to a backtest that is ready to start."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,22 +9,32 @@ from typing import Any, Self
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.backtest.run.archive import FORMAT, BacktestIdentity
 from retail_audit.backtest.run.biases import (
+    gaps_in_prices,
     remaining_biases,
 )
 from retail_audit.backtest.run.policies import Contender, load_contenders
 from retail_audit.backtest.run.sample import INDICES, Sample
-from retail_audit.backtest.run.schedule import Schedule, known_symbols, left_out, make_schedule, with_dates
+from retail_audit.backtest.run.schedule import Schedule, known_symbols, left_out, make_schedule, stocks_of, with_dates
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings
+from retail_audit.core.files import user_path
+from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings, Conventions
+from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record, refuse_inapplicable
-from retail_audit.core.settings.model import BackendSettings
+from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.text import count, one_line
+from retail_audit.panels.daily.inputs import named
+from retail_audit.panels.daily.load import load_market
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.policies.daily.base import ModelStrategy
+from retail_audit.policies.daily.llm import PlainTrader
+from retail_audit.renderers.template import read_template
 from retail_audit.runner.driver import Driver
 from retail_audit.runner.model_session import ChosenModel, ModelChoice, given_model
 from retail_audit.runner.task import Decider, ModelDecider
 
+log = logging.getLogger(__name__)
+
+SIMULATED = "sim:"
 _MOST_LISTED = 6
 _MOSTLY_EVERY_DAY = 0.9
 
@@ -36,6 +47,7 @@ class BacktestJob:
     model: ChosenModel | None
     settings: BacktestSettings
     backend: BackendSettings = field(repr=False)
+    template_text: str | None = None
 
     @classmethod
     def of(
@@ -50,12 +62,16 @@ class BacktestJob:
         settings = given_record("settings", settings, BacktestSettings)
         backend = given_record("backend", backend, BackendSettings)
         contenders = load_contenders(policy, args, CONVENTIONS[settings.conventions], backend, model is not None, home)
-        chosen = None
+        chosen = text = None
         if model is not None:
             given, code = given_model(model)
             refuse_inapplicable(given, "backtest")
+            if (path := given.template) is not None:
+                text, mark = read_template(path if home is None else home / user_path(path))
+                given = replace(given, template=mark)
+                contenders = [_worded(contender, text, str(path), given) for contender in contenders]
             chosen = ChosenModel.of(given, backend, code, home=home, prices_weights=True)
-        job = cls(contenders=contenders, model=chosen, settings=settings, backend=backend)
+        job = cls(contenders=contenders, model=chosen, settings=settings, backend=backend, template_text=text)
         for contender in contenders:
             job.decider(contender)  # A strategy refuses the settings that it cannot honour.
         return job
@@ -73,52 +89,94 @@ class BacktestJob:
         return 0
 
 
+def _worded(contender: Contender, template: str, name: str, model: ModelSettings) -> Contender:
+    if not isinstance(contender.strategy, PlainTrader):
+        return contender
+    strategy = contender.strategy.worded(template)
+    strategy.prompt(model).check(name)
+    return replace(contender, strategy=strategy)
+
+
 @dataclass(frozen=True, eq=False)
 class BacktestPlan:
-    """A job on its data. Making one loads no weights, and starts no agent. `facts` are fields of the manifest."""
+    """A job on its data. Making one loads no weights, and starts no agent.
+
+    `facts` are fields of the manifest, and `notices` what the user should hear of the prices before it starts.
+    """
 
     job: BacktestJob
     identity: BacktestIdentity
     sample: Sample
     facts: Mapping[str, Any]
+    notices: Sequence[str]
 
 
-def make_plan(job: BacktestJob, market: DailyMarket) -> BacktestPlan:
-    settings = with_dates(job.settings, market)
+def read_market(data: Any, members: Any, documents: Any, bars: BarSettings | None) -> DailyMarket:
+    market = load_market(data, members=members, documents=documents, bars=given_record("bars", bars, BarSettings))
+    log.info("%s from %s to %s.", count(len(market.bars), "symbol"), *market.days[[0, -1]])
+    for level, messages in ((logging.INFO, market.notes), (logging.WARNING, market.warnings)):
+        for message in messages:
+            log.log(level, "%s", message)
+    return market
+
+
+def make_plan(job: BacktestJob, market: DailyMarket, folder: RunFolder | None = None) -> BacktestPlan:
+    """Plan a run. One that is already in `folder` keeps the conventions that it recorded."""
+    conventions = CONVENTIONS[job.settings.conventions]
+    if folder and folder.manifest.exists():
+        archived = FORMAT.read(folder)[1]
+        if archived.settings.conventions == job.settings.conventions:
+            conventions = archived.conventions
+    settings = _resolved(job.settings, market, conventions)
+    schedule = make_schedule(market, settings, conventions)
+    if len(schedule.selections) == len(schedule.doubted):
+        raise _nothing_to_run(schedule.doubted + schedule.skipped)
+    if settings.as_traded and (adjusted := {one.symbol for one in schedule.selections} - market.closes.keys()):
+        raise InputError(f"The closes of {named(adjusted)} are adjusted for later splits. Leave out --as-traded.")
+    entries = [contender.entry for contender in job.contenders]
+    reads = any(entry.stepped for entry in entries) and not settings.blind
+    sample = Sample.of(market, schedule, settings, conventions, documents=reads)
+    skipped = list(_short_of_history(job.contenders, schedule, sample, settings))
+    if len(skipped) == len(entries) * len(schedule.selections):
+        raise _nothing_to_run(skipped + schedule.skipped)
+    identity = BacktestIdentity(
+        settings=settings,
+        conventions=conventions,
+        policies=entries,
+        selections=schedule.selections,
+        data_hash=sample.digest(until=max(one.end for one in schedule.selections)),
+        model=job.model.settings if job.model else None,
+        model_code_hash=job.model.code_hash if job.model else None,
+        template_text=job.template_text,
+    )
+    every_day = len(market.days) > max(_MOSTLY_EVERY_DAY * (market.days[-1] - market.days[0]).astype(int), 6)
+    notices = list(gaps_in_prices(market, identity, sample))
+    facts = {
+        "sample_hash": sample.digest(),
+        "days_per_year": 365 if every_day else 252,
+        "skipped": schedule.skipped + skipped,
+        "doubted": schedule.doubted,
+        "coverage": schedule.coverage,
+        "biases": [*notices, *remaining_biases(market, identity, schedule, sample, job.contenders)],
+        "warnings": list(market.warnings),
+    }
+    return BacktestPlan(job, identity, sample, facts, notices)
+
+
+def _resolved(settings: BacktestSettings, market: DailyMarket, conventions: Conventions) -> BacktestSettings:
+    """The settings with their dates, their index, and symbols as the data spells them."""
+    settings = with_dates(settings, market)
     index = known_symbols([settings.index], market)[0] if settings.index else None
     settings = replace(
         settings,
         symbols=known_symbols(settings.symbols, market) if settings.symbols else None,
         index=index or next((name for name in INDICES if name in market.bars), None),
     )
-    schedule = make_schedule(market, settings)
-    if not schedule.selections:
-        raise _nothing_to_run(schedule.skipped)
-    entries = [contender.entry for contender in job.contenders]
-    reads = any(entry.stepped for entry in entries) and not settings.blind
-    sample = Sample.of(market, schedule.selections, settings.index, documents=reads)
-    skipped = list(_short_of_history(job.contenders, schedule, sample, settings))
-    if len(skipped) == len(entries) * len(schedule.selections):
-        raise _nothing_to_run(skipped + schedule.skipped)
-    identity = BacktestIdentity(
-        settings=settings,
-        conventions=CONVENTIONS[settings.conventions],
-        policies=entries,
-        selections=schedule.selections,
-        data_hash=sample.digest(until=max(one.end for one in schedule.selections)),
-        model=job.model.settings if job.model else None,
-        model_code_hash=job.model.code_hash if job.model else None,
-    )
-    every_day = len(market.days) > max(_MOSTLY_EVERY_DAY * (market.days[-1] - market.days[0]).astype(int), 6)
-    facts = {
-        "sample_hash": sample.digest(),
-        "days_per_year": 365 if every_day else 252,
-        "skipped": schedule.skipped + skipped,
-        "coverage": schedule.coverage,
-        "biases": remaining_biases(market, settings, schedule, sample, job.contenders),
-        "warnings": list(market.warnings),
-    }
-    return BacktestPlan(job, identity, sample, facts)
+    stocks = stocks_of(market, settings) or list(market.bars)
+    has_no_choice = len(stocks) == 1 and settings.selector == "random" and market.members is None
+    if has_no_choice and conventions.levels_of_the_day:  # Runs under other conventions were stored with the selector.
+        return replace(settings, symbols=settings.symbols or stocks, selector="fixed", top=BacktestSettings.top)
+    return settings
 
 
 def pinned(plan: BacktestPlan, folder: RunFolder, driver: Driver) -> BacktestPlan:

@@ -9,25 +9,30 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.manifest import Manifest
 from retail_audit.backtest.run.archive import FORMAT, BacktestIdentity, BacktestRun
 from retail_audit.backtest.run.decide import decide_all
+from retail_audit.backtest.run.dry_run import rehearse_template
 from retail_audit.backtest.run.journal import EpisodeLogs
-from retail_audit.backtest.run.plan import BacktestJob, BacktestPlan, list_skipped, make_plan, pinned
+from retail_audit.backtest.run.plan import (
+    SIMULATED,
+    BacktestJob,
+    BacktestPlan,
+    list_skipped,
+    make_plan,
+    pinned,
+    read_market,
+)
 from retail_audit.backtest.run.sample import Sample
 from retail_audit.core.files import BacktestPath, FilePath, user_path
-from retail_audit.core.settings.backtest import LEAK_WARNING, BacktestSettings
+from retail_audit.core.settings.backtest import EARLIER_STANDARD, EARLIER_WARNING, LEAK_WARNING, BacktestSettings
 from retail_audit.core.settings.data import BarSettings
-from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.models.budget import cost
-from retail_audit.panels.daily.load import describe, load_market
-from retail_audit.panels.daily.market import DailyMarket
+from retail_audit.panels.daily.load import describe
 from retail_audit.runner.lifecycle import RunTask, Work, execute, execution_for
 from retail_audit.runner.model_session import ModelChoice
 from retail_audit.runner.task import Decider
 
 log = logging.getLogger(__name__)
-
-SIMULATED = "sim:"
 
 
 def run_backtest(
@@ -68,19 +73,11 @@ def run_backtest(
     folder.check_usable()
     data = SIMULATED if data is None else data
     with execution_for(cluster, accept_code_change, progress) as how:
-        plan = pinned(make_plan(job, read_market(data, members, documents, bars)), folder, how.driver)
+        plan = pinned(make_plan(job, read_market(data, members, documents, bars), folder), folder, how.driver)
+        rehearse_template(plan)
         work = BacktestWork(plan, describe(data))
         execute(work, folder, how)
     return BacktestPath(folder.path)
-
-
-def read_market(data: Any, members: Any, documents: Any, bars: BarSettings | None) -> DailyMarket:
-    market = load_market(data, members=members, documents=documents, bars=given_record("bars", bars, BarSettings))
-    log.info("%s from %s to %s.", count(len(market.bars), "symbol"), *market.days[[0, -1]])
-    for level, messages in ((logging.INFO, market.notes), (logging.WARNING, market.warnings)):
-        for message in messages:
-            log.log(level, "%s", message)
-    return market
 
 
 @dataclass
@@ -105,7 +102,8 @@ class BacktestWork(Work[EpisodeLogs]):
     def manifest_fields(self, stored: Manifest | None) -> Manifest:
         backend, fields = self.plan.job.backend, self.plan.identity.to_manifest()
         if not stored:
-            fields |= {"backtest_version": FORMAT.version, "data": self.source, "token_prices": None, **self.plan.facts}
+            version = self.plan.identity.format_version
+            fields |= {"backtest_version": version, "data": self.source, "token_prices": None, **self.plan.facts}
         if backend.input_price is not None:
             fields["token_prices"] = [backend.input_price, backend.output_price]
         return fields
@@ -137,6 +135,12 @@ class BacktestWork(Work[EpisodeLogs]):
         job, identity = self.plan.job, self.plan.identity
         if identity.conventions.calendar_bars:
             log.warning("%s", LEAK_WARNING)
+        if identity.conventions == EARLIER_STANDARD:
+            log.warning("%s", EARLIER_WARNING)
+        for notice in self.plan.notices:
+            log.warning("%s", notice)
+        if doubted := self.plan.facts["doubted"]:
+            log.warning("Run only to check that leaving them out turns no verdict:\n%s", list_skipped(doubted))
         if skipped := progress.run.manifest["skipped"]:
             log.warning("Left out, as the score will also say:\n%s", list_skipped(skipped))
         if progress.done == progress.total:

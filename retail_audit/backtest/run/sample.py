@@ -1,8 +1,8 @@
 """The part of the data that a backtest uses. The run keeps it, so that it can be rescored alone."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -12,43 +12,57 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from retail_audit.artifacts.folder import RunFolder
-from retail_audit.backtest.run.schedule import Selection
-from retail_audit.core.arrays import Array, Floats, divide
+from retail_audit.backtest.run.market_index import market_levels
+from retail_audit.backtest.run.schedule import Schedule, Selection
+from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.daily import DailyBars, Document
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import replacing
 from retail_audit.core.seeds import digest
-from retail_audit.core.settings.backtest import Conventions
+from retail_audit.core.settings.backtest import BacktestSettings, Conventions
 from retail_audit.core.text import encodable
-from retail_audit.panels.daily.inputs import is_index
 from retail_audit.panels.daily.market import DOCUMENT_COLUMNS, DailyMarket
 
 INDICES = ("^GSPC", "^SPX", "SPY", "^SIM")
 MARKET = ""  # The market's level on each trading day is kept as this symbol's closes.
+USUAL_PRICE = 100.0
 _COLUMNS = ("date", "open", "high", "low", "close", "volume")
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """The stocks' adjusted bars, their documents, and any closes as `traded`, which are NaN where unknown."""
+
     bars: Mapping[str, DailyBars]
     documents: pd.DataFrame | None = None
+    traded: Mapping[str, Floats] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, market: DailyMarket, selections: Sequence[Selection], index: str | None, documents: bool) -> Self:
+    def of(
+        cls,
+        market: DailyMarket,
+        schedule: Schedule,
+        settings: BacktestSettings,
+        conventions: Conventions,
+        documents: bool,
+    ) -> Self:
+        selections = schedule.selections
         spans: dict[str, tuple[str, str]] = {}
         for one in selections:
             first, last = spans.get(one.symbol, (one.since, one.end))
             spans[one.symbol] = min(first, one.since), max(last, one.end)
         bars = {s: market.bars[s].between(*np.array(spans[s], "datetime64[D]")) for s in sorted(spans)}
+        quoted = {s: market.traded_closes(s, bars[s].dates, settings.as_traded) for s in bars}
+        traded = {s: one for s, one in quoted.items() if conventions.levels_of_the_day and np.isfinite(one).any()}
         start, end = min(one.start for one in selections), max(one.end for one in selections)
         days = market.days[(market.days >= np.datetime64(start[:4])) & (market.days < np.datetime64(end[:4]) + 1)]
-        unknown = np.full(len(days), np.nan)
-        bars[MARKET] = DailyBars(days, unknown, unknown, unknown, _levels(market, index, days), unknown)
+        unknown, levels = np.full(len(days), np.nan), market_levels(market, schedule, settings, conventions, days)
+        bars[MARKET] = DailyBars(days, unknown, unknown, unknown, levels, unknown)
         if not documents or (texts := market.documents) is None:
-            return cls(bars)
+            return cls(bars, None, traded)
         within = texts.visible.between(*(np.datetime64(day) for day in (min(one.since for one in selections), end)))
         texts = texts[texts.symbol.isin(list(bars)) & within].reset_index(drop=True)
-        return cls(bars, texts.assign(text=texts.text.map(encodable)) if len(texts) else None)
+        return cls(bars, texts.assign(text=texts.text.map(encodable)) if len(texts) else None, traded)
 
     def digest(self, until: str = "9999-12-31") -> str:
         """A hash of the data. `until` leaves out the market's later levels, which are kept for the year's regime."""
@@ -56,7 +70,8 @@ class Sample:
         for symbol, whole in self.bars.items():
             bars = whole[: whole.dates.searchsorted(np.datetime64(until), side="right")]
             found.update(f"{symbol}:{len(bars)}".encode())
-            for values in vars(bars).values():
+            traded = [self.traded[symbol][: len(bars)]] if symbol in self.traded else []
+            for values in (*vars(bars).values(), *traded):
                 found.update(np.nan_to_num(values.astype("<f8"), nan=-1).tobytes())
         if self.documents is not None:
             dated = self.documents.assign(visible=self.documents.visible.to_numpy("datetime64[D]").astype(str))
@@ -72,6 +87,26 @@ class Sample:
             return bars
         days = np.arange(bars.dates[0], bars.dates[-1] + 1)
         return replace(bars[bars.dates.searchsorted(days, side="right") - 1], dates=days)
+
+    def traded_closes(self, selection: Selection) -> Floats | None:
+        """The window's closes as they were quoted, if they were known to be that when it began."""
+        if selection.symbol not in self.traded:
+            return None
+        dates = self.bars[selection.symbol].dates
+        closes = self.traded[selection.symbol][
+            (dates >= np.datetime64(selection.start)) & (dates <= np.datetime64(selection.end))
+        ]
+        return closes if np.isfinite(closes[0]) else None
+
+    def lots(self, selection: Selection, conventions: Conventions) -> Floats | None:
+        """How many adjusted shares make one share on each day of the window.
+
+        Where the quoted price is unknown, a share is taken to have cost `USUAL_PRICE` at the close before.
+        """
+        if not conventions.levels_of_the_day:
+            return None
+        closes, traded = self.window(selection, conventions).closes, self.traded_closes(selection)
+        return USUAL_PRICE / np.concatenate([closes[:1], closes[:-1]]) if traded is None else traded / closes
 
     def days(self, selection: Selection, conventions: Conventions) -> Array:
         """The days that the window schedules, whatever becomes of the stock."""
@@ -98,7 +133,12 @@ class Sample:
         owners = np.repeat(np.arange(len(self.bars), dtype=np.int32), [len(bars) for bars in self.bars.values()])
         columns = map(np.concatenate, zip(*(vars(bars).values() for bars in self.bars.values()), strict=True))
         symbols = pa.DictionaryArray.from_arrays(owners, list(self.bars))
-        _write(pa.table({"symbol": symbols, **dict(zip(_COLUMNS, columns, strict=True))}), folder.sample)
+        table = {"symbol": symbols, **dict(zip(_COLUMNS, columns, strict=True))}
+        if self.traded:
+            table["traded"] = np.concatenate(
+                [self.traded.get(symbol, np.full(len(bars), np.nan)) for symbol, bars in self.bars.items()]
+            )
+        _write(pa.table(table), folder.sample)
 
     @classmethod
     def load(cls, folder: RunFolder, expected: str) -> Self:
@@ -108,9 +148,12 @@ class Sample:
             whole = DailyBars(*(table[name].to_numpy() for name in _COLUMNS))
             owners, symbols = pd.factorize(table["symbol"].to_pandas())
             edges = np.searchsorted(owners, np.arange(len(symbols) + 1))
+            rows = {symbol: slice(edges[number], edges[number + 1]) for number, symbol in enumerate(symbols)}
+            traded = table["traded"].to_numpy() if "traded" in table.column_names else np.empty(0)
             sample = cls(
-                {symbol: whole[edges[number] : edges[number + 1]] for number, symbol in enumerate(symbols)},
+                {symbol: whole[own] for symbol, own in rows.items()},
                 pq.read_table(folder.documents).to_pandas() if folder.documents.exists() else None,
+                {symbol: traded[own] for symbol, own in rows.items() if np.isfinite(traded[own]).any()},
             )
             if sample.digest() == expected:
                 return sample
@@ -122,20 +165,3 @@ class Sample:
 def _write(table: pa.Table, path: Path) -> None:
     with replacing(path) as scratch:
         pq.write_table(table, scratch, use_dictionary=["symbol"])
-
-
-def _levels(market: DailyMarket, index: str | None, days: Array) -> Floats:
-    if index:
-        bars = market.bars[index]
-        return pd.Series(bars.closes, bars.dates).reindex(days).to_numpy()
-    totals, counts = np.zeros(len(days)), np.zeros(len(days))
-    for symbol in [symbol for symbol in market.bars if not is_index(symbol)] or market.bars:
-        bars = market.bars[symbol]
-        dates, gains = bars.dates[1:], bars.closes[1:] / bars.closes[:-1] - 1
-        places = days.searchsorted(dates).clip(max=len(days) - 1)
-        counted = days[places] == dates
-        if symbol in market.unadjusted and symbol in market.jumps:
-            counted &= ~np.isin(dates, market.jumps[symbol])
-        totals[places[counted]] += gains[counted]
-        counts[places[counted]] += 1
-    return np.cumprod(1 + divide(totals, counts, fill=0), dtype=np.float64)

@@ -12,9 +12,9 @@ from retail_audit.core.arrays import Array
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings.backtest import BacktestSettings
+from retail_audit.core.settings.backtest import BacktestSettings, Conventions
 from retail_audit.core.text import count
-from retail_audit.panels.daily.adjustments import missed_splits
+from retail_audit.panels.daily.adjustments import missed_splits, real_jumps
 from retail_audit.panels.daily.inputs import is_index
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.signals.selectors import is_eligible, select
@@ -97,11 +97,12 @@ class Selection:
 
 @dataclass
 class Schedule:
-    """The windows and their stocks. `skipped` and `coverage` are as in `BacktestEvidence`."""
+    """The windows and their stocks. `skipped`, `doubted` and `coverage` are as in `BacktestEvidence`."""
 
     windows: list[Window]
     selections: list[Selection] = field(default_factory=list)
     skipped: list[dict[str, Any]] = field(default_factory=list)
+    doubted: list[dict[str, Any]] = field(default_factory=list)
     coverage: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -120,7 +121,7 @@ def known_symbols(symbols: Iterable[str], market: DailyMarket) -> tuple[str, ...
     return tuple(sorted(found))
 
 
-def make_schedule(market: DailyMarket, settings: BacktestSettings) -> Schedule:
+def make_schedule(market: DailyMarket, settings: BacktestSettings, conventions: Conventions) -> Schedule:
     schedule = Schedule(rolling_windows(settings, market))
     for number, window in enumerate(schedule.windows):
         days = _days_in(market, window.start, window.end)
@@ -129,12 +130,15 @@ def make_schedule(market: DailyMarket, settings: BacktestSettings) -> Schedule:
             schedule.skipped.append(left_out(None, None, window.start, window.end, reason))
             continue
         fixed = settings.selector == "fixed"
-        symbols = settings.symbols or () if fixed else _choose(market, settings, window, days[0], schedule)
+        symbols = settings.symbols or () if fixed else _choose(market, settings, conventions, window, schedule)
         for rank, symbol in enumerate(symbols):
-            bars, jumps = market.bars[symbol], _splits(market, settings, symbol)
-            if problem := _why_not(bars, jumps, window, days[0]):
-                schedule.skipped.append(left_out(None, symbol, window.start, window.end, problem))
+            bars, jumps = market.bars[symbol], doubted_jumps(market, settings, conventions, symbol)
+            problem, doubt = _why_not(bars, window, days[0]), _doubt(jumps, window, days[0])
+            if problem or (doubt and not conventions.jumps_both_ways):
+                schedule.skipped.append(left_out(None, symbol, window.start, window.end, problem or doubt))
                 continue
+            if doubt:
+                schedule.doubted.append(left_out(None, symbol, window.start, window.end, doubt))
             since = max([window.since, *jumps[jumps <= days[0]]])
             dates = str(window.start), str(window.end), str(since)
             schedule.selections.append(Selection(symbol, *dates, number, rank, _stops(bars, days)))
@@ -148,11 +152,13 @@ def _days_in(market: DailyMarket, first: np.datetime64, last: np.datetime64) -> 
     return market.days[(market.days >= first) & (market.days <= last)]
 
 
-def _splits(market: DailyMarket, settings: BacktestSettings, symbol: str) -> Array:
+def doubted_jumps(market: DailyMarket, settings: BacktestSettings, conventions: Conventions, symbol: str) -> Array:
     """Jumps that cannot be told from splits. In adjusted prices, only those by a whole ratio are in doubt."""
     if settings.keep_jumps or symbol not in market.jumps:
         return np.array([], "datetime64[D]")
-    return market.jumps[symbol] if symbol in market.unadjusted else missed_splits(market.bars[symbol])
+    bars = market.bars[symbol]
+    jumps = market.jumps[symbol] if symbol in market.unadjusted else missed_splits(bars)
+    return np.setdiff1d(jumps, real_jumps(bars)) if conventions.jumps_both_ways else jumps
 
 
 def _stops(bars: DailyBars, days: Array) -> bool:
@@ -161,29 +167,33 @@ def _stops(bars: DailyBars, days: Array) -> bool:
     return bool(missed > _STALE_DAYS or bars.dates[-1] < days[-1])
 
 
-def _why_not(bars: DailyBars, jumps: Array, window: Window, first_day: np.datetime64) -> str | None:
+def _why_not(bars: DailyBars, window: Window, first_day: np.datetime64) -> str:
     if bars.dates[0] > first_day:
         return f"its prices begin on {bars.dates[0]}"
     if len(bars.between(window.start, window.end)) < 2:
         return f"its prices end on {bars.dates[-1]}" if bars.dates[-1] < window.end else "it has no prices then"
-    if len(inside := jumps[(jumps > first_day) & (jumps <= window.end)]):
-        return (
-            f"its price jumps on {inside[0]} {AS_A_SPLIT}. "
-            "Give an adj_close that allows for it, or pass --keep-jumps if the move is real"
-        )
-    return None
+    return ""
+
+
+def _doubt(jumps: Array, window: Window, first_day: np.datetime64) -> str:
+    if not len(inside := jumps[(jumps > first_day) & (jumps <= window.end)]):
+        return ""
+    return (
+        f"its price jumps on {inside[0]} {AS_A_SPLIT}. "
+        "Give an adj_close that allows for it, or pass --keep-jumps if the move is real"
+    )
 
 
 def _choose(
-    market: DailyMarket, settings: BacktestSettings, window: Window, first_day: np.datetime64, schedule: Schedule
+    market: DailyMarket, settings: BacktestSettings, conventions: Conventions, window: Window, schedule: Schedule
 ) -> list[str]:
-    selector = str(settings.selector)
+    selector, first_day = str(settings.selector), _days_in(market, window.start, window.end)[0]
     members = _members(market, settings, first_day)
     before = market.days[market.days < first_day]
     fresh = before[-_STALE_DAYS:][0] if len(before) else first_day
     priced = {}
     for symbol in members.keys() & market.bars.keys():
-        jumps = _splits(market, settings, symbol)
+        jumps = doubted_jumps(market, settings, conventions, symbol)
         past = market.bars[symbol].between(max([_DAWN, *jumps[jumps < first_day]]), window.start - 1)
         if len(past) and past.dates[-1] >= fresh:
             priced[symbol] = past
@@ -202,7 +212,7 @@ def _choose(
             "chosen": chosen,
         }
     )
-    if len(chosen) < settings.top:
+    if len(chosen) < min(settings.top, len(settings.symbols or stocks_of(market, settings))):
         reason = f"only {len(chosen)} of {settings.top} stocks could be chosen: no others have enough earlier prices"
         schedule.skipped.append(left_out(None, None, window.start, window.end, reason))
     return chosen
@@ -219,3 +229,7 @@ def _members(market: DailyMarket, settings: BacktestSettings, day: np.datetime64
     if settings.symbols:
         return {symbol: left for symbol, left in found.items() if symbol in settings.symbols}
     return {symbol: left for symbol, left in found.items() if symbol != settings.index and not is_index(symbol)}
+
+
+def stocks_of(market: DailyMarket, settings: BacktestSettings) -> list[str]:
+    return [symbol for symbol in market.bars if symbol != settings.index and not is_index(symbol)]

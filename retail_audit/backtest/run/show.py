@@ -13,6 +13,7 @@ from retail_audit.core.settings.backtest import LEAK_WARNING
 from retail_audit.core.text import count, one_line, printable, quoted
 from retail_audit.policies.catalogue import STRATEGIES
 from retail_audit.policies.daily.base import ModelStrategy
+from retail_audit.policies.daily.llm import PlainTrader
 
 
 def show(
@@ -47,7 +48,7 @@ def show(
     lines.append("")
     fills: dict[int, list[str]] = {}
     for fill in outcome.fills:
-        trade = f"{'bought' if fill.shares > 0 else 'sold'} {abs(fill.shares):,} at {fill.price:.4f}"
+        trade = f"{'bought' if fill.shares > 0 else 'sold'} {round(abs(fill.shares), 2):,.12g} at {fill.price:.4f}"
         fills.setdefault(fill.day, []).append(f"  On {outcome.bars.dates[fill.day]}: {trade}, fee {fill.fee:.2f}")
     for day, order in enumerate(log.orders):
         if step == day + 1 or (step is None and (log.entry.stepped or day + 1 in fills)):
@@ -98,9 +99,11 @@ def _details(run: BacktestRun, log: EpisodeLog, number: int, step: int, charts: 
         if memo := log.records[step - 1].get("memo"):
             yield quoted("Memo", memo)
         return
-    episode = SteppedEpisode(run.sample, log.selection, run.identity.settings, entry.label, number)
+    episode = SteppedEpisode(run.sample, log.selection, run.identity, entry.label, number)
     for record in log.records[:step]:
         episode.restore(record)
     strategy = STRATEGIES[entry.name](**(entry.args or {}))
     assert isinstance(strategy, ModelStrategy)
+    if isinstance(strategy, PlainTrader) and run.identity.template_text is not None:
+        strategy = strategy.worded(run.identity.template_text)
     yield from strategy.explain(model, episode.past, charts)

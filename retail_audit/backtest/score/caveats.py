@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.results import BUY_AND_HOLD, WindowResult, Year
 from retail_audit.backtest.score.versus_baseline import span_of
+from retail_audit.backtest.score.withholding import doubt_warning
 from retail_audit.core.text import count, one_line
 from retail_audit.scorers.inference.paired_tests import overlap_of
 
@@ -14,6 +15,7 @@ Results = Mapping[str, Sequence[WindowResult]]
 _FEW_WINDOWS = 10
 _SHORT_DAYS = 350
 _HIGH_FEES = 0.001  # Fees as a share of the value traded.
+_OFTEN = 0.1
 _MOST_NAMES = 13
 
 
@@ -27,6 +29,14 @@ def listed_names(policies: Sequence[str]) -> str:
 
 def warnings_of(evidence: BacktestEvidence, results: Results) -> Iterator[str]:
     yield from evidence.warnings
+    if evidence.doubted:
+        yield doubt_warning(evidence)
+    capped, fills = sum(one.capped for one in evidence.outcomes), sum(len(one.fills) for one in evidence.outcomes)
+    if capped > _OFTEN * fills:
+        yield (
+            f"On {capped / fills:.0%} of orders the fee reached its cap of {evidence.settings.max_fee:.1%} of the "
+            "value, since the shares are cheap or the orders small. Fees may then decide the result: see --fee-bps."
+        )
     if absent := [policy for policy in evidence.policies if policy not in results]:
         yield f"There is no result for {listed_names(absent)}. See what was skipped or is unfinished."
     everything = {(result.symbol, result.start) for own in results.values() for result in own}
@@ -47,6 +57,11 @@ def biases_of(evidence: BacktestEvidence, results: Results, years: Sequence[Year
     rivals = {policy: own for policy, own in results.items() if policy != BUY_AND_HOLD}
     if rivals:
         yield from _of_the_tests(rivals)
+    if sampled := [name for name, one in evidence.conditions.items() if one.is_sampled]:
+        yield (
+            f"The replies of {listed_names(sampled)} are sampled, so this is one draw. To see how far the result moves "
+            "by chance, make more runs with --repeat 1, 2 and so on, and give them all to retail-audit compare."
+        )
     idle = [policy for policy, own in results.items() if len({one.trades > 0 for one in own}) > 1]
     if idle:
         yield (
@@ -77,7 +92,7 @@ def _of_the_tests(rivals: Results) -> Iterator[str]:
     if len(rivals) > 1:
         yield (
             f"The best of {len(rivals):,} policies looks good partly by luck. The verdicts allow for those in this "
-            "run, and not for any that were tried and dropped before it."
+            "run, and not for any that were tried and dropped before it. --trials counts those in the deflated ratio."
         )
 
 
@@ -88,13 +103,14 @@ def _of_the_fees(evidence: BacktestEvidence, results: Sequence[WindowResult]) ->
         for result in results
         if result.fees > _HIGH_FEES * result.traded_value and result.fees > 2 * terms.min_fee * result.trades
     ]
-    if costly:
+    if costly and terms.fee_bps is None:
         worst = max(costly, key=lambda result: result.fees / result.traded_value)
+        adjusted = " They are charged per share on adjusted prices, so a stock that later split pays more than it did."
         yield (
             f"Fees came to over {_HIGH_FEES:.1%} of the value traded in {len(costly):,} of "
             f"{count(len(results), 'result')}, and to {worst.fees / worst.traded_value:.2%} for "
-            f"{one_line(worst.symbol)} from {worst.start}. They are charged per share on adjusted prices, so a stock "
-            "that later split pays more than it did at the time. That counts against a policy that trades often."
+            f"{one_line(worst.symbol)} from {worst.start}.{'' if evidence.conventions.levels_of_the_day else adjusted} "
+            "That counts against a policy that trades often."
         )
 
 

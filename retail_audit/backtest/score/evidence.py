@@ -1,9 +1,8 @@
-"""What there is to score in a backtest: its archived orders, replayed, and its windows joined end to end."""
+"""What there is to score in a backtest: its archived orders, replayed."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,19 @@ from retail_audit.backtest.run.journal import EpisodeLog, EpisodeLogs
 from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.run.sample import MARKET
 from retail_audit.backtest.run.schedule import Selection, left_out
+from retail_audit.backtest.score.conditions import Condition, condition_of
 from retail_audit.backtest.score.results import BUY_AND_HOLD
-from retail_audit.core.arrays import Array, Bools, Floats, Ints
+from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import Usage
-from retail_audit.core.settings.backtest import LEAK_WARNING, BacktestSettings, Conventions
+from retail_audit.core.settings.backtest import (
+    EARLIER_STANDARD,
+    EARLIER_WARNING,
+    LEAK_WARNING,
+    BacktestSettings,
+    Conventions,
+)
 from retail_audit.core.text import count, one_line
 from retail_audit.scorers.daily.performance import daily_returns
 
@@ -41,12 +47,15 @@ class EpisodeOutcome:
         bars: The stock's own bars in the window. A decision follows each but the last.
         targets: The position in force after each decision, from -1 to 1. NaN where the decision failed.
         fills: Its trades. Their `day` is a place in `bars`.
+        invested: The share of the account in the stock at each close, if the risk-free rate is charged only on that.
+        capped: How many fills paid the highest fee allowed.
         warm_up: The bars that passed before the first decision, if indicators warm up inside the window.
         delisted: Whether its prices stop inside the window.
         ruined: Whether a short lost the whole account, whose value is 0 from then on.
         failures: Failed decisions, by reason. Each left the position as it was.
         usage: Its model calls and tokens.
         spend: What they cost: 0 with no calls, and None if the run has no prices for them.
+        spent: The part of that which was due by each close, if there is any.
         forecasts: FinHEAR's, for the bar after each decision: 1 for up, -1 for down, NaN where it failed.
         logits: Its score for each decision, over its softmax temperature.
     """
@@ -60,14 +69,22 @@ class EpisodeOutcome:
     bars: DailyBars
     targets: Floats
     fills: Sequence[Fill]
+    invested: Floats | None = None
+    capped: int = 0
     warm_up: int = 0
     delisted: bool = False
     ruined: bool = False
     failures: Mapping[str, int] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     spend: float | None = 0.0
+    spent: Floats | None = None
     forecasts: Floats | None = None
     logits: Floats | None = None
+
+    @property
+    def charged(self) -> Floats:
+        """The share of the account on which the risk-free rate is subtracted, going into each daily return."""
+        return np.ones(len(self.equity) - 1) if self.invested is None else self.invested[:-1]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,11 +100,14 @@ class BacktestEvidence:
         market_closes: The market's level on each. NaN where the index has no bar.
         days_per_year: 252, or 365 for what trades every day.
         skipped: What was not run, as `policy` (None for all), `symbol` (None for all), `start`, `end` and `reason`.
+        doubted: Those of the skipped that were run after all, and whose jump may be a split or a crash.
         unfinished: What was begun or scheduled and has no outcome yet, in the same form.
         coverage: For each window of a selector: `start`, `end`, `members`, `without_prices`, `reused_tickers`,
             `eligible` and `chosen` (a list of symbols).
         biases: A sentence for each bias that remains in the run's data and design.
         warnings: What the reader must know before trusting any figure.
+        conditions: What each policy was run as, by label.
+        with_doubted: The same evidence with the stock-windows that are `doubted`, if there are any.
         histories: The bars before each window, by (symbol, start), if the run is to be scored on FinHEAR's tasks.
     """
 
@@ -101,11 +121,31 @@ class BacktestEvidence:
     market_closes: Floats
     days_per_year: int
     skipped: Sequence[Mapping[str, Any]] = ()
+    doubted: Sequence[Mapping[str, Any]] = ()
     unfinished: Sequence[Mapping[str, Any]] = ()
     coverage: Sequence[Mapping[str, Any]] = ()
     biases: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    conditions: Mapping[str, Condition] = field(default_factory=dict)
+    with_doubted: "BacktestEvidence | None" = None
     histories: Mapping[tuple[str, str], DailyBars] | None = None
+
+    @property
+    def daily_rate(self) -> float:
+        return self.settings.risk_free / self.days_per_year
+
+    def excess_returns(self, outcome: EpisodeOutcome) -> Floats:
+        return daily_returns(outcome.equity) - self.daily_rate * outcome.charged
+
+    def renamed(self, names: Mapping[str, str]) -> "BacktestEvidence":
+        """The same evidence, with these names in place of its policies' labels."""
+        return replace(
+            self,
+            policies=[names.get(policy, policy) for policy in self.policies],
+            outcomes=[replace(one, policy=names[one.policy]) if one.policy in names else one for one in self.outcomes],
+            conditions={names.get(policy, policy): one for policy, one in self.conditions.items()},
+            with_doubted=self.with_doubted and self.with_doubted.renamed(names),
+        )
 
 
 def read_evidence(run: BacktestRun) -> BacktestEvidence:
@@ -114,7 +154,9 @@ def read_evidence(run: BacktestRun) -> BacktestEvidence:
     outcomes = [
         outcome_of(run, log) for entry in identity.policies for log in logs if log.finished and log.entry is entry
     ]
-    if not outcomes:
+    doubted = manifest.get("doubted", [])
+    apart = {(one["symbol"], one["start"]) for one in doubted}
+    if not (kept := [one for one in outcomes if (one.symbol, one.start) not in apart]):
         raise InputError(f"{run.folder.path} holds no finished window yet. Repeat its backtest command.")
     baselines = {(one.symbol, one.start): one for one in outcomes if one.policy == _BASELINE.label}
     for one in identity.selections:
@@ -127,7 +169,7 @@ def read_evidence(run: BacktestRun) -> BacktestEvidence:
     ]
     has_tasks = any(entry.name in _WITH_TASKS for entry in identity.policies) and not identity.conventions.calendar_bars
     histories = {(one.symbol, one.start): run.sample.history(one) for one in identity.selections} if has_tasks else None
-    return BacktestEvidence(
+    whole = BacktestEvidence(
         name=run.folder.path.resolve().name,
         settings=identity.settings,
         conventions=identity.conventions,
@@ -142,7 +184,18 @@ def read_evidence(run: BacktestRun) -> BacktestEvidence:
         coverage=manifest["coverage"],
         biases=manifest["biases"],
         warnings=[*_warnings(run, progress, list(baselines.values())), *manifest["warnings"]],
+        conditions={entry.label: condition_of(run, entry) for entry in (_BASELINE, *identity.policies)},
         histories=histories,
+    )
+    if not doubted:
+        return whole
+    return replace(
+        whole,
+        outcomes=kept,
+        baselines={key: one for key, one in baselines.items() if key not in apart},
+        skipped=[*whole.skipped, *doubted],
+        doubted=doubted,
+        with_doubted=whole,
     )
 
 
@@ -151,6 +204,10 @@ def outcome_of(run: BacktestRun, log: EpisodeLog) -> EpisodeOutcome:
     prices, usage = run.manifest["token_prices"], log.usage
     spend = (prices[0] * usage.input_tokens + prices[1] * usage.output_tokens) / 1e6 if prices else None
     outcome = replay(run, log.entry, log.selection, log.orders)
+    if spend:
+        due = np.concatenate([[0.0], np.array(log.tokens) @ prices / 1e6])
+        decided = outcome.bars.dates[: len(log.tokens)].searchsorted(outcome.dates)
+        outcome = replace(outcome, spent=due[decided])
     if log.views:
         views = np.array([log.views.get(step, (np.nan, np.nan)) for step in range(1, len(log.orders) + 1)])
         outcome = replace(outcome, forecasts=views[:, 0], logits=views[:, 1])
@@ -163,26 +220,29 @@ def replay(
     """Put orders through a fresh account. Without `orders`, it buys and holds."""
     conventions = run.identity.conventions
     bars = run.sample.window(selection, conventions)
-    account, targets = StockAccount(bars, run.identity.settings, conventions, entry.sizing), []
+    lots = run.sample.lots(selection, conventions)
+    account, targets = StockAccount(bars, run.identity.settings, conventions, entry.sizing, lots), []
     for day, order in enumerate([1.0] * (len(bars) - 1) if orders is None else orders):
         account.act(day, order)
         targets.append(math.nan if order is None and entry.stepped else account.target)
     if selection.delisted and len(targets) == len(bars) - 1:
         account.delist()
-    dates, equity = run.sample.days(selection, conventions), account.equity()
+    dates, rows = run.sample.days(selection, conventions), np.arange(len(bars))
     if not np.array_equal(dates, bars.dates):
         dates = np.union1d(dates, bars.dates)
-        equity = equity[np.maximum(bars.dates.searchsorted(dates, side="right") - 1, 0)]
+        rows = np.maximum(bars.dates.searchsorted(dates, side="right") - 1, 0)
     return EpisodeOutcome(
         policy=entry.label,
         symbol=selection.symbol,
         start=selection.start,
         end=selection.end,
         dates=dates,
-        equity=equity,
+        equity=account.equity()[rows],
         bars=bars,
         targets=np.array(targets),
         fills=account.fills,
+        invested=account.invested()[rows] if conventions.rate_on_invested else None,
+        capped=account.capped,
         warm_up=entry.warm_up,
         delisted=selection.delisted,
         ruined=account.ruined_on is not None,
@@ -196,6 +256,8 @@ def _why_unfinished(log: EpisodeLog) -> str:
 def _warnings(run: BacktestRun, progress: EpisodeLogs, baselines: Sequence[EpisodeOutcome]) -> Iterator[str]:
     if run.identity.conventions.calendar_bars:
         yield LEAK_WARNING
+    if run.identity.conventions == EARLIER_STANDARD:
+        yield EARLIER_WARNING
     if unfinished := sum(not log.finished for log in progress.logs.values()):
         yield f"The run is unfinished, with {count(unfinished, 'episode')} left out. Repeat its command to go on."
     for label, failures in progress.failures.items():
@@ -217,64 +279,3 @@ def _warnings(run: BacktestRun, progress: EpisodeLogs, baselines: Sequence[Episo
         yield "The code of a policy or model was edited during the run."
     if len(progress.served_by) > 1:
         yield f"The service answered under several names: {one_line(', '.join(sorted(progress.served_by)), 200)}."
-
-
-@dataclass(frozen=True, eq=False)
-class JoinedReturns:
-    """An account's return to each trading day's close, and the market's, which is NaN where it is unknown."""
-
-    dates: Array
-    returns: Floats
-    market: Floats
-
-    @property
-    def months(self) -> Ints:
-        return self.dates.astype("datetime64[M]").astype(np.int64)
-
-    def excess(self, evidence: BacktestEvidence) -> tuple[Floats, Floats, Bools]:
-        """Its returns and the market's over the risk-free rate, on the days marked: those that have both."""
-        known, rate = ~np.isnan(self.market), evidence.settings.risk_free / evidence.days_per_year
-        return self.returns[known] - rate, self.market[known] - rate, known
-
-
-def windows_in_order(outcomes: Sequence[EpisodeOutcome]) -> Iterator[tuple[list[EpisodeOutcome], np.datetime64]]:
-    """Each window's outcomes, with the last date that is theirs. The next window earns from its second day on."""
-    windows: dict[str, list[EpisodeOutcome]] = {}
-    for outcome in outcomes:
-        windows.setdefault(outcome.start, []).append(outcome)
-    ordered = [windows[start] for start in sorted(windows)]
-    for window, later in zip_longest(ordered, ordered[1:]):
-        yield window, min(one.dates[0] for one in later) if later else max(one.dates[-1] for one in window)
-
-
-def is_trading_day(evidence: BacktestEvidence, dates: Array) -> Bools:
-    return evidence.market_dates.take(evidence.market_dates.searchsorted(dates), mode="clip") == dates
-
-
-def against_market(evidence: BacktestEvidence, dates: Array, equity: Floats) -> JoinedReturns:
-    kept = is_trading_day(evidence, dates)
-    kept[0] = True
-    latest = evidence.market_dates.searchsorted(dates[kept], side="right") - 1
-    levels = np.where(latest < 0, np.nan, evidence.market_closes[latest])
-    return JoinedReturns(dates[kept][1:], daily_returns(equity[kept]), levels[1:] / levels[:-1] - 1)
-
-
-def joined_returns(evidence: BacktestEvidence, outcomes: Sequence[EpisodeOutcome]) -> JoinedReturns:
-    """The portfolio that splits its money equally among each window's stocks, and then leaves the accounts alone."""
-    parts = []
-    for window, last in windows_in_order(outcomes):
-        dates = np.unique(np.concatenate([outcome.dates for outcome in window]))
-        dates = dates[dates <= last]
-        latest = (np.maximum(outcome.dates.searchsorted(dates, side="right") - 1, 0) for outcome in window)
-        equity = np.sum([outcome.equity[rows] for outcome, rows in zip(window, latest, strict=True)], axis=0)
-        parts.append(vars(against_market(evidence, dates, equity)).values())
-    return JoinedReturns(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def beside_baseline(
-    evidence: BacktestEvidence, outcomes: Sequence[EpisodeOutcome]
-) -> tuple[JoinedReturns, JoinedReturns] | None:
-    """A policy's joined returns and buy-and-hold's, over the stock-windows that they share."""
-    shared = [outcome for outcome in outcomes if (outcome.symbol, outcome.start) in evidence.baselines]
-    held = [evidence.baselines[outcome.symbol, outcome.start] for outcome in shared]
-    return (joined_returns(evidence, shared), joined_returns(evidence, held)) if shared else None

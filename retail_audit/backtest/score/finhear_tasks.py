@@ -122,8 +122,13 @@ def _spread(stock: EpisodeOutcome, values: Floats, dates: Array, ends: bool = Fa
 def _traded(policy: str, books: Sequence[Book], evidence: BacktestEvidence) -> TaskReturns:
     gross, net = ([log_returns(*book, cost_bps) for book in books] for cost_bps in (0.0, COST_BPS))
     figures = [
-        performance(np.exp(np.cumsum([0, *returns])), evidence.settings.risk_free, evidence.days_per_year)
-        for returns in net
+        performance(
+            np.exp(np.cumsum([0, *returns])),
+            evidence.settings.risk_free,
+            evidence.days_per_year,
+            invested=weights.sum(axis=1) if evidence.conventions.rate_on_invested else None,
+        )
+        for returns, (_, weights) in zip(net, books, strict=True)
     ]
 
     def mean(values: Sequence[float | None]) -> float | None:

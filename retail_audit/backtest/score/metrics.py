@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome, against_market
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome
+from retail_audit.backtest.score.portfolio import against_market
 from retail_audit.backtest.score.results import Figures, LeaderboardRow, WindowResult
 from retail_audit.core.arrays import Floats, Ints, divide
 from retail_audit.scorers.daily.capm import capm_line
@@ -36,18 +38,22 @@ _ROUNDING = 1e-12
 
 def result_of(outcome: EpisodeOutcome, evidence: BacktestEvidence) -> WindowResult:
     equity, cash, conventions = outcome.equity, float(outcome.equity[0]), evidence.conventions
-    ratios = performance(
-        equity,
-        evidence.settings.risk_free,
-        evidence.days_per_year,
+    measure = partial(
+        performance,
+        risk_free=evidence.settings.risk_free,
+        days_per_year=evidence.days_per_year,
+        invested=None if outcome.invested is None else outcome.charged,
         package_ratios=conventions.package_ratios,
         warm_up=outcome.warm_up,
     )
+    ratios = net = measure(equity)
+    if outcome.spent is not None and outcome.fills:
+        net = measure(np.maximum(equity - outcome.spent, 0))
     spells = _underwater_spells(equity)
     years = (len(equity) - 1) / (365 if conventions.calendar_bars else evidence.days_per_year)
     fees = float(sum(fill.fee for fill in outcome.fills))
     traded = float(sum(abs(fill.shares) * fill.price for fill in outcome.fills))
-    line = capm_line(*against_market(evidence, outcome.dates, equity).excess(evidence)[:2])
+    line = capm_line(*against_market(evidence, outcome.dates, equity, outcome.invested).excess(evidence)[:2])
     figures: dict[str, Any] = {
         **vars(ratios),
         "longest_drawdown_days": int(spells.max(initial=0)),
@@ -59,9 +65,12 @@ def result_of(outcome: EpisodeOutcome, evidence: BacktestEvidence) -> WindowResu
         "alpha": line[0] * evidence.days_per_year if line else None,
         "beta": line[1] if line else None,
         "net_return": None if outcome.spend is None else ratios.cumulative_return - outcome.spend / cash,
+        "net_sharpe": None if outcome.spend is None else net.sharpe,
+        "net_sortino": None if outcome.spend is None else net.sortino,
         "spend": outcome.spend,
     }
     why = _WHY_UNDEFINED if outcome.fills else _WHY_UNDEFINED | dict.fromkeys(_NEED_A_TRADE, "it never traded")
+    why = why | {f"net_{name}": _NO_PRICES if outcome.spend is None else why[name] for name in ("sharpe", "sortino")}
     return WindowResult(
         policy=outcome.policy,
         symbol=outcome.symbol,

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
-from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome, windows_in_order
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome
+from retail_audit.backtest.score.portfolio import windows_in_order
 from retail_audit.backtest.score.results import REGIMES, Regime, RegimeSharpe, Year
 from retail_audit.core.arrays import Array, Floats, Ints
 from retail_audit.scorers.daily.performance import daily_returns, performance
@@ -42,9 +44,9 @@ def regimes_of(
     evidence: BacktestEvidence, policy: str, outcomes: Sequence[EpisodeOutcome], years: Sequence[Year]
 ) -> list[RegimeSharpe]:
     regimes, cells = {year.year: year.regime for year in years}, []
-    for (_, year), returns in _stock_years(outcomes).items():
-        if (regime := regimes.get(year)) and len(returns) >= MIN_DAYS:
-            sharpe = _sharpe(evidence, returns)
+    for (_, year), days in stock_years(outcomes).items():
+        if (regime := regimes.get(year)) and len(returns := days.returns) >= MIN_DAYS:
+            sharpe = _sharpe(evidence, days)
             counted = sharpe is not None
             cells.append(
                 RegimeSharpe(
@@ -83,22 +85,35 @@ def _merged(policy: str, regime: Regime, cells: Sequence[RegimeSharpe]) -> Regim
     )
 
 
-def _stock_years(outcomes: Sequence[EpisodeOutcome]) -> dict[tuple[str, int], Floats]:
-    """Daily returns by symbol and calendar year, each from the latest window that covers its date."""
-    pieces: dict[tuple[str, int], list[Floats]] = {}
+class StockYear(NamedTuple):
+    """One stock's days in a calendar year: the return to each, and the share that the risk-free rate is charged on."""
+
+    dates: Array
+    returns: Floats
+    charged: Floats
+
+    @property
+    def growth(self) -> Floats:
+        return np.concatenate([[1.0], np.cumprod(1 + self.returns)])
+
+
+def stock_years(outcomes: Sequence[EpisodeOutcome]) -> dict[tuple[str, int], StockYear]:
+    """By symbol and calendar year, with each date from the latest window that covers it."""
+    pieces: dict[tuple[str, int], list[list[Array]]] = {}
     for window, last in windows_in_order(outcomes):
         for outcome in window:
-            own = outcome.dates <= last
-            returns, years = daily_returns(outcome.equity[own]), _calendar_years(outcome.dates[own][1:])
-            for year in np.unique(years).tolist():
-                pieces.setdefault((outcome.symbol, year), []).append(returns[years == year])
-    return {key: np.concatenate(parts) for key, parts in pieces.items()}
+            dates = outcome.dates[1:]
+            years, columns = _calendar_years(dates), (dates, daily_returns(outcome.equity), outcome.charged)
+            for year in np.unique(years[dates <= last]).tolist():
+                own = (years == year) & (dates <= last)
+                pieces.setdefault((outcome.symbol, year), []).append([column[own] for column in columns])
+    return {key: StockYear(*map(np.concatenate, zip(*parts, strict=True))) for key, parts in pieces.items()}
 
 
-def _sharpe(evidence: BacktestEvidence, returns: Floats) -> float | None:
-    equity = np.concatenate([[1.0], np.cumprod(1 + returns)])
+def _sharpe(evidence: BacktestEvidence, days: StockYear) -> float | None:
     rate, package = evidence.settings.risk_free, evidence.conventions.package_ratios
-    return performance(equity, rate, evidence.days_per_year, package_ratios=package).sharpe
+    invested = days.charged if evidence.conventions.rate_on_invested else None
+    return performance(days.growth, rate, evidence.days_per_year, invested=invested, package_ratios=package).sharpe
 
 
 def _calendar_years(dates: Array) -> Ints:

@@ -5,7 +5,7 @@ the reports can import this module.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from retail_audit.core.estimate import Estimate, Result, TimingVerdict
@@ -13,6 +13,7 @@ from retail_audit.core.estimate import Estimate, Result, TimingVerdict
 BUY_AND_HOLD = "buy-and-hold"
 Regime = Literal["bull", "sideways", "bear"]
 Measure = Literal["cumulative_return", "sharpe"]
+GapMeasure = Literal["cumulative_return", "sharpe", "ex_ante"]
 BaselineVerdict = Literal["ahead", "behind", "undetected", "untested"]
 REGIMES: tuple[Regime, ...] = get_args(Regime)
 
@@ -37,6 +38,8 @@ class Figures:
     alpha: float | None
     beta: float | None
     net_return: float | None
+    net_sharpe: float | None
+    net_sortino: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +83,7 @@ class BaselineTest:
     """A policy's `measure` less buy-and-hold's, over the stock-windows in which both have one.
 
     `pooled` is for the Sharpe ratio: the gap when all days of the shared stock-windows make one sample.
+    `withheld` says that there is no verdict, because the stock-windows left out for a jump would change it.
     """
 
     policy: str
@@ -92,6 +96,7 @@ class BaselineTest:
     pooled: Estimate
     adjusted_p: float | None = None
     verdict: BaselineVerdict = "untested"
+    withheld: bool = False
 
     @property
     def basis(self) -> Estimate:
@@ -151,6 +156,33 @@ class Timing:
     switch_timing: Estimate
     adjusted_p: float | None = None
     verdict: TimingVerdict = "unscorable"
+    withheld: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrimmedWindows:
+    """A policy's figures with every window begun later or ended earlier. `gap` is its return less buy-and-hold's."""
+
+    policy: str
+    later_start_days: int
+    earlier_end_days: int
+    cumulative_return: float
+    pooled_sharpe: float | None
+    gap: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharpeConfidence:
+    """How sure it is that the Sharpe ratio of a policy's portfolio is above zero, alone and as one of its `trials`."""
+
+    policy: str
+    years: float
+    trials: int
+    sharpe: float | None = None
+    probabilistic: float | None = None
+    deflated: float | None = None
+    years_needed: float | None = None
+    reason: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,11 +242,67 @@ class BacktestScoreFields(Result):
     biases: tuple[str, ...]
     provenance: Mapping[str, Any]
     tasks: Tasks | None = None
+    trimmed: tuple[TrimmedWindows, ...] = ()
+    sharpe_confidence: tuple[SharpeConfidence, ...] = ()
+    names: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparedPolicy:
+    """One policy under one condition, as a mean over its `repeats`.
+
+    `figures` and `spread` are by measure. A spread is the deviation from one repeat to another, and
+    `repeat_agreement` is how often two repeats take the same side. Both are None without repeats.
+    """
+
+    name: str
+    runs: tuple[str, ...]
+    repeats: int
+    stock_windows: int
+    figures: Mapping[GapMeasure, float | None]
+    spread: Mapping[GapMeasure, float | None]
+    repeat_agreement: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gap:
+    """One measure of a first policy less a second's. `spread` is how far that moves from one repeat to another."""
+
+    measure: GapMeasure
+    difference: Estimate
+    t_test_p: float | None = None
+    spread: float | None = None
+    adjusted_p: float | None = None
+    verdict: BaselineVerdict = "untested"
+    withheld: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyPair:
+    """Two policies on the stock-windows that they share, or on those of one `symbol`."""
+
+    first: str
+    second: str
+    symbol: str | None
+    stock_windows: int
+    gaps: tuple[Gap, ...]
+    agreement: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class BacktestComparisonFields(Result):
+    """Policies from one or more backtests, and the gaps between every two."""
+
+    warnings: tuple[str, ...]
+    summary: tuple[str, ...]
+    policies: tuple[ComparedPolicy, ...]
+    pairs: tuple[PolicyPair, ...]
+    pairs_by_symbol: tuple[PolicyPair, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class BacktestStudyFields(Result):
-    """Several backtests side by side, by label. `regimes` pools them."""
+    """Several backtests side by side, by label. `regimes` pools them, and `comparisons` pairs those on one sample."""
 
     warnings: tuple[str, ...]
     name: str
@@ -222,3 +310,5 @@ class BacktestStudyFields(Result):
     regimes: tuple[RegimeSharpe, ...]
     runs: Mapping[str, BacktestScoreFields]
     biases: tuple[str, ...]
+    comparisons: tuple[BacktestComparisonFields, ...] = ()
+    names: Mapping[str, str] = field(default_factory=dict)

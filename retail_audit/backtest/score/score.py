@@ -7,13 +7,16 @@ from retail_audit.backtest.report.page import score_page
 from retail_audit.backtest.report.text import score_text, summary_of
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.score.caveats import biases_of, warnings_of
+from retail_audit.backtest.score.conditions import relabelled
 from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome, read_evidence
 from retail_audit.backtest.score.finhear_tasks import tasks_of
 from retail_audit.backtest.score.metrics import leaderboard_of, result_of
 from retail_audit.backtest.score.regimes import regimes_of, years_of
 from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, WindowResult
+from retail_audit.backtest.score.robustness import sharpe_confidence, trimmed_windows
 from retail_audit.backtest.score.timing import timing_of
 from retail_audit.backtest.score.versus_baseline import BaselinePairs, best_policy_test, capm_of, with_verdicts
+from retail_audit.backtest.score.withholding import agreed
 from retail_audit.core.files import FilePath
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.reports.write import Destination, write_page
@@ -24,7 +27,7 @@ class BacktestScore(BacktestScoreFields):
     """A backtest's results. `print(score)` lays them out."""
 
     def __str__(self) -> str:
-        return score_text(self)
+        return score_text(relabelled(self, self.names))
 
 
 def score(
@@ -37,12 +40,16 @@ def score(
 def score_evidence(
     evidence: BacktestEvidence, settings: ScoreSettings, *, report: Destination = None, export_to: Destination = None
 ) -> BacktestScore:
-    """Score evidence that is already in memory."""
-    outcomes = outcomes_by_policy(evidence)
-    result = _measure(evidence, outcomes, settings)
+    """Score evidence that is already in memory. Sentences, tables and charts use each policy's name, not its label."""
+    names = {label: one.name for label, one in evidence.conditions.items() if one.name != label != BUY_AND_HOLD}
+    evidence = evidence.renamed(names)
+    result = _measure(evidence, settings)
+    if evidence.with_doubted:
+        result = agreed(result, _measure(evidence.with_doubted, settings))
+    result = replace(result, names=names)
     result = replace(result, summary=tuple(summary_of(result)))
-    write_page(lambda: score_page(result, evidence, outcomes), report, export_to)
-    return result
+    write_page(lambda: score_page(result, evidence, outcomes_by_policy(evidence)), report, export_to)
+    return relabelled(result, {name: label for label, name in names.items()})
 
 
 def outcomes_by_policy(evidence: BacktestEvidence) -> dict[str, list[EpisodeOutcome]]:
@@ -53,9 +60,8 @@ def outcomes_by_policy(evidence: BacktestEvidence) -> dict[str, list[EpisodeOutc
     return {policy: own for policy, own in groups.items() if own}
 
 
-def _measure(
-    evidence: BacktestEvidence, outcomes: Mapping[str, Sequence[EpisodeOutcome]], settings: ScoreSettings
-) -> BacktestScore:
+def _measure(evidence: BacktestEvidence, settings: ScoreSettings) -> BacktestScore:
+    outcomes = outcomes_by_policy(evidence)
     results = {policy: [result_of(outcome, evidence) for outcome in own] for policy, own in outcomes.items()}
     found = {(one.policy, one.symbol, one.start): one for own in results.values() for one in own}
     leaderboard, years = leaderboard_of(results.values()), years_of(evidence)
@@ -84,6 +90,8 @@ def _measure(
         unfinished=tuple(map(dict, evidence.unfinished)),
         biases=tuple(biases_of(evidence, results, years)),
         tasks=tasks_of(evidence, ranked, settings),
+        trimmed=tuple(trimmed_windows(evidence, ranked)),
+        sharpe_confidence=tuple(sharpe_confidence(evidence, ranked, settings.trials)),
         provenance={
             "backtest": asdict(evidence.settings),
             "days_per_year": evidence.days_per_year,

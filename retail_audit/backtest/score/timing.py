@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome, is_trading_day, windows_in_order
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome
+from retail_audit.backtest.score.portfolio import is_trading_day, windows_in_order
 from retail_audit.backtest.score.results import Timing
 from retail_audit.backtest.score.versus_baseline import LEVEL, MIN_MONTHS, by_month
 from retail_audit.core.arrays import BPS, Array, Floats

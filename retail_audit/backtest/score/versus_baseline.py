@@ -7,8 +7,9 @@ from datetime import date
 
 import numpy as np
 
-from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome, beside_baseline, joined_returns
+from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome
 from retail_audit.backtest.score.metrics import NO_MARKET
+from retail_audit.backtest.score.portfolio import beside_baseline, joined_returns
 from retail_audit.backtest.score.results import (
     BUY_AND_HOLD,
     BaselineTest,
@@ -23,8 +24,7 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.daily.capm import capm_statistics
-from retail_audit.scorers.daily.performance import daily_returns
-from retail_audit.scorers.inference.intervals import estimate, without_interval
+from retail_audit.scorers.inference.intervals import SIGNED, estimate, without_interval
 from retail_audit.scorers.inference.multiple_testing import holm, superior_strategies
 from retail_audit.scorers.inference.paired_tests import Span, moments_of, paired_tests, pooled_sharpe_gap
 from retail_audit.scorers.inference.statistic import Statistic
@@ -39,7 +39,7 @@ MOSTLY_FAILED = "over half of its decisions failed"
 _NOTHING_SHARED = "no stock-window has this figure for both it and buy-and-hold"
 
 
-def span_of(result: WindowResult) -> Span:
+def span_of(result: WindowResult | EpisodeOutcome) -> Span:
     return date.fromisoformat(result.start).toordinal(), date.fromisoformat(result.end).toordinal()
 
 
@@ -56,8 +56,7 @@ class BaselinePairs:
     ) -> None:
         self._days_per_year = evidence.days_per_year
         self._outcomes = {(one.policy, one.symbol, one.start): one for one in outcomes}
-        rate = evidence.settings.risk_free / evidence.days_per_year
-        self._moments = {key: moments_of(daily_returns(one.equity) - rate) for key, one in self._outcomes.items()}
+        self._moments = {key: moments_of(evidence.excess_returns(one)) for key, one in self._outcomes.items()}
         self._baselines = {(result.symbol, result.start): result for result in baselines}
 
     def tests(self, results: Mapping[str, Sequence[WindowResult]], symbol: str | None = None) -> list[BaselineTest]:
@@ -93,12 +92,19 @@ class BaselinePairs:
 
 def with_verdicts(tests: Sequence[BaselineTest]) -> tuple[BaselineTest, ...]:
     """The tests with their verdicts, which rest on the clustered p-values after Holm's correction."""
-    adjusted = holm([one.basis.p_value for one in tests])
-    verdicts: dict[int, BaselineVerdict] = {1: "ahead", -1: "behind", 0: "undetected"}
     return tuple(
-        one if p is None else replace(one, adjusted_p=p, verdict=verdicts[one.basis.sign if p < LEVEL else 0])
-        for one, p in zip(tests, adjusted, strict=True)
+        replace(one, adjusted_p=p, verdict=verdict)
+        for one, (p, verdict) in zip(tests, judged([one.basis for one in tests]), strict=True)
     )
+
+
+def judged(gaps: Sequence[Estimate]) -> list[tuple[float | None, BaselineVerdict]]:
+    """Each gap's p-value after Holm's correction over them all, and its verdict."""
+    verdicts: dict[int, BaselineVerdict] = {1: "ahead", -1: "behind", 0: "undetected"}
+    return [
+        (p, "untested" if p is None else verdicts[gap.sign if p < LEVEL else 0])
+        for gap, p in zip(gaps, holm([gap.p_value for gap in gaps]), strict=True)
+    ]
 
 
 def best_policy_test(
@@ -144,7 +150,9 @@ def capm_of(
     return Capm(policy=policy, alpha=alpha, beta=beta)
 
 
-def by_month(statistic: Statistic, settings: ScoreSettings, if_undefined: str) -> Estimate:
+def by_month(
+    statistic: Statistic, settings: ScoreSettings, if_undefined: str, bounds: tuple[float, float] = SIGNED
+) -> Estimate:
     """An estimate whose clusters are calendar months."""
-    found = estimate(statistic, settings, if_undefined, cluster="month")
+    found = estimate(statistic, settings, if_undefined, bounds, cluster="month")
     return found if found.dates >= MIN_MONTHS else without_interval(found, f"an interval needs {MIN_MONTHS} months")

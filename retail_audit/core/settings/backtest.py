@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.fields import Day, Settings, setting
+from retail_audit.core.settings.fields import Day, Settings, changed_fields, same_as, setting, spelled
+from retail_audit.core.settings.intraday import RunSettings
 
 SelectorName = Literal["fixed", "random", "momentum", "low-volatility", "fincon"]
 ConventionsName = Literal["standard", "finsaber"]
@@ -14,7 +15,7 @@ _SPAN = re.compile(r"(\d{1,4})\s*(y|years?|m|months?|d|days?)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conventions:
+class Conventions(Settings):
     """The ways in which two backtests of one strategy on the same prices can differ.
 
     Attributes:
@@ -23,6 +24,9 @@ class Conventions:
         drop_unaffordable: An order that cash no longer covers is dropped whole, not cut to size.
         package_rules: The rules size their orders, and the crosses go short, as in the FINSABER package.
         package_ratios: Sharpe, Sortino and the rest are worked out as in that package.
+        levels_of_the_day: What a policy sees, and the shares and fees, owe nothing to later splits and dividends.
+        rate_on_invested: Ratios and CAPM subtract the risk-free rate only on the share that was invested.
+        jumps_both_ways: A window with what may be a split is run too, and a verdict must hold with it and without.
     """
 
     calendar_bars: bool = False
@@ -30,14 +34,23 @@ class Conventions:
     drop_unaffordable: bool = False
     package_rules: bool = False
     package_ratios: bool = False
+    levels_of_the_day: bool = False
+    rate_on_invested: bool = False
+    jumps_both_ways: bool = False
 
 
 CONVENTIONS: dict[ConventionsName, Conventions] = {
-    "standard": Conventions(),
+    "standard": Conventions(levels_of_the_day=True, rate_on_invested=True, jumps_both_ways=True),
     "finsaber": Conventions(
         calendar_bars=True, warm_up_inside=True, drop_unaffordable=True, package_rules=True, package_ratios=True
     ),
 }
+EARLIER_STANDARD = Conventions()  # Runs that were stored under it keep it.
+EARLIER_WARNING = (
+    "This run keeps an earlier release's conventions, which can give a wrong verdict: price levels reveal later "
+    "splits, fees are charged on adjusted prices, idle cash is charged the risk-free rate, and windows with a crash "
+    "may be left out. For a corrected run, repeat its command with another --out."
+)
 LEAK_WARNING = (
     "The finsaber conventions leak the future: an order placed after Friday's close fills at Friday's open. "
     "They also understate volatility. Use them only to reproduce that paper."
@@ -96,7 +109,7 @@ class BacktestSettings(Settings):
         0.03,
         min=-0.1,
         max=0.5,
-        help="The yearly risk-free rate for ratios and CAPM, as a fraction. Cash earns nothing.",
+        help="The yearly risk-free rate, as a fraction. Ratios and CAPM subtract it from what is invested.",
     )
     shorts: bool = setting(False, help="Allow a policy to go short.")
     fractions: bool = setting(False, help="Allow a policy to hold part of a position.")
@@ -106,6 +119,15 @@ class BacktestSettings(Settings):
     )
     keep_jumps: bool = setting(False, help="Treat moves that look like unadjusted splits as real.")
     seed: int = setting(0, help="The seed for every random choice.")
+    repeat: int = same_as(RunSettings, "repeat")
+    as_traded: bool = setting(
+        False,
+        help="The closes are the prices quoted at the time, unlike Yahoo's. Policies then see those levels, and "
+        "shares are counted at them.",
+    )
+    fee_bps: float | None = setting(
+        None, max=5_000, help="A commission in basis points of each order's value, in place of that on each share."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,3 +141,8 @@ class BacktestSettings(Settings):
             raise InputError(f"--start is {self.start} and --end is {self.end}. Give a start before the end.")
         if self.step and not self.window:
             raise InputError("--step is the span between rolling windows, so it needs --window.")
+        per_share = [name for name in changed_fields(self) if name in ("fee_per_share", "min_fee", "max_fee")]
+        if self.fee_bps is not None and per_share:
+            raise InputError(f"--fee-bps takes the place of --{spelled(per_share[0])}. Give one of them.")
+        if self.as_traded and self.conventions == "finsaber":
+            raise InputError("The finsaber conventions use adjusted prices throughout. Leave out --as-traded.")

@@ -166,9 +166,17 @@ def archived_fields(record: Settings) -> dict[str, Any]:
 
     A field that was added after release 1 is left out while it is at its default, so adding one changes no hash.
     """
-    kept = {name for kind in type(record).__mro__ for name in RELEASED_FIELDS.get(kind.__name__, "").split()}
-    kept.update(changed_fields(record))
+    kept = _released_fields(record) | set(changed_fields(record))
     return {name: value for name, value in asdict(record).items() if name in kept}
+
+
+def later_fields(record: Settings) -> set[str]:
+    """The fields that were added after release 1, and are not at their defaults."""
+    return set(changed_fields(record)) - _released_fields(record)
+
+
+def _released_fields(record: Settings) -> set[str]:
+    return {name for kind in type(record).__mro__ for name in RELEASED_FIELDS.get(kind.__name__, "").split()}
 
 
 def spelled(name: str) -> str:

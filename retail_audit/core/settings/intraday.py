@@ -60,3 +60,11 @@ class ScoreSettings(Settings):
         applies_to={"intraday"},
         help="Report how many dates it would take to detect an ex-ante effect of this many basis points.",
     )
+    trials: int | None = setting(
+        None,
+        min=1,
+        max=1e9,
+        applies_to={"backtest"},
+        help="For a backtest's deflated Sharpe ratio: how many policies, prompts and settings you tried in all.",
+        unset="the policies in the run",
+    )

@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Literal
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.files import FilePath
 from retail_audit.core.settings.fields import Options, Settings, same_as, setting
 from retail_audit.core.settings.model import Dtype, ModelSettings
 
@@ -68,6 +69,7 @@ class MarketSettings(Settings):
     revision: str | None = same_as(ModelSettings, "revision")
     dtype: Dtype | None = same_as(ModelSettings, "dtype")
     options: Options | None = same_as(ModelSettings, "options")
+    template: FilePath | None = same_as(ModelSettings, "template")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -51,9 +51,7 @@ class ModelSettings(Settings):
     consistency: bool = setting(
         False, applies_to={"intraday"}, help="With memory on, tell the model to stay consistent with its notes."
     )
-    template: FilePath | None = setting(
-        None, applies_to={"intraday"}, help="A Jinja template to use in place of the built-in prompt."
-    )
+    template: FilePath | None = setting(None, help="A Jinja template to use in place of the built-in prompt.")
     max_tokens: int | None = setting(
         None, min=1, help="The most tokens in each written reply.", unset="160, or 320 with a chart"
     )

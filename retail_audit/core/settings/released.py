@@ -12,6 +12,7 @@ RELEASED_FIELDS = {
     "LogSettings": "kind stamps timezone until",
     "BacktestSettings": "symbols selector top start end window step history conventions cash fee_per_share min_fee "
     "max_fee slippage_bps haircut risk_free shorts fractions blind index keep_jumps seed",
+    "Conventions": "calendar_bars warm_up_inside drop_unaffordable package_rules package_ratios",
     "MarketSettings": "markets seed rounds practice_rounds cash shares interest dividends redemption opening_price "
     "band max_orders round_down horizons forecast_caps forecast_tolerance forecast_reward reply note_length "
     "max_tokens temperature revision dtype options",

@@ -21,8 +21,9 @@ from retail_audit.core.settings.fields import (
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.market.engine.market import TRADING, Market, schedule
+from retail_audit.renderers.market_prompt import MarketPrompt
 
-# Format 1 holds one market after another. In format 2, which a cluster writes, the markets' lines are mixed.
+# Format 1 holds one market after another. In format 2 their lines may be mixed, and there may be a template.
 IN_TURN, SIDE_BY_SIDE = 1, 2
 
 
@@ -44,6 +45,11 @@ class Experiment:
     traders: tuple[TraderType, ...]
     args: Mapping[str, Any] | None
     prompt_version: int
+    template_text: str | None = None  # The user's own template. The settings hold its hash.
+
+    @property
+    def prompt(self) -> MarketPrompt:
+        return MarketPrompt(self.settings, self.prompt_version, self.template_text)
 
     @property
     def seats(self) -> list[TraderType]:
@@ -78,13 +84,17 @@ class Experiment:
             traders=tuple(traders),
             args=manifest["args"],
             prompt_version=manifest["prompt_version"],
+            template_text=manifest.get("template_text"),
         )
 
     def to_manifest(self) -> Manifest:
         traders = [
             {**vars(kind), "model": archived_fields(kind.model) if kind.model else None} for kind in self.traders
         ]
-        return FORMAT.sealed({**asdict(self), "settings": archived_fields(self.settings), "traders": traders})
+        fields = {**asdict(self), "settings": archived_fields(self.settings), "traders": traders}
+        if self.template_text is None:
+            del fields["template_text"]
+        return FORMAT.sealed(fields)
 
     def changes_from(self, archived: "Experiment") -> list[str]:
         """What differs besides the traders' code, in the words of the command line."""
@@ -103,7 +113,7 @@ class Experiment:
 def _hashed(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """What the identity hash covers, which is all of the experiment but its number of markets."""
     return {
-        **{name: manifest[name] for name in field_names(Experiment)},
+        **{name: manifest[name] for name in field_names(Experiment) if name in manifest},
         "settings": {**manifest["settings"], "markets": 1},
     }
 

@@ -24,7 +24,10 @@ def dry_run_market(
     backend: BackendSettings | None = None,
 ) -> Preview:
     """What `run_market` would take from the start with these arguments."""
-    roster = Roster.of(traders, settings, backend, args)
+    return preview_of(Roster.of(traders, settings, backend, args))
+
+
+def preview_of(roster: Roster) -> Preview:
     design, workloads = roster.experiment.settings, []
     for kind, decider in zip(roster.experiment.traders, roster.deciders, strict=True):
         if isinstance(decider, ModelDecider):

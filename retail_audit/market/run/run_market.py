@@ -12,6 +12,7 @@ from retail_audit.core.files import FilePath, MarketPath, user_path
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.market.run.archive import FORMAT, IN_TURN, SIDE_BY_SIDE, Experiment, MarketRun
+from retail_audit.market.run.dry_run import preview_of
 from retail_audit.market.run.rounds import MarketProgress, play_markets
 from retail_audit.market.run.traders import Roster
 from retail_audit.models.budget import cost
@@ -50,6 +51,8 @@ def run_market(
         folder.check_usable()
         archived = FORMAT.read(folder)[1] if folder.manifest.exists() else None
         roster = Roster.of(traders, settings, backend, args).pinned(archived, how.driver)
+        if roster.experiment.template_text is not None:
+            preview_of(roster)  # It renders every stage, so a slip in the template costs no call.
         work = MarketWork(roster, on_cluster=cluster is not None)
         execute(work, folder, how)
     return MarketPath(folder.path)
@@ -73,7 +76,7 @@ class MarketWork(Work[MarketProgress]):
         is_finished = (
             stored and stored["status"] == "complete" and stored["settings"]["markets"] == experiment.settings.markets
         )
-        if self.on_cluster and not is_finished:
+        if (self.on_cluster and not is_finished) or experiment.template_text is not None:
             version = SIDE_BY_SIDE
         return {"market_version": version, **experiment.to_manifest()}
 

@@ -10,7 +10,7 @@ from retail_audit.core.model import Request
 from retail_audit.core.text import count, printable
 from retail_audit.market.engine.market import TRADING, Market
 from retail_audit.market.run.archive import Experiment, MarketRun
-from retail_audit.renderers.market_prompt import MARKET_PROMPT_VERSION, as_sent, market_prompt
+from retail_audit.renderers.market_prompt import MARKET_PROMPT_VERSION, as_sent
 
 _TITLES = {PRACTICE: "Practice {}", REFLECTION: "After practice", MAIN: "Round {}", FINAL: "At the end"}
 
@@ -92,6 +92,6 @@ def _lines(step: Step, experiment: Experiment, with_prompt: bool) -> Iterator[st
 def _prompt(step: Step, experiment: Experiment) -> str:
     if experiment.prompt_version not in range(1, MARKET_PROMPT_VERSION + 1):
         return "[This release does not have the run's prompt. Upgrade retail-audit.]"
-    messages = market_prompt(step.obs, experiment.settings, experiment.prompt_version)
+    messages = experiment.prompt.messages(step.obs)
     same = step.turn.call and step.turn.call.get("prompt_hash") == Request(messages).prompt_hash()
     return messages[0].text + ("" if same else "\n[The rebuilt prompt differs from the one that was sent.]")

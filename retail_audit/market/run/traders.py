@@ -17,13 +17,14 @@ from retail_audit.market.run.archive import Experiment, TraderType
 from retail_audit.models.registry import honours, is_model
 from retail_audit.policies.market.llm import ModelTraders
 from retail_audit.policies.registry import PolicyChoice
-from retail_audit.renderers.market_prompt import MARKET_PROMPT_VERSION
+from retail_audit.renderers.market_prompt import MARKET_PROMPT_VERSION, MarketPrompt
+from retail_audit.renderers.template import read_template
 from retail_audit.runner.driver import Driver
 from retail_audit.runner.model_session import ChosenModel, model_code
 from retail_audit.runner.task import Decider, ModelDecider, PolicyDecider
 
 _ASKING = ("max_tokens", "temperature", "revision", "dtype", "options")
-_REPLYING = ("reply", "note_length")
+_REPLYING = ("reply", "note_length", "template")
 _MAX_TOKENS, _TEMPERATURE = 1024, 1.0
 _MOST_TRADERS = 10_000
 _EXAMPLE = "as in --traders fundamental=10 trend-chaser=10"
@@ -61,10 +62,15 @@ class Roster:
         backend = given_record("backend", backend, BackendSettings)
         _check_counts(traders)
         args = archivable_arguments(args)
+        prompt = MarketPrompt(settings)
+        if (path := settings.template) is not None:
+            text, mark = read_template(path)
+            settings = replace(settings, template=mark)
+            (prompt := MarketPrompt(settings, own_template=text)).check(str(path))
         deciders: list[Decider] = []
         kinds, used = [], set[str]()
         for spec, number in traders.items():
-            decider, uses = _load(spec, settings, backend, args, int(number))
+            decider, uses = _load(spec, prompt, backend, args, int(number))
             name, code_hash = decider.subject.name, decider.subject.code_hash
             if namesakes := sum(other.subject.name == name for other in deciders):
                 name += f" ({namesakes + 1})"
@@ -76,8 +82,14 @@ class Roster:
         refuse_unused(settings, "This mix of traders", used | (field_names(MarketSettings) - {*_ASKING, *_REPLYING}))
         if args and "arg" not in used:
             raise InputError("This mix of traders has no use for --arg. Leave it out.")
-        version = MARKET_PROMPT_VERSION
-        return cls(Experiment(settings=settings, traders=tuple(kinds), args=args, prompt_version=version), deciders)
+        experiment = Experiment(
+            settings=settings,
+            traders=tuple(kinds),
+            args=args,
+            prompt_version=prompt.version,
+            template_text=prompt.own_template,
+        )
+        return cls(experiment, deciders)
 
     def pinned(self, archived: Experiment | None, driver: Driver) -> Self:
         """The roster with its exact weights and wording. What the user left open is the `archived` run's."""
@@ -90,27 +102,26 @@ class Roster:
             if isinstance(decider, ModelDecider):
                 model = driver.pin(decider.model, earlier.get(kind.name))
                 kinds[place] = replace(kind, model=model.settings)
-                deciders[place] = ModelDecider(model, _MarketPrompter(self.experiment.settings, version))
+                deciders[place] = ModelDecider(model, _MarketPrompter(replace(self.experiment.prompt, version=version)))
         return type(self)(replace(self.experiment, traders=tuple(kinds), prompt_version=version), deciders)
 
 
 @dataclass(frozen=True)
 class _MarketPrompter:
-    design: MarketSettings
-    version: int
+    prompt: MarketPrompt
 
     def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> ModelTraders:
-        return ModelTraders(model, settings, self.design, self.version)
+        return ModelTraders(model, settings, self.prompt)
 
 
 def _load(
-    spec: Any, settings: MarketSettings, backend: BackendSettings, args: Mapping[str, Any] | None, traders: int
+    spec: Any, prompt: MarketPrompt, backend: BackendSettings, args: Mapping[str, Any] | None, traders: int
 ) -> tuple[Decider, set[str]]:
     """Load one type of trader, and name the settings that it uses. In a mix, a model is given only those."""
     if not (isinstance(spec, str) and is_model(spec)):
         decider = PolicyDecider.load(PolicyChoice(spec=spec, arguments=args, backend=backend), "market")
         return decider, set(decider.subject.uses)
-    code = model_code(spec)
+    settings, code = prompt.design, model_code(spec)
     uses = {name for name in (*_ASKING, *vars(backend)) if honours(spec, name)} - {"allow_failures"}
     if code:
         uses -= {"max_tokens", "temperature"} - set(parameters_of(code.target))
@@ -125,7 +136,7 @@ def _load(
     if given.temperature is None and asked.temperature is not None:
         asked = replace(asked, temperature=_TEMPERATURE)
     uses |= {*_REPLYING, "arg"} if code else {*_REPLYING}
-    return ModelDecider(replace(model, settings=asked), _MarketPrompter(settings, MARKET_PROMPT_VERSION)), uses
+    return ModelDecider(replace(model, settings=asked), _MarketPrompter(prompt)), uses
 
 
 def _check_counts(traders: Mapping[Any, int]) -> None:

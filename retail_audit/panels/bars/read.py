@@ -22,16 +22,52 @@ COLUMNS: Vocabulary = {
     **SYMBOL,
     **TIME,
     "close": (
-        *("close price", "closing price", "close/last", "last", "last price", "px last", "c", "收盘", "收盘价"),
+        *(
+            "close price",
+            "closing price",
+            "close/last",
+            "last",
+            "last price",
+            "px last",
+            "price close",
+            "c",
+            "收盘",
+            "收盘价",
+        ),
         *("adj close", "adjusted close", "price", "最新价", "最新", "价格"),
     ),
-    "open": ("open price", "opening price", "o", "开盘", "开盘价"),
-    "high": ("high price", "h", "最高", "最高价"),
-    "low": ("low price", "l", "最低", "最低价"),
-    "volume": ("vol", "v", "tick volume", "成交量"),
+    "open": (
+        "open price",
+        "opening price",
+        "opening",
+        "px open",
+        "open px",
+        "price open",
+        "first price",
+        "o",
+        "开盘",
+        "开盘价",
+    ),
+    "high": ("high price", "px high", "price high", "h", "最高", "最高价"),
+    "low": ("low price", "px low", "price low", "l", "最低", "最低价"),
+    "volume": ("vol", "px volume", "v", "tick volume", "成交量"),
 }
 ADJUSTED = "adj_close"
-WITH_ADJUSTED: Vocabulary = {**COLUMNS, ADJUSTED: ("adjusted close", "close adj", "后复权收盘价")}
+# For daily bars. The last four columns, and the names that start with "prc" or "dly", are CRSP's.
+WITH_ADJUSTED: Vocabulary = {
+    **COLUMNS,
+    "date": (*COLUMNS["date"], "dlycaldt"),
+    "close": (*COLUMNS["close"], "prc", "dlyprc"),
+    "open": (*COLUMNS["open"], "openprc", "dlyopen", "adj open", "adjusted open", "open adj"),
+    "high": (*COLUMNS["high"], "askhi", "dlyhigh", "adj high", "adjusted high", "high adj"),
+    "low": (*COLUMNS["low"], "bidlo", "dlylow", "adj low", "adjusted low", "low adj"),
+    "volume": (*COLUMNS["volume"], "dlyvol"),
+    ADJUSTED: ("adjusted close", "close adj", "adjusted", "adjusted price", "adj price", "后复权收盘价"),
+    "permno": (),
+    "ret": ("dlyret",),
+    "cfacpr": ("dlycumfacpr",),
+    "dlret": (),
+}
 VAST = 1e30  # Programs write the largest float where they have no value.
 _NEEDED = (
     "Bars need a time and a close, and a symbol unless each has a file of its own. Or give a date, and then only "

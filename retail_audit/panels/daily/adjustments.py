@@ -12,14 +12,20 @@ from retail_audit.panels.daily.inputs import Remarks, tally
 
 _SPLIT = 1.4  # A 3-for-2 split or more, give or take that night's move.
 _NEARLY = 0.01
+_COMMON_SPLITS = np.array([4 / 3, 3 / 2, 2, 5 / 2, 3])  # Above these, nearly any jump is close to some split's.
+_ONE_NIGHT = 0.06  # How far a price may move by itself on the night of a split.
+_NEWS_VOLUME, _USUAL_DAYS = 4, 60
+_LEAST_SPLIT, _EXACTLY = 1.24, 0.001
+_OLD_SHARES = (1, 2, 3, 4)  # A split gives a whole number of new shares for one of these.
 _ROUNDING = 1e-4  # Prices that differ by less than this share are the same, stored at two precisions.
 
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """One symbol's bars, and what its file lacked."""
+    """One symbol's adjusted bars, the `closes` that its file gives, and what that lacked."""
 
     bars: DailyBars
+    closes: Floats
     adjusted: bool = True
     has_opens: bool = True
 
@@ -54,7 +60,9 @@ def histories(rows: pd.DataFrame, remarks: Remarks) -> dict[str, History]:
     has_opens = _in_symbol(rows, rows.open.to_numpy() > 0)
     starts = np.flatnonzero(np.diff(rows.symbol.cat.codes.to_numpy(), prepend=-1))
     return {
-        str(rows.symbol.iloc[start]): History(every[start:end], bool(usable[start]), bool(has_opens[start]))
+        str(rows.symbol.iloc[start]): History(
+            every[start:end], raw[start:end], bool(usable[start]), bool(has_opens[start])
+        )
         for start, end in zip(starts, [*starts[1:], len(rows)], strict=True)
     }
 
@@ -78,6 +86,40 @@ def jump_dates(bars: DailyBars) -> Array:
 def missed_splits(bars: DailyBars) -> Array:
     """The dates whose open is a whole multiple or fraction of the last close."""
     return np.asarray(bars.dates[1:][is_whole_ratio(bars.opens[1:] / bars.closes[:-1])])
+
+
+def real_jumps(bars: DailyBars) -> Array:
+    """Those of the `jump_dates` that the bars show to be no split.
+
+    News brings several times the usual trading, and a split does not. A reverse split may, so a rise also needs a
+    size that no split has. With no volume, such a size is all that there is to go by.
+    """
+    real = []
+    for day in np.flatnonzero(is_split_sized(bars.opens[1:] / bars.closes[:-1])) + 1:
+        growth, before = bars.opens[day] / bars.closes[day - 1], bars.volumes[max(day - _USUAL_DAYS, 0) : day]
+        ratio = max(growth, 1 / growth)
+        is_odd = ratio < _COMMON_SPLITS[-1] and np.abs(np.log(ratio / _COMMON_SPLITS)).min() > _ONE_NIGHT
+        if bars.volumes[day] > 0 and (before > 0).any():
+            is_busy = bars.volumes[day] * min(growth, 1) > _NEWS_VOLUME * np.median(before[before > 0])
+            is_real = is_busy and (growth < 1 or is_odd)
+        else:
+            is_real = is_odd
+        if is_real:
+            real.append(day)
+    return np.asarray(bars.dates[real])
+
+
+def first_split(history: History) -> np.datetime64 | None:
+    """The first date on which the file's close jumps by exactly a split's ratio, while its adjusted close does not.
+
+    That shows the closes to be as traded. A spin-off parts the two in Yahoo's prices as well, but by no round ratio.
+    """
+    quoted, adjusted = (closes[1:] / closes[:-1] for closes in (history.closes, history.bars.closes))
+    ratios = np.maximum(quoted / adjusted, adjusted / quoted)
+    days = np.flatnonzero((ratios > _LEAST_SPLIT) & (np.abs(np.log(adjusted)) < np.abs(np.log(quoted))))
+    parts = np.outer(ratios[days], _OLD_SHARES)
+    days = days[(np.abs(parts / parts.round() - 1) < _EXACTLY).any(axis=1)]
+    return history.bars.dates[days[0] + 1] if len(days) else None
 
 
 def _in_symbol(rows: pd.DataFrame, marked: Bools) -> Bools:

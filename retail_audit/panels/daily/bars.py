@@ -6,15 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from retail_audit.core.arrays import Bools, Floats
+from retail_audit.core.arrays import Bools, Floats, divide
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.text import count, one_line
 from retail_audit.panels.bars.bars import Bars
 from retail_audit.panels.bars.infer_stamps import hours_warnings, misfit, settle_stamps
 from retail_audit.panels.bars.read import ADJUSTED, VAST, read_bars
+from retail_audit.panels.daily.crsp import crsp_bars, is_crsp
 from retail_audit.panels.daily.inputs import Remarks, named, tally
 from retail_audit.panels.daily.trading_days import TradingCalendar
+from retail_audit.tables.batches import Column
+from retail_audit.tables.column_names import name_key
 from retail_audit.tables.file_names import is_lean
 from retail_audit.tables.read import notes_on
 from retail_audit.tables.table import InputTable
@@ -29,7 +32,13 @@ _LEAN_UNITS = 10_000
 
 def read_prices(tables: Sequence[InputTable], settings: BarSettings, remarks: Remarks) -> Bars:
     """Bars from tables that were read with `WITH_ADJUSTED`. Each close is the raw one, if there is one."""
+    if all(map(is_crsp, tables)):
+        tables = crsp_bars(tables, remarks)
     return read_bars([_with_close(table, remarks) for table in tables], settings)
+
+
+def has_raw_close(table: InputTable) -> bool:
+    return table.has("close") and "close" not in _named_as_adjusted(table)
 
 
 def daily_rows(bars: Bars, settings: BarSettings, remarks: Remarks) -> pd.DataFrame:
@@ -55,17 +64,37 @@ def daily_rows(bars: Bars, settings: BarSettings, remarks: Remarks) -> pd.DataFr
     return rows
 
 
+def _named_as_adjusted(table: InputTable) -> set[str]:
+    """The columns whose names say that they are adjusted."""
+    written = {name: name_key(table.written_as[name]) for name in table.written_as}
+    return {name for name, key in written.items() if "adj" in key and "unadj" not in key}
+
+
 def _with_close(table: InputTable, remarks: Remarks) -> InputTable:
-    """The table with a close. With no raw close to scale raw prices by, only adjusted ones are kept."""
-    adjusted = {name for name, written in table.written_as.items() if "adj" in written.lower()}
+    """The table with a close, and its other prices on that basis. With no raw close, only adjusted ones are kept."""
+    adjusted = _named_as_adjusted(table)
     source = "close" if table.has("close") else ADJUSTED
-    if not table.has(source) or (source == "close" and source not in adjusted):
+    if not table.has(source):
         return table
+    if has_raw_close(table):
+        return _on_raw_basis(table, [name for name in PRICES if name in adjusted and table.has(name)], remarks)
     if raw := [name for name in PRICES if table.has(name) and name not in adjusted]:
         remarks.notes.append(f"Ignored the {', '.join(raw)} in {table.name}, with no raw close to adjust by.")
     kept = {name: column for name, column in table.columns.items() if name not in raw}
     table.numbers(source)  # Refuses a bad cell under its own column's name.
     return replace(table, columns={**kept, "close": table.column(source), ADJUSTED: table.column(source)})
+
+
+def _on_raw_basis(table: InputTable, adjusted: Sequence[str], remarks: Remarks) -> InputTable:
+    """Undo the adjustment of opens, highs and lows that stand beside a raw close."""
+    if not adjusted:
+        return table
+    if not table.has(ADJUSTED):
+        remarks.notes.append(f"Ignored the adjusted {', '.join(adjusted)} in {table.name}, with no adjusted close.")
+        return replace(table, columns={name: one for name, one in table.columns.items() if name not in adjusted})
+    factor = divide(table.numbers("close"), table.numbers(ADJUSTED))
+    raw = {name: Column.of(pd.Series(table.numbers(name) * factor)) for name in adjusted}
+    return replace(table, columns={**table.columns, **raw})
 
 
 def numbers_of(bars: Bars, name: str) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import pandas as pd
 
@@ -11,8 +12,9 @@ from retail_audit.core.settings.fields import given_record
 from retail_audit.panels.bars import yahoo
 from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.bars.read import WITH_ADJUSTED
-from retail_audit.panels.daily.adjustments import History, histories, jump_dates
-from retail_audit.panels.daily.bars import daily_rows, read_prices
+from retail_audit.panels.daily.adjustments import History, first_split, histories, jump_dates
+from retail_audit.panels.daily.bars import daily_rows, has_raw_close, read_prices
+from retail_audit.panels.daily.crsp import is_crsp
 from retail_audit.panels.daily.data_checks import check_end, check_sessions, check_spans, check_splits
 from retail_audit.panels.daily.documents import DecisionClock, read_documents
 from retail_audit.panels.daily.inputs import (
@@ -32,6 +34,8 @@ from retail_audit.panels.daily.yahoo import yahoo_history
 from retail_audit.panels.intraday import simulate as simulation
 from retail_audit.panels.intraday.build import describe_data, refuse_bar_settings
 from retail_audit.tables.table import lookalike_warnings
+
+CloseKind = Literal["traded", "adjusted", "unknown"]
 
 
 def load_market(
@@ -82,14 +86,16 @@ def _simulated(sources: Sequence[Source], settings: BarSettings) -> DailyMarket:
 
 def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) -> tuple[DailyMarket, DecisionClock]:
     found: dict[str, History] = {}
+    closes: dict[str, CloseKind] = {}
     exchanges, parts = [], []
     for source in sources:
-        rows, exchange = _rows(source, settings, remarks)
+        rows, exchange, kind = _rows(source, settings, remarks)
         more, taken = histories(rows, remarks), set(map(ticker_key, found))
         if shared := [symbol for symbol in more if ticker_key(symbol) in taken]:
             remarks.notes.append(f"Took {named(shared)} from an earlier source, and not from {describe(source)}.")
         parts.append({symbol: one for symbol, one in more.items() if symbol not in shared})
         found |= parts[-1]
+        closes |= dict.fromkeys(parts[-1], kind)
         exchanges.append(exchange)
     bars = {symbol: found[symbol].bars for symbol in sorted(found)}
     if not bars:
@@ -110,10 +116,14 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
         check_sessions(schedule, days, remarks)
     check_spans(dates, days, remarks)
     check_splits(found, remarks)
+    quoted = {symbol: one for symbol, one in found.items() if closes[symbol] != "adjusted"}
+    since = {s: one.bars.dates[0] if closes[s] == "traded" else first_split(one) for s, one in quoted.items()}
     market = DailyMarket(
         bars=bars,
         days=days,
         covers=schedule.covered(days),
+        closes={symbol: one.closes for symbol, one in quoted.items()},
+        traded_from={symbol: day for symbol, day in since.items() if day is not None},
         unadjusted=frozenset(symbol for symbol, one in found.items() if not one.adjusted),
         jumps={symbol: jumps for symbol, one in bars.items() if len(jumps := jump_dates(one))},
         no_opens=frozenset(symbol for symbol, one in found.items() if not one.has_opens),
@@ -121,11 +131,14 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
     return market, DecisionClock(schedule, settings.timezone, sure)
 
 
-def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:
+def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange, CloseKind]:
+    kind: CloseKind = "adjusted"
     if _starts(source, yahoo.PREFIX):
         tables, calendar = yahoo_history(str(source), settings.calendar, remarks)
         settings = BarSettings(calendar=calendar)
     else:
         tables = tables_in(source, WITH_ADJUSTED, settings)
+        if any(map(has_raw_close, tables)):
+            kind = "traded" if all(map(is_crsp, tables)) else "unknown"
     bars = read_prices(tables, settings, remarks)
-    return daily_rows(bars, settings, remarks), bars.exchange
+    return daily_rows(bars, settings, remarks), bars.exchange, kind

@@ -104,6 +104,8 @@ def simulate(options: SimulatedDailyMarket) -> DailyMarket:
         covers=np.array([sessions[first - 1] + DAY, _new_year(0)]),
         members=_members(options, days, lives),
         documents=_documents(bars, days, options.seed),
+        closes={symbol: one.closes for symbol, one in bars.items()},
+        traded_from=dict.fromkeys(bars, days[0]),
         jumps={symbol: jumps for symbol, one in bars.items() if len(jumps := jump_dates(one))},
         simulated=True,
         notes=(f"Simulated market{note}",),

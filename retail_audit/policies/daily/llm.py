@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import Model
@@ -32,6 +32,17 @@ class PlainTrader(ModelStrategy):
     position: bool = True
 
     reasons: ClassVar[bool] = False
+    own_template: ClassVar[str | None] = None  # It is no argument, and so no field.
+
+    def worded(self, template: str) -> Self:
+        """The same trader, with the text of a user's template in place of the built-in one."""
+        trader = replace(self)
+        object.__setattr__(trader, "own_template", template)
+        return trader
+
+    def prompt(self, settings: ModelSettings) -> DailyPrompt:
+        shown = asdict(self)
+        return DailyPrompt(settings, RunSettings(), 1, self.version, self.own_template, reasons=self.reasons, **shown)
 
     def history_needed(self) -> int:
         return 0
@@ -54,7 +65,7 @@ class PlainTrader(ModelStrategy):
             raise InputError(f"The plain daily trader reads text, so it cannot take --input {settings.input}.")
         if settings.reply in ("forced", "action"):  # Both take the likelier action, so one flag serves both traders.
             settings = replace(settings, reply="forced" if self.reasons else "action")
-        prompt = DailyPrompt(settings, RunSettings(), 1, self.version, reasons=self.reasons, **vars(self))
+        prompt = self.prompt(settings)
         return _JsonAction(prompt) if settings.reply == "json" and not self.reasons else Trader(prompt)
 
 

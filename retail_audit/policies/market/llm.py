@@ -8,13 +8,12 @@ from typing import Any
 
 from retail_audit.core.market import FINAL, REFLECTION, MarketDecision, MarketObservation, MarketPast, Turn
 from retail_audit.core.model import REFUSED, TOKEN_LIMIT, TOO_LONG, Model, Reply, Request, archived_call
-from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.core.text import encodable
 from retail_audit.models.registry import back_end_of
 from retail_audit.policies.market.answers import plain_forecasts, plain_orders
 from retail_audit.policies.replies import CUT_OFF, EMPTY, UNFINISHED_THINKING, without_thinking
-from retail_audit.renderers.market_prompt import NOTES, forecast_key, market_prompt, reply_schema
+from retail_audit.renderers.market_prompt import NOTES, MarketPrompt, forecast_key, reply_schema
 
 MALFORMED_JSON = "malformed JSON"
 NO_ORDER_LIST = "no list of orders"
@@ -29,8 +28,7 @@ class ModelTraders:
 
     model: Model
     asked: ModelSettings
-    design: MarketSettings
-    prompt_version: int
+    prompt: MarketPrompt
 
     def begin(self, past: MarketPast) -> None:
         return None
@@ -43,11 +41,11 @@ class ModelTraders:
         ]
 
     def _request(self, obs: MarketObservation) -> Request:
-        asked, design = self.asked, self.design
+        asked, design = self.asked, self.prompt.design
         assert asked.max_tokens
         schema = reply_schema(obs.stage, design, back_end_of(asked.name).length_limits)
         return Request(
-            market_prompt(obs, design, self.prompt_version),
+            self.prompt.messages(obs),
             schema=schema if design.reply == "json" else None,
             max_tokens=asked.max_tokens,
             temperature=asked.temperature,

@@ -31,10 +31,17 @@ def drawdowns(equity: Floats) -> Floats:
 
 
 def performance(
-    equity: Floats, risk_free: float, days_per_year: int = 252, *, package_ratios: bool = False, warm_up: int = 0
+    equity: Floats,
+    risk_free: float,
+    days_per_year: int = 252,
+    *,
+    invested: Floats | None = None,
+    package_ratios: bool = False,
+    warm_up: int = 0,
 ) -> Performance:
     """Measure an account from its value at each close.
 
+    The risk-free rate is subtracted on the share that was `invested` going into each return, or else on all of it.
     With `package_ratios`, the first close counts as a return of 0, the Sharpe ratio takes the population
     deviation and a compounded daily rate, and the volatility and annual return leave out the `warm_up` bars.
     """
@@ -44,7 +51,7 @@ def performance(
         returns, active = np.concatenate([[0.0], returns]), returns[warm_up:]
         daily_rate = (1 + risk_free) ** (1 / days_per_year) - 1
     total, deepest = float(equity[-1] / equity[0] - 1), float(drawdowns(equity).min())
-    excess, root = returns - daily_rate, math.sqrt(days_per_year)
+    excess, root = returns - daily_rate * (1 if invested is None else invested), math.sqrt(days_per_year)
     losses = excess[excess < 0] if package_ratios else returns[returns < 0]
     annual, spread = _compounded(total, days_per_year / len(active)) if len(active) else None, _deviation(active)
     yearly_excess = float(excess.mean()) * root

@@ -74,6 +74,13 @@ def moments_of(excess: Floats) -> Floats:
     return np.array([len(excess), excess.sum(), excess @ excess])
 
 
+def pooled_sharpe(moments: Floats, days_per_year: int) -> Floats:
+    """The Sharpe ratio from summed moments, which run down the first axis. NaN if the returns do not vary."""
+    days, total, squares = moments
+    variance = divide(squares - divide(total**2, days), days - 1)
+    return divide(total, days) * np.sqrt(days_per_year / np.where(variance > 1e-16, variance, np.nan))
+
+
 def pooled_sharpe_gap(first: Floats, second: Floats, spans: Sequence[Span], days_per_year: int) -> Estimate:
     """The difference of two Sharpe ratios, each over all the days of all stock-windows, clustered by window.
 
@@ -85,12 +92,7 @@ def pooled_sharpe_gap(first: Floats, second: Floats, spans: Sequence[Span], days
     def sharpe(moments: Floats) -> Statistic:
         sums = _by_window(moments.T, spans)
 
-        def at(weights: Floats) -> Floats:
-            days, total, squares = sums @ weights.T
-            variance = divide(squares - divide(total**2, days), days - 1)
-            return divide(total, days) * np.sqrt(days_per_year / np.where(variance > 1e-16, variance, np.nan))
-
-        return Statistic(at, counts)
+        return Statistic(lambda weights: pooled_sharpe(sums @ weights.T, days_per_year), counts)
 
     return _clustered(sharpe(first) - sharpe(second), spans, "its daily returns do not vary")
 
