@@ -2,22 +2,26 @@
 
 Prints a table of docs/results/calibration.md.
 
-python benchmarks/backtest_calibration.py [--markets 200]
+python benchmarks/backtest_calibration.py [--markets 400]
 """
 
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from simulated_backtests import FREE, backtest, trend, walks
 
+from retail_audit.backtest.compare import BacktestComparison, compare_evidence
 from retail_audit.backtest.score.score import BacktestScore, score_evidence
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 
 RULES = {"follow 20 days": trend(20), "follow 100 days": trend(100), "fade 100 days": trend(100, False)}
 PLANTED = {"fade 1 day": trend(1, False), "follow 100 days": trend(100)}
+SETTINGS = ScoreSettings()
+GAPS = {"cumulative_return": "return", "sharpe": "pooled Sharpe ratio", "ex_ante": "ex-ante timing"}
 DESIGNS = {  # Stocks, years, the years in a window, and the planted reversal.
     "20 windows": (5, 20, 1, 0.0),
     "19 overlapping": (5, 20, 2, 0.0),
@@ -46,17 +50,31 @@ def alarms(score: BacktestScore, policies: list[str]) -> Iterator[tuple[str, boo
     yield "Any timing verdict", any(split.verdict in ("favourable", "adverse") for split in score.timing)
 
 
+def newer_alarms(
+    score: BacktestScore, comparison: BacktestComparison, policies: list[str]
+) -> Iterator[tuple[str, bool]]:
+    sure = [one for one in score.sharpe_confidence if one.policy in policies]
+    yield from (("Probabilistic Sharpe ratio of 95%", (one.probabilistic or 0) >= 0.95) for one in sure)
+    yield "Any deflated Sharpe ratio of 95%", any((one.deflated or 0) >= 0.95 for one in sure)
+    for pair in (pair for pair in comparison.pairs if pair.second != "buy-and-hold"):
+        yield from ((f"`compare`: {GAPS[gap.measure]}", gap.difference.sign != 0) for gap in pair.gaps)
+    verdicts = {gap.verdict for pair in comparison.pairs for gap in pair.gaps}
+    yield "`compare`: any verdict", bool(verdicts & {"ahead", "behind"})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--markets", type=int, default=200)
+    parser.add_argument("--markets", type=int, default=400)
     markets = parser.parse_args().markets
     rates: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for place, (design, (stocks, years, window_years, reversal)) in enumerate(DESIGNS.items()):
         rules, counted = (PLANTED, ["fade 1 day"]) if reversal else (RULES, list(RULES))
         for market in range(markets // 3 if reversal else markets):
             prices = walks(market * len(DESIGNS) + place, stocks, years, reversal)
-            score = score_evidence(backtest(prices, rules, window_years, **FREE), ScoreSettings())
-            for test, raised in alarms(score, counted):
+            evidence = backtest(prices, rules, window_years, **FREE)
+            evidence = replace(evidence, settings=replace(evidence.settings, selector="random"))  # No tests by symbol.
+            score, comparison = score_evidence(evidence, SETTINGS), compare_evidence({"run": evidence}, SETTINGS)
+            for test, raised in (*alarms(score, counted), *newer_alarms(score, comparison, counted)):
                 rates[test][design].append(raised)
     print(f"| Test | {' | '.join(DESIGNS)} |\n|{'---|' * (len(DESIGNS) + 1)}")
     for test, by_design in rates.items():

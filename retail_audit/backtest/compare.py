@@ -23,10 +23,6 @@ from retail_audit.core.text import attribute_warnings, one_line
 from retail_audit.reports.write import Destination, write_page
 
 _MOST_SYMBOLS = 12
-_NOTHING_SHARED = (
-    "These backtests share no stock-window. Run them with the same --data, stocks, --start, --end and --window, "
-    "and the same --seed if the selector is random."
-)
 _SAME_PRICES = 1e-3  # A vendor's rounding, and its later dividends, move a window's return by less.
 
 
@@ -79,12 +75,14 @@ def compare_evidence(
     contenders = _contenders(runs, policies)
     if len(contenders) == 1 == len(contenders[0].repeats):
         raise InputError(f"There is only {contenders[0].name} to compare. Give another backtest, or more policies.")
+    samples = {one.sample for one in contenders}
     pairs, by_symbol = _judged_pairs(contenders, settings)
-    if not pairs and (len(contenders) > 1 or not contenders[0].finished):
-        raise InputError(_NOTHING_SHARED)
-    rivals = [one for one in contenders if not one.is_baseline]
-    if len({one.sample for one in rivals}) > 1 and not any(a.finished & b.finished for a, b in combinations(rivals, 2)):
-        raise InputError(_NOTHING_SHARED)
+    are_apart = len(samples) > 1 and not any(first & second for first, second in combinations(samples, 2))
+    if are_apart or not (pairs or (len(contenders) == 1 and contenders[0].finished)):
+        raise InputError(
+            "These backtests share no stock-window. Run them with the same --data, stocks, --start, --end and "
+            "--window, and the same --seed if the selector is random."
+        )
     if any(one.with_doubted for one in runs.values()):
         whole = _judged_pairs([_with_doubted(one) for one in contenders], settings)
         pairs, by_symbol = _agreed(pairs, whole[0]), _agreed(by_symbol, whole[1])
@@ -220,7 +218,7 @@ def _mismatches(contenders: Sequence[_Contender]) -> Iterator[str]:
         if shared < max(sizes) and not second.is_baseline:
             yield (
                 f"{first.name} has {sizes[0]:,} stock-windows and {second.name} has {sizes[1]:,}. "
-                f"They are compared on the {shared:,} that both have."
+                + (f"They are compared on the {shared:,} that both have." if shared else "They share none.")
             )
         if terms := _other_terms(first, second):
             yield f"{runs} differ in --{', --'.join(map(spelled, terms))}, so part of a gap comes from that."

@@ -43,7 +43,7 @@ def test_cash_and_shares_reconcile(orders, long_only, seed, level, cash, slippag
     money, shares, values = cash, 0, []
     for day, close in enumerate(closes):
         for fill in (fill for fill in account.fills if fill.day == day):
-            assert type(fill.shares) is int and fill.shares and orders[day - 1] is not None
+            assert fill.shares % 1 == 0 and fill.shares and orders[day - 1] is not None
             assert fill.price == pytest.approx(opens[day] * (1 + np.sign(fill.shares) * slippage / 1e4))
             assert fill.fee == pytest.approx(fee_for(fill.shares, fill.price))
             money, shares = money - fill.shares * fill.price - fill.fee, shares + fill.shares

@@ -64,7 +64,7 @@ def test_nor_any_selection(selector, seed):
 
 def test_an_observation_is_a_frozen_copy_that_ends_today(tmp_path):
     data, seen = walk(["AAA", "BBB", "CCC"]).query("symbol != 'AAA' or date <= '2020-06-19'"), []
-    backtest(data, tmp_path, lambda obs: seen.append(obs) or 1, history="1y", **JUNE)
+    backtest(data, tmp_path, lambda obs: seen.append(obs) or 1, history="1y", as_traded=True, **JUNE)
     rows = data.query("symbol == 'AAA' and date >= '2019-06-01'")
     for obs in seen:
         past = rows[rows.date <= pd.bdate_range("2020-06-01", periods=obs.step)[-1]]

@@ -63,8 +63,9 @@ def test_an_index_that_stops_early_gets_a_warning(tmp_path):
 
 def test_the_stocks_average_stands_in_for_an_index_and_leaves_other_indices_out(tmp_path):
     found = evidence(backtest(pd.concat([DATA, walk(["^VIX"], sigma=0.1, seed=1)]), tmp_path, "buy-and-hold", **JUNE))
-    expected = DATA.pivot(index="date", columns="symbol", values="close").pct_change().mean(axis=1)["2020":]
-    assert found.market_closes == pytest.approx((1 + expected).cumprod().to_numpy())
+    closes = DATA.pivot(index="date", columns="symbol", values="close")["2020-06-01":]
+    levels = found.market_closes[-len(closes) :]
+    assert levels / levels[0] == pytest.approx((closes / closes.iloc[0]).mean(axis=1).to_numpy())
 
 
 @pytest.mark.parametrize(
@@ -152,7 +153,7 @@ def test_a_split_is_neither_a_profit_nor_a_loss(tmp_path):
         found = evidence(backtest(frame, tmp_path / name, "buy-and-hold", **JUNE))
         assert [outcome.symbol for outcome in found.outcomes] == ["BBB"]
         assert "jumps on 2020-06-15 as in a split" in found.skipped[0]["reason"]
-        assert any("dropped with hindsight" in bias for bias in found.biases)
+        assert "may be a split or a crash" in ra.score(tmp_path / name).warnings[-1]
     assert len(evidence(backtest(raw, tmp_path / "kept", "buy-and-hold", keep_jumps=True, **JUNE)).outcomes) == 2
     seen = []
     backtest(
@@ -359,7 +360,7 @@ class TestTheStoredFormat:
         ("file", "old", "new", "message"),
         [
             ("manifest.json", b'"cash": 100000.0', b'"cash": 5000.0', "damaged"),
-            ("manifest.json", b'"backtest_version": 1', b'"backtest_version": 2', "Upgrade"),
+            ("manifest.json", b'"backtest_version": 1', b'"backtest_version": 3', "Upgrade"),
             ("manifest.json", b'"skipped"', b'"dropped"', "damaged"),
             ("decisions.jsonl", b'"step":2,', b'"step":3,', "does not follow"),
             ("decisions.jsonl", b'"orders":[', b'"orders":[1,', "does not follow"),

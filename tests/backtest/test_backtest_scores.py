@@ -59,6 +59,16 @@ def returns(outcome):
     return outcome.equity[1:] / outcome.equity[:-1] - 1
 
 
+def in_stock(outcome):
+    """The money in the stock at each close, from the fills."""
+    shares = [sum(fill.shares for fill in outcome.fills if fill.day <= day) for day in range(len(outcome.bars))]
+    return np.array(shares) * outcome.bars.closes
+
+
+def excess(outcome):
+    return returns(outcome) - 0.03 / 252 * (in_stock(outcome) / outcome.equity)[:-1]
+
+
 def tiny(evidence, opens, closes, orders, **terms):
     """One outcome on the first days of the sample, with a thousand dollars."""
     opens, closes = np.array(opens, dtype=float), np.array(closes, dtype=float)
@@ -117,7 +127,7 @@ def test_paired_tests_match_scipy_and_statsmodels(evidence, score):
 
 def test_the_pooled_sharpe_gap_takes_all_days_as_one_sample(evidence, score):
     sides = zip(*pairs(evidence, "follow"), strict=True)
-    mine, held = (np.concatenate([returns(one) for one in side]) - 0.03 / 252 for side in sides)
+    mine, held = (np.concatenate([excess(one) for one in side]) for side in sides)
     gap = (mine.mean() / mine.std(ddof=1) - held.mean() / held.std(ddof=1)) * 252**0.5
     assert find(score.tests, policy="follow", measure="sharpe").pooled.estimate == pytest.approx(gap)
 
@@ -154,15 +164,16 @@ def test_capm_matches_least_squares_refitted_without_each_month(evidence, score)
     market, parts = pd.Series(evidence.market_closes, evidence.market_dates).pct_change(), []
     for start in sorted({one.start for one in evidence.outcomes}):
         window = [one for one in own(evidence, "follow") if one.start == start]
-        parts.append(pd.Series(sum(one.equity for one in window), window[0].dates).pct_change().dropna())
-    y = pd.concat(parts) - 0.03 / 252
+        equity, held = pd.Series(sum(one.equity for one in window), window[0].dates), sum(map(in_stock, window))
+        parts.append((equity.pct_change() - 0.03 / 252 * (held / equity).shift()).dropna())
+    y = pd.concat(parts)
     x, months = sm.add_constant(market[y.index].to_numpy() - 0.03 / 252), y.index.to_period("M")
     refits = np.array([np.linalg.lstsq(x[months != one], y[months != one])[0] for one in months.unique()])
     capm = find(score.capm, policy="follow")
     assert (capm.alpha.estimate / 252, capm.beta.estimate) == pytest.approx(sm.OLS(y.to_numpy(), x).fit().params)
     assert (capm.alpha.standard_error / 252, capm.beta.standard_error) == pytest.approx(np.sqrt(95 * refits.var(0)))
     one = own(evidence, "follow")[0]
-    line = stats.linregress(market[one.dates[1:]] - 0.03 / 252, returns(one) - 0.03 / 252)
+    line = stats.linregress(market[one.dates[1:]] - 0.03 / 252, excess(one))
     result = find(score.results, policy="follow", symbol=one.symbol, start=one.start)
     assert (result.alpha, result.beta) == pytest.approx((252 * line.intercept, line.slope))
 
@@ -224,6 +235,7 @@ def test_overlapping_windows_count_each_date_once_from_the_latest():
 def test_a_stock_with_a_bar_on_an_odd_day_joins_the_same_portfolio(evidence):
     first, *others = [one for one in own(evidence, "follow") if one.start == "2004-01-01"]
     odd = replace(first, dates=np.insert(first.dates, 2, "2004-01-03"), equity=np.insert(first.equity, 2, 5.0))
+    odd = replace(odd, invested=np.insert(first.invested, 2, 0.5))
     assert joined_returns(evidence, [odd, *others]).returns == pytest.approx(
         joined_returns(evidence, [first, *others]).returns
     )
@@ -286,12 +298,12 @@ def test_the_friday_leak_earns_no_timing_since_labels_start_at_a_real_open(tmp_p
     assert found.timing[0].verdict == "undetected" and "leak" in found.warnings[0]
 
 
-def test_per_share_fees_on_a_low_adjusted_price_are_named(evidence, score):
+def test_per_share_fees_on_a_low_price_are_named():
     market = sim.walks(7, 1, 1)
     bars = market.stocks["S0"]
     penny = replace(market, stocks={"S0": replace(bars, opens=bars.opens / 100, closes=bars.closes / 100)})
-    assert "adjusted prices" in " ".join(score_evidence(sim.backtest(penny, RULES), SETTINGS).biases)
-    assert "adjusted prices" not in " ".join(score_evidence(sim.backtest(market, RULES), SETTINGS).biases)
+    assert "Fees came to" in " ".join(score_evidence(sim.backtest(penny, RULES), SETTINGS).biases)
+    assert "Fees came to" not in " ".join(score_evidence(sim.backtest(market, RULES), SETTINGS).biases)
 
 
 def test_the_report_leads_with_warnings_keeps_names_inert_and_exports_unrounded_numbers(tmp_path):
@@ -306,7 +318,9 @@ def test_the_report_leads_with_warnings_keeps_names_inert_and_exports_unrounded_
     rows = {row["Policy"][:2]: row for row in csv.DictReader((tmp_path / "table-league.csv").read_text().splitlines())}
     assert float(rows["'="]["Drawdown"]) == found.results[0].max_drawdown
     assert "Mind the gap." in (tmp_path / "table-biases.csv").read_text()
-    assert {path.stem for path in tmp_path.glob("*.png")} == {"figure-equity", "figure-underwater", "figure-regimes"}
+    assert {path.stem for path in tmp_path.glob("*.png")} == {
+        f"figure-{name}" for name in ("equity", "underwater", "regimes", "drawdowns-sideways")
+    }
 
 
 def test_a_study_pools_regimes_by_days_and_says_whose_warning_it_is(tmp_path):

@@ -52,7 +52,9 @@ def test_the_finsaber_conventions_give_the_84_cells_of_table_2(tmp_path):
 
 @needs_real_data
 def test_the_standard_conventions_keep_teslas_return_and_raise_its_volatility(tmp_path):
-    [result] = ra.score(backtest(CORE, tmp_path, "buy-and-hold", symbols="tsla", **PAPER_WINDOW)).to_dict()["results"]
+    [result] = ra.score(
+        backtest(CORE, tmp_path, "buy-and-hold", symbols="tsla", as_traded=True, **PAPER_WINDOW)
+    ).to_dict()["results"]
     assert cells(result)[1:3] == pytest.approx([-20.483, -52.729], abs=0.001)
     assert cells(result)[3] == pytest.approx(67.5, abs=0.1)
 
@@ -204,7 +206,7 @@ def test_a_selector_sees_the_first_days_members_and_counts_those_without_prices(
         ("UNPRICED", "2010-01-01", None),
     ]
     market = load_market(data, members=pd.DataFrame(spells, columns=["symbol", "start", "end"]))
-    schedule = make_schedule(market, ra.BacktestSettings(start="2020-01-01", end="2020-12-31"))
+    schedule = make_schedule(market, ra.BacktestSettings(start="2020-01-01", end="2020-12-31"), CONVENTIONS["standard"])
     [row] = schedule.coverage
     assert sorted(row["chosen"]) == ["IN", "JOINS"]
     assert (row["members"], row["without_prices"], row["reused_tickers"]) == (4, 2, 1)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from retail_audit.backtest.score.caveats import listed_names
 from retail_audit.backtest.score.results import (
     BUY_AND_HOLD,
     REGIMES,
@@ -41,6 +42,7 @@ _FINE = Unit("fraction", "%", 100, 2, signed=False)
 _WHOLE = Unit("count", decimals=0, signed=False)
 WHOLE_BPS = Unit("bps", decimals=0)
 _CENTURY = 100
+_NO_GAP = 0.0005  # A table shows less as 0.0%.
 
 _LEADERBOARD = {
     "Sharpe": ("sharpe", RATIO),
@@ -229,9 +231,12 @@ def trims_by_policy(score: BacktestScoreFields) -> dict[str, list[TrimmedWindows
 
 def trimmed_note(score: BacktestScoreFields) -> str:
     most = max((one.later_start_days for one in score.trimmed), default=0)
+    gaps = {policy: [one.gap for one in trims] for policy, trims in trims_by_policy(score).items()}
+    fickle = [policy for policy, own in gaps.items() if min(own) < -_NO_GAP and max(own) > _NO_GAP]
     return (
         f"The range is over the same decisions with every window begun up to {most} days later, ended up to {most} "
         "days earlier, or both. The Sharpe ratio is pooled, and the gap is the return minus buy-and-hold's."
+        + (f" It changes sign for {listed_names(fickle)}." if fickle else "")
     )
 
 

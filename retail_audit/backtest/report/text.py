@@ -26,7 +26,6 @@ MEASURE_NAMES = {"cumulative_return": "return", "sharpe": "pooled Sharpe ratio"}
 STOCK_WINDOW = "A stock-window is one stock in one window."
 WITHHELD = "The verdict depends on stock-windows with a jump that may be a split or a crash"
 _OVER_A_YEAR = 400  # Days.
-_NO_GAP = 0.0005  # A table would show less as 0.0%.
 _MOST_SYMBOLS = 6
 _MOST_OMISSIONS = 5
 
@@ -91,9 +90,6 @@ def summary_of(score: BacktestScoreFields) -> Iterator[str]:
     findings: list[BaselineTest | Timing] = [*score.tests, *score.timing]
     if withheld := list(dict.fromkeys(one.policy for one in findings if one.withheld)):
         yield f"A verdict on {listed_names(withheld)} is withheld, since {WOULD_CHANGE}."
-    gaps = {policy: [one.gap for one in trims] for policy, trims in tables.trims_by_policy(score).items()}
-    if fickle := [policy for policy, own in gaps.items() if min(own) < -_NO_GAP and max(own) > _NO_GAP]:
-        yield f"With slightly shorter windows, the gap in return changes sign for {listed_names(fickle)}."
 
 
 def _verdict_clauses(tests: Sequence[BaselineTest]) -> Iterator[str]:

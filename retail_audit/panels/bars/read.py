@@ -34,7 +34,7 @@ COLUMNS: Vocabulary = {
             "收盘",
             "收盘价",
         ),
-        *("adj close", "adjusted close", "price", "最新价", "最新", "价格"),
+        *("unadjusted close", "adj close", "adjusted close", "price", "最新价", "最新", "价格"),
     ),
     "open": (
         "open price",

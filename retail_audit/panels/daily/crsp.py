@@ -69,7 +69,7 @@ def _symbols(rows: pd.DataFrame) -> pd.Series:
     """Each security's last ticker. Tickers change and pass to other companies, so a shared one takes the PERMNO too."""
     last = rows[rows.symbol != ""].sort_values("date", kind="stable").groupby("permno").symbol.last()
     last = last.where(~last.duplicated(keep=False), last + "." + last.index)
-    return rows.permno.map(last).fillna(rows.permno).astype("str")
+    return rows.permno.map(last).astype("str").fillna(rows.permno)
 
 
 def _adjusted(rows: pd.DataFrame) -> pd.Series:

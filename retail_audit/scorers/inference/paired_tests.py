@@ -20,6 +20,9 @@ MIN_WINDOWS = 4
 FEW_WINDOWS = f"a test needs {MIN_WINDOWS} windows"
 FEW_APART = f"the windows overlap too much to count as {MIN_WINDOWS}"
 _ROUNDING = 1e-10
+# The least error of one window's gap in Sharpe ratios. A position that is left to grow with its price moves the ratio
+# by this much, mostly through a rare large gain, and so the jackknife alone takes it for a small sure loss.
+_SHARPE_NOISE = 0.1
 _JACKKNIFE = ScoreSettings(interval="jackknife")  # There are too few windows for a bootstrap.
 
 
@@ -94,7 +97,7 @@ def pooled_sharpe_gap(first: Floats, second: Floats, spans: Sequence[Span], days
 
         return Statistic(lambda weights: pooled_sharpe(sums @ weights.T, days_per_year), counts)
 
-    return _clustered(sharpe(first) - sharpe(second), spans, "its daily returns do not vary")
+    return _clustered(sharpe(first) - sharpe(second), spans, "its daily returns do not vary", _SHARPE_NOISE)
 
 
 def _by_window(rows: Floats, spans: Sequence[Span]) -> Floats:
@@ -104,7 +107,7 @@ def _by_window(rows: Floats, spans: Sequence[Span]) -> Floats:
     return np.array([np.bincount(clusters, row) for row in rows])
 
 
-def _clustered(statistic: Statistic, spans: Sequence[Span], if_undefined: str) -> Estimate:
+def _clustered(statistic: Statistic, spans: Sequence[Span], if_undefined: str, least_noise: float = 0.0) -> Estimate:
     found, overlap = estimate(statistic, _JACKKNIFE, if_undefined), overlap_of(tuple(sorted(set(spans))))
     point = Estimate(estimate=found.estimate, n=found.n, dates=found.dates)
     if found.estimate is None:
@@ -113,7 +116,8 @@ def _clustered(statistic: Statistic, spans: Sequence[Span], if_undefined: str) -
         return replace(point, reason=FEW_WINDOWS if found.dates < MIN_WINDOWS else FEW_APART)
     if found.standard_error is None:
         return replace(point, reason="it traded in only one window")
-    return _student(point, found.standard_error * math.sqrt(overlap.inflation), overlap.freedom, "jackknife")
+    error = max(found.standard_error * math.sqrt(overlap.inflation), least_noise / math.sqrt(overlap.independent))
+    return _student(point, error, overlap.freedom, "jackknife")
 
 
 def _student(point: Estimate, error: float, freedom: float, method: Method) -> Estimate:
