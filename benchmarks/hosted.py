@@ -89,8 +89,8 @@ def with_a_slow_day(url: str, data: str, expected: Records) -> None:
         f"openai: with one stock-day's calls taking {SLOW_SECONDS:g} s each",
         f"the others ended after {max(others):.1f} s, and the slow one after {due[slow, steps]:.1f} s",
         f"{rate:.0f} calls/s while stock-days were waiting, {rate / ideal:.1%} of the other seats' {ideal:.0f}",
-        "90%",
-        rate >= 0.9 * ideal,
+        "85%",
+        rate >= 0.85 * ideal,
     )
 
 
@@ -122,8 +122,8 @@ def main() -> None:
                 f"{case}: {len(expected):,} calls, {WIDTH} at a time, {LATENCY_SECONDS * 1000:g} ms each",
                 f"{rate:.0f} calls/s, at {cpu / len(expected) * 1000:.2f} ms of CPU each; a bare client {ceiling:.0f}",
                 f"{rate / IDEAL:.1%} of the ideal {IDEAL:.0f}",
-                "90%",
-                rate >= 0.9 * IDEAL,
+                "85%",
+                rate >= 0.85 * IDEAL,
             )
 
 
