@@ -105,9 +105,10 @@ def test_repeats_are_averaged_and_their_spread_stands_beside_the_gap(tmp_path):
     sampled, rule, _ = found.policies
     assert (sampled.repeats, rule.repeats, rule.spread["sharpe"]) == (3, 1, None)
     assert sampled.figures["cumulative_return"] == pytest.approx(np.mean(returns))
-    assert (
-        found.pairs[0].gaps[0].spread == sampled.spread["cumulative_return"] == pytest.approx(np.std(returns, ddof=1))
-    )
+    assert found.pairs[0].gaps[0].spread == sampled.spread["cumulative_return"] >= np.std(returns, ddof=1) - 1e-12
+    # A fair coin holds each day's move of 2% with a deviation of a half, over 65 days in each of four windows.
+    truth = {"cumulative_return": 0.01 * (65 / 4) ** 0.5, "sharpe": 0.5**0.5, "ex_ante": 100 * (21.7 / 12) ** 0.5}
+    assert sampled.spread == pytest.approx(truth, rel=0.5)
     assert sampled.repeat_agreement == pytest.approx(0.5, abs=0.06) and "Spread" in str(found)
     assert any("one draw" in bias for bias in scores[0].biases)
 

@@ -26,8 +26,8 @@ _POLICIES_NOTE = (
     "as one sample, and ex-ante timing is per stock and month."
 )
 _REPEATS_NOTE = (
-    "A policy's figures above are means over its repeats. The spread is their standard deviation from one repeat to "
-    "another, and Agree is how often two repeats take the same side."
+    "A policy's figures above are means over its repeats. The spread is how far they move from one repeat to "
+    "another, as a standard deviation. Agree is how often two repeats take the same side."
 )
 _GAPS_NOTE = (
     "A gap is the first policy's figure minus the second's, on the stock-windows that both have. The intervals allow "
@@ -59,7 +59,7 @@ def comparison_summary(comparison: BacktestComparisonFields) -> Iterator[str]:
         yield f"There is no verdict on {count(withheld, 'gap')}, since {WOULD_CHANGE}."
     for one in [one for one in comparison.policies if one.repeats > 1][:_MOST_SENTENCES]:
         spread = 100 * (one.spread["cumulative_return"] or 0)
-        yield f"Over {one.repeats} repeats, the return of {one_line(one.name, 200)} varies by {spread:.1f} points."
+        yield f"Over {one.repeats} repeats, {one_line(one.name, 200)} has a spread in return of {spread:.1f} points."
 
 
 def _finding(pair: PolicyPair, gap: Gap) -> str:

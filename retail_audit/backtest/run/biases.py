@@ -46,7 +46,8 @@ def gaps_in_prices(market: DailyMarket, identity: BacktestIdentity, sample: Samp
     if cheap:
         yield (
             f"Fees are counted as though a share cost {USUAL_PRICE:g}, and the closes of {_some(cheap)} are far lower. "
-            "If those were the prices at the time, real fees were far higher: pass --as-traded, or set --fee-bps."
+            "If those were the prices at the time, and not adjusted for later splits as Yahoo's are, then "
+            "real fees were far higher: pass --as-traded, or set --fee-bps."
         )
 
 

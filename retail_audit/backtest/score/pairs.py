@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import combinations, product
+from itertools import combinations, pairwise, product
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Positions
-from retail_audit.scorers.inference.intervals import SHARE
+from retail_audit.scorers.inference.intervals import SHARE, estimate
 from retail_audit.scorers.inference.paired_tests import moments_of, paired_tests, pooled_sharpe, pooled_sharpe_gap
 from retail_audit.scorers.inference.statistic import Statistic, average, mean
 
@@ -79,8 +79,28 @@ class Side:
     def days_per_year(self) -> int:
         return self.repeats[0].evidence.days_per_year
 
-    def spread(self, measure: GapMeasure) -> float | None:
-        return _known(self.figures[measure].std(ddof=1)) if len(self.repeats) > 1 else None
+    @cached_property
+    def spreads(self) -> dict[GapMeasure, float | None]:
+        """Each measure's deviation from one repeat to another.
+
+        A few repeats can land close together by chance. So it is at least what their differences imply, stock-window
+        by stock-window or month by month, since each of those has random choices of its own.
+        """
+        if len(self.repeats) < 2:
+            return dict.fromkeys(MEASURES)
+        usual = self.moments.mean(axis=0)
+        one_swapped = pooled_sharpe((usual.sum(axis=0) + self.moments - usual).T, self.days_per_year)
+        months = pairwise(map(timing.ex_ante, _aligned(self.positions)))
+        errors = [estimate(one - other, ScoreSettings(), "").standard_error or 0 for one, other in months]
+        variances = (
+            self.returns.var(axis=0, ddof=1).sum() / len(self.windows) ** 2,
+            one_swapped.var(axis=1, ddof=1).sum(),
+            np.mean(np.square(errors or [0])) / 2,
+        )
+        return {
+            measure: _known(np.maximum(self.figures[measure].var(ddof=1), np.nan_to_num(least)) ** 0.5)
+            for measure, least in zip(MEASURES, variances, strict=True)
+        }
 
     def alone(self) -> ComparedPolicy:
         repeats = _aligned(self.positions)
@@ -91,7 +111,7 @@ class Side:
             repeats=len(self.repeats),
             stock_windows=len(self.windows),
             figures={measure: _known(values.mean()) for measure, values in self.figures.items()},
-            spread={measure: self.spread(measure) for measure in MEASURES},
+            spread=self.spreads,
             repeat_agreement=_known(average(agreements).value) if agreements else None,
         )
 
@@ -132,7 +152,7 @@ def pair_of(first: Side, second: Side, settings: ScoreSettings, symbol: str | No
 
 def _joint_spread(first: Side, second: Side, measure: GapMeasure) -> float | None:
     """The deviation of the gap between one repeat of each. A side with no repeats counts as fixed."""
-    spreads = [spread for side in (first, second) if (spread := side.spread(measure)) is not None]
+    spreads = [spread for side in (first, second) if (spread := side.spreads[measure]) is not None]
     return float(np.linalg.norm(spreads)) if spreads else None
 
 
