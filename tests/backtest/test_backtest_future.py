@@ -53,18 +53,18 @@ def test_nor_any_selection(selector, seed):
     data = walk(list("ABCDEFGH"), "2018-01-01", seed=seed)
     members = pd.DataFrame({"symbol": list("ABCDEFGH"), "start": "2018-01-01", "end": None})
     chosen = ra.BacktestSettings(selector=selector, top=3, start="2020-01-01", end="2020-12-31", seed=seed)
-    first = make_schedule(load_market(data, members=members), chosen).coverage[0]["chosen"]
+    first = make_schedule(load_market(data, members=members), chosen, CONVENTIONS["standard"]).coverage[0]["chosen"]
     # The first choice is about to fail and leave the index, and another stock is about to join it.
     other = with_other_future(data, "2019-12-31").query("symbol != @first[0] or date < '2020-01-01'")
     members.loc[members.symbol == first[0], "end"] = "2020-01-02"
     members.loc[8] = ["NEW", "2020-01-02", None]
     market = load_market(pd.concat([other, walk(["NEW"], "2018-01-01", sigma=0.001)]), members=members)
-    assert make_schedule(market, chosen).coverage[0]["chosen"] == first
+    assert make_schedule(market, chosen, CONVENTIONS["standard"]).coverage[0]["chosen"] == first
 
 
 def test_an_observation_is_a_frozen_copy_that_ends_today(tmp_path):
     data, seen = walk(["AAA", "BBB", "CCC"]).query("symbol != 'AAA' or date <= '2020-06-19'"), []
-    backtest(data, tmp_path, lambda obs: seen.append(obs) or 1, history="1y", **JUNE)
+    backtest(data, tmp_path, lambda obs: seen.append(obs) or 1, history="1y", as_traded=True, **JUNE)
     rows = data.query("symbol == 'AAA' and date >= '2019-06-01'")
     for obs in seen:
         past = rows[rows.date <= pd.bdate_range("2020-06-01", periods=obs.step)[-1]]
