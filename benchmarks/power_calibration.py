@@ -22,6 +22,7 @@ from simulated_samples import Bars, Sample, Trader, planted_only
 
 import retail_audit as ra
 from retail_audit.audit.planning.pilot import FEWEST_DATES, Pilot
+from retail_audit.audit.score.sections import judge_hedged, measure_hedged
 from retail_audit.audit.score.verdict import Estimator
 from retail_audit.audit.study.factors import factor_effects
 from retail_audit.controls import delay
@@ -113,7 +114,7 @@ def slope_for(bars: Bars, trader: Trader, effect_bps: float, own: bool = False) 
     random, slope = seeded("slope", bars.name), 0.03
     plain = bars.draw(LONG_RUN // 4, 50 if own else 20, random)
     for _ in range(2):
-        sample = plain.with_reversal(slope, own)
+        sample = plain.with_reversal(slope, "own" if own else "all")
         slope *= effect_bps / -ex_ante(planted_only(trader.decide(sample, random), sample).expected).value
     return slope
 
@@ -130,7 +131,7 @@ def sized(bars: Bars, trader: Trader, figure: str, stocks: int, own: bool, world
     slope = slope_for(bars, trader, SMALL_BPS, own)
 
     def draw(dates: int) -> tuple[Sample, Decisions]:
-        sample = bars.draw(dates, stocks, random).with_reversal(slope, own)
+        sample = bars.draw(dates, stocks, random).with_reversal(slope, "own" if own else "all")
         return sample, trader.decide(sample, random)
 
     sample, decisions = draw(LONG_RUN * (1 if stocks > 5 else 4))
@@ -159,6 +160,33 @@ def calls_needed(sources: Sequence[Bars], worlds: int) -> bool:
             rows.append([name, bars.name, *shown, f"{before[0] / after[0]:.1f}x"])
     print_table(["Case", "Bars", "Calls before (found)", "Calls after (found)", "Fewer by"], rows)
     return True
+
+
+def second_finding(sources: Sequence[Bars], worlds: int) -> bool:
+    """How often `momentum` gets each finding on 30 dates, if only the market's move reverses, or only its own."""
+    rows, worst = [], 0.0
+    for bars in sources:
+        for of, slope in (("market", 0.3), ("own", 0.05)):
+            random, cells = seeded("second", bars.name, of), []
+            for stocks in (3, 10, 50):
+                found = []
+                for _ in range(worlds // 10):
+                    decisions = MOMENTUM.decide(bars.draw(30, stocks, random).with_reversal(slope, of), random)
+                    figure, controls = measure_hedged(replace(decisions, late_returns_bps=None), ESTIMATOR)
+                    found.append(
+                        (
+                            sign(ex_ante(decisions)) != 0,
+                            figure.sign != 0,
+                            judge_hedged(figure, controls) != "undetected",
+                        )
+                    )
+                cells.append(np.mean(found, axis=0))
+            rows.append([of, bars.name, *(percents(rates, 0) for rates in np.transpose(cells))])
+            worst = max(worst, *(one[2] for one in cells)) if of == "market" else worst
+    print_table(
+        ["What reverses", "Bars", "Verdict", "Hedged figure", "Second finding"], sorted(rows, key=lambda row: row[0])
+    )
+    return worst <= 0.065
 
 
 def stopping_date(values: Floats) -> int | None:
@@ -304,7 +332,7 @@ def factors(sources: Sequence[Bars], worlds: int) -> bool:
     return worst <= 0.075
 
 
-PARTS = {part.__name__: part for part in (false_alarms, calls_needed, until_clear, plans, factors)}
+PARTS = {part.__name__: part for part in (false_alarms, second_finding, calls_needed, until_clear, plans, factors)}
 
 
 def main() -> None:

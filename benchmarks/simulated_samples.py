@@ -25,10 +25,11 @@ class Sample:
     first_bar: Floats
     planted: Floats
 
-    def with_reversal(self, slope: float | Floats, own: bool = False) -> Self:
-        """Each return gives back a share of the last, or with `own`, of what the last made beyond the date's mean."""
-        last = self.returns - self.returns.mean(axis=1, keepdims=True) if own else self.returns
-        planted = np.zeros_like(last)
+    def with_reversal(self, slope: float | Floats, of: str = "all") -> Self:
+        """Each return gives back a share `of` the last: "all", the date's mean ("market"), or the rest ("own")."""
+        market = np.broadcast_to(self.returns.mean(axis=1, keepdims=True), self.returns.shape)
+        last = {"all": self.returns, "market": market, "own": self.returns - market}[of]
+        planted = np.zeros(last.shape)
         planted[..., 1:] = -slope * last[..., :-1]
         return replace(self, returns=self.returns + planted, planted=planted)
 

@@ -22,6 +22,16 @@ def hedged(decisions: Decisions) -> Decisions:
     )
 
 
+def relative(decisions: Decisions) -> Decisions:
+    """The same actions, with r - m for each return, and zero for a stock that has no other at its step.
+
+    A hedge leaves the share kappa of any timing of the market in the figure. This leaves none, but is noisier.
+    """
+    return replace(
+        decisions, returns_bps=_less_the_others(decisions, decisions.returns_bps, None), late_returns_bps=None
+    )
+
+
 def hedge_shares(decisions: Decisions) -> Floats:
     """1 - kappa for each date, from the other dates' actions.
 
@@ -40,9 +50,10 @@ def _weight_squares(decisions: Decisions, date_index: Ints, *, usual: Floats) ->
 
 
 @in_blocks
-def _less_the_others(decisions: Decisions, returns_bps: Floats, shares: Floats) -> Floats:
-    """A stock with no other at its step keeps its own return."""
+def _less_the_others(decisions: Decisions, returns_bps: Floats, shares: Floats | None) -> Floats:
+    """Each return less a share of the other stocks' mean, or with None, less all of it."""
     known, rows = ~np.isnan(returns_bps), decisions.date_index
     own = np.where(known, returns_bps, 0.0)
-    others = divide(decisions.by_date(own)[rows] - own, decisions.by_date(known)[rows] - known, fill=0)
-    return returns_bps - shares[:, None] * others
+    others = decisions.by_date(known)[rows] - known
+    market = divide(decisions.by_date(own)[rows] - own, others, fill=0)
+    return (returns_bps - market) * (others > 0) if shares is None else returns_bps - shares[:, None] * market

@@ -57,6 +57,16 @@ def test_it_finds_a_stocks_own_effect_and_ignores_the_markets():
     assert abs(market.hedged_ex_ante.estimate) < 0.2 * abs(market.ex_ante.estimate)
 
 
+def test_timing_of_the_market_that_a_small_hedge_leaves_in_is_no_finding():
+    table = planted(market=0.8, dates=60, stocks=3)
+    found = ra.score(table)
+    assert (found.hedged_ex_ante.sign, found.hedged_verdict) == (-1, "undetected")
+    assert "may be timing of the market itself" in " ".join(str(found).split())
+    others = (table.groupby(["date", "step"]).return_bps.transform("sum") - table.return_bps) / 2
+    truth = ra.score(table.assign(return_bps=table.return_bps - others)).ex_ante
+    assert found.hedged_controls["fully_hedged_ex_ante"].low == pytest.approx(truth.low)
+
+
 @pytest.mark.parametrize(("effect", "said"), [("bounce_bps=15", "may be bid-ask bounce"), ("reversal=0.3", "survives")])
 def test_it_has_its_own_delay_control(cli, effect, said):
     run = ra.generate(f"sim:dates=12,stocks=12,minutes=120,factor=0.6,{effect}", "run", policy="momentum")

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from retail_audit.artifacts.pace import read_pace
 from retail_audit.audit.planning.pilot import FEWEST_DATES, Pilot
@@ -13,6 +13,7 @@ from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.paired_samples import returns_differ, shared_stock_days
 from retail_audit.core.arrays import Bools
 from retail_audit.core.errors import InputError
+from retail_audit.core.files import short_names
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import PlanSettings
@@ -55,7 +56,10 @@ def plan(
         InputError: The pilot is too small, or hardly switches, or its policy could not have such an effect.
     """
     settings, table = given_record("settings", settings, PlanSettings), given_record("table", table, TableSettings)
-    evidence = [read_evidence(source, table, settings.sampled) for source in (pilot, versus) if source is not None]
+    sources = [source for source in (pilot, versus) if source is not None]
+    evidence = [read_evidence(source, table, settings.sampled) for source in sources]
+    if sources[1:]:  # Two conditions of one model have the same name.
+        evidence = [replace(one, name=name) for one, name in zip(evidence, short_names(sources), strict=True)]
     sides = _whole_stock_days(evidence)
     found = Pilot.of(sides, [one.name for one in evidence])
     if settings.effect_bps > found.foresight_bps:

@@ -66,11 +66,13 @@ def hedged_tables(score: ScoreFields, words: EpisodeWords) -> list[Table]:
         return []
     rows = [
         Row("Hedged ex-ante", score.hedged_ex_ante, main=True),
+        Row("with all of the market taken off", score.hedged_controls["fully_hedged_ex_ante"], part=True),
         *_delay_rows("Hedged", score.hedged_controls, words),
     ]
     note = (
         "Hedging takes the other stocks' mean return off each stock's, as far as that lowers the noise. "
-        "What is left is nearly blind to timing of the market as a whole."
+        "With few stocks a date, that leaves in some timing of the market itself, so a finding needs the second row "
+        "to agree."
     )
     if score.verdict_basis == "expected_ex_ante":
         note += " It uses the chance with which each action was drawn."

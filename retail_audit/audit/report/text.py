@@ -99,14 +99,19 @@ def hedged_sentences(score: ScoreFields) -> list[str]:
         0: "neither good nor bad timing is detected within the market",
         1: "the policy tends to hold a stock before it beats the others",
     }
-    delays = score.hedged_controls
-    late, _ = under_delay(found, delays["delayed_ex_ante"], delays["delay_effect"], _words(score))
-    sentences = [
+    controls, figure = score.hedged_controls, f"Hedged ex-ante timing is {with_interval(found)}"
+    question = (
         "The verdict asks whether the policy's timing gained or lost, the market's moves included. This second test "
-        "asks whether it held each stock at the right times against the date's other stocks.",
-        f"Hedged ex-ante timing is {with_interval(found)}, so {meaning[found.sign]}.",
-    ]
-    return [*sentences, late] if late else sentences
+        "asks whether it held each stock at the right times against the date's other stocks."
+    )
+    if found.sign and score.hedged_verdict == "undetected":
+        whole = with_interval(controls["fully_hedged_ex_ante"])
+        return [
+            question,
+            f"{figure}, but with all of the market taken off it is {whole}. So it may be timing of the market itself.",
+        ]
+    late, _ = under_delay(found, controls["delayed_ex_ante"], controls["delay_effect"], _words(score))
+    return list(filter(None, [question, f"{figure}, so {meaning[found.sign]}.", late]))
 
 
 def counterparty_sentence(score: ScoreFields, words: EpisodeWords) -> str:

@@ -13,7 +13,7 @@ from retail_audit.audit.score.paired_samples import measure_placebo
 from retail_audit.audit.score.portfolio import conclude
 from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.audit.score.results import ScoreFields, decisive
-from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, measure_split, verdict_of
+from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, measure_split
 from retail_audit.core.files import FilePath
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.intraday import ScoreSettings
@@ -85,7 +85,7 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
         **vars(split),
         expected_controls=sections.measure_expected_delay(decisions, estimator),
         hedged_ex_ante=hedged,
-        hedged_verdict=verdict_of(hedged),
+        hedged_verdict=sections.judge_hedged(hedged, hedged_controls),
         hedged_controls=hedged_controls,
         planned_dates=evidence.planned_dates,
         exposure=None if "exposure" in reasons else decisions.exposure,

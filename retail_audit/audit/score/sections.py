@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from retail_audit.audit.score.price_paths import PricePaths
-from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator
+from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, verdict_of
 from retail_audit.controls import delay, registry
-from retail_audit.core.estimate import Estimate
+from retail_audit.core.estimate import Estimate, TimingVerdict
 from retail_audit.scorers import behaviour, returns
 from retail_audit.scorers.decisions import Decisions, in_blocks
-from retail_audit.scorers.hedge import hedged
+from retail_audit.scorers.hedge import hedged, relative
 from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SHARE
 from retail_audit.scorers.inference.power import Power, foresight_bps, hardly_switches, power_of
 from retail_audit.scorers.inference.statistic import Ratio, mean
@@ -37,7 +37,7 @@ def measure_expected_delay(decisions: Decisions, estimator: Estimator) -> Estima
 
 
 def measure_hedged(decisions: Decisions, estimator: Estimator) -> tuple[Estimate, Estimates]:
-    """Ex-ante timing within the market, of the actions' chances if they have any, and its own delay controls."""
+    """Ex-ante timing within the market, of the actions' chances if they have any, and its own controls."""
     stocks = decisions.by_date(decisions.scored)
     if decisions.uneven:
         return Estimate(reason="a log's steps need not be the same times for every stock"), {}
@@ -46,7 +46,17 @@ def measure_hedged(decisions: Decisions, estimator: Estimator) -> tuple[Estimate
     if np.count_nonzero(stocks > 1) < max(2, np.count_nonzero(stocks) / 2):
         return Estimate(reason="it needs two dates, and two or more stocks on at least half of the dates"), {}
     within = hedged(decisions.expected)
-    return estimator.estimate(ex_ante(within), estimator.needs_two_dates), _delay_of(within, estimator)
+    found, whole = (
+        estimator.estimate(ex_ante(one), estimator.needs_two_dates) for one in (within, relative(decisions.expected))
+    )
+    return found, {"fully_hedged_ex_ante": whole, **_delay_of(within, estimator)}
+
+
+def judge_hedged(found: Estimate, controls: Estimates) -> TimingVerdict:
+    """The second finding. The hedge keeps some timing of the market, so it must hold with all of that removed too."""
+    if found.sign and controls["fully_hedged_ex_ante"].sign != found.sign:
+        return "undetected"
+    return verdict_of(found)
 
 
 def _delay_of(positions: Decisions, estimator: Estimator) -> Estimates:
