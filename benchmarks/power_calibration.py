@@ -1,7 +1,7 @@
 """False alarms and power of expected and hedged ex-ante timing, `--until-clear`, `plan` and a study's factors.
 
-Prints the tables of docs/results/power.md, and exits with status 1 if a rate is out of bounds. Real bars need 50 stocks
-on a date:
+Prints the tables of docs/results/power.md and of one section of docs/results/calibration.md, and exits with status 1 if
+a rate is out of bounds. Real bars need 50 stocks on a date:
 
 python benchmarks/power_calibration.py [--bars FILE]... [--only PART]...
 """
