@@ -10,7 +10,15 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.decide import BadAnswers, BrokeDown
 from retail_audit.backtest.run.dry_run import preview_of, rehearse_template
-from retail_audit.backtest.run.plan import SIMULATED, BacktestJob, BacktestPlan, make_plan, pinned, read_market
+from retail_audit.backtest.run.plan import (
+    SIMULATED,
+    BacktestJob,
+    BacktestPlan,
+    make_plan,
+    on_stored_sample,
+    pinned,
+    read_market,
+)
 from retail_audit.backtest.run.run_backtest import BacktestWork
 from retail_audit.backtest.score.evidence import read_evidence
 from retail_audit.backtest.study_score import BacktestStudy, score_study
@@ -104,7 +112,11 @@ def study(file: StudyFile, out: Path, how: Execution, **sources: Any) -> Backtes
     runs = []
     for name, plan in plans.items():
         (folder := RunFolder(out / name)).check_usable()
-        runs.append(StudyRun(name, BacktestWork(pinned(plan, folder, how.driver), source), folder))
+        runs.append(
+            StudyRun(
+                name, BacktestWork(pinned(on_stored_sample(plan, folder, source), folder, how.driver), source), folder
+            )
+        )
     tolerated = BrokeDown, BadAnswers, MostlyFailing
     if troubles := execute_all(runs, how, tolerated):
         kind = InputError if all(isinstance(error, InputError) for _, error in troubles) else RunStopped

@@ -89,6 +89,24 @@ def test_other_terms_prices_and_samples_are_named(tmp_path, rules):
         assert any(words in warning for warning in found.warnings)
 
 
+def test_other_documents_or_another_allowance_make_no_repeat(tmp_path):
+    model, runs = Listener().model, []
+    for text, shorts in (("good news", False), ("bad news", False), ("good news", True)):
+        news = pd.DataFrame({"symbol": ["AAA"], "date": "2020-06-02", "text": text})
+        out = tmp_path / str(len(runs))
+        runs.append(backtest(DATA, out, "llm,recent-momentum", model=model, documents=news, shorts=shorts, **JUNE))
+    assert [one.repeats for one in ra.compare(runs, policies=["llm"]).policies] == [1, 1, 1]
+    names = [one.name for one in ra.compare(runs, policies=["recent-momentum"]).policies]
+    assert names == ["recent-momentum (no shorts)", "recent-momentum (shorts)"]
+
+
+def test_the_headline_says_what_could_not_be_tested(tmp_path):
+    run = backtest(DATA, tmp_path, "sma-cross,bollinger", **{**HALVES, "window": None})
+    assert (
+        ra.compare([run]).summary[0].startswith("Returns and Sharpe ratios cannot be tested (a test needs 4 windows)")
+    )
+
+
 def test_a_policy_whose_decisions_fail_is_not_compared(rules, tmp_path):
     run = backtest(DATA, tmp_path / "failing", lambda obs: None if obs.step % 4 else 1, **HALVES)
     pair = ra.compare([run, rules]).pairs[0]

@@ -269,3 +269,9 @@ def test_a_version_2_run_scores_shows_and_resumes(tmp_path, monkeypatch):
     terms = {"symbols": "AAA,BBB", "start": "2020-06-01", "end": "2020-06-19", "history": "1m"}
     backtest("daily.csv", "run", "llm", model=model, repeat=2, fee_bps=3, **terms)
     assert ra.export("run").equals(ra.export(stored / "run"))
+
+
+def test_a_made_up_share_price_rounds_no_order(tmp_path):
+    runs = [backtest(walk(), tmp_path / str(cash), "buy-and-hold", cash=cash, fee_bps=1, **JUNE) for cash in (150, 1e6)]
+    small, large = (ra.score(run).results[0].cumulative_return for run in runs)
+    assert small == pytest.approx(large)

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import release
 from release import UNFINISHED, cli, decisions, differences, recorded, take_questions
@@ -99,3 +100,14 @@ def test_a_stored_run_holds_replies_that_no_decision_has_used():
     run = UNFINISHED / "intraday-model"
     used = sum(line.count('"prompt_hash"') for line in decisions(run))
     assert len((run / "pending-calls.jsonl").read_text().splitlines()) > used
+
+
+def test_an_earlier_run_goes_on_with_its_own_prices_if_its_file_is_now_read_otherwise(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(release.furnish(tmp_path))
+    command = f"{release.RUNS['backtest-mixed']} --out"
+    for name in ("same", "other"):
+        shutil.copytree(UNFINISHED / "backtest-mixed", name)
+    cli(f"{command} same")
+    pd.read_csv("daily.csv").assign(adj_close=lambda rows: rows.close * (1 + rows.index / 999)).to_csv("daily.csv")
+    cli(f"{command} other")
+    assert decisions("other") == decisions("same") and "its own copy of the prices" in caplog.text

@@ -97,3 +97,40 @@ def test_one_bare_file_is_one_stock_and_says_what_it_lacks_as_it_starts(cli):
     said = cli("backtest", "--data", "AAA.csv", "--history", "3m", "--out", "run").stderr
     assert said.index("no adjusted close for AAA") < said.index("Running") > said.index("no opens for AAA")
     assert "could be chosen" not in said and not ra.score("run").skipped
+
+
+def returns_of(data, tmp_path, **terms):
+    run = backtest(data, tmp_path / "run", "buy-and-hold", history="0d", start="2024-04-01", **terms, **FREE)
+    return {one.symbol: round(one.cumulative_return, 4) for one in ra.score(run).results}
+
+
+def test_a_loss_that_crsp_states_is_never_taken_for_a_split(tmp_path):
+    halved = crsp(3, "HALF", [10] * 4 + [5] * 4, [0] * 4 + [-0.5, 0, 0, 0])
+    failed = crsp(4, "GONE", [10] * 4, [0] * 4, DLRET=[None] * 3 + [-1])
+    data = pd.concat([halved, failed, SPLIT]).drop(columns="OPENPRC")
+    assert returns_of(data, tmp_path, symbols="HALF,GONE") == {"GONE": -1, "HALF": -0.5}
+
+
+def test_a_delisting_on_a_row_with_no_price_is_charged_and_a_haircut_on_top_is_named(tmp_path, caplog):
+    data = pd.concat([crsp(4, "GONE", [10, 10, 10, 0], [0, 0, 0, -0.4]), SPLIT])
+    data = data.rename(columns={"PRC": "DlyPrc", "RET": "DlyRet"})
+    assert returns_of(data, tmp_path, symbols="GONE") == {"GONE": -0.4}
+    assert not any("--haircut" in bias for bias in ra.score(tmp_path / "run").biases)
+    returns_of(data, tmp_path / "again", symbols="GONE", haircut=0.3)
+    assert "--haircut is charged on top" in caplog.text
+
+
+def test_crsp_beside_another_layout_and_with_its_own_list_of_members(tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    pd.concat([SPLIT, QUOTED]).to_csv(folder / "crsp.csv", index=False)
+    walk(["SPY"], "2024-04-01", "2024-04-10").to_csv(folder / "SPY.csv", index=False)
+    assert returns_of(folder, tmp_path, symbols="ZZA,ZZB") == {"ZZA": 0, "ZZB": -0.5}
+    members = pd.DataFrame({"permno": [90002], "start": "2020-01-01", "ending": "2024-12-31"})
+    market = load_market(folder / "crsp.csv", members=members, bars=ra.BarSettings(columns="symbol=PERMNO"))
+    assert market.members.symbol.tolist() == ["90002"] and market.bars["90001"].closes == pytest.approx(50)
+
+
+@pytest.mark.parametrize("flag", [1, True, "false"])
+def test_a_flag_called_adjusted_is_no_price(flag):
+    data = walk().drop(columns="adj_close")
+    assert load_market(data.assign(adjusted=flag)).bars["AAA"].closes == pytest.approx(data.close.to_numpy())

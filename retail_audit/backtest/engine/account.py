@@ -23,7 +23,8 @@ class StockAccount:
     """Cash and a position in one stock, with no borrowing.
 
     The position is kept in adjusted shares. Orders are for whole shares of the day, each of which is that day's
-    `lots` adjusted ones, and fees are counted on those. Without `lots`, the two kinds of share are the same.
+    `lots` adjusted ones, and fees are counted on those. Without `lots`, the two kinds of share are the same. Where the
+    lots are only assumed, `whole_shares` is off, so that a made-up price rounds no order.
 
     A short takes its value out of cash, and is then worth that plus its profit.
     An order is a target, as a share of the account's value. Repeating the target trades nothing.
@@ -43,6 +44,7 @@ class StockAccount:
         conventions: Conventions,
         sizing: str = "target",
         lots: Floats | None = None,
+        whole_shares: bool = True,
     ) -> None:
         self.cash, self.shares, self.target = settings.cash, 0.0, 0.0
         self.fills: list[Fill] = []
@@ -51,6 +53,7 @@ class StockAccount:
         self._bars = bars
         self._opens, self._closes = bars.opens.tolist(), bars.closes.tolist()
         self._lots = [1.0] * len(bars) if lots is None else lots.tolist()
+        self._whole_shares = whole_shares
         self._terms = settings
         self._drops = conventions.drop_unaffordable
         self._sizing = sizing
@@ -97,7 +100,7 @@ class StockAccount:
         if self.ruined_on is None and self.value(day) <= 0:
             self.ruined_on, self.target = day, 0.0
 
-    def _size(self, day: int, target: float) -> int:
+    def _size(self, day: int, target: float) -> float:
         """The position wanted at a close, in shares of the next day."""
         means = self.cash if self._sizing == "cash" else self.value(day)
         close, held = self._quoted(day + 1, self._closes[day]), self._held(day + 1)
@@ -105,23 +108,27 @@ class StockAccount:
             return held + self._affordable(self.cash, close)
         if target and self._sizing == "rebalance":
             return held + math.trunc(target * means / close - held)
-        size = self._affordable(means, close) if abs(target) == 1 else math.floor(abs(target) * means / close)
+        size = self._affordable(means, close) if abs(target) == 1 else self._rounded_down(abs(target) * means / close)
         return size if target > 0 else -size
 
-    def _move_to(self, wanted: int, day: int, target: float) -> None:
+    def _move_to(self, wanted: float, day: int, target: float) -> None:
         if self.shares and self.shares * wanted <= 0:
             self._fill(day, -self.shares, self._price(day, -self.shares))
         more = wanted - self._held(day)
         price = self._price(day, more)
         if more * wanted > 0 and (most := self._affordable(self.cash, self._quoted(day, price))) < abs(more):
-            more = 0 if self._drops else int(math.copysign(most, more))
+            more = 0 if self._drops else math.copysign(most, more)
         if more:
             self._fill(day, more * self._lots[day], price)
         self.target = target if self.shares else 0.0
 
-    def _held(self, day: int) -> int:
+    def _held(self, day: int) -> float:
         """The position in that day's shares. Reinvested dividends leave a fraction, which waits for the last sale."""
-        return round(self.shares / self._lots[day])
+        held = self.shares / self._lots[day]
+        return round(held) if self._whole_shares else held
+
+    def _rounded_down(self, shares: float) -> float:
+        return math.floor(shares) if self._whole_shares else shares
 
     def _quoted(self, day: int, price: float) -> float:
         """An adjusted price as that of one of the day's shares, without the last digits that the adjustment left."""
@@ -153,7 +160,7 @@ class StockAccount:
             return shares * price * terms.fee_bps / BPS
         return min(max(shares * terms.fee_per_share, terms.min_fee), shares * price * terms.max_fee)
 
-    def _affordable(self, cash: float, price: float) -> int:
+    def _affordable(self, cash: float, price: float) -> float:
         """The most shares that `cash` covers, with their fee."""
         terms = self._terms
         if terms.fee_bps is None:
@@ -161,7 +168,7 @@ class StockAccount:
             most = max(uncapped, cash / (price * (1 + terms.max_fee)))
         else:
             most = cash / (price * (1 + terms.fee_bps / BPS))
-        shares = max(math.floor(most), 0)
-        if shares > 0 and shares * price + self._fee(shares, price) > cash:  # Rounding let one too many through.
-            return shares - 1
+        shares = max(self._rounded_down(most), 0)
+        if self._whole_shares and shares > 0 and shares * price + self._fee(shares, price) > cash:
+            return shares - 1  # Rounding let one too many through.
         return shares

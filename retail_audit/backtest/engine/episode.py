@@ -35,6 +35,17 @@ class SetAside(Answer):
         return cls(Decision(None), error=error)
 
 
+def open_account(
+    sample: Sample, selection: Selection, identity: BacktestIdentity, sizing: str = "target"
+) -> StockAccount:
+    conventions = identity.conventions
+    lots = sample.lots(selection, conventions)
+    whole_shares = lots is None or sample.traded_closes(selection) is not None
+    return StockAccount(
+        sample.window(selection, conventions), identity.settings, conventions, sizing, lots, whole_shares
+    )
+
+
 class DailyEpisode:
     """An episode that is decided in one go. `number` is its place in the run."""
 
@@ -47,12 +58,12 @@ class DailyEpisode:
         self._keys = {"episode": number, "policy": label, "symbol": selection.symbol}
         self._seed = settings.seed, selection.window, selection.rank, *([-settings.repeat] if settings.repeat else [])
         history, self._window = sample.history(selection), sample.window(selection, conventions)
-        self._lots = sample.lots(selection, conventions)
+        lots = sample.lots(selection, conventions)
         self._bars = history + self._window
         if settings.fee_bps is not None:
             fee = settings.fee_bps / BPS
         elif len(history):
-            price = history.closes[-1] * (1 if self._lots is None else self._lots[0])
+            price = history.closes[-1] * (1 if lots is None else lots[0])
             fee = min(settings.fee_per_share / price, settings.max_fee)
         else:
             fee = 0.0
@@ -90,7 +101,7 @@ class SteppedEpisode(DailyEpisode):
         self.steps_left = len(self._window) - 1
         self._settings = settings
         self._scheduled = len(sample.days(selection, conventions)) - 1
-        self._account = StockAccount(self._window, settings, conventions, lots=self._lots)
+        self._account = open_account(sample, selection, identity)
         self._traded = None if settings.blind else sample.traded_closes(selection)
         self._shown = self._bars.rebased(100, 1) if settings.blind else bars
         if self._traded is not None:

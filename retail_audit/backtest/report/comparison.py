@@ -52,7 +52,7 @@ def comparison_summary(comparison: BacktestComparisonFields) -> Iterator[str]:
     elif all(gap.verdict == "untested" for _, gap in gaps):
         yield f"No gap can be tested: {gaps[0][1].difference.reason}."
     else:
-        yield "No gap is more than luck explains."
+        yield _nothing_found([gap for _, gap in gaps])
     for pair, gap in sorted(clear, key=lambda one: one[1].adjusted_p or 0)[:_MOST_SENTENCES]:
         yield _finding(pair, gap)
     if withheld:
@@ -60,6 +60,16 @@ def comparison_summary(comparison: BacktestComparisonFields) -> Iterator[str]:
     for one in [one for one in comparison.policies if one.repeats > 1][:_MOST_SENTENCES]:
         spread = 100 * (one.spread["cumulative_return"] or 0)
         yield f"Over {one.repeats} repeats, {one_line(one.name, 200)} has a spread in return of {spread:.1f} points."
+
+
+def _nothing_found(gaps: Sequence[Gap]) -> str:
+    untested = [gap for gap in gaps if gap.verdict == "untested"]
+    if not untested:
+        return "No gap is more than luck explains."
+    reason = untested[0].difference.reason
+    if all(gap.measure == "ex_ante" for gap in gaps if gap.verdict != "untested"):
+        return f"Returns and Sharpe ratios cannot be tested ({reason}). No gap in timing is more than luck explains."
+    return f"{len(untested):,} of {len(gaps):,} gaps cannot be tested ({reason}). No other is more than luck explains."
 
 
 def _finding(pair: PolicyPair, gap: Gap) -> str:

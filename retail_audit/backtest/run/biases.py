@@ -35,6 +35,10 @@ def gaps_in_prices(market: DailyMarket, identity: BacktestIdentity, sample: Samp
             f"There are no opens for {_some(closes_only)}, so orders fill at the next close. "
             "If the file has them, name them with --columns open=NAME."
         )
+    if identity.settings.haircut and (
+        paid := {one.symbol for one in identity.selections if one.delisted} & market.paid_out
+    ):
+        yield f"The prices of {_some(paid)} include any delisting return, and --haircut is charged on top of it."
     if not identity.conventions.levels_of_the_day or identity.settings.fee_bps is not None:
         return
     cheap = set()
@@ -63,7 +67,7 @@ def remaining_biases(
             *_levels(market, identity, sample),
             *_prices(market, settings, schedule, sample),
         ]
-    return [*found, *_knowledge(market, settings, sample, contenders), *_trading(identity, schedule)]
+    return [*found, *_knowledge(market, settings, sample, contenders), *_trading(market, identity)]
 
 
 def _levels(market: DailyMarket, identity: BacktestIdentity, sample: Sample) -> Iterator[str]:
@@ -116,7 +120,7 @@ def _prices(market: DailyMarket, settings: BacktestSettings, schedule: Schedule,
     for one in schedule.selections:
         dates, days = sample.window(one, _REAL_DAYS).dates, sample.days(one, _REAL_DAYS)
         has_jump = one.symbol in market.jumps and np.isin(market.jumps[one.symbol], dates[1:]).any()
-        if has_jump and (one.symbol, one.start) not in apart:
+        if has_jump and (one.symbol, one.start) not in apart and one.symbol not in market.true_returns:
             jumped.add(one.symbol)
         if len(dates) < (1 - _MANY_MISSING) * (days <= dates[-1]).sum():
             patchy.add(one.symbol)
@@ -151,9 +155,10 @@ def _knowledge(
         yield "None of the documents is about these stocks and dates, so the policies read nothing."
 
 
-def _trading(identity: BacktestIdentity, schedule: Schedule) -> Iterator[str]:
+def _trading(market: DailyMarket, identity: BacktestIdentity) -> Iterator[str]:
     settings, conventions = identity.settings, identity.conventions
-    if (delisted := sum(one.delisted for one in schedule.selections)) and not settings.haircut:
+    delisted = sum(one.delisted and one.symbol not in market.paid_out for one in identity.selections)
+    if delisted and not settings.haircut:
         yield (
             f"Delisting: in {count(delisted, 'stock-window')} the prices stop, and any shares are sold at the last "
             "close. Holders of a failed company get less: see --haircut."

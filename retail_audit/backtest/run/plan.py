@@ -179,6 +179,26 @@ def _resolved(settings: BacktestSettings, market: DailyMarket, conventions: Conv
     return settings
 
 
+def on_stored_sample(plan: BacktestPlan, folder: RunFolder, source: str) -> BacktestPlan:
+    """The plan on the run's own prices, if release 1 made it from the same `source`, whose columns it knew less of."""
+    if not folder.manifest.exists():
+        return plan
+    manifest, archived = FORMAT.read(folder)
+    same_data = plan.identity.data_hash == archived.data_hash
+    if same_data or "doubted" in manifest or manifest.get("data") != source or not folder.sample.exists():
+        return plan
+    notice = (
+        f"{source} has changed, or is read otherwise than when {folder.path} was begun. The run goes on with its own "
+        "copy of the prices. To use the data as it is read now, choose another --out."
+    )
+    return replace(
+        plan,
+        identity=replace(plan.identity, selections=archived.selections, data_hash=archived.data_hash),
+        sample=Sample.load(folder, manifest["sample_hash"]),
+        notices=[notice],
+    )
+
+
 def pinned(plan: BacktestPlan, folder: RunFolder, driver: Driver) -> BacktestPlan:
     """The plan with its exact weights: those of the run in `folder`, if there is one."""
     if not plan.job.model:

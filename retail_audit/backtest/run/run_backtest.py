@@ -17,6 +17,7 @@ from retail_audit.backtest.run.plan import (
     BacktestPlan,
     list_skipped,
     make_plan,
+    on_stored_sample,
     pinned,
     read_market,
 )
@@ -73,7 +74,8 @@ def run_backtest(
     folder.check_usable()
     data = SIMULATED if data is None else data
     with execution_for(cluster, accept_code_change, progress) as how:
-        plan = pinned(make_plan(job, read_market(data, members, documents, bars), folder), folder, how.driver)
+        plan = make_plan(job, read_market(data, members, documents, bars), folder)
+        plan = pinned(on_stored_sample(plan, folder, describe(data)), folder, how.driver)
         rehearse_template(plan)
         work = BacktestWork(plan, describe(data))
         execute(work, folder, how)

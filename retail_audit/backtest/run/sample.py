@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -73,10 +74,16 @@ class Sample:
             traded = [self.traded[symbol][: len(bars)]] if symbol in self.traded else []
             for values in (*vars(bars).values(), *traded):
                 found.update(np.nan_to_num(values.astype("<f8"), nan=-1).tobytes())
-        if self.documents is not None:
-            dated = self.documents.assign(visible=self.documents.visible.to_numpy("datetime64[D]").astype(str))
-            found.update(digest(dated[list(DOCUMENT_COLUMNS)].to_numpy().tolist()).encode())
+        if self.documents_hash:
+            found.update(self.documents_hash.encode())
         return found.hexdigest()
+
+    @cached_property
+    def documents_hash(self) -> str | None:
+        if self.documents is None:
+            return None
+        dated = self.documents.assign(visible=self.documents.visible.to_numpy("datetime64[D]").astype(str))
+        return digest(dated[list(DOCUMENT_COLUMNS)].to_numpy().tolist())
 
     def history(self, selection: Selection) -> DailyBars:
         return self.bars[selection.symbol].between(np.datetime64(selection.since), np.datetime64(selection.start) - 1)

@@ -154,7 +154,7 @@ def _days_in(market: DailyMarket, first: np.datetime64, last: np.datetime64) -> 
 
 def doubted_jumps(market: DailyMarket, settings: BacktestSettings, conventions: Conventions, symbol: str) -> Array:
     """Jumps that cannot be told from splits. In adjusted prices, only those by a whole ratio are in doubt."""
-    if settings.keep_jumps or symbol not in market.jumps:
+    if settings.keep_jumps or symbol not in market.jumps or symbol in market.true_returns:
         return np.array([], "datetime64[D]")
     bars = market.bars[symbol]
     jumps = market.jumps[symbol] if symbol in market.unadjusted else missed_splits(bars)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.policies import PolicyEntry
+from retail_audit.backtest.score.results import BUY_AND_HOLD
 from retail_audit.core.settings.backtest import EARLIER_STANDARD
 from retail_audit.core.settings.fields import spelled
 from retail_audit.core.text import one_line
@@ -17,7 +18,7 @@ TERMS = (
     *("conventions", "cash", "fee_per_share", "min_fee", "max_fee", "fee_bps", "slippage_bps", "haircut"),
     *("risk_free", "as_traded"),
 )
-_HASHES = ("template", "code", "knowledge", "revision")
+_HASHES = ("template", "code", "knowledge", "revision", "documents")
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,13 @@ def condition_of(run: BacktestRun, entry: PolicyEntry) -> Condition:
     identity, settings, name = run.identity, run.identity.settings, entry.label
     facts = {"policy": entry.name, **{f"arg {key}": value for key, value in (entry.args or {}).items()}}
     facts["knowledge" if entry.version else "code"] = entry.code_hash
+    if entry.name != BUY_AND_HOLD:
+        facts |= {
+            "version": entry.version,
+            **{key: getattr(settings, key) for key in ("shorts", "fractions", "history")},
+        }
     if entry.stepped:
-        facts |= {key: getattr(settings, key) for key in ("blind", "shorts", "fractions", "history")}
-        facts["documents"] = run.sample.documents is not None
+        facts |= {"blind": settings.blind, "documents": run.sample.documents_hash}
     if entry.asks_model and (model := identity.model):
         facts |= {"model" if key == "name" else key: value for key, value in vars(model).items()}
         facts["code"] = identity.model_code_hash
@@ -74,7 +79,7 @@ def _in_words(key: str, value: Any) -> str:
         return "blind" if value else "named"
     if value is None or isinstance(value, bool):
         return word if value else f"no {word}"
-    return f"{word} {str(value).removeprefix('sha256:')[:6] if key in _HASHES else one_line(str(value), 60)}"
+    return f"{word} {str(value).removeprefix('sha256:')[:6] if key in _HASHES else one_line(str(value), 300)}"
 
 
 def unique(names: Sequence[str], suffixes: Sequence[str]) -> list[str]:

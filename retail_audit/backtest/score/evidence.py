@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.backtest.engine.account import Fill, StockAccount
+from retail_audit.backtest.engine.account import Fill
+from retail_audit.backtest.engine.episode import open_account
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.journal import EpisodeLog, EpisodeLogs
 from retail_audit.backtest.run.policies import PolicyEntry
@@ -220,8 +221,7 @@ def replay(
     """Put orders through a fresh account. Without `orders`, it buys and holds."""
     conventions = run.identity.conventions
     bars = run.sample.window(selection, conventions)
-    lots = run.sample.lots(selection, conventions)
-    account, targets = StockAccount(bars, run.identity.settings, conventions, entry.sizing, lots), []
+    account, targets = open_account(run.sample, selection, run.identity, entry.sizing), []
     for day, order in enumerate([1.0] * (len(bars) - 1) if orders is None else orders):
         account.act(day, order)
         targets.append(math.nan if order is None and entry.stepped else account.target)

@@ -28,12 +28,14 @@ _VALUES = [*PRICES, ADJUSTED, "volume"]
 _MOST_DAYS_APART = 4
 _MOST_WEEKEND_BARS = 0.1  # More than this share is no stray, but another calendar.
 _LEAN_UNITS = 10_000
+_FLAGS = ("", "0", "1", "0.0", "1.0", "true", "false", "yes", "no", "y", "n")
 
 
 def read_prices(tables: Sequence[InputTable], settings: BarSettings, remarks: Remarks) -> Bars:
     """Bars from tables that were read with `WITH_ADJUSTED`. Each close is the raw one, if there is one."""
-    if all(map(is_crsp, tables)):
-        tables = crsp_bars(tables, remarks)
+    if crsp := [table for table in tables if is_crsp(table)]:
+        converted = iter(crsp_bars(crsp, remarks))
+        tables = [next(converted) if is_crsp(table) else table for table in tables]
     return read_bars([_with_close(table, remarks) for table in tables], settings)
 
 
@@ -72,6 +74,8 @@ def _named_as_adjusted(table: InputTable) -> set[str]:
 
 def _with_close(table: InputTable, remarks: Remarks) -> InputTable:
     """The table with a close, and its other prices on that basis. With no raw close, only adjusted ones are kept."""
+    if table.has("close") and name_key(table.written_as.get(ADJUSTED, "")) == "adjusted" and _is_flag(table, ADJUSTED):
+        table = _without_columns(table, [ADJUSTED])
     adjusted = _named_as_adjusted(table)
     source = "close" if table.has("close") else ADJUSTED
     if not table.has(source):
@@ -85,13 +89,21 @@ def _with_close(table: InputTable, remarks: Remarks) -> InputTable:
     return replace(table, columns={**kept, "close": table.column(source), ADJUSTED: table.column(source)})
 
 
+def _is_flag(table: InputTable, column: str) -> bool:
+    return bool(table.distinct([column])[0].texts(column).str.lower().isin(_FLAGS).all())
+
+
+def _without_columns(table: InputTable, names: Sequence[str]) -> InputTable:
+    return replace(table, columns={name: one for name, one in table.columns.items() if name not in names})
+
+
 def _on_raw_basis(table: InputTable, adjusted: Sequence[str], remarks: Remarks) -> InputTable:
     """Undo the adjustment of opens, highs and lows that stand beside a raw close."""
     if not adjusted:
         return table
     if not table.has(ADJUSTED):
         remarks.notes.append(f"Ignored the adjusted {', '.join(adjusted)} in {table.name}, with no adjusted close.")
-        return replace(table, columns={name: one for name, one in table.columns.items() if name not in adjusted})
+        return _without_columns(table, adjusted)
     factor = divide(table.numbers("close"), table.numbers(ADJUSTED))
     raw = {name: Column.of(pd.Series(table.numbers(name) * factor)) for name in adjusted}
     return replace(table, columns={**table.columns, **raw})

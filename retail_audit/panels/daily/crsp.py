@@ -21,6 +21,10 @@ def is_crsp(table: InputTable) -> bool:
     return name_key(table.written_as.get("close", "")) in ("prc", "dlyprc")
 
 
+def has_delisting_returns(table: InputTable) -> bool:
+    return is_crsp(table) and (table.has("dlret") or name_key(table.written_as.get("ret", "")) == "dlyret")
+
+
 def crsp_bars(tables: Sequence[InputTable], remarks: Remarks) -> list[InputTable]:
     """The tables with one symbol for each security, prices above zero, and an adjusted close.
 
@@ -85,10 +89,10 @@ def _adjusted(rows: pd.DataFrame) -> pd.Series:
 
 def _charge_delistings(rows: pd.DataFrame, remarks: Remarks) -> None:
     """Move each delisted security's last close to what its holders were paid."""
-    paid = (1 + rows.dropna(subset="dlret").groupby("security").dlret.last()).clip(lower=_WORTHLESS)
-    if paid.empty:
-        return
     ends = rows.date.where(rows.close > 0).groupby(rows.security).transform("max")
+    final = rows.dlret.fillna(rows.ret.where(rows.date > ends))  # The newer layout has it on a row with no price.
+    if (paid := (1 + final.groupby(rows.security).last().dropna()).clip(lower=_WORTHLESS)).empty:
+        return
     last = (rows.date == ends) & rows.security.isin(paid.index)
     for name in ("open", "high", "low"):
         rows.loc[last, name] = rows[name].fillna(rows.close) if rows[name].notna().any() else np.nan
@@ -96,7 +100,7 @@ def _charge_delistings(rows: pd.DataFrame, remarks: Remarks) -> None:
         rows.loc[last, name] *= rows.security[last].map(paid)
     rows.loc[last, "high"] = np.maximum(rows.high, rows.close)
     rows.loc[last, "low"] = np.minimum(rows.low, rows.close)
-    remarks.notes.append(f"Put the delisting return (DLRET) of {count(len(paid), 'stock')} into the last close.")
+    remarks.notes.append(f"Put the delisting return of {count(len(paid), 'stock')} into the last close.")
 
 
 def _columns(rows: pd.DataFrame, names: Sequence[str]) -> dict[str, Column]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from retail_audit.core.errors import InputError
@@ -14,7 +15,7 @@ from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.bars.read import WITH_ADJUSTED
 from retail_audit.panels.daily.adjustments import History, first_split, histories, jump_dates
 from retail_audit.panels.daily.bars import daily_rows, has_raw_close, read_prices
-from retail_audit.panels.daily.crsp import is_crsp
+from retail_audit.panels.daily.crsp import has_delisting_returns, is_crsp
 from retail_audit.panels.daily.data_checks import check_end, check_sessions, check_spans, check_splits
 from retail_audit.panels.daily.documents import DecisionClock, read_documents
 from retail_audit.panels.daily.inputs import (
@@ -35,7 +36,13 @@ from retail_audit.panels.intraday import simulate as simulation
 from retail_audit.panels.intraday.build import describe_data, refuse_bar_settings
 from retail_audit.tables.table import lookalike_warnings
 
-CloseKind = Literal["traded", "adjusted", "unknown"]
+
+class _Origin(NamedTuple):
+    """What a symbol's table says of its prices, by its layout."""
+
+    raw_close: bool
+    crsp: bool
+    delisting_returns: bool
 
 
 def load_market(
@@ -86,16 +93,16 @@ def _simulated(sources: Sequence[Source], settings: BarSettings) -> DailyMarket:
 
 def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) -> tuple[DailyMarket, DecisionClock]:
     found: dict[str, History] = {}
-    closes: dict[str, CloseKind] = {}
+    origins: dict[str, _Origin] = {}
     exchanges, parts = [], []
     for source in sources:
-        rows, exchange, kind = _rows(source, settings, remarks)
+        rows, exchange, own = _rows(source, settings, remarks)
         more, taken = histories(rows, remarks), set(map(ticker_key, found))
         if shared := [symbol for symbol in more if ticker_key(symbol) in taken]:
             remarks.notes.append(f"Took {named(shared)} from an earlier source, and not from {describe(source)}.")
         parts.append({symbol: one for symbol, one in more.items() if symbol not in shared})
         found |= parts[-1]
-        closes |= dict.fromkeys(parts[-1], kind)
+        origins |= {symbol: own[symbol] for symbol in parts[-1]}
         exchanges.append(exchange)
     bars = {symbol: found[symbol].bars for symbol in sorted(found)}
     if not bars:
@@ -115,9 +122,10 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
     else:
         check_sessions(schedule, days, remarks)
     check_spans(dates, days, remarks)
-    check_splits(found, remarks)
-    quoted = {symbol: one for symbol, one in found.items() if closes[symbol] != "adjusted"}
-    since = {s: one.bars.dates[0] if closes[s] == "traded" else first_split(one) for s, one in quoted.items()}
+    vouched = frozenset(symbol for symbol, one in found.items() if one.adjusted and origins[symbol].crsp)
+    check_splits({symbol: one for symbol, one in found.items() if symbol not in vouched}, remarks)
+    quoted = {symbol: one for symbol, one in found.items() if origins[symbol].raw_close}
+    since = {s: one.bars.dates[0] if origins[s].crsp else first_split(one) for s, one in quoted.items()}
     market = DailyMarket(
         bars=bars,
         days=days,
@@ -126,19 +134,21 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
         traded_from={symbol: day for symbol, day in since.items() if day is not None},
         unadjusted=frozenset(symbol for symbol, one in found.items() if not one.adjusted),
         jumps={symbol: jumps for symbol, one in bars.items() if len(jumps := jump_dates(one))},
+        true_returns=vouched,
+        paid_out=frozenset(symbol for symbol in found if origins[symbol].delisting_returns),
         no_opens=frozenset(symbol for symbol, one in found.items() if not one.has_opens),
     )
     return market, DecisionClock(schedule, settings.timezone, sure)
 
 
-def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange, CloseKind]:
-    kind: CloseKind = "adjusted"
-    if _starts(source, yahoo.PREFIX):
+def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange, dict[str, _Origin]]:
+    if is_yahoo := _starts(source, yahoo.PREFIX):
         tables, calendar = yahoo_history(str(source), settings.calendar, remarks)
         settings = BarSettings(calendar=calendar)
     else:
         tables = tables_in(source, WITH_ADJUSTED, settings)
-        if any(map(has_raw_close, tables)):
-            kind = "traded" if all(map(is_crsp, tables)) else "unknown"
-    bars = read_prices(tables, settings, remarks)
-    return daily_rows(bars, settings, remarks), bars.exchange, kind
+    bars, origins = read_prices(tables, settings, remarks), {}
+    for table, own in zip(tables, np.split(bars.symbol_index, np.cumsum([one.size for one in tables])), strict=False):
+        origin = _Origin(has_raw_close(table) and not is_yahoo, is_crsp(table), has_delisting_returns(table))
+        origins |= dict.fromkeys(bars.symbols[pd.unique(own)], origin)
+    return daily_rows(bars, settings, remarks), bars.exchange, origins

@@ -29,6 +29,8 @@ class DailyMarket:
         traded_from: By symbol, the date from which its `closes` are known to be as traded.
         unadjusted: The symbols whose file has no adjusted close.
         jumps: By symbol, the dates on which the price moves overnight as a split would move it.
+        true_returns: The symbols whose file states each day's return, so that any jump is real.
+        paid_out: The symbols whose last close is what holders were paid, if they were delisted.
         no_opens: The symbols whose file has no open, for which the close stands in.
         simulated: Whether it is the simulated market.
         notes: What was inferred or left out in reading.
@@ -44,6 +46,8 @@ class DailyMarket:
     traded_from: Mapping[str, np.datetime64] = field(default_factory=dict)
     unadjusted: frozenset[str] = frozenset()
     jumps: Mapping[str, Array] = field(default_factory=dict)
+    true_returns: frozenset[str] = frozenset()
+    paid_out: frozenset[str] = frozenset()
     no_opens: frozenset[str] = frozenset()
     simulated: bool = False
     notes: tuple[str, ...] = ()

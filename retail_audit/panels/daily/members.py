@@ -14,14 +14,14 @@ from retail_audit.tables.read import notes_on
 from retail_audit.tables.table import InputTable
 
 _COLUMNS: Vocabulary = {
-    "symbol": (*SYMBOL["symbol"], "con code", "constituent", "member"),
+    "symbol": (*SYMBOL["symbol"], "con code", "constituent", "member", "permno"),
     "start": (
         *("start date", "date added", "added", "added date", "add date", "from", "from date", "date from"),
-        *("valid from", "in date", "date in", "entry date", "joined", "begin", "begin date", "纳入日期"),
+        *("valid from", "in date", "date in", "entry date", "joined", "begin", "begin date", "mbrstartdt", "纳入日期"),
     ),
     "end": (
         *("end date", "date removed", "removed", "removed date", "removal date", "to", "to date", "date to"),
-        *("valid to", "out date", "date out", "exit date", "left", "until", "thru", "ending", "剔除日期"),
+        *("valid to", "out date", "date out", "exit date", "left", "until", "thru", "ending", "mbrenddt", "剔除日期"),
     ),
 }
 _CURRENT = (*BLANKS, "nat", "none", "n/a", "-", "current", "present", "9999-12-31", "99991231", "12/31/9999")
