@@ -168,6 +168,7 @@ def study(
     cluster: str | None = None,
     accept_code_change: bool = False,
     progress: bool = False,
+    redo_failed: bool = False,
 ) -> "Study | BacktestStudy":
     """Run or resume every run in a study file, and compare them in a `Study` or a `BacktestStudy`.
 
@@ -177,7 +178,7 @@ def study(
         file: The study, in TOML.
         out: Its folder.
         data, members, documents: Each takes the place of the file's. The last two are for a backtest.
-        cluster, accept_code_change, progress: As for `generate`. The workers do each run in turn.
+        cluster, accept_code_change, progress, redo_failed: As for `generate`. The workers do each run in turn.
 
     Raises:
         RunStopped: As for `generate`. If a condition's replies could not be read, only after the rest are done.
@@ -185,7 +186,7 @@ def study(
     from retail_audit.runner.lifecycle import execution_for
 
     module, read, sources = _read_study(file, data, members, documents)
-    with execution_for(cluster, accept_code_change, progress) as how:
+    with execution_for(cluster, accept_code_change, progress, redo_failed) as how:
         return module.study(read, user_path(out), how, **sources)
 
 

@@ -69,11 +69,19 @@ class RunFolder:
         return self.path / "pending-calls.jsonl"
 
     @property
+    def bill(self) -> Path:
+        return self.path / "bill.jsonl"
+
+    def replaced(self, number: int) -> Path:
+        """The decisions that were set aside when failed ones were asked again for the `number`th time."""
+        return self.path / f"replaced-{number}.jsonl"
+
+    @property
     def channel(self) -> Path:
         return self.path / "latent.safetensors"
 
     def discard(self) -> None:
-        """Remove a run that holds nothing, so that a corrected command can use its place."""
+        """Remove a run that holds nothing, so that a corrected command can use its place. Its bill stays."""
         for path in (self.journal, self.pending_calls, self.channel, self.documents, self.sample, self.manifest):
             path.unlink(missing_ok=True)
 
@@ -82,7 +90,8 @@ class RunFolder:
         if self.manifest.exists() or not self.path.exists():
             return
         if not self.path.is_dir() or any(
-            entry.name != _LOCK and entry.suffix != PARTIAL_SUFFIX for entry in self.path.iterdir()
+            entry.name not in (_LOCK, self.bill.name) and entry.suffix != PARTIAL_SUFFIX
+            for entry in self.path.iterdir()
         ):
             raise InputError(f"{self.path} exists and is not a run. Choose a new or empty folder for --out.")
 

@@ -33,6 +33,10 @@ def read_journal(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
                 )
 
 
+def encode_record(record: Mapping[str, Any]) -> bytes:
+    return (_encode(record) + "\n").encode()
+
+
 def parse_line(line: bytes) -> dict[str, Any] | None:
     try:
         record = json.loads(line.rstrip(b"\0").decode())
@@ -63,7 +67,7 @@ class Journal:
             raise self._stopped(error) from error
 
     def append(self, records: Sequence[Mapping[str, Any]]) -> None:
-        self._write(memoryview("".join([_encode(record) + "\n" for record in records]).encode()), len(records))
+        self._write(memoryview(b"".join(map(encode_record, records))), len(records))
 
     def append_lines(self, data: memoryview, records: int) -> None:
         """Append a rule's decisions, as whole lines of JSON. None of them has failed, or made a call."""

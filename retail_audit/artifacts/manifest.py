@@ -1,6 +1,6 @@
 """What every study's manifest has in common, and the checks that one passes before it is trusted."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
@@ -8,10 +8,16 @@ from typing import Any, Generic, TypeVar
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import InputError, require_format
 from retail_audit.core.seeds import digest
+from retail_audit.core.text import count, one_line
 
 Parsed = TypeVar("Parsed")
 Manifest = dict[str, Any]
 _COMMON: dict[str, Any] = {"status": str, "code_changes": list, "packages": dict}
+_WITHOUT_DEFAULT = {
+    "temperature": "our default temperature, and sampled at its own, whatever the settings say",
+    "seed": "our seed, so a rerun may give other decisions",
+    "response_format": "our JSON schema, so it was asked for any JSON object, and that was checked afterwards",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,3 +75,17 @@ class ManifestFormat(Generic[Parsed]):
             raise InputError(
                 f"{folder.manifest} has settings that this release lacks. Upgrade retail-audit."
             ) from error
+
+
+def asking_warnings(manifest: Mapping[str, Any]) -> Iterator[str]:
+    """What a score must say of how the decisions were obtained: the defaults dropped, and the failures asked again."""
+    for model, fields in manifest.get("dropped_defaults", {}).items():
+        for name in (name for name in fields if name in _WITHOUT_DEFAULT):
+            yield f"{one_line(model)} refused {_WITHOUT_DEFAULT[name]}."
+    if redone := manifest.get("redone"):
+        failed, later = (sum(note[name] for note in redone) for name in ("failed", "later"))
+        files = one_line(", ".join(note["file"] for note in redone), 200)
+        yield (
+            f"The run asked again for {count(failed, 'failed decision')} and {count(later, 'later one')}, so its "
+            f"count of failures leaves those out. The old replies are in {files}."
+        )

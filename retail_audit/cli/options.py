@@ -50,6 +50,8 @@ def settings(
             flag, text = spelled(one.name), declared.help
             if prefix:
                 flag, text = f"{prefix}-{flag}", f"For the {prefix}: {text[0].lower()}{text[1:]}"
+            if declared.limit:
+                text += f" At most {declared.limit:,}."
             if meaning := (unset or {}).get(one.name, declared.unset):
                 text += f"  [default: {meaning}]"
             option = click.option(f"--{flag}", default=one.default, show_default=True, help=text, **_parsing(one))
@@ -156,5 +158,10 @@ cluster = click.option(
 )
 accept_code_change = click.option(
     "--accept-code-change", is_flag=True, help="Resume although your own code was edited. The run records the change."
+)
+redo_failed = click.option(
+    "--redo-failed",
+    is_flag=True,
+    help="Ask the run's failed decisions again, with the steps that followed them. The old replies are kept.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")

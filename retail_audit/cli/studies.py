@@ -42,6 +42,7 @@ from retail_audit.policies.catalogue import names
 @options.settings(api.BackendSettings, "backtest")
 @options.cluster
 @options.accept_code_change
+@options.redo_failed
 @options.dry_run
 def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path, **flags: Any) -> None:
     """Backtest policies on years of daily prices.
@@ -61,7 +62,7 @@ def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path, **flags:
     if flags["dry_run"]:
         say(str(api.dry_run_backtest(data or None, **job)))
         return
-    how = {name: flags[name] for name in ("cluster", "accept_code_change")}
+    how = {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}
     api.run_backtest(data or None, out, **job, **how, progress=True)
     suggest_next("score {} --report report.html", out)
 
@@ -82,6 +83,7 @@ def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path, **flags:
 @options.settings(api.BackendSettings, "market", unset={"batch_size": "all of a model's traders"})
 @options.cluster
 @options.accept_code_change
+@options.redo_failed
 @options.dry_run
 def market(traders: tuple[str, ...], more: tuple[str, ...], out: Path, **flags: Any) -> None:
     """Let agents trade with each other in a call auction.
@@ -99,7 +101,7 @@ def market(traders: tuple[str, ...], more: tuple[str, ...], out: Path, **flags: 
     if flags["dry_run"]:
         say(str(api.dry_run_market(counts, **job)))
         return
-    how = {name: flags[name] for name in ("cluster", "accept_code_change")}
+    how = {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}
     with redirect_stdout(sys.stderr):  # What a trader prints is not part of the result.
         api.run_market(counts, out, **job, **how, progress=True)
     suggest_next("score {}", out)
@@ -113,6 +115,7 @@ def market(traders: tuple[str, ...], more: tuple[str, ...], out: Path, **flags: 
 @click.option("--out", type=PATH, help="The study's folder.  [default: runs/FILE]")
 @options.cluster
 @options.accept_code_change
+@options.redo_failed
 @click.option("--dry-run", is_flag=True, help="Run nothing. List the runs, and estimate the calls, tokens and cost.")
 @options.as_json
 def study(file: Path, out: Path | None, dry_run: bool, as_json: bool, **flags: Any) -> None:
@@ -129,7 +132,7 @@ def study(file: Path, out: Path | None, dry_run: bool, as_json: bool, **flags: A
         else:
             say(str(preview))
         return
-    how = {name: flags[name] for name in ("cluster", "accept_code_change")}
+    how = {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}
     with redirect_stdout(sys.stderr):
         result = api.study(file, out or Path("runs", file.stem), **sources, **how, progress=True)
     say_result(result, as_json)

@@ -41,12 +41,15 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink()
 
 
-def read_text(path: Path) -> str:
-    """Read a user's small text file, whichever system wrote it."""
+def read_text(path: Path, most_bytes: int | None = None) -> str:
+    """Read a user's small text file, whichever system wrote it. `most_bytes` is a whole number of MiB."""
     import chardet
 
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(most_bytes + 1) if most_bytes else file.read()
+        if most_bytes and len(data) > most_bytes:
+            raise InputError(f"{path} is over the limit of {most_bytes >> 20} MiB. Check the path, or split the file.")
         text = data.decode(
             chardet.detect(data, include_encodings=_ENCODINGS, no_match_encoding=None)["encoding"] or "utf-8"
         )

@@ -6,15 +6,20 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Protocol, runtime_checkable
 
 from retail_audit.core.arrays import Array
+from retail_audit.core.nesting import DEEPEST_REPLY
+from retail_audit.core.policy import REPLY_LIMIT
 from retail_audit.core.seeds import digest
 
-# Why a reply ended. After the last three there is nothing in it to act on.
+# Why a reply ended. After any but the first two there is nothing in it to act on.
 FINISHED = "stop"
 TOKEN_LIMIT = "length"
 TOO_LONG = "prompt too long"
 REFUSED = "refused"
 OFF_SCHEMA = "not in the schema"
-UNUSABLE = (TOO_LONG, REFUSED, OFF_SCHEMA)
+TOO_LARGE = f"reply over {REPLY_LIMIT}"
+TOO_DEEP = f"reply nested over {DEEPEST_REPLY} levels deep"
+UNREADABLE = (TOO_LONG, REFUSED, TOO_LARGE, TOO_DEEP)
+UNUSABLE = (*UNREADABLE, OFF_SCHEMA)
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class Reply:
     """A model's answer to one request. `probabilities` sum to 1 over the request's choices.
 
     `served_by` is a service's own name for its model, and `reasoning` is any thinking that it reports beside the text.
+    `dropped` names the fields that the service refused as we had set them, and that the user had not set.
     """
 
     text: str | None
@@ -89,6 +95,7 @@ class Reply:
     probabilities: Mapping[str, float] | None = None
     served_by: str | None = None
     reasoning: str | None = None
+    dropped: Sequence[str] | None = None
 
 
 def archived_call(reply: Reply, **facts: str | None) -> dict[str, Any]:

@@ -7,8 +7,10 @@ of a run's identity. To let a harmless setting be archived, add its name to `_HA
 import json
 import os
 import re
+from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+from urllib.parse import quote, quote_plus, unquote, urlsplit
 
 from retail_audit.core.text import one_line
 
@@ -92,16 +94,28 @@ def looks_random(text: str) -> bool:
     return any(not run.isalpha() and not run.isdigit() for run in _LONG_RUN.findall(text))
 
 
+def login_forms(url: str) -> list[str]:
+    """The password in an address, or else its user name, in each form that HTTP's basic authentication gives it."""
+    parts = urlsplit(url)
+    user, password = unquote(parts.username or ""), unquote(parts.password or "")
+    if not (user or password):
+        return []
+    token = b64encode(f"{user}:{password}".encode()).decode()
+    return [password or user, parts.password or parts.username or "", f"{user}:{password}", token, token.rstrip("=")]
+
+
 class Secrets:
     """Strikes keys out of text: the `known` values, the keys in the environment, and any of a well-known kind.
 
-    `doubtful` values might be secret. They are struck out of messages, and left in an agent's own memos.
+    `doubtful` values might be secret. They are struck out of messages, and left in an agent's own memos. Each value is
+    also known as an address, JSON or Python would spell it.
     """
 
     def __init__(self, known: Iterable[str] = (), doubtful: Iterable[str] = ()) -> None:
         inherited = [v for name, v in os.environ.items() if len(v) >= _SHORTEST_INHERITED and is_secret(name, v)]
+        known = list(known)
         self._known = _longest_first([*known, *inherited])
-        self._all = _longest_first([*self._known, *doubtful])
+        self._all = _longest_first([*known, *inherited, *doubtful])
 
     def scrub(self, text: str) -> str:
         """Strike the keys out of text that is to be archived."""
@@ -122,7 +136,14 @@ class Secrets:
 
 
 def _longest_first(values: Iterable[str]) -> list[str]:
-    return sorted({value for value in values if len(value) >= _SHORTEST}, key=lambda value: (-len(value), value))
+    spellings = {spelling for value in values if len(value) >= _SHORTEST for spelling in _spellings(value)}
+    return sorted(spellings, key=lambda value: (-len(value), value))
+
+
+def _spellings(value: str) -> list[str]:
+    data, in_json = value.encode(errors="replace"), json.dumps(value)[1:-1]
+    in_addresses = [quote(data), quote(data, safe=""), quote_plus(data)]
+    return [value, *in_addresses, in_json, in_json.replace("/", "\\/"), repr(value)[1:-1]]
 
 
 def _strike(text: str, values: Iterable[str]) -> str:

@@ -11,13 +11,13 @@ from threading import Event
 
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.files import FilePath, user_path, write_text
-from retail_audit.core.model import Reply, Request
+from retail_audit.core.model import Reply, Request, Usage
 from retail_audit.core.seeds import derive_seed, digest
 from retail_audit.core.settings.fields import given_record, refuse_inapplicable
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.knowledge.passages import read_passages
-from retail_audit.models.budget import SpendingCap
+from retail_audit.models.budget import Tokens
 from retail_audit.models.registry import pin_model
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of
 from retail_audit.policies.agents.finhear_knowledge import KnowledgeEntry, write_knowledge
@@ -26,6 +26,7 @@ from retail_audit.runner.interrupts import Interrupts
 from retail_audit.runner.model_session import ChosenModel, ModelChoice, ModelSession, given_model
 from retail_audit.runner.progress import Meter
 from retail_audit.runner.reply_cache import PendingFile
+from retail_audit.runner.spending import Bill, SpendingCap
 from retail_audit.runner.threads import Lane, run_in_threads
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,10 @@ def build_knowledge(
     if dropped:
         log.warning("Left out %s: %s.", count(dropped.total(), "passage"), reasons)
     usage = {name: sum(getattr(reply, name) for reply in replies) for name in ("input_tokens", "output_tokens")}
-    write_knowledge(path, entries, {"written_by": settings.name, "revision": settings.revision, "usage": usage})
+    origin = {"written_by": settings.name, "revision": settings.revision, "usage": usage}
+    if refused := sorted({name for reply in replies for name in reply.dropped or ()}):
+        origin["dropped_defaults"] = {settings.name: refused}
+    write_knowledge(path, entries, origin)
     kept.unlink()
     log.info("%s holds %s.", path, "1 entry" if len(entries) == 1 else f"{len(entries):,} entries")
     return path
@@ -109,7 +113,11 @@ def _ask(chosen: ChosenModel, requests: Sequence[Request], kept: Path, progress:
         if not kept.exists():
             write_text(kept, "")
         pending = stack.enter_context(PendingFile(kept, recent=None))
-        model = stack.enter_context(session.calling(chosen, stopping, pending, SpendingCap(0.0)))
+        earlier = Usage()
+        earlier.add(pending.known.values())
+        bill = Bill(kept.with_suffix(".bill"), Tokens(earlier.input_tokens, earlier.output_tokens))
+        cap = stack.enter_context(SpendingCap(bill, chosen.backend))
+        model = stack.enter_context(session.calling(chosen, stopping, pending, cap))
         meter = stack.enter_context(Meter(0, len(requests), progress, "passages"))
         try:
             if chosen.concurrent:
@@ -121,4 +129,5 @@ def _ask(chosen: ChosenModel, requests: Sequence[Request], kept: Path, progress:
         except (RunStopped, KeyboardInterrupt) as error:
             error.add_note("Repeat the command to resume.")
             raise
+    kept.with_suffix(".bill").unlink(missing_ok=True)
     return [replies[place] for place in places]

@@ -1,20 +1,26 @@
-"""Estimates of a request's tokens and cost, and a spending cap that concurrent calls cannot pass together."""
+"""Estimates of a request's tokens and cost, and the counting of each try that a service may charge for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from threading import Condition
+from enum import Enum
+from functools import partial
+from itertools import count
+from threading import Event
+from typing import Final, NamedTuple, Protocol, TypeVar
 
-from retail_audit.core.errors import InputError, RunStopped
-from retail_audit.core.model import Model, Reply, Request
+from retail_audit.core.errors import InputError
+from retail_audit.core.model import TOO_DEEP, TOO_LARGE, Model, Reply, Request
 from retail_audit.core.settings.model import BackendSettings
+
+Result = TypeVar("Result")
 
 _PIECES = re.compile(r"\d{1,3}|[^\W\d]+|[^\w\s]+")
 _WORD_PIECE = re.compile(r"[A-Za-z][A-Za-z]{0,5}")  # A plain first letter lets the search skip ahead.
 _SPACED_NUMBER = re.compile(r" \d")
 _IMAGE_TOKENS = (64, 400)  # For one chart.
 _TEMPLATE_TOKENS = 40  # At most, for a chat template's marks and default system prompt.
-_MARGIN = 1.2
+_tickets = count()
 
 
 def fewest_tokens(request: Request) -> int:
@@ -34,59 +40,103 @@ def _text(request: Request) -> str:
     return "\n".join([*(message.text for message in request.messages), request.prefill])
 
 
-def cost(backend: BackendSettings, input_tokens: float, output_tokens: float) -> float:
-    return (input_tokens * (backend.input_price or 0) + output_tokens * (backend.output_price or 0)) / 1e6
+def cost(backend: BackendSettings, input_tokens: float, output_tokens: float, embedding_tokens: float = 0) -> float:
+    input_price, output_price = backend.input_price or 0, backend.output_price or 0
+    embedding_price = input_price if backend.embedding_price is None else backend.embedding_price
+    return (input_tokens * input_price + output_tokens * output_price + embedding_tokens * embedding_price) / 1e6
 
 
-class SpendingCap:
-    """What is spent, and what is set aside for calls under way, by all the models that share a cap.
+class Tokens(NamedTuple):
+    """A count of each kind of token that has its own price."""
 
-    Services differ widely in what they count for an image, so the estimate grows whenever a call exceeds it.
-    """
+    input: int = 0
+    output: int = 0
+    embedding: int = 0
 
-    def __init__(self, spent: float) -> None:
-        self._spent = spent
-        self._excess = 1.0
-        self._set_aside: list[float] = []
-        self._settled = Condition()
+    def plus(self, other: "Tokens", times: int = 1) -> "Tokens":
+        return Tokens(*(own + times * more for own, more in zip(self, other, strict=True)))
 
-    def complete(self, model: Model, backend: BackendSettings, requests: Sequence[Request]) -> list[Reply]:
-        """Make some calls, after setting aside the most that they could cost."""
-        cap = backend.max_cost
-        assert cap is not None
-        expected = sum(cost(backend, most_tokens(request), request.max_tokens) for request in requests)
-        with self._settled:
-            while self._spent + sum(self._set_aside) + (most := expected * self._excess) > cap:
-                if not self._set_aside:
-                    raise RunStopped(
-                        f"{self._spent:.4g} is spent, and another call could pass the --max-cost of {cap:g}. "
-                        "Raise it to go on."
-                    )
-                self._settled.wait()
-            self._set_aside.append(most)
-        replies: list[Reply] = []
-        try:
-            replies = model.complete(requests)
-        finally:
-            with self._settled:
-                self._set_aside.remove(most)
-                paid = sum(cost(backend, reply.input_tokens, reply.output_tokens) for reply in replies)
-                self._spent += paid
-                if paid > most:
-                    self._excess = max(self._excess, _MARGIN * paid / expected)
-                self._settled.notify_all()
-        if any(reply.text and not reply.input_tokens for reply in replies):
-            raise InputError("The server reports no token usage, so spending cannot be capped. Leave out --max-cost.")
-        return replies
+
+class _Uncounted(Enum):
+    UNCOUNTED = "The service may charge for the try, and gave no count of its tokens."
+
+
+UNCOUNTED: Final = _Uncounted.UNCOUNTED
+Billed = Tokens | _Uncounted
+
+
+def billed_for(reply: Reply) -> Billed:
+    if not reply.input_tokens and (reply.text or reply.reasoning or reply.stop_reason in (TOO_LARGE, TOO_DEEP)):
+        return UNCOUNTED
+    return Tokens(reply.input_tokens, reply.output_tokens)
+
+
+class FailedTry(Exception):
+    """A try that gave nothing to use. `billed` is None if it was free."""
+
+    def __init__(self, message: str, billed: Billed | None = None) -> None:
+        super().__init__(message)
+        self.billed = billed
+
+
+class UnfitService(FailedTry, InputError):
+    """A reply shows that the service cannot do what the run needs."""
+
+
+class Till(Protocol):
+    """Where a run's tries are counted. Many threads may call it, and each try has a `ticket` of its own."""
+
+    def hold(self, ticket: Hashable, expected: Tokens, stopping: Event) -> None:
+        """Wait until the cap has room for a try, and set that aside. Raise `RunStopped` if it never will have."""
+
+    def settle(self, ticket: Hashable, used: Tokens | None) -> None:
+        """Count what a try used, in place of anything set aside for it. With None, what was set aside stands."""
 
 
 @dataclass(frozen=True)
-class Capped:
-    """A model whose calls are held under a cap."""
+class Purse:
+    """Pays for tries at a till. If it is `capped`, each waits for room first."""
+
+    till: Till
+    capped: bool
+    stopping: Event
+
+    def pay(self, attempt: Callable[[], tuple[Result, Billed]], estimate: Callable[[], Tokens]) -> Result:
+        """Make one try. If the service does not say what that used, it counts as the high `estimate`."""
+        ticket = next(_tickets)
+        if self.capped:
+            self.till.hold(ticket, estimate(), self.stopping)
+        billed: Billed | None = None
+        try:
+            result, billed = attempt()
+            return result
+        except FailedTry as error:
+            billed = error.billed
+            raise
+        finally:
+            if billed is UNCOUNTED:
+                self.till.settle(ticket, None if self.capped else estimate())
+            else:
+                self.till.settle(ticket, billed or Tokens())
+
+
+@dataclass(frozen=True)
+class Paid:
+    """A model whose every call is paid for from a purse."""
 
     model: Model
-    backend: BackendSettings
-    cap: SpendingCap
+    purse: Purse
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
-        return self.cap.complete(self.model, self.backend, requests)
+        return [self.purse.pay(partial(self._attempt, one), partial(_most_for, one)) for one in requests]
+
+    def _attempt(self, request: Request) -> tuple[Reply, Billed]:
+        [reply] = self.model.complete([request])
+        if self.purse.capped and reply.text and not reply.input_tokens:
+            problem = "The server reports no token usage, so spending cannot be capped. Leave out --max-cost."
+            raise UnfitService(problem, UNCOUNTED)
+        return reply, billed_for(reply)
+
+
+def _most_for(request: Request) -> Tokens:
+    return Tokens(most_tokens(request), request.max_tokens)

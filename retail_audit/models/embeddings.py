@@ -1,7 +1,6 @@
 """Texts as unit vectors, from a sentence-transformers model in this process or from a hosted one."""
 
 import json
-import os
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -11,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from retail_audit.core.arrays import Floats
-from retail_audit.core.errors import InputError, RunStopped
-from retail_audit.core.text import one_line
+from retail_audit.core.errors import InputError
 from retail_audit.models.local import revisions
 from retail_audit.models.registry import require_packages
 
@@ -24,10 +22,10 @@ Encode = Callable[[Sequence[str]], Floats]
 
 
 class Embedder:
-    """Turns texts into vectors, each only once. It loads its model on first use, and many threads may call it."""
+    """Turns texts into vectors, each only once. Many threads may call it."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, encode: Encode) -> None:
+        self._encode = encode
         self._known: dict[str, Floats] = {}
         self._working = Lock()
 
@@ -39,7 +37,7 @@ class Embedder:
             new = sorted(set(texts) - self._known.keys(), key=lambda text: (len(text), text))
             for start in range(0, len(new), _BATCH):
                 batch = new[start : start + _BATCH]
-                vectors = np.asarray(load_encoder(self._name)(batch), np.float32)
+                vectors = np.asarray(self._encode(batch), np.float32)
                 lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
                 self._known.update(zip(batch, vectors / np.maximum(lengths, 1e-12), strict=True))
             return np.stack([self._known[text] for text in texts])
@@ -52,19 +50,21 @@ def split_embedder(name: Any) -> tuple[str, str]:
     return back_end, source
 
 
-@cache
-def load_encoder(name: str) -> Encode:
-    back_end, source = split_embedder(name)
+def require_embedder(name: str) -> str:
+    """Refuse an embedder that lacks a package, and return its name in its back end."""
     try:
         require_packages(name)
     except InputError as error:
         error.add_note(f"The embedder {name} runs on it.")
         raise
-    return _local(source) if back_end == "hf" else _hosted(source)
+    return split_embedder(name)[1]
 
 
-def _local(source: str) -> Encode:
+@cache
+def load_encoder(name: str) -> Encode:
     """Load a model that pools as its files say. Like sentence-transformers, it reads only the start of a long text."""
+    source = require_embedder(name)
+
     import torch
     from transformers import AutoModel, AutoTokenizer
     from transformers.utils import cached_file
@@ -95,29 +95,5 @@ def _local(source: str) -> Encode:
             states = network(**inputs).last_hidden_state
         pooled = states[:, 0] if modes == {"cls"} else (states * inputs["attention_mask"][..., None]).sum(dim=1)
         return pooled.numpy()
-
-    return encode
-
-
-def _hosted(source: str) -> Encode:
-    import openai
-
-    key, address = os.environ.get("OPENAI_API_KEY", "").strip(), os.environ.get("OPENAI_BASE_URL")
-    if not (key or address):
-        raise InputError("A hosted embedder needs OPENAI_API_KEY, or your own server's address in OPENAI_BASE_URL.")
-    client = openai.OpenAI(api_key=key or "none", base_url=address or None, max_retries=6, timeout=120)
-
-    def encode(texts: Sequence[str]) -> Floats:
-        try:
-            rows = client.embeddings.create(model=source, input=list(texts), encoding_format="float").data
-            vectors = np.array([row.embedding for row in sorted(rows, key=lambda row: row.index)], float)
-            if vectors.ndim == 2 and len(vectors) == len(texts) and np.isfinite(vectors).all():
-                return vectors
-            problem = "its reply is not a vector for each text"
-        except (openai.OpenAIError, ValueError, TypeError, AttributeError) as error:
-            problem = f"{type(error).__name__} {getattr(error, 'status_code', '')}".strip()  # Its text may quote a key.
-        raise RunStopped(
-            f"The embedder {one_line(source)} failed ({problem}). Check its name, OPENAI_API_KEY and OPENAI_BASE_URL."
-        )
 
     return encode

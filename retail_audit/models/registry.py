@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from retail_audit.core.errors import InputError, require_extra, unknown_name
 from retail_audit.core.settings.fields import refuse_unused
-from retail_audit.core.settings.model import BackendSettings, ModelSettings
+from retail_audit.core.settings.model import NEEDS_PRICES, BackendSettings, ModelSettings
 from retail_audit.models.local import revisions
 
 if TYPE_CHECKING:  # The help reads this module, and must not wait for numpy.
@@ -41,6 +41,7 @@ class BackEnd:
         probabilities: It reports the probability of each choice.
         length_limits: It holds the texts in a JSON reply to the lengths that the schema gives.
         optional_temperature: The option {"temperature": null} leaves the temperature out of its requests.
+        default_temperature: What it is sent if the user gives none.
         restarts_for_latent: Whether it takes soft tokens is fixed as it loads.
         address_variable: The environment variable that may hold its server's address.
     """
@@ -57,6 +58,7 @@ class BackEnd:
     probabilities: bool = False
     length_limits: bool = False
     optional_temperature: bool = False
+    default_temperature: float | None = 0.0
     restarts_for_latent: bool = False
     address_variable: str = ""
 
@@ -97,8 +99,9 @@ BACK_ENDS = {
         "retail_audit.models.hosted.anthropic:AnthropicModel",
         extra="api",
         packages=("anthropic", "jsonschema"),
-        honours=_SERVICE,
+        honours=(*_SERVICE, "temperature"),
         threaded=True,
+        default_temperature=None,
         address_variable="ANTHROPIC_BASE_URL",
     ),
     # The user's function has to be found first, so `runner.model_session` makes this one.
@@ -172,10 +175,13 @@ def with_defaults(model: ModelSettings, backend: BackendSettings) -> ModelSettin
     )
     if ours := options.keys() & _OUR_FIELDS - ({"temperature"} if untempered else set()):
         raise InputError(f"--options may not set {min(ours)}, which the run's own settings govern. Leave it out.")
+    if backend.max_cost is not None and backend.input_price is None:
+        raise InputError(NEEDS_PRICES)
+    temperature = BACK_ENDS[back_end].default_temperature if model.temperature is None else model.temperature
     return replace(
         model,
         max_tokens=model.max_tokens or (160 if model.input == "text" else 320),
-        temperature=(model.temperature or 0.0) if honours(model.name, "temperature") and not untempered else None,
+        temperature=temperature if honours(model.name, "temperature") and not untempered else None,
     )
 
 

@@ -9,21 +9,26 @@ from typing import TypeVar
 
 from retail_audit.core.errors import RunStopped
 from retail_audit.core.model import Model, Reply, Request
+from retail_audit.models.budget import Billed, FailedTry, Tokens
 
 Result = TypeVar("Result")
 
 FIRST_WAIT_SECONDS = 0.5
 _LONGEST_BACKOFF_SECONDS = 30.0
 _LONGEST_RETRY_AFTER_SECONDS = 120.0
+RATE_ADVICE = "That is a rate limit, so lower --batch-size or raise --retries."
+_OUTAGE_ADVICE = "The fault is the service's, so try again later."
 
 
-class Transient(Exception):
-    """A rate limit, outage or garbled response: the same call may succeed later. `billed` is what it used."""
+class Transient(FailedTry):
+    """A rate limit, outage or garbled response: the same call may succeed later. `advice` is for when none does."""
 
-    def __init__(self, message: str, retry_after: float | None = None, billed: Reply | None = None) -> None:
-        super().__init__(message)
+    def __init__(
+        self, message: str, retry_after: float | None = None, billed: Billed | None = None, advice: str = _OUTAGE_ADVICE
+    ) -> None:
+        super().__init__(message, billed)
         self.retry_after = retry_after
-        self.billed = billed
+        self.advice = advice
 
 
 def retry(call: Callable[[], Result], retries: int, stopping: Event) -> Result:
@@ -38,8 +43,8 @@ def retry(call: Callable[[], Result], retries: int, stopping: Event) -> Result:
         except Transient as trouble:
             tries += 1
             if tries > retries:
-                advice = "If it is a rate limit, lower --batch-size or raise --retries."
-                raise RunStopped(f"After {tries} tries, {trouble}. {advice}") from None
+                after = "After 1 try" if tries == 1 else f"After {tries} tries"
+                raise RunStopped(f"{after}, {trouble}. {trouble.advice}") from None
             if (trouble.retry_after or 0) > _LONGEST_RETRY_AFTER_SECONDS:
                 raise RunStopped(f"{trouble}, and asks for a wait of {trouble.retry_after:,.0f} seconds.") from None
             wait = backoff if trouble.retry_after is None else trouble.retry_after
@@ -60,22 +65,19 @@ class Retrying:
         return [self._persist(request) for request in requests]
 
     def _persist(self, request: Request) -> Reply:
-        wasted: list[Reply] = []
+        wasted: list[Tokens] = []
 
         def attempt() -> Reply:
             try:
                 return self.model.complete([request])[0]
             except Transient as trouble:
-                wasted.append(trouble.billed or Reply(None))
+                if isinstance(trouble.billed, Tokens):
+                    wasted.append(trouble.billed)
                 raise
 
         reply = retry(attempt, self.retries, self.stopping)
         return reduce(_with_usage, wasted, reply)
 
 
-def _with_usage(reply: Reply, other: Reply) -> Reply:
-    return replace(
-        reply,
-        input_tokens=reply.input_tokens + other.input_tokens,
-        output_tokens=reply.output_tokens + other.output_tokens,
-    )
+def _with_usage(reply: Reply, more: Tokens) -> Reply:
+    return replace(reply, input_tokens=reply.input_tokens + more.input, output_tokens=reply.output_tokens + more.output)

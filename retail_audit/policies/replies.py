@@ -1,10 +1,10 @@
 """Reads a model's reply. Whatever has no clear final action is a failure, never a flat."""
 
-import json
 import re
 import unicodedata
 
 from retail_audit.core.model import OFF_SCHEMA, TOKEN_LIMIT, UNUSABLE, Reply
+from retail_audit.core.nesting import read_json
 from retail_audit.core.policy import Decision
 from retail_audit.core.text import encodable
 
@@ -74,7 +74,7 @@ def parse_json_reply(reply: Reply) -> Decision:
     if reply.stop_reason in UNUSABLE:
         return Decision(None, failure=reply.stop_reason)
     try:
-        answer = json.loads(reply.text or "")
+        answer = read_json(reply.text or "")
         if type(answer["action"]) in (int, float) and answer["action"] in (0, 1):
             return Decision(int(answer["action"]), answer["memo"].strip() or None)
     except (ValueError, LookupError, TypeError, AttributeError):

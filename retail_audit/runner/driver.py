@@ -1,7 +1,7 @@
 """The `Driver` protocol, for whatever carries out a task, and the driver that does so in this process."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 from threading import Event
 from typing import Any, Protocol
@@ -9,11 +9,13 @@ from typing import Any, Protocol
 from retail_audit.artifacts.journal import Journal
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models import registry
-from retail_audit.models.budget import SpendingCap
+from retail_audit.models.budget import Till
+from retail_audit.policies.agents.base import Agent
 from retail_audit.policies.plugins.importer import use_folder
 from retail_audit.runner.interrupts import Interrupts
-from retail_audit.runner.model_session import ChosenModel, ModelSession
+from retail_audit.runner.model_session import ChosenModel, ModelSession, hosted_encoder
 from retail_audit.runner.reply_cache import Pending
+from retail_audit.runner.spending import SpendingCap
 from retail_audit.runner.task import Backlog, Decider, ModelDecider, Started, Stepping, Task, models_of
 
 
@@ -31,9 +33,14 @@ class Driver(Protocol):
         """Do the slow setting up, which may fail, so that it can come before a run's folder is made."""
 
     def run(
-        self, task: Task, episodes: Backlog, journal: Journal, pending: AbstractContextManager[Pending], spent: float
+        self,
+        task: Task,
+        episodes: Backlog,
+        journal: Journal,
+        pending: AbstractContextManager[Pending],
+        cap: SpendingCap,
     ) -> None:
-        """Finish the episodes. `spent` is the cost so far of everything that shares the spending cap."""
+        """Finish the episodes, and count each try that is paid for against `cap`."""
 
     def close(self) -> None: ...
 
@@ -62,10 +69,10 @@ class LocalDriver:
         episodes: Iterable[Any],
         journal: Journal,
         pending: AbstractContextManager[Pending],
-        spent: float = 0.0,
+        cap: Till,
         stopping: Event | None = None,
     ) -> None:
-        stopping, cap = stopping or Event(), SpendingCap(spent)
+        stopping = stopping or Event()
         self.prepare(task.deciders)
         with ExitStack() as stack:
             started = []
@@ -76,7 +83,12 @@ class LocalDriver:
                     model, kept = decider.model, stack.enter_context(pending) if decider.keeps_replies else None
                     called = stack.enter_context(self.models.calling(model, stopping, kept, cap))
                     width = self.models.width(model, decider.conversation)
-                    policy, concurrent = decider.prompter.policy(called, model.settings, width), model.concurrent
+                    prompter, concurrent = decider.prompter, model.concurrent
+                    if isinstance(prompter, Agent) and (embedder := prompter.hosted_embedder):
+                        encode = stack.enter_context(closing(hosted_encoder(embedder, model.backend, stopping, cap)))
+                        policy: Any = prompter.policy(called, model.settings, width, encode)
+                    else:
+                        policy = prompter.policy(called, model.settings, width)
                 else:
                     policy = stack.enter_context(decider.subject.start(stopping))
                     width, concurrent = decider.subject.batch_size, decider.subject.concurrent

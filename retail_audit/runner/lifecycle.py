@@ -6,7 +6,7 @@ A study describes its run as a `Work`, and `execute` does the rest.
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Generic, TypeVar
@@ -15,10 +15,15 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal, read_journal
 from retail_audit.artifacts.manifest import Manifest, ManifestFormat
 from retail_audit.core.errors import InputError, RunStopped, require_extra
-from retail_audit.core.text import count
+from retail_audit.core.settings.model import BackendSettings
+from retail_audit.core.text import count, one_line
+from retail_audit.models.budget import Tokens, cost
+from retail_audit.models.registry import back_end_of
 from retail_audit.runner.driver import Driver, LocalDriver
 from retail_audit.runner.progress import Meter, Progress
+from retail_audit.runner.redo import set_aside_failures
 from retail_audit.runner.reply_cache import PendingFile
+from retail_audit.runner.spending import Bill, SpendingCap
 from retail_audit.runner.task import Backlog, Decider, Task, models_of
 
 log = logging.getLogger(__name__)
@@ -80,9 +85,9 @@ class Work(ABC, Generic[Counted]):
     def progress(self, folder: RunFolder, manifest: Manifest) -> Counted:
         """Check the folder's inputs and journal, and count what it holds."""
 
-    @abstractmethod
-    def spent(self, progress: Counted) -> float:
-        """What the decisions so far cost, at the prices given."""
+    def place(self, record: Mapping[str, Any]) -> tuple[int, Hashable]:
+        """A record's episode, and its moment there. A decision can rest on those at earlier moments."""
+        return record["episode"], record["step"]
 
     def announce(self, progress: Counted) -> None:
         """Tell the user anything that they should know before it starts."""
@@ -99,11 +104,14 @@ class Execution:
     driver: Driver
     accept_code_change: bool = False
     visible: bool = False
+    redo_failed: bool = False
     in_unfinished_study: bool = False  # Its finished runs must not stand in the way of a fix to the others.
 
 
 @contextmanager
-def execution_for(cluster: str | None, accept_code_change: bool, visible: bool) -> Iterator[Execution]:
+def execution_for(
+    cluster: str | None, accept_code_change: bool, visible: bool, redo_failed: bool = False
+) -> Iterator[Execution]:
     """Yield an execution on `--cluster`, or else in this process. Dask is imported only if it is needed."""
     driver: Driver = LocalDriver()
     if cluster is not None:
@@ -112,7 +120,7 @@ def execution_for(cluster: str | None, accept_code_change: bool, visible: bool) 
 
         driver = ClusterDriver(cluster)
     with closing(driver):
-        yield Execution(driver, accept_code_change, visible)
+        yield Execution(driver, accept_code_change, visible, redo_failed)
 
 
 def execute(work: Work[Any], folder: RunFolder, how: Execution, spent_elsewhere: float = 0.0) -> float:
@@ -131,14 +139,35 @@ def execute(work: Work[Any], folder: RunFolder, how: Execution, spent_elsewhere:
             folder.write_manifest(manifest)
             work.save_inputs(folder, manifest)
             progress = work.progress(folder, manifest)
+        bill = bill_of(folder, work.deciders, progress)
+        if how.redo_failed and progress.failed:
+            how.driver.prepare(work.deciders)
+            bill.save()
+            set_aside_failures(folder, manifest, work.place)
+            manifest |= work.manifest_fields(manifest)
+            progress = work.progress(folder, manifest)
         work.announce(progress)
         with _recording_status(folder, manifest, progress):
             if progress.done == progress.total:
                 log.info("%s is already complete.", folder.path)
             else:
-                _decide_the_rest(work, folder, manifest, progress, how, spent_elsewhere)
+                _decide_the_rest(work, folder, manifest, progress, how, bill, spent_elsewhere)
         folder.pending_calls.unlink(missing_ok=True)
-    return work.spent(progress)
+    return cost(terms_of(work.deciders), *bill.tokens)
+
+
+def bill_of(folder: RunFolder, deciders: Sequence[Decider], progress: Progress | None) -> Bill:
+    """A run's bill. One that was begun before bills were kept is charged for its decisions."""
+    if progress and any(back_end_of(model.name).paid for model in models_of(deciders)):
+        usage = progress.paid_usage()
+        return Bill(folder.bill, Tokens(usage.input_tokens, usage.output_tokens))
+    return Bill(folder.bill)
+
+
+def terms_of(deciders: Sequence[Decider]) -> BackendSettings:
+    """The prices and the cap, which all of a run's hosted models share."""
+    models = sorted(models_of(deciders), key=lambda model: not back_end_of(model.name).paid)
+    return models[0].backend if models else BackendSettings()
 
 
 def resume(work: Work[Counted], folder: RunFolder, how: Execution) -> tuple[Manifest, Counted] | None:
@@ -175,7 +204,7 @@ def resume(work: Work[Counted], folder: RunFolder, how: Execution) -> tuple[Mani
 
 def _holds_nothing(folder: RunFolder) -> bool:
     """Whether the folder has no decision and no kept reply. A record with an "error" is neither."""
-    files = folder.journal, folder.pending_calls
+    files = folder.journal, folder.pending_calls, folder.replaced(1)
     return all("error" in record for path in files for _, record in read_journal(path))
 
 
@@ -195,6 +224,8 @@ def _recording_status(folder: RunFolder, manifest: Manifest, progress: Progress)
         raise
     finally:
         status = "complete" if progress.done == progress.total else "stopped"
+        if progress.dropped:
+            manifest["dropped_defaults"] = {model: sorted(names) for model, names in sorted(progress.dropped.items())}
         if folder.manifest.exists():
             with suppress(InputError):  # The journal is the truth about progress, so a full disk loses nothing.
                 folder.write_manifest({**manifest, "status": status, "usage": asdict(progress.usage)})
@@ -206,16 +237,16 @@ def _decide_the_rest(
     manifest: Manifest,
     progress: Counted,
     how: Execution,
+    bill: Bill,
     spent_elsewhere: float,
 ) -> None:
     def run(task: Task, episodes: Backlog, watch: Callable[[], None] | None) -> None:
         if watch:
             watch()
         journal.watch = watch
-        how.driver.run(
-            task, episodes, journal, PendingFile(folder.pending_calls), spent_elsewhere + work.spent(progress)
-        )
+        how.driver.run(task, episodes, journal, PendingFile(folder.pending_calls), cap)
 
+    terms = terms_of(work.deciders)
     if progress.done:
         log.info("Resuming after %s.", count(progress.done, "decision"))
     folder.write_manifest({**manifest, "status": "running"})
@@ -223,13 +254,17 @@ def _decide_the_rest(
         with (
             Meter(progress.done, progress.total, how.visible) as meter,
             _CountedJournal(folder, progress, meter) as journal,
+            SpendingCap(bill, terms, spent_elsewhere) as cap,
         ):
             work.decide(progress, run)
     finally:
         if (usage := progress.usage).input_tokens:  # A user's function reports no tokens.
             tokens = f"{usage.input_tokens:,} input and {usage.output_tokens:,} output tokens"
-            price = f", costing {spent:.4g}" if (spent := work.spent(progress)) else ""
-            log.info("The run's %s used %s%s.", count(usage.calls, "call"), tokens, price)
+            log.info("The run's %s used %s.", count(usage.calls, "call"), tokens)
+        if spent := cost(terms, *bill.tokens):
+            log.info("The run has cost %.4g, counting every try.", spent)
+        for model, names in progress.dropped.items():
+            log.info("%s refused our default for: %s.", one_line(model), ", ".join(sorted(names)))
 
 
 class _CountedJournal(Journal):

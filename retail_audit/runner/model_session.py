@@ -6,18 +6,22 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.model import Backend, Model, Sizing
+from retail_audit.core.model import Backend, Model, Reply, Request, Sizing
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models import registry
-from retail_audit.models.budget import Capped, SpendingCap
+from retail_audit.models.budget import Paid, Purse, Till
+from retail_audit.models.embeddings import require_embedder
 from retail_audit.models.function import FunctionModel
 from retail_audit.models.registry import FUNCTION, OWN_FUNCTION, back_end_of, is_function, split_name
 from retail_audit.models.retry import Retrying
 from retail_audit.policies.plugins.importer import Code, given_code, named_code
 from retail_audit.runner.reply_cache import Pending, Remembering
+
+if TYPE_CHECKING:  # It needs an extra.
+    from retail_audit.models.hosted.embeddings import HostedEncoder
 
 log = logging.getLogger(__name__)
 
@@ -72,10 +76,13 @@ class ChosenModel:
         """Check a model. With `prices_weights`, a local one may be given prices, which the caller has a use for."""
         if prices_weights and back_end_of(given.name).weights and backend.max_cost is None:
             backend = replace(backend, input_price=None, output_price=None)
-        settings = registry.with_defaults(given, backend)
+        own = backend
+        if backend.embedding_price is not None and not back_end_of(given.name).paid:  # The cap is for the embedder.
+            own = replace(backend, embedding_price=None, max_cost=None)
+        settings = registry.with_defaults(given, own)
         if not (code := code or model_code(given.name, home)):
             return cls(given, settings, backend)
-        function = FunctionModel(code.target, args, replace(given, name=f"{FUNCTION}:{code.name}"), backend)
+        function = FunctionModel(code.target, args, replace(given, name=f"{FUNCTION}:{code.name}"), own)
         return cls(given, function.settings, backend, args, home, code, function)
 
     @property
@@ -147,18 +154,37 @@ class ModelSession:
         return model.width
 
     @contextmanager
-    def calling(
-        self, model: ChosenModel, stopping: Event, pending: Pending | None, cap: SpendingCap
-    ) -> Iterator[Model]:
+    def calling(self, model: ChosenModel, stopping: Event, pending: Pending | None, cap: Till) -> Iterator[Model]:
         """Yield a loaded model whose calls are retried until `stopping`, kept in `pending`, and held under `cap`."""
         with ExitStack() as stack:
             called: Model = (
                 stack.enter_context(closing(model.function)) if model.function else self._loaded[model.weights_key]
             )
+            if back_end_of(model.name).paid:
+                if model.given.temperature is not None and model.settings.temperature is not None:
+                    called = _UsersTemperature(called)
+                called = Paid(called, Purse(cap, model.backend.max_cost is not None, stopping))
             if model.concurrent:
                 called = Retrying(called, model.backend.retries, stopping)
             if pending is not None:
                 called = Remembering(called, pending, own_code=bool(model.code))
-            if model.backend.max_cost is not None:  # Outermost, so that a remembered call is counted, once.
-                called = Capped(called, model.backend, cap)
             yield called
+
+
+@dataclass(frozen=True)
+class _UsersTemperature:
+    """Sends the temperature among the user's options, so that it is not taken for a default that may be dropped."""
+
+    model: Model
+
+    def complete(self, requests: Sequence[Request]) -> list[Reply]:
+        marked = [replace(one, options={**one.options, "temperature": one.temperature}) for one in requests]
+        return self.model.complete(marked)
+
+
+def hosted_encoder(name: str, backend: BackendSettings, stopping: Event, cap: Till) -> "HostedEncoder":
+    """Connect to a hosted embedder, whose calls are retried until `stopping`, and held under `cap`."""
+    source = require_embedder(name)
+    from retail_audit.models.hosted.embeddings import HostedEncoder
+
+    return HostedEncoder(source, backend, Purse(cap, backend.max_cost is not None, stopping), stopping)

@@ -3,7 +3,7 @@
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self
@@ -25,9 +25,20 @@ class Progress(ABC):
         self.total = total
         self.done = self.failed = 0
         self.usage = Usage()
+        self.dropped: dict[str, set[str]] = {}  # Our defaults that were refused, by the service's name for its model.
 
     @abstractmethod
     def add(self, record: Mapping[str, Any]) -> None: ...
+
+    def add_calls(self, calls: Sequence[Mapping[str, Any]]) -> None:
+        self.usage.add(calls)
+        for call in calls:
+            if "dropped" in call:
+                self.dropped.setdefault(call.get("served_by", "The service"), set()).update(call["dropped"])
+
+    def paid_usage(self) -> Usage:
+        """The part of `usage` that a service charged for, in a run that has a hosted model."""
+        return self.usage
 
 
 class Meter:

@@ -12,13 +12,17 @@ from typing import Any, Self
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import AuditError, InputError, unknown_name
 from retail_audit.core.files import read_text, user_path, write_text
+from retail_audit.core.nesting import DEEPEST_REPLY, TooDeep, shallow
+from retail_audit.models.budget import cost
 from retail_audit.panels.intraday.build import PREFIXES
-from retail_audit.runner.lifecycle import Execution, Work, execute, resume
+from retail_audit.runner.lifecycle import Execution, Work, bill_of, execute, resume, terms_of
 from retail_audit.runner.task import models_of
 
 log = logging.getLogger(__name__)
 
 Keys = dict[str, Any]
+MOST_RUNS = 2000
+_MOST_BYTES = 1 << 20
 
 
 @contextmanager
@@ -40,8 +44,10 @@ class StudyFile:
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            return cls(path, tomllib.loads(read_text(path)))
-        except tomllib.TOMLDecodeError as error:
+            return cls(path, shallow(tomllib.loads(read_text(path, _MOST_BYTES))))
+        except (TooDeep, RecursionError):
+            raise InputError(f"{path} is nested over {DEEPEST_REPLY} levels deep. Fix the file.") from None
+        except ValueError as error:
             raise InputError(f"{path} is not valid TOML: {error}. Fix the file.") from error
 
     def split(self, kind: str, known: Collection[str], shared: Collection[str]) -> tuple[Keys, list[tuple[str, Keys]]]:
@@ -52,6 +58,7 @@ class StudyFile:
         with located_at(self.path):
             if not tables or not all(isinstance(table, dict) for table in tables):
                 raise InputError(f"{kind} is not a list of tables. Start each with [[{kind}]].")
+            refuse_too_many(len(tables))
             top = _checked(top, known)
         for number, table in enumerate(tables, start=1):
             place = f"{self.path}, {kind} {number}" if kind in self.content else str(self.path)
@@ -67,6 +74,11 @@ class StudyFile:
         if not isinstance(value, str):
             raise InputError(f"{name} is {value!r}. Give a path in quotes.")
         return value if value.startswith(PREFIXES) else str(self.path.parent / user_path(value))
+
+
+def refuse_too_many(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise InputError(f"the study has more runs than the limit of {MOST_RUNS:,}. Split it into several.")
 
 
 def _checked(table: Mapping[str, Any], known: Collection[str]) -> Keys:
@@ -115,7 +127,7 @@ def _check(run: StudyRun, how: Execution) -> float:
         for model in models_of(run.work.deciders):
             if not model.function:
                 how.driver.check(model)
-    return run.work.spent(progress) if progress else 0.0
+    return cost(terms_of(run.work.deciders), *bill_of(run.folder, run.work.deciders, progress).tokens)
 
 
 def write_study(result: Mapping[str, Any], out: Path) -> None:

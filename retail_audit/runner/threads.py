@@ -88,7 +88,12 @@ class _Pool:
         lane.under_way += 1
         self.under_way += 1
         if self._threads < self.under_way:
-            Thread(target=self._serve, daemon=True).start()
+            try:
+                Thread(target=self._serve, daemon=True).start()
+            except RuntimeError:
+                if self._threads:
+                    return  # The system allows no more, so the call waits for one of those that there are.
+                raise
             self._threads += 1
 
     def next_finished(self) -> tuple[Lane, Any] | None:

@@ -43,7 +43,8 @@ def test_replies_and_usage_are_archived(hosted, service, back_end):
 def test_what_each_service_is_sent(hosted, service):
     hosted("openai", "first", model={"options": {"top_p": 0.8, "seed": None}})
     sent = service.calls[-1].body
-    assert sent.keys() == {"model", "messages", "max_tokens", "temperature", "reasoning_effort", "top_p"}
+    switches = {"reasoning_effort", "chat_template_kwargs", "thinking", "enable_thinking"}
+    assert sent.keys() == {"model", "messages", "max_tokens", "temperature", "top_p", *switches}
     assert (sent["model"], sent["max_tokens"], sent["temperature"], sent["top_p"]) == ("mock", 160, 0, 0.8)
     run = hosted("openai", "untempered", model={"options": {"temperature": None}})
     assert "temperature" not in service.calls[-1].body
@@ -197,10 +198,10 @@ def test_a_prompt_past_the_context_is_a_counted_failure(hosted, service, back_en
         ("anthropic", "thinking", "thinking.type.disabled is not supported for this model", None),
     ],
 )
-def test_a_field_that_the_model_refuses_is_changed_once(hosted, service, back_end, field, complaint, replacement):
+def test_a_field_that_the_model_refuses_is_given_up_once(hosted, service, back_end, field, complaint, replacement):
     service.behave = lambda call: error(400, message=complaint) if field in call.body else None
     assert ra.score(hosted(back_end)).failed_decisions == 0
-    assert len(service.calls) == 31
+    assert len(service.calls) == (32 if back_end == "anthropic" else 31)
     assert replacement is None or service.calls[-1].body[replacement] == 160
 
 
@@ -255,7 +256,6 @@ def test_a_key_reaches_the_service_and_nothing_else(cli, service, monkeypatch, b
     [
         ("--model openai:mock", "Set OPENAI_API_KEY"),
         ("--model anthropic:mock", "Set ANTHROPIC_API_KEY"),
-        ("--model anthropic:mock --temperature 0", "no use for --temperature"),
         ("--model anthropic:mock --reply action", "needs token probabilities"),
         ("--model hf:some/model --base-url http://127.0.0.1:1", "no use for --base-url"),
         ("--model openai:mock --base-url 127.0.0.1:1", "not a web address"),

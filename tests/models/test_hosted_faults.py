@@ -6,12 +6,13 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
 import pytest
 from helpers import SMALL, by_cell, journal
-from mock_service import DROP, HANG, Response, error
+from mock_service import DROP, HANG, Response, Service, error
 
 import retail_audit as ra
 
@@ -28,6 +29,8 @@ TROUBLE = {
     "half a body": lambda: Response(200, b'{"choices": [', {"content-length": 500}),
     "malformed JSON": lambda: Response(200, b'{"choices": [{"mess'),
     "an error sent as 200": lambda: Response(200, {"error": {"message": "upstream failed"}}),
+    "an empty reply that counts no tokens": lambda: in_both_protocols(" ", "end_turn"),
+    "no finish reason": lambda: in_both_protocols("ACTION: 1", None),
 }
 PRICES = {"input_price": 1000, "output_price": 5000}
 
@@ -37,23 +40,39 @@ def short_waits(monkeypatch):
     monkeypatch.setattr("retail_audit.models.retry.FIRST_WAIT_SECONDS", 0.001)
 
 
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    """Each back end's decisions when nothing goes wrong."""
+    with closing(Service()) as service, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.environ", {"no_proxy": "127.0.0.1"})
+        backend = ra.BackendSettings(base_url=service.url)
+        return {
+            name: by_cell(ra.generate(SMALL, tmp_path_factory.mktemp(name), model=f"{name}:mock", backend=backend))
+            for name in ("openai", "anthropic")
+        }
+
+
+def in_both_protocols(text, ending):
+    choices = [{"message": {"content": text}, "finish_reason": ending}]
+    return Response(200, {"choices": choices, "content": [{"type": "text", "text": text}], "stop_reason": ending})
+
+
 def cost(calls):
     return sum(len(call.prompt) // 3 * 1000 + 7 * 5000 for call in calls) / 1e6
 
 
 @both
 @pytest.mark.parametrize("trouble", TROUBLE)
-def test_trouble_on_one_call_in_twenty_changes_no_decision(hosted, service, back_end, trouble):
-    clean = by_cell(hosted(back_end, "clean"))
+def test_trouble_on_one_call_in_twenty_changes_no_decision(hosted, service, unbroken, back_end, trouble):
     service.behave = lambda call: TROUBLE[trouble]() if call.number % 20 == 0 else None
     backend = {"timeout": 1} if trouble == "time-out" else {}
-    assert by_cell(hosted(back_end, backend=backend)) == clean
-    assert len(service.calls) > 61
+    assert by_cell(hosted(back_end, backend=backend)) == unbroken[back_end]
+    assert len(service.calls) > 30
 
 
 @both
 @pytest.mark.parametrize("trouble", TROUBLE)
-def test_trouble_on_every_call_stops_the_run_and_it_resumes(hosted, service, tmp_path, back_end, trouble):
+def test_trouble_on_every_call_stops_the_run_and_it_resumes(hosted, service, tmp_path, unbroken, back_end, trouble):
     service.behave = lambda call: TROUBLE[trouble]() if call.number > 7 else None
     backend = {"retries": 1, "batch_size": 1, "timeout": 1 if trouble == "time-out" else 30}
     with pytest.raises(ra.RunStopped, match="After 2 tries"):
@@ -61,8 +80,9 @@ def test_trouble_on_every_call_stops_the_run_and_it_resumes(hosted, service, tmp
     assert len(service.calls) == 9
     assert (len(journal(tmp_path / "run")), ra.score(tmp_path / "run").failed_decisions) == (7, 0)
     service.behave = lambda call: None
-    assert ra.score(hosted(back_end)).decisions == 30
+    resumed = by_cell(hosted(back_end))
     assert len(service.calls) == 9 + 23
+    assert resumed == unbroken[back_end]
 
 
 @both
@@ -125,11 +145,12 @@ def test_a_wait_of_an_hour_stops_the_run_instead(hosted, service, back_end):
         ("anthropic", error(402), 1, "out of credit"),
         ("anthropic", error(429, code="enforced_spend_limit_reached"), 1, "out of credit"),
         ("anthropic", error(400, message="Your credit balance is too low"), 1, "out of credit"),
+        ("anthropic", error(400, message="You have reached your specified API usage limits."), 1, "over its limit"),
         ("openai", error(401), 2, "Check the key in OPENAI_API_KEY"),
         ("anthropic", error(401), 2, "Check the key in ANTHROPIC_API_KEY"),
         ("openai", error(404, code="model_not_found"), 2, 'name, "mock"'),
         ("anthropic", error(404, "not_found_error"), 2, 'name, "mock"'),
-        ("openai", error(400, message="temperature is not supported"), 2, "temperature is not supported"),
+        ("openai", error(400, message="max_tokens is too low"), 2, "max_tokens is too low"),
     ],
 )
 def test_a_fault_that_waiting_cannot_mend_stops_at_once(cli, service, back_end, response, status, phrase):

@@ -1,3 +1,4 @@
+import exchange_calendars
 import numpy as np
 import pandas as pd
 import pytest
@@ -175,3 +176,16 @@ def test_a_place_in_the_draw_does_not_tell_which_others_share_its_date():
     rounds = drawn.dates[np.argsort(drawn.draws)].reshape(5, 20)
     assert all(len(set(dates)) == 20 for dates in rounds)
     assert np.mean(rounds[1:] == rounds[:-1]) < 0.2
+
+
+def test_weekdays_past_a_calendars_last_year_are_full_sessions_with_a_warning():
+    end = pd.Timestamp(exchange_calendars.get_calendar("XSHG", start="2024-03-01", end="2024-03-31").bound_max())
+    week = pd.date_range(end + pd.Timedelta(days=60), periods=7)
+    hours = (("09:30", "11:29"), ("13:00", "14:59"))
+    panel = ra.build_panel(
+        bars(dates=["2024-03-04", *week.strftime("%Y-%m-%d")[week.dayofweek < 5]], hours=hours), bars=SHANGHAI
+    )
+    assert panel.prices.shape == (6, 240)
+    assert f"calendar ends on {end.date()}" in panel.warnings[0]
+    with pytest.raises(ra.InputError, match="calendar covers"):
+        ra.build_panel(bars(dates=["2204-03-05"], hours=hours), bars=SHANGHAI)

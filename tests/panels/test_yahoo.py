@@ -28,6 +28,7 @@ class Yahoo:
 
     def __init__(self):
         self.now, self.asked, self.fault = NOW, [], None
+        self.listed = pd.Timestamp("2000-01-01", tz="UTC")
 
     def get(self, url, params=None, timeout=None):
         body = {"chart": self.chart(url.rpartition("/")[2], params)}
@@ -46,7 +47,12 @@ class Yahoo:
         self.asked.append((symbol, start, end))
         if params["interval"] == "1m" and (end - start > timedelta(7) or self.now - start > timedelta(30)):
             return {"result": None, "error": {"description": "1m data not available for this range."}}
-        times = pd.date_range(start, min(end, self.now), freq=params["interval"] + "in", inclusive="left")
+        if end < self.listed:
+            reason = f"Data doesn't exist for startDate = {params['period1']}, endDate = {params['period2']}"
+            return {"result": None, "error": {"code": "Bad Request", "description": reason}}
+        times = pd.date_range(
+            max(start, self.listed), min(end, self.now), freq=params["interval"] + "in", inclusive="left"
+        )
         times = times.tz_convert(zone)
         times = times[times.indexer_between_time(*HOURS[zone])]
         stamps = times[times.day_of_week < 5].as_unit("s").asi8
@@ -112,6 +118,11 @@ def test_an_outage_stops_the_command_and_a_repeat_goes_on(cli, server, fault):
     server.fault = None
     assert "Kept 21 stock-days" in cli("panel", "--data", "yahoo:AAPL").stdout
     assert len(server.asked) == len(set(server.asked)) == 5
+
+
+def test_the_days_before_a_listing_are_empty(server):
+    server.listed = pd.Timestamp("2024-03-14", tz="UTC")
+    assert ra.build_panel("yahoo:AAPL").dates.astype(str).tolist() == [f"2024-03-{day}" for day in (14, 15, 18, 19)]
 
 
 def test_a_damaged_day_in_the_cache_is_fetched_again(server, tmp_path):

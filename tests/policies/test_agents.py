@@ -300,20 +300,18 @@ def test_a_hosted_model_and_a_hosted_embedder(tmp_path, monkeypatch, service):
     service.behave = behave
     monkeypatch.setenv("OPENAI_BASE_URL", service.url)
     base = knowledge_file(tmp_path / "base.json", ("oil", "No."), ("gas", "Yes."), ("coal", "No."))
-    load_encoder.cache_clear()
     [record] = run(tmp_path / "run", "finhear", 1, args={"embedder": "openai:e", "knowledge": base}, model="openai:m")
     assert [(hit["text"], hit["similarity"]) for hit in record["state"]["found"][0]] == [("Yes.", 1)]
     assert all(call["input_tokens"] and call["output_tokens"] for call in record["calls"])
-    service.behave = lambda call: Response(401, {"error": {"message": "The key sk-secret is wrong."}})
-    with pytest.raises(ra.RunStopped, match="AuthenticationError 401") as stopped:
-        Embedder("openai:e")(["oil"])
-    assert "sk-secret" not in str(stopped.value)
-    load_encoder.cache_clear()
+    monkeypatch.setenv("OPENAI_API_KEY", "a-secret-key")
+    service.behave = lambda call: Response(401, b"a-secret-key is wrong") if "embeddings" in call.path else behave(call)
+    with pytest.raises(ra.InputError, match=r"embedder openai:e failed: .* 401 \(\[key\] is wrong"):
+        run(tmp_path / "other", "finhear", 1, args={"embedder": "openai:e", "knowledge": base}, model="openai:m")
 
 
 @pytest.mark.model
 def test_the_real_embedder_gives_the_similarities_that_sentence_transformers_documents():
-    vectors = Embedder(DEFAULT_EMBEDDER)(
+    vectors = Embedder(load_encoder(DEFAULT_EMBEDDER))(
         ["The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."]
     )
     assert (vectors @ vectors.T)[np.triu_indices(3, 1)] == pytest.approx([0.6660, 0.1046, 0.1411], abs=1e-4)

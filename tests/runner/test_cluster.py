@@ -229,6 +229,24 @@ def test_a_study_on_a_hosted_model_repeats_no_call_and_archives_no_key(cli, dask
     assert found == cli("study", "study.toml", "--out", "whole", "--json").stdout
 
 
+def test_workers_share_one_cap_with_earlier_commands_and_their_wasted_tries_count(dask, service):
+    def generate(out, cluster, cap):
+        backend = ra.BackendSettings(base_url=service.url, input_price=100, output_price=0, max_cost=cap, batch_size=3)
+        return ra.generate(SMALL, out, model="openai:mock", backend=backend, cluster=cluster)
+
+    def tokens():
+        return sum(len(call.prompt) // 3 for call in service.calls)
+
+    service.behave = lambda call: call.says("Well,", "error") if call.number in (2, 9) else None
+    for cluster, cap in ((dask.address, 0.15), (None, 0.25), (dask.address, 0.25), (dask.address, 0.4)):
+        with pytest.raises(ra.RunStopped, match=f"--max-cost of {cap}"):
+            generate("run", cluster, cap)
+        assert cap - 0.04 < tokens() / 1e4 <= cap
+    generate("run", dask.address, None)
+    assert json.loads(Path("run/bill.jsonl").read_text())["tokens"] == [tokens(), 7 * 32, 0]
+    assert [one["memo"] for one in by_cell("run")] == [one["memo"] for one in by_cell(generate("whole", None, None))]
+
+
 def test_workers_use_the_client_s_server_and_stop_retrying_when_it_stops(cli, service, processes, tmp_path):
     service.behave = lambda call: error(429, retry_after="100")
     cluster, workers_own = Dask(tmp_path), Service()
@@ -325,10 +343,7 @@ def test_a_bad_address(cli, address):
     assert not Path("run").exists()
 
 
-def test_what_cannot_run_on_a_cluster(tmp_path, service):
-    backend = ra.BackendSettings(base_url=service.url, input_price=1, output_price=1, max_cost=5)
-    with pytest.raises(ra.InputError, match="--max-cost cannot be enforced"):
-        ra.generate(SMALL, tmp_path / "run", model="openai:mock", backend=backend, cluster="local:1")
+def test_what_cannot_run_on_a_cluster(tmp_path):
     lock = threading.Lock()
     with pytest.raises(ra.InputError, match="cannot be sent to workers"):
         ra.generate(SMALL, tmp_path / "run", policy=lambda obs: int(lock.locked()), cluster="local:1")

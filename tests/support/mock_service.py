@@ -19,6 +19,16 @@ class Response:
 
 
 @dataclass
+class Stream:
+    """Raw bytes: `start`, and then `more` every so many `seconds` for as long as the caller listens."""
+
+    start: bytes
+    more: bytes
+    seconds: float
+    status = None
+
+
+@dataclass
 class Call:
     number: int
     anthropic: bool
@@ -57,20 +67,20 @@ def error(status, kind="error", message="Something is wrong.", code=None, **head
 
 
 class Service:
-    """`behave` takes a Call, and gives a Response, DROP, HANG, or None for an ordinary trade."""
+    """`behave` takes a Call, and gives a Response, a Stream, DROP, HANG, or None for an ordinary trade."""
 
     def __init__(self):
         self.behave = lambda call: None
         self.calls, self.answered = [], []
-        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._lock, self.closed = threading.Lock(), threading.Event()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.service = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
-        if not self._closed.is_set():
-            self._closed.set()
+        if not self.closed.is_set():
+            self.closed.set()
             self._server.shutdown()
             self._server.server_close()
 
@@ -81,7 +91,7 @@ class Service:
             self.calls.append(call)
         response = self.behave(call) or call.trades()
         if response is HANG:
-            self._closed.wait(30)
+            self.closed.wait(30)
             return DROP
         if response is not DROP and response.status == 200:
             self.answered.append(call)
@@ -102,6 +112,12 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["content-length"]))
         response = self.server.service.respond(self.path, body, {k.lower(): v for k, v in self.headers.items()})
         if response is DROP:
+            return
+        if isinstance(response, Stream):
+            with suppress(OSError):
+                self.wfile.write(response.start)
+                while not self.server.service.closed.wait(response.seconds):
+                    self.wfile.write(response.more)
             return
         content = response.body if isinstance(response.body, bytes) else json.dumps(response.body).encode()
         with suppress(OSError):

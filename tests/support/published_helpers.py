@@ -63,8 +63,7 @@ class Scripted(ScriptedModel):
         super().__init__(self._reply)
         self.says, self.embedded = says, []
         self.install(monkeypatch)
-        for module in ("models.embeddings", "policies.agents.base"):
-            monkeypatch.setattr(f"retail_audit.{module}.load_encoder", lambda name: self._encode)
+        monkeypatch.setattr("retail_audit.policies.agents.base.load_encoder", lambda name: self._encode)
 
     def prompts(self, role=None):
         return [prompt_of(request) for request in self.requests if role in (None, role_of(request))]

@@ -25,7 +25,6 @@ from retail_audit.core.model import TOO_LONG
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import BackendSettings
-from retail_audit.models.budget import cost
 from retail_audit.models.registry import back_end_of
 from retail_audit.panels.intraday.build import Data, build_panel, describe_data
 from retail_audit.panels.intraday.storage import save_panel
@@ -83,7 +82,7 @@ class IntradayProgress(Progress):
 
     def add(self, record: Mapping[str, Any]) -> None:
         self.done += 1
-        self.usage.add(record.get("calls", ()))
+        self.add_calls(record.get("calls", ()))
         if record["action"] is None:
             self.failed += 1
             self.failures[str(record.get("failure"))] += 1
@@ -103,6 +102,7 @@ def generate(
     cluster: str | None = None,
     accept_code_change: bool = False,
     progress: bool = False,
+    redo_failed: bool = False,
 ) -> IntradayPath:
     """Archive a policy's decisions in the folder `out`, and return its path. Repeat the call to resume.
 
@@ -120,6 +120,7 @@ def generate(
         cluster: The address of a Dask scheduler whose workers are to decide, or "local:N" to start N here.
         accept_code_change: Resume although the policy's code was edited. The run records that.
         progress: Show the rate and the time left on standard error.
+        redo_failed: Ask the run's failed decisions again, with the steps that followed them. The old ones are kept.
 
     Raises:
         InputError: The input is bad, or `out` holds another run or is being written to.
@@ -127,7 +128,7 @@ def generate(
     """
     job = Job.of(policy, model, settings, backend, args)
     part = None if shard is None else Shard.parse(shard)
-    with execution_for(cluster, accept_code_change, progress) as how:
+    with execution_for(cluster, accept_code_change, progress, redo_failed) as how:
         folder = RunFolder(user_path(out))
         folder.check_usable()
         plan = replace(make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings)), shard=part)
@@ -181,9 +182,6 @@ class IntradayWork(Work[IntradayProgress]):
     def progress(self, folder: RunFolder, manifest: Manifest) -> IntradayProgress:
         sample = self.plan.sample if self._saved_sample else None
         return IntradayProgress(Run.of(folder, manifest, self.plan.identity, sample))
-
-    def spent(self, progress: IntradayProgress) -> float:
-        return cost(self.plan.job.backend, progress.usage.input_tokens, progress.usage.output_tokens)
 
     def decide(self, progress: IntradayProgress, run: RunTask) -> None:
         def watch() -> None:

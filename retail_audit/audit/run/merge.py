@@ -2,8 +2,11 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import reduce
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -18,9 +21,11 @@ from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import FilePath, IntradayPath, user_path
 from retail_audit.core.model import Usage
+from retail_audit.models.budget import Tokens
 from retail_audit.panels.intraday.panel import Panel
 from retail_audit.panels.intraday.storage import save_panel
 from retail_audit.runner.interrupts import Interrupts
+from retail_audit.runner.spending import Bill
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +71,7 @@ def merge(shards: Iterable[FilePath], out: FilePath) -> IntradayPath:
         save_panel(sample, folder.sample)
         if channel := Run.open(parts[0].folder.path).channel:
             channel.write(folder.channel)
-        folder.write_manifest(_manifest(parts, usage))
+        folder.write_manifest(_manifest(parts, usage) | _carry_history(parts, folder))
     return IntradayPath(target.path)
 
 
@@ -145,6 +150,23 @@ def _copy(part: _ShardRun, sample: Panel, journal: Journal, usage: Usage) -> Non
         done += len(batch)
     if problem := _shortfall(part, sample, done):
         raise InputError(f"{problem} Repeat its generate command.")
+
+
+def _carry_history(parts: Sequence[_ShardRun], folder: RunFolder) -> dict[str, Any]:
+    """Join the shards' bills and replaced decisions in `folder`, and return what its manifest is to say of them."""
+    redone: list[dict[str, Any]] = []
+    dropped: dict[str, list[str]] = {}
+    for part in parts:
+        for number, note in enumerate(part.manifest.get("redone", ()), start=1):
+            copy = folder.replaced(len(redone) + 1)
+            with suppress(FileNotFoundError):
+                shutil.copyfile(part.folder.replaced(number), copy)
+            redone.append({**note, "file": copy.name})
+        for model, names in part.manifest.get("dropped_defaults", {}).items():
+            dropped[model] = sorted({*dropped.get(model, ()), *names})
+    if all(part.folder.bill.exists() for part in parts):  # Otherwise the run is charged for its decisions.
+        Bill(folder.bill, reduce(Tokens.plus, (Bill(part.folder.bill).tokens for part in parts))).save()
+    return {name: value for name, value in (("redone", redone), ("dropped_defaults", dropped)) if value}
 
 
 def _manifest(parts: Sequence[_ShardRun], usage: Usage) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from retail_audit.artifacts.folder import RunFolder
+from retail_audit.artifacts.manifest import asking_warnings
 from retail_audit.audit.log_import.archive import LONG_FLAT_ONLY, NOT_BLINDED, Imported
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.journal import JournalGrid
@@ -56,6 +57,7 @@ def run_warnings(run: Run, journal: JournalGrid) -> list[str]:
         )
     for change in run.manifest.get("code_changes", ()):
         warnings.append(f"The policy's code was changed after {count(change['after_decisions'], 'decision')}.")
+    warnings += asking_warnings(run.manifest)
     if len(served_by) > 1:
         warnings.append(f"The service answered as more than one model: {one_line(', '.join(sorted(served_by)), 200)}.")
     if journal.reasoned:

@@ -18,7 +18,7 @@ from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, Mod
 from retail_audit.models.registry import honours, is_function
 from retail_audit.policies.catalogue import INTRADAY_RULES, is_agent
 from retail_audit.policies.registry import is_outside, pacing_of, public_name
-from retail_audit.runner.study import StudyFile, located_at
+from retail_audit.runner.study import StudyFile, located_at, refuse_too_many
 
 _SHARED = {"data", "stock_days", "seed", "after", "max_cost"} | field_names(BarSettings)
 _FOR_MODELS = (field_names(ModelSettings) | field_names(BackendSettings)) - {"name"}
@@ -26,7 +26,6 @@ _KEYS = _SHARED | _FOR_MODELS | (field_names(RunSettings) - {"repeat"}) | {"mode
 _OPTIONAL = {field.name for record in (ModelSettings, RunSettings) for field in fields(record) if field.default is None}
 # Settings that mean nothing under some values of another, which a product may pair them with.
 _IDLE_WHEN = {"chart_minutes": ("input", (None, "text")), "consistency": ("memory", (None,))}
-_MOST_RUNS = 10_000
 
 
 @dataclass(frozen=True)
@@ -56,9 +55,12 @@ def read_grid(file: StudyFile) -> Grid:
         bars = from_flags(BarSettings, top)
         data = file.source("data", top["data"]) if top.get("data") else None
     conditions: list[Condition] = []
+    runs = 0
     for place, grid in tables:
         with located_at(place):
-            conditions += [_condition(cell, file.path.parent) for cell in _cells(top, grid)]
+            for cell in _cells(top, grid):
+                refuse_too_many(runs := runs + _repeats(cell))
+                conditions.append(_condition(cell, file.path.parent))
     return Grid(data, bars, tuple(conditions))
 
 
@@ -73,9 +75,7 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
     if "policy" not in grid and _has_agent(top):
         inherited["policy"] = top["policy"]
     axes = {name: value if isinstance(value, list) else [value] for name, value in {**inherited, **grid}.items()}
-    for number, values in enumerate(product(*axes.values())):
-        if number >= _MOST_RUNS:
-            raise InputError(f"the grid has over {_MOST_RUNS:,} cells. Make it smaller.")
+    for values in product(*axes.values()):
         cell = {n: v for n, v in zip(axes, values, strict=True) if not (n in _OPTIONAL and v == "off")}
         for name in ("model", "policy", "template", "latent"):
             if not isinstance(cell.get(name, ""), str):
@@ -108,14 +108,20 @@ def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
         return "model" in cell
     if "model" not in cell:
         return key in pacing_of(cell.get("policy", ""))
+    if key == "max_cost" and "embedding_price" in cell:
+        return True
     # Python code may not be safe in threads, so only its own grid sets its pace.
     return honours(cell["model"], key) and not (key in POLICY_PACING and is_function(cell["model"]))
 
 
-def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
+def _repeats(cell: Mapping[str, Any]) -> int:
     repeats = cell.get("repeats", 1)
-    if type(repeats) is not int or not 1 <= repeats <= _MOST_RUNS:
+    if type(repeats) is not int or repeats < 1:
         raise InputError(f"repeats is {repeats!r}. Give a whole number, 1 or more.")
+    return repeats
+
+
+def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
     model = from_flags(ModelSettings, {**cell, "name": cell["model"]}) if "model" in cell else None
     job = Job(
         policy=cell.get("policy"),
@@ -139,7 +145,7 @@ def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
     for setting in ("template", "latent"):
         if job.model and (path := getattr(job.model, setting)) is not None:
             job = replace(job, model=replace(job.model, **{setting: folder / user_path(path)}))  # type: ignore[arg-type]
-    jobs = tuple(replace(job, settings=replace(job.settings, repeat=repeat)) for repeat in range(repeats))
+    jobs = tuple(replace(job, settings=replace(job.settings, repeat=repeat)) for repeat in range(_repeats(cell)))
     return Condition(name, settings, jobs)
 
 

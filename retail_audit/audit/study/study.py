@@ -19,15 +19,17 @@ from retail_audit.audit.study.grid import (
 from retail_audit.audit.study.report import study_page
 from retail_audit.audit.study.score import Study, score_study
 from retail_audit.core.errors import InputError, RunStopped
+from retail_audit.core.model import Usage
 from retail_audit.core.seeds import digest
 from retail_audit.core.settings.fields import changed_fields
 from retail_audit.core.text import count, one_line
-from retail_audit.models.budget import cost
+from retail_audit.models.budget import Tokens, cost
 from retail_audit.models.registry import back_end_of
 from retail_audit.panels.intraday.build import Data, build_panel, describe_data
 from retail_audit.reports.write import write_page
 from retail_audit.runner.dry_run import Preview
 from retail_audit.runner.lifecycle import Execution, MostlyFailing
+from retail_audit.runner.spending import Bill
 from retail_audit.runner.study import StudyFile, StudyRun, execute_all, located_at, write_study
 from retail_audit.runner.task import models_of
 
@@ -129,10 +131,9 @@ def _spent_on_others(out: Path, cells: list[Cell]) -> float:
     spent, current = 0.0, {folder for cell in cells for folder in cell.folders(out)}
     for folder in {RunFolder(path.parent) for path in out.glob("runs/*/manifest.json")} - current:
         model = FORMAT.read(folder)[1].model
-        if model and back_end_of(model.name).paid and folder.sample.exists():
-            usage = IntradayProgress(Run.open(folder.path)).usage
+        if model and folder.sample.exists():
+            usage = IntradayProgress(Run.open(folder.path)).usage if back_end_of(model.name).paid else Usage()
+            tokens = Bill(folder.bill, Tokens(usage.input_tokens, usage.output_tokens)).tokens
             alike = [plan for plan in priced if plan.identity.name == model.name]
-            spent += max(
-                cost(plan.job.backend, usage.input_tokens, usage.output_tokens) for plan in alike[:1] or priced
-            )
+            spent += max(cost(plan.job.backend, *tokens) for plan in alike[:1] or priced)
     return spent

@@ -72,8 +72,8 @@ class EpisodeLogs(Progress):
         log.orders += orders
         self.done += len(orders)
         self.decided[log.entry.label] += len(orders)
-        for usage in (log.usage, self.usage):
-            usage.add(calls)
+        log.usage.add(calls)
+        self.add_calls(calls)
         self.served_by.update(call["served_by"] for call in calls if call.get("served_by"))
         if log.entry.stepped and orders == [None]:
             self.failed += 1

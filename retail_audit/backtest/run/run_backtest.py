@@ -18,7 +18,6 @@ from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
-from retail_audit.models.budget import cost
 from retail_audit.panels.daily.load import describe, load_market
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.runner.lifecycle import RunTask, Work, execute, execution_for
@@ -45,6 +44,7 @@ def run_backtest(
     cluster: str | None = None,
     accept_code_change: bool = False,
     progress: bool = False,
+    redo_failed: bool = False,
 ) -> BacktestPath:
     """Archive policies' daily decisions in the folder `out`, and return its path. Repeat the call to resume.
 
@@ -59,7 +59,7 @@ def run_backtest(
         documents: Tables of news, filings and market-wide texts.
         bars: How to read the tables.
         backend: Where the model runs, how fast, and at what prices.
-        out, cluster, accept_code_change, progress: As for `generate`.
+        out, cluster, accept_code_change, progress, redo_failed: As for `generate`.
 
     Raises:
         InputError, RunStopped: As for `generate`. If a policy broke down on some stocks, only once the rest are done.
@@ -67,7 +67,7 @@ def run_backtest(
     job, folder = BacktestJob.of(policy, model, args, settings, backend), RunFolder(user_path(out))
     folder.check_usable()
     data = SIMULATED if data is None else data
-    with execution_for(cluster, accept_code_change, progress) as how:
+    with execution_for(cluster, accept_code_change, progress, redo_failed) as how:
         plan = pinned(make_plan(job, read_market(data, members, documents, bars)), folder, how.driver)
         work = BacktestWork(plan, describe(data))
         execute(work, folder, how)
@@ -129,9 +129,6 @@ class BacktestWork(Work[EpisodeLogs]):
     def progress(self, folder: RunFolder, manifest: Manifest) -> EpisodeLogs:
         sample = self.plan.sample if self._saved_sample else Sample.load(folder, manifest["sample_hash"])
         return EpisodeLogs(BacktestRun(folder, manifest, self.plan.identity, sample))
-
-    def spent(self, progress: EpisodeLogs) -> float:
-        return cost(self.plan.job.backend, progress.usage.input_tokens, progress.usage.output_tokens)
 
     def announce(self, progress: EpisodeLogs) -> None:
         job, identity = self.plan.job, self.plan.identity

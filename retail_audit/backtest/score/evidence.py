@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from retail_audit.artifacts.manifest import asking_warnings
 from retail_audit.backtest.engine.account import Fill, StockAccount
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.journal import EpisodeLog, EpisodeLogs
@@ -213,6 +214,7 @@ def _warnings(run: BacktestRun, progress: EpisodeLogs, baselines: Sequence[Episo
             f"{one_line(str(settings.index))} has a price on only {known:,} of {count(len(market), 'trading day')}, "
             "and alpha and beta rest on those alone. Give fuller data, or another --index."
         )
+    yield from asking_warnings(run.manifest)
     if run.manifest["code_changes"]:
         yield "The code of a policy or model was edited during the run."
     if len(progress.served_by) > 1:

@@ -42,6 +42,7 @@ class Declaration:
     unset: str = ""
     min: float = 0
     max: float = math.inf
+    limit: int | None = None
     applies_to: Collection[StudyName] = get_args(StudyName)
     parse: Callable[[str, Any], Any] | None = None
 
@@ -53,6 +54,7 @@ def setting(
     unset: str = "",
     min: float = 0,
     max: float = math.inf,
+    limit: int | None = None,
     applies_to: Collection[StudyName] = get_args(StudyName),
     parse: Callable[[str, Any], Any] | None = None,
     repr: bool = True,
@@ -65,13 +67,13 @@ def setting(
         unset: What happens when it is None, in words that follow "default:".
         min: The least that a number may be, or each number in a list.
         max: The most.
+        limit: The most that a command takes. The record itself holds more, so that any stored run still opens.
         applies_to: The studies that take it. The others offer no such flag, and refuse it.
         parse: A check to use in place of the annotation's. It takes the name and the value, and returns what to store.
         repr: False keeps it out of the record's `repr`.
     """
-    return field(
-        default=default, repr=repr, metadata={Declaration: Declaration(help, unset, min, max, applies_to, parse)}
-    )
+    declared = Declaration(help, unset, min, max, limit, applies_to, parse)
+    return field(default=default, repr=repr, metadata={Declaration: declared})
 
 
 def same_as(record: type["Settings"], name: str) -> Any:
@@ -121,7 +123,8 @@ def field_names(*records: type) -> set[str]:
 def from_flags(record: type[Record], flags: Mapping[str, Any], prefix: str = "") -> Record:
     """Make a settings record from those of the flags that name its fields, each after `prefix`."""
     kind: Any = record
-    return record(**{one.name: flags[prefix + one.name] for one in fields(kind) if prefix + one.name in flags})
+    given = {one.name: flags[prefix + one.name] for one in fields(kind) if prefix + one.name in flags}
+    return within_limits(record(**given))
 
 
 def from_archive(record: type[Record], stored: Mapping[str, Any]) -> Record:
@@ -134,7 +137,17 @@ def given_record(name: str, value: Record | None, record: type[Record]) -> Recor
     """Check that a public function's argument is the right kind of record. None gives the defaults."""
     if value is not None and not isinstance(value, record):
         raise InputError(f"{name} is a {type(value).__name__}. Give a retail_audit.{record.__name__}.")
-    return record() if value is None else value
+    return record() if value is None else within_limits(value)
+
+
+def within_limits(record: Record) -> Record:
+    """The record itself, unless a field is past its `limit`."""
+    settings: Any = record
+    for one in fields(settings):
+        value, limit = getattr(record, one.name), declaration(one).limit
+        if limit and value and value > limit:
+            raise InputError(f"{spelled(one.name)} is {value:,}, and the limit is {limit:,}. Give a smaller number.")
+    return record
 
 
 def changed_fields(record: Settings) -> list[str]:

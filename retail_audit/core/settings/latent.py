@@ -6,6 +6,7 @@ from typing import Literal
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.fields import Day, Settings, same_as, setting
 from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.model import LARGEST_BATCH
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,7 @@ class EncoderSettings(Settings):
     epochs: int = setting(
         8, min=1, help="Passes over the stock-days. Each takes four windows of prices from every one."
     )
-    batch_size: int = setting(512, min=8, help="Windows of prices in each update.")
+    batch_size: int = setting(512, min=8, limit=65_536, help="Windows of prices in each update.")
     seed: int = setting(0, help="The seed for every random choice.")
 
 
@@ -36,7 +37,7 @@ class ChannelSettings(Settings):
     train_encoder: bool = setting(False, help="Train the encoder as well as the adapter.")
     horizon: int = same_as(RunSettings, "horizon")
     updates: int = setting(400, min=1, help="The number of optimiser steps.")
-    batch_size: int = setting(16, min=1, help="Decisions in each update.")
+    batch_size: int = setting(16, min=1, limit=LARGEST_BATCH, help="Decisions in each update.")
     learning_rate: float = setting(0.003, min=1e-6, max=1, help="The peak learning rate of the Adam optimiser.")
     seed: int = same_as(EncoderSettings, "seed")
 

@@ -22,7 +22,10 @@ class MarketSettings(Settings):
     """The design of a market experiment. The defaults are the paper's."""
 
     markets: int = setting(
-        1, min=1, help="How many times to repeat the market. Intervals need at least two. It may be raised later."
+        1,
+        min=1,
+        limit=10_000,
+        help="How many times to repeat the market. Intervals need at least two. It may be raised later.",
     )
     seed: int = setting(0, help="The seed for the dividends and for every other random choice.")
     rounds: int = setting(30, min=1, help="The number of rounds that are scored.")

@@ -12,7 +12,9 @@ from retail_audit.core.settings.fields import Options, Settings, refuse_unused, 
 InputForm = Literal["text", "chart", "joint"]
 ReplyMode = Literal["free", "forced", "action", "json"]
 Dtype = Literal["float32", "bfloat16", "float16"]
+LARGEST_BATCH = 4096
 POLICY_PACING = ("batch_size", "timeout", "retries")  # The back-end settings that some policies take too.
+NEEDS_PRICES = "A cost needs both --input-price and --output-price, each for a million tokens."
 _ENGINE_OPTIONS = (
     *("gpu_memory_utilization", "kv_cache_memory_bytes", "cpu_offload_gb", "max_num_seqs", "max_num_batched_tokens"),
     *("enforce_eager", "pipeline_parallel_size", "distributed_executor_backend", "disable_custom_all_reduce"),
@@ -58,7 +60,9 @@ class ModelSettings(Settings):
         None, min=1, help="The most tokens in each written reply.", unset="160, or 320 with a chart"
     )
     temperature: float | None = setting(
-        None, help="The sampling temperature. 0 always takes the likeliest token.", unset="0, if the model has one"
+        None,
+        help="The sampling temperature. 0 always takes the likeliest token.",
+        unset="0, if the model takes it; none for anthropic:",
     )
     revision: str | None = setting(
         None, help="A local model's branch, tag or commit on the model hub.", unset="the main branch"
@@ -80,13 +84,17 @@ class BackendSettings(Settings):
     """
 
     batch_size: int | None = setting(
-        None, min=1, help="How many decisions are worked on at once.", unset="to suit the model or policy"
+        None,
+        min=1,
+        limit=LARGEST_BATCH,
+        help="How many decisions are worked on at once.",
+        unset="to suit the model or policy",
     )
     base_url: str | None = setting(
         None, repr=False, help="The address of a hosted model's server, as http://127.0.0.1:8000/v1."
     )
     timeout: float = setting(
-        120.0, min=0.001, help="Seconds to wait for a hosted model, a command or URL agent, or async code."
+        120.0, min=0.001, help="The most seconds for one call to a hosted model, a command or URL agent, or async code."
     )
     retries: int = setting(6, help="How often to retry a hosted model or a URL agent after a rate limit or an outage.")
     device: str | None = setting(
@@ -101,6 +109,12 @@ class BackendSettings(Settings):
     )
     input_price: float | None = setting(None, help="The price of a million input tokens.")
     output_price: float | None = setting(None, help="The price of a million output tokens.")
+    embedding_price: float | None = setting(
+        None,
+        applies_to={"intraday", "backtest"},
+        help="The price of a million tokens for an agent's hosted embedder.",
+        unset="the input price",
+    )
     max_cost: float | None = setting(None, help="Stop before the run costs more than this. It can then be resumed.")
     allow_failures: bool = setting(
         False, applies_to={"intraday", "backtest"}, help="Keep going even if nearly every reply fails."
@@ -112,8 +126,8 @@ class BackendSettings(Settings):
             advice = "Others could change answers without being recorded."
             raise unknown_name("engine option", min(unknown), _ENGINE_OPTIONS, advice)
         prices = (self.input_price, self.output_price)
-        if None in prices and any(amount is not None for amount in (*prices, self.max_cost)):
-            raise InputError("A cost needs both --input-price and --output-price, each for a million tokens.")
+        if prices.count(None) == 1 or (self.max_cost is not None and {*prices, self.embedding_price} == {None}):
+            raise InputError(NEEDS_PRICES)
         if self.base_url is not None and not is_address(self.base_url):
             raise InputError("base-url is not a web address. Give one like http://127.0.0.1:8000/v1.")
 

@@ -22,7 +22,7 @@ from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.market.engine.market import TRADING, Market, schedule
 
-# Format 1 holds one market after another. In format 2, which a cluster writes, the markets' lines are mixed.
+# Format 1 holds one market after another. In format 2, which a cluster or a redo writes, the markets' lines are mixed.
 IN_TURN, SIDE_BY_SIDE = 1, 2
 
 

@@ -11,6 +11,7 @@ from retail_audit.core.model import Usage
 from retail_audit.core.text import one_line
 from retail_audit.market.engine.market import Market
 from retail_audit.market.run.archive import Experiment, MarketRun, replay, turn_record
+from retail_audit.models.registry import back_end_of
 from retail_audit.policies.plugins.importer import use_folder
 from retail_audit.runner.progress import Progress
 from retail_audit.runner.task import Started, Stepping
@@ -51,7 +52,8 @@ class MarketProgress(Progress):
         self._experiment = experiment = run.experiment
         self._rounds, self._turns = experiment.rounds, experiment.turns
         super().__init__(experiment.settings.markets * self._turns)
-        self.by_trader = [Usage() for _ in experiment.seats]
+        self._paid = Usage()
+        self._pays = [bool(kind.model and back_end_of(kind.model.name).paid) for kind in experiment.seats]
         self._begun: dict[int, MarketEpisode] = {}
         self._left = dict.fromkeys(range(1, experiment.settings.markets + 1))
         self._taken = self._finished = 0
@@ -70,12 +72,17 @@ class MarketProgress(Progress):
         if "trader" in record:
             self._taken += 1
             self.failed += bool(record.get("failure"))
-            for usage in (self.usage, self.by_trader[record["trader"] - 1]):
-                usage.add([record["call"]] if "call" in record else ())
+            calls = [record["call"]] if "call" in record else []
+            self.add_calls(calls)
+            if self._pays[record["trader"] - 1]:
+                self._paid.add(calls)
         elif (record["stage"], record["round"]) == self._rounds[-1]:
             self._finished += 1
         is_complete = self._finished == self._experiment.settings.markets
         self.done = self._taken if is_complete else min(self._taken, self.total - 1)
+
+    def paid_usage(self) -> Usage:
+        return self._paid
 
     def __len__(self) -> int:
         return len(self._left)

@@ -1,7 +1,7 @@
 """`market`: run the experiment, or carry on where an earlier call stopped."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,9 +14,8 @@ from retail_audit.core.settings.model import BackendSettings
 from retail_audit.market.run.archive import FORMAT, IN_TURN, SIDE_BY_SIDE, Experiment, MarketRun
 from retail_audit.market.run.rounds import MarketProgress, play_markets
 from retail_audit.market.run.traders import Roster
-from retail_audit.models.budget import cost
 from retail_audit.runner.lifecycle import RunTask, Work, execute, execution_for
-from retail_audit.runner.task import Decider, ModelDecider, Task
+from retail_audit.runner.task import Decider, Task
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +30,7 @@ def run_market(
     accept_code_change: bool = False,
     progress: bool = False,
     cluster: str | None = None,
+    redo_failed: bool = False,
 ) -> MarketPath:
     """Archive a call-auction experiment in the folder `out`, and return its path. Repeat the call to resume.
 
@@ -40,12 +40,12 @@ def run_market(
         settings: The design, the number of markets, and how models are asked.
         args: Arguments for your own traders. They are archived, so give a key as "env:VARIABLE".
         backend: Where models run, how many traders are asked at once, and under what spending cap.
-        out, cluster, accept_code_change, progress: As for `generate`. Each worker plays whole markets.
+        out, cluster, accept_code_change, progress, redo_failed: As for `generate`. Each worker plays whole markets.
 
     Raises:
         InputError, RunStopped: As for `generate`.
     """
-    with execution_for(cluster, accept_code_change, progress) as how:
+    with execution_for(cluster, accept_code_change, progress, redo_failed) as how:
         folder = RunFolder(user_path(out))
         folder.check_usable()
         archived = FORMAT.read(folder)[1] if folder.manifest.exists() else None
@@ -73,7 +73,7 @@ class MarketWork(Work[MarketProgress]):
         is_finished = (
             stored and stored["status"] == "complete" and stored["settings"]["markets"] == experiment.settings.markets
         )
-        if self.on_cluster and not is_finished:
+        if (self.on_cluster and not is_finished) or (stored and "redone" in stored):
             version = SIDE_BY_SIDE
         return {"market_version": version, **experiment.to_manifest()}
 
@@ -88,14 +88,9 @@ class MarketWork(Work[MarketProgress]):
     def progress(self, folder: RunFolder, manifest: Manifest) -> MarketProgress:
         return MarketProgress(MarketRun(folder, manifest, self.roster.experiment))
 
-    def spent(self, progress: MarketProgress) -> float:
-        pairs = zip(self.roster.experiment.traders, self.deciders, strict=True)
-        seats = [decider for kind, decider in pairs for _ in range(kind.count)]
-        return sum(
-            cost(decider.choice.backend, usage.input_tokens, usage.output_tokens)
-            for decider, usage in zip(seats, progress.by_trader, strict=True)
-            if isinstance(decider, ModelDecider)
-        )
+    def place(self, record: Mapping[str, Any]) -> tuple[int, Hashable]:
+        """A round's turns are one moment, and its close is the next."""
+        return record["market"], (record["stage"], record["round"], "trader" in record)
 
     def decide(self, progress: MarketProgress, run: RunTask) -> None:
         if self.on_cluster and len(progress) == 1:

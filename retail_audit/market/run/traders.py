@@ -89,6 +89,8 @@ class Roster:
         for place, (kind, decider) in enumerate(zip(kinds, deciders, strict=True)):
             if isinstance(decider, ModelDecider):
                 model = driver.pin(decider.model, earlier.get(kind.name))
+                if (before := earlier.get(kind.name)) and before.temperature is None:  # It goes on as it began.
+                    model = replace(model, settings=replace(model.settings, temperature=None))
                 kinds[place] = replace(kind, model=model.settings)
                 deciders[place] = ModelDecider(model, _MarketPrompter(self.experiment.settings, version))
         return type(self)(replace(self.experiment, traders=tuple(kinds), prompt_version=version), deciders)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from retail_audit.artifacts.manifest import asking_warnings
 from retail_audit.core.arrays import Floats
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import FilePath, user_path
@@ -192,5 +193,6 @@ def _warnings(
                 yield f"{kind.name}: {kind.counts[part]:,} of {kind.counts[whole]:,} {what}."
     if reference is not None and (absent := int(np.isnan(reference).sum())):
         yield f"The reference path has no price for {count(absent, 'round')}, which its correlation leaves out."
+    yield from asking_warnings(run.manifest)
     if run.manifest["code_changes"]:
         yield "A trader's code was edited in the course of the run."

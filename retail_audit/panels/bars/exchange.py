@@ -17,6 +17,7 @@ DAY = 24 * 60
 NEW_YORK = "XNYS"
 _SPAN = r"(\d\d?):([0-5]\d) *- *(\d\d?):([0-5]\d)"
 _MARGIN = pd.Timedelta(days=20)  # Enough sessions around the data to tell what a full one is.
+_OVERRUN = pd.Timedelta(days=3 * 366)  # Some calendars list holidays only to the end of the year they were made in.
 _calendar = lru_cache(maxsize=16)(exchange_calendars.get_calendar)  # Each takes a tenth of a second to build.
 
 
@@ -98,21 +99,27 @@ class Exchange:
         return np.array([first or "1900-01-01", last or "2200-01-01"], dtype="datetime64[D]")
 
     def hours_on(self, days: Array) -> tuple[Hours, int]:
-        """The hours of each of the sorted `days`, and the length of a full session at that time."""
+        """The hours of each of the sorted `days`, and the length of a full session at that time.
+
+        For a while after the calendar's `reach`, every weekday has the usual hours.
+        """
         if self._sample is None:
             return self.usual.take(np.zeros(len(days), dtype=int)), self.usual_minutes()
         first, last = pd.Timestamp(days[0]), pd.Timestamp(days[-1])
         earliest, latest = map(pd.Timestamp, self.reach())
-        if first < earliest or last > latest:
+        if first < earliest or last > latest + _OVERRUN:
             raise InputError(
                 f"The bars run from {days[0]} to {days[-1]}, and the {self.name} calendar covers {earliest.date()} to "
                 f"{latest.date()}. Remove the other dates, upgrade exchange_calendars, or give hours as --calendar."
             )
-        calendar = _calendar(self.name, start=max(first - _MARGIN, earliest), end=min(last + _MARGIN, latest))
+        start, end = max(min(first, latest) - _MARGIN, earliest), min(last + _MARGIN, latest)
+        calendar = _calendar(self.name, start=start, end=end)
         hours = self._hours(calendar)
         rows = calendar.sessions.get_indexer(pd.DatetimeIndex(days))
-        shut_last = Hours(*(np.append(column, np.nan) for column in vars(hours).values()))
-        return shut_last.take(rows), _commonest(hours.length)
+        rows[(days > self.reach()[1]) & np.is_busday(days.astype("datetime64[D]"), calendar.weekmask)] = -2
+        columns = zip(vars(hours).values(), vars(self.usual).values(), strict=True)
+        then_usual_and_shut = Hours(*(np.concatenate([known, usual, [np.nan]]) for known, usual in columns))
+        return then_usual_and_shut.take(rows), _commonest(hours.length)
 
     def closing_times(self, dates: Array) -> Array:
         """When each date's session closes. One with no session gets the usual hour."""

@@ -200,6 +200,11 @@ def hours_warnings(bars: Bars, hours: Hours, in_session: Bools) -> list[str]:
             f"Ignored {count(shut, 'bar')} on days when {calendar} was shut. If they are real, pass their --calendar, "
             "which is 24/7 for a market that trades at weekends."
         ]
+    if bars.days[-1] > (end := bars.exchange.reach()[1]):
+        return [
+            f"The {calendar} calendar ends on {end}, so each later weekday with bars was taken for a full session. "
+            "Upgrade exchange_calendars to have holidays checked."
+        ]
     return []
 
 

@@ -32,6 +32,7 @@ _LIMITS = {"1m": (30, 7), "2m": (60, 59), "5m": (60, 59), "15m": (60, 59), "30m"
 _OPTIONS = ("interval", "start", "end")
 _SETTLED = timedelta(minutes=30)  # Yahoo's latest bars may yet change.
 _ONE_DAY = timedelta(days=1)
+_NOT_YET_LISTED = "Data doesn't exist for startDate"
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,7 @@ def history(yfinance: Any, symbol: str, **options: Any) -> pd.DataFrame:
     try:
         reply = yfinance.Ticker(symbol).history(**options, auto_adjust=False)
     except errors.YFPricesMissingError as error:
-        if reason := getattr(error, "yahoo_reason", None):
+        if (reason := getattr(error, "yahoo_reason", None)) and _NOT_YET_LISTED not in reason:
             raise InputError(f"Yahoo has no bars for {symbol}: {one_line(reason, 200)} Check the symbol.") from error
         if "status_code" in str(error):
             raise _stopped(symbol, error) from error

@@ -60,7 +60,7 @@ class SimulatedDailyMarket(Settings):
 
     years: int = setting(12, min=1)
     dates: int | None = setting(None, min=2)
-    stocks: int = setting(40, min=1)
+    stocks: int = setting(40, min=1, max=10_000)
     seed: int = 0
     drift: float = setting(0.08, min=-0.5, max=0.5)
     delistings: int = 0

@@ -13,17 +13,18 @@ from retail_audit.panels.intraday.panel import Panel
 
 PREFIX = "sim:"
 _FIRST_DATE = np.array(["2001-01-01"], dtype="datetime64[D]")
-_MOST_PRICES = 1_000_000_000
+_MOST_PRICES = 400_000_000  # 3.2 GB
+_MOST_STOCK_DAYS = 5_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class SimulatedMarket(Settings):
     """The options of `sim:`."""
 
-    dates: int = setting(60, min=1)
-    stocks: int = setting(25, min=1)
+    dates: int = setting(60, min=1, max=50_000)
+    stocks: int = setting(25, min=1, max=100_000)
     seed: int = 0
-    minutes: int = setting(390, min=3)
+    minutes: int = setting(390, min=3, max=24 * 60)
     volatility_bps: float = setting(200.0, max=2000)
     factor: float = setting(0.3, max=1)
     tails: float = 4.0
@@ -40,8 +41,12 @@ class SimulatedMarket(Settings):
         super().__post_init__()
         if self.momentum and self.reversal:
             raise InputError("sim: momentum and reversal would cancel. Plant one of them.")
-        if self.dates * self.stocks * self.minutes > _MOST_PRICES:
-            raise InputError(f"sim: asks for over {_MOST_PRICES:,} prices. Lower dates or stocks.")
+        stock_days = self.dates * self.stocks
+        if stock_days > _MOST_STOCK_DAYS or stock_days * self.minutes > _MOST_PRICES:
+            raise InputError(
+                f"sim: asks for {stock_days:,} stock-days with {stock_days * self.minutes:,} prices, and the limits "
+                f"are {_MOST_STOCK_DAYS:,} and {_MOST_PRICES:,}. Lower dates or stocks."
+            )
 
 
 def parse_market(spec: str, minutes: int) -> SimulatedMarket:

@@ -14,7 +14,8 @@ from retail_audit.core.model import Model
 from retail_audit.core.policy import Answer, Observation, Past, Policy
 from retail_audit.core.settings.fields import field_names, refuse_unused, setting
 from retail_audit.core.settings.model import ModelSettings
-from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, load_encoder, split_embedder
+from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, Encode, load_encoder, split_embedder
+from retail_audit.models.registry import back_end_of
 from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Embed
 from retail_audit.policies.daily.base import ModelStrategy
 
@@ -61,10 +62,16 @@ class Agent(ModelStrategy):
         refuse_unused(settings, self.name, used)
         return self.most_calls()
 
-    def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy:
-        if self.retrieves:
-            load_encoder(self.embedder)  # One that cannot load must cost no call.
-        return AgentPolicy(self, model, settings, batch_size, Embedder(self.embedder))
+    @property
+    def hosted_embedder(self) -> str | None:
+        """The embedder, if it is used and its calls are paid for."""
+        return self.embedder if self.retrieves and back_end_of(self.embedder).paid else None
+
+    def policy(self, model: Model, settings: ModelSettings, batch_size: int, hosted: Encode | None = None) -> Policy:
+        """`hosted` stands for the `hosted_embedder`. A local one is loaded now, so that its failure costs no call."""
+        if not self.retrieves:
+            return AgentPolicy(self, model, settings, batch_size, None)
+        return AgentPolicy(self, model, settings, batch_size, Embedder(hosted or load_encoder(self.embedder)))
 
     def explain(self, settings: ModelSettings, past: Past, charts_to: Path | None) -> Iterator[str]:
         *_, last = self.explain_each(settings, past, only_last=True)
@@ -85,7 +92,7 @@ class AgentPolicy:
     model: Model
     settings: ModelSettings
     batch_size: int
-    embed: Embed
+    embed: Embed | None
 
     def begin(self, past: Past) -> AgentEpisode:
         episode = self.agent.new_episode()

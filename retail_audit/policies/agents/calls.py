@@ -1,6 +1,5 @@
 """One inner call: its prompt, its schema, and the reading of its reply."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,6 +8,7 @@ from typing import Any
 import jinja2
 
 from retail_audit.core.model import OFF_SCHEMA, TOKEN_LIMIT, UNUSABLE, Message, Reply, Request
+from retail_audit.core.nesting import read_json
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.registry import back_end_of
 from retail_audit.policies.agents.observation import plain
@@ -66,9 +66,9 @@ class Ask:
             raise CallFailed(f"{self.role}: {reply.stop_reason}")
         text = (reply.text or "").strip()
         try:
-            given = json.loads(text if text.startswith("{") else without_thinking(text) or "")
+            given = read_json(text if text.startswith("{") else without_thinking(text) or "")
             return {name: _checked(given[name], part) for name, part in self.fields.items()}
-        except (ValueError, LookupError, TypeError, RecursionError):
+        except (ValueError, LookupError, TypeError):
             reason = CUT_OFF if reply.stop_reason == TOKEN_LIMIT else OFF_SCHEMA if text else EMPTY
             raise CallFailed(f"{self.role}: {reason}") from None
 

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import Model
+from retail_audit.core.nesting import read_json
 from retail_audit.core.policy import Observation, Past, Policy
 from retail_audit.core.settings.fields import setting
 from retail_audit.core.settings.intraday import RunSettings
@@ -69,5 +70,5 @@ class _JsonAction(Trader):
     def converse(self, obs: Observation) -> Conversation:
         reply = yield replace(self._request(self._prompt.for_decision(obs, None), obs, "decision"), schema=_ACTION_ONLY)
         with suppress(ValueError, TypeError):
-            reply = replace(reply, text=json.dumps({"memo": "", **json.loads(reply.text or "")}))
+            reply = replace(reply, text=json.dumps({"memo": "", **read_json(reply.text or "")}))
         return replies.parse_json_reply(reply)

@@ -13,6 +13,7 @@ from itertools import count
 from typing import Any, Generic, Protocol
 
 from retail_audit.core.errors import InputError, RunStopped
+from retail_audit.core.nesting import levels
 from retail_audit.core.redaction import Secrets
 from retail_audit.policies.interface import Interface, Obs, Record
 
@@ -102,14 +103,9 @@ def read_object(data: bytes) -> dict[str, Any] | None:
 
 
 def _why_not_archivable(state: Any, deepest: int, secrets: Secrets) -> str | None:
-    level = [state]
-    for _ in range(deepest + 1):
+    for depth, level in enumerate(levels(state)):
+        if depth > deepest:
+            return f"over {deepest} levels of nesting"
         if any(isinstance(value, float) and not math.isfinite(value) for value in level):
             return "NaN or an infinity"
-        groups = [
-            value.values() if isinstance(value, dict) else value for value in level if type(value) in (dict, list)
-        ]
-        if not groups:
-            return "a key" if secrets.within(state) else None
-        level = [value for group in groups for value in group]
-    return f"over {deepest} levels of nesting"
+    return "a key" if secrets.within(state) else None

@@ -17,10 +17,10 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit, urlunsplit
 
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.policy import MOST_REPLY_BYTES, REPLY_LIMIT
-from retail_audit.core.redaction import Secrets, is_secret, looks_random
+from retail_audit.core.redaction import Secrets, is_secret, login_forms, looks_random
 from retail_audit.core.settings.model import BackendSettings, is_address
 from retail_audit.core.user_code import LONGEST_WAIT_SECONDS, Unanswered, timed_out
-from retail_audit.models.retry import Transient, retry
+from retail_audit.models.retry import RATE_ADVICE, Transient, retry
 from retail_audit.policies.external.command import digest_suffix
 from retail_audit.policies.external.protocol import read_object
 
@@ -45,12 +45,11 @@ class Address:
         self.url = urlunsplit((parts.scheme, host, quote(parts.path, _RESERVED), quote(parts.query, _RESERVED), ""))
         self.is_local = _is_local(parts.hostname or "")
         self.headers = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "retail-audit"}
-        self.keys: list[str] = []
+        self.keys = login_forms(url)
         if "@" in parts.netloc:
             user, password = unquote(parts.username or ""), unquote(parts.password or "")
             credentials = b64encode(f"{user}:{password}".encode()).decode()
             self.headers["Authorization"] = f"Basic {credentials}"
-            self.keys += [password or user, parts.password or "", credentials]
         fields = parse_qsl(parts.query, keep_blank_values=True)
         segments = parts.path.split("/")
         tokens = [part for part in segments if looks_random(part)]
@@ -156,7 +155,9 @@ class HttpTransport:
         said = f"{self._name} answered {status}" + (f" ({self._secrets.quote(text.strip(), 200)})" if text else "")
         if status == 500:
             raise _AgentCrashed(f"{said} {when}", retry_after)
-        if status in (408, 429) or (status >= 500 and status != 501):
+        if status == 429:
+            raise Transient(f"{said} {when}", retry_after, advice=RATE_ADVICE)
+        if status == 408 or (status >= 500 and status != 501):
             raise Transient(f"{said} {when}", retry_after)
         if status == 402:
             raise RunStopped(f"{said} {when}. Top up its account.")

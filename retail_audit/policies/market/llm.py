@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from retail_audit.core.market import FINAL, REFLECTION, MarketDecision, MarketObservation, MarketPast, Turn
-from retail_audit.core.model import REFUSED, TOKEN_LIMIT, TOO_LONG, Model, Reply, Request, archived_call
+from retail_audit.core.model import TOKEN_LIMIT, UNREADABLE, Model, Reply, Request, archived_call
+from retail_audit.core.nesting import shallow
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.core.text import encodable
@@ -58,7 +59,7 @@ class ModelTraders:
 
 def read_reply(reply: Reply, obs: MarketObservation) -> MarketDecision:
     """Read a model's reply. Orders stand even if forecasts or notes are missing, and the other way round."""
-    if reply.stop_reason in (TOO_LONG, REFUSED):
+    if reply.stop_reason in UNREADABLE:
         return MarketDecision(failure=reply.stop_reason)
     answer = _json_object(reply.text or "")
     if answer is None:
@@ -88,6 +89,7 @@ def _json_within(text: str) -> dict[str, Any] | None:
     while start := _OBJECT_START.search(text, end):
         try:
             found, end = _DECODER.raw_decode(text, start.start())
+            shallow(found)
         except (ValueError, RecursionError):
             return None
     return found
@@ -95,7 +97,7 @@ def _json_within(text: str) -> dict[str, Any] | None:
 
 def _json_object(text: str) -> dict[str, Any] | None:
     try:
-        found = _DECODER.decode(text)
+        found = shallow(_DECODER.decode(text))
     except (ValueError, RecursionError):
         return None
     return found if isinstance(found, dict) else None

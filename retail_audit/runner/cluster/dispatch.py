@@ -5,16 +5,18 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from retail_audit.artifacts.journal import Journal
 from retail_audit.core.errors import RunStopped
+from retail_audit.models.budget import Tokens
 from retail_audit.runner.cluster.messages import Instruction, Report
 from retail_audit.runner.cluster.workers import MOST_LOSSES, WHY_WORKERS_DIE, Link, Lost, Workers
 from retail_audit.runner.interrupts import Interrupts
 from retail_audit.runner.reply_cache import RECENT, Pending
+from retail_audit.runner.spending import SpendingCap
 from retail_audit.runner.task import Backlog, PortableEpisode
 
 log = logging.getLogger(__name__)
@@ -38,12 +40,15 @@ class Dispatcher:
     """
 
     def __init__(
-        self, workers: Workers, episodes: Backlog, key: str, journal: Journal, pending: Pending | None
+        self, workers: Workers, episodes: Backlog, key: str, journal: Journal, pending: Pending | None, cap: SpendingCap
     ) -> None:
         self._workers = workers
         self._key = key
         self._journal = journal
         self._pending = pending
+        self._cap = cap
+        self._waiting: dict[Link, dict[Hashable, Tokens]] = {}  # The tries that the cap has had no room for yet.
+        self._granted: dict[Link, set[Hashable]] = {}
         self._unfinished = len(episodes)
         self._fresh = iter(episodes)
         self._returned: deque[_Assignment] = deque()
@@ -76,15 +81,34 @@ class Dispatcher:
 
     def _take(self, link: Link, news: Report | Lost) -> None:
         if isinstance(news, Report):
+            granted = []
             try:
+                self._settle(link, news)
                 self._keep(link, news)
+                granted = [] if self._problem or news.ended else self._grant(link)
             except Exception as error:
                 self._problem = self._problem or error
             self._problem = self._problem or (news.error if self._unfinished else None)
             if not news.ended:
-                link.order(self._answer(link, news.wanted))
+                link.order(replace(self._answer(link, news.wanted), granted=granted))
                 return
         self._take_back(link)
+
+    def _settle(self, link: Link, report: Report) -> None:
+        waiting = self._waiting.setdefault(link, {})
+        waiting.update(report.holds)
+        for ticket, used in report.settled.items():
+            waiting.pop(ticket, None)
+            self._granted.get(link, set()).discard(ticket)
+            self._cap.settle((link, ticket), used)
+
+    def _grant(self, link: Link) -> list[Hashable]:
+        waiting = self._waiting[link]
+        granted = [ticket for ticket, expected in waiting.items() if self._cap.try_to_hold((link, ticket), expected)]
+        for ticket in granted:
+            del waiting[ticket]
+        self._granted.setdefault(link, set()).update(granted)
+        return granted
 
     def _keep(self, link: Link, report: Report) -> None:
         calls, records = _parse(report.calls), _parse(report.decisions)
@@ -125,6 +149,9 @@ class Dispatcher:
         return _Assignment(episode) if episode else None
 
     def _take_back(self, link: Link) -> None:
+        self._waiting.pop(link, None)
+        for ticket in self._granted.pop(link, ()):  # The service may have charged for these.
+            self._cap.settle((link, ticket), None)
         for held in self._assigned.pop(link, {}).values():
             for record in held.records:
                 held.episode.restore(record)

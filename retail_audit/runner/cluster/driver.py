@@ -34,6 +34,7 @@ from retail_audit.runner.driver import LocalDriver
 from retail_audit.runner.interrupts import Interrupts
 from retail_audit.runner.model_session import ChosenModel
 from retail_audit.runner.reply_cache import Pending
+from retail_audit.runner.spending import SpendingCap
 from retail_audit.runner.task import Backlog, Decider, ModelDecider, Task
 
 log = logging.getLogger(__name__)
@@ -49,11 +50,6 @@ class ClusterDriver:
 
     def pin(self, model: ChosenModel, archived: ModelSettings | None) -> ChosenModel:
         """Pin a model as a worker would. Its server's address is spelled out, since a worker may lack the variable."""
-        if model.backend.max_cost is not None:
-            raise InputError(
-                "--max-cost cannot be enforced across workers. Leave out --cluster and raise --batch-size, "
-                "since one process can keep a hosted model busy."
-            )
         given, backend = model.settings, replace(model.backend, base_url=server_address(model.name, model.backend))
         resumed = archived and archived.name == given.name and given.revision in (None, archived.revision)
         if not back_end_of(given.name).weights or resumed:
@@ -80,7 +76,12 @@ class ClusterDriver:
             self._cluster.connect()
 
     def run(
-        self, task: Task, episodes: Backlog, journal: Journal, pending: AbstractContextManager[Pending], spent: float
+        self,
+        task: Task,
+        episodes: Backlog,
+        journal: Journal,
+        pending: AbstractContextManager[Pending],
+        cap: SpendingCap,
     ) -> None:
         work = partial(_work, replace(task, deciders=()), [_PackedDecider.of(one) for one in task.deciders])
         keeps_replies = any(isinstance(one, ModelDecider) and one.keeps_replies for one in task.deciders)
@@ -88,7 +89,7 @@ class ClusterDriver:
         self.prepare(())
         log.info("Running on %s.", self._cluster)
         with pending if keeps_replies else nullcontext() as calls:
-            Dispatcher(Workers(self._cluster, work), episodes, task.episode_key, journal, calls).run(grace)
+            Dispatcher(Workers(self._cluster, work), episodes, task.episode_key, journal, calls, cap).run(grace)
 
     def close(self) -> None:
         self._cluster.close()
@@ -158,4 +159,4 @@ def _work(task: Task, packed: Sequence[_PackedDecider], session: Session) -> Non
         _driver.prepare(task.deciders)
         for episodes in session.rounds():
             with session.signalling() as stopping:
-                _driver.run(task, episodes, session.journal, nullcontext(session.pending), stopping=stopping)
+                _driver.run(task, episodes, session.journal, nullcontext(session.pending), session, stopping)

@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
@@ -11,6 +12,7 @@ from typing import Any
 
 from retail_audit.core.errors import AuditError
 from retail_audit.core.seeds import digest
+from retail_audit.models.budget import Tokens
 from retail_audit.runner.task import PortableEpisode
 
 
@@ -22,11 +24,13 @@ class Instruction:
         episodes: The answer to a report's `wanted`. It is empty if there is nothing for this worker now.
         calls: The replies inside unfinished decisions, by key, if the worker may lack some.
         stop: Start nothing more.
+        granted: The tickets of the tries that the spending cap now has room for.
     """
 
     episodes: list[PortableEpisode] | None = None
     calls: dict[str, dict[str, Any]] | None = None
     stop: bool = False
+    granted: list[Hashable] = field(default_factory=list)
 
 
 @dataclass
@@ -36,6 +40,8 @@ class Report:
     Attributes:
         decisions: Lines for the journal.
         calls: The same, for the replies inside unfinished decisions.
+        holds: The tries that are waiting for room under the spending cap, by ticket, with their estimates.
+        settled: What finished tries used, as `Till.settle` takes it.
         notes: What it logged, with each message's level.
         wanted: How many more episodes it is waiting for.
         started: False while the worker is busy with someone else's work.
@@ -44,6 +50,8 @@ class Report:
 
     decisions: list[bytes] = field(default_factory=list)
     calls: list[bytes] = field(default_factory=list)
+    holds: dict[Hashable, Tokens] = field(default_factory=dict)
+    settled: dict[Hashable, Tokens | None] = field(default_factory=dict)
     notes: list[tuple[int, str]] = field(default_factory=list)
     wanted: int = 0
     started: bool = False

@@ -5,7 +5,7 @@ import logging
 import pickle
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -17,6 +17,7 @@ from distributed import get_worker
 from retail_audit.artifacts.journal import Journal
 from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.user_code import describe_error
+from retail_audit.models.budget import Tokens
 from retail_audit.runner.cluster.messages import Instruction, Report
 from retail_audit.runner.task import PortableEpisode
 
@@ -33,7 +34,10 @@ class Dismissed(RunStopped):
 
 
 class Session:
-    """One job, shared by its threads and the client's calls. `is_wanted` is false once Dask has dropped the task."""
+    """One job, shared by its threads and the client's calls. `is_wanted` is false once Dask has dropped the task.
+
+    It is also the job's `Till`, which passes everything on to the client's.
+    """
 
     def __init__(self, job: bytes) -> None:
         self.job = job
@@ -45,6 +49,7 @@ class Session:
         self._changed = Condition()
         self._report = Report()
         self._inbox: deque[PortableEpisode] = deque()
+        self._granted: set[Hashable] = set()
         self._asking = self._stopping = False
         self._wanted, self._supplied = 1, 0.0
         self._unsent_since: float | None = None
@@ -90,6 +95,22 @@ class Session:
         if self.stopping:
             raise Dismissed("The run is stopping.")
 
+    def hold(self, ticket: Hashable, expected: Tokens, stopping: Event) -> None:
+        with self._changed:
+            self._report.holds[ticket] = expected
+            self._changed.notify_all()
+            while not (self.stopping or stopping.is_set()):
+                if self._changed.wait_for(lambda: ticket in self._granted, _POLL_SECONDS):
+                    self._granted.remove(ticket)
+                    return
+                self._stopping |= time.monotonic() - self.heard > LEASE_SECONDS
+            self._report.settled[ticket] = Tokens()
+        raise Dismissed("The run is stopping.")
+
+    def settle(self, ticket: Hashable, used: Tokens | None) -> None:
+        with self._changed:
+            self._report.settled[ticket] = used
+
     def note(self, level: int, message: str) -> None:
         with self._changed:
             self._report.notes.append((level, message))
@@ -104,18 +125,22 @@ class Session:
         with self._changed:
             self.heard, self._unarchived_since = time.monotonic(), None
             self._stopping |= order.stop
+            self._granted.update(order.granted)
             if order.calls is not None:
                 self.pending.known = order.calls
             if order.episodes is not None:
                 self._inbox.extend(order.episodes)
                 self._asking = False
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._asking or self.ended, _GATHER_SECONDS)
-            self._changed.wait_for(lambda: self._asking or self.ended or self._unsent_since, _POLL_SECONDS)
+            self._changed.wait_for(self._needs_answer, _GATHER_SECONDS)
+            self._changed.wait_for(lambda: self._needs_answer() or self._unsent_since, _POLL_SECONDS)
             report, self._report = self._report, Report()
             report.wanted, report.started, report.ended = self._wanted if self._asking else 0, self.started, self.ended
             self._unarchived_since, self._unsent_since = self._unsent_since, None
             return report
+
+    def _needs_answer(self) -> bool:
+        return self._asking or self.ended or bool(self._report.holds)
 
     def _next(self) -> PortableEpisode | None:
         with self._changed:
