@@ -183,9 +183,9 @@ def test_weekdays_past_a_calendars_last_year_are_full_sessions_with_a_warning():
     week = pd.date_range(end + pd.Timedelta(days=60), periods=7)
     hours = (("09:30", "11:29"), ("13:00", "14:59"))
     panel = ra.build_panel(
-        bars(dates=["2024-03-04", *week.strftime("%Y-%m-%d")[week.dayofweek < 5]], hours=hours), bars=SHANGHAI
+        bars(dates=["2024-03-04", *week.strftime("%Y-%m-%d")[week.day_of_week < 5]], hours=hours), bars=SHANGHAI
     )
     assert panel.prices.shape == (6, 240)
     assert f"calendar ends on {end.date()}" in panel.warnings[0]
     with pytest.raises(ra.InputError, match="calendar covers"):
-        ra.build_panel(bars(dates=["2204-03-05"], hours=hours), bars=SHANGHAI)
+        ra.build_panel(bars(dates=["2060-03-05"], hours=hours), bars=SHANGHAI)

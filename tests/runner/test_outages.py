@@ -82,7 +82,7 @@ def test_failed_decisions_are_asked_again_with_what_followed_and_the_old_replies
     def spoilt(call):
         if state == "stopped" and call.number > 11:
             return error(402)
-        return call.says("", tokens=1000) if call.number in (4, 9) else answer(call)
+        return call.says("") if call.number in (4, 9) else answer(call)
 
     service.behave = spoilt
     try:
@@ -118,7 +118,7 @@ def test_a_redo_that_is_stopped_resumes_and_a_wrong_key_loses_nothing(run, servi
 
 def test_a_markets_other_traders_keep_their_turns_in_the_round_that_failed(service, tmp_path):
     backend = ra.BackendSettings(base_url=service.url, batch_size=1)
-    service.behave = lambda call: call.says("No.", tokens=2000) if call.number == 3 else answer(call)
+    service.behave = lambda call: call.says("No.") if call.number == 3 else answer(call)
     market(tmp_path, backend)
     market(tmp_path, backend, redo_failed=True)
     moved = [json.loads(line) for line in lines(tmp_path, "replaced-1.jsonl")]

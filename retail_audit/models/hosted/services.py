@@ -30,11 +30,8 @@ _CLIENT = range(400, 500)
 # The first row that has the error's status, and whose pattern is in it, names the fault. Any other is a SETTING.
 _FAULTS: list[tuple[Fault, Collection[int], str]] = [
     (Fault.BILLING, [402], ""),
-    (
-        Fault.BILLING,
-        _CLIENT,
-        r"insufficient_quota|billing_(not_active|error)|spend_limit|usage_limit_exceeded",
-    ),  # OpenAI
+    (Fault.BILLING, _CLIENT, r"insufficient_quota|billing_(not_active|error)"),  # OpenAI
+    (Fault.BILLING, _CLIENT, r"spend_limit|usage_limit_exceeded"),  # OpenAI, Anthropic
     (Fault.BILLING, _CLIENT, r"credit.balance|reached your specified .*usage limits"),  # Anthropic
     (Fault.FILTERED, [400], r"content_filter|responsibleaipolicyviolation"),  # Azure
     (Fault.FILTERED, [400], r"content_policy_violation|flagged as potentially violating"),  # OpenAI
