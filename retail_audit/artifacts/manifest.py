@@ -60,7 +60,8 @@ class ManifestFormat(Generic[Parsed]):
                 require_format(folder.path, self.study, manifest[f"{self.study}_version"], self.version)
             is_whole = all(isinstance(manifest[name], kind) for name, kind in {**_COMMON, **self.facts}.items())
             is_as_written = manifest["identity_hash"] == digest(self.hashed(manifest))
-        except (KeyError, TypeError) as error:
+            list(asking_warnings(manifest))
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise folder.damaged() from error
         if not is_whole:
             raise folder.damaged()

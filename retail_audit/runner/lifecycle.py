@@ -16,7 +16,7 @@ from retail_audit.artifacts.journal import Journal, read_journal
 from retail_audit.artifacts.manifest import Manifest, ManifestFormat
 from retail_audit.core.errors import InputError, RunStopped, require_extra
 from retail_audit.core.settings.model import BackendSettings
-from retail_audit.core.text import count, one_line
+from retail_audit.core.text import count
 from retail_audit.models.budget import Tokens, cost
 from retail_audit.models.registry import back_end_of
 from retail_audit.runner.driver import Driver, LocalDriver
@@ -43,7 +43,8 @@ def stop_if_failing(failures: Counter[str], done: int, fix: Callable[[str], str]
     reason, decisions = failures.most_common(1)[0][0], f"decisions of {whose}" if whose else "decisions"
     raise MostlyFailing(
         f'{failures.total():,} of the first {done:,} {decisions} failed, mostly with "{reason}". Read them with '
-        f"retail-audit show, then start a new run with {fix(reason)}. To go on regardless, pass --allow-failures."
+        f"retail-audit show, then start a new run with {fix(reason)}. To go on regardless, pass --allow-failures. "
+        "If the cause has passed, pass --redo-failed."
     )
 
 
@@ -263,8 +264,6 @@ def _decide_the_rest(
             log.info("The run's %s used %s.", count(usage.calls, "call"), tokens)
         if spent := cost(terms, *bill.tokens):
             log.info("The run has cost %.4g, counting every try.", spent)
-        for model, names in progress.dropped.items():
-            log.info("%s refused our default for: %s.", one_line(model), ", ".join(sorted(names)))
 
 
 class _CountedJournal(Journal):

@@ -8,7 +8,7 @@ from threading import Condition, Event
 from typing import Self
 
 from retail_audit.artifacts.journal import Journal, read_journal
-from retail_audit.core.errors import InputError, RunStopped
+from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.files import write_text
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.models.budget import Tokens, cost
@@ -116,6 +116,6 @@ class SpendingCap:
             if used is not None and used != most and not self._closed:
                 ratios = zip(used, most, expected, strict=True)
                 excess = [_MARGIN * n / guess if guess and n > held else 1.0 for n, held, guess in ratios]
-                with suppress(RunStopped):  # A full disk must not cost the reply. The decision's own write will stop.
+                with suppress(AuditError):  # A full disk must not cost the reply. The decision's own write will stop.
                     self._bill.add(used.plus(most, -1), excess if max(excess) > 1 else None)
             self._settled.notify_all()

@@ -58,6 +58,12 @@ def test_a_reply_past_a_limit_is_a_counted_failure(hosted, service, back_end, re
     assert [record.get("failure") for record in records] == [None, failure, None, None, None]
 
 
+def test_a_redirect_is_followed_without_reading_its_endless_body(hosted, service):
+    moved = Stream(b"HTTP/1.1 307 Moved\r\nlocation: /new\r\n\r\n", b" ", 0.01)
+    service.behave = lambda call: None if call.path == "/new" else moved
+    assert len(journal(hosted("openai", settings=ONE_DAY, backend={"timeout": 20, "retries": 0}))) == 5
+
+
 def test_a_compressed_reply_is_read(hosted, service):
     service.behave = lambda call: Response(
         200, gzip.compress(json.dumps(call.says("ACTION: 1").body).encode()), {"content-encoding": "gzip"}

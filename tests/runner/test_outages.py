@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from helpers import SMALL, journal
 from mock_service import Response, error
 
 import retail_audit as ra
+from retail_audit.models.registry import BACK_ENDS
 
 DAILY = walk(["AAA", "BBB"])
 
@@ -127,6 +129,23 @@ def test_a_markets_other_traders_keep_their_turns_in_the_round_that_failed(servi
     assert sorted(in_that_round, key=str) == [1, None]
     assert {one["market"] for one in moved} == {1}
     assert json.loads((tmp_path / "manifest.json").read_text())["market_version"] == 2
+
+
+def test_a_market_sends_anthropic_a_temperature_unless_it_began_without(service, tmp_path, monkeypatch):
+    def play(out):
+        settings = ra.MarketSettings(rounds=2, practice_rounds=0, temperature=0.5)
+        backend = ra.BackendSettings(base_url=service.url, batch_size=1)
+        service.calls.clear()
+        ra.run_market({"openai:a": 1, "anthropic:b": 1}, tmp_path / out, settings=settings, backend=backend)
+        return {call.body.get("temperature") for call in service.calls if call.anthropic}
+
+    service.behave = lambda call: error(402) if call.number > 2 else None
+    with monkeypatch.context() as release_1, pytest.raises(ra.RunStopped):
+        honours = tuple(name for name in BACK_ENDS["anthropic"].honours if name != "temperature")
+        release_1.setitem(BACK_ENDS, "anthropic", replace(BACK_ENDS["anthropic"], honours=honours))
+        play("old")
+    service.behave = lambda call: None
+    assert (play("old"), play("new")) == ({None}, {0.5})
 
 
 def test_the_flag_serves_a_policy_of_your_own_a_study_and_merged_shards(cli, no_figure_files):

@@ -85,11 +85,13 @@ class Roster:
         if version > MARKET_PROMPT_VERSION:
             raise InputError(f"The run uses prompt version {version}, which this release lacks. Upgrade retail-audit.")
         earlier = {kind.name: kind.model for kind in archived.traders} if archived else {}
+        is_same_flag = archived and archived.settings.temperature == self.experiment.settings.temperature
         kinds, deciders = list(self.experiment.traders), list(self.deciders)
         for place, (kind, decider) in enumerate(zip(kinds, deciders, strict=True)):
             if isinstance(decider, ModelDecider):
                 model = driver.pin(decider.model, earlier.get(kind.name))
-                if (before := earlier.get(kind.name)) and before.temperature is None:  # It goes on as it began.
+                if is_same_flag and (before := earlier.get(kind.name)) and before.temperature is None:
+                    # Release 1 did not pass --temperature on to Anthropic, and its runs go on as they began.
                     model = replace(model, settings=replace(model.settings, temperature=None))
                 kinds[place] = replace(kind, model=model.settings)
                 deciders[place] = ModelDecider(model, _MarketPrompter(self.experiment.settings, version))

@@ -1,5 +1,6 @@
 """What the hosted back ends share: giving way on our defaults, and telling a model's reply from a service's fault."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +18,8 @@ from retail_audit.models.hosted.connection import Complaint, Connection
 from retail_audit.models.hosted.defaults import Draft, Refusals
 from retail_audit.models.hosted.services import Body, Dialect, Fault
 from retail_audit.models.retry import Transient
+
+log = logging.getLogger(__name__)
 
 _SURELY_FITS = 1000  # Tokens, at a high estimate.
 _SETTING_FIX = "Check the model's name and settings. A null in --options leaves a field out."
@@ -71,14 +74,15 @@ class HostedModel(ABC):
                 fix = _NO_PROBABILITIES if request.choices and "logprobs" in answer.text else _SETTING_FIX
                 raise InputError(f"{answer.said}. {fix}")
             refusals = further
+        dropped, known = draft.dropped(refusals), self._refusals.get(options, {})
         if refusals:
-            self._refusals[options] = {**self._refusals.get(options, {}), **refusals}
+            self._refusals[options] = {**known, **refusals}
+        if news := [name for name in dropped if name not in known]:
+            log.info("%s refused our default for %s. The run goes on, and records that.", self._host, ", ".join(news))
         if isinstance(answer, Complaint):
-            reply = self._declined(request, answer)
-        else:
-            self._answered_under.add(options)
-            reply = self._answered(request, answer)
-        return self._finish(request, reply, draft.dropped(refusals))
+            return self._declined(request, answer)
+        self._answered_under.add(options)
+        return self._finish(request, self._answered(request, answer), dropped)
 
     def _declined(self, request: Request, complaint: Complaint) -> Reply:
         """The failed reply that an error amounts to, if it is about this prompt. Any other is raised."""

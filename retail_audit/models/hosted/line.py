@@ -21,7 +21,7 @@ class Line(httpx2.Client):
     """
 
     def __init__(self, seconds: float, most_bytes: int, **options: Any) -> None:
-        super().__init__(**options)
+        super().__init__(**options, event_hooks={"response": [_skip_redirects_body]})
         self._seconds = seconds
         self._most_bytes = most_bytes
         self._deadline = math.inf
@@ -61,6 +61,13 @@ class Line(httpx2.Client):
         if event.endswith(_CONNECTED):
             still_open = [one for one in self._sockets if one.fileno() >= 0]
             self._sockets = [*still_open, details["return_value"].get_extra_info("socket")]
+
+
+def _skip_redirects_body(response: httpx2.Response) -> None:
+    """The library would read all of it, however long."""
+    if response.has_redirect_location and isinstance(response.stream, httpx2.SyncByteStream):
+        response.stream.close()
+        response.stream = httpx2.ByteStream(b"")
 
 
 def open_line(
