@@ -53,6 +53,19 @@ def test_a_version_1_import_scores_and_shows():
     assert "| reason" in ra.show(run)
 
 
+def test_a_hosted_run_keeps_its_bill_its_dropped_defaults_and_its_replaced_decisions(tmp_path, hosted, service):
+    run = shutil.copytree(FIXTURES / "hosted-v1", tmp_path / "run")
+    warnings = " ".join(ra.score(run).warnings)
+    assert "refused our seed" in warnings and "asked again for 1 failed decision and 1 later one" in warnings
+    (run / "decisions.jsonl").write_text("".join(json.dumps(record) + "\n" for record in journal(run)[:-1]))
+    with pytest.raises(ra.RunStopped, match="1600 is spent"):  # 8 calls of 200 tokens, of which the journal has 5.
+        hosted(
+            "openai",
+            data="sim:dates=2,stocks=1,minutes=40",
+            backend={"input_price": 1e6, "output_price": 0, "max_cost": 1},
+        )
+
+
 def test_a_version_1_panel_opens():
     panel = ra.build_panel(FIXTURES / "panel-v1.parquet")
     assert (panel.prices.shape, str(panel.dates[0]), panel.symbols[1]) == ((6, 60), "2001-01-01", "SIM002")

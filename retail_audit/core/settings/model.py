@@ -109,15 +109,15 @@ class BackendSettings(Settings):
     )
     input_price: float | None = setting(None, help="The price of a million input tokens.")
     output_price: float | None = setting(None, help="The price of a million output tokens.")
+    max_cost: float | None = setting(None, help="Stop before the run costs more than this. It can then be resumed.")
+    allow_failures: bool = setting(
+        False, applies_to={"intraday", "backtest"}, help="Keep going even if nearly every reply fails."
+    )
     embedding_price: float | None = setting(
         None,
         applies_to={"intraday", "backtest"},
         help="The price of a million tokens for an agent's hosted embedder.",
         unset="the input price",
-    )
-    max_cost: float | None = setting(None, help="Stop before the run costs more than this. It can then be resumed.")
-    allow_failures: bool = setting(
-        False, applies_to={"intraday", "backtest"}, help="Keep going even if nearly every reply fails."
     )
 
     def __post_init__(self) -> None:
