@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Protocol, runtime_checkable
 
 from retail_audit.core.arrays import Array
@@ -100,7 +100,7 @@ class Reply:
 
 def archived_call(reply: Reply, **facts: str | None) -> dict[str, Any]:
     """A call as the archive holds it: some `facts` about its request, and then its reply."""
-    return {name: value for name, value in {**facts, **asdict(reply)}.items() if value is not None or name == "text"}
+    return {name: value for name, value in {**facts, **vars(reply)}.items() if value is not None or name == "text"}
 
 
 def archived_reply(call: Mapping[str, Any]) -> Reply:

@@ -33,6 +33,14 @@ def shallow(value: Any) -> Any:
 def read_json(text: str | bytes) -> Any:
     """As `json.loads`, but it raises `TooDeep` past the limit."""
     try:
-        return shallow(json.loads(text))
+        value = json.loads(text)
+        return value if _openings(text) <= DEEPEST_REPLY else shallow(value)
     except RecursionError:
         raise TooDeep from None
+
+
+def _openings(text: str | bytes) -> int:
+    """How many lists and objects there can be, which is quicker to find than how deep they go."""
+    if isinstance(text, str):
+        return text.count("[") + text.count("{")
+    return text.count(b"[") + text.count(b"{")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count
 from threading import Event
 from typing import Final, NamedTuple, Protocol, TypeVar
@@ -25,7 +25,12 @@ _tickets = count()
 
 def fewest_tokens(request: Request) -> int:
     """A low estimate of a prompt's tokens, for a tokenizer that takes whole words and three digits at a time."""
-    return len(_PIECES.findall(_text(request))) + _IMAGE_TOKENS[0] * len(request.images)
+    return sum(map(_pieces, _text(request).split("\n"))) + _IMAGE_TOKENS[0] * len(request.images)
+
+
+@lru_cache(maxsize=256)  # Most of a prompt's lines are in every prompt.
+def _pieces(line: str) -> int:
+    return len(_PIECES.findall(line))
 
 
 def most_tokens(request: Request) -> int:

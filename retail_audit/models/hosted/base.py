@@ -129,7 +129,8 @@ class HostedModel(ABC):
             self._connection.secrets.scrub(one) if one else one
             for one in (reply.text, reply.served_by, reply.reasoning)
         )
-        reply = replace(reply, text=text, served_by=served_by, reasoning=reasoning, dropped=dropped or None)
+        if dropped or (text, served_by, reasoning) != (reply.text, reply.served_by, reply.reasoning):
+            reply = replace(reply, text=text, served_by=served_by, reasoning=reasoning, dropped=dropped or None)
         if request.schema is not None and text and reply.stop_reason == FINISHED:
             try:
                 jsonschema.validate(read_json(text), request.schema)

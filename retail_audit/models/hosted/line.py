@@ -50,6 +50,11 @@ class Line(httpx2.Client):
     def _read(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         content, options["stream"] = bytearray(), True
         with closing(super().send(request, **options)) as response:
+            length = response.headers.get("content-length", "")
+            is_packed = "content-encoding" in response.headers or "transfer-encoding" in response.headers
+            if length.isdigit() and int(length) <= self._most_bytes and not is_packed:
+                response.read()
+                return response
             for chunk in response.iter_bytes():
                 content += chunk
                 if len(content) > self._most_bytes:
