@@ -27,7 +27,6 @@ from retail_audit.core.settings.backtest import EARLIER_STANDARD, EARLIER_WARNIN
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
-from retail_audit.models.budget import cost
 from retail_audit.panels.daily.load import describe
 from retail_audit.runner.lifecycle import RunTask, Work, execute, execution_for
 from retail_audit.runner.model_session import ModelChoice
@@ -51,6 +50,7 @@ def run_backtest(
     cluster: str | None = None,
     accept_code_change: bool = False,
     progress: bool = False,
+    redo_failed: bool = False,
 ) -> BacktestPath:
     """Archive policies' daily decisions in the folder `out`, and return its path. Repeat the call to resume.
 
@@ -65,7 +65,7 @@ def run_backtest(
         documents: Tables of news, filings and market-wide texts.
         bars: How to read the tables.
         backend: Where the model runs, how fast, and at what prices.
-        out, cluster, accept_code_change, progress: As for `generate`.
+        out, cluster, accept_code_change, progress, redo_failed: As for `generate`.
 
     Raises:
         InputError, RunStopped: As for `generate`. If a policy broke down on some stocks, only once the rest are done.
@@ -73,7 +73,7 @@ def run_backtest(
     job, folder = BacktestJob.of(policy, model, args, settings, backend), RunFolder(user_path(out))
     folder.check_usable()
     data = SIMULATED if data is None else data
-    with execution_for(cluster, accept_code_change, progress) as how:
+    with execution_for(cluster, accept_code_change, progress, redo_failed) as how:
         plan = make_plan(job, read_market(data, members, documents, bars), folder)
         plan = pinned(on_stored_sample(plan, folder, describe(data)), folder, how.driver)
         rehearse_template(plan)
@@ -129,9 +129,6 @@ class BacktestWork(Work[EpisodeLogs]):
     def progress(self, folder: RunFolder, manifest: Manifest) -> EpisodeLogs:
         sample = self.plan.sample if self._saved_sample else Sample.load(folder, manifest["sample_hash"])
         return EpisodeLogs(BacktestRun(folder, manifest, self.plan.identity, sample))
-
-    def spent(self, progress: EpisodeLogs) -> float:
-        return cost(self.plan.job.backend, progress.usage.input_tokens, progress.usage.output_tokens)
 
     def announce(self, progress: EpisodeLogs) -> None:
         job, identity = self.plan.job, self.plan.identity

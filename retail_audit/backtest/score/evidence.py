@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from retail_audit.artifacts.manifest import asking_warnings
 from retail_audit.backtest.engine.account import Fill
 from retail_audit.backtest.engine.episode import open_account
 from retail_audit.backtest.run.archive import BacktestRun
@@ -275,6 +276,7 @@ def _warnings(run: BacktestRun, progress: EpisodeLogs, baselines: Sequence[Episo
             f"{one_line(str(settings.index))} has a price on only {known:,} of {count(len(market), 'trading day')}, "
             "and alpha and beta rest on those alone. Give fuller data, or another --index."
         )
+    yield from asking_warnings(run.manifest)
     if run.manifest["code_changes"]:
         yield "The code of a policy or model was edited during the run."
     if len(progress.served_by) > 1:
