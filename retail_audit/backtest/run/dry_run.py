@@ -20,6 +20,7 @@ from retail_audit.runner.model_session import ModelChoice
 from retail_audit.runner.task import ModelDecider
 
 _STEPS_PLAYED = 30
+_LEEWAY = 1.03  # The prices on days that were not played may have a digit more or fewer.
 
 
 def dry_run_backtest(
@@ -67,7 +68,7 @@ def preview_of(plans: Sequence[BacktestPlan]) -> Preview:
                     counts @ np.max([t for t, _ in highs], axis=0),
                 )
                 calls = plan.job.most_calls(contender, steps, len(own))
-                workloads.append(Workload(decider.model, calls, np.array([low, high]), highs[0][1]))
+                workloads.append(Workload(decider.model, calls, np.array([low / _LEEWAY, high * _LEEWAY]), highs[0][1]))
     return preview(decisions, workloads)
 
 

@@ -147,7 +147,8 @@ def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.D
         settings = BarSettings(calendar=calendar)
     else:
         tables = tables_in(source, WITH_ADJUSTED, settings)
-    bars, origins = read_prices(tables, settings, remarks), {}
+    bars = read_prices(tables, settings, remarks)
+    origins: dict[str, _Origin] = {}
     for table, own in zip(tables, np.split(bars.symbol_index, np.cumsum([one.size for one in tables])), strict=False):
         origin = _Origin(has_raw_close(table) and not is_yahoo, is_crsp(table), has_delisting_returns(table))
         origins |= dict.fromkeys(bars.symbols[pd.unique(own)], origin)
