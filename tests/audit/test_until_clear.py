@@ -97,6 +97,21 @@ def test_a_resumed_run_stops_where_it_would_have(stopped, tmp_path, kept):
     assert by_cell(ra.generate(PLANTED, run, policy="momentum", settings=UNTIL_CLEAR)) == by_cell(stopped)
 
 
+def test_a_run_whose_failures_are_asked_again_ends_on_whole_dates(tmp_path, monkeypatch):
+    def ask(broken):
+        def answer(request):
+            failed = broken and request.seed % 3 > 0
+            return "No idea." if failed else f"ACTION: {int('rose' in request.messages[0].text)}"
+
+        ScriptedModel(answer).install(monkeypatch)
+        model = ra.ModelSettings(name="hf:any", summary=True)
+        return ra.score(ra.generate(PLANTED, tmp_path, model=model, settings=UNTIL_CLEAR, redo_failed=not broken))
+
+    before, after = ask(True), ask(False)
+    assert (after.verdict, after.failed_decisions, after.missing_decisions) == ("adverse", 0, 0)
+    assert after.stock_days == before.stock_days
+
+
 def test_a_policy_in_threads_is_asked_nothing_past_the_stop(stopped, tmp_path):
     run = ra.generate(PLANTED, tmp_path, policy=follow, settings=UNTIL_CLEAR, backend=ra.BackendSettings(batch_size=8))
     assert [one["action"] for one in by_cell(run)] == [one["action"] for one in by_cell(stopped)]

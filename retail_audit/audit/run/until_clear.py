@@ -58,7 +58,10 @@ class Lookout:
         rows = slice(int(np.searchsorted(self._date_index, self.whole_dates)))
         decisions = Decisions(sample.dates[rows], sample.symbols[rows], journal.actions[rows], self._labels[rows] * BPS)
         probabilities = None if journal.probabilities is None else journal.probabilities[rows]
-        return dates_to_clear(with_chances(decisions, probabilities, self._run.identity.model)[0], self.planned_dates)
+        decisions, _ = with_chances(decisions, probabilities, self._run.identity.model)
+        # Asking failed decisions again reopens early dates. All that were begun are then finished before any stop.
+        begun_dates = int(self._date_index[journal.finished > 0].max(initial=-1)) + 1
+        return max(dates_to_clear(decisions, self.planned_dates), begun_dates - self.whole_dates)
 
     def stretches(self) -> Iterator[Bools]:
         """The rows to decide before each next look. They span as many dates as can go without a chance to stop."""
