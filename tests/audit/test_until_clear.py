@@ -109,7 +109,7 @@ def test_a_run_whose_failures_are_asked_again_ends_on_whole_dates(tmp_path, monk
 
     before, after = ask(True), ask(False)
     assert (after.verdict, after.failed_decisions, after.missing_decisions) == ("adverse", 0, 0)
-    assert after.stock_days == before.stock_days
+    assert (before.failed_decisions > 100, after.stock_days) == (True, 2 * after.dates)
 
 
 def test_a_policy_in_threads_is_asked_nothing_past_the_stop(stopped, tmp_path):
