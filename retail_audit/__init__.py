@@ -12,6 +12,7 @@ from retail_audit.core.settings.intraday import PlanSettings, RunSettings, Score
 from retail_audit.core.settings.latent import ChannelSettings, EncoderSettings
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
+from retail_audit.core.settings.probe import ProbeSettings
 
 if TYPE_CHECKING:
     from retail_audit.api import compare, dry_run_study, export, score, show, study
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
     from retail_audit.market.score.score import MarketScore
     from retail_audit.panels.intraday.build import build_panel
     from retail_audit.panels.intraday.panel import Panel
+    from retail_audit.probes.run.probe import dry_run_probe, probe
+    from retail_audit.probes.score.score import ProbeScore
     from retail_audit.runner.dry_run import Preview
 
 __all__ = [
@@ -70,6 +73,8 @@ __all__ = [
     "Plan",
     "PlanSettings",
     "Preview",
+    "ProbeScore",
+    "ProbeSettings",
     "RunSettings",
     "RunStopped",
     "Score",
@@ -83,6 +88,7 @@ __all__ = [
     "dry_run",
     "dry_run_backtest",
     "dry_run_market",
+    "dry_run_probe",
     "dry_run_study",
     "export",
     "generate",
@@ -90,6 +96,7 @@ __all__ = [
     "merge",
     "plan",
     "pretrain_latent",
+    "probe",
     "run_backtest",
     "run_market",
     "score",
@@ -126,6 +133,8 @@ _HOMES = {
     "market.score.score": "MarketScore",
     "panels.intraday.build": "build_panel",
     "panels.intraday.panel": "Panel",
+    "probes.run.probe": "dry_run_probe probe",
+    "probes.score.score": "ProbeScore",
     "runner.dry_run": "Preview",
 }
 

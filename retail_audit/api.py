@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import BacktestPath, FilePath, IntradayPath, MarketPath, short_names, user_path
+from retail_audit.core.files import BacktestPath, FilePath, IntradayPath, MarketPath, ProbePath, short_names, user_path
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import (
     StudyName,
@@ -30,13 +30,14 @@ if TYPE_CHECKING:
     from retail_audit.backtest.score.score import BacktestScore
     from retail_audit.backtest.study_score import BacktestStudy
     from retail_audit.market.score.score import MarketScore
+    from retail_audit.probes.score.score import ProbeScore
     from retail_audit.runner.dry_run import Preview
     from retail_audit.runner.study import StudyFile
 
 
 # By the `study` in a run's manifest. Each package has `score(run, settings, report=, export_to=)` in score/score.py,
 # `show(run, step=)` in run/show.py and `export(run, out)` in run/export.py.
-_PACKAGES: dict[StudyName, str] = {"intraday": "audit", "backtest": "backtest", "market": "market"}
+_PACKAGES: dict[StudyName, str] = {"intraday": "audit", "backtest": "backtest", "market": "market", "probe": "probes"}
 # The options of `score` and `show` that only some studies take.
 _APPLIES_TO: dict[str, set[StudyName]] = {
     "table": {"intraday", "market"},
@@ -68,8 +69,12 @@ def score(
 ) -> "MarketScore": ...
 @overload
 def score(
+    source: ProbePath, settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
+) -> "ProbeScore": ...
+@overload
+def score(
     source: FilePath, settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
-) -> "Score | BacktestScore | MarketScore": ...
+) -> "Score | BacktestScore | MarketScore | ProbeScore": ...
 @overload
 def score(
     source: "pd.DataFrame", settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
@@ -83,11 +88,11 @@ def score(
     report: FilePath | None = None,
     export_to: FilePath | None = None,
     reference: FilePath | Sequence[float] | None = None,
-) -> "Score | BacktestScore | MarketScore":
+) -> "Score | BacktestScore | MarketScore | ProbeScore":
     """Give the verdict on some decisions.
 
-    An intraday run, an imported log or a table gives a `Score`, a backtest a `BacktestScore`, and a market run a
-    `MarketScore`. A type checker cannot tell which from a plain path, so narrow the result with `isinstance`:
+    An intraday run, an imported log or a table gives a `Score`, and each other kind of run a score of its own, such as
+    a `BacktestScore`. A type checker cannot tell which from a plain path, so narrow the result with `isinstance`:
 
         result = score("runs/trend")
         if isinstance(result, Score):

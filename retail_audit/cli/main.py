@@ -10,7 +10,7 @@ from retail_audit.cli.console import Commands
     cls=Commands,
     commands=[
         *(audit.demo, audit.panel, audit.generate, audit.merge, audit.check, audit.import_log),
-        *(results.score, results.compare, results.plan, results.show, results.export),
+        *(results.score, results.compare, results.plan, results.probe, results.show, results.export),
         *(studies.study, studies.backtest, studies.market, training.latent, training.knowledge),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -1,5 +1,6 @@
 """The commands that read a run: score, compare, plan, show and export."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,8 @@ import click
 
 import retail_audit as api
 from retail_audit.cli import options
-from retail_audit.cli.console import note, say, say_result
+from retail_audit.cli.console import note, say, say_result, suggest_next
+from retail_audit.cli.fail_on import failed_checks
 from retail_audit.cli.options import PATH
 from retail_audit.core.settings.fields import from_flags
 from retail_audit.core.text import count
@@ -28,16 +30,28 @@ _export_to = click.option(
 @click.option(
     "--reference", type=PATH, metavar="TABLE", help="For a market: a table of round and price to compare prices with."
 )
+@click.option(
+    "--fail-on",
+    multiple=True,
+    metavar="WHAT",
+    help="Exit with status 3 on this verdict, such as adverse. For a probe, give a test, or TEST=POINTS to allow "
+    "shifts below that size. May be repeated.",
+)
 @options.settings(api.TableSettings)
 def score(source: Path, as_json: bool, **flags: Any) -> None:
     """Score a run or a table of decisions, and give the verdict.
 
-    RUN is a folder that generate, import, backtest or market wrote. TABLE has the columns date, symbol, step, action
-    and return.
+    RUN is a folder that another command wrote with --out. TABLE has the columns date, symbol, step, action and return.
     """
     settings, table = from_flags(api.ScoreSettings, flags), from_flags(api.TableSettings, flags)
     paths = {name: flags[name] for name in ("placebo", "reference", "report", "export_to")}
-    say_result(api.score(source, settings, table=table, **paths), as_json)
+    result = api.score(source, settings, table=table, **paths)
+    failed = failed_checks(result, flags["fail_on"]) if flags["fail_on"] else []
+    say_result(result, as_json)
+    for check in failed:
+        note(f"Failed: {check}")
+    if failed:
+        sys.exit(3)
 
 
 @click.command()
@@ -77,9 +91,50 @@ def plan(pilot: Path, other: Path | None, as_json: bool, **flags: Any) -> None:
 
 @click.command()
 @click.argument("run", type=PATH)
+@click.option(
+    "--test",
+    multiple=True,
+    metavar="NAME...",
+    help="A test: disposition, inertia, anchor, scale, wording, memory, last-move, mirror, no-news, other-news, "
+    "false-news, or file.py:name for your own.  [default: all that fit the run]",
+)
+@click.argument("more", nargs=-1, metavar="[--test NAME...]")
+@options.out
+@options.settings(api.ProbeSettings)
+@click.option("--policy", help="Which of a backtest's policies to probe, or where the run's policy is, if not here.")
+@click.option("--model", help="Where the run's model function is, if not here.")
+@options.settings(api.BackendSettings, "probe")
+@options.cluster
+@options.redo_failed
+@options.dry_run
+def probe(run: Path, test: tuple[str, ...], more: tuple[str, ...], out: Path, **flags: Any) -> None:
+    """Ask a run's decisions again with one thing changed, to see what its policy reacts to.
+
+    Repeat the command to resume a probe that stopped.
+    """
+    job: dict[str, Any] = {
+        "tests": [*test, *more],
+        "settings": from_flags(api.ProbeSettings, flags),
+        "policy": flags["policy"],
+        "model": flags["model"],
+        "backend": from_flags(api.BackendSettings, flags),
+    }
+    if flags["dry_run"]:
+        say(str(api.dry_run_probe(run, **job)))
+        return
+    api.probe(run, out, **job, cluster=flags["cluster"], redo_failed=flags["redo_failed"], progress=True)
+    suggest_next("score {} --report report.html", out)
+
+
+@click.command()
+@click.argument("run", type=PATH)
 @click.option("--symbol", help="Show this stock.")
 @click.option("--date", help="Show this day, as 2024-03-01.")
-@click.option("--step", type=int, help="Show only this decision, counting from 1. In a market, it is the round.")
+@click.option(
+    "--step",
+    type=int,
+    help="Show only this decision, from 1: a market's round, or a probe's pair by size.",
+)
 @click.option("--charts-to", type=PATH, metavar="DIR", help="Save the charts that the model saw in this folder.")
 @click.option("--policy", help="For a backtest: show this policy.")
 @click.option("--market", type=int, help="For a market run: show this market, counting from 1.")

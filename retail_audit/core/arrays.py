@@ -44,3 +44,8 @@ def lagged(values: Floats, by: int = 1, fill: float = np.nan) -> Floats:
     if abs(by) < width:
         moved[:, max(by, 0) : width + min(by, 0)] = values[:, max(-by, 0) : width - max(by, 0)]
     return moved
+
+
+def frozen(values: Array) -> Array:
+    """A copy, which cannot be made writeable."""
+    return np.frombuffer(values.tobytes(), values.dtype)

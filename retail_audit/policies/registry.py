@@ -109,6 +109,15 @@ def public_name(spec: str) -> str:
     return Address(spec).name if is_outside(spec) else spec
 
 
+def policy_name(spec: Any) -> str:
+    """The name under which a run records a policy. The user's code is not loaded for it."""
+    if not isinstance(spec, str):
+        return given_code(spec).name
+    if spec.startswith(command.PREFIX):
+        return command.Command(spec).name()
+    return Address(spec).name if is_outside(spec) else Path(spec).name
+
+
 def pacing_of(spec: str) -> tuple[str, ...]:
     """The back-end settings that a policy is sure to have a use for, to judge by its name."""
     if spec.startswith(command.PREFIX):

@@ -19,10 +19,28 @@ del ENVIRONMENT.filters["random"], ENVIRONMENT.globals["lipsum"]  # A prompt mus
 
 @cache
 def built_in_template(name: str, version: int) -> Template:
+    return ENVIRONMENT.from_string(built_in_text(name, version))
+
+
+def built_in_text(name: str, version: int) -> str:
     template = files(__package__).joinpath("templates", f"{name}-{version}.jinja")
     if not template.is_file():
         raise InputError(f"The run uses prompt version {version}, which this release lacks. Upgrade retail-audit.")
-    return ENVIRONMENT.from_string(template.read_text(encoding="utf-8"))
+    return template.read_text(encoding="utf-8")
+
+
+def with_line(template: str, line: str) -> str:
+    """A template that gives the same prompt, with one more line before the last, which is its question."""
+    body = template.removesuffix("\n")
+    return "{% filter before_last_line(" + repr(line) + ") %}\n" + body + "{% endfilter %}"
+
+
+def _before_last_line(text: str, line: str) -> str:
+    start = text.rstrip().rfind("\n") + 1
+    return f"{text[:start]}{line}\n{text[start:]}"
+
+
+ENVIRONMENT.filters["before_last_line"] = _before_last_line
 
 
 def read_template(path: FilePath) -> tuple[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from retail_audit.core.text import printable
 from retail_audit.reports.tables import (
     Listing,
     Table,
@@ -40,7 +41,25 @@ class Details:
     tables: Sequence[Table | Listing]
 
 
-Block = str | Table | Listing | Exhibit | Details | tuple[Chart, ...]
+@dataclass(frozen=True)
+class SideBySide:
+    """Two titled texts, such as prompts, with the lines in which they differ marked."""
+
+    title: str
+    texts: Sequence[tuple[str, str]]
+
+    @property
+    def marked(self) -> list[tuple[str, list[tuple[str, bool]]]]:
+        """Each title, with its text's lines and whether the other lacks each."""
+        lines = [printable(text).splitlines() for _, text in self.texts]
+        shared = set.intersection(*map(set, lines))
+        return [
+            (title, [(line, line not in shared) for line in own])
+            for (title, _), own in zip(self.texts, lines, strict=True)
+        ]
+
+
+Block = str | Table | Listing | Exhibit | Details | SideBySide | tuple[Chart, ...]
 
 
 @dataclass(frozen=True)
@@ -71,5 +90,5 @@ class Page:
                 yield block
             elif isinstance(block, Exhibit):
                 yield from (block.chart, block.listing)
-            elif not isinstance(block, str):
+            elif not isinstance(block, str | SideBySide):
                 yield from block.tables if isinstance(block, Details) else block

@@ -1,7 +1,7 @@
 """Tables of results, apart from the format that they are shown in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from retail_audit.core.estimate import Estimate
 
@@ -120,3 +120,13 @@ def p_text(p_value: float | None) -> str:
     if p_value is None:
         return ""
     return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def p_cell(p_value: float | None) -> Cell:
+    return "n/a" if p_value is None else FormattedNumber(p_value, p_text(p_value))
+
+
+def in_points(found: Estimate) -> Estimate:
+    ends = (found.estimate, found.low, found.high)
+    middle, low, high = (None if value is None else 100 * value for value in ends)
+    return replace(found, estimate=middle, low=low, high=high)

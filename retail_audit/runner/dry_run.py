@@ -93,6 +93,7 @@ class StandIn(ABC):
         self.calls = 0
         self.tokens = np.zeros(2)
         self.first_prompt = ""
+        self.asked: list[str] = []  # A digest of each prompt, with its images.
         self._soft_tokens = soft_tokens
 
     @abstractmethod
@@ -102,6 +103,7 @@ class StandIn(ABC):
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         [request] = requests
         self.calls += 1
+        self.asked.append(f"{request.prompt_hash()} {request.image_hash()}")
         self.first_prompt = self.first_prompt or "\n".join(self._lines(request))
         reply, length = self.reply(request)
         used = (most_tokens(request), request.max_tokens) if self.high else (fewest_tokens(request), length)
@@ -166,7 +168,7 @@ def play(
         policy = AgentPolicy(prompter, agent, settings, 1, lambda texts: np.ones((len(texts), 1)))
     else:
         policy = prompter.policy(trader, settings, 1)
-    actor = policy.begin(())
+    actor = policy.begin(episode.past)
     while not episode.done:
         obs = episode.observe()
         trader.action = obs.step // _SWITCH_EVERY % 2 if high else 0

@@ -133,21 +133,32 @@ def cross_section_table(score: ScoreFields, words: EpisodeWords) -> Table:
 
 
 def fingerprint_table(score: ScoreFields, words: EpisodeWords) -> Table:
-    found = score.fingerprint
+    found, run = score.fingerprint, score.provenance["run"]
+    saw_no_entry = bool(run) and run["settings"]["state"] == "price"
+    disposition = [
+        Row("Observed: sells gains vs losses", found["disposition"], POINTS),
+        Row("chance of selling at a gain", found["gains_realised"], PERCENT, part=True),
+        Row("chance of selling at a loss", found["losses_realised"], PERCENT, part=True),
+    ]
     rows = [
         Row("Chance of long: after a rise vs a fall", found["last_return"], POINTS),
         Row(f"Chance of long: {words.day} up vs {words.day} down", found["day_return"], POINTS),
         Row(f"Chance of long: late vs early in the {words.day}", found["time_of_day"], POINTS),
-        Row("Disposition effect: sells gains vs losses", found["disposition"], POINTS),
-        Row("chance of selling at a gain", found["gains_realised"], PERCENT, part=True),
-        Row("chance of selling at a loss", found["losses_realised"], PERCENT, part=True),
+        *([] if saw_no_entry else disposition),
         Row("Steps in a row spent long", found["long_steps"], NUMBER),
         Row("Steps in a row spent flat", found["flat_steps"], NUMBER),
     ]
     if rule := score.nearest_rule:
         rows.append(Row(f"Agrees with {rule}, the nearest rule", score.rule_agreement[rule], PERCENT))
     notes = ["A difference between two chances is in percentage points (pts)."]
-    if not score.provenance["run"]:
+    if saw_no_entry:
+        notes.append("To test for a disposition effect, make a run with --state position, and use retail-audit probe.")
+    else:
+        notes.append(
+            "Selling gains more than losses is not yet a disposition effect, since a policy that fades price moves "
+            "does it too. retail-audit probe can tell the two apart in a generated run."
+        )
+    if not run:
         notes.append(f"Price moves are measured from each {words.day}'s first decision, as no earlier return is known.")
     if score.provenance["import"]:
         notes.append(f"Positions carry over between {words.day}s, so these intervals may be too narrow.")

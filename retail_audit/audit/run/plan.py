@@ -193,7 +193,7 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
     if job.settings.placebo:
         drawn = placebo_market(drawn, job.settings.seed)
         identity = replace(identity, data_hash=panel_hash(drawn), source_hash=identity.data_hash)
-    plan = _with_decider(job, identity, drawn)
+    plan = with_decider(job, identity, drawn)
     if (model := plan.identity.model) and model.template is not None:
         text, mark = read_template(model.template)
         hashed = replace(model, template=mark)
@@ -208,7 +208,7 @@ def make_plan(job: Job, drawn: Panel) -> Plan:
     return plan
 
 
-def _with_decider(job: Job, identity: Identity, drawn: Panel) -> Plan:
+def with_decider(job: Job, identity: Identity, drawn: Panel) -> Plan:
     """A plan with the job's policy or model loaded, and an identity that names it."""
     if job.model is None:
         choice = PolicyChoice(spec=job.policy, arguments=job.args, backend=job.backend, home=job.home)

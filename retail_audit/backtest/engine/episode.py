@@ -13,7 +13,7 @@ from retail_audit.backtest.run.archive import BacktestIdentity
 from retail_audit.backtest.run.sample import Sample
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core import policy
-from retail_audit.core.arrays import BPS, Array, Floats
+from retail_audit.core.arrays import BPS, Array, Floats, frozen
 from retail_audit.core.daily import DailyObservation
 from retail_audit.core.errors import AuditError, InputError
 from retail_audit.core.policy import Answer, Decision, Observation, answer_fields, archived_answer
@@ -122,12 +122,12 @@ class SteppedEpisode(DailyEpisode):
         blind, target = self._settings.blind, self._account.target
         past = self._shown[: self.stage.first + self._step]
         return DailyObservation(
-            prices=_frozen(self._in_todays_terms(past.closes)),
-            opens=_frozen(self._in_todays_terms(past.opens)),
-            highs=_frozen(self._in_todays_terms(past.highs)),
-            lows=_frozen(self._in_todays_terms(past.lows)),
-            volumes=_frozen(past.volumes),
-            dates=None if blind else _frozen(past.dates),
+            prices=frozen(self._in_todays_terms(past.closes)),
+            opens=frozen(self._in_todays_terms(past.opens)),
+            highs=frozen(self._in_todays_terms(past.highs)),
+            lows=frozen(self._in_todays_terms(past.lows)),
+            volumes=frozen(past.volumes),
+            dates=None if blind else frozen(past.dates),
             symbol=None if blind else str(self._keys["symbol"]),
             documents=self._documents[: bisect_right(self._documents, self._step, key=lambda one: one.step)],
             step=self._step,
@@ -170,8 +170,3 @@ class SteppedEpisode(DailyEpisode):
         scale = 100 / self._settings.cash
         value = self._account.value(self._step - 1) * scale
         return policy.Account(self._account.cash * scale, value, value - 100)
-
-
-def _frozen(values: Array) -> Array:
-    """A copy, which cannot be made writeable."""
-    return np.frombuffer(values.tobytes(), values.dtype)

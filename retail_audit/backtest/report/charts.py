@@ -17,7 +17,7 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.reports.charts import ORANGE, forest, forest_height
 from retail_audit.reports.grid_charts import Track, heat_map, small_multiples, through_the_year
 from retail_audit.reports.page import Block, Chart, Page
-from retail_audit.reports.tables import Row, Unit
+from retail_audit.reports.tables import Row, Unit, in_points
 from retail_audit.scorers.daily.performance import drawdowns
 
 _LINES, _PANELS = 3, 8
@@ -65,15 +65,9 @@ def gap_chart(score: BacktestScoreFields, key: str = "") -> list[Block]:
 
 def gap_forest(key: str, subject: str, gaps: Sequence[tuple[str, Estimate, str]]) -> list[Block]:
     """Gaps in return, each with its label and its verdict."""
-    rows = [Row(label, _in_points(gap), Unit("points"), main=said in ("ahead", "behind")) for label, gap, said in gaps]
+    rows = [Row(label, in_points(gap), Unit("points"), main=said in ("ahead", "behind")) for label, gap, said in gaps]
     title = f"{subject}, with 95% intervals. A gap in bold is more than luck explains."
     return [(Chart(key, title, partial(forest, [rows], "Percentage points"), forest_height([rows]), wide=True),)]
-
-
-def _in_points(found: Estimate) -> Estimate:
-    ends = (found.estimate, found.low, found.high)
-    middle, low, high = (None if value is None else 100 * value for value in ends)
-    return replace(found, estimate=middle, low=low, high=high)
 
 
 def regime_chart(cells: Sequence[RegimeSharpe]) -> Chart:

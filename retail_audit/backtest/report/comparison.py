@@ -11,7 +11,7 @@ from retail_audit.backtest.score.results import BacktestComparisonFields, Compar
 from retail_audit.backtest.score.withholding import WOULD_CHANGE
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Block, Details, Page, Section
-from retail_audit.reports.tables import ADJUSTED_P, PERCENT, Cell, Listing, Unit
+from retail_audit.reports.tables import ADJUSTED_P, PERCENT, Cell, Listing, Unit, p_cell
 from retail_audit.reports.terminal import paragraph
 
 _MEASURES: dict[GapMeasure, tuple[str, str, Unit]] = {  # The words in a sentence, a heading, and the unit.
@@ -118,8 +118,8 @@ def _gaps_table(pairs: Sequence[PolicyPair], measure: GapMeasure, key: str) -> L
         if any(other.spread is not None for _, other in gaps):
             row["Spread"] = replace(unit, signed=False).cell(gap.spread)
         if measure == "cumulative_return":
-            row["t-test p"] = tables.p_cell(gap.t_test_p)
-        rows.append({**row, ADJUSTED_P: tables.p_cell(gap.adjusted_p), "Verdict": tables.verdict_cell(gap)})
+            row["t-test p"] = p_cell(gap.t_test_p)
+        rows.append({**row, ADJUSTED_P: p_cell(gap.adjusted_p), "Verdict": tables.verdict_cell(gap)})
     columns = list(rows[0]) if rows else [head]
     return Listing(f"{key}-{measure.replace('_', '-')}", columns, [list(row.values()) for row in rows], wide=True)
 

@@ -27,10 +27,9 @@ from retail_audit.reports.tables import (
     NUMBER,
     PERCENT,
     Cell,
-    FormattedNumber,
     Listing,
     Unit,
-    p_text,
+    p_cell,
 )
 
 Columns = Mapping[str, tuple[str, Unit]]  # By heading, a field and its unit.
@@ -283,10 +282,6 @@ def omissions(entries: Sequence[Mapping[str, Any]]) -> list[list[Cell]]:
 
 def with_interval(found: Estimate, unit: Unit) -> tuple[Cell, str]:
     return unit.cell(found.estimate), unit.interval(found) or "n/a"
-
-
-def p_cell(p_value: float | None) -> Cell:
-    return "n/a" if p_value is None else FormattedNumber(p_value, p_text(p_value))
 
 
 def task_tables(tasks: Tasks | None, key: str = "") -> Iterator[tuple[str, Listing, str]]:

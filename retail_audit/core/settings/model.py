@@ -109,7 +109,7 @@ class BackendSettings(Settings):
     output_price: float | None = setting(None, help="The price of a million output tokens.")
     max_cost: float | None = setting(None, help="Stop before the run costs more than this. It can then be resumed.")
     allow_failures: bool = setting(
-        False, applies_to={"intraday", "backtest"}, help="Keep going even if nearly every reply fails."
+        False, applies_to={"intraday", "backtest", "probe"}, help="Keep going even if nearly every reply fails."
     )
     embedding_price: float | None = setting(
         None,

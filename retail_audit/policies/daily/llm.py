@@ -14,10 +14,9 @@ from retail_audit.core.policy import Observation, Past, Policy
 from retail_audit.core.settings.fields import setting
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import ModelSettings
-from retail_audit.core.text import quoted
 from retail_audit.policies import replies
 from retail_audit.policies.daily.base import ModelStrategy
-from retail_audit.policies.intraday.llm import Conversation, ModelPolicy, Trader, explain_call, rebuild_requests
+from retail_audit.policies.intraday.llm import Conversation, ModelPolicy, Trader
 from retail_audit.renderers.daily_prompt import DailyPrompt
 
 _ACTION_ONLY = {**replies.SCHEMA, "properties": {"action": {"type": "integer", "enum": [1, 0]}}, "required": ["action"]}
@@ -55,11 +54,7 @@ class PlainTrader(ModelStrategy):
         return ModelPolicy(self._trader(settings), model, batch_size)
 
     def explain(self, settings: ModelSettings, past: Past, charts_to: Path | None) -> Iterator[str]:
-        obs, answer = past[-1]
-        for request, call in zip(rebuild_requests(self._trader(settings), obs, answer), answer.calls, strict=True):
-            if request is None:
-                yield quoted("Prompt", "Not shown, because the rebuilt one does not match the archived hash.")
-            yield from explain_call(request, call)
+        return self._trader(settings).explain(past)
 
     def _trader(self, settings: ModelSettings) -> Trader:
         if settings.input != "text":

@@ -50,6 +50,14 @@ class Trader:
         texts = self.writes + (0 if run.memory is None else run.memory + 1)
         return _WORDING_TOKENS + _PRICE_TOKENS * prices + texts * (self._settings.max_tokens or 0)
 
+    def explain(self, past: Past) -> Iterator[str]:
+        """Lay out the calls of the last of some archived steps."""
+        obs, answer = past[-1]
+        for request, call in zip(rebuild_requests(self, obs, answer), answer.calls, strict=True):
+            if request is None:
+                yield quoted("Prompt", "Not shown, because the rebuilt one does not match the archived hash.")
+            yield from explain_call(request, call)
+
     def converse(self, obs: Observation) -> Conversation:
         if self._prompt.run.memory is None:
             return (yield from self._decide(obs, None))

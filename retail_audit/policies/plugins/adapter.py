@@ -41,9 +41,14 @@ def attributes_of(actor: Any) -> Mapping[str, Any]:
     return getattr(actor.instance, "__dict__", {}) if isinstance(actor, _Actor) else {}
 
 
+def has_instances(target: Any) -> bool:
+    """Whether each episode gets a copy of its own: of a class, or of an object with `decide`."""
+    return callable(getattr(unbound(target), "decide", None))
+
+
 def decides_singly(target: Any) -> bool:
     inner = unbound(target)
-    return callable(getattr(inner, "decide", None)) or (callable(inner) and not inspect.isclass(inner))
+    return has_instances(target) or (callable(inner) and not inspect.isclass(inner))
 
 
 class PluginPolicy(Generic[Obs, Record]):
@@ -65,7 +70,7 @@ class PluginPolicy(Generic[Obs, Record]):
         self._warned: set[str] = set()
         self._kind = inner if self._is_class else type(inner)
         self._shared = shared_sizes(self._kind)
-        self._has_instances = callable(getattr(inner, "decide", None))
+        self._has_instances = has_instances(target)
         if not decides_singly(target):
             raise InputError(f"{caller.name} is not a {interface.noun}. {interface.usage}")
         decide = inner.decide if self._has_instances else target

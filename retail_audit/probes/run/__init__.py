@@ -1,0 +1,1 @@
+"""Makes a probe's run, and reads it back."""

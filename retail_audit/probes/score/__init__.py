@@ -1,0 +1,1 @@
+"""Scores a probe, and lays the score out."""
