@@ -14,6 +14,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 import retail_audit as ra
+from retail_audit.backtest.report.text import best_policy_sentence, headline
 from retail_audit.backtest.score.metrics import result_of
 from retail_audit.backtest.score.portfolio import joined_returns
 from retail_audit.backtest.score.regimes import years_of
@@ -123,6 +124,14 @@ def test_paired_tests_match_scipy_and_statsmodels(evidence, score):
     clustered = test.clustered
     assert (clustered.low, clustered.high, clustered.p_value) == pytest.approx((*fit.conf_int()[0], fit.pvalues[0]))
     assert (clustered.n, clustered.dates, test.wins) == (24, 8, np.sum(mine > held))
+
+
+def test_stepm_gives_a_headline_only_on_a_long_record(score):
+    undecided = tuple(replace(test, verdict="undetected") for test in score.tests)
+    for months, leads in ((60, False), (240, True)):
+        found = replace(score, tests=undecided, snooping=replace(score.snooping, months=months))
+        assert found.snooping.superior and ("month by month" in headline(found)[0]) == leads
+        assert ("one time in ten" in best_policy_sentence(found.snooping)) != leads
 
 
 def test_the_pooled_sharpe_gap_takes_all_days_as_one_sample(evidence, score):

@@ -26,6 +26,7 @@ MEASURE_NAMES = {"cumulative_return": "return", "sharpe": "pooled Sharpe ratio"}
 STOCK_WINDOW = "A stock-window is one stock in one window."
 WITHHELD = "The verdict depends on stock-windows with a jump that may be a split or a crash"
 _OVER_A_YEAR = 400  # Days.
+_STEPM_MONTHS = 228  # On five years, StepM picks a worthless policy one time in ten.
 _MOST_SYMBOLS = 6
 _MOST_OMISSIONS = 5
 
@@ -55,7 +56,7 @@ def headline(score: BacktestScoreFields) -> tuple[str, Tone]:
         return f"Beat buy-and-hold on {measures}, by more than luck explains: {listed_names(winners)}", "good"
     if any(test.withheld for test in tests):
         return WITHHELD, "neutral"
-    if superior := score.snooping.superior:
+    if (superior := score.snooping.superior) and score.snooping.months >= _STEPM_MONTHS:
         return f"Beat buy-and-hold month by month, but not window by window: {listed_names(superior)}", "neutral"
     if all(test.basis.reason == MOSTLY_FAILED for test in tests):
         return "Most decisions failed, so there is nothing to compare with buy-and-hold", "neutral"
@@ -113,6 +114,8 @@ def best_policy_sentence(snooping: BestPolicyTest) -> str:
     tested = snooping.tested
     tried = one_line(tested[0]) if len(tested) == 1 else f"the best of {len(tested)} policies"
     found = f" The StepM test confirms this for {listed_names(snooping.superior)}." if snooping.superior else ""
+    if found and snooping.months < _STEPM_MONTHS:
+        found += " On a record this short, luck passes these tests up to one time in ten, so they decide no verdict."
     return (
         f"Over {snooping.months:,} months, {tried} {'earned' if snooping.superior else 'did not earn'} clearly more "
         f"than buy-and-hold (p-value {p_text(snooping.p_value)}, by Hansen's SPA test).{found}"
