@@ -5,10 +5,13 @@ import platform
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TypeVar
+from pkgutil import resolve_name
+from typing import Any, Self, TypeVar
+from unittest.mock import patch
 
 Result = TypeVar("Result")
 
@@ -21,6 +24,36 @@ def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
         result = work()
         seconds.append(time.perf_counter() - start)
     return min(seconds), result
+
+
+class Profile(ExitStack):
+    """Inside the block, adds up the time in some functions, each named "module:name", less that in one another."""
+
+    def __init__(self, parts: Mapping[str, str]) -> None:
+        super().__init__()
+        self.seconds: dict[str, float] = defaultdict(float)
+        self._parts = parts
+
+    def __enter__(self) -> Self:
+        for part, place in self._parts.items():
+            self.enter_context(patch(place.replace(":", "."), self._timing(part, resolve_name(place))))
+        return self
+
+    def _timing(self, part: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def timing(*given: Any, **named: Any) -> Any:
+            counted = sum(self.seconds.values())
+            taken, result = timed(lambda: function(*given, **named))
+            self.seconds[part] += taken - (sum(self.seconds.values()) - counted)
+            return result
+
+        return timing
+
+    def shares(self, total: float) -> str:
+        parts = [
+            *sorted(self.seconds.items(), key=lambda item: -item[1]),
+            ("all else", total - sum(self.seconds.values())),
+        ]
+        return ", ".join(f"{part} {seconds / total:.0%}" for part, seconds in parts)
 
 
 def measured(arguments: Sequence[str | Path]) -> tuple[float, float, str]:

@@ -19,11 +19,16 @@ UNUSABLE = (TOO_LONG, REFUSED, OFF_SCHEMA)
 
 @dataclass(frozen=True)
 class Message:
-    """One turn of a conversation. `images` are PNG files, and come before the text."""
+    """One turn of a conversation. `images` are PNG files, and come before the text.
+
+    `lasting` is how many characters of the text the next step's will start with, if that is known. It is only a hint
+    for a model's cache.
+    """
 
     role: str
     text: str
     images: tuple[bytes, ...] = ()
+    lasting: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)

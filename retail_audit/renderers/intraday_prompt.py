@@ -93,7 +93,8 @@ class Prompt:
         except Exception as error:  # A template's expressions can raise anything.
             raise InputError(f"The template failed at step {obs.step}: {one_line(str(error), 200)}. Fix it.") from error
         if self.model.input == "text":
-            return (Message("user", text),)
+            before, prices, _ = text.partition(variables["prices"])
+            return (Message("user", text, lasting=len(before + prices) if prices else 0),)
         from retail_audit.renderers.line_chart import draw_chart
 
         return (Message("user", text, (draw_chart(obs.prices, self.model.chart_minutes),)),)

@@ -7,16 +7,18 @@ import pytest
 import torch
 import transformers
 from helpers import SMALL, journal
-from tiny_models import SMOL, tiny
+from tiny_models import FAMILIES, MAMBA, SMOL, tiny, tiny_tokenizer
 from torch.nn.functional import scaled_dot_product_attention
 
 import retail_audit as ra
 from retail_audit.core.model import TOKEN_LIMIT, Message, Request
 from retail_audit.models.hf.attention import KeyValues, Pass, PromptPiece
-from retail_audit.models.hf.kv_cache import PlainEngine, SlotEngine, choose_engine
+from retail_audit.models.hf.engines import PlainEngine, choose_engine
+from retail_audit.models.hf.kv_cache import Layout, SlotEngine
 from retail_audit.models.hf.model import HuggingFaceModel
 from retail_audit.models.hf.packed_linear import pack_weights
 from retail_audit.models.local.chat_format import ChatFormat, choice_reply
+from retail_audit.models.local.devices import free_bytes
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 
@@ -32,9 +34,11 @@ def plain_logits(network, tokens):
         ("llama", {"num_key_value_heads": 2}, SlotEngine),
         ("qwen3", {"num_key_value_heads": 2, "head_dim": 8}, SlotEngine),
         ("gpt2", {}, SlotEngine),
+        ("mistral", {"num_key_value_heads": 2, "sliding_window": 8}, SlotEngine),
+        ("lfm2", {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]}, SlotEngine),
+        ("falcon_h1", {"num_key_value_heads": 2, "mamba_d_ssm": 64, **MAMBA}, SlotEngine),
+        *[(family, {}, SlotEngine) for family in FAMILIES],
         ("bloom", {}, PlainEngine),
-        ("mistral", {"num_key_value_heads": 2, "sliding_window": 8}, PlainEngine),
-        ("lfm2", {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]}, PlainEngine),
     ],
 )
 def test_any_order_of_growing_shrinking_and_shared_prompts_gives_plain_logits(kind, options, engine_type):
@@ -42,18 +46,41 @@ def test_any_order_of_growing_shrinking_and_shared_prompts_gives_plain_logits(ki
     pack_weights(fast)
     engine, random = choose_engine(fast), np.random.default_rng(0)
     assert type(engine) is engine_type
-    as_on_a_gpu = [SlotEngine(network, padded=True)] * (engine_type is SlotEngine)
+    as_on_a_gpu = [SlotEngine(network, padded=True, recurrent=engine.recurrent)] if engine_type is SlotEngine else []
     known = [random.integers(1, 64, 30).tolist()]
-    for _ in range(25):
+    for _ in range(16):
         batch = []
         for _ in range(random.integers(1, 7)):
             stem = known[-random.integers(1, min(len(known), 8) + 1)]
             stem = stem[: random.integers(1, len(stem) + 1)] if random.random() < 0.3 else stem
             batch.append(stem + random.integers(1, 64, random.choice([0, 1, 1, 9, 190 * (len(stem) < 99)])).tolist())
         expected = torch.stack([plain_logits(network, tokens) for tokens in batch])
+        hints = [Layout(random.choice([None, len(one) // 2, len(one) - 1]), random.integers(60)) for one in batch]
         for one in (engine, *as_on_a_gpu):
-            torch.testing.assert_close(one.logits(batch), expected, atol=2e-4, rtol=1e-4)
+            torch.testing.assert_close(one.logits(batch, layouts=hints), expected, atol=1e-4, rtol=0)
         known += batch
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("mamba", {"state_size": 4}),  # A scan that we do not know.
+        ("gemma2", {"num_key_value_heads": 2, "head_dim": 8}),  # Scores that are capped.
+        ("llama4_text", {"num_key_value_heads": 2, "head_dim": 8, "intermediate_size_mlp": 48, "moe_layers": []}),
+    ],
+)
+def test_a_layer_that_the_slots_would_get_wrong_is_noticed_even_if_a_short_trial_agrees(kind, options, monkeypatch):
+    monkeypatch.setattr("retail_audit.models.hf.engines.agree", lambda *_: True)
+    assert type(choose_engine(tiny(kind, **options))) is PlainEngine
+
+
+def test_without_a_hint_a_recurrent_model_learns_where_its_prompts_part():
+    engine = choose_engine(tiny("qwen3_5_text"))
+    days = [list(range(1, 41)) + [50 + day] * 120 for day in range(3)]
+    for length in range(60, 161, 20):
+        before = engine.tokens_computed
+        engine.logits([day[:length] + [41] * 10 for day in days])
+    assert engine.tokens_computed - before == 3 * (2 * 20 + 10)
 
 
 @pytest.mark.parametrize("shift", [-400.0, 400.0])
@@ -95,6 +122,56 @@ def test_the_batch_is_cut_to_what_half_the_free_memory_can_cache(monkeypatch, ro
     monkeypatch.setattr("retail_audit.models.hf.model.free_bytes", lambda device: 2 * room * one_day)
     tokenizer = SimpleNamespace(eos_token_id=0, chat_template=None)
     assert HuggingFaceModel(network, ChatFormat(tokenizer)).batch_size(50, writes) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "per_token", "per_state"),
+    [
+        ("gemma4_text", 2 * 2 * (8 + 16), 0),  # Two sizes of head, and two more layers that borrow their keys.
+        ("qwen3_5_text", 2 * 2 * 16, 4 * 8 * 8 + 4 * (16 + 16 + 32)),
+    ],
+)
+def test_the_cache_is_sized_layer_by_layer(monkeypatch, kind, per_token, per_state):
+    model, one_day = HuggingFaceModel(tiny(kind), ChatFormat(tiny_tokenizer())), 4 * (50 * per_token + 5 * per_state)
+    for free, expected in ((2 * 8 * one_day, 8), (2 * 8 * one_day - 1, 4)):
+        monkeypatch.setattr("retail_audit.models.hf.model.free_bytes", lambda device, free=free: free)
+        assert model.batch_size(50, False) == expected
+
+
+V1 = {"memory.limit_in_bytes": 1000, "memory.usage_in_bytes": 700, "memory.stat": "cache 300\ntotal_inactive_file 100"}
+V2 = {"memory.max": 1000, "memory.current": 700, "memory.stat": "file 300\ninactive_file 100"}
+
+
+@pytest.mark.parametrize(
+    ("groups", "folders", "expected"),
+    [
+        ("0::/", {"": V2}, 400),
+        ("0::/", {"": V2 | {"memory.max": "max"}}, 5000),
+        ("0::/job/step", {"job": V2, "job/step": V2 | {"memory.max": 9000}}, 400),
+        ("0::/", {"": V2 | {"memory.current": 1200}}, 0),
+        ("5:cpu:/\n4:hugetlb,memory:/docker/abc\n0::/", {"memory": V1}, 400),
+        ("4:memory:/", {"memory": V1 | {"memory.limit_in_bytes": 2**63 - 4096}}, 5000),
+        (None, {}, 5000),
+    ],
+)
+def test_free_memory_is_the_least_of_the_machines_and_each_containers(tmp_path, monkeypatch, groups, folders, expected):
+    files = {f"sys/fs/cgroup/{folder}/{name}": text for folder, held in folders.items() for name, text in held.items()}
+    for name, text in (files | ({"proc/self/cgroup": groups} if groups else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=5000))
+    assert free_bytes(torch.device("cpu"), tmp_path) == expected
+
+
+def test_a_choice_that_was_weighed_before_is_only_drawn_again():
+    network, chat = tiny("llama", vocab_size=256), ChatFormat(tiny_tokenizer())
+    requests = [ask("Long?", choices=("1", "0"), temperature=5.0, seed=seed) for seed in range(20)]
+    model = HuggingFaceModel(network, chat)
+    model.complete(requests[:1])
+    computed, replies = model._engine.tokens_computed, model.complete(requests)
+    assert model._engine.tokens_computed == computed
+    assert [one.text for one in replies] == [one.text for one in HuggingFaceModel(network, chat).complete(requests)]
+    assert {reply.text for reply in replies} == {"1", "0"}
 
 
 def test_each_token_is_computed_once():

@@ -1,16 +1,24 @@
 """Loads a Hugging Face model, with its tokenizer or, for a vision model, its processor."""
 
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 import torch
 import transformers
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.model import ModelSettings
+from retail_audit.core.text import one_line
 from retail_audit.models.local.chat_format import ChatFormat
 from retail_audit.models.local.revisions import unavailable
 
 _NO_VISION = "{} cannot read images. Use --input text, or a vision model such as HuggingFaceTB/SmolVLM-256M-Instruct."
+
+
+class _Lacking(NamedTuple):
+    """Stands for a processor that needs a package, which text alone can do without."""
+
+    advice: str
 
 
 def load_format(source: str, model: ModelSettings) -> ChatFormat:
@@ -20,18 +28,42 @@ def load_format(source: str, model: ModelSettings) -> ChatFormat:
         config = transformers.AutoConfig.from_pretrained(source, **options)
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
         if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-            try:
-                processor = transformers.AutoProcessor.from_pretrained(source, **options)
-            except ImportError:  # Some processors need torchvision, which text alone can do without.
-                if needs_images:
-                    raise
+            processor = _load_processor(source, config, options)
     except Exception as error:  # Hub, file, format and architecture errors share no base class.
         raise unavailable(source, error) from error
+    if isinstance(processor, _Lacking):
+        if needs_images:
+            raise InputError(f"{model.name} needs another package to read charts. {processor.advice}")
+        processor = None
     if needs_images and processor is None:
         raise InputError(_NO_VISION.format(model.name))
     if getattr(getattr(processor, "image_processor", None), "do_image_splitting", False):
         processor.image_processor.do_image_splitting = False  # type: ignore[union-attr]  # A chart fits one tile.
     return ChatFormat(tokenizer, processor)
+
+
+def _load_processor(source: str, config: Any, options: dict[str, Any]) -> Any:
+    """A vision model's processor, or what it lacks. A part for videos needs torchvision, so that is left out."""
+    kind = transformers.PROCESSOR_MAPPING.get(type(config), None)
+    try:
+        if kind is not None and not find_spec("torchvision") and "video_processor" in kind.get_attributes():
+            return without_video(kind).from_pretrained(source, video_processor=False, **options)
+        return transformers.AutoProcessor.from_pretrained(source, **options)
+    except (ImportError, ValueError) as error:
+        if "torchvision" in str(error).lower() and not find_spec("torchvision"):
+            return _Lacking("Install the torchvision that matches your torch, with: pip install torchvision")
+        if isinstance(error, ImportError):
+            return _Lacking(one_line(str(error).strip(), 200))
+        raise
+
+
+def without_video(kind: Any) -> Any:
+    """A kind of processor that takes False in place of its part for videos."""
+
+    def check(self: Any, name: str, part: Any) -> Any:
+        return None if part is False else kind.check_argument_for_proper_class(self, name, part)
+
+    return type(kind.__name__, (kind,), {"check_argument_for_proper_class": check})
 
 
 def load_network(source: str, model: ModelSettings, vision: bool, device: torch.device) -> Any:

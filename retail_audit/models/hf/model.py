@@ -1,18 +1,22 @@
 """The `hf:` back end: a Hugging Face language or vision model in this process."""
 
 import gc
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 
+from retail_audit.core.arrays import Floats
 from retail_audit.core.errors import RunStopped, missing_extra
 from retail_audit.core.model import FINISHED, TOKEN_LIMIT, TOO_LONG, Reply, Request
+from retail_audit.core.seeds import digest
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
-from retail_audit.models.hf.kv_cache import Engine, SlotEngine, choose_engine
+from retail_audit.models.hf.engines import Engine, Footprint, choose_engine
+from retail_audit.models.hf.images import Eyes
+from retail_audit.models.hf.kv_cache import Layout
 from retail_audit.models.hf.load import load_format, load_network
 from retail_audit.models.hf.packed_linear import pack_weights
 from retail_audit.models.hf.soft_tokens import number_of, soft_tokens
@@ -34,18 +38,19 @@ class _Row:
 
     request: Request
     prompt: Encoded
-    input_tokens: int
     random: np.random.Generator
     guide: "SchemaGuide | None"
-    soft: list[int]  # The numbers of its soft tokens.
-    after_soft: int  # The prompt's tokens that follow them.
+    tokens: list[int]  # The prompt's, in which each image's and each soft token is a negative number.
+    vectors: dict[int, torch.Tensor] = field(default_factory=dict)  # What those numbers stand for.
+    layout: Layout = field(default_factory=Layout)
     written: list[int] = field(default_factory=list)
     reply: Reply | None = None
 
-    def with_soft(self, tokens: list[int]) -> list[int]:
-        """Insert the soft tokens. Their place is counted from the end, so it holds once images are expanded."""
-        at = len(tokens) - self.after_soft
-        return tokens[:at] + self.soft + tokens[at:]
+    @cached_property
+    def question(self) -> str:
+        """A digest of all that the logits of its choices depend on."""
+        request = self.request
+        return digest([self.prompt.text, request.choices, request.image_hash(), *map(number_of, request.soft_tokens)])
 
 
 def _sharpen(tokens: list[int], head: torch.nn.Linear, inputs: Any, logits: torch.Tensor) -> torch.Tensor:
@@ -57,8 +62,16 @@ def _sharpen(tokens: list[int], head: torch.nn.Linear, inputs: Any, logits: torc
     return logits
 
 
+def _with_tokens(inputs: Mapping[str, torch.Tensor], tokens: list[int]) -> dict[str, torch.Tensor]:
+    """A processor's inputs for these tokens, which differ from its own only in the text after the images."""
+    shape = inputs["input_ids"].shape
+    columns = torch.arange(len(tokens)).clamp(max=shape[1] - 1)
+    fitted = {name: value[:, columns] if value.shape == shape else value for name, value in inputs.items()}
+    return fitted | {"input_ids": inputs["input_ids"].new_tensor([tokens])}
+
+
 class HuggingFaceModel:
-    """Answers text requests as one batch, and keeps their cache for the next. Those with images go one by one."""
+    """Answers requests as one batch, and keeps their cache for the next."""
 
     def __init__(self, network: Any, chat: ChatFormat) -> None:
         self._network = network.eval()
@@ -69,6 +82,7 @@ class HuggingFaceModel:
         self._end_tokens = [token for token in dict.fromkeys(ends) if token is not None]
         self._choice_tokens: list[int] = []
         self._drafts = Drafts()
+        self._weighed: dict[str, tuple[Floats, int]] = {}  # A repeat, or another temperature, asks the same again.
         head = network.get_output_embeddings()
         if type(head) is torch.nn.Linear and head.weight.dtype in (torch.float16, torch.bfloat16):
             head.register_forward_hook(partial(_sharpen, self._choice_tokens))
@@ -87,11 +101,8 @@ class HuggingFaceModel:
 
     def batch_size(self, tokens: int, writes: bool) -> int:
         """The largest batch that still gains speed, and whose cache fits in half the free memory."""
-        config, device = self._config, self._network.device
-        heads = getattr(config, "num_attention_heads", 1)
-        features = getattr(config, "head_dim", None) or config.hidden_size // heads
-        numbers = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * features
-        room = free_bytes(device) // (2 * tokens * numbers * self._network.dtype.itemsize)
+        device = self._network.device
+        room = free_bytes(device) // (2 * self._footprint.bytes_for(tokens))
         fastest = 64 if device.type != "cpu" else 32 if writes else 16
         # A power of two, so that it seldom differs between runs.
         return min(fastest, 1 << max(room.bit_length() - 1, 0))
@@ -99,44 +110,74 @@ class HuggingFaceModel:
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         rows = [self._prepare(request) for request in requests]
         self._choice_tokens[:] = {token for row in rows for token in row.prompt.choice_tokens}
-        vectors = {number_of(vector): torch.tensor(vector) for one in requests for vector in one.soft_tokens}
         try:
-            with soft_tokens(self._network, vectors):
-                self._answer(rows)
+            self._answer(rows)
         except (RuntimeError, MemoryError) as error:
             raise RunStopped(f"The model failed: {error}. If memory ran out, lower --batch-size.") from error
         return [row.reply for row in rows if row.reply is not None]
 
     def _answer(self, rows: list[_Row]) -> None:
+        self._eyes.next_batch()
         for row in rows:
-            if row.request.images:
-                self._answer_with_images(row)
+            if row.request.choices and row.question in self._weighed:
+                row.reply = choice_reply(row.request, *self._weighed[row.question])
             else:
-                self._check_length(row)
-        while unfinished := [row for row in rows if row.reply is None]:
-            self._advance(unfinished)
+                self._lay_out(row)
+        with soft_tokens(self._network, {number: one for row in rows for number, one in row.vectors.items()}):
+            while unfinished := [row for row in rows if row.reply is None]:
+                self._advance(unfinished)
+
+    def _lay_out(self, row: _Row) -> None:
+        """Put the row's images and soft tokens in place. One that is too long, or cannot be batched, gets its reply."""
+        request = row.request
+        inputs = self._process_images(row) if request.images else None
+        soft = list(map(number_of, request.soft_tokens))
+        row.vectors = dict(zip(soft, map(torch.tensor, request.soft_tokens), strict=True))
+        if soft:  # Their place is counted from the end, so it holds once images are expanded.
+            at = len(row.tokens) - len(row.prompt.tokens) + self._chat.message_end(request, row.prompt)
+            row.tokens[at:at] = soft
+        context = getattr(self._config, "max_position_embeddings", None)
+        if context and len(row.tokens) + (1 if request.choices else request.max_tokens) > context:
+            row.reply = Reply(None, TOO_LONG)
+        elif inputs is None:
+            row.layout = Layout(self._chat.lasting_tokens(request, row.prompt) if self._footprint.states else None)
+        elif sight := self._eyes.look(request, inputs):
+            row.tokens[: len(sight.tokens)] = sight.tokens
+            row.vectors |= sight.vectors
+            row.layout = sight.layout
+        else:
+            self._generate(row, inputs)
+        if not request.choices:
+            row.layout = replace(row.layout, prompt=len(row.tokens))
 
     def _advance(self, rows: list[_Row]) -> None:
         """Run one pass, which also tries a draft of each reply's next tokens. The model still picks every token.
 
         The logits after a drafted token are used only if the model picked that very token.
         """
-        most = (_DRAFT_TOKENS * (2 if len(rows) <= _FEW_ROWS else 1)) if isinstance(self._engine, SlotEngine) else 0
+        most = (_DRAFT_TOKENS * (2 if len(rows) <= _FEW_ROWS else 1)) if self._engine.takes_drafts else 0
         room = [0 if row.request.choices else row.request.max_tokens - len(row.written) - 1 for row in rows]
         drafts = [self._drafts.guess(row.written, min(most, left)) for row, left in zip(rows, room, strict=True)]
-        sequences = [
-            row.with_soft(row.prompt.tokens) + row.written + draft for row, draft in zip(rows, drafts, strict=True)
-        ]
+        sequences = [row.tokens + row.written + draft for row, draft in zip(rows, drafts, strict=True)]
         counts = [len(draft) + 1 for draft in drafts]
-        for row, draft, logits in zip(rows, drafts, self._engine.logits(sequences, counts).split(counts), strict=True):
+        found = self._engine.logits(sequences, counts, [row.layout for row in rows])
+        for row, draft, logits in zip(rows, drafts, found.split(counts), strict=True):
             for drafted, before in zip([*draft, None], logits, strict=True):
                 self._step(row, before)
                 if row.reply or row.written[-1] != drafted:
                     break
 
     @cached_property
+    def _footprint(self) -> Footprint:
+        return Footprint.of(self._network)
+
+    @cached_property
     def _engine(self) -> Engine:
-        return choose_engine(self._network)
+        return choose_engine(self._network, self._footprint)
+
+    @cached_property
+    def _eyes(self) -> Eyes:
+        return Eyes(self._network, self._engine)
 
     @cached_property
     def _schema_tools(self) -> tuple[Any, Any]:
@@ -151,19 +192,10 @@ class HuggingFaceModel:
         if request.schema is not None:
             make_guide, vocabulary = self._schema_tools
             guide = make_guide(vocabulary, request.schema)
-        soft = list(map(number_of, request.soft_tokens))
-        after = len(prompt.tokens) - self._chat.message_end(request, prompt) if soft else 0
-        return _Row(
-            request, prompt, len(prompt.tokens) + len(soft), np.random.default_rng(request.seed), guide, soft, after
-        )
+        return _Row(request, prompt, np.random.default_rng(request.seed), guide, list(prompt.tokens))
 
-    def _check_length(self, row: _Row) -> None:
-        context = getattr(self._config, "max_position_embeddings", None)
-        if context and row.input_tokens + (1 if row.request.choices else row.request.max_tokens) > context:
-            row.reply = Reply(None, TOO_LONG)
-
-    def _answer_with_images(self, row: _Row) -> None:
-        """Answer a request with images, whose positions `generate` knows. `_step` still picks every token."""
+    def _process_images(self, row: _Row) -> dict[str, torch.Tensor]:
+        """What the processor makes of a row with images. The row's tokens then have a place for each part of them."""
         choice = "".join(row.request.choices[:1])
         inputs = self._chat.processor(
             text=[row.prompt.text + choice],
@@ -172,13 +204,11 @@ class HuggingFaceModel:
             add_special_tokens=False,
         ).to(self._network.device, dtype=self._network.dtype)
         # The choice was there only so that the prompt is tokenized as it is before an answer.
-        shape = inputs["input_ids"].shape
-        tokens = row.with_soft(inputs["input_ids"][0, : shape[1] - bool(choice)].tolist())
-        columns = torch.arange(len(tokens)).clamp(max=shape[1] - 1)  # All after the images is text, with equal masks.
-        inputs = {name: value[:, columns] if value.shape == shape else value for name, value in inputs.items()}
-        inputs["input_ids"] = inputs["input_ids"].new_tensor([tokens])
-        row.input_tokens = len(tokens)
-        self._check_length(row)
+        row.tokens = inputs["input_ids"][0, : inputs["input_ids"].shape[1] - bool(choice)].tolist()
+        return _with_tokens(inputs, row.tokens)
+
+    def _generate(self, row: _Row, inputs: dict[str, torch.Tensor]) -> None:
+        """Answer a row with images alone, through `generate`, which knows any network. `_step` picks every token."""
 
         def steer(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             if row.reply is None:
@@ -187,10 +217,10 @@ class HuggingFaceModel:
             forced[0, self._end_tokens[0] if row.reply else row.written[-1]] = 0
             return forced
 
-        if row.reply is None:
-            plain = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
-            limits = {"max_new_tokens": row.request.max_tokens, "eos_token_id": self._end_tokens}
-            self._network.generate(**inputs, **plain, **limits, logits_processor=[steer])
+        plain = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+        limits = {"max_new_tokens": row.request.max_tokens, "eos_token_id": self._end_tokens}
+        with soft_tokens(self._network, row.vectors):
+            self._network.generate(**_with_tokens(inputs, row.tokens), **plain, **limits, logits_processor=[steer])
 
     def _step(self, row: _Row, logits: torch.Tensor) -> None:
         """Choose, or add one token. Sets the reply once it is over."""
@@ -198,7 +228,10 @@ class HuggingFaceModel:
             raise RunStopped("The model's logits are not finite. Start a new run with --dtype float32.")
         request, scores = row.request, logits.numpy()
         if request.choices:
-            row.reply = choice_reply(request, scores[row.prompt.choice_tokens], row.input_tokens)
+            if len(self._weighed) > _MOST_KEPT:
+                self._weighed.clear()
+            self._weighed[row.question] = scores[row.prompt.choice_tokens], len(row.tokens)
+            row.reply = choice_reply(request, *self._weighed[row.question])
             return
         token = pick(row.guide.mask(scores) if row.guide else scores, request.temperature, row.random)
         used, ended = len(row.written) + 1, token in self._end_tokens
@@ -209,9 +242,9 @@ class HuggingFaceModel:
         text = self._chat.tokenizer.decode(row.written, clean_up_tokenization_spaces=False)
         stops = [text.index(stop) for stop in request.stop if stop in text]
         if ended or stops:
-            row.reply = Reply(text[: min(stops, default=None)], FINISHED, row.input_tokens, used)
+            row.reply = Reply(text[: min(stops, default=None)], FINISHED, len(row.tokens), used)
         elif used >= request.max_tokens:
-            row.reply = Reply(text, TOKEN_LIMIT, row.input_tokens, used)
+            row.reply = Reply(text, TOKEN_LIMIT, len(row.tokens), used)
 
 
 class Drafts:

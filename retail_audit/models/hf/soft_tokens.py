@@ -18,7 +18,8 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.model import Request
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.hf.attention import KeyValues, packed_attention
-from retail_audit.models.hf.kv_cache import SlotEngine, choose_engine
+from retail_audit.models.hf.engines import Footprint, choose_engine
+from retail_audit.models.hf.kv_cache import SlotEngine
 from retail_audit.models.hf.load import load_format, load_network
 from retail_audit.models.local.chat_format import ChatFormat, Encoded
 
@@ -62,7 +63,9 @@ class FrozenModel:
     def __init__(self, network: Any, chat: ChatFormat) -> None:
         self._network = network.eval().requires_grad_(False)
         self._chat = chat
-        self._engine = choose_engine(network)
+        footprint = Footprint.of(network)
+        attends_to_all = not footprint.states and not any(footprint.windows)  # As `_Tails` does.
+        self._engine = choose_engine(network, footprint) if attends_to_all else None
 
     @classmethod
     def load(cls, source: str, model: ModelSettings, device: torch.device) -> Self:
@@ -123,7 +126,7 @@ class _Tails:
     lengths: Tensor
     _layer: Iterator[int] = field(default_factory=count)
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None = None) -> Tensor:
         rows, heads, width, features = queries.shape
         longest = int(self.lengths.max())
         old_keys, old_values = self.cache.read(next(self._layer), self.slots, longest)

@@ -60,8 +60,17 @@ class ChatFormat:
         message = request.messages[-1].text.strip()
         if (start := prompt.text.rfind(message, 0, len(prompt.text) - len(request.prefill))) < 0:
             raise InputError("This model's chat template rewrites the prompt, so soft tokens have no place in it.")
+        return self._tokens_before(prompt, start + len(message))
+
+    def lasting_tokens(self, request: Request, prompt: Encoded) -> int | None:
+        """How many of the prompt's tokens the next step's will start with, if its first message says."""
+        lasting = request.messages[0].text[: request.messages[0].lasting].strip()
+        start = prompt.text.find(lasting) if lasting else -1
+        return None if start < 0 else self._tokens_before(prompt, start + len(lasting))
+
+    def _tokens_before(self, prompt: Encoded, character: int) -> int:
         spans = self.tokenizer(prompt.text, **self._options, return_offsets_mapping=True)["offset_mapping"]
-        return next((at for at, span in enumerate(spans) if span[0] >= start + len(message)), len(prompt.tokens))
+        return next((at for at, span in enumerate(spans) if span[0] >= character), len(prompt.tokens))
 
     def _chat_text(self, request: Request) -> str:
         if not self._template:
