@@ -6,6 +6,7 @@ steps, whose prompts have the same mean length as the whole run's.
 
 import argparse
 import json
+import math
 import tempfile
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ from retail_audit.audit.run.plan import Job, draw_sample, make_plan, pinned
 from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.core.model import Request
 from retail_audit.models.hf.load import load_format, load_network
+from retail_audit.models.hf.packed_linear import Product
 from retail_audit.models.local.chat_format import ChatFormat, open_images
 from retail_audit.models.local.devices import fastest_dtype
 from retail_audit.policies.intraday.llm import Trader
@@ -43,7 +45,7 @@ DTYPE = fastest_dtype(CPU)
 ROUNDING = {"float32": (1e-4, 0.01), "bfloat16": (0.08, 0.75)}
 VLLM = {"context": 2048, "engine_options": {"enforce_eager": True}}
 PARTS = {
-    "products with weights": "packed_linear:_multiply",
+    "products with weights": "packed_linear:Product.__call__",
     "attention": "attention:Pass.attend",
     "recurrent layers": "recurrence:Recurring.run",
     "the rest of the language model": "kv_cache:SlotEngine._forward",
@@ -152,11 +154,11 @@ def agrees(output: Any, request: Request, record: dict[str, Any], chat: ChatForm
 
 @torch.inference_mode()
 def multiply_rate() -> float:
-    """The best rate of a large matrix product, in operations a second, by torch's usual route or by ours."""
+    """The best rate of a large matrix product, in operations a second, by torch's usual route or by oneDNN."""
     rates = []
     for size in (1024, 2048):
         square, layer = torch.randn(size, size).to(getattr(torch, DTYPE)), torch.nn.Linear(size, size, bias=False)
-        for product in (square.matmul, packed(layer.to(square.dtype))):
+        for product in (square.matmul, Product(layer.to(square.dtype), math.inf)):
             rates.append(2 * size**3 / timed(lambda product=product, square=square: product(square), repeats=10)[0])
     return max(rates)
 

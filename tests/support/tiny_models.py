@@ -1,12 +1,11 @@
 """Tiny networks with random weights."""
 
+import json
 import string
 
 import tokenizers
 import torch
 import transformers
-
-from retail_audit.models.hf.load import without_video
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -54,6 +53,7 @@ FAMILIES = {
     },
 }
 _MARKS = {"image_token": "<img>", "boi_token": "<boi>", "eoi_token": "<eoi>", "video_token": "<|video|>"}
+_MARKS |= {"audio_token": "<sound>", "boa_token": "<boa>", "eoa_token": "<eoa>"}
 _TEMPLATE = (
     "{% for message in messages %}User: {% if message.content is string %}{{ message.content }}{% else %}"
     "{% for part in message.content %}{{ part.text if part.type == 'text' else 'IMAGE' }}{% endfor %}"
@@ -112,41 +112,51 @@ def save_family(family, folder):
         tiny(family, vocab_size=256).save_pretrained(folder)
         tiny_tokenizer().save_pretrained(folder)
         return
-    processor, options = _SEEING[family]()
+    tokenizer, parts, options = _SEEING[family]()
+    options["image_token_id"] = tokenizer.image_token_id
     text = _sizes(f"{family}_text", {"vocab_size": 256, "eos_token_id": 1})
     config = transformers.AutoConfig.for_model(family, text_config=text, **options)
-    _with_long_memory(transformers.AutoModelForImageTextToText.from_config(config)).save_pretrained(folder)
-    processor.chat_template = processor.tokenizer.chat_template
-    processor.save_pretrained(folder)
+    network = _with_long_memory(transformers.AutoModelForImageTextToText.from_config(config))
+    network.lm_head.weight.data[tokenizer.image_token_id] = 0  # A plain pass fails on a reply that holds this token.
+    network.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    (folder / "processor_config.json").write_text(json.dumps(parts))
 
 
 _EYES = {"hidden_size": 16, "intermediate_size": 16, "initializer_range": 0.3}
 
 
 def _qwen3_5():
-    tokenizer = tiny_tokenizer("<boi><img><eoi>")
-    images = transformers.Qwen2VLImageProcessorPil(patch_size=16, size={"shortest_edge": 1024, "longest_edge": 16384})
-    processor = without_video(transformers.Qwen3VLProcessor)(images, tokenizer, False)
+    size = {"shortest_edge": 1024, "longest_edge": 16384}
+    parts = {
+        "processor_class": "Qwen3VLProcessor",
+        "image_processor": {"image_processor_type": "Qwen2VLImageProcessorFast", "patch_size": 16, "size": size},
+        "video_processor": {"video_processor_type": "Qwen3VLVideoProcessor"},
+    }
     eyes = {**_EYES, "depth": 1, "num_heads": 2, "out_hidden_size": 32, "num_position_embeddings": 16}
-    return processor, {"vision_config": eyes, "image_token_id": tokenizer.image_token_id}
+    return tiny_tokenizer("<boi><img><eoi>"), parts, {"vision_config": eyes}
 
 
 def _gemma3():
-    tokenizer = tiny_tokenizer("<boi>")
-    images = transformers.Gemma3ImageProcessorPil(size={"height": 64, "width": 64})
+    parts = {
+        "processor_class": "Gemma3Processor",
+        "image_processor": {"image_processor_type": "Gemma3ImageProcessor", "size": {"height": 64, "width": 64}},
+        "image_seq_length": 16,
+    }
     eyes = {**_EYES, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 64, "patch_size": 8}
-    options = {"vision_config": eyes, "image_token_index": tokenizer.image_token_id, "mm_tokens_per_image": 16}
-    return transformers.Gemma3Processor(images, tokenizer, image_seq_length=16), options
+    return tiny_tokenizer("<boi>"), parts, {"vision_config": eyes, "mm_tokens_per_image": 16}
 
 
 def _gemma4():
-    tokenizer = tiny_tokenizer("<img>")
-    images = transformers.Gemma4ImageProcessorPil(patch_size=4, max_soft_tokens=70, pooling_kernel_size=2)
-    sound = transformers.Gemma4AudioFeatureExtractor()
-    eyes = {**_EYES, **GROUPED, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 4}
-    eyes |= {"pooling_kernel_size": 2, "position_embedding_size": 64}
-    processor = without_video(transformers.Gemma4Processor)(sound, images, tokenizer, False)
-    return processor, {"vision_config": eyes, "image_token_id": tokenizer.image_token_id}
+    patches = {"patch_size": 4, "pooling_kernel_size": 2}
+    parts = {
+        "processor_class": "Gemma4Processor",
+        "image_processor": {"image_processor_type": "Gemma4ImageProcessor", "max_soft_tokens": 70, **patches},
+        "feature_extractor": {"feature_extractor_type": "Gemma4AudioFeatureExtractor"},
+        "video_processor": {"video_processor_type": "Gemma4VideoProcessor"},
+    }
+    eyes = {**_EYES, **GROUPED, **patches, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return tiny_tokenizer("<img>"), parts, {"vision_config": eyes | {"position_embedding_size": 64}}
 
 
 _SEEING = {"qwen3_5": _qwen3_5, "gemma3": _gemma3, "gemma4": _gemma4}

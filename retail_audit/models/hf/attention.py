@@ -128,7 +128,7 @@ class Pass:
         return mixed.transpose(0, 1).flatten(1, 2)[None]
 
     def _store(self, keys: Tensor, values: Tensor, window: int | None) -> list[Tensor]:
-        """The layer's buffers, with these added. Gemma 4's last layers borrow an earlier layer's keys, and its buffers."""
+        """The layer's buffers, with these added. Gemma 4's last layers borrow the keys of earlier ones."""
         for earlier, buffers in self._stored:
             if earlier is keys:
                 return buffers

@@ -47,7 +47,7 @@ def _load_processor(source: str, config: Any, options: dict[str, Any]) -> Any:
     kind = transformers.PROCESSOR_MAPPING.get(type(config), None)
     try:
         if kind is not None and not find_spec("torchvision") and "video_processor" in kind.get_attributes():
-            return without_video(kind).from_pretrained(source, video_processor=False, **options)
+            return _without_video(kind).from_pretrained(source, video_processor=False, **options)
         return transformers.AutoProcessor.from_pretrained(source, **options)
     except (ImportError, ValueError) as error:
         if "torchvision" in str(error).lower() and not find_spec("torchvision"):
@@ -57,7 +57,7 @@ def _load_processor(source: str, config: Any, options: dict[str, Any]) -> Any:
         raise
 
 
-def without_video(kind: Any) -> Any:
+def _without_video(kind: Any) -> Any:
     """A kind of processor that takes False in place of its part for videos."""
 
     def check(self: Any, name: str, part: Any) -> Any:
