@@ -70,7 +70,9 @@ class Case:
     horizon: int = 10
 
     def settings(self, back_end: str = "hf") -> ra.ModelSettings:
-        chosen = {"reply": self.reply, "input": self.input, "price_list": "minutes", "summary": True, "dtype": DTYPE}
+        chosen = {"reply": self.reply, "input": self.input, "summary": True, "dtype": DTYPE}
+        if self.input == "text":
+            chosen["price_list"] = "minutes"
         return ra.ModelSettings(name=f"{back_end}:{self.source}", **chosen)
 
 
@@ -99,7 +101,7 @@ def generate(case: Case, back_end: str, out: Path, profile: Profile) -> float:
     settings = ra.RunSettings(stock_days=case.stock_days, horizon=case.horizon)
     job = Job.of(None, case.settings(back_end), settings, backend)
     with closing(LocalDriver()) as driver, profile:  # A fresh driver, so that no run finds another's cache.
-        plan = pinned(make_plan(job, draw_sample(ra.build_panel("sim:"), settings)), RunFolder(out), Execution(driver))
+        plan = pinned(make_plan(job, draw_sample(ra.build_panel("sim:"), settings)), RunFolder(out), driver)
         work = IntradayWork(plan, "sim:")
         driver.prepare(work.deciders)
         profile.seconds.clear()

@@ -105,11 +105,27 @@ def test_bfloat16_attention_stays_near_exact_as_scores_grow(top):
     assert (found.transpose(1, 2) - exact).norm() < 0.02 * exact.norm()
 
 
-def test_a_network_that_reads_its_own_weights_survives_packing():
-    network = tiny("mamba")
-    expected = plain_logits(network, [3, 4, 5])
+@pytest.mark.parametrize(("capability", "free"), [("AVX512", 0), ("AVX2", 0), ("AVX2", 10**9)])
+@pytest.mark.parametrize("kind", ["llama", "mamba"])  # Mamba reads its layers' weights for itself.
+def test_packed_weights_give_the_same_logits_for_few_rows_and_many(monkeypatch, kind, capability, free):
+    network, prompts = tiny(kind), [[3, 4, 5], list(range(60))]
+    expected = [plain_logits(network, tokens) for tokens in prompts]
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr("retail_audit.models.hf.packed_linear.free_bytes", lambda device: free)
+    monkeypatch.setattr("retail_audit.models.hf.packed_linear._WORTH_A_COPY", 0)
     pack_weights(network)
-    torch.testing.assert_close(plain_logits(network, [3, 4, 5]), expected)
+    torch.testing.assert_close([plain_logits(network, tokens) for tokens in prompts], expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_in_16_bits_each_family_keeps_the_fast_path_and_is_as_exact_as_a_plain_pass(family):
+    network, tokens = tiny(family, initializer_range=0.1).bfloat16(), list(range(1, 60))
+    engine = choose_engine(network)
+    engine.logits([tokens[:30]])
+    found, plain = engine.logits([tokens])[0], plain_logits(network, tokens)
+    exact = plain_logits(network.float(), tokens)
+    assert type(engine) is SlotEngine
+    assert (found - exact).norm() < 3 * (plain - exact).norm()
 
 
 @pytest.mark.parametrize(

@@ -180,7 +180,7 @@ class Pass:
 def _attend_to_one(
     queries: Tensor, keys: Tensor, values: Tensor, piece: PromptPiece, scale: float, window: int | None
 ) -> Tensor:
-    """One piece's attention, by plain products, which on a CPU are about three times as fast as torch's fused kind.
+    """One piece's attention, by plain products, which on a CPU are up to three times as fast as torch's fused kind.
 
     A softmax subtracts each row's maximum only to keep the powers in range, and that doubles its cost. So the
     powers are taken as they are, and the fused attention is left for the few pieces whose totals are out of range.
@@ -189,31 +189,31 @@ def _attend_to_one(
     queries = queries.reshape(heads, -1, features)
     first = max(piece.start - window + 1, 0) // _ROUNDING * _ROUNDING if window else 0
     last = -(-piece.end // _ROUNDING) * _ROUNDING
-    keys, values = keys[:, first:last].contiguous(), values[:, first:last].contiguous()  # Quicker, copy included.
+    keys, values = keys[:, first:last], values[:, first:last]
+    if queries.dtype != torch.float32:  # oneDNN is quicker on a compact copy, even with the copying.
+        keys, values = keys.contiguous(), values.contiguous()
     masked = first if window and piece.end > window else piece.start  # All may see the positions before this.
-    mask = _mask(piece.start - masked, tokens, last - masked, group, window, piece.sees_ahead(window), queries.dtype)
+    mask = _mask(piece.start - masked, tokens, last - masked, window, piece.sees_ahead(window), queries.dtype)
     if safe := _SAFE_TOTAL.get(queries.dtype):
         weights = (queries * (scale * _LOG2_E)) @ keys.mT
-        weights[..., masked - first :] += mask
+        weights.unflatten(1, (tokens, group))[..., masked - first :].add_(mask[:, None])
         totals = weights.exp2_().sum(-1, keepdim=True)
         least, most = totals.aminmax()
         if least.item() > 1 / safe and most.item() < safe:
             return (weights @ values).div_(totals).unflatten(1, (tokens, group))
-    mask = pad(mask, (masked - first, 0))
+    mask = pad(mask, (masked - first, 0)).repeat_interleave(group, dim=0)
     mixed = scaled_dot_product_attention(queries[None], keys[None], values[None], attn_mask=mask, scale=scale)
     return mixed[0].unflatten(1, (tokens, group))
 
 
 @lru_cache(64)
-def _mask(
-    start: int, tokens: int, width: int, group: int, window: int | None, ahead: bool, dtype: torch.dtype
-) -> Tensor:
+def _mask(start: int, tokens: int, width: int, window: int | None, ahead: bool, dtype: torch.dtype) -> Tensor:
     """What to add to the scores of `tokens` from `start` on, for positions up to `width`."""
     own, positions = torch.arange(start, start + tokens)[:, None], torch.arange(width)
     hidden = (positions >= start + tokens) | ((positions > own) & (not ahead))
     if window:
         hidden |= positions <= own - window
-    return torch.zeros(tokens, width, dtype=dtype).masked_fill_(hidden, -torch.inf).repeat_interleave(group, dim=0)
+    return torch.zeros(tokens, width, dtype=dtype).masked_fill_(hidden, -torch.inf)
 
 
 def _attention(

@@ -21,6 +21,7 @@ from retail_audit.models.hf.soft_tokens import number_of, soft_tokens
 
 log = logging.getLogger(__name__)
 
+_TRIAL_TOKENS = 8  # Of the text after the images, which is enough to show where it goes on.
 _UNDERSTOOD = {"inputs_embeds", "position_ids", "attention_mask", "per_layer_inputs"}
 
 
@@ -58,7 +59,7 @@ class Eyes:
         if self._works is False or self._placeholder not in tokens:
             return None
         head = tokens[: len(tokens) - tokens[::-1].index(self._placeholder)]
-        key = *request.images, *head
+        key, inputs = (*request.images, *head), with_tokens(inputs, tokens[: len(head) + _TRIAL_TOKENS])
         if self._works is None:
             sight = self._try(inputs, head)
             self._works = sight is not None
@@ -119,9 +120,16 @@ class Eyes:
                 if kinds := _seeing_ahead(heard.get("attention_mask"), start):
                     blocks.append(Block(start, end, kinds))
         positions = heard.get("position_ids")
-        on_a_grid = positions is not None and positions.ndim == 3
-        grid = positions[:, 0, : len(head)].cpu().numpy() if positions is not None and on_a_grid else None
+        grid = positions[:, 0, : len(head)].cpu().numpy() if positions is not None and positions.ndim == 3 else None
         return Sight(tokens, vectors, Layout(positions=grid, blocks=tuple(blocks)))
+
+
+def with_tokens(inputs: Mapping[str, torch.Tensor], tokens: list[int]) -> dict[str, torch.Tensor]:
+    """A processor's inputs for these tokens, which differ from its own only in the text after the images."""
+    shape = inputs["input_ids"].shape
+    columns = torch.arange(len(tokens)).clamp(max=shape[1] - 1)
+    fitted = {name: value[:, columns] if value.shape == shape else value for name, value in inputs.items()}
+    return fitted | {"input_ids": inputs["input_ids"].new_tensor([tokens])}
 
 
 def _seeing_ahead(masks: Any, at: int) -> tuple[str, ...]:

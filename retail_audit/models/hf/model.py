@@ -1,9 +1,10 @@
 """The `hf:` back end: a Hugging Face language or vision model in this process."""
 
 import gc
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from retail_audit.core.model import FINISHED, TOKEN_LIMIT, TOO_LONG, Reply, Requ
 from retail_audit.core.seeds import digest
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.hf.engines import Engine, Footprint, choose_engine
-from retail_audit.models.hf.images import Eyes
+from retail_audit.models.hf.images import Eyes, with_tokens
 from retail_audit.models.hf.kv_cache import Layout
 from retail_audit.models.hf.load import load_format, load_network
 from retail_audit.models.hf.packed_linear import pack_weights
@@ -53,21 +54,30 @@ class _Row:
         return digest([self.prompt.text, request.choices, request.image_hash(), *map(number_of, request.soft_tokens)])
 
 
-def _sharpen(tokens: list[int], head: torch.nn.Linear, inputs: Any, logits: torch.Tensor) -> torch.Tensor:
-    """Work out the choices' logits again in 32 bits. In 16 they come in steps of an eighth, and often tie."""
-    logits = logits.float()
-    if tokens:
-        bias = None if head.bias is None else head.bias[tokens].float()
-        logits[..., tokens] = torch.nn.functional.linear(inputs[0].float(), head.weight[tokens].float(), bias)
-    return logits
+@contextmanager
+def _head_for(network: Any, rows: Sequence[_Row]) -> Iterator[None]:
+    """Inside the block, the choices' logits are worked out in 32 bits, and the others only if some row writes.
 
+    In 16 bits, logits come in steps of an eighth, and often tie.
+    """
+    head = network.get_output_embeddings()
+    if type(head) is not torch.nn.Linear:
+        yield
+        return
+    usual, writes = head.forward, not all(row.request.choices for row in rows)
+    tokens = sorted({token for row in rows for token in row.prompt.choice_tokens})
+    weight, bias = head.weight[tokens].float(), None if head.bias is None else head.bias[tokens].float()
 
-def _with_tokens(inputs: Mapping[str, torch.Tensor], tokens: list[int]) -> dict[str, torch.Tensor]:
-    """A processor's inputs for these tokens, which differ from its own only in the text after the images."""
-    shape = inputs["input_ids"].shape
-    columns = torch.arange(len(tokens)).clamp(max=shape[1] - 1)
-    fitted = {name: value[:, columns] if value.shape == shape else value for name, value in inputs.items()}
-    return fitted | {"input_ids": inputs["input_ids"].new_tensor([tokens])}
+    def forward(inputs: torch.Tensor) -> torch.Tensor:
+        logits = usual(inputs).float() if writes else weight.new_zeros(*inputs.shape[:-1], head.out_features)
+        logits[..., tokens] = torch.nn.functional.linear(inputs.float(), weight, bias)
+        return logits
+
+    vars(head)["forward"] = forward
+    try:
+        yield
+    finally:
+        vars(head)["forward"] = usual
 
 
 class HuggingFaceModel:
@@ -80,12 +90,8 @@ class HuggingFaceModel:
         ends = network.generation_config.eos_token_id
         ends = [chat.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self._end_tokens = [token for token in dict.fromkeys(ends) if token is not None]
-        self._choice_tokens: list[int] = []
         self._drafts = Drafts()
         self._weighed: dict[str, tuple[Floats, int]] = {}  # A repeat, or another temperature, asks the same again.
-        head = network.get_output_embeddings()
-        if type(head) is torch.nn.Linear and head.weight.dtype in (torch.float16, torch.bfloat16):
-            head.register_forward_hook(partial(_sharpen, self._choice_tokens))
 
     @classmethod
     def load(cls, source: str, model: ModelSettings, backend: BackendSettings) -> Self:
@@ -109,7 +115,6 @@ class HuggingFaceModel:
 
     def complete(self, requests: Sequence[Request]) -> list[Reply]:
         rows = [self._prepare(request) for request in requests]
-        self._choice_tokens[:] = {token for row in rows for token in row.prompt.choice_tokens}
         try:
             self._answer(rows)
         except (RuntimeError, MemoryError) as error:
@@ -160,7 +165,8 @@ class HuggingFaceModel:
         drafts = [self._drafts.guess(row.written, min(most, left)) for row, left in zip(rows, room, strict=True)]
         sequences = [row.tokens + row.written + draft for row, draft in zip(rows, drafts, strict=True)]
         counts = [len(draft) + 1 for draft in drafts]
-        found = self._engine.logits(sequences, counts, [row.layout for row in rows])
+        with _head_for(self._network, rows):
+            found = self._engine.logits(sequences, counts, [row.layout for row in rows])
         for row, draft, logits in zip(rows, drafts, found.split(counts), strict=True):
             for drafted, before in zip([*draft, None], logits, strict=True):
                 self._step(row, before)
@@ -205,7 +211,7 @@ class HuggingFaceModel:
         ).to(self._network.device, dtype=self._network.dtype)
         # The choice was there only so that the prompt is tokenized as it is before an answer.
         row.tokens = inputs["input_ids"][0, : inputs["input_ids"].shape[1] - bool(choice)].tolist()
-        return _with_tokens(inputs, row.tokens)
+        return with_tokens(inputs, row.tokens)
 
     def _generate(self, row: _Row, inputs: dict[str, torch.Tensor]) -> None:
         """Answer a row with images alone, through `generate`, which knows any network. `_step` picks every token."""
@@ -219,8 +225,8 @@ class HuggingFaceModel:
 
         plain = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
         limits = {"max_new_tokens": row.request.max_tokens, "eos_token_id": self._end_tokens}
-        with soft_tokens(self._network, row.vectors):
-            self._network.generate(**_with_tokens(inputs, row.tokens), **plain, **limits, logits_processor=[steer])
+        with soft_tokens(self._network, row.vectors), _head_for(self._network, [row]):
+            self._network.generate(**with_tokens(inputs, row.tokens), **plain, **limits, logits_processor=[steer])
 
     def _step(self, row: _Row, logits: torch.Tensor) -> None:
         """Choose, or add one token. Sets the reply once it is over."""

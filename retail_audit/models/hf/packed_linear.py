@@ -13,6 +13,7 @@ from retail_audit.models.local.devices import free_bytes
 
 _USUAL_ROWS = 256
 _FEW_ROWS = 48  # With AVX2 and 32 bits, torch's usual product overtakes oneDNN's at about this many.
+_WORTH_A_COPY = 16  # Products with few rows. Many runs make fewer than these, and are spared the copy.
 
 
 class Product:
@@ -20,6 +21,7 @@ class Product:
 
     def __init__(self, layer: Any, most_rows: float) -> None:
         self._weight, self._bias, self._most_rows = layer.weight, layer.bias, most_rows
+        self._calls_to_wait = _WORTH_A_COPY if most_rows < math.inf else 0
 
     @cached_property
     def _packed(self) -> Tensor:
@@ -28,9 +30,11 @@ class Product:
     def __call__(self, inputs: Tensor) -> Tensor:
         if not inputs.numel():
             return inputs.new_empty(*inputs.shape[:-1], self._weight.shape[0])
-        if inputs.numel() > self._most_rows * inputs.shape[-1]:
-            return torch.nn.functional.linear(inputs, self._weight, self._bias)
-        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self._bias, "none", [], "")
+        if inputs.numel() <= self._most_rows * inputs.shape[-1]:
+            if not self._calls_to_wait:
+                return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self._bias, "none", [], "")
+            self._calls_to_wait -= 1
+        return torch.nn.functional.linear(inputs, self._weight, self._bias)
 
 
 def pack_weights(network: Any) -> None:
