@@ -108,7 +108,8 @@ class Eyes:
 
     def _sight(self, heard: dict[str, Any], head: list[int]) -> Sight:
         embeddings = heard["inputs_embeds"][0, : len(head)].clone()
-        tokens, vectors, blocks = list(head), {}, []
+        tokens, blocks = list(head), []
+        vectors: dict[int, Tensor] = {}
         for is_image, run in groupby(range(len(head)), lambda at: head[at] == self._placeholder):
             places = list(run)
             if is_image:
