@@ -78,11 +78,11 @@ class Case:
 
 # A chart comes first in its prompt, so one step reuses nothing of another. Fewer steps then give the same ratio.
 CASES = {
-    "qwen": Case("Qwen3.5-0.8B's shape with random weights, action only", RANDOM_QWEN, 8, 2, 4),
-    "smolvlm": Case("SmolVLM, joint input, action only", SMOLVLM, 2, 2, 5, input="joint", horizon=65),
     "granite": Case("Granite, action only", GRANITE, 10, 8, 4),
-    "smolvlm-memo": Case("SmolVLM, joint input, with a memo", SMOLVLM, 2, 8, 6, "forced", "joint", 130),
-    "granite-memo": Case("Granite, with a memo", GRANITE, 4, 4, 4, "forced"),
+    "qwen": Case("Qwen3.5-0.8B's shape with random weights, action only", RANDOM_QWEN, 8, 2, 3),
+    "smolvlm": Case("SmolVLM, joint input, action only", SMOLVLM, 2, 2, 5, input="joint", horizon=65),
+    "granite-memo": Case("Granite, with a memo", GRANITE, 4, 4, 3, "forced", horizon=30),
+    "smolvlm-memo": Case("SmolVLM, joint input, with a memo", SMOLVLM, 2, 6, 6, "forced", "joint", 130),
 }
 
 
@@ -220,7 +220,7 @@ def against_vllm(case: Case, out: Path, seconds: float, measured: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=["granite", "qwen", "smolvlm", "smolvlm-memo"])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--stock-days", type=int, help="in place of each case's own number")
     parser.add_argument("--vllm", type=Path, metavar="DIR", help="compare with what --as-vllm left there")
     parser.add_argument("--as-vllm", type=Path, metavar="DIR", help="only measure vLLM, in its own environment")
