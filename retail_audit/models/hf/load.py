@@ -1,5 +1,6 @@
 """Loads a Hugging Face model, with its tokenizer or, for a vision model, its processor."""
 
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -43,27 +44,30 @@ def load_format(source: str, model: ModelSettings) -> ChatFormat:
 
 
 def _load_processor(source: str, config: Any, options: dict[str, Any]) -> Any:
-    """A vision model's processor, or what it lacks. A part for videos needs torchvision, so that is left out."""
-    kind = transformers.PROCESSOR_MAPPING.get(type(config), None)
+    """A vision model's processor, or what it lacks."""
     try:
-        if kind is not None and not find_spec("torchvision") and "video_processor" in kind.get_attributes():
-            return _without_video(kind).from_pretrained(source, video_processor=False, **options)
         return transformers.AutoProcessor.from_pretrained(source, **options)
     except (ImportError, ValueError) as error:
         if "torchvision" in str(error).lower() and not find_spec("torchvision"):
-            return _Lacking("Install the torchvision that matches your torch, with: pip install torchvision")
+            advice = "Install the torchvision that matches your torch, with: pip install torchvision"
+            return _without_video(source, config, options) or _Lacking(advice)
         if isinstance(error, ImportError):
             return _Lacking(one_line(str(error).strip(), 200))
         raise
 
 
-def _without_video(kind: Any) -> Any:
-    """A kind of processor that takes False in place of its part for videos."""
+def _without_video(source: str, config: Any, options: dict[str, Any]) -> Any:
+    """The processor without its part for videos, which is often all that needs torchvision. None if that fails."""
 
     def check(self: Any, name: str, part: Any) -> Any:
         return None if part is False else kind.check_argument_for_proper_class(self, name, part)
 
-    return type(kind.__name__, (kind,), {"check_argument_for_proper_class": check})
+    with suppress(ImportError, ValueError, KeyError, AttributeError):
+        kind = transformers.PROCESSOR_MAPPING[type(config)]
+        if "video_processor" in kind.get_attributes():
+            lenient: Any = type(kind.__name__, (kind,), {"check_argument_for_proper_class": check})
+            return lenient.from_pretrained(source, video_processor=False, **options)
+    return None
 
 
 def load_network(source: str, model: ModelSettings, vision: bool, device: torch.device) -> Any:
