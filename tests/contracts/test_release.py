@@ -3,11 +3,13 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import release
 from release import UNFINISHED, cli, decisions, differences, recorded, take_questions
 
 import retail_audit as ra
+from retail_audit.core.settings.backtest import CONVENTIONS, EARLIER_STANDARD
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +18,13 @@ def shared_folder(tmp_path_factory):
 
 
 @pytest.fixture
-def workplace(shared_folder, monkeypatch):
+def earlier_conventions(monkeypatch):
+    """A new backtest corrects release 1's results. Under the conventions that its stored runs keep, nothing moves."""
+    monkeypatch.setitem(CONVENTIONS, "standard", EARLIER_STANDARD)
+
+
+@pytest.fixture
+def workplace(shared_folder, earlier_conventions, monkeypatch):
     """Fresh runs are made once, and then only read."""
     monkeypatch.chdir(shared_folder)
 
@@ -57,6 +65,12 @@ def test_a_score_keeps_its_keys_and_figures(workplace, command):
     assert differences(recorded("scores")[command], release.printed(command)) == []
 
 
+def test_a_corrected_backtest_has_every_key_that_release_1_gave(tmp_path, monkeypatch):
+    monkeypatch.chdir(release.furnish(tmp_path))
+    changes = differences(recorded("scores")["score backtest-rules"], release.printed("score backtest-rules"))
+    assert changes and [one for one in changes if one.endswith("is gone")] == []
+
+
 @pytest.mark.parametrize("name", recorded("runs"))
 def test_a_fresh_run_keeps_its_manifest_identity_and_exported_columns(workplace, name):
     old, manifest = recorded("runs")[name], release.manifest(release.fresh(name))
@@ -69,7 +83,9 @@ def test_a_fresh_run_keeps_its_manifest_identity_and_exported_columns(workplace,
 @pytest.mark.parametrize("name", release.STOPPED)
 def test_a_run_that_release_1_left_unfinished_resumes_and_asks_nothing_twice(tmp_path, monkeypatch, name):
     monkeypatch.chdir(release.furnish(tmp_path))
-    whole = release.fresh(name)
+    with monkeypatch.context() as earlier:
+        earlier.setitem(CONVENTIONS, "standard", EARLIER_STANDARD)
+        whole = release.fresh(name)
     questions = take_questions()
     shutil.copytree(UNFINISHED / name, "run")
     assert 0 < len(decisions("run")) < len(decisions(whole))
@@ -84,3 +100,14 @@ def test_a_stored_run_holds_replies_that_no_decision_has_used():
     run = UNFINISHED / "intraday-model"
     used = sum(line.count('"prompt_hash"') for line in decisions(run))
     assert len((run / "pending-calls.jsonl").read_text().splitlines()) > used
+
+
+def test_an_earlier_run_goes_on_with_its_own_prices_if_its_file_is_now_read_otherwise(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(release.furnish(tmp_path))
+    command = f"{release.RUNS['backtest-mixed']} --out"
+    for name in ("same", "other"):
+        shutil.copytree(UNFINISHED / "backtest-mixed", name)
+    cli(f"{command} same")
+    pd.read_csv("daily.csv").assign(adj_close=lambda rows: rows.close * (1 + rows.index / 999)).to_csv("daily.csv")
+    cli(f"{command} other")
+    assert decisions("other") == decisions("same") and "its own copy of the prices" in caplog.text

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from retail_audit.core.errors import InputError
@@ -11,8 +13,9 @@ from retail_audit.core.settings.fields import given_record
 from retail_audit.panels.bars import yahoo
 from retail_audit.panels.bars.exchange import Exchange
 from retail_audit.panels.bars.read import WITH_ADJUSTED
-from retail_audit.panels.daily.adjustments import History, histories, jump_dates
-from retail_audit.panels.daily.bars import daily_rows, read_prices
+from retail_audit.panels.daily.adjustments import History, first_split, histories, jump_dates
+from retail_audit.panels.daily.bars import daily_rows, has_raw_close, read_prices
+from retail_audit.panels.daily.crsp import has_delisting_returns, is_crsp
 from retail_audit.panels.daily.data_checks import check_end, check_sessions, check_spans, check_splits
 from retail_audit.panels.daily.documents import DecisionClock, read_documents
 from retail_audit.panels.daily.inputs import (
@@ -32,6 +35,14 @@ from retail_audit.panels.daily.yahoo import yahoo_history
 from retail_audit.panels.intraday import simulate as simulation
 from retail_audit.panels.intraday.build import describe_data, refuse_bar_settings
 from retail_audit.tables.table import lookalike_warnings
+
+
+class _Origin(NamedTuple):
+    """What a symbol's table says of its prices, by its layout."""
+
+    raw_close: bool
+    crsp: bool
+    delisting_returns: bool
 
 
 def load_market(
@@ -82,14 +93,16 @@ def _simulated(sources: Sequence[Source], settings: BarSettings) -> DailyMarket:
 
 def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) -> tuple[DailyMarket, DecisionClock]:
     found: dict[str, History] = {}
+    origins: dict[str, _Origin] = {}
     exchanges, parts = [], []
     for source in sources:
-        rows, exchange = _rows(source, settings, remarks)
+        rows, exchange, own = _rows(source, settings, remarks)
         more, taken = histories(rows, remarks), set(map(ticker_key, found))
         if shared := [symbol for symbol in more if ticker_key(symbol) in taken]:
             remarks.notes.append(f"Took {named(shared)} from an earlier source, and not from {describe(source)}.")
         parts.append({symbol: one for symbol, one in more.items() if symbol not in shared})
         found |= parts[-1]
+        origins |= {symbol: own[symbol] for symbol in parts[-1]}
         exchanges.append(exchange)
     bars = {symbol: found[symbol].bars for symbol in sorted(found)}
     if not bars:
@@ -109,23 +122,33 @@ def _read(sources: Sequence[Source], settings: BarSettings, remarks: Remarks) ->
     else:
         check_sessions(schedule, days, remarks)
     check_spans(dates, days, remarks)
-    check_splits(found, remarks)
+    vouched = frozenset(symbol for symbol, one in found.items() if one.adjusted and origins[symbol].crsp)
+    check_splits({symbol: one for symbol, one in found.items() if symbol not in vouched}, remarks)
+    quoted = {symbol: one for symbol, one in found.items() if origins[symbol].raw_close}
+    since = {s: one.bars.dates[0] if origins[s].crsp else first_split(one) for s, one in quoted.items()}
     market = DailyMarket(
         bars=bars,
         days=days,
         covers=schedule.covered(days),
+        closes={symbol: one.closes for symbol, one in quoted.items()},
+        traded_from={symbol: day for symbol, day in since.items() if day is not None},
         unadjusted=frozenset(symbol for symbol, one in found.items() if not one.adjusted),
         jumps={symbol: jumps for symbol, one in bars.items() if len(jumps := jump_dates(one))},
+        true_returns=vouched,
+        paid_out=frozenset(symbol for symbol in found if origins[symbol].delisting_returns),
         no_opens=frozenset(symbol for symbol, one in found.items() if not one.has_opens),
     )
     return market, DecisionClock(schedule, settings.timezone, sure)
 
 
-def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange]:
-    if _starts(source, yahoo.PREFIX):
+def _rows(source: Source, settings: BarSettings, remarks: Remarks) -> tuple[pd.DataFrame, Exchange, dict[str, _Origin]]:
+    if is_yahoo := _starts(source, yahoo.PREFIX):
         tables, calendar = yahoo_history(str(source), settings.calendar, remarks)
         settings = BarSettings(calendar=calendar)
     else:
         tables = tables_in(source, WITH_ADJUSTED, settings)
-    bars = read_prices(tables, settings, remarks)
-    return daily_rows(bars, settings, remarks), bars.exchange
+    bars, origins = read_prices(tables, settings, remarks), {}
+    for table, own in zip(tables, np.split(bars.symbol_index, np.cumsum([one.size for one in tables])), strict=False):
+        origin = _Origin(has_raw_close(table) and not is_yahoo, is_crsp(table), has_delisting_returns(table))
+        origins |= dict.fromkeys(bars.symbols[pd.unique(own)], origin)
+    return daily_rows(bars, settings, remarks), bars.exchange, origins
