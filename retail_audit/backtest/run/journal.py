@@ -74,8 +74,8 @@ class EpisodeLogs(Progress):
         log.orders += orders
         self.done += len(orders)
         self.decided[log.entry.label] += len(orders)
-        for usage in (log.usage, self.usage):
-            usage.add(calls)
+        log.usage.add(calls)
+        self.add_calls(calls)
         if log.entry.asks_model:
             log.tokens.append((log.usage.input_tokens, log.usage.output_tokens))
         self.served_by.update(call["served_by"] for call in calls if call.get("served_by"))
