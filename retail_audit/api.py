@@ -151,7 +151,7 @@ def compare(
 
     Args:
         sources: A list, or a mapping from the names to show.
-        settings: The interval method and its seed.
+        settings: The interval method, its seed, and whether intraday actions were sampled.
         table: How the tables among them are written, where that cannot be inferred.
         report: Where to write an HTML page.
         export_to: A folder for the figures and tables as files.

@@ -39,6 +39,7 @@ class BackEnd:
         threaded: Each call waits on something else, so calls go one to a thread, and are retried.
         prefill: It can go on from the start of a reply that we wrote.
         probabilities: It reports the probability of each choice.
+        draws_choices: The choice is drawn here, from those probabilities at the temperature and with no other filter.
         length_limits: It holds the texts in a JSON reply to the lengths that the schema gives.
         optional_temperature: The option {"temperature": null} leaves the temperature out of its requests.
         default_temperature: What it is sent if the user gives none.
@@ -56,6 +57,7 @@ class BackEnd:
     threaded: bool = False
     prefill: bool = False
     probabilities: bool = False
+    draws_choices: bool = False
     length_limits: bool = False
     optional_temperature: bool = False
     default_temperature: float | None = 0.0
@@ -67,7 +69,9 @@ class BackEnd:
         return "max_cost" in self.honours
 
 
-_LOCAL = BackEnd("", "NAME_OR_FOLDER", weights=True, prefill=True, probabilities=True, length_limits=True)
+_LOCAL = BackEnd(
+    "", "NAME_OR_FOLDER", weights=True, prefill=True, probabilities=True, draws_choices=True, length_limits=True
+)
 BACK_ENDS = {
     "hf": replace(
         _LOCAL,
