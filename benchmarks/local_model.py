@@ -8,7 +8,7 @@ import argparse
 import json
 import math
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise, takewhile
 from operator import eq
@@ -161,7 +161,8 @@ def multiply_rate() -> float:
     for size in (1024, 2048):
         square, layer = torch.randn(size, size).to(getattr(torch, DTYPE)), torch.nn.Linear(size, size, bias=False)
         for product in (square.matmul, Product(layer.to(square.dtype), math.inf)):
-            rates.append(2 * size**3 / timed(lambda product=product, square=square: product(square), repeats=10)[0])
+            with suppress(AttributeError, RuntimeError):  # Not every build has oneDNN.
+                rates.append(2 * size**3 / timed(lambda product=product, square=square: product(square), repeats=10)[0])
     return max(rates)
 
 
