@@ -12,14 +12,13 @@ import pandas as pd
 import planted
 import pytest
 from daily_helpers import backtest, walk, with_other_future
-from helpers import FIXTURES, ScriptedModel, journal, stand_in
+from helpers import FIXTURES, journal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mock_service import error
 
 import retail_audit as ra
 from retail_audit.artifacts.folder import RunFolder
-from retail_audit.core.model import Reply
 from retail_audit.probes.run.plan import make_plan
 from retail_audit.probes.subject import open_subject
 
@@ -304,15 +303,15 @@ def test_a_hosted_probe_is_priced_capped_and_resumed(hosted, service, tmp_path):
     assert ra.export(ra.probe(run, tmp_path / "broken", **terms)).equals(ra.export(whole))
 
 
-def test_a_model_s_probabilities_give_the_shift_though_no_action_changes(tmp_path, monkeypatch):
-    def complete(self, requests):
-        chances = [0.6 + 0.1 * ("to buy" in request.messages[0].text) for request in requests]
-        return [Reply("1", probabilities={"1": chance, "0": 1 - chance}) for chance in chances]
+def test_a_model_s_probabilities_give_the_shift_though_no_action_changes(hosted, service, tmp_path):
+    def answer(call):
+        chance = 0.6 + 0.1 * ("to buy" in json.dumps(call.body))
+        top = [{"token": token, "logprob": np.log(p)} for token, p in (("1", chance), ("0", 1 - chance))]
+        return call.says("1", logprobs={"content": [{**top[0], "top_logprobs": top}]})
 
-    monkeypatch.setattr(ScriptedModel, "complete", complete)
-    stand_in(monkeypatch, lambda *settings: ScriptedModel(None), pinned=True)
-    run = ra.generate(DATA, tmp_path / "run", model=ra.ModelSettings(name="hf:any/model", reply="action"))
-    [anchor] = ra.score(ra.probe(run, tmp_path / "probe", tests="anchor", settings=FEW)).tests
+    service.behave = answer
+    run, backend = hosted("openai", data=TINY, model={"reply": "action"}), ra.BackendSettings(base_url=service.url)
+    [anchor] = ra.score(ra.probe(run, tmp_path / "probe", tests="anchor", settings=FEW, backend=backend)).tests
     assert (anchor.shift.estimate, anchor.flips, anchor.basis) == (pytest.approx(0.1), 0, "probability")
     assert anchor.sentence.startswith("Its probability of long is 10")
 
