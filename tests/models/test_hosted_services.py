@@ -187,3 +187,16 @@ def test_the_users_output_config_joins_our_schema(hosted, service):
     hosted("anthropic", model={"reply": "json", "options": {"output_config": {"effort": "low"}}}, settings=ONE_DAY)
     sent = service.calls[0].body["output_config"]
     assert (sent["effort"], sent["format"]["type"]) == ("low", "json_schema")
+
+
+def test_a_studys_default_temperature_passes_over_anthropic_and_moves_no_folder(cli, service, no_figure_files):
+    def run(text):
+        service.calls.clear()
+        Path("grid.toml").write_text(f'data = "{SMALL}"\nstock_days = 2\nbase_url = "{service.url}"\n{text}')
+        said = cli("study", "grid.toml").stderr
+        return said, {(call.body["model"], call.body.get("temperature")) for call in service.calls}
+
+    assert run('model = "anthropic:a"')[1] == {("a", None)}
+    said, sent = run('temperature = 0.7\nmodel = ["anthropic:a", "openai:o"]')
+    assert sent == {("o", 0.7)} and "does not apply to anthropic:a" in said
+    assert run('[[grid]]\nmodel = "anthropic:a"\ntemperature = 0.5')[1] == {("a", 0.5)}

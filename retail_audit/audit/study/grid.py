@@ -1,6 +1,7 @@
 """Reads a study file into its conditions."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
@@ -15,10 +16,12 @@ from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import changed_fields, field_names, from_flags
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
-from retail_audit.models.registry import honours, is_function
+from retail_audit.models.registry import back_end_of, honours, is_function
 from retail_audit.policies.catalogue import INTRADAY_RULES, is_agent
 from retail_audit.policies.registry import is_outside, pacing_of, public_name
 from retail_audit.runner.study import StudyFile, located_at, refuse_too_many
+
+log = logging.getLogger(__name__)
 
 _SHARED = {"data", "stock_days", "seed", "after", "max_cost"} | field_names(BarSettings)
 _FOR_MODELS = (field_names(ModelSettings) | field_names(BackendSettings)) - {"name"}
@@ -61,6 +64,12 @@ def read_grid(file: StudyFile) -> Grid:
             for cell in _cells(top, grid):
                 refuse_too_many(runs := runs + _repeats(cell))
                 conditions.append(_condition(cell, file.path.parent))
+    if "temperature" in top:
+        untempered = {one.settings.get("model") for one in conditions if "temperature" not in one.settings}
+        for name in sorted(name for name in untempered if name and not _takes_a_default_temperature(name)):
+            log.warning(
+                "The temperature at the top does not apply to %s. To send it one, set it in its [[grid]].", name
+            )
     return Grid(data, bars, tuple(conditions))
 
 
@@ -110,8 +119,15 @@ def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
         return key in pacing_of(cell.get("policy", ""))
     if key == "max_cost" and "embedding_price" in cell:
         return True
+    if key == "temperature":
+        return _takes_a_default_temperature(cell["model"])
     # Python code may not be safe in threads, so only its own grid sets its pace.
     return honours(cell["model"], key) and not (key in POLICY_PACING and is_function(cell["model"]))
+
+
+def _takes_a_default_temperature(model: str) -> bool:
+    """Most of Anthropic's models refuse a temperature, so one is sent only where a grid asks for it."""
+    return back_end_of(model).default_temperature is not None
 
 
 def _repeats(cell: Mapping[str, Any]) -> int:
