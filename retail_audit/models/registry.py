@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # The help reads this module, and must not wait for numpy.
 FUNCTION = "py"
 OWN_FUNCTION = "For a function of your own, give file.py:name or py:module:name."
 _WEIGHTS = ("revision", "dtype", "latent", "temperature")
-_SERVICE = ("options", "base_url", "timeout", "retries", "input_price", "output_price", "max_cost")
+_SERVICE = ("options", "base_url", "timeout", "retries", "input_price", "output_price", "max_cost", "assume_finished")
 _PACKAGES = ("retail-audit", "numpy", "pandas", "exchange_calendars", "pillow")
 
 

@@ -113,7 +113,8 @@ class ChosenModel:
     def weights_key(self) -> tuple[Any, ...]:
         """What two choices must have in common to share a loaded model."""
         model, backend = self.settings, self.backend
-        placement = backend.base_url, backend.timeout, backend.device, backend.tensor_parallel, backend.context
+        service = backend.base_url, backend.timeout, backend.assume_finished
+        placement = *service, backend.device, backend.tensor_parallel, backend.context
         takes_embeddings = model.latent is not None and back_end_of(model.name).restarts_for_latent
         return takes_embeddings, model.name, model.revision, model.dtype, repr(backend.engine_options), placement
 

@@ -165,3 +165,28 @@ def test_the_flag_serves_a_policy_of_your_own_a_study_and_merged_shards(cli, no_
     for said in (cli("score", "merged").stderr, cli("study", "grid.toml", "--redo-failed").stderr):
         assert "asked again for 6 failed decisions and 6 later ones" in said
     assert ra.score("merged").failed_decisions == 0
+
+
+def bare(response):
+    return Response(200, {"choices": [{"message": response.body["choices"][0]["message"]}]})
+
+
+def test_a_server_that_never_sends_a_finish_reason_is_believed_where_its_reply_is_whole(hosted, service, tmp_path):
+    service.behave = lambda call: bare(call.says("Prices are ri") if call.number > 3 else call.trades())
+    backend = {"retries": 0, "batch_size": 1}
+    for _ in range(2):
+        with pytest.raises(ra.RunStopped, match=r"no finish reason.*--assume-finished"):
+            hosted("openai", settings={"stock_days": 1}, backend=backend)
+    assert [record["action"] for record in journal(tmp_path / "run")] == [
+        zlib.crc32(call.prompt.encode()) % 2 for call in service.calls[:3]
+    ]
+    run = hosted("openai", settings={"stock_days": 1}, backend={**backend, "assume_finished": True})
+    assert [record["action"] is None for record in journal(run)] == [False] * 3 + [True] * 2
+
+
+def test_a_server_that_never_counts_tokens_can_get_past_an_empty_reply(cli, service):
+    service.behave = lambda call: call.says("" if call.number > 29 else "ACTION: 1", tokens=0)
+    command = ["generate", "--data", SMALL, "--model", "openai:m", "--base-url", service.url, "--out", "run"]
+    assert "--assume-finished" in cli(*command, "--retries", 0, "--batch-size", 1, status=1).stderr
+    cli(*command, "--assume-finished")
+    assert ra.score("run").failed_decisions == 1

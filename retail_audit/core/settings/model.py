@@ -117,6 +117,9 @@ class BackendSettings(Settings):
         help="The price of a million tokens for an agent's hosted embedder.",
         unset="the input price",
     )
+    assume_finished: bool = setting(
+        False, help="For a server that sends no finish reasons or no token counts: take its replies as they come."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -29,7 +29,8 @@ class AnthropicModel(HostedModel):
         if not (key or backend.base_url):
             raise InputError(f"Set {_KEY}.")
         client, base_url = partial(anthropic.Anthropic, api_key=key or "none"), server_address(model.name, backend)
-        super().__init__(Connection(anthropic, client, _KEY, base_url, backend.timeout, MOST_REPLY_BYTES), name)
+        connection = Connection(anthropic, client, _KEY, base_url, backend.timeout, MOST_REPLY_BYTES)
+        super().__init__(connection, name, backend)
 
     def _fields(self, request: Request) -> Body:
         if request.choices:

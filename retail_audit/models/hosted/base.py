@@ -1,6 +1,7 @@
 """What the hosted back ends share: giving way on our defaults, and telling a model's reply from a service's fault."""
 
 import logging
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, REFUSED, TOO_DEEP, TOO_LARGE, TOO_LONG, Reply, Request
 from retail_audit.core.nesting import TooDeep, read_json
 from retail_audit.core.policy import MOST_REPLY_BYTES
+from retail_audit.core.settings.model import BackendSettings
 from retail_audit.models.budget import UNCOUNTED, billed_for, most_tokens
 from retail_audit.models.hosted.connection import Complaint, Connection
 from retail_audit.models.hosted.defaults import Draft, Refusals
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 _SURELY_FITS = 1000  # Tokens, at a high estimate.
 _SETTING_FIX = "Check the model's name and settings. A null in --options leaves a field out."
 _NO_PROBABILITIES = "This model gives no P(long). Use --reply free or json."
+_WHOLE = re.compile(r"(\}|(^|ACTION\W*)[01])\W*$", re.I)  # The end of a JSON object, or an action.
+_BARE_SERVER = "Try again later. If this server never sends {}, pass --assume-finished."
 
 
 class HostedModel(ABC):
@@ -31,10 +35,12 @@ class HostedModel(ABC):
 
     dialect: ClassVar[Dialect]
 
-    def __init__(self, connection: Connection, name: str) -> None:
+    def __init__(self, connection: Connection, name: str, backend: BackendSettings) -> None:
         self._connection = connection
         self._host = connection.host
         self._name = name
+        self._assume_finished = backend.assume_finished
+        self._has_sent_an_ending = False
         self._longest_answered = Request(())
         # By the user's options, since what a service refuses can depend on them, and a study's runs share a model.
         self._refusals: dict[str, Refusals] = {}
@@ -66,7 +72,8 @@ class HostedModel(ABC):
         if request.prefill:
             raise InputError("A hosted model cannot be given the start of its reply.")
         draft, options = Draft(self._fields(request), request.options, self.dialect.concessions), repr(request.options)
-        refusals, is_new = self._refusals.get(options, {}), options not in self._answered_under
+        is_new = options not in self._answered_under  # Read first, since another thread's answer sets it last.
+        refusals = self._refusals.get(options, {})
         while isinstance(answer := self._connection.send(partial(self._create, draft.body(refusals))), Complaint):
             if answer.fault is not Fault.SETTING:
                 break
@@ -112,16 +119,29 @@ class HostedModel(ABC):
 
     def _given_by_the_model(self, reply: Reply) -> Reply:
         """The reply with our word for its ending, unless it shows that the service broke down."""
-        ending = self.dialect.endings.get(reply.stop_reason.lower())
-        if not reply.stop_reason:
-            fault = "sent a reply with no finish reason"
-        elif ending is None or not isinstance(reply.text, str | None):
-            fault = f"gave up on a reply ({self._connection.quote(reply.stop_reason)})"
-        elif ending != REFUSED and not (reply.input_tokens or reply.reasoning or (reply.text or "").strip()):
-            fault = "sent an empty reply, and counted no tokens in the prompt"
-        else:
-            return replace(reply, stop_reason=ending)
-        raise Transient(f"{self._host} {fault}", billed=billed_for(reply))
+        ending, billed = self._ending_of(reply), billed_for(reply)
+        if ending is None and not reply.stop_reason:
+            fault = f"{self._host} sent a reply with no finish reason"
+            raise Transient(fault, billed=billed, advice=_BARE_SERVER.format("one"))
+        if ending is None or not isinstance(reply.text, str | None):
+            fault = f"{self._host} gave up on a reply ({self._connection.quote(reply.stop_reason)})"
+            raise Transient(fault, billed=billed)
+        is_blank = not (reply.input_tokens or reply.reasoning or (reply.text or "").strip())
+        if is_blank and ending != REFUSED and not self._assume_finished:
+            fault = f"{self._host} sent an empty reply, and counted no tokens in the prompt"
+            raise Transient(fault, billed=billed, advice=_BARE_SERVER.format("token counts"))
+        return replace(reply, stop_reason=ending)
+
+    def _ending_of(self, reply: Reply) -> str | None:
+        """Our word for why a reply ended. Some servers never say, and a reply of theirs stands if it is plainly whole."""
+        if reply.stop_reason:
+            self._has_sent_an_ending = True
+            return self.dialect.endings.get(reply.stop_reason.lower())
+        if reply.text and (
+            self._assume_finished or (not self._has_sent_an_ending and _WHOLE.search(reply.text[-200:]))
+        ):
+            return FINISHED
+        return None
 
     def _finish(self, request: Request, reply: Reply, dropped: list[str]) -> Reply:
         """The reply with keys struck out, and checked against its schema, which not every server enforces."""

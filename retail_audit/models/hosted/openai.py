@@ -44,7 +44,7 @@ class OpenAiModel(HostedModel):
     def __init__(self, name: str, model: ModelSettings, backend: BackendSettings) -> None:
         base_url = server_address(model.name, backend)
         missing = f"Set {_KEY}, or give the --base-url of your own server."
-        super().__init__(connect(base_url, backend.timeout, MOST_REPLY_BYTES, missing), name)
+        super().__init__(connect(base_url, backend.timeout, MOST_REPLY_BYTES, missing), name, backend)
         self._context = backend.context
         self._limit_field = "max_tokens" if base_url else "max_completion_tokens"
         self._thinking_off = services.COMPATIBLE_THINKING_OFF if base_url else services.OPENAI_THINKING_OFF
