@@ -21,7 +21,7 @@ from retail_audit.runner.task import models_of
 log = logging.getLogger(__name__)
 
 Keys = dict[str, Any]
-MOST_RUNS = 2000
+MOST_RUNS = 10_000
 _MOST_BYTES = 1 << 20
 
 

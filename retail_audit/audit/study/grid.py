@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
@@ -84,6 +85,7 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
     if "policy" not in grid and _has_agent(top):
         inherited["policy"] = top["policy"]
     axes = {name: value if isinstance(value, list) else [value] for name, value in {**inherited, **grid}.items()}
+    refuse_too_many(math.prod(map(len, axes.values())))
     for values in product(*axes.values()):
         cell = {n: v for n, v in zip(axes, values, strict=True) if not (n in _OPTIONAL and v == "off")}
         for name in ("model", "policy", "template", "latent"):

@@ -22,7 +22,7 @@ class EncoderSettings(Settings):
     epochs: int = setting(
         8, min=1, help="Passes over the stock-days. Each takes four windows of prices from every one."
     )
-    batch_size: int = setting(512, min=8, limit=65_536, help="Windows of prices in each update.")
+    batch_size: int = setting(512, min=8, limit=LARGEST_BATCH, help="Windows of prices in each update.")
     seed: int = setting(0, help="The seed for every random choice.")
 
 

@@ -25,7 +25,7 @@ class MarketSettings(Settings):
     markets: int = setting(
         1,
         min=1,
-        limit=10_000,
+        limit=100_000,
         help="How many times to repeat the market. Intervals need at least two. It may be raised later.",
     )
     seed: int = setting(0, help="The seed for the dividends and for every other random choice.")

@@ -12,7 +12,7 @@ from retail_audit.core.settings.fields import Options, Settings, refuse_unused, 
 InputForm = Literal["text", "chart", "joint"]
 ReplyMode = Literal["free", "forced", "action", "json"]
 Dtype = Literal["float32", "bfloat16", "float16"]
-LARGEST_BATCH = 4096
+LARGEST_BATCH = 65_536
 POLICY_PACING = ("batch_size", "timeout", "retries")  # The back-end settings that some policies take too.
 NEEDS_PRICES = "A cost needs both --input-price and --output-price, each for a million tokens."
 _ENGINE_OPTIONS = (

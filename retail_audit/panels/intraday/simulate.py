@@ -13,7 +13,7 @@ from retail_audit.panels.intraday.panel import Panel
 
 PREFIX = "sim:"
 _FIRST_DATE = np.array(["2001-01-01"], dtype="datetime64[D]")
-_MOST_PRICES = 400_000_000  # 3.2 GB
+_MOST_PRICES = 1_000_000_000  # 8 GB
 _MOST_STOCK_DAYS = 5_000_000
 
 
