@@ -135,6 +135,7 @@ def test_anthropic_is_sent_the_users_sampling_under_the_version_that_takes_it(ho
     [
         ("openai", error(400, message="The response was filtered due to the prompt.", code="content_filter")),
         ("openai", error(403, message='This model requires moderation. Your input was flagged for "x".')),
+        ("openai", Response(200, {"choices": [{"index": 0, "finish_reason": "content_filter"}]})),
         ("anthropic", error(400, message="Output blocked by content filtering policy")),
     ],
 )

@@ -75,10 +75,12 @@ class OpenAiModel(HostedModel):
 
     def _read(self, body: Any) -> Reply:
         choice, usage = body["choices"][0], body.get("usage") or {}
-        text, ending = choice["message"].get("content"), choice.get("finish_reason")
+        ending = choice.get("finish_reason")
+        message = (choice.get("message") or {}) if ending == "content_filter" else choice["message"]
+        text = message.get("content")
         if isinstance(text, list):
             text = "".join(part["text"] for part in text if part["type"] == "text")
-        if refusal := choice["message"].get("refusal"):
+        if refusal := message.get("refusal"):
             text, ending = str(refusal), "content_filter"
         return Reply(
             text=text,
@@ -86,7 +88,7 @@ class OpenAiModel(HostedModel):
             input_tokens=token_count(usage.get("prompt_tokens")),
             output_tokens=token_count(usage.get("completion_tokens")),
             served_by=str(body["model"]) if body.get("model") else None,
-            reasoning=_reasoning(choice["message"], usage),
+            reasoning=_reasoning(message, usage),
         )
 
     def _examine(self, request: Request, reply: Reply, body: Any) -> Reply:
