@@ -190,3 +190,12 @@ def test_a_server_that_never_counts_tokens_can_get_past_an_empty_reply(cli, serv
     assert "--assume-finished" in cli(*command, "--retries", 0, "--batch-size", 1, status=1).stderr
     cli(*command, "--assume-finished")
     assert ra.score("run").failed_decisions == 1
+
+
+def test_json_with_no_finish_reason_stands_only_if_it_closes(service, tmp_path):
+    backend = ra.BackendSettings(base_url=service.url, batch_size=1, retries=0)
+    service.behave = lambda call: bare(call.says('{"orders": [{"side": "buy", "quantity": 1, "price": 13}'))
+    with pytest.raises(ra.RunStopped, match="no finish reason"):
+        market(tmp_path, backend)
+    service.behave = lambda call: bare(answer(call))
+    assert not any(record.get("failure") for record in journal(market(tmp_path, backend)))

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _SURELY_FITS = 1000  # Tokens, at a high estimate.
 _SETTING_FIX = "Check the model's name and settings. A null in --options leaves a field out."
 _NO_PROBABILITIES = "This model gives no P(long). Use --reply free or json."
-_WHOLE = re.compile(r"(\}|(^|ACTION\W*)[01])\W*$", re.I)  # The end of a JSON object, or an action.
+_LAST_ACTION = re.compile(r"\bACTION\W{0,9}[01]\W{0,9}$|^\s*[01]\s*$", re.I)
 _BARE_SERVER = "Try again later. If this server never sends {}, pass --assume-finished."
 
 
@@ -133,13 +133,11 @@ class HostedModel(ABC):
         return replace(reply, stop_reason=ending)
 
     def _ending_of(self, reply: Reply) -> str | None:
-        """Our word for why a reply ended. Some servers never say, and a reply of theirs stands if it is plainly whole."""
+        """Our word for why a reply ended. From a server that never says, one stands if it is plainly whole."""
         if reply.stop_reason:
             self._has_sent_an_ending = True
             return self.dialect.endings.get(reply.stop_reason.lower())
-        if reply.text and (
-            self._assume_finished or (not self._has_sent_an_ending and _WHOLE.search(reply.text[-200:]))
-        ):
+        if reply.text and (self._assume_finished or (not self._has_sent_an_ending and _is_whole(reply.text))):
             return FINISHED
         return None
 
@@ -159,6 +157,12 @@ class HostedModel(ABC):
             except (ValueError, jsonschema.ValidationError):
                 return replace(reply, stop_reason=OFF_SCHEMA)
         return reply
+
+
+def _is_whole(text: str) -> bool:
+    """Whether it ends in an action, or by closing a JSON object."""
+    closes_an_object = text.rstrip("` \n").endswith("}") and text.count("{") == text.count("}")
+    return closes_an_object or bool(_LAST_ACTION.search(text))
 
 
 def _size(request: Request) -> tuple[int, int]:
