@@ -15,7 +15,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import changed_fields, field_names, from_flags
-from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.intraday import RunSettings, ScoreSettings
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
 from retail_audit.models.registry import back_end_of, honours, is_function
 from retail_audit.policies.catalogue import INTRADAY_RULES, is_agent
@@ -24,9 +24,14 @@ from retail_audit.runner.study import StudyFile, located_at, refuse_too_many
 
 log = logging.getLogger(__name__)
 
-_SHARED = {"data", "stock_days", "seed", "after", "max_cost"} | field_names(BarSettings)
+_SHARED = {"data", "stock_days", "seed", "after", "max_cost", "sampled"} | field_names(BarSettings)
 _FOR_MODELS = (field_names(ModelSettings) | field_names(BackendSettings)) - {"name"}
-_KEYS = _SHARED | _FOR_MODELS | (field_names(RunSettings) - {"repeat"}) | {"model", "policy", "args", "repeats"}
+_KEYS = (
+    _SHARED
+    | _FOR_MODELS
+    | (field_names(RunSettings) - {"repeat", "until_clear"})
+    | {"model", "policy", "args", "repeats"}
+)
 _OPTIONAL = {field.name for record in (ModelSettings, RunSettings) for field in fields(record) if field.default is None}
 # Settings that mean nothing under some values of another, which a product may pair them with.
 _IDLE_WHEN = {"chart_minutes": ("input", (None, "text")), "consistency": ("memory", (None,))}
@@ -46,6 +51,7 @@ class Grid:
     data: str | None
     bars: BarSettings
     conditions: tuple[Condition, ...]
+    sampled: bool
 
 
 def read_grid(file: StudyFile) -> Grid:
@@ -56,7 +62,7 @@ def read_grid(file: StudyFile) -> Grid:
             raise InputError(
                 f"{listed[0]} is a list, but all runs share it. Give one value; for other seeds, set repeats."
             )
-        bars = from_flags(BarSettings, top)
+        bars, sampled = from_flags(BarSettings, top), ScoreSettings(sampled=top.get("sampled", False)).sampled
         data = file.source("data", top["data"]) if top.get("data") else None
     conditions: list[Condition] = []
     runs = 0
@@ -71,7 +77,7 @@ def read_grid(file: StudyFile) -> Grid:
             log.warning(
                 "The temperature at the top does not apply to %s. To send it one, set it in its [[grid]].", name
             )
-    return Grid(data, bars, tuple(conditions))
+    return Grid(data, bars, tuple(conditions), sampled)
 
 
 def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
