@@ -12,7 +12,7 @@ from retail_audit.core.settings.fields import Options, Settings, refuse_unused, 
 InputForm = Literal["text", "chart", "joint"]
 ReplyMode = Literal["free", "forced", "action", "json"]
 Dtype = Literal["float32", "bfloat16", "float16"]
-LARGEST_BATCH = 4096
+LARGEST_BATCH = 65_536
 POLICY_PACING = ("batch_size", "timeout", "retries")  # The back-end settings that some policies take too.
 NEEDS_PRICES = "A cost needs both --input-price and --output-price, each for a million tokens."
 _ENGINE_OPTIONS = (
@@ -116,6 +116,9 @@ class BackendSettings(Settings):
         applies_to={"intraday", "backtest"},
         help="The price of a million tokens for an agent's hosted embedder.",
         unset="the input price",
+    )
+    assume_finished: bool = setting(
+        False, help="For a server that sends no finish reasons or no token counts: take its replies as they come."
     )
 
     def __post_init__(self) -> None:
