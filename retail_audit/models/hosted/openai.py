@@ -44,7 +44,7 @@ class OpenAiModel(HostedModel):
     def __init__(self, name: str, model: ModelSettings, backend: BackendSettings) -> None:
         base_url = server_address(model.name, backend)
         missing = f"Set {_KEY}, or give the --base-url of your own server."
-        super().__init__(connect(base_url, backend.timeout, MOST_REPLY_BYTES, missing), name)
+        super().__init__(connect(base_url, backend.timeout, MOST_REPLY_BYTES, missing), name, backend)
         self._context = backend.context
         self._limit_field = "max_tokens" if base_url else "max_completion_tokens"
         self._thinking_off = services.COMPATIBLE_THINKING_OFF if base_url else services.OPENAI_THINKING_OFF
@@ -75,10 +75,12 @@ class OpenAiModel(HostedModel):
 
     def _read(self, body: Any) -> Reply:
         choice, usage = body["choices"][0], body.get("usage") or {}
-        text, ending = choice["message"].get("content"), choice.get("finish_reason")
+        ending = choice.get("finish_reason")
+        message = (choice.get("message") or {}) if ending == "content_filter" else choice["message"]
+        text = message.get("content")
         if isinstance(text, list):
             text = "".join(part["text"] for part in text if part["type"] == "text")
-        if refusal := choice["message"].get("refusal"):
+        if refusal := message.get("refusal"):
             text, ending = str(refusal), "content_filter"
         return Reply(
             text=text,
@@ -86,7 +88,7 @@ class OpenAiModel(HostedModel):
             input_tokens=token_count(usage.get("prompt_tokens")),
             output_tokens=token_count(usage.get("completion_tokens")),
             served_by=str(body["model"]) if body.get("model") else None,
-            reasoning=_reasoning(choice["message"], usage),
+            reasoning=_reasoning(message, usage),
         )
 
     def _examine(self, request: Request, reply: Reply, body: Any) -> Reply:
