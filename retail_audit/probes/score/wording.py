@@ -56,7 +56,7 @@ def sentence(finding: Finding) -> str:
             f"It reacts to {words.change}, in no one direction: its action differs in {finding.flips:.0%} of pairs, "
             f"against {finding.noise_floor:.0%} by chance."
         )
-    if shift.low == shift.high == 0:
+    if shift.low == shift.high == 0 and finding.flips == finding.noise_floor:
         return f"It did not react to {words.change} in any of {shift.n:,} decisions."
     reach = _points(max(-shift.low, shift.high))
     return f"No reaction to {words.change} is detected. The data could hide a shift of {reach}."
