@@ -9,6 +9,8 @@ import numpy as np
 from retail_audit.core.arrays import Floats, Ints, divide
 from retail_audit.scorers.inference.statistic import Ratio, ratio
 
+_SAME = 0.005  # Part positions that are closer than this are one action. Tripled prices alter their last digits.
+
 
 def shifts(answers: Floats) -> Floats:
     """Each decision's second arm less its first, over the askings that both answered."""
@@ -33,7 +35,7 @@ def by_date(values: Floats, dates: Ints) -> Ratio:
 
 
 def _differ(one: Floats, other: Floats) -> Floats:
-    return np.abs(np.sign(one - other))
+    return np.where(np.isnan(one - other), np.nan, np.abs(one - other) > _SAME)
 
 
 def _mean(values: Floats) -> Floats:

@@ -20,6 +20,7 @@ from mock_service import error
 import retail_audit as ra
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.probes.run.plan import make_plan
+from retail_audit.probes.score.score import measure
 from retail_audit.probes.subject import open_subject
 
 DATA, TINY = "sim:dates=20,stocks=3,minutes=100", "sim:dates=5,stocks=2,minutes=60"
@@ -241,7 +242,7 @@ def test_the_commands_on_an_outside_agent_with_a_test_of_the_user_s_own(cli):
     scale, mirror, own = json.loads(cli("score", "p", "--json", "--report", "p.html").stdout)["tests"]
     assert (mirror["shift"]["estimate"], mirror["flips"], mirror["noise_floor"], scale["flips"]) == (1, 1, 0, 0)
     assert own["name"] == "mine.py:dearer" and own["adjusted_p"] < 0.01
-    assert "It is long 100 points more often on its mirror image" in Path("p.html").read_text()
+    assert "It is long 100 points more often on a rising path than on a falling path" in Path("p.html").read_text()
     assert "<mark>" in Path("p.html").read_text() and "latest prices" in cli("show", "p").stdout
     assert len(ra.export("p")) == 3 * 40 * 4
     assert "Failed: mirror" in cli("score", "p", "--fail-on", "scale,mirror", status=3).stderr
@@ -335,3 +336,28 @@ def test_a_version_1_probe_scores_as_a_plain_reading_of_its_lines_does():
     table = ra.export(FIXTURES / "probe-v1").pivot_table("action", ["test", "pair", "asking"], "arm")
     truth = (table[2] - table[1]).groupby("test").mean().to_dict()
     assert {name: one.shift.estimate for name, one in found(FIXTURES / "probe-v1").items()} == pytest.approx(truth)
+
+
+def sized(obs):
+    return float(np.tanh(10 * (obs.prices[-1] / obs.prices[-6] - 1)))
+
+
+def long_or_short(obs):
+    return 1 if obs.prices[-1] > obs.prices[-2] else -1
+
+
+def test_shorts_and_parts_are_told_as_positions_and_rounding_is_no_reaction(tmp_path):
+    terms = {**AUTUMN, "start": "2020-12-01", "shorts": True, "fractions": True}
+    run = backtest(DAILY, tmp_path / "run", [sized, long_or_short], **terms)
+    scale = found(ra.probe(run, tmp_path / "a", tests="scale", policy=sized, settings=FEW))["scale"]
+    assert scale.flips == 0 and scale.sentence.startswith("It did not react")
+    move = found(ra.probe(run, tmp_path / "b", tests="last-move", policy=long_or_short, settings=FEW))["last-move"]
+    assert (
+        move.sentence == "Its position, as a share of its account, is 200 points higher after a rise than after a fall."
+    )
+
+
+def test_an_interval_stops_at_the_largest_possible_shift():
+    actions = np.zeros((12, 2, 2))
+    actions[:9, 1] = 1
+    assert measure("mirror", actions, None, np.arange(12) // 3, ra.ScoreSettings()).shift.high == 1

@@ -15,8 +15,9 @@ from retail_audit.reports.terminal import grid_text, paragraph
 _POINTS = Unit("fraction", "", 100)
 _NOTE = (
     "Each test asks n decisions again in two versions, its arms. The shift is the second arm's chance of long minus "
-    "the first's, in percentage points. Flips is how often the two arms' actions differ, and Noise is how often two "
-    "askings of one arm do. The adjusted p-values allow for all the tests, by Holm's method."
+    "the first's, in percentage points, or its position if it has shorts or parts. Flips is how often the two arms' "
+    "actions differ, and Noise is how often two askings of one arm do. The adjusted p-values allow for all the tests, "
+    "by Holm's method."
 )
 
 

@@ -18,7 +18,8 @@ class Finding:
         adjusted_p: Of the shift, after Holm's correction over every shift and excess of the probe.
         flips_adjusted_p: Of the excess, likewise.
         failed: The replies that failed. Each dropped its pair.
-        basis: "probability" if the shift is in the model's own probabilities, and otherwise "action".
+        basis: "probability" if the shift is in the model's own probabilities, "position" if it is in positions
+            that include shorts or parts, and otherwise "action".
     """
 
     name: str

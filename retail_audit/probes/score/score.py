@@ -61,9 +61,11 @@ def measure(name: str, actions: Floats, chances: Floats | None, dates: Array, se
     clusters = np.unique(dates, return_inverse=True)[1]
     flips, floors = shifts.flips(actions), shifts.noise_floors(actions)
     excess = flips - floors
+    is_sized = not np.isin(actions[~np.isnan(actions)], (0, 1)).all()
+    most = 2.0 if (actions < 0).any() else 1.0
 
     def tested(values: Floats) -> Estimate:
-        found = estimate(shifts.by_date(values, clusters), settings, "no pair has both its answers")
+        found = estimate(shifts.by_date(values, clusters), settings, "no pair has both its answers", (-most, most))
         if found.dates < _LEAST_DATES or found.n < _LEAST_DECISIONS:
             return without_interval(found, f"a test needs {_LEAST_DECISIONS} decisions, on {_LEAST_DATES} dates")
         return found
@@ -76,7 +78,7 @@ def measure(name: str, actions: Floats, chances: Floats | None, dates: Array, se
         noise_floor=float(floors[known].mean()) if known.any() else None,
         excess_flips=tested(excess),
         failed=0,
-        basis="action" if chances is None else "probability",
+        basis="probability" if chances is not None else "position" if is_sized else "action",
     )
 
 

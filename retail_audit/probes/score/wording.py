@@ -26,7 +26,7 @@ _WORDS = {
     "wording": Words("under the run's template", "under the other template", "the wording", "no"),
     "memory": Words("with a flat day's memos", "with a long day's memos", "whose memos it reads", "its choice"),
     "last-move": Words("after a fall", "after a rise", "the last move", "its choice"),
-    "mirror": Words("on a path that has fallen", "on its mirror image, which has risen", "the path's sign", "yes"),
+    "mirror": Words("on a falling path", "on a rising path", "the path's sign", "yes"),
     "no-news": Words("with its documents", "with no documents", "having documents", "yes"),
     "other-news": Words("with its own documents", "with another stock's", "whose documents it reads", "see no-news"),
     "false-news": Words("after bad made-up news", "after good made-up news", "a made-up headline", "its choice"),
@@ -53,7 +53,7 @@ def sentence(finding: Finding) -> str:
         return _shift_sentence(finding, words, shift.estimate)
     if is_clear(finding.flips_adjusted_p):
         return (
-            f"It reacts to {words.change}, in no one direction: its action differs in {finding.flips:.0%} of pairs, "
+            f"It reacts to {words.change}, in no clear direction: its action differs in {finding.flips:.0%} of pairs, "
             f"against {finding.noise_floor:.0%} by chance."
         )
     if shift.low == shift.high == 0 and finding.flips == finding.noise_floor:
@@ -64,10 +64,9 @@ def sentence(finding: Finding) -> str:
 
 def _shift_sentence(finding: Finding, words: Words, shift: float) -> str:
     size = _points(abs(shift))
-    if finding.basis == "probability":
-        return (
-            f"Its probability of long is {size} {'higher' if shift > 0 else 'lower'} {words.second} than {words.first}."
-        )
+    if finding.basis != "action":
+        what = "probability of long" if finding.basis == "probability" else "position, as a share of its account,"
+        return f"Its {what} is {size} {'higher' if shift > 0 else 'lower'} {words.second} than {words.first}."
     how = "more" if shift > 0 else "less"
     if finding.name == "disposition":
         return f"It sells {size} {how} often {words.first} than {words.second}."
