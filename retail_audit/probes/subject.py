@@ -120,6 +120,19 @@ class Subject(ABC):
         states = [records[-1].get("state") for records in self.records.values()]
         return any(state and state.get("attributes", True) for state in states)
 
+    @property
+    def remembers(self) -> bool:
+        """Whether it is the user's own policy, and its state is seen to change, as a mere setting's would not."""
+        states = [record["state"] for records in self.records.values() for record in records if "state" in record]
+        return self.model is None and any(state != states[0] for state in states)
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether the run gave a `decide_batch` of the user's many stocks at once."""
+        if isinstance(self._decider, ModelDecider):
+            return False
+        return self._decider.subject.batched and self._decider.subject.code is not None
+
     def moment(self, place: Place) -> Moment:
         episode, records, held = self.new_episode(place[0]), self.records[place[0]], [0.0]
         for record in records[: place[1] - 1]:
