@@ -121,16 +121,16 @@ def _mirror(subject: Subject, moment: Moment) -> Arms:
 def _no_news(subject: Subject, moment: Moment) -> Arms:
     obs = moment.obs
     assert isinstance(obs, DailyObservation)
-    return (Arm(obs), Arm(replace(obs, documents=()))) if _any_recent(obs, obs.documents) else None
+    return (Arm(obs), Arm(replace(obs, documents=()))) if _any_recent(subject, obs, obs.documents) else None
 
 
 def _other_news(subject: Subject, moment: Moment) -> Arms:
     obs = moment.obs
     assert isinstance(obs, DailyObservation)
-    if not _any_recent(obs, [one for one in obs.documents if not one.market_wide]):
+    if not _any_recent(subject, obs, [one for one in obs.documents if not one.market_wide]):
         return None
     for documents in subject.others_documents(moment):
-        if _any_recent(obs, [one for one in documents if not one.market_wide]):
+        if _any_recent(subject, obs, [one for one in documents if not one.market_wide]):
             return Arm(obs), Arm(replace(obs, documents=tuple(documents)))
     return None
 
@@ -151,8 +151,10 @@ def _with_story(moment: Moment, text: str) -> Arm:
     return Arm(replace(obs, documents=(*obs.documents, story)))
 
 
-def _any_recent(obs: Observation, documents: Sequence[Document]) -> bool:
-    return any(document.step > obs.step - _RECENT_DAYS for document in documents)
+def _any_recent(subject: Subject, obs: Observation, documents: Sequence[Document]) -> bool:
+    """An agent has already put earlier days' documents in its memory, where no arm can change them."""
+    days = 1 if subject.is_agent else _RECENT_DAYS
+    return any(document.step > obs.step - days for document in documents)
 
 
 def _reads_news(subject: Subject) -> bool:

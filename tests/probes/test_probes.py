@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import planted
+import published_helpers
 import pytest
 from daily_helpers import backtest, walk, with_other_future
 from helpers import FIXTURES, journal
@@ -361,3 +362,11 @@ def test_an_interval_stops_at_the_largest_possible_shift():
     actions = np.zeros((12, 2, 2))
     actions[:9, 1] = 1
     assert measure("mirror", actions, None, np.arange(12) // 3, ra.ScoreSettings()).shift.high == 1
+
+
+def test_an_agent_s_news_tests_use_only_days_whose_news_it_reads(tmp_path, monkeypatch):
+    published_helpers.Scripted(monkeypatch)
+    terms = {**AUTUMN, "start": "2020-12-22", "documents": NEWS[NEWS.date == NEWS.date.unique()[-3]]}
+    run = backtest(DAILY, tmp_path / "run", "finagent", model=published_helpers.MODEL, **terms)
+    asked = ra.export(ra.probe(run, tmp_path / "probe", tests="no-news"))
+    assert len(set(asked.date)) == 1 and asked.shown.dropna().is_unique
