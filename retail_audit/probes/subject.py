@@ -177,6 +177,8 @@ class Subject(ABC):
             raise InputError(f"{self.folder.path} asked {self.model.name}, not {found.name}. Give that one.")
         if found.code_hash != code_hash:
             raise self._changed(f"The code of {found.name}")
+        if self.model.temperature != found.settings.temperature:  # The user set it, so it may not be dropped.
+            found = replace(found, given=replace(found.given, temperature=self.model.temperature))
         return replace(found, settings=self.model)
 
     def _changed(self, what: str) -> InputError:
@@ -220,7 +222,7 @@ class _IntradaySubject(Subject):
         if plan.identity.policy != identity.policy:
             raise InputError(f"{folder.path} asked {identity.policy}, not {plan.identity.policy}. Give that one.")
         if isinstance(plan.who, ChosenModel):
-            self._as_archived(plan.who, identity.code_hash)
+            plan = replace(plan, who=self._as_archived(plan.who, identity.code_hash))
         elif plan.identity.code_hash != identity.code_hash:
             raise self._changed(f"The code of {identity.policy}")
         versions = [(one.prompt_version, one.inputs_hash) for one in (plan.identity, identity)]

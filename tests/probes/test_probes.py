@@ -370,3 +370,12 @@ def test_an_agent_s_news_tests_use_only_days_whose_news_it_reads(tmp_path, monke
     run = backtest(DAILY, tmp_path / "run", "finagent", model=published_helpers.MODEL, **terms)
     asked = ra.export(ra.probe(run, tmp_path / "probe", tests="no-news"))
     assert len(set(asked.date)) == 1 and asked.shown.dropna().is_unique
+
+
+def test_a_temperature_that_the_user_set_is_never_dropped(hosted, service, tmp_path):
+    run, backend = hosted("openai", data=TINY, model={"temperature": 0.7}), ra.BackendSettings(base_url=service.url)
+    refusal = error(400, "invalid_request_error", "Unsupported value: 'temperature'.", "unsupported_value")
+    service.behave = lambda call: refusal if "temperature" in call.body else None
+    with pytest.raises(ra.AuditError, match="temperature"):
+        ra.probe(run, tmp_path / "probe", tests="mirror", settings=FEW, backend=backend)
+    assert {call.body.get("temperature") for call in service.calls} == {0.7}
