@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from retail_audit.core.arrays import frozen
 from retail_audit.core.daily import DailyObservation, Document
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.policy import Observation
@@ -219,9 +222,23 @@ def own_test(spec: Any) -> tuple[str, WhatIf]:
                 f"{code.name} returned a {type(made).__name__}. Return two observations, as dataclasses.replace "
                 "makes them, or None to pass over a decision."
             )
-        return Arm(made[0]), Arm(made[1])
+        first, second = (one if one is moment.obs else _checked(one, subject, code.name) for one in made)
+        return Arm(first), Arm(second)
 
     name = f"{code.name} (own)" if code.name in WHAT_IFS else code.name
     return name, WhatIf(
         arms, "decisions for which it returns two arms that the policy can tell apart", code_hash=code.hash
     )
+
+
+def _checked(obs: Observation, subject: Subject, test: str) -> Observation:
+    """An arm of the user's own test, with its prices as a policy expects them."""
+    try:
+        prices = np.array(obs.prices, dtype=float)
+    except (TypeError, ValueError):
+        prices = np.zeros(0)
+    if prices.ndim != 1 or not len(prices) or not (np.isfinite(prices) & (prices > 0)).all():
+        raise InputError(f"{test} returned prices that no stock could have. Give one or more numbers above 0.")
+    if obs.position and obs.entry_price is None and not subject.daily and subject.state != "price":
+        raise InputError(f"{test} returned a position with no entry_price, which this run shows. Replace that too.")
+    return replace(obs, prices=frozen(prices))

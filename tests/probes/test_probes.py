@@ -331,6 +331,7 @@ def test_failed_answers_drop_their_pairs_and_are_counted(tmp_path):
         "Nothing could be tested.",
     )
     assert "24 answers failed" in score.warnings[0]
+    assert "With every price tripled: failed" in ra.show(tmp_path / "probe")
 
 
 def test_a_version_1_probe_scores_as_a_plain_reading_of_its_lines_does():
@@ -379,3 +380,16 @@ def test_a_temperature_that_the_user_set_is_never_dropped(hosted, service, tmp_p
     with pytest.raises(ra.AuditError, match="temperature"):
         ra.probe(run, tmp_path / "probe", tests="mirror", settings=FEW, backend=backend)
     assert {call.body.get("temperature") for call in service.calls} == {0.7}
+
+
+def test_an_own_test_s_arms_are_checked_before_anything_is_asked(tmp_path):
+    run = ra.generate(TINY, tmp_path / "run", policy="trend", settings=SHOWN)
+
+    def probed(change):
+        return ra.probe(run, tmp_path / "probe", tests=lambda obs: (obs, replace(obs, **change(obs))), settings=FEW)
+
+    for change in ({"prices": [np.nan]}, {"prices": []}, {"prices": "a"}, {"position": 1, "entry_price": None}):
+        with pytest.raises(ra.InputError, match="returned"):
+            probed(lambda obs, change=change: change)
+    assert not (tmp_path / "probe").exists()
+    assert ra.score(probed(lambda obs: {"prices": list(obs.prices)})).tests[0].flips == 0

@@ -152,7 +152,7 @@ class ProbeWork(Work[Answers]):
 
     def decide(self, progress: Answers, run: RunTask) -> None:
         def watch() -> None:
-            stop_if_failing(progress.failures, progress.done, lambda failure: "a run whose replies can be read")
+            stop_if_failing(progress.failures, progress.done, lambda failure: "another --template or model")
 
         for askings in self.plan.by_template([n for n in range(progress.total) if n not in progress.records]):
             decider = self.plan.subject.worded(askings.template)[0]

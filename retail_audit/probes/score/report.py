@@ -45,6 +45,8 @@ class Pair(NamedTuple):
 
 def _answer(record: Mapping[str, Any]) -> str:
     action, chance = record["action"], record.get("probability")
+    if action is None:
+        return f"failed, with {one_line(str(record.get('failure')), 200)}"
     side = {0: "flat", 1: "long"}.get(action, f"a position of {action:g}")
     return side + ("" if chance is None else f", P(long) {chance:.3f}")
 

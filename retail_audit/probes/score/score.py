@@ -97,12 +97,13 @@ def judged(findings: Sequence[Finding]) -> tuple[Finding, ...]:
 
 
 def widest(run: ProbeRun, answers: Answers, test: PlannedTest, most: int = _SHOWN) -> list[Pair]:
-    """The pairs whose first askings differ most, with the widest first."""
+    """The pairs whose first askings differ most, with the widest first. Those with a failed answer come last."""
     actions, chances = _laid_out(run, answers, test)
     gaps = np.abs(shifts.shifts((actions if chances is None else chances)[:, :, :1]))
-    rows = [row for row in np.argsort(-np.nan_to_num(gaps), kind="stable")[:most] if gaps[row] >= 0]
+    order = np.argsort(-np.nan_to_num(gaps, nan=-1), kind="stable")
+    asked = [row for row in order if all(answers.of_arm(arm)[0] for arm in test.pairs[row])]
     pairs = []
-    for row in rows:
+    for row in asked[:most]:
         date, symbol, step = run.identity.arms[test.pairs[row][0]]
         pairs.append(Pair(date, symbol, step, [answers.of_arm(arm)[0] or {} for arm in test.pairs[row]], gaps[row]))
     return pairs
