@@ -207,6 +207,7 @@ def test_a_batch_never_holds_both_arms(tmp_path):
 
     run = ra.generate(TINY, tmp_path / "run", policy=Together)
     assert {one["memo"] for one in journal(ra.probe(run, tmp_path / "p", policy=Together, settings=FEW))} == {"1"}
+    assert "If it compares stocks" in ra.score(tmp_path / "p").warnings[0]
 
 
 AGENT = """
@@ -393,3 +394,22 @@ def test_an_own_test_s_arms_are_checked_before_anything_is_asked(tmp_path):
             probed(lambda obs, change=change: change)
     assert not (tmp_path / "probe").exists()
     assert ra.score(probed(lambda obs: {"prices": list(obs.prices)})).tests[0].flips == 0
+
+
+class Chases:
+    """Only returns matter to it, but it takes the earlier price from its state."""
+
+    def __init__(self):
+        self.last = 100.0
+
+    def decide(self, obs):
+        before, self.last = self.last, float(obs.prices[-1])
+        return int(self.last > before)
+
+
+def test_a_remembered_price_is_not_passed_off_as_a_reaction_to_the_level(tmp_path):
+    run, some = ra.generate(DATA, tmp_path / "run", policy=Chases), ra.ProbeSettings(decisions=40)
+    score = ra.score(ra.probe(run, tmp_path / "all", policy=Chases, settings=some))
+    assert score.summary[0] == "It reacts to the last move." and {"scale", "mirror"} <= score.left_out.keys()
+    said = found(ra.probe(run, tmp_path / "named", tests="scale", policy=Chases, settings=some))["scale"].sentence
+    assert "start at 100" in said and "its own state" in said

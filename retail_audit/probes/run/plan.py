@@ -20,6 +20,10 @@ from retail_audit.runner.task import ModelDecider
 
 _MOST_TRIED = 10  # Decisions looked at, for each that is wanted.
 _REHEARSED = 10
+_WHOLE_PATH = ("scale", "mirror")  # The tests that change prices which a policy's state may hold as they were.
+_NO_STATE = "a policy that remembers no earlier prices, and this one keeps a state. To make it anyway, give --test"
+_REMEMBERED = "Any earlier prices in its own state were not changed, which may be the cause."
+_FROM_100 = "Prices start at 100 in the run, so code or a template that relies on that reacts too."
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,16 @@ class ProbePlan:
     identity: ProbeIdentity
     arms: Sequence[tuple[Moment, Arm]]
     left_out: Mapping[str, str]
+
+    @property
+    def caveats(self) -> dict[str, str]:
+        """By test, what else could explain a reaction."""
+        subject, obs = self.subject, self.arms[0][0].obs
+        caveats = dict.fromkeys(_WHOLE_PATH, _REMEMBERED) if subject.keeps_state else {}
+        is_users = subject.model is None or subject.model.template is not None
+        if is_users and getattr(obs, "scaled", True):
+            caveats["scale"] = f"{_FROM_100} {caveats.get('scale', '')}".rstrip()
+        return caveats
 
     def by_template(self, numbers: Sequence[int]) -> Iterator["Askings"]:
         """The askings with these numbers, grouped by their wording, and in the order that shares most of a prompt."""
@@ -84,6 +98,10 @@ def make_plan(subject: Subject, tests: Any, settings: ProbeSettings) -> ProbePla
     _draw(subject, list(drafts.values()), settings)
     drafts = {name: draft for name, draft in drafts.items() if _can_be_told_apart(subject, draft.pairs)}
     left_out = {name: test.needs for name, test in chosen.items() if name not in drafts}
+    if not tests and subject.remembers:
+        for name in [name for name in _WHOLE_PATH if name in drafts]:
+            left_out[name] = _NO_STATE
+            del drafts[name]
     if refused := [name for name in left_out if tests or (name == "wording" and template is not None) or not drafts]:
         raise InputError(f"The {refused[0]} test does not fit {subject.folder.path}. It needs {left_out[refused[0]]}.")
     arms, planned = _numbered(drafts)

@@ -136,6 +136,8 @@ class ProbeWork(Work[Answers]):
             "source": subject.folder.path.resolve().name,
             "asks_model": subject.model is not None,
             "keeps_state": subject.keeps_state,
+            "batched": subject.is_batched,
+            "caveats": self.plan.caveats,
             "served_by": sorted(subject.served_by),
             "left_out": self.plan.left_out,
             **self.plan.identity.to_manifest(),

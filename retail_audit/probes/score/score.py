@@ -40,6 +40,7 @@ def score(
     run = ProbeRun.open(path)
     answers, tests = Answers(run), run.identity.tests
     findings = judged([_finding(run, answers, test, settings) for test in tests])
+    findings = tuple(_with_caveat(one, run.manifest.get("caveats", {}).get(one.name)) for one in findings)
     result = ProbeScore(
         name=run.identity.policy,
         source=run.manifest["source"],
@@ -120,6 +121,10 @@ def _finding(run: ProbeRun, answers: Answers, test: PlannedTest, settings: Score
     return replace(found, failed=failed)
 
 
+def _with_caveat(finding: Finding, caveat: str | None) -> Finding:
+    return replace(finding, sentence=f"{finding.sentence} {caveat}") if caveat and reacts(finding) else finding
+
+
 def _laid_out(run: ProbeRun, answers: Answers, test: PlannedTest) -> tuple[Floats, Floats | None]:
     """A test's actions, and its probabilities of long if it is a model that gave one with every action."""
     records = [[[record or {} for record in answers.of_arm(arm)] for arm in pair] for pair in test.pairs]
@@ -145,6 +150,11 @@ def _warnings(run: ProbeRun, answers: Answers, findings: Sequence[Finding]) -> I
         yield (
             "The policy keeps a state of its own, which both arms start from as it was. A test cannot reach what it "
             "remembers there, such as its own note of an entry price, or earlier prices and news."
+        )
+    if run.manifest.get("batched"):
+        yield (
+            "Its decide_batch was given one observation at a time, and not the run's batches. If it compares stocks, "
+            "or remembers earlier calls, these findings do not describe it."
         )
     now = {
         call["served_by"] for one in answers.records.values() for call in one.get("calls", ()) if "served_by" in call
