@@ -34,8 +34,8 @@ This page holds what `retail-audit COMMAND --help` prints. Flags that several co
 |---|---|
 | 0 | The command finished. |
 | 1 | It stopped early. Repeat it to [resume](../guides/resume.md). |
-| 2 | The input or the usage was wrong, or `check` found a fault. |"""
-| 3 | A check that `score --fail-on` asked for did not hold. |
+| 2 | The input or the usage was wrong, or `check` found a fault. |
+| 3 | A check that `score --fail-on` asked for did not hold. |"""
 
 Row = tuple[str, ...]
 
