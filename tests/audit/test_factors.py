@@ -1,5 +1,6 @@
 """What each setting of a study does, and the figures that set runs beside each other."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +81,16 @@ def test_only_finished_conditions_that_differ_in_one_setting_are_paired():
         ("state", "price", "ledger", ((1, 2),)),
         ("state", "ledger", "account", ((4, 3),)),
     ]
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_a_setting_that_only_makes_decisions_fail_changes_nothing(repeats):
+    whole = rule_decisions(ra.build_panel(f"{MARKET},reversal=0.4"), "momentum")
+    failed = np.random.default_rng(0).random((repeats, *whole.actions.shape)) < 0.3
+    patchy = [replace(whole, actions=np.where(one, np.nan, whole.actions)) for one in failed]
+    [memory] = factor_effects([{}, {"memory": 5}], [[whole], patchy], Estimator(ra.ScoreSettings()))
+    assert [one.estimate for one in memory.differences.values()] == [0] * 5
+    assert set(memory.adjusted_p.values()) == {1}
 
 
 def test_compare_gives_the_rate_of_agreement_and_the_correlation_with_ic():

@@ -12,7 +12,8 @@ from retail_audit.reports.tables import ADJUSTED_P, BPS, Row, Table
 _LEVEL = 0.05
 FACTOR_METHOD = (
     "Each setting's table compares the conditions that differ in that setting alone, averaged over the other "
-    "settings. The p-values are adjusted for the number of tables, by Holm's method. A setting that changes which "
+    "settings, on the steps where both have a valid decision. "
+    "The p-values are adjusted for the number of tables, by Holm's method. A setting that changes which "
     "stock-days switch moves the paper's measure without any change in skill, so judge timing by the ex-ante row. "
     "Like each difference in ex-ante timing here, it uses the chances of sampled actions where those are known."
 )

@@ -1,6 +1,7 @@
 """What each setting of a study does, from the pairs of conditions that differ in that setting alone."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from retail_audit.audit.score.paired_samples import difference
 from retail_audit.audit.score.results import FactorEffect
 from retail_audit.audit.score.verdict import Estimator
+from retail_audit.core.arrays import Bools
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.scorers.decisions import Decisions
@@ -35,7 +37,8 @@ def factor_effects(
     finished = {at: _flattened(settings[at]) for at, repeats in enumerate(runs) if repeats}
     effects = []
     for factor, baseline, level, pairs in _contrasts(finished):
-        cut = on_shared_days([runs[at] or () for pair in pairs for at in pair])
+        matched = [_on_shared_steps(runs[first] or (), runs[second] or ()) for first, second in pairs]
+        cut = on_shared_days([side for sides in matched for side in sides])
         before, after = cut[::2], cut[1::2]
         switching = [np.mean([run.switching.sum() for one in side for run in one]) for side in (before, after)]
         sides = list(zip(after, before, strict=True))
@@ -61,6 +64,22 @@ def on_shared_days(conditions: Sequence[Repeats]) -> list[Repeats]:
     """The conditions' runs on the stock-days where every one of them has a valid decision."""
     shared = np.logical_and.reduce([run.scored for repeats in conditions for run in repeats])
     return [[run.take(shared) for run in repeats] for repeats in conditions]
+
+
+def _on_shared_steps(first: Repeats, second: Repeats) -> tuple[Repeats, Repeats]:
+    """Two conditions' runs, repeat for repeat, without the decisions that failed in the other.
+
+    A failed decision adds nothing to a sum, so the side with more would seem to switch less and to have less timing.
+    """
+    if first[0].steps != second[0].steps or all(run.valid.all() for run in (*first, *second)):
+        return first, second
+    couples = [(first[at % len(first)], second[at % len(second)]) for at in range(math.lcm(len(first), len(second)))]
+    return [_only(one, other.valid) for one, other in couples], [_only(other, one.valid) for one, other in couples]
+
+
+def _only(run: Decisions, kept: Bools) -> Decisions:
+    chances = None if run.chances is None else np.where(kept, run.chances, np.nan)
+    return replace(run, actions=np.where(kept, run.actions, np.nan), chances=chances)
 
 
 def _flattened(settings: Mapping[str, Any]) -> dict[str, Any]:

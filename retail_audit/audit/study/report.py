@@ -15,6 +15,7 @@ from retail_audit.reports.tables import ADJUSTED_P, BPS, COEFFICIENT, NUMBER, PE
 from retail_audit.reports.terminal import as_text, listing_text, paragraph
 
 _LEVEL = 0.05
+_UNEVEN_FAILURES = 0.01
 _WORDS = EpisodeWords()
 _METHOD = (
     "Timing is in bps per stock-day, averaged over repeats, with 95% intervals. Timing alpha covers only the switching "
@@ -144,8 +145,11 @@ def _papers_measure(study: StudyFields) -> Listing:
 def _differences(study: StudyFields) -> Table:
     rows = [Row(name, one.versus_first, adjusted_p=one.versus_first_adjusted_p) for name, one in _named(study)[1:]]
     constant = any(one.exposure in (0, 1) for one in study.conditions)
-    note = "A condition that is always long or always flat counts as zero here." if constant else ""
-    return Table("versus-first", "Ex-ante timing minus condition 1's, in bps", rows, note, last=ADJUSTED_P)
+    notes = ["A condition that is always long or always flat counts as zero here."] if constant else []
+    failed = [one.failed_decisions / one.decisions for one in study.conditions]
+    if max(failed) - min(failed) > _UNEVEN_FAILURES:
+        notes.append("Some conditions fail more often. Their sums cover fewer steps, which can explain a difference.")
+    return Table("versus-first", "Ex-ante timing minus condition 1's, in bps", rows, " ".join(notes), last=ADJUSTED_P)
 
 
 def _settings(study: StudyFields) -> Listing:
