@@ -76,6 +76,16 @@ def test_a_local_models_verdict_rests_on_the_tempered_chances(local, settings):
     assert found.expected_ex_ante.standard_error < 0.6 * found.ex_ante.standard_error
 
 
+@pytest.mark.parametrize("settings", [None, SAMPLED])
+def test_an_exported_table_keeps_the_tempered_chances(local, tmp_path, settings):
+    run = local(temperature=1.5)
+    ra.export(run, tmp_path / "table.csv")
+    found = ra.score(tmp_path / "table.csv", settings)
+    assert found.verdict_basis == "expected_ex_ante"
+    assert found.expected_ex_ante.estimate == pytest.approx(literal(run, 1.5).ex_ante.mean())
+    assert "drawn_with" not in ra.export(local())
+
+
 def test_every_output_follows_the_expected_figure_when_the_actions_alone_are_unclear(local, cli):
     run = local(temperature=3)
     found = ra.score(run, report="page.html")

@@ -7,8 +7,12 @@ import pandas as pd
 
 from retail_audit.audit.log_import.archive import LONG_FLAT_ONLY, Imported
 from retail_audit.audit.run.archive import Run
+from retail_audit.audit.run.journal import JournalGrid
+from retail_audit.audit.run.sampling import with_chances
+from retail_audit.core.arrays import BPS, Floats
 from retail_audit.core.files import FilePath, user_path
 from retail_audit.reports.export import write_decisions
+from retail_audit.scorers.decisions import Decisions
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +36,13 @@ def export(run: FilePath, out: FilePath | None = None) -> pd.DataFrame:
 
 
 def _generated_rows(run: Run) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    rows = [{name: record.get(name) for name in _TYPES} for record in run.records()]
+    rows = [{name: record.get(name) for name in (*_TYPES, "episode")} for record in run.records()]
     rows.sort(key=lambda row: (row["date"], row["symbol"], row["step"]))
+    types = _TYPES
+    if (chances := _known_chances(run)) is not None:  # So that the table's verdict rests on the same figure.
+        types = _TYPES | {"drawn_with": "float64"}
+        for row in rows:
+            row["drawn_with"] = None if row["action"] is None else float(chances[row["episode"], row["step"] - 1])
     stated = {"planned_dates": run.planned_dates} if run.planned_dates else {}  # So that it is scored with the bound.
     if len(rows) < len(run.outline) * run.steps:
         stated["steps"] = run.steps
@@ -41,7 +50,18 @@ def _generated_rows(run: Run) -> tuple[list[dict[str, Any]], dict[str, str]]:
             log.warning(
                 "The run is unfinished or a shard, so the table has a steps column with a day's scheduled length."
             )
-    return [row | stated for row in rows] if stated else rows, _TYPES | dict.fromkeys(stated, "int64")
+    return [row | stated for row in rows] if stated else rows, types | dict.fromkeys(stated, "int64")
+
+
+def _known_chances(run: Run) -> Floats | None:
+    """The chance with which each action was drawn, where that is known without the user's word."""
+    model, sample = run.identity.model, run.outline
+    if not (model and model.temperature):
+        return None
+    labels = run.labels()
+    journal = JournalGrid(run, labels)
+    decisions = Decisions(sample.dates, sample.symbols, journal.actions, labels * BPS)
+    return with_chances(decisions, journal.probabilities, model)[0].chances
 
 
 def _imported_rows(run: Imported) -> tuple[list[dict[str, Any]], dict[str, str]]:

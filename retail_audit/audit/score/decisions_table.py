@@ -29,7 +29,7 @@ COLUMNS: Vocabulary = {
     # Not "ret" or "pct_change", which are as often the return before the decision.
     "return": ("returns", "next return", "forward return", "fwd return", "收益", "收益率"),
     "return_bps": ("returns bps", "return bp", "next return bps", "forward return bps"),
-    **dict.fromkeys(("steps", "memo", "failure", "imported_by", "planned_dates"), ()),
+    **dict.fromkeys(("steps", "memo", "failure", "imported_by", "planned_dates", "drawn_with"), ()),
 }
 _KEYS = ("date", "symbol", "step")
 _LAYOUT = "A decisions table has the columns date, symbol, step, action, and return or return_bps."
@@ -107,11 +107,12 @@ class DecisionLog:
         return dict(Counter(reason or "empty action" for reason in reasons).most_common())
 
     def probabilities(self) -> Floats | None:
-        """The table's probability of long for each decision, if it has that column."""
-        if not self.table.has("probability"):
+        """The table's probability of long for each decision, if it has one. `export` writes `drawn_with`."""
+        column = "drawn_with" if self.table.has("drawn_with") else "probability"
+        if not self.table.has(column):
             return None
-        given = self.table.numbers("probability")
-        self.table.refuse((given < 0) | (given > 1), "probability", ". Give the chance of long, from 0 to 1.")
+        given = self.table.numbers(column)
+        self.table.refuse((given < 0) | (given > 1), column, ". Give the chance of long, from 0 to 1.")
         return np.where(self.source_rows >= 0, given[self.source_rows], np.nan)
 
     def planned_dates(self) -> int | None:

@@ -171,8 +171,8 @@ def _read(source: Source, written: TableSettings | None, sampled: bool) -> Evide
     for note in notes_on([table]):
         logger.info("%s", note)
     decisions, why_no_chances = log.decisions, UNDECLARED
-    if sampled:
-        decisions, why_no_chances = with_chances(decisions, log.probabilities(), None, sampled)
+    if sampled or table.has("drawn_with"):
+        decisions, why_no_chances = with_chances(decisions, log.probabilities(), None, declared=True)
     return Evidence(
         name=name,
         decisions=decisions,
