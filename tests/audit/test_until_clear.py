@@ -79,6 +79,15 @@ def test_no_way_of_scoring_it_gives_a_fixed_interval(stopped, cli):
     assert "95%, always-valid" in Path("page.html").read_text()
 
 
+def test_a_run_that_stops_on_bid_ask_bounce_is_not_said_to_be_unchanged_by_a_delay(tmp_path):
+    data = "sim:dates=120,stocks=3,minutes=120,bounce_bps=15,seed=2"
+    found = ra.score(ra.generate(data, tmp_path, policy="momentum", settings=UNTIL_CLEAR))
+    assert (found.verdict, found.controls["delay_effect"].sign, found.switch_timing.sign) == ("adverse", 0, 0)
+    said = " ".join(str(found).split())
+    assert "too few to rule out bid-ask bounce" in said
+    assert "leaves open whether the effect comes from when" in said
+
+
 def test_a_run_that_is_never_clear_ends_with_its_sample_and_a_wider_interval(cli):
     cli("generate", "--data", NOTHING, "--policy", "trend", "--until-clear", "--out", "open")
     whole = ra.generate(NOTHING, "fixed", policy="trend")

@@ -132,7 +132,12 @@ def explain(decisions: Decisions, split: Split, words: EpisodeWords, mostly_hold
     else:
         sentences.append(f"{rest}: the policy tends to be long before stronger returns. That ignores spread and costs.")
     switch_timing = f"Switch timing, which compares each action only with the same {words.day}'s earlier ones,"
-    if found.sign and switches.sign != found.sign:
+    if found.sign and found.method == "always-valid" and not switches.sign:
+        sentences.append(
+            f"{switch_timing} is not yet clear, at {with_interval(switches)}. That is usual when a run stops early, "
+            "and leaves open whether the effect comes from when stocks were held or from which."
+        )
+    elif found.sign and switches.sign != found.sign:
         sentences.append(
             f"{switch_timing} does not confirm this, at {with_interval(switches)}. "
             "So the effect may come from which stocks were held, and not from when."
@@ -164,6 +169,8 @@ def under_delay(
         return "", False
     survives, shrinks = delayed.sign == on_time.sign, change.sign == -on_time.sign
     lead = f"Traded {words.delay} late, the effect"
+    if on_time.method == "always-valid" and not (survives or shrinks):
+        return f"{lead} is {with_interval(delayed)}. These dates are too few to rule out bid-ask bounce.", False
     if own_prices and shrinks:
         left = "but survives" if survives else "and is no longer clear, so it rests on the log's fill prices being real"
         return f"{lead} shrinks {left}.", False
