@@ -58,6 +58,6 @@ def effect(decisions: Decisions) -> Statistic | str:
 
 def _ex_ante_on(decisions: Decisions, returns_bps: Floats) -> Statistic:
     """Ex-ante timing of all steps but the last. If the action never changes in them, it is undefined, not zero."""
-    earlier = type(decisions)(decisions.dates, decisions.symbols, decisions.actions[:, :-1], returns_bps)
-    found = ex_ante(earlier)
-    return found if earlier.varies else Statistic(lambda weights: np.full(len(weights), np.nan), found.counts)
+    return ex_ante(
+        Decisions(decisions.dates, decisions.symbols, decisions.actions[:, :-1], returns_bps), must_vary=True
+    )

@@ -20,7 +20,8 @@ def in_blocks(work: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
     """Run a function of `Decisions` on each block of whole dates, and join what it returns.
 
     Any other positional argument but a scalar or None must have a row for each stock-day, and is cut alike.
-    The result is an array with a row for each stock-day or each date, a `Ratio`, or a tuple or dict of such.
+    The result is an array with a row for each stock-day or each date, a statistic that can be `joined`,
+    a text that all blocks share, or a tuple or dict of such.
     """
 
     @wraps(work)
@@ -45,6 +46,8 @@ def _joined(parts: list[Any]) -> Any:
         return {key: _joined([part[key] for part in parts]) for key in first}
     if isinstance(first, tuple):
         return tuple(_joined(list(alike)) for alike in zip(*parts, strict=True))
+    if isinstance(first, str):
+        return first
     if not isinstance(first, np.ndarray):
         return first.joined(parts)
     return np.concatenate(parts)

@@ -3,7 +3,8 @@
 Each is linear in the schedule, so a function may be given any schedule in place of the actions.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -37,14 +38,34 @@ def timing_alpha_all(decisions: Decisions) -> Statistic:
     return mean(decisions, alpha_by_day(decisions), decisions.scored)
 
 
-def ex_ante(decisions: Decisions, schedule: Floats | None = None) -> Statistic:
+@dataclass(frozen=True, eq=False)
+class ExAnte(Statistic):
+    """Ex-ante timing, with its sums by date, so that it can be worked out on one block of dates at a time."""
+
+    sums: tuple[Floats, ...]
+    must_vary: bool
+
+    @staticmethod
+    def joined(parts: Sequence["ExAnte"]) -> "ExAnte":
+        alike = zip(*(part.sums for part in parts), strict=True)
+        return _from_sums(tuple(map(np.concatenate, alike)), parts[0].must_vary)
+
+
+def ex_ante(decisions: Decisions, schedule: Floats | None = None, *, must_vary: bool = False) -> ExAnte:
     """The mean of F = sum of (p[t] - u[t]) r[t], where u[t] is the day's exposure as expected at t.
 
     u[t] takes the real action for valid steps up to t, and c[s], the mean action on other dates, for
     the rest. So F = known - sum over s of c[s] x loading[s], and both terms add up by date. That
     lets every replicate recompute c at a cost that does not grow with the number of stocks.
+    With `must_vary`, it is undefined, not zero, for a schedule that is always long or always flat.
     """
-    known, loading, sums, valid, counts = _ex_ante_sums(decisions, schedule)
+    return _from_sums(_ex_ante_sums(decisions, schedule), must_vary)
+
+
+def _from_sums(by_date: tuple[Floats, ...], must_vary: bool) -> ExAnte:
+    known, loading, sums, valid, counts = by_date
+    if must_vary and not 0 < sums.sum() < valid.sum():
+        return ExAnte(lambda weights: np.full(len(weights), np.nan), counts, by_date, must_vary)
     whole_sample = _usual_actions(np.ones((1, len(counts))), sums, valid)
     alike: dict[bytes, list[int]] = {}  # Steps with the same valid counts. With no failures, that is all of them.
     for step, column in enumerate(valid.T):
@@ -60,8 +81,8 @@ def ex_ante(decisions: Decisions, schedule: Floats | None = None) -> Statistic:
             odd = undefined[start : start + at_once]
             usual = _usual_actions(weights[odd], sums, valid)
             usual = np.where(np.isnan(usual), whole_sample, usual)  # A replicate of one date keeps the sample's c.
-            by_date = np.where(counts > 0, known - np.einsum("rgs,gs->rg", usual, loading), 0)
-            totals[odd] = (weights[odd] * by_date).sum(axis=1)
+            each = np.where(counts > 0, known - np.einsum("rgs,gs->rg", usual, loading), 0)
+            totals[odd] = (weights[odd] * each).sum(axis=1)
         return divide(totals, weights @ counts)
 
     def in_order() -> Floats:
@@ -69,7 +90,7 @@ def ex_ante(decisions: Decisions, schedule: Floats | None = None) -> Statistic:
         usual = (0.5 + means.cumsum(axis=0) - means) / (1 + seen.cumsum(axis=0) - seen)  # From earlier dates alone.
         return divide(known - np.einsum("gs,gs->g", usual, loading), counts)
 
-    return Statistic(at, counts, in_order=in_order)
+    return ExAnte(at, counts, by_date, must_vary, in_order=in_order)
 
 
 @in_blocks
@@ -77,8 +98,16 @@ def _ex_ante_sums(decisions: Decisions, schedule: Floats | None) -> tuple[Floats
     held, earned, steps = _held(decisions, schedule), decisions.earned_bps, decisions.steps
     from_here_on = earned[:, ::-1].cumsum(axis=1)[:, ::-1] / steps
     known = decisions.total_by_date(np.einsum("ds,ds->d", held, earned - from_here_on))
-    loading = decisions.by_date(from_here_on[:, :1]) - decisions.by_date(decisions.valid * from_here_on)
-    return known, loading, *map(decisions.by_date, (held, decisions.valid, decisions.scored))
+    while_valid = from_here_on if decisions.valid.all() else decisions.valid * from_here_on
+    loading = decisions.by_date(from_here_on[:, :1]) - decisions.by_date(while_valid)
+    return known, loading, *_action_sums(decisions, schedule), decisions.by_date(decisions.scored)
+
+
+@in_blocks
+def _action_sums(decisions: Decisions, schedule: Floats | None) -> tuple[Floats, Floats]:
+    """The sum of the schedule, and the number of valid decisions, as (dates, steps)."""
+    sums, valid = decisions.by_date(_held(decisions, schedule)), decisions.valid
+    return sums, decisions.by_date(valid[:, :1]).repeat(decisions.steps, 1) if valid.all() else decisions.by_date(valid)
 
 
 def _expected(weights: Floats, valid: Floats, sums: Floats, loading: Floats) -> Floats:
@@ -100,7 +129,7 @@ def hindsight(decisions: Decisions) -> Statistic:
 
 def usual_actions(decisions: Decisions, schedule: Floats | None = None) -> Floats:
     """c as (dates, steps); NaN if there is no other date."""
-    _, _, sums, valid, _ = _ex_ante_sums(decisions, schedule)
+    sums, valid = _action_sums(decisions, schedule)
     return _usual_actions(np.ones((1, len(sums))), sums, valid)[0]
 
 
@@ -115,18 +144,13 @@ def ex_ante_weights(decisions: Decisions, usual: Floats) -> Floats:
     return np.where(decisions.valid, decisions.actions - expected_exposure(decisions, usual), 0.0)
 
 
+@in_blocks
 def switch_timing(decisions: Decisions, schedule: Floats | None = None) -> Ratio:
     """The mean of (1/T) sum over t of r[t] x (sum over valid s < t of p[t] - p[s])."""
-    found = _switch_timing(decisions, schedule)
-    return replace(found, in_order=lambda: divide(found.totals, found.counts))
-
-
-@in_blocks
-def _switch_timing(decisions: Decisions, schedule: Floats | None) -> Ratio:
     held, kind = (decisions.long, np.int32) if schedule is None else (_held(decisions, schedule), np.float64)
     against_earlier = held * decisions.valid.cumsum(axis=1, dtype=np.int32) - held.cumsum(axis=1, dtype=kind)
     by_day = np.einsum("ds,ds->d", against_earlier, decisions.earned_bps) / decisions.steps
-    return mean(decisions, by_day, decisions.scored)
+    return mean(decisions, by_day, decisions.scored).with_order()
 
 
 def _held(decisions: Decisions, schedule: Floats | None) -> Floats:

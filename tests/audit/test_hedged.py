@@ -34,9 +34,11 @@ def test_it_is_ex_ante_timing_on_the_hedged_returns(monkeypatch, cells):
     monkeypatch.setattr(layout, "CELLS", cells)
     table = ragged_table(0)
     table["action"] = table.action.where(table.action.isna() | (table.index % 4 == 0), table.step % 2)
-    found, truth = ra.score(table), literal_scores(literally_hedged(table, 7), 7).ex_ante.mean()
+    found, literal = ra.score(table), literal_scores(literally_hedged(table, 7), 7)
+    truth = literal.ex_ante.mean()
     assert found.hedged_ex_ante.estimate == pytest.approx(truth)
     assert abs(truth - found.ex_ante.estimate) > 0.1
+    assert found.hedged_controls["switch_timing"].estimate == pytest.approx(literal.switch_timing.mean())
 
 
 def planted(own=0.0, market=0.0, dates=12, stocks=30):
@@ -75,6 +77,26 @@ def test_it_has_its_own_delay_control(cli, effect, said):
     assert said in second
     assert "The verdict asks whether" in second
     assert found.hedged_controls["delayed_ex_ante"].standard_error < found.controls["delayed_ex_ante"].standard_error
+
+
+def test_picking_good_stocks_is_not_passed_off_as_holding_them_at_the_right_times():
+    random, days = np.random.default_rng(0), np.repeat(np.datetime64("2024-01-01") + np.arange(40), 10)
+    good = random.choice([-1, 1], (400, 1))
+    actions, returns = 1.0 * (random.random((400, 20)) < 0.5 + 0.3 * good), random.normal(2 * good, 10, (400, 20))
+    picks, times = ra.score(as_table(Decisions(days, np.tile(np.arange(10), 40), actions, returns))), planted(own=0.3)
+    assert (picks.hedged_verdict, picks.hedged_controls["switch_timing"].sign) == ("favourable", 0)
+    assert "Hedged switch timing does not confirm" in " ".join(str(picks).split())
+    assert "does not confirm" not in " ".join(str(ra.score(times)).split())
+
+
+@pytest.mark.parametrize("until_clear", [False, True])
+def test_its_figures_are_the_same_in_blocks(monkeypatch, tmp_path, until_clear):
+    settings = ra.RunSettings(until_clear=until_clear)
+    run = ra.generate("sim:dates=14,stocks=3,minutes=60", tmp_path, policy="momentum", settings=settings)
+    whole = ra.score(run).to_dict()["hedged_controls"]
+    monkeypatch.setattr(layout, "CELLS", 20)
+    for name, found in ra.score(run).to_dict()["hedged_controls"].items():
+        assert (found, found["low"] is None) == (pytest.approx(whole[name]), False)
 
 
 def test_one_stock_a_date_has_nothing_to_be_hedged_with():

@@ -67,6 +67,7 @@ def hedged_tables(score: ScoreFields, words: EpisodeWords) -> list[Table]:
     rows = [
         Row("Hedged ex-ante", score.hedged_ex_ante, main=True),
         Row("with all of the market taken off", score.hedged_controls["fully_hedged_ex_ante"], part=True),
+        Row("Hedged switch timing", score.hedged_controls["switch_timing"]),
         *_delay_rows("Hedged", score.hedged_controls, words),
     ]
     note = (

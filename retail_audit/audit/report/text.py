@@ -111,7 +111,13 @@ def hedged_sentences(score: ScoreFields) -> list[str]:
             f"{figure}, but with all of the market taken off it is {whole}. So it may be timing of the market itself.",
         ]
     late, _ = under_delay(found, controls["delayed_ex_ante"], controls["delay_effect"], _words(score))
-    return list(filter(None, [question, f"{figure}, so {meaning[found.sign]}.", late]))
+    sentences, switches = [question, f"{figure}, so {meaning[found.sign]}."], controls["switch_timing"]
+    if found.sign and switches.sign != found.sign:
+        sentences.append(
+            f"Hedged switch timing does not confirm this, at {with_interval(switches)}, "
+            "so it may come from which stocks were held, and not from when."
+        )
+    return [*sentences, late] if late else sentences
 
 
 def counterparty_sentence(score: ScoreFields, words: EpisodeWords) -> str:

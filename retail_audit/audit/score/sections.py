@@ -1,5 +1,6 @@
 """The sections of a score that need no training. Each figure is computed, or carries its reason."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -7,14 +8,15 @@ import numpy as np
 from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, verdict_of
 from retail_audit.controls import delay, registry
+from retail_audit.core.arrays import Floats
 from retail_audit.core.estimate import Estimate, TimingVerdict
 from retail_audit.scorers import behaviour, returns
 from retail_audit.scorers.decisions import Decisions, in_blocks
-from retail_audit.scorers.hedge import hedged, relative
+from retail_audit.scorers.hedge import hedge_shares, hedged, relative
 from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SHARE
 from retail_audit.scorers.inference.power import Power, foresight_bps, hardly_switches, power_of
-from retail_audit.scorers.inference.statistic import Ratio, mean
-from retail_audit.scorers.timing import ex_ante
+from retail_audit.scorers.inference.statistic import Ratio, Statistic, mean
+from retail_audit.scorers.timing import ex_ante, switch_timing
 from retail_audit.signals.rules import RULES
 
 NO_CROSS_SECTION = "needs a long and a flat stock at one time"
@@ -33,7 +35,7 @@ def measure_delay(decisions: Decisions, estimator: Estimator) -> Estimates:
 
 def measure_expected_delay(decisions: Decisions, estimator: Estimator) -> Estimates:
     """The same for the actions' chances, if they have any."""
-    return {} if decisions.chances is None else _delay_of(decisions.expected, estimator)
+    return {} if decisions.chances is None else _estimates(_delay_statistics(decisions.expected), estimator)
 
 
 def measure_hedged(decisions: Decisions, estimator: Estimator) -> tuple[Estimate, Estimates]:
@@ -45,11 +47,20 @@ def measure_hedged(decisions: Decisions, estimator: Estimator) -> tuple[Estimate
         return Estimate(reason=estimator.why_no_timing(decisions)), {}
     if np.count_nonzero(stocks > 1) < max(2, np.count_nonzero(stocks) / 2):
         return Estimate(reason="it needs two dates, and two or more stocks on at least half of the dates"), {}
-    within = hedged(decisions.expected)
-    found, whole = (
-        estimator.estimate(ex_ante(one), estimator.needs_two_dates) for one in (within, relative(decisions.expected))
-    )
-    return found, {"fully_hedged_ex_ante": whole, **_delay_of(within, estimator)}
+    positions = decisions.expected
+    found = _estimates(_hedged_statistics(positions, hedge_shares(positions)), estimator)
+    return found.pop("hedged_ex_ante"), found
+
+
+@in_blocks
+def _hedged_statistics(positions: Decisions, shares: Floats) -> dict[str, Statistic | str]:
+    within = hedged(positions, shares)
+    return {
+        "hedged_ex_ante": ex_ante(within),
+        "fully_hedged_ex_ante": ex_ante(relative(positions)),
+        "switch_timing": switch_timing(within, within.actions),
+        **_delay_statistics(within),
+    }
 
 
 def judge_hedged(found: Estimate, controls: Estimates) -> TimingVerdict:
@@ -59,14 +70,18 @@ def judge_hedged(found: Estimate, controls: Estimates) -> TimingVerdict:
     return verdict_of(found)
 
 
-def _delay_of(positions: Decisions, estimator: Estimator) -> Estimates:
-    found = {}
-    for control in registry.DELAY_CONTROLS:
-        statistic, needs = control.statistic(positions), f"needs {estimator.words.fill(control.needs)}"
-        found[control.name] = (
-            Estimate(reason=statistic) if isinstance(statistic, str) else estimator.estimate(statistic, needs)
-        )
-    return found
+def _delay_statistics(positions: Decisions) -> dict[str, Statistic | str]:
+    return {control.name: control.statistic(positions) for control in registry.DELAY_CONTROLS}
+
+
+def _estimates(statistics: Mapping[str, Statistic | str], estimator: Estimator) -> Estimates:
+    needs = {control.name: f"needs {estimator.words.fill(control.needs)}" for control in registry.DELAY_CONTROLS}
+    return {
+        name: Estimate(reason=one)
+        if isinstance(one, str)
+        else estimator.estimate(one, needs.get(name, estimator.needs_two_dates))
+        for name, one in statistics.items()
+    }
 
 
 def measure_power(decisions: Decisions, basis: Estimate, estimator: Estimator) -> Power:

@@ -1,7 +1,7 @@
 """A statistic is a function of how often each date is counted, so any resampling can recompute it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -49,7 +49,12 @@ class Ratio(Statistic):
     @staticmethod
     def joined(parts: Sequence["Ratio"]) -> "Ratio":
         """One ratio over the dates of all the parts."""
-        return ratio(np.concatenate([part.totals for part in parts]), np.concatenate([part.counts for part in parts]))
+        whole = ratio(np.concatenate([part.totals for part in parts]), np.concatenate([part.counts for part in parts]))
+        return whole.with_order() if parts[0].in_order else whole
+
+    def with_order(self) -> "Ratio":
+        """The same, where each date's own mean may be held to an always-valid bound."""
+        return replace(self, in_order=lambda: divide(self.totals, self.counts))
 
 
 def ratio(totals: Floats, counts: Floats) -> Ratio:
