@@ -1,11 +1,13 @@
 """Tables of results, apart from the format that they are shown in."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from retail_audit.core.estimate import Estimate
 
 Cell = str | int | float | None
+_ROUNDING_BPS, _NARROW_BPS = 1e-5, 0.2
 
 
 class FormattedNumber(float):
@@ -34,6 +36,13 @@ class Unit:
             return "n/a"
         scaled = round(value * self.scale, self.decimals) + 0.0
         return f"{scaled:{'+' if self.signed and scaled else ''},.{self.decimals}f}{self.suffix}"
+
+    def fitted_to(self, estimate: Estimate) -> "Unit":
+        """With more decimals, for an interval in bps that is so narrow that its ends would be shown as one."""
+        width = 0 if estimate.low is None or estimate.high is None else estimate.high - estimate.low
+        if self.name != "bps" or self.scale != 1 or not _ROUNDING_BPS < width < _NARROW_BPS:
+            return self
+        return replace(self, decimals=max(self.decimals, 1 - math.floor(math.log10(width))))
 
     def cell(self, value: float | None) -> Cell:
         return "n/a" if value is None else FormattedNumber(value, self.show(value))
@@ -66,12 +75,12 @@ class Row:
 
     @property
     def value(self) -> str:
-        return self.unit.show(self.estimate.estimate)
+        return self.unit.fitted_to(self.estimate).show(self.estimate.estimate)
 
     @property
     def interval(self) -> str:
         """The interval, or the reason that there is none."""
-        return self.unit.interval(self.estimate) or self.estimate.reason or ""
+        return self.unit.fitted_to(self.estimate).interval(self.estimate) or self.estimate.reason or ""
 
 
 @dataclass(frozen=True)

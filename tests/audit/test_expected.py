@@ -86,6 +86,18 @@ def test_an_exported_table_keeps_the_tempered_chances(local, tmp_path, settings)
     assert "drawn_with" not in ra.export(local())
 
 
+def test_chances_that_hardly_vary_are_not_shown_as_a_clear_effect_of_zero(cli):
+    rule = rule_decisions(ra.build_panel(MARKET), "momentum")
+    chances = 0.5 + 2e-4 * rule.actions
+    actions = 1.0 * (np.random.default_rng(0).random(chances.shape) < chances)
+    table = as_table(replace(rule, actions=actions)).assign(probability=chances.ravel())
+    found, truth = ra.score(table, SAMPLED, report="page.html"), 2e-4 * ex_ante(rule).value
+    assert (found.verdict, -0.05 < truth < 0) == ("adverse", True)
+    assert re.search(rf"Expected ex-ante +{truth:.3f} ", str(found))
+    assert f"cost {-truth:.3f} bps" in Path("page.html").read_text()
+    assert "effect of 0.0 bps" not in " ".join(str(found).split())
+
+
 def test_every_output_follows_the_expected_figure_when_the_actions_alone_are_unclear(local, cli):
     run = local(temperature=3)
     found = ra.score(run, report="page.html")

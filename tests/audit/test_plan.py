@@ -68,8 +68,9 @@ def test_the_cheapest_has_the_fewest_stocks_that_fit_in_the_dates():
     pilot = as_table(world(30, 4, 0))
     _, two, five, *_, fifty = ra.plan(pilot).designs
     most = (two.dates + five.dates) // 2
-    best = ra.plan(pilot, ra.PlanSettings(max_dates=most)).cheapest
-    assert (best.stocks, best.dates <= most) == (3, True)
+    found = ra.plan(pilot, ra.PlanSettings(max_dates=most))
+    assert (found.cheapest.stocks, found.cheapest.dates <= most) == (3, True)
+    assert f"at least {found.cheapest.dates} dates and 3 stocks" in " ".join(str(found).split())
     none = ra.plan(pilot, ra.PlanSettings(max_dates=fifty.dates // 2))
     assert (none.cheapest, "no design fits" in str(none)) == (None, True)
 

@@ -53,7 +53,8 @@ def _advice(plan: PlanFields) -> str:
     if (best := plan.cheapest) is None:
         return f"There is no cheapest: {plan.reasons['cheapest']}. Find more dates, or plan for a larger effect."
     among = "" if all(design.fits for design in plan.designs) else " that fits your dates"
+    stocks = f" and {best.stocks:,} stocks" if best.stocks > 1 else ""
     return (
         f"The cheapest{among} is {count(best.stocks, 'stock')} a date on {count(best.dates, 'date')}. Generate it with "
-        f"--stock-days {best.stock_days}, on data that has at least that many dates."
+        f"--stock-days {best.stock_days}, on data that has at least {count(best.dates, 'date')}{stocks}."
     )

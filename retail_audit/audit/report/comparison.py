@@ -207,7 +207,7 @@ def _finding(pair: Pair, comparison: ComparisonFields) -> str:
             f"The choices of {higher} earned more than those of {lower}, by {SIZE.show(abs(difference))} before fees."
         )
     else:
-        size = BPS.show(abs(difference)).lstrip("+")
+        size = BPS.fitted_to(pair.differences[judged_by(pair)]).show(abs(difference)).lstrip("+")
         found = f"{higher} has better ex-ante timing than {lower}, by {size} bps a stock-{comparison.episode}."
     doubted = [
         one_line(run.name)

@@ -208,7 +208,8 @@ def _in_a_traders_words(score: ScoreFields, words: EpisodeWords) -> str:
     effect = decisive(score).estimate
     if score.verdict == "unscorable" or effect is None:
         return ""
-    size = f"{abs(effect):.1f} bps ({abs(effect) / 100:.2f}%) per stock per {words.day}"
+    digits = BPS.fitted_to(decisive(score)).decimals
+    size = f"{abs(effect):.{digits}f} bps ({abs(effect) / 100:.{digits + 1}f}%) per stock per {words.day}"
     luck = "That could be luck." if score.verdict == "undetected" else "That is more than luck is likely to explain."
     verb = "cost" if effect < 0 else "earned"
     cause = "timing" if _comes_from_timing(score) else "choice of what to hold and when"

@@ -75,17 +75,17 @@ def power_sentence(score: ScoreFields, words: EpisodeWords) -> str:
     power = score.power
     if power.detectable_bps is None:
         return f"Power cannot be worked out: {power.reason}."
-    sentences = [
-        f"A sample like this has an 80% chance of detecting an ex-ante effect of {power.detectable_bps:.1f} bps a "
-        f"{words.stock_day}."
-    ]
+    size = f"{power.detectable_bps:.{BPS.fitted_to(decisive(score)).decimals}f} bps a {words.stock_day}"
+    sentences = [f"A sample like this has an 80% chance of detecting an ex-ante effect of {size}."]
     if power.dates_needed:
         needs = count(power.dates_needed, words.date)
         sentences.append(f"To detect {power.effect_bps:g} bps would take about {needs} like these.")
     else:
         sentences.append(f"An effect of {power.effect_bps:g} bps is out of reach: {power.reason}.")
     if score.provenance["run"] and score.expected_ex_ante.reason == UNDECLARED:
-        sentences.append("If each action was drawn at random with its recorded probability, --sampled needs fewer.")
+        sentences.append(
+            "If each action was drawn at random with its recorded probability, --sampled needs fewer dates."
+        )
     return " ".join(sentences)
 
 

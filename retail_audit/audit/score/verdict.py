@@ -1,14 +1,13 @@
 """The split of timing alpha, the verdict that rests on it, and both in plain words."""
 
-import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from retail_audit.audit.run.sampling import NO_PROBABILITIES
 from retail_audit.audit.score.results import basis_of, confirming, decisive
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.estimate import Estimate, TimingVerdict
 from retail_audit.core.settings.intraday import ScoreSettings
-from retail_audit.reports.tables import BPS, Unit
+from retail_audit.reports.tables import BPS
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import MIN_VALID_WITH_FAILURES, Decisions
 from retail_audit.scorers.inference.always_valid import always_valid
@@ -119,7 +118,7 @@ def explain(decisions: Decisions, split: Split, words: EpisodeWords, mostly_hold
         sentences.append(f"{rest}, which includes the luck of drawing each action at random.")
         rest = f"Scoring the chance of long in place of the draw removes that luck, and gives {with_interval(found)}"
     if found.sign == 0:
-        digits = _precise_enough((found.high or 0) - found.low).decimals
+        digits = BPS.fitted_to(found).decimals
         sentences.append(
             f"{rest}, so neither good nor bad timing is detected. These data could still hide a loss of "
             f"{abs(found.low):.{digits}f} or a gain of {found.high or 0:.{digits}f} bps a {words.stock_day}."
@@ -203,10 +202,5 @@ def _bps(found: Estimate) -> str:
 def with_interval(found: Estimate) -> str:
     if found.low is None or found.high is None:
         return _bps(found)
-    unit = _precise_enough(found.high - found.low)
+    unit = BPS.fitted_to(found)
     return f"{unit.show(found.estimate)} bps (95% interval {unit.interval(found)})"
-
-
-def _precise_enough(width: float) -> Unit:
-    """Chances that hardly vary give an interval so narrow that one decimal would show it as zero."""
-    return BPS if width == 0 or width >= 1 else replace(BPS, decimals=min(6, 1 - math.floor(math.log10(width))))

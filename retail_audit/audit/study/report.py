@@ -111,7 +111,8 @@ def _method(study: StudyFields) -> str:
 
 
 def _bracketed(found: Estimate) -> str:
-    return BPS.show(found.estimate) + (f" ({BPS.interval(found)})" if found.low is not None else "")
+    unit = BPS.fitted_to(found)
+    return unit.show(found.estimate) + (f" ({unit.interval(found)})" if found.low is not None else "")
 
 
 def _overview(study: StudyFields) -> Listing:
