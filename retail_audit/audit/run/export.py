@@ -36,7 +36,7 @@ def export(run: FilePath, out: FilePath | None = None) -> pd.DataFrame:
 
 
 def _generated_rows(run: Run) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    rows = [{name: record.get(name) for name in (*_TYPES, "episode")} for record in run.records()]
+    rows: list[dict[str, Any]] = [{name: record.get(name) for name in (*_TYPES, "episode")} for record in run.records()]
     rows.sort(key=lambda row: (row["date"], row["symbol"], row["step"]))
     types = _TYPES
     if (chances := _known_chances(run)) is not None:  # So that the table's verdict rests on the same figure.
