@@ -74,6 +74,15 @@ def test_a_layer_that_the_slots_would_get_wrong_is_noticed_even_if_a_short_trial
     assert type(choose_engine(tiny(kind, **options))) is PlainEngine
 
 
+def test_a_reply_may_cross_the_length_at_which_phi_3_encodes_positions_anew():
+    rope = {"rope_type": "longrope", "rope_theta": 100.0, "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    lengths = {"max_position_embeddings": 64, "original_max_position_embeddings": 16}
+    network = tiny("phi3", pad_token_id=0, eos_token_id=1, rope_parameters=rope, **lengths)
+    engine = choose_engine(network)
+    for tokens in (list(range(length)) for length in range(15, 20)):
+        torch.testing.assert_close(engine.logits([tokens])[0], plain_logits(network, tokens), atol=1e-4, rtol=0)
+
+
 def test_without_a_hint_a_recurrent_model_learns_where_its_prompts_part():
     engine = choose_engine(tiny("qwen3_5_text"))
     days = [list(range(1, 41)) + [50 + day] * 120 for day in range(3)]

@@ -43,6 +43,9 @@ class PlainEngine:
     def __init__(self, network: Any) -> None:
         self._network = network
         self._caches: dict[tuple[int, ...], Any] = {}
+        # Past such a length, as in Phi-3, every position is encoded anew, so the keys that were stored no longer hold.
+        ropes = [one for one in _ropes(network.config) if one.get("rope_type") == "longrope"]
+        self._switches = {one.get("original_max_position_embeddings") for one in ropes}
 
     @torch.inference_mode()
     def logits(
@@ -52,7 +55,7 @@ class PlainEngine:
         earlier, self._caches = self._caches, {}
         rows, device = [], self._network.device
         for sequence in map(tuple, sequences):
-            cache = earlier.pop(sequence[:-1], None)
+            cache = None if len(sequence) - 1 in self._switches else earlier.pop(sequence[:-1], None)
             start = 0 if cache is None else len(sequence) - 1
             inputs = {"input_ids": torch.tensor([sequence[start:]], device=device)}
             if hasattr(self._network.base_model, "rope_deltas"):  # It would count on from the last image that it saw.
@@ -108,11 +111,15 @@ def choose_engine(network: Any, footprint: Footprint | None = None) -> Engine:
     return PlainEngine(network)
 
 
+def _ropes(config: Any) -> list[dict[str, Any]]:
+    """The settings of its rotary positions, which may differ by the kind of layer."""
+    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    return [rope, *(one for one in rope.values() if isinstance(one, dict))]
+
+
 def _changes_with_length(config: Any) -> bool:
     """Whether long prompts are treated in a way that neither the cache nor a short trial would show."""
-    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
-    kinds = [rope, *(one for one in rope.values() if isinstance(one, dict))]
-    if any(one.get("rope_type") in ("dynamic", "longrope") for one in kinds):
+    if any(one.get("rope_type") in ("dynamic", "longrope") for one in _ropes(config)):
         return True
     return hasattr(config, "attention_layers")  # GPT-Neo's local windows.
 
