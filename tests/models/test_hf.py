@@ -163,6 +163,25 @@ def test_the_cache_is_sized_layer_by_layer(monkeypatch, kind, per_token, per_sta
         assert model.batch_size(50, False) == expected
 
 
+def cached_bytes(model):
+    return sum(buffer.nbytes for pair in model._engine.cache._layers for buffer in pair)
+
+
+LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 8}
+
+
+@pytest.mark.parametrize(("kind", "options"), [("llama", {}), ("minicpm3", {"num_key_value_heads": 4, **LATENT})])
+def test_the_cache_keeps_to_half_the_memory_whatever_ran_before(monkeypatch, kind, options):
+    model, memory = HuggingFaceModel(tiny(kind, **options), ChatFormat(tiny_tokenizer())), 2**22
+    monkeypatch.setattr("retail_audit.models.hf.model.free_bytes", lambda device: memory - cached_bytes(model))
+    sizes = []
+    for tokens in (256, 1024, 256):
+        sizes.append(model.batch_size(tokens, False))
+        model._engine.logits([[5] * (tokens - 1) + [day] for day in range(sizes[-1])])
+        assert memory / 4 < cached_bytes(model) <= memory / 2
+    assert sizes[0] == sizes[2] > sizes[1]
+
+
 V1 = {"memory.limit_in_bytes": 1000, "memory.usage_in_bytes": 700, "memory.stat": "cache 300\ntotal_inactive_file 100"}
 V2 = {"memory.max": 1000, "memory.current": 700, "memory.stat": "file 300\ninactive_file 100"}
 

@@ -55,6 +55,15 @@ class KeyValues:
         self._layers: list[list[Tensor]] = []
         self._slots = self._capacity = 0
 
+    @property
+    def bytes_per_token(self) -> int:
+        return sum(one.shape[1] * one.shape[3] * one.itemsize for pair in self._layers for one in pair)
+
+    def release(self) -> None:
+        """Give the buffers' memory back. Only each layer's shape stays."""
+        self._slots = self._capacity = 0
+        self._layers = [[self._empty_like(buffer) for buffer in pair] for pair in self._layers]
+
     def reserve(self, slots: int, length: int) -> None:
         if slots > self._slots or length > self._capacity:
             self._slots, self._capacity = slots, max(self._capacity, -(-length // _GROWTH) * _GROWTH)

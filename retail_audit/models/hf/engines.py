@@ -105,8 +105,11 @@ class Footprint:
 def choose_engine(network: Any, footprint: Footprint | None = None) -> Engine:
     """The slot engine where it is seen to agree with plain passes on this network, else the plain one."""
     footprint = footprint or Footprint.of(network)
-    if footprint.familiar and not _changes_with_length(network.config) and _slots_agree(network, footprint):
-        return SlotEngine(network, recurrent=footprint.states > 0)
+    if footprint.familiar and not _changes_with_length(network.config):
+        engine = SlotEngine(network, recurrent=footprint.states > 0)
+        if _slots_agree(engine, network, footprint):
+            engine.forget()
+            return engine
     log.warning("This architecture cannot keep its cache between steps, so prompts run one at a time.")
     return PlainEngine(network)
 
@@ -124,10 +127,9 @@ def _changes_with_length(config: Any) -> bool:
     return hasattr(config, "attention_layers")  # GPT-Neo's local windows.
 
 
-def _slots_agree(network: Any, footprint: Footprint) -> bool:
+def _slots_agree(engine: SlotEngine, network: Any, footprint: Footprint) -> bool:
     first, second = [[5, 6, 7, 8], [5, 9]], [[5, 9, 10, 11, 12], [5, 6, 7, 13]]
     try:
-        engine = SlotEngine(network, recurrent=footprint.states > 0)
         engine.logits(first)
         found = engine.logits(second)
     except MISFITS:

@@ -91,6 +91,11 @@ class SlotEngine:
     def takes_drafts(self) -> bool:
         return not self.recurrent
 
+    def forget(self) -> None:
+        """Start afresh, without the memory that earlier sequences took."""
+        self._held, self.slots, self.tokens_computed = [], [], 0
+        self.cache.release()
+
     def latest_state(self, slot: int) -> State:
         return self._held[slot].states.get(len(self._held[slot].tokens), [])
 

@@ -17,7 +17,7 @@ from retail_audit.core.seeds import digest
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.hf.engines import Engine, Footprint, choose_engine
 from retail_audit.models.hf.images import Eyes, with_tokens
-from retail_audit.models.hf.kv_cache import Layout
+from retail_audit.models.hf.kv_cache import Layout, SlotEngine
 from retail_audit.models.hf.load import load_format, load_network
 from retail_audit.models.hf.packed_linear import pack_weights
 from retail_audit.models.hf.soft_tokens import number_of, soft_tokens
@@ -106,9 +106,16 @@ class HuggingFaceModel:
         torch.cuda.empty_cache()
 
     def batch_size(self, tokens: int, writes: bool) -> int:
-        """The largest batch that still gains speed, and whose cache fits in half the free memory."""
-        device = self._network.device
-        room = free_bytes(device) // (2 * self._footprint.bytes_for(tokens))
+        """The largest batch that still gains speed, and whose cache fits in half the free memory.
+
+        The cache is emptied, or it would keep the last run's many slots and grow each to this run's length.
+        """
+        device, footprint = self._network.device, self._footprint
+        if isinstance(self._engine, SlotEngine):
+            self._engine.forget()
+            # It stores keys as attention reads them. Some networks, such as DeepSeek, cache them compressed.
+            footprint = replace(footprint, bytes_per_token=self._engine.cache.bytes_per_token)
+        room = free_bytes(device) // (2 * footprint.bytes_for(tokens))
         fastest = 64 if device.type != "cpu" else 32 if writes else 16
         # A power of two, so that it seldom differs between runs.
         return min(fastest, 1 << max(room.bit_length() - 1, 0))
