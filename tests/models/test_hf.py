@@ -13,7 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention
 import retail_audit as ra
 from retail_audit.core.model import TOKEN_LIMIT, Message, Request
 from retail_audit.models.hf.attention import KeyValues, Pass, PromptPiece
-from retail_audit.models.hf.engines import PlainEngine, choose_engine
+from retail_audit.models.hf.engines import Footprint, PlainEngine, choose_engine
 from retail_audit.models.hf.kv_cache import Layout, SlotEngine
 from retail_audit.models.hf.model import HuggingFaceModel
 from retail_audit.models.hf.packed_linear import pack_weights
@@ -180,6 +180,16 @@ def test_the_cache_keeps_to_half_the_memory_whatever_ran_before(monkeypatch, kin
         model._engine.logits([[5] * (tokens - 1) + [day] for day in range(sizes[-1])])
         assert memory / 4 < cached_bytes(model) <= memory / 2
     assert sizes[0] == sizes[2] > sizes[1]
+
+
+@pytest.mark.parametrize("family", ["granitemoehybrid", "qwen3_5_text"])
+def test_a_recurrent_state_takes_no_more_memory_than_was_counted(family):
+    network = tiny(family)
+    engine = choose_engine(network)
+    engine.logits([list(range(60)) * 2])
+    assert (
+        0 < sum(one.untyped_storage().nbytes() for one in engine.latest_state(0)) <= Footprint.of(network).state_bytes
+    )
 
 
 V1 = {"memory.limit_in_bytes": 1000, "memory.usage_in_bytes": 700, "memory.stat": "cache 300\ntotal_inactive_file 100"}

@@ -60,7 +60,8 @@ class Recurring:
             found, after = step(_joined(before) if before else None, *batch)
             outputs.update(zip(group, found.split(1), strict=True))
             for stretch, state in zip(stretches, after.split(1), strict=True):
-                stretch.after.append(state.clone() if len(group) > 1 else state)  # A view would keep the whole batch.
+                # A view would keep alive the whole batch, or the state after every chunk of a scan.
+                stretch.after.append(state.clone() if state.untyped_storage().nbytes() > state.nbytes else state)
         return torch.cat([outputs[at] for at in sorted(outputs)], dim=1)
 
 
