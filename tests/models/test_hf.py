@@ -83,6 +83,15 @@ def test_a_reply_may_cross_the_length_at_which_phi_3_encodes_positions_anew():
         torch.testing.assert_close(engine.logits([tokens])[0], plain_logits(network, tokens), atol=1e-4, rtol=0)
 
 
+def test_on_the_slow_path_equal_prompts_are_read_once_and_not_again_for_each_token():
+    network, read = tiny("bloom"), []
+    network.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: read.append(inputs[0].numel()))
+    engine = PlainEngine(network)
+    found = [engine.logits([list(range(length))] * 2) for length in (14, 15, 16)]
+    assert read == [14, 1, 1]
+    torch.testing.assert_close(found[-1], plain_logits(network, list(range(16))).expand(2, -1), atol=1e-4, rtol=0)
+
+
 def test_without_a_hint_a_recurrent_model_learns_where_its_prompts_part():
     engine = choose_engine(tiny("qwen3_5_text"))
     days = [list(range(1, 41)) + [50 + day] * 120 for day in range(3)]

@@ -53,8 +53,8 @@ class PlainEngine:
     ) -> torch.Tensor:
         assert set(counts or ()) <= {1}
         earlier, self._caches = self._caches, {}
-        rows, device = [], self._network.device
-        for sequence in map(tuple, sequences):
+        rows, device = {}, self._network.device
+        for sequence in dict.fromkeys(map(tuple, sequences)):  # Equal ones have one cache between them.
             cache = None if len(sequence) - 1 in self._switches else earlier.pop(sequence[:-1], None)
             start = 0 if cache is None else len(sequence) - 1
             inputs = {"input_ids": torch.tensor([sequence[start:]], device=device)}
@@ -62,8 +62,8 @@ class PlainEngine:
                 inputs["position_ids"] = torch.arange(start, len(sequence), device=device)[None]
             output = self._network(**inputs, cache=cache, use_cache=True, logits_to_keep=1)
             self._caches[sequence] = output.get("cache")
-            rows.append(output.logits[0, -1].float().cpu())
-        return torch.stack(rows)
+            rows[sequence] = output.logits[0, -1].float().cpu()
+        return torch.stack([rows[tuple(sequence)] for sequence in sequences])
 
 
 @dataclass(frozen=True)
