@@ -66,6 +66,7 @@ def test_any_order_of_growing_shrinking_and_shared_prompts_gives_plain_logits(ki
     [
         ("mamba", {"state_size": 4}),  # A scan that we do not know.
         ("gemma2", {"num_key_value_heads": 2, "head_dim": 8}),  # Scores that are capped.
+        ("diffllama", {"num_key_value_heads": 2}),  # The same keys twice, with other values.
         ("llama4_text", {"num_key_value_heads": 2, "head_dim": 8, "intermediate_size_mlp": 48, "moe_layers": []}),
     ],
 )

@@ -109,7 +109,7 @@ class Pass:
     cache: KeyValues
     device: torch.device
     padded: bool  # All slots in one call, which suits a GPU. A CPU does better with a call for each piece.
-    _stored: list[tuple[Tensor, list[Tensor]]] = field(default_factory=list)
+    _stored: list[tuple[Tensor, Tensor, list[Tensor]]] = field(default_factory=list)
     _masks: dict[int | None, Tensor] = field(default_factory=dict)
 
     @cached_property
@@ -138,11 +138,11 @@ class Pass:
 
     def _store(self, keys: Tensor, values: Tensor, window: int | None) -> list[Tensor]:
         """The layer's buffers, with these added. Gemma 4's last layers borrow the keys of earlier ones."""
-        for earlier, buffers in self._stored:
-            if earlier is keys:
+        for earlier_keys, earlier_values, buffers in self._stored:
+            if earlier_keys is keys and earlier_values is values:
                 return buffers
         buffers = self.cache.store(len(self._stored), self._slots, self._positions, keys, values, window)
-        self._stored.append((keys, buffers))
+        self._stored.append((keys, values, buffers))
         return buffers
 
     def _attend_at_once(
