@@ -43,6 +43,9 @@ class PlainEngine:
     def __init__(self, network: Any) -> None:
         self._network = network
         self._caches: dict[tuple[int, ...], Any] = {}
+        # Past such a length, as in Phi-3, every position is encoded anew, so the keys that were stored no longer hold.
+        ropes = [one for one in _ropes(network.config) if one.get("rope_type") == "longrope"]
+        self._switches = {one.get("original_max_position_embeddings") for one in ropes}
 
     @torch.inference_mode()
     def logits(
@@ -50,17 +53,17 @@ class PlainEngine:
     ) -> torch.Tensor:
         assert set(counts or ()) <= {1}
         earlier, self._caches = self._caches, {}
-        rows, device = [], self._network.device
-        for sequence in map(tuple, sequences):
-            cache = earlier.pop(sequence[:-1], None)
+        rows, device = {}, self._network.device
+        for sequence in dict.fromkeys(map(tuple, sequences)):  # Equal ones have one cache between them.
+            cache = None if len(sequence) - 1 in self._switches else earlier.pop(sequence[:-1], None)
             start = 0 if cache is None else len(sequence) - 1
             inputs = {"input_ids": torch.tensor([sequence[start:]], device=device)}
             if hasattr(self._network.base_model, "rope_deltas"):  # It would count on from the last image that it saw.
                 inputs["position_ids"] = torch.arange(start, len(sequence), device=device)[None]
             output = self._network(**inputs, cache=cache, use_cache=True, logits_to_keep=1)
             self._caches[sequence] = output.get("cache")
-            rows.append(output.logits[0, -1].float().cpu())
-        return torch.stack(rows)
+            rows[sequence] = output.logits[0, -1].float().cpu()
+        return torch.stack([rows[tuple(sequence)] for sequence in sequences])
 
 
 @dataclass(frozen=True)
@@ -102,25 +105,31 @@ class Footprint:
 def choose_engine(network: Any, footprint: Footprint | None = None) -> Engine:
     """The slot engine where it is seen to agree with plain passes on this network, else the plain one."""
     footprint = footprint or Footprint.of(network)
-    if footprint.familiar and not _changes_with_length(network.config) and _slots_agree(network, footprint):
-        return SlotEngine(network, recurrent=footprint.states > 0)
+    if footprint.familiar and not _changes_with_length(network.config):
+        engine = SlotEngine(network, recurrent=footprint.states > 0)
+        if _slots_agree(engine, network, footprint):
+            engine.forget()
+            return engine
     log.warning("This architecture cannot keep its cache between steps, so prompts run one at a time.")
     return PlainEngine(network)
 
 
+def _ropes(config: Any) -> list[dict[str, Any]]:
+    """The settings of its rotary positions, which may differ by the kind of layer."""
+    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    return [rope, *(one for one in rope.values() if isinstance(one, dict))]
+
+
 def _changes_with_length(config: Any) -> bool:
     """Whether long prompts are treated in a way that neither the cache nor a short trial would show."""
-    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
-    kinds = [rope, *(one for one in rope.values() if isinstance(one, dict))]
-    if any(one.get("rope_type") in ("dynamic", "longrope") for one in kinds):
+    if any(one.get("rope_type") in ("dynamic", "longrope") for one in _ropes(config)):
         return True
     return hasattr(config, "attention_layers")  # GPT-Neo's local windows.
 
 
-def _slots_agree(network: Any, footprint: Footprint) -> bool:
+def _slots_agree(engine: SlotEngine, network: Any, footprint: Footprint) -> bool:
     first, second = [[5, 6, 7, 8], [5, 9]], [[5, 9, 10, 11, 12], [5, 6, 7, 13]]
     try:
-        engine = SlotEngine(network, recurrent=footprint.states > 0)
         engine.logits(first)
         found = engine.logits(second)
     except MISFITS:
