@@ -13,7 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention
 import retail_audit as ra
 from retail_audit.core.model import TOKEN_LIMIT, Message, Request
 from retail_audit.models.hf.attention import KeyValues, Pass, PromptPiece
-from retail_audit.models.hf.engines import PlainEngine, choose_engine
+from retail_audit.models.hf.engines import Footprint, PlainEngine, choose_engine
 from retail_audit.models.hf.kv_cache import Layout, SlotEngine
 from retail_audit.models.hf.model import HuggingFaceModel
 from retail_audit.models.hf.packed_linear import pack_weights
@@ -66,12 +66,31 @@ def test_any_order_of_growing_shrinking_and_shared_prompts_gives_plain_logits(ki
     [
         ("mamba", {"state_size": 4}),  # A scan that we do not know.
         ("gemma2", {"num_key_value_heads": 2, "head_dim": 8}),  # Scores that are capped.
+        ("diffllama", {"num_key_value_heads": 2}),  # The same keys twice, with other values.
         ("llama4_text", {"num_key_value_heads": 2, "head_dim": 8, "intermediate_size_mlp": 48, "moe_layers": []}),
     ],
 )
 def test_a_layer_that_the_slots_would_get_wrong_is_noticed_even_if_a_short_trial_agrees(kind, options, monkeypatch):
     monkeypatch.setattr("retail_audit.models.hf.engines.agree", lambda *_: True)
     assert type(choose_engine(tiny(kind, **options))) is PlainEngine
+
+
+def test_a_reply_may_cross_the_length_at_which_phi_3_encodes_positions_anew():
+    rope = {"rope_type": "longrope", "rope_theta": 100.0, "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    lengths = {"max_position_embeddings": 64, "original_max_position_embeddings": 16}
+    network = tiny("phi3", pad_token_id=0, eos_token_id=1, rope_parameters=rope, **lengths)
+    engine = choose_engine(network)
+    for tokens in (list(range(length)) for length in range(15, 20)):
+        torch.testing.assert_close(engine.logits([tokens])[0], plain_logits(network, tokens), atol=1e-4, rtol=0)
+
+
+def test_on_the_slow_path_equal_prompts_are_read_once_and_not_again_for_each_token():
+    network, read = tiny("bloom"), []
+    network.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: read.append(inputs[0].numel()))
+    engine = PlainEngine(network)
+    found = [engine.logits([list(range(length))] * 2) for length in (14, 15, 16)]
+    assert read == [14, 1, 1]
+    torch.testing.assert_close(found[-1], plain_logits(network, list(range(16))).expand(2, -1), atol=1e-4, rtol=0)
 
 
 def test_without_a_hint_a_recurrent_model_learns_where_its_prompts_part():
@@ -152,6 +171,35 @@ def test_the_cache_is_sized_layer_by_layer(monkeypatch, kind, per_token, per_sta
     for free, expected in ((2 * 8 * one_day, 8), (2 * 8 * one_day - 1, 4)):
         monkeypatch.setattr("retail_audit.models.hf.model.free_bytes", lambda device, free=free: free)
         assert model.batch_size(50, False) == expected
+
+
+def cached_bytes(model):
+    return sum(buffer.nbytes for pair in model._engine.cache._layers for buffer in pair)
+
+
+LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 8}
+
+
+@pytest.mark.parametrize(("kind", "options"), [("llama", {}), ("minicpm3", {"num_key_value_heads": 4, **LATENT})])
+def test_the_cache_keeps_to_half_the_memory_whatever_ran_before(monkeypatch, kind, options):
+    model, memory = HuggingFaceModel(tiny(kind, **options), ChatFormat(tiny_tokenizer())), 2**22
+    monkeypatch.setattr("retail_audit.models.hf.model.free_bytes", lambda device: memory - cached_bytes(model))
+    sizes = []
+    for tokens in (256, 1024, 256):
+        sizes.append(model.batch_size(tokens, False))
+        model._engine.logits([[5] * (tokens - 1) + [day] for day in range(sizes[-1])])
+        assert memory / 4 < cached_bytes(model) <= memory / 2
+    assert sizes[0] == sizes[2] > sizes[1]
+
+
+@pytest.mark.parametrize("family", ["granitemoehybrid", "qwen3_5_text"])
+def test_a_recurrent_state_takes_no_more_memory_than_was_counted(family):
+    network = tiny(family)
+    engine = choose_engine(network)
+    engine.logits([list(range(60)) * 2])
+    assert (
+        0 < sum(one.untyped_storage().nbytes() for one in engine.latest_state(0)) <= Footprint.of(network).state_bytes
+    )
 
 
 V1 = {"memory.limit_in_bytes": 1000, "memory.usage_in_bytes": 700, "memory.stat": "cache 300\ntotal_inactive_file 100"}
