@@ -12,6 +12,7 @@ from retail_audit.core.settings.intraday import PlanSettings, RunSettings, Score
 from retail_audit.core.settings.latent import ChannelSettings, EncoderSettings
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
+from retail_audit.core.settings.recall import RecallSettings
 
 if TYPE_CHECKING:
     from retail_audit.api import compare, dry_run_study, export, score, show, study
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
     from retail_audit.market.score.score import MarketScore
     from retail_audit.panels.intraday.build import build_panel
     from retail_audit.panels.intraday.panel import Panel
+    from retail_audit.recall.run.run_recall import dry_run_recall, run_recall
+    from retail_audit.recall.score.score import RecallScore
     from retail_audit.runner.dry_run import Preview
 
 __all__ = [
@@ -70,6 +73,8 @@ __all__ = [
     "Plan",
     "PlanSettings",
     "Preview",
+    "RecallScore",
+    "RecallSettings",
     "RunSettings",
     "RunStopped",
     "Score",
@@ -83,6 +88,7 @@ __all__ = [
     "dry_run",
     "dry_run_backtest",
     "dry_run_market",
+    "dry_run_recall",
     "dry_run_study",
     "export",
     "generate",
@@ -92,6 +98,7 @@ __all__ = [
     "pretrain_latent",
     "run_backtest",
     "run_market",
+    "run_recall",
     "score",
     "show",
     "study",
@@ -126,6 +133,8 @@ _HOMES = {
     "market.score.score": "MarketScore",
     "panels.intraday.build": "build_panel",
     "panels.intraday.panel": "Panel",
+    "recall.run.run_recall": "dry_run_recall run_recall",
+    "recall.score.score": "RecallScore",
     "runner.dry_run": "Preview",
 }
 

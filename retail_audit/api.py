@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.files import BacktestPath, FilePath, IntradayPath, MarketPath, short_names, user_path
+from retail_audit.core.files import BacktestPath, FilePath, IntradayPath, MarketPath, RecallPath, short_names, user_path
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import (
     StudyName,
@@ -30,19 +30,21 @@ if TYPE_CHECKING:
     from retail_audit.backtest.score.score import BacktestScore
     from retail_audit.backtest.study_score import BacktestStudy
     from retail_audit.market.score.score import MarketScore
+    from retail_audit.recall.score.score import RecallScore
     from retail_audit.runner.dry_run import Preview
     from retail_audit.runner.study import StudyFile
 
 
 # By the `study` in a run's manifest. Each package has `score(run, settings, report=, export_to=)` in score/score.py,
 # `show(run, step=)` in run/show.py and `export(run, out)` in run/export.py.
-_PACKAGES: dict[StudyName, str] = {"intraday": "audit", "backtest": "backtest", "market": "market"}
+_PACKAGES: dict[StudyName, str] = {"intraday": "audit", "backtest": "backtest", "market": "market", "recall": "recall"}
 # The options of `score` and `show` that only some studies take.
 _APPLIES_TO: dict[str, set[StudyName]] = {
     "table": {"intraday", "market"},
     "placebo": {"intraday"},
     "policy": {"backtest"},
-    **{name: {"intraday", "backtest"} for name in ("symbol", "date", "charts_to")},
+    "charts_to": {"intraday", "backtest"},
+    **{name: {"intraday", "backtest", "recall"} for name in ("symbol", "date")},
     **{name: {"market"} for name in ("reference", "market", "trader")},
 }
 _WRONG_RUN = "Check the run's path, or leave it out."
@@ -68,8 +70,12 @@ def score(
 ) -> "MarketScore": ...
 @overload
 def score(
+    source: RecallPath, settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
+) -> "RecallScore": ...
+@overload
+def score(
     source: FilePath, settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
-) -> "Score | BacktestScore | MarketScore": ...
+) -> "Score | BacktestScore | MarketScore | RecallScore": ...
 @overload
 def score(
     source: "pd.DataFrame", settings: ScoreSettings | None = None, **options: Unpack[_ScoreOptions]
@@ -83,11 +89,12 @@ def score(
     report: FilePath | None = None,
     export_to: FilePath | None = None,
     reference: FilePath | Sequence[float] | None = None,
-) -> "Score | BacktestScore | MarketScore":
+) -> "Score | BacktestScore | MarketScore | RecallScore":
     """Give the verdict on some decisions.
 
-    An intraday run, an imported log or a table gives a `Score`, a backtest a `BacktestScore`, and a market run a
-    `MarketScore`. A type checker cannot tell which from a plain path, so narrow the result with `isinstance`:
+    An intraday run, an imported log or a table gives a `Score`, a backtest a `BacktestScore`, a market run a
+    `MarketScore`, and a recall test a `RecallScore`. A type checker cannot tell which from a plain path, so narrow the
+    result with `isinstance`:
 
         result = score("runs/trend")
         if isinstance(result, Score):

@@ -32,8 +32,8 @@ _export_to = click.option(
 def score(source: Path, as_json: bool, **flags: Any) -> None:
     """Score a run or a table of decisions, and give the verdict.
 
-    RUN is a folder that generate, import, backtest or market wrote. TABLE has the columns date, symbol, step, action
-    and return.
+    RUN is a folder that generate, import, backtest, market or recall wrote. TABLE has the columns date, symbol, step,
+    action and return.
     """
     settings, table = from_flags(api.ScoreSettings, flags), from_flags(api.TableSettings, flags)
     paths = {name: flags[name] for name in ("placebo", "reference", "report", "export_to")}

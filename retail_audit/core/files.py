@@ -15,6 +15,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
 IntradayPath = NewType("IntradayPath", Path)
 BacktestPath = NewType("BacktestPath", Path)
 MarketPath = NewType("MarketPath", Path)
+RecallPath = NewType("RecallPath", Path)
 
 
 def user_path(given: FilePath) -> Path:

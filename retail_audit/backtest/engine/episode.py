@@ -20,7 +20,7 @@ from retail_audit.core.policy import Answer, Decision, Observation, answer_field
 from retail_audit.core.seeds import derive_seed
 from retail_audit.policies.daily.base import Stage
 
-_FIRST_VOLUME = 1e6
+FIRST_VOLUME = 1e6
 _DIGITS = 10  # Of a price as traded. Any more would be left over from its adjustment.
 
 
@@ -68,7 +68,7 @@ class DailyEpisode:
         else:
             fee = 0.0
         self.stage = Stage(
-            bars=self._bars.rebased(100, _FIRST_VOLUME) if conventions.levels_of_the_day else self._bars,
+            bars=self._bars.rebased(100, FIRST_VOLUME) if conventions.levels_of_the_day else self._bars,
             first=len(history),
             conventions=conventions,
             seed=derive_seed(*self._seed),
@@ -122,12 +122,12 @@ class SteppedEpisode(DailyEpisode):
         blind, target = self._settings.blind, self._account.target
         past = self._shown[: self.stage.first + self._step]
         return DailyObservation(
-            prices=_frozen(self._in_todays_terms(past.closes)),
-            opens=_frozen(self._in_todays_terms(past.opens)),
-            highs=_frozen(self._in_todays_terms(past.highs)),
-            lows=_frozen(self._in_todays_terms(past.lows)),
-            volumes=_frozen(past.volumes),
-            dates=None if blind else _frozen(past.dates),
+            prices=frozen(self._in_todays_terms(past.closes)),
+            opens=frozen(self._in_todays_terms(past.opens)),
+            highs=frozen(self._in_todays_terms(past.highs)),
+            lows=frozen(self._in_todays_terms(past.lows)),
+            volumes=frozen(past.volumes),
+            dates=None if blind else frozen(past.dates),
             symbol=None if blind else str(self._keys["symbol"]),
             documents=self._documents[: bisect_right(self._documents, self._step, key=lambda one: one.step)],
             step=self._step,
@@ -172,6 +172,6 @@ class SteppedEpisode(DailyEpisode):
         return policy.Account(self._account.cash * scale, value, value - 100)
 
 
-def _frozen(values: Array) -> Array:
+def frozen(values: Array) -> Array:
     """A copy, which cannot be made writeable."""
     return np.frombuffer(values.tobytes(), values.dtype)

@@ -147,7 +147,7 @@ def _knowledge(
     if readers and not settings.blind and not market.simulated:
         yield (
             "Look-ahead: a model, or a policy's author, may remember this period. "
-            "Make a second run with --blind, and give both to retail-audit compare."
+            "Test that with retail-audit recall, or make a second run with --blind and give both to compare."
         )
     if any(one.decider for one in readers):
         yield "Plug-ins are shown only the past, but are not sandboxed, and could look up the rest."

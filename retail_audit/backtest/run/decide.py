@@ -94,7 +94,7 @@ def _step_windows(name: str, strategy: WindowStrategy, episodes: Iterable[DailyE
 
 def _step_policy(episodes: Iterable[SteppedEpisode], stepping: Stepping) -> None:
     [decider] = stepping.deciders
-    policy = _Isolated(decider.policy)
+    policy = Isolated(decider.policy)
     if decider.concurrent:
         step_in_threads(episodes, replace(decider, policy=policy), stepping)
         return
@@ -107,7 +107,7 @@ def _step_policy(episodes: Iterable[SteppedEpisode], stepping: Stepping) -> None
             step_in_batches(cohort, policy, stepping, clock=lambda episode: episode.today)
 
 
-class _Isolated:
+class Isolated:
     """Sets aside the episode that a policy breaks down on. An outage is no episode's fault, and stops the run."""
 
     def __init__(self, policy: Policy) -> None:
@@ -130,10 +130,10 @@ class _Isolated:
 
 
 def _stop_if_failing(logs: EpisodeLogs, label: str) -> None:
-    stop_if_failing(logs.failures[label], logs.decided[label], _fix_for, label)
+    stop_if_failing(logs.failures[label], logs.decided[label], fix_for, label)
 
 
-def _fix_for(failure: str) -> str:
+def fix_for(failure: str) -> str:
     if failure.endswith(TOO_LONG):
         return "a model with a longer context"
     if failure.endswith(CUT_OFF):

@@ -6,6 +6,7 @@ from pathlib import Path
 from retail_audit.backtest.engine.episode import SteppedEpisode
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.journal import EpisodeLog, EpisodeLogs
+from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.score.evidence import outcome_of
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import FilePath, user_path
@@ -102,8 +103,13 @@ def _details(run: BacktestRun, log: EpisodeLog, number: int, step: int, charts: 
     episode = SteppedEpisode(run.sample, log.selection, run.identity, entry.label, number)
     for record in log.records[:step]:
         episode.restore(record)
+    yield from archived_strategy(entry, run.identity.template_text).explain(model, episode.past, charts)
+
+
+def archived_strategy(entry: PolicyEntry, template_text: str | None) -> ModelStrategy:
+    """The built-in strategy that asked a run's model, worded as it was."""
     strategy = STRATEGIES[entry.name](**(entry.args or {}))
     assert isinstance(strategy, ModelStrategy)
-    if isinstance(strategy, PlainTrader) and run.identity.template_text is not None:
-        strategy = strategy.worded(run.identity.template_text)
-    yield from strategy.explain(model, episode.past, charts)
+    if isinstance(strategy, PlainTrader) and template_text is not None:
+        return strategy.worded(template_text)
+    return strategy

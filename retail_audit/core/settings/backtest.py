@@ -57,7 +57,7 @@ LEAK_WARNING = (
 )
 
 
-def _symbols(name: str, given: Any) -> tuple[str, ...]:
+def parse_symbols(name: str, given: Any) -> tuple[str, ...]:
     names = given.split(",") if isinstance(given, str) else given
     if not isinstance(names, list | tuple | set) or not all(isinstance(one, str) for one in names):
         raise InputError(f"{name} is {given!r}. Give names as text, such as AAPL,MSFT.")
@@ -79,7 +79,9 @@ class BacktestSettings(Settings):
     """The stocks, the dates and the terms of trade. `symbols` is a list, or text with commas."""
 
     symbols: str | Sequence[str] | None = setting(
-        None, parse=_symbols, help="The stocks to trade, as AAPL,MSFT. With a selector, those that it chooses from."
+        None,
+        parse=parse_symbols,
+        help="The stocks to trade, as AAPL,MSFT. With a selector, those that it chooses from.",
     )
     selector: SelectorName | None = setting(
         None, help="How each window's stocks are chosen.", unset="fixed if symbols are given, otherwise random"

@@ -27,11 +27,16 @@ from retail_audit.core.text import one_line
 
 Record = TypeVar("Record")
 Value = TypeVar("Value")
-StudyName = Literal["intraday", "backtest", "market"]
+StudyName = Literal["intraday", "backtest", "market", "recall"]
 Day = str | date
 Options = Mapping[str, Any]
 
-_STUDY_NAMES = {"intraday": "the intraday audit", "backtest": "a backtest", "market": "a market run"}
+_STUDY_NAMES = {
+    "intraday": "the intraday audit",
+    "backtest": "a backtest",
+    "market": "a market run",
+    "recall": "a recall test",
+}
 
 
 @dataclass(frozen=True)

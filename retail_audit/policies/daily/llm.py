@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import Model
 from retail_audit.core.nesting import read_json
-from retail_audit.core.policy import Observation, Past, Policy
+from retail_audit.core.policy import Answer, Observation, Past, Policy
 from retail_audit.core.settings.fields import setting
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import ModelSettings
@@ -55,11 +55,7 @@ class PlainTrader(ModelStrategy):
         return ModelPolicy(self._trader(settings), model, batch_size)
 
     def explain(self, settings: ModelSettings, past: Past, charts_to: Path | None) -> Iterator[str]:
-        obs, answer = past[-1]
-        for request, call in zip(rebuild_requests(self._trader(settings), obs, answer), answer.calls, strict=True):
-            if request is None:
-                yield quoted("Prompt", "Not shown, because the rebuilt one does not match the archived hash.")
-            yield from explain_call(request, call)
+        return explain_trader(self._trader(settings), *past[-1])
 
     def _trader(self, settings: ModelSettings) -> Trader:
         if settings.input != "text":
@@ -73,6 +69,14 @@ class PlainTrader(ModelStrategy):
 @dataclass(frozen=True)
 class ReasoningTrader(PlainTrader):
     reasons = True
+
+
+def explain_trader(trader: Trader, obs: Observation, answer: Answer) -> Iterator[str]:
+    """Lay out the calls behind an archived answer."""
+    for request, call in zip(rebuild_requests(trader, obs, answer), answer.calls, strict=True):
+        if request is None:
+            yield quoted("Prompt", "Not shown, because the rebuilt one does not match the archived hash.")
+        yield from explain_call(request, call)
 
 
 class _JsonAction(Trader):

@@ -1,0 +1,1 @@
+"""Lays out a recall test's score, for a terminal and as a page."""
