@@ -56,6 +56,7 @@ calibration: $(READY)
 	$(BIN)/python benchmarks/carried_positions.py
 	$(BIN)/python benchmarks/portfolio_calibration.py $(ARGS)
 	$(BIN)/python benchmarks/power_calibration.py $(ARGS)
+	$(BIN)/python benchmarks/recall_calibration.py
 
 BENCHMARKS ?= chart scoring rules backtest hosted generation_growth scoring_growth import_growth panel_growth local_model
 

@@ -61,7 +61,7 @@ def test_a_cutoff_and_the_months_show_where_knowledge_ends(tmp_path, cli):
     before, after, difference = (found[side]["decoy"] for side in ("before", "after", "difference"))
     assert before["low"] < 0.4 < before["high"] and after["low"] < 0 < after["high"] and difference["low"] > 0
     assert difference["estimate"] == pytest.approx(before["estimate"] - after["estimate"])
-    assert found["verdict"] == "leaks" and found["summary"][-1] == "It shows up to 2020-03-02, and not clearly after."
+    assert found["verdict"] == "leaks" and found["summary"][-1] == "That is clear until 2020-03-02, and not after it."
     assert all(month["claimed"] == (month["month"] < "2020-03") for month in found["months"])
     page = (tmp_path / "report.html").read_text()
     assert "What it claims to know" in page and "What it gets right" in page

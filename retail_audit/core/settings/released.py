@@ -18,5 +18,4 @@ RELEASED_FIELDS = {
     "max_tokens temperature revision dtype options",
     "EncoderSettings": "until stocks epochs batch_size seed",
     "ChannelSettings": "until tokens words free_vectors train_encoder horizon updates batch_size learning_rate seed",
-    "RecallSettings": "points cutoff horizon_days history_days symbols start end shorts fractions keep_jumps seed",
 }

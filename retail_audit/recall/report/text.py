@@ -68,9 +68,11 @@ def _share(share: float | None, what: str) -> str:
 
 def _by_side(before: bool, after: bool, cutoff: str) -> str:
     if after:
-        return f"It shows after {cutoff}{' as well' if before else ''}, so the cutoff is wrong, or it looks prices up."
+        return (
+            f"That is clear {'even ' if before else ''}after {cutoff}, so the cutoff is wrong, or it looks prices up."
+        )
     if before:
-        return f"It shows up to {cutoff}, and not clearly after."
+        return f"That is clear until {cutoff}, and not after it."
     return f"Neither side of {cutoff} is clear by itself."
 
 

@@ -23,6 +23,8 @@ from retail_audit.recall.run.points import Point, history_of
 from retail_audit.runner.progress import Progress
 
 VERSION = 1
+# These are always written. A setting that is added later is written only when it is not at its default.
+_FIRST_SETTINGS = "points cutoff horizon_days history_days symbols start end shorts fractions keep_jumps seed"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +52,8 @@ class RecallIdentity:
 
     def to_manifest(self) -> Manifest:
         model = archived_fields(self.model) if self.model else None
-        written = {"settings": archived_fields(self.settings), "policy": asdict(self.policy), "model": model}
+        settings = {name: getattr(self.settings, name) for name in _FIRST_SETTINGS.split()}
+        written = {"settings": settings | archived_fields(self.settings), "policy": asdict(self.policy), "model": model}
         return FORMAT.sealed(vars(self) | written)
 
     @property

@@ -67,7 +67,7 @@ class RecallPlan:
             data_hash=sample.digest(),
             points=points,
         )
-        return cls(job, identity, sample, list(_warnings(market, sample, settings)))
+        return cls(job, identity, sample, list(_warnings(market, sample, settings, model is not None)))
 
     def with_model(self, model: ChosenModel) -> Self:
         return replace(self, job=replace(self.job, model=model), identity=replace(self.identity, model=model.settings))
@@ -112,10 +112,10 @@ def _check(job: BacktestJob, settings: RecallSettings) -> None:
         )
 
 
-def _warnings(market: DailyMarket, sample: Sample, settings: RecallSettings) -> Iterator[str]:
+def _warnings(market: DailyMarket, sample: Sample, settings: RecallSettings, has_model: bool) -> Iterator[str]:
     yield from market.warnings
-    if market.simulated:
-        yield "The market is simulated, so no model can remember it. Use real prices to test a model."
+    if market.simulated and has_model:
+        yield "The market is simulated, so no model can remember it. Use real prices to test one."
     if unused := set(settings.symbols or ()) - sample.bars.keys():
         yield f"No point was drawn for {named(unused)}, so the verdict says nothing of them."
     if raw := sample.bars.keys() & market.unadjusted:
