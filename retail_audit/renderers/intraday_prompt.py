@@ -63,7 +63,8 @@ class Prompt:
         variables = self._variables(obs, task, note)
         text = render(self.own_template, ("prompt", self.version), variables, f"at step {obs.step}")
         if self.model.input == "text":
-            return (Message("user", text),)
+            before, prices, _ = text.partition(variables["prices"])
+            return (Message("user", text, lasting=len(before + prices) if prices else 0),)
         from retail_audit.renderers.line_chart import draw_chart
 
         return (Message("user", text, (draw_chart(obs.prices, self.model.chart_minutes),)),)
