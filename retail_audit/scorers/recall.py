@@ -57,8 +57,10 @@ class Answers:
     def statistic(self, figure: str, among: Bools | None = None) -> Ratio:
         products, weights = self.terms(figure, among)
         day = np.unique(self.dates, return_inverse=True)[1]
-        found = ratio(np.bincount(day, products * weights), np.bincount(day, weights))
-        return replace(found, counts=np.bincount(day, weights > 0))
+        totals, sizes, counts = (
+            np.bincount(day, one).astype(float) for one in (products * weights, weights, weights > 0)
+        )
+        return replace(ratio(totals, sizes), counts=counts)
 
 
 def _centred_on_others(q: Floats, z: Floats) -> tuple[Floats, Floats]:

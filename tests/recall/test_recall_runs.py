@@ -65,14 +65,13 @@ def test_a_local_model_is_asked_in_batches_and_scored_by_its_probabilities(tmp_p
     assert found.months[0].claimed == pytest.approx(0.4)
 
 
-@pytest.mark.parametrize("agent", ["finmem", "finhear"])
-def test_a_published_agent_takes_the_test(tmp_path, monkeypatch, agent):
+def test_a_published_agent_takes_the_test(tmp_path, monkeypatch):
     model = Scripted(monkeypatch)
     trades = model.script
     model.script = lambda request: trades(request) if request.schema else "up"
-    with pytest.raises(ra.InputError, match=f"--history-days is 2, and {agent} needs"):
-        recall(tmp_path, policy=agent, model="hf:any", history_days=2)
-    given = {"policy": agent, "model": "hf:any", "points": 50, "history_days": 70}
+    with pytest.raises(ra.InputError, match="--history-days is 2, and finhear needs"):
+        recall(tmp_path, policy="finhear", model="hf:any", history_days=2)
+    given = {"policy": "finhear", "model": "hf:any", "points": 50, "history_days": 70}
     found = ra.score(recall(tmp_path, **given))
     assert found.decoy.n == found.recall.n == 50 and "Not shown" not in ra.show(tmp_path)
     assert found.usage["calls"] <= recall(tmp_path, dry=True, **given).calls

@@ -16,6 +16,7 @@ from retail_audit.reports.tables import PERCENT, Listing
 _TONES: dict[str | None, Tone] = {"leaks": "bad", "remembers": "bad"}
 _COLOURS = {"use": ORANGE, "decoy": BLUE, "recall": GREEN}
 _ANSWERS_A_MEAN, _WIDEST_MEAN = 20, 13
+_TICK_MONTHS = (1, 2, 3, 6, 12, 24, 60, 120, 240)
 _ARMS = (
     "A point is one stock on one date. The named arm shows its symbol, its date and its past prices. The blind arm "
     "shows the same prices alone. The decoy arm shows the true symbol and date, over prices whose daily moves have "
@@ -75,7 +76,7 @@ def _claimed(score: RecallScoreFields, axes: Any) -> None:
     width = min(int(_ANSWERS_A_MEAN / answers[answers > 0].mean()) // 2 * 2 + 1, _WIDEST_MEAN)
     totals, counts = (one.rolling(width, min_periods=1, center=True).sum() for one in (shares * answers, answers))
     axes.plot(_middles(score), shares, "o", color=GREEN, alpha=0.45, markersize=3.5, label="Each month")
-    label = f"Mean of {width} dots" if width > 1 else None
+    label = f"Mean of {width} months" if width > 1 else None
     axes.plot(_middles(score), totals / counts, color=GREEN, linewidth=1.8, label=label)
     axes.set_ylim(-4, 104)
     _finish(score, "P(up) + P(down), %", axes)
@@ -86,11 +87,14 @@ def _middles(score: RecallScoreFields) -> Array:
 
 
 def _finish(score: RecallScoreFields, label: str, axes: Any) -> None:
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-
     if score.cutoff:
         axes.axvline(np.datetime64(score.cutoff), color=GREY, linestyle="--", linewidth=1.2, label="Cutoff")
-    ticks = AutoDateLocator(minticks=3, maxticks=7)
-    axes.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks))
+    months = np.arange(np.datetime64(score.months[0].month), np.datetime64(score.months[-1].month) + 1)
+    most = 4 if axes.figure.get_figwidth() < 6 else 8
+    step = next((step for step in _TICK_MONTHS if len(months) <= most * step), _TICK_MONTHS[-1])
+    ticks = months[months.astype(int) % step == 0]
+    axes.set_xticks(
+        ticks.astype("datetime64[D]"), ticks.astype("datetime64[Y]" if step >= 12 else ticks.dtype).astype(str)
+    )
     axes.set_ylabel(label)
     add_legend(axes, 2 if axes.figure.get_figwidth() < 6 else 4)

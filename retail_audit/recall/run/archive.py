@@ -42,7 +42,7 @@ class RecallIdentity:
 
     @classmethod
     def from_manifest(cls, manifest: Manifest) -> Self:
-        parsed = {
+        parsed: dict[str, Any] = {
             "settings": from_archive(RecallSettings, manifest["settings"]),
             "policy": PolicyEntry(**manifest["policy"]),
             "model": from_archive(ModelSettings, manifest["model"]) if manifest["model"] else None,

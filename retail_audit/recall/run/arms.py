@@ -62,7 +62,10 @@ class Asking:
         bars = bars.rebased(100, FIRST_VOLUME)  # An adjusted level would tell of later splits.
         return DailyObservation(
             prices=frozen(bars.closes),
-            **{name: frozen(vars(bars)[name]) for name in ("opens", "highs", "lows", "volumes")},
+            opens=frozen(bars.opens),
+            highs=frozen(bars.highs),
+            lows=frozen(bars.lows),
+            volumes=frozen(bars.volumes),
             dates=None if self.arm == "blind" else frozen(bars.dates),
             symbol=None if self.arm == "blind" else symbol,
             account=Account(100.0, 100.0, 0.0),
