@@ -75,17 +75,17 @@ def power_sentence(score: ScoreFields, words: EpisodeWords) -> str:
     power = score.power
     if power.detectable_bps is None:
         return f"Power cannot be worked out: {power.reason}."
-    sentences = [
-        f"A sample like this has an 80% chance of detecting an ex-ante effect of {power.detectable_bps:.1f} bps a "
-        f"{words.stock_day}."
-    ]
+    size = f"{power.detectable_bps:.{BPS.fitted_to(decisive(score)).decimals}f} bps a {words.stock_day}"
+    sentences = [f"A sample like this has an 80% chance of detecting an ex-ante effect of {size}."]
     if power.dates_needed:
         needs = count(power.dates_needed, words.date)
         sentences.append(f"To detect {power.effect_bps:g} bps would take about {needs} like these.")
     else:
         sentences.append(f"An effect of {power.effect_bps:g} bps is out of reach: {power.reason}.")
     if score.provenance["run"] and score.expected_ex_ante.reason == UNDECLARED:
-        sentences.append("If each action was drawn at random with its recorded probability, --sampled needs fewer.")
+        sentences.append(
+            "If each action was drawn at random with its recorded probability, --sampled needs fewer dates."
+        )
     return " ".join(sentences)
 
 
@@ -111,7 +111,13 @@ def hedged_sentences(score: ScoreFields) -> list[str]:
             f"{figure}, but with all of the market taken off it is {whole}. So it may be timing of the market itself.",
         ]
     late, _ = under_delay(found, controls["delayed_ex_ante"], controls["delay_effect"], _words(score))
-    return list(filter(None, [question, f"{figure}, so {meaning[found.sign]}.", late]))
+    sentences, switches = [question, f"{figure}, so {meaning[found.sign]}."], controls["switch_timing"]
+    if found.sign and switches.sign != found.sign:
+        sentences.append(
+            f"Hedged switch timing does not confirm this, at {with_interval(switches)}, "
+            "so it may come from which stocks were held, and not from when."
+        )
+    return [*sentences, late] if late else sentences
 
 
 def counterparty_sentence(score: ScoreFields, words: EpisodeWords) -> str:
