@@ -76,7 +76,7 @@ def _claimed(score: RecallScoreFields, axes: Any) -> None:
     width = min(int(_ANSWERS_A_MEAN / answers[answers > 0].mean()) // 2 * 2 + 1, _WIDEST_MEAN)
     totals, counts = (one.rolling(width, min_periods=1, center=True).sum() for one in (shares * answers, answers))
     axes.plot(_middles(score), shares, "o", color=GREEN, alpha=0.45, markersize=3.5, label="Each month")
-    label = f"Mean of {width} months" if width > 1 else None
+    label = "Moving mean" if width > 1 else None
     axes.plot(_middles(score), totals / counts, color=GREEN, linewidth=1.8, label=label)
     axes.set_ylim(-4, 104)
     _finish(score, "P(up) + P(down), %", axes)
