@@ -13,6 +13,7 @@ from retail_audit.core.settings.latent import ChannelSettings, EncoderSettings
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.settings.probe import ProbeSettings
+from retail_audit.core.settings.recall import RecallSettings
 
 if TYPE_CHECKING:
     from retail_audit.api import compare, dry_run_study, export, score, show, study
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
     from retail_audit.panels.intraday.panel import Panel
     from retail_audit.probes.run.probe import dry_run_probe, probe
     from retail_audit.probes.score.score import ProbeScore
+    from retail_audit.recall.run.run_recall import dry_run_recall, run_recall
+    from retail_audit.recall.score.score import RecallScore
     from retail_audit.runner.dry_run import Preview
 
 __all__ = [
@@ -75,6 +78,8 @@ __all__ = [
     "Preview",
     "ProbeScore",
     "ProbeSettings",
+    "RecallScore",
+    "RecallSettings",
     "RunSettings",
     "RunStopped",
     "Score",
@@ -89,6 +94,7 @@ __all__ = [
     "dry_run_backtest",
     "dry_run_market",
     "dry_run_probe",
+    "dry_run_recall",
     "dry_run_study",
     "export",
     "generate",
@@ -99,6 +105,7 @@ __all__ = [
     "probe",
     "run_backtest",
     "run_market",
+    "run_recall",
     "score",
     "show",
     "study",
@@ -135,6 +142,8 @@ _HOMES = {
     "panels.intraday.panel": "Panel",
     "probes.run.probe": "dry_run_probe probe",
     "probes.score.score": "ProbeScore",
+    "recall.run.run_recall": "dry_run_recall run_recall",
+    "recall.score.score": "RecallScore",
     "runner.dry_run": "Preview",
 }
 

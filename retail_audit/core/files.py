@@ -16,6 +16,7 @@ IntradayPath = NewType("IntradayPath", Path)
 BacktestPath = NewType("BacktestPath", Path)
 MarketPath = NewType("MarketPath", Path)
 ProbePath = NewType("ProbePath", Path)
+RecallPath = NewType("RecallPath", Path)
 
 
 def user_path(given: FilePath) -> Path:

@@ -20,7 +20,7 @@ from retail_audit.core.policy import Answer, Decision, Observation, answer_field
 from retail_audit.core.seeds import derive_seed
 from retail_audit.policies.daily.base import Stage
 
-_FIRST_VOLUME = 1e6
+FIRST_VOLUME = 1e6
 _DIGITS = 10  # Of a price as traded. Any more would be left over from its adjustment.
 
 
@@ -68,7 +68,7 @@ class DailyEpisode:
         else:
             fee = 0.0
         self.stage = Stage(
-            bars=self._bars.rebased(100, _FIRST_VOLUME) if conventions.levels_of_the_day else self._bars,
+            bars=self._bars.rebased(100, FIRST_VOLUME) if conventions.levels_of_the_day else self._bars,
             first=len(history),
             conventions=conventions,
             seed=derive_seed(*self._seed),
