@@ -20,10 +20,10 @@ def failed_checks(result: Result, wanted: Sequence[str]) -> list[str]:
     possible = dict.fromkeys(word for _, _, kinds in verdicts for word in kinds)
     if unknown := [word for word in words if word not in possible]:
         raise unknown_name("verdict in --fail-on", unknown[0], possible, "" if possible else "This run has none.")
-    return [f"{whose} is {verdict}." for whose, verdict, _ in verdicts if verdict in words]
+    return [f"{whose} is {verdict or 'withheld'}." for whose, verdict, _ in verdicts if verdict in (*words, None)]
 
 
-def _verdicts(findings: Sequence[Any]) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+def _verdicts(findings: Sequence[Any]) -> Iterator[tuple[str, str | None, tuple[str, ...]]]:
     """Whose each verdict is, what it is, and what it could have been."""
     for finding in findings:
         hints = get_type_hints(type(finding))

@@ -264,6 +264,9 @@ def test_a_guard_fails_on_a_verdict_and_on_a_test_that_could_not_be_made(cli):
         "sma-cross's sharpe is untested"
         in cli("score", FIXTURES / "backtest-v1/run", "--fail-on", "untested", status=3).stderr
     )
+    recalled = FIXTURES / "recall-v1/run"
+    for verdict in ("leaks", "remembers", "undetected"):
+        cli("score", recalled, "--fail-on", verdict, status=3 * (verdict == ra.score(recalled).verdict))
     cli("score", FIXTURES / "market-v1", "--fail-on", ra.score(FIXTURES / "market-v1").classification, status=3)
 
 

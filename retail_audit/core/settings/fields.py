@@ -27,7 +27,7 @@ from retail_audit.core.text import one_line
 
 Record = TypeVar("Record")
 Value = TypeVar("Value")
-StudyName = Literal["intraday", "backtest", "market", "probe"]
+StudyName = Literal["intraday", "backtest", "market", "probe", "recall"]
 Day = str | date
 Options = Mapping[str, Any]
 
@@ -36,6 +36,7 @@ _STUDY_NAMES = {
     "backtest": "a backtest",
     "market": "a market run",
     "probe": "a probe",
+    "recall": "a recall test",
 }
 
 
