@@ -1,6 +1,7 @@
 """`score --fail-on`: whether a result is one that the user said must not occur."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args, get_type_hints
 
@@ -8,10 +9,17 @@ from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.estimate import Result
 
 _LEVEL = 0.05
+_UNFINISHED = re.compile(r"The (run|shard|probe) is unfinished|Only .* markets are finished")
 
 
 def failed_checks(result: Result, wanted: Sequence[str]) -> list[str]:
-    """A sentence for each check that did not hold. One that this kind of result could never fail is an error."""
+    """A sentence for each check that did not hold. An unfinished run passes none, since the rest may turn it."""
+    unfinished = [text for text in getattr(result, "warnings", ()) if _UNFINISHED.match(text)]
+    return [*_found(result, wanted), *unfinished]
+
+
+def _found(result: Result, wanted: Sequence[str]) -> list[str]:
+    """What the result holds of the `wanted`. A word that this kind of result could never hold is an error."""
     words = [word.strip() for given in wanted for word in given.split(",")]
     tests = getattr(result, "tests", ())
     if any(hasattr(test, "shift") for test in tests):

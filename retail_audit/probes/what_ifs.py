@@ -5,6 +5,7 @@ To add one, write a function from a subject and a moment to its arms, and give i
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -239,6 +240,8 @@ def _checked(obs: Observation, subject: Subject, test: str) -> Observation:
         prices = np.zeros(0)
     if prices.ndim != 1 or not len(prices) or not (np.isfinite(prices) & (prices > 0)).all():
         raise InputError(f"{test} returned prices that no stock could have. Give one or more numbers above 0.")
+    if not (isinstance(obs.position, Real) and isinstance(obs.entry_price, Real | None)):
+        raise InputError(f"{test} returned a position or an entry_price that is no number. Give numbers.")
     if obs.position and obs.entry_price is None and not subject.daily and subject.state != "price":
         raise InputError(f"{test} returned a position with no entry_price, which this run shows. Replace that too.")
     return replace(obs, prices=frozen(prices))

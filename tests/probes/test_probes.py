@@ -270,6 +270,22 @@ def test_a_guard_fails_on_a_verdict_and_on_a_test_that_could_not_be_made(cli):
     cli("score", FIXTURES / "market-v1", "--fail-on", ra.score(FIXTURES / "market-v1").classification, status=3)
 
 
+@pytest.mark.parametrize(
+    ("stored", "word"),
+    [
+        ("run-v1", "favourable"),
+        ("backtest-v1/run", "ahead"),
+        ("market-v1", "mixed"),
+        ("probe-v1", "scale"),
+        ("recall-v1/run", "leaks"),
+    ],
+)
+def test_an_unfinished_run_passes_no_guard(cli, stored, word):
+    shutil.copytree(FIXTURES / stored, "run")
+    Path("run/decisions.jsonl").write_text("".join(json.dumps(one) + "\n" for one in journal(Path("run"))[:-1]))
+    assert "finished" in cli("score", "run", "--fail-on", word, status=3).stderr.rpartition("Failed: ")[2]
+
+
 def test_edited_code_and_runs_with_no_policy_to_ask_are_refused(cli):
     Path("m.py").write_text("def ask(prompt): return 'ACTION: 1'\ndef decide(obs): return 1")
     for flag, name in (("--model", "ask"), ("--policy", "decide")):
