@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from retail_audit.core.arrays import Array, Bools, Floats, Ints, divide
@@ -43,9 +44,12 @@ class Answers:
     q: Mapping[str, Floats]
     later: Bools | None = None
 
+    def of(self, figure: str) -> Floats:
+        return self.q["named"] - self.q["blind"] if figure == "use" else self.q[figure]
+
     def terms(self, figure: str, among: Bools | None = None) -> tuple[Floats, Floats]:
         """Each point's product of q and z, both centred within its stock, and its weight, which is 0 if it has none."""
-        q = self.q["named"] - self.q["blind"] if figure == "use" else self.q[figure]
+        q = self.of(figure)
         valid = np.isfinite(q) if among is None else np.isfinite(q) & among
         products, weights = np.zeros((2, len(q)))
         for stock in np.unique(self.stocks[valid]):
@@ -120,17 +124,23 @@ def detectable_share(answers: Answers, names: Sequence[str], tests: int) -> floa
 
     To know an outcome is to give its sign in every arm that has the symbol and the date. Such answers take the
     place of that share of the real ones, which mixes the two variances. None if even all of them might be missed.
+    With a cutoff it is a share of the outcomes up to then, since a model can know no others.
     """
+    among = None if answers.later is None else ~answers.later
     rises = (answers.z > 0).astype(float)
     right = {"named": rises, "decoy": rises, "recall": 2 * rises - 1}
     knowing = replace(answers, q={arm: np.where(np.isnan(q), q, right.get(arm, q)) for arm, q in answers.q.items()})
     shares: list[float] = []
     for name in names:
-        real, best = (estimate(one.statistic(name), ScoreSettings(), "") for one in (answers, knowing))
+        real, best = (estimate(one.statistic(name, among), ScoreSettings(), "") for one in (answers, knowing))
         if real.dates < FEWEST_DATES or None in (real.standard_error, best.standard_error):
             continue
         gain, spreads = best.estimate or 0, np.square([real.standard_error or 0, best.standard_error or 0])
-        variances = (1 - _SHARES) * spreads[0] + _SHARES * spreads[1] + _SHARES * (1 - _SHARES) * gain**2 / real.n
+        # The two kinds of answer also differ in their means, most of all where it always gives the same one.
+        rows = answers.terms(name, among)[1] > 0
+        apart = pd.Series(knowing.of(name) - answers.of(name))[rows].groupby(answers.stocks[rows]).transform("mean")
+        between = (gain**2 + np.mean((apart * answers.z[rows]) ** 2)) / real.n
+        variances = (1 - _SHARES) * spreads[0] + _SHARES * spreads[1] + _SHARES * (1 - _SHARES) * between
         needed = (stdtrit(real.dates - 1, 1 - LEVEL / tests) + ndtri(_POWER)) * np.sqrt(variances)
         shares += _SHARES[_SHARES * gain > needed][:1].tolist()
     return min(shares, default=None)

@@ -8,7 +8,7 @@ import pytest
 from recall_helpers import BARS, ROSE, model_that, plug_in, recall
 
 import retail_audit as ra
-from retail_audit.scorers.recall import Answers, adjusted_p_values, measure, verdict_of
+from retail_audit.scorers.recall import Answers, adjusted_p_values, detectable_share, measure, verdict_of
 
 
 def test_the_figures_are_those_of_a_literal_reading(tmp_path):
@@ -110,3 +110,24 @@ def test_liking_the_winners_and_fading_the_last_moves_by_name_raise_few_false_al
         figures = measure(Answers(stocks=stocks, dates=dates, z=returns[20:].ravel(), q=q), ra.ScoreSettings())
         verdicts.append(verdict_of(adjusted_p_values(figures)))
     assert verdicts.count("undetected") >= 0.93 * len(verdicts)
+
+
+def planted(random, points, stocks, long, share=0.0, cutoff=False):
+    """An agent that is `long` so often by chance, and knows a `share` of the outcomes up to any cutoff."""
+    z, later = random.normal(size=points).clip(-3, 3), np.arange(points) >= (points // 2 if cutoff else points)
+    known, (real, decoy) = (random.random(points) < share) & ~later, 1.0 * (random.random((2, points)) < long)
+    q = {"named": np.where(known, z > 0, real), "blind": real, "decoy": np.where(known, z > 0, decoy)}
+    places = {"stocks": random.permutation(points) % stocks, "dates": np.arange(points)}
+    return Answers(**places, z=z, q=q, later=later if cutoff else None)
+
+
+def verdict(answers):
+    return verdict_of(adjusted_p_values(measure(answers, ra.ScoreSettings())))
+
+
+@pytest.mark.parametrize(("long", "cutoff"), [(1, False), (1, True), (0.5, True)])
+def test_the_share_that_could_be_missed_is_caught_four_times_in_five(long, cutoff):
+    random = np.random.default_rng(0)
+    share = detectable_share(planted(random, 160, 4, long, cutoff=cutoff), ["use", "decoy"], 6 if cutoff else 2)
+    caught = [verdict(planted(random, 160, 4, long, share, cutoff)) == "leaks" for _ in range(100)]
+    assert share < 0.5 and np.mean(caught) >= 0.8

@@ -51,9 +51,9 @@ def summary_of(score: RecallScoreFields) -> Iterator[str]:
     if score.verdict == "leaks" and "decoy" not in clear:
         yield "The decoy does not confirm it, and real skill that needs the symbol or the date would look the same."
     if score.verdict != "leaks":
-        yield f"The test could have missed {_share(score.detectable_share, 'its use of')}."
+        yield f"The test could have missed its use of {_share(score.detectable_share, score.cutoff)}."
     if score.verdict == "undetected" and "recall" in score.adjusted_p:
-        yield f"The recall arm could have missed {_share(score.detectable_recall_share, 'its memory of')}."
+        yield f"The recall arm could have missed its memory of {_share(score.detectable_recall_share, score.cutoff)}."
     if clear and score.before and score.after:
         yield _by_side(bool(_clear(score.before)), bool(_clear(score.after)), str(score.cutoff))
 
@@ -62,8 +62,9 @@ def _clear(period: Period | None) -> set[str]:
     return {name for name, p in period.adjusted_p.items() if p <= LEVEL} if period else set()
 
 
-def _share(share: float | None, what: str) -> str:
-    return f"{what} every outcome" if share is None else f"{what} up to about {share:.0%} of the outcomes"
+def _share(share: float | None, cutoff: str | None) -> str:
+    some = "every outcome" if share is None else f"up to about {share:.0%} of the outcomes"
+    return f"{some} until {cutoff}" if cutoff else some
 
 
 def _by_side(before: bool, after: bool, cutoff: str) -> str:
