@@ -19,8 +19,10 @@ RecallVerdict = Literal["leaks", "remembers", "undetected"]
 FIGURES = ("use", "decoy", "recall")
 FEWEST_DATES = 20
 LEVEL = 0.05
+_ON_OTHERS = ("decoy", "recall")
 _POWER = 0.8
-_FEWEST_POINTS = 3  # Of one stock. With two, each point's product would be a copy of the other's.
+FEWEST_POINTS = 3  # Of one stock. With two, each point's product would be a copy of the other's.
+_DECIMALS = 6  # A model that is all but sure of every answer would otherwise have a standard error that rounds to 0.
 _SHARES = np.arange(1, 101) / 100
 # Figures by name, for each period: "all", and with a cutoff "before", "after" and "difference".
 Figures = Mapping[str, Mapping[str, Estimate]]
@@ -49,17 +51,21 @@ class Answers:
 
     def terms(self, figure: str, among: Bools | None = None) -> tuple[Floats, Floats]:
         """Each point's product of q and z, both centred within its stock, and its weight, which is 0 if it has none."""
-        q = self.of(figure)
+        q = self.of(figure).round(_DECIMALS)
         valid = np.isfinite(q) if among is None else np.isfinite(q) & among
         products, weights = np.zeros((2, len(q)))
         for stock in np.unique(self.stocks[valid]):
-            if len(rows := np.flatnonzero(valid & (self.stocks == stock))) >= _FEWEST_POINTS:
-                centred = _centred_on_others if figure in ("decoy", "recall") else _centred_in_time
+            if len(rows := np.flatnonzero(valid & (self.stocks == stock))) >= FEWEST_POINTS:
+                centred = _centred_on_others if figure in _ON_OTHERS else _centred_in_time
                 products[rows], weights[rows] = centred(q[rows], self.z[rows])
         return products, weights
 
     def statistic(self, figure: str, among: Bools | None = None) -> Ratio:
         products, weights = self.terms(figure, among)
+        if figure in _ON_OTHERS and (n := np.count_nonzero(weights)):
+            # Each stock's mean ties its terms together, which resampling dates cannot see. So widen their scatter.
+            usual, free = products.sum() / n, n - len(np.unique(self.stocks[weights > 0]))
+            products = usual + (products - usual) * np.sqrt(n / free)
         day = np.unique(self.dates, return_inverse=True)[1]
         totals, sizes, counts = (
             np.bincount(day, one).astype(float) for one in (products * weights, weights, weights > 0)

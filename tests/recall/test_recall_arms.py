@@ -97,6 +97,14 @@ def test_points_are_spread_over_dates_and_kept_to_a_few_of_many_stocks():
     assert len({point.date for point in points}) == 600 and len({point.symbol for point in points}) == 10
 
 
+def test_points_that_are_spread_too_thinly_to_score_are_refused():
+    symbols = [f"S{number}" for number in range(40)]
+    data = walk(symbols, last="2019-12-31")
+    with pytest.raises(ra.InputError, match=r"50 points are too few for \d+ stocks"):
+        planned(data, symbols=symbols)
+    assert len(planned(data, symbols=symbols, points=160).identity.points) == 160
+
+
 def test_no_point_has_an_unadjusted_split_in_its_history_or_its_outcome():
     raw = walk().drop(columns="adj_close")
     raw.loc[raw.date >= "2020-01-02", PRICES[:4]] /= 2

@@ -1,6 +1,7 @@
 """The recall test's figures and verdicts, against planted knowledge and a literal reading of the method."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -30,10 +31,10 @@ def test_the_figures_are_those_of_a_literal_reading(tmp_path):
                 terms["use"].append((point.use - earlier.use.mean()) * (point.z - later.z.mean()))
                 weights.append(1 / (1 + 1 / len(earlier)) / (1 + 1 / len(later)))
     assert found.use.estimate == pytest.approx(np.average(terms["use"], weights=weights))
-    for arm in ("decoy", "recall"):  # Each date has one point, so the jackknife gives the usual standard error.
+    for arm in ("decoy", "recall"):  # Each date has one point, so it is the usual standard error, less 3 means.
         figure = getattr(found, arm)
         assert (figure.estimate, figure.standard_error) == pytest.approx(
-            (np.mean(terms[arm]), pd.Series(terms[arm]).sem())
+            (np.mean(terms[arm]), pd.Series(terms[arm]).sem() * (80 / 77) ** 0.5)
         )
         assert sum(getattr(month, arm) for month in found.months) == pytest.approx(np.sum(terms[arm]))
 
@@ -130,4 +131,17 @@ def test_the_share_that_could_be_missed_is_caught_four_times_in_five(long, cutof
     random = np.random.default_rng(0)
     share = detectable_share(planted(random, 160, 4, long, cutoff=cutoff), ["use", "decoy"], 6 if cutoff else 2)
     caught = [verdict(planted(random, 160, 4, long, share, cutoff)) == "leaks" for _ in range(100)]
-    assert share < 0.5 and np.mean(caught) >= 0.8
+    assert share < 0.6 and np.mean(caught) >= 0.8
+
+
+def test_few_points_of_many_stocks_raise_few_false_alarms():
+    random = np.random.default_rng(0)
+    found = [measure(planted(random, 90, 30, 0.5), ra.ScoreSettings())["all"]["decoy"] for _ in range(400)]
+    assert 0.02 < np.mean([one.sign != 0 for one in found]) < 0.07
+
+
+def test_a_model_that_is_all_but_sure_of_every_answer_is_not_accused():
+    random = np.random.default_rng(0)
+    answers = planted(random, 120, 4, 1)
+    sure = [replace(answers, q={arm: 1 - random.exponential(4e-10, 120) for arm in answers.q}) for _ in range(50)]
+    assert {verdict(one) for one in sure} == {"undetected"}

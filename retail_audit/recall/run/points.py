@@ -17,7 +17,7 @@ from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings
 from retail_audit.core.settings.recall import RecallSettings
 from retail_audit.core.text import count
 from retail_audit.panels.daily.market import DailyMarket
-from retail_audit.scorers.recall import FEWEST_DATES
+from retail_audit.scorers.recall import FEWEST_DATES, FEWEST_POINTS
 
 _DEVIATION_DAYS = 60
 _LARGEST_Z = 3.0
@@ -59,6 +59,7 @@ def draw_points(market: DailyMarket, settings: RecallSettings) -> list[Point]:
     order = np.lexsort((random.random(len(starts))[days], turns))
     queues = [order[side[days[order]]][: settings.points] for side in sides]
     drawn = [at for pair in zip_longest(*queues) for at in pair if at is not None][: settings.points]
+    _check_spread(rows[drawn], later[days[drawn]])
     symbols = list(stocks)
     points = [Point(symbols[rows[at]], str(starts[days[at]]), str(ends[days[at]])) for at in drawn]
     return sorted(points, key=lambda point: (point.date, point.symbol))
@@ -104,6 +105,17 @@ def _check_room(room: Array, sides: Sequence[Bools], settings: RecallSettings) -
                 f"--cutoff is {settings.cutoff}, which leaves {count(int(dates), 'usable date')} {name} it. Each side "
                 f"needs {FEWEST_DATES}. Give more dates or a lower --horizon-days, or leave it out."
             )
+
+
+def _check_spread(stocks: Array, later: Bools) -> None:
+    """Refuse points of which most could not be scored, before any is paid for."""
+    sizes = np.unique([stocks, later], axis=1, return_counts=True)[1]
+    if sizes[sizes >= FEWEST_POINTS].sum() < len(stocks) / 2:
+        raise InputError(
+            f"{len(stocks):,} points are too few for {len(set(stocks)):,} stocks. Each stock is compared with itself, "
+            f"so it needs {FEWEST_POINTS}{' on a side of the cutoff' if later.any() else ''}. "
+            "Give more --points, or fewer stocks in --symbols."
+        )
 
 
 def sample_of(market: DailyMarket, points: Sequence[Point], settings: RecallSettings) -> Sample:
