@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from daily_helpers import PRICES
 from recall_helpers import BARS, ROSE, model_that, plug_in, recall
 
 import retail_audit as ra
@@ -145,3 +146,33 @@ def test_a_model_that_is_all_but_sure_of_every_answer_is_not_accused():
     answers = planted(random, 120, 4, 1)
     sure = [replace(answers, q={arm: 1 - random.exponential(4e-10, 120) for arm in answers.q}) for _ in range(50)]
     assert {verdict(one) for one in sure} == {"undetected"}
+
+
+def stopped(run, answers):
+    lines = (run / "decisions.jsonl").read_text().splitlines(keepends=True)
+    (run / "decisions.jsonl").write_text("".join(lines[:answers]))
+    return ra.score(run)
+
+
+def test_what_was_never_asked_is_not_cleared(tmp_path):
+    knowing = stopped(recall(tmp_path / "knowing", model=model_that(1, 1), points=120, cutoff="2020-03-02"), 150)
+    assert knowing.summary[-1] == "That is clear until 2020-03-02. After it, there are too few answers to tell."
+    *_, points, memory = stopped(recall(tmp_path / "remembering", model=model_that(1, 0), points=100), 90).summary
+    assert points.startswith("Only 30 of the 100 points") and "may still remember" in memory
+
+
+def test_real_skill_that_the_decoy_keeps_is_named_beside_the_verdict(tmp_path):
+    """Prices rise after each Monday, and the volume tells which day it is."""
+    mondays = BARS.date.dt.day_of_week == 0
+    data = BARS.assign(volume=1e6 + 1e6 * mondays)
+    lift = (0.04 * (BARS.date.dt.day_of_week == 1) - 0.008).groupby(BARS.symbol).cumsum()
+    data[PRICES] = data[PRICES].mul(np.exp(lift), axis=0)
+
+    def by_calendar(obs):
+        return int(obs.dates is not None and obs.dates[-1].item().weekday() == 0)
+
+    def by_volume(obs):
+        return int(obs.volumes[-1] > obs.volumes[-2])
+
+    for policy, doubt in ((by_calendar, "rests on the calendar"), (by_volume, "the date made no difference")):
+        assert doubt in ra.score(recall(tmp_path / policy.__name__, data, policy=policy, points=100)).summary[-1]

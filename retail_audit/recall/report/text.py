@@ -19,9 +19,19 @@ _FINDINGS = {
     "decoy": "Shown a false history under the true symbol and date, its choices still go with the real outcome.",
     "recall": "Asked outright, it can say which way prices moved.",
 }
+_DOUBT = (
+    "Real skill would look the same if it rests on the calendar, on volumes, on the sizes of past moves, or on a true "
+    "history that it keeps or fetches."
+)
+_NO_USE = (
+    "Yet the symbol and the date made no difference to its choices, so this may be chance, or real skill that rests "
+    "on the sizes of past moves or on volumes, which the decoy keeps."
+)
+_MOST = 0.9
 _NOTE = (
     "Each figure is the covariance of the answers with the outcomes, within a stock. Knowing nothing gives 0. Knowing "
-    "every outcome gives about 0.4, or 0.8 for recall. The p-values are one-sided, and corrected for all these tests."
+    "every outcome gives about 0.4, or 0.8 for recall and with shorts. The p-values are one-sided, and corrected for "
+    "all these tests."
 )
 
 
@@ -50,12 +60,18 @@ def summary_of(score: RecallScoreFields) -> Iterator[str]:
         yield "There is no clear sign that it uses this when it trades, though another prompt might draw it out."
     if score.verdict == "leaks" and "decoy" not in clear:
         yield "The decoy does not confirm it, and real skill that needs the symbol or the date would look the same."
+    elif score.verdict == "leaks" and "recall" not in clear:
+        yield _DOUBT if score.use.standard_error != 0 else _NO_USE
     if score.verdict != "leaks":
         yield f"The test could have missed its use of {_share(score.detectable_share, score.cutoff)}."
+        if (scored := max(score.decoy.n, score.use.n)) < _MOST * score.points:
+            yield f"Only {scored:,} of the {score.points:,} points could be scored, and it says nothing of the rest."
     if score.verdict == "undetected" and "recall" in score.adjusted_p:
         yield f"The recall arm could have missed its memory of {_share(score.detectable_recall_share, score.cutoff)}."
+    elif score.verdict == "undetected" and score.provenance["model"]:
+        yield "The recall arm has too few answers to test, so it may still remember outcomes."
     if clear and score.before and score.after:
-        yield _by_side(bool(_clear(score.before)), bool(_clear(score.after)), str(score.cutoff))
+        yield _by_side(score.before, score.after, clear, str(score.cutoff))
 
 
 def _clear(period: Period | None) -> set[str]:
@@ -67,14 +83,15 @@ def _share(share: float | None, cutoff: str | None) -> str:
     return f"{some} until {cutoff}" if cutoff else some
 
 
-def _by_side(before: bool, after: bool, cutoff: str) -> str:
-    if after:
-        return (
-            f"That is clear {'even ' if before else ''}after {cutoff}, so the cutoff is wrong, or it looks prices up."
-        )
-    if before:
+def _by_side(before: Period, after: Period, clear: set[str], cutoff: str) -> str:
+    if _clear(after):
+        even = "even " if _clear(before) else ""
+        return f"That is clear {even}after {cutoff}, so the cutoff is wrong, or it looks prices up."
+    if not _clear(before):
+        return f"Neither side of {cutoff} is clear by itself."
+    if clear <= after.adjusted_p.keys():
         return f"That is clear until {cutoff}, and not after it."
-    return f"Neither side of {cutoff} is clear by itself."
+    return f"That is clear until {cutoff}. After it, there are too few answers to tell."
 
 
 def figure_rows(score: RecallScoreFields) -> list[list[Row]]:
