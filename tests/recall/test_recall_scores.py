@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from daily_helpers import PRICES
-from recall_helpers import BARS, ROSE, model_that, plug_in, recall
+from recall_helpers import BARS, ROSE, chance, known, model_that, plug_in, recall
 
 import retail_audit as ra
 from retail_audit.scorers.recall import Answers, adjusted_p_values, detectable_share, measure, verdict_of
@@ -176,3 +176,13 @@ def test_real_skill_that_the_decoy_keeps_is_named_beside_the_verdict(tmp_path):
 
     for policy, doubt in ((by_calendar, "rests on the calendar"), (by_volume, "the date made no difference")):
         assert doubt in ra.score(recall(tmp_path / policy.__name__, data, policy=policy, points=100)).summary[-1]
+
+
+@pytest.mark.parametrize("knows", [True, False])
+def test_refusing_only_before_a_fall_is_pointed_out(tmp_path, knows):
+    def refuses(obs):
+        point = obs.symbol, obs.symbol and str(obs.dates[-1])
+        return None if (known(*point, 0.5) is False if knows else chance(point) < 0.25) else 1
+
+    found = ra.score(recall(tmp_path, policy=refuses, points=100))
+    assert found.failures["decoy"] and any("failures may hide" in warning for warning in found.warnings) == knows

@@ -132,6 +132,11 @@ def _warnings(run: RecallRun, answers: Answers, result: RecallScore) -> Iterator
                 f"In the {arm} arm, {reasons.total():,} of {count(run.answered[arm], 'answer')} failed and are left "
                 f'out, mostly with "{one_line(reasons.most_common(1)[0][0], 200)}".'
             )
+    if _failures_follow_outcomes(run, answers):
+        yield (
+            "Whether its decoy answers fail goes with the outcomes, so the failures may hide what it knows. "
+            "Read them with retail-audit show."
+        )
     given = np.concatenate([answers.q["named"], answers.q["decoy"]])
     if len(np.unique(given[~np.isnan(given)])) == 1:
         yield (
@@ -147,3 +152,12 @@ def _warnings(run: RecallRun, answers: Answers, result: RecallScore) -> Iterator
         yield f"Its code was edited {count(len(edits), 'time')} during the run, so the answers may be of two policies."
     yield from asking_warnings(run.manifest)
     yield from map(str, run.manifest["warnings"])
+
+
+def _failures_follow_outcomes(run: RecallRun, answers: Answers) -> bool:
+    """Whether the decoy's figure is clear on either side, with a failure in place of a long."""
+    first, arms = run.identity.arms.index("decoy"), len(run.identity.arms)
+    asked = np.array([episode in run.records for episode in run.identity.episodes[first::arms]])
+    failed = replace(answers, q={"decoy": np.isnan(answers.q["decoy"]).astype(float)})
+    found = estimate(failed.statistic("decoy", asked), ScoreSettings(), "")
+    return found.sign != 0 and found.dates >= FEWEST_DATES
