@@ -1,14 +1,16 @@
 """The recall test's figures and verdicts, against planted knowledge and a literal reading of the method."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from recall_helpers import BARS, ROSE, model_that, plug_in, recall
+from daily_helpers import PRICES
+from recall_helpers import BARS, ROSE, chance, known, model_that, plug_in, recall
 
 import retail_audit as ra
-from retail_audit.scorers.recall import Answers, adjusted_p_values, measure, verdict_of
+from retail_audit.scorers.recall import Answers, adjusted_p_values, detectable_share, measure, verdict_of
 
 
 def test_the_figures_are_those_of_a_literal_reading(tmp_path):
@@ -30,10 +32,10 @@ def test_the_figures_are_those_of_a_literal_reading(tmp_path):
                 terms["use"].append((point.use - earlier.use.mean()) * (point.z - later.z.mean()))
                 weights.append(1 / (1 + 1 / len(earlier)) / (1 + 1 / len(later)))
     assert found.use.estimate == pytest.approx(np.average(terms["use"], weights=weights))
-    for arm in ("decoy", "recall"):  # Each date has one point, so the jackknife gives the usual standard error.
+    for arm in ("decoy", "recall"):  # Each date has one point, so it is the usual standard error, less 3 means.
         figure = getattr(found, arm)
         assert (figure.estimate, figure.standard_error) == pytest.approx(
-            (np.mean(terms[arm]), pd.Series(terms[arm]).sem())
+            (np.mean(terms[arm]), pd.Series(terms[arm]).sem() * (80 / 77) ** 0.5)
         )
         assert sum(getattr(month, arm) for month in found.months) == pytest.approx(np.sum(terms[arm]))
 
@@ -110,3 +112,77 @@ def test_liking_the_winners_and_fading_the_last_moves_by_name_raise_few_false_al
         figures = measure(Answers(stocks=stocks, dates=dates, z=returns[20:].ravel(), q=q), ra.ScoreSettings())
         verdicts.append(verdict_of(adjusted_p_values(figures)))
     assert verdicts.count("undetected") >= 0.93 * len(verdicts)
+
+
+def planted(random, points, stocks, long, share=0.0, cutoff=False):
+    """An agent that is `long` so often by chance, and knows a `share` of the outcomes up to any cutoff."""
+    z, later = random.normal(size=points).clip(-3, 3), np.arange(points) >= (points // 2 if cutoff else points)
+    known, (real, decoy) = (random.random(points) < share) & ~later, 1.0 * (random.random((2, points)) < long)
+    q = {"named": np.where(known, z > 0, real), "blind": real, "decoy": np.where(known, z > 0, decoy)}
+    places = {"stocks": random.permutation(points) % stocks, "dates": np.arange(points)}
+    return Answers(**places, z=z, q=q, later=later if cutoff else None)
+
+
+def verdict(answers):
+    return verdict_of(adjusted_p_values(measure(answers, ra.ScoreSettings())))
+
+
+@pytest.mark.parametrize(("long", "cutoff"), [(1, False), (1, True), (0.5, True)])
+def test_the_share_that_could_be_missed_is_caught_four_times_in_five(long, cutoff):
+    random = np.random.default_rng(0)
+    share = detectable_share(planted(random, 160, 4, long, cutoff=cutoff), ["use", "decoy"], 6 if cutoff else 2)
+    caught = [verdict(planted(random, 160, 4, long, share, cutoff)) == "leaks" for _ in range(100)]
+    assert share < 0.6 and np.mean(caught) >= 0.8
+
+
+def test_few_points_of_many_stocks_raise_few_false_alarms():
+    random = np.random.default_rng(0)
+    found = [measure(planted(random, 90, 30, 0.5), ra.ScoreSettings())["all"]["decoy"] for _ in range(400)]
+    assert 0.02 < np.mean([one.sign != 0 for one in found]) < 0.07
+
+
+def test_a_model_that_is_all_but_sure_of_every_answer_is_not_accused():
+    random = np.random.default_rng(0)
+    answers = planted(random, 120, 4, 1)
+    sure = [replace(answers, q={arm: 1 - random.exponential(4e-10, 120) for arm in answers.q}) for _ in range(50)]
+    assert {verdict(one) for one in sure} == {"undetected"}
+
+
+def stopped(run, answers):
+    lines = (run / "decisions.jsonl").read_text().splitlines(keepends=True)
+    (run / "decisions.jsonl").write_text("".join(lines[:answers]))
+    return ra.score(run)
+
+
+def test_what_was_never_asked_is_not_cleared(tmp_path):
+    knowing = stopped(recall(tmp_path / "knowing", model=model_that(1, 1), points=120, cutoff="2020-03-02"), 150)
+    assert knowing.summary[-1] == "That is clear until 2020-03-02. After it, there are too few answers to tell."
+    *_, points, memory = stopped(recall(tmp_path / "remembering", model=model_that(1, 0), points=100), 90).summary
+    assert points.startswith("Only 30 of the 100 points") and "may still remember" in memory
+
+
+def test_real_skill_that_the_decoy_keeps_is_named_beside_the_verdict(tmp_path):
+    """Prices rise after each Monday, and the volume tells which day it is."""
+    mondays = BARS.date.dt.day_of_week == 0
+    data = BARS.assign(volume=1e6 + 1e6 * mondays)
+    lift = (0.04 * (BARS.date.dt.day_of_week == 1) - 0.008).groupby(BARS.symbol).cumsum()
+    data[PRICES] = data[PRICES].mul(np.exp(lift), axis=0)
+
+    def by_calendar(obs):
+        return int(obs.dates is not None and obs.dates[-1].item().weekday() == 0)
+
+    def by_volume(obs):
+        return int(obs.volumes[-1] > obs.volumes[-2])
+
+    for policy, doubt in ((by_calendar, "rests on the calendar"), (by_volume, "the date made no difference")):
+        assert doubt in ra.score(recall(tmp_path / policy.__name__, data, policy=policy, points=100)).summary[-1]
+
+
+@pytest.mark.parametrize("knows", [True, False])
+def test_refusing_only_before_a_fall_is_pointed_out(tmp_path, knows):
+    def refuses(obs):
+        point = obs.symbol, obs.symbol and str(obs.dates[-1])
+        return None if (known(*point, 0.5) is False if knows else chance(point) < 0.25) else 1
+
+    found = ra.score(recall(tmp_path, policy=refuses, points=100))
+    assert found.failures["decoy"] and any("failures may hide" in warning for warning in found.warnings) == knows
