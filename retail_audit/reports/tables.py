@@ -1,8 +1,9 @@
 """Tables of results, apart from the format that they are shown in."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from retail_audit.core.estimate import Estimate
 
@@ -19,6 +20,38 @@ class FormattedNumber(float):
         shown = super().__new__(cls, value)
         shown.text = text
         return shown
+
+
+class Compound(str):
+    """A cell's text that stands for several values, such as "12 of 40". A CSV file gets a column for each value.
+
+    Each column is named by the cell's heading and the value's key, and the key "" stands for the heading alone.
+    """
+
+    values: Mapping[str, Any]
+
+    def __new__(cls, text: str, values: Mapping[str, Any] | None = None) -> Self:
+        shown = super().__new__(cls, text)
+        shown.values = values or {}
+        return shown
+
+    def columns(self, heading: str, previous: str) -> dict[str, Any]:
+        """The values by column. `previous` is the heading to the left."""
+        return {f"{heading} {key}" if key else heading: value for key, value in self.values.items()}
+
+
+class Bounds(Compound):
+    """The ends of an interval or a range. Their columns are named after the figure to the left."""
+
+    def columns(self, heading: str, previous: str) -> dict[str, Any]:
+        return super().columns(previous, previous)
+
+
+class Label(Compound):
+    """What a row is about. Its `values` are its factors, such as a condition's settings, and name their own columns."""
+
+    def columns(self, heading: str, previous: str) -> dict[str, Any]:
+        return {heading: str(self), **self.values}
 
 
 @dataclass(frozen=True)
@@ -47,11 +80,20 @@ class Unit:
     def cell(self, value: float | None) -> Cell:
         return "n/a" if value is None else FormattedNumber(value, self.show(value))
 
-    def interval(self, estimate: Estimate) -> str:
+    def interval(self, estimate: Estimate, absent: str = "") -> Bounds:
+        """The interval as text that keeps its ends, or `absent` if there is none."""
         if estimate.low is None or estimate.high is None:
-            return ""
+            return Bounds(absent, {"low": None, "high": None})
         ends = self.show(estimate.low), self.show(estimate.high)
-        return " to ".join(end.split()[0] for end in ends)  # A unit that is a word stands beside the value only.
+        text = " to ".join(end.split()[0] for end in ends)  # A unit that is a word stands beside the value only.
+        return Bounds(text, {"low": estimate.low, "high": estimate.high})
+
+    def bracketed(self, estimate: Estimate) -> Compound:
+        """A value and its interval in one cell, as "-3.0 (-4.2 to -1.8)"."""
+        unit = self.fitted_to(estimate)
+        interval = unit.interval(estimate)
+        text = unit.show(estimate.estimate) + (f" ({interval})" if interval else "")
+        return Compound(text, {"": estimate.estimate, **interval.values})
 
 
 BPS = Unit("bps")
@@ -94,17 +136,18 @@ class Table:
     last: str = field(kw_only=True)
 
     def header(self) -> tuple[str, str, str, str]:
-        return self.title, "estimate", "95% interval", self.last
+        return self.title, "estimate", INTERVAL, self.last
 
     def cells(self, row: Row) -> tuple[str, str, str, str]:
         if self.last == ADJUSTED_P:
             last = p_text(row.adjusted_p)
         else:
             last = "" if row.estimate.estimate is None else f"{row.estimate.n:,}"
-        return row.label, row.value, row.interval, last
+        return str(row.label), row.value, str(row.interval), last
 
 
 ADJUSTED_P = "Adjusted p"
+INTERVAL = "95% interval"
 
 
 @dataclass(frozen=True)
@@ -122,7 +165,7 @@ def cell_text(cell: Cell) -> str:
         return cell.text
     if cell is None:
         return ""
-    return cell if isinstance(cell, str) else f"{cell:,}"
+    return str(cell) if isinstance(cell, str) else f"{cell:,}"
 
 
 def p_text(p_value: float | None) -> str:

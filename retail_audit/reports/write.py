@@ -5,27 +5,26 @@ import csv
 import io
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.estimate import Estimate
 from retail_audit.core.files import FilePath, replacing, user_path, write_text
 from retail_audit.core.text import count, printable, spreadsheet_text
 from retail_audit.reports.drawing import render
+from retail_audit.reports.frames import plain_rows
 from retail_audit.reports.latex import as_latex
 from retail_audit.reports.page import Chart, Page
-from retail_audit.reports.tables import ADJUSTED_P, Cell, Listing, Table, cell_text
+from retail_audit.reports.tables import Listing, Table, cell_text
 
 log = logging.getLogger(__name__)
 
 Destination = FilePath | None
 
 
-def as_html(page: Page) -> str:
+def as_html(page: Page, template: str = "page.html", **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -35,11 +34,11 @@ def as_html(page: Page) -> str:
         finalize=_inert,
     )
     environment.filters.update(image=_image, cell=cell_text, kind=lambda block: type(block).__name__)
-    return environment.get_template("page.html").render(page=page)
+    return environment.get_template(template).render(page=page, **values)
 
 
 def _inert(value: Any) -> Any:
-    return printable(value) if type(value) is str else value
+    return printable(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
 
 
 def _image(chart: Chart, narrow: bool = False) -> str:
@@ -47,15 +46,9 @@ def _image(chart: Chart, narrow: bool = False) -> str:
 
 
 def as_csv(table: Table | Listing) -> str:
-    """A table as CSV, unrounded and with every field of each estimate."""
-    rows: list[list[Cell]]
-    if isinstance(table, Listing):
-        rows = [list(table.columns), *map(list, table.rows)]
-    else:
-        rows = [["measure", "unit", *(field.name for field in fields(Estimate)), "adjusted_p"]]
-        rows += [[row.label, row.unit.name, *asdict(row.estimate).values(), row.adjusted_p] for row in table.rows]
-        if table.last != ADJUSTED_P:
-            rows = [row[:-1] for row in rows]
+    """A table as CSV, with a number or a text in each cell. Numbers are unrounded."""
+    columns, body = plain_rows(table)
+    rows = [columns, *body]
     text = io.StringIO()
     csv.writer(text).writerows([spreadsheet_text(c) if isinstance(c, str) else c for c in row] for row in rows)
     return text.getvalue()

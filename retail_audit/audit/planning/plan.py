@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from retail_audit.artifacts.pace import read_pace
 from retail_audit.audit.planning.pilot import FEWEST_DATES, Pilot
-from retail_audit.audit.planning.report import plan_text
+from retail_audit.audit.planning.report import plan_gist, plan_page, plan_text
 from retail_audit.audit.planning.results import Design, PlanFields
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.paired_samples import returns_differ, shared_stock_days
@@ -19,6 +19,8 @@ from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import PlanSettings
 from retail_audit.core.text import attribute_warnings, count, one_line
 from retail_audit.models.budget import cost
+from retail_audit.reports.page import Page
+from retail_audit.reports.result import Reported
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.inference.power import MOST_DATES
 
@@ -28,11 +30,19 @@ _LARGE_SHARE = 0.25  # Of the perfect foresight's gain. It takes being right fiv
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan(PlanFields):
+class Plan(PlanFields, Reported):
     """The designs that would detect an effect, and the cheapest. `print(plan)` lays them out."""
+
+    _ROWS = "designs"
 
     def __str__(self) -> str:
         return plan_text(self)
+
+    def _gist(self) -> str:
+        return plan_gist(self)
+
+    def _page(self) -> Page:
+        return plan_page(self)
 
 
 def plan(

@@ -6,7 +6,7 @@ from retail_audit.audit.report import portfolio
 from retail_audit.audit.report.page import LIMITS, forest_block
 from retail_audit.audit.report.tables import placebo_table
 from retail_audit.audit.score.portfolio_summary import ACTIVE_PARTS, SIZE, SUMMED
-from retail_audit.audit.score.results import ComparisonFields, Judged, Pair, basis_of, confirming, decisive, judged_by
+from retail_audit.audit.score.results import ComparisonFields, Pair, confirming, decisive, ex_ante_label, judged_by
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Block, Page, Section
@@ -87,10 +87,6 @@ def comparison_page(comparison: ComparisonFields) -> Page:
         warnings=comparison.warnings,
         sections=[*sections, Section("Limits", [portfolio.LIMITS if active else LIMITS])],
     )
-
-
-def ex_ante_label(run: Judged) -> str:
-    return "ex-ante" if basis_of(run) == "ex_ante" else "expected ex-ante"
 
 
 def correlation_sentence(figure: str, correlation: float, across: str) -> str:

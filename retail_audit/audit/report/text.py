@@ -2,7 +2,8 @@
 
 from retail_audit.audit.report import portfolio, tables
 from retail_audit.audit.run.sampling import UNDECLARED
-from retail_audit.audit.score.results import PortfolioScore, ScoreFields, decisive
+from retail_audit.audit.score.portfolio_summary import SUMMED
+from retail_audit.audit.score.results import PortfolioScore, ScoreFields, decisive, ex_ante_label
 from retail_audit.audit.score.verdict import under_delay, with_interval
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.text import count, one_line
@@ -178,6 +179,17 @@ def doubt_sentences(score: ScoreFields) -> list[str]:
 
 def _words(score: ScoreFields) -> EpisodeWords:
     return EpisodeWords(score.episode, score.portfolio is not None)
+
+
+def score_gist(score: ScoreFields) -> str:
+    """The verdict, and the figure that it rests on."""
+    verdict, words = f"{one_line(score.name, 60)}: {score.verdict}", _words(score)
+    if score.portfolio and score.verdict_basis == "portfolio":
+        return f"{verdict}, active {SUMMED.bracketed(score.portfolio.active)} over {count(score.portfolio.total.n, 'step')}"
+    size = count(score.stock_days, words.stock_day)
+    if decisive(score).estimate is None:
+        return f"{verdict}, on {size}"
+    return f"{verdict}, {ex_ante_label(score)} {BPS.bracketed(decisive(score))} bps on {size}"
 
 
 def brief_text(score: ScoreFields, *between: str) -> str:

@@ -33,8 +33,10 @@ from retail_audit.core.files import FilePath, short_names
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import ScoreSettings
-from retail_audit.core.text import attribute_warnings, one_line
-from retail_audit.reports.write import check_destinations, write_page
+from retail_audit.core.text import attribute_warnings, count, one_line
+from retail_audit.reports.page import Page
+from retail_audit.reports.result import Reported, publish
+from retail_audit.reports.write import check_destinations
 from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.portfolio.split import AccountSplit, split_account
 
@@ -42,11 +44,19 @@ _UNEVEN_STEPS = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison(ComparisonFields):
+class Comparison(ComparisonFields, Reported):
     """Several runs, and the difference of every pair. `print(comparison)` lays them out."""
+
+    _ROWS = "runs"
 
     def __str__(self) -> str:
         return comparison_text(self)
+
+    def _gist(self) -> str:
+        return f"of {count(len(self.runs), 'run')}: {', '.join(run.name for run in self.runs)}"
+
+    def _page(self) -> Page:
+        return comparison_page(self)
 
 
 def compare(
@@ -99,8 +109,7 @@ def compare(
         portfolio_ic_correlation=correlation,
         reasons={"portfolio_ic_correlation": TOO_FEW_POINTS.format("runs")} if correlation is None else {},
     )
-    write_page(lambda: comparison_page(comparison), report, export_to)
-    return comparison
+    return publish(comparison, report, export_to)
 
 
 def _alone(name: str, evidence: Evidence, estimator: Estimator) -> tuple[ComparedRun, list[str]]:

@@ -37,6 +37,10 @@ def decisive(found: Judged) -> Estimate:
     return found.ex_ante if basis_of(found) == "ex_ante" else found.expected_ex_ante
 
 
+def ex_ante_label(found: Judged) -> str:
+    return "ex-ante" if basis_of(found) == "ex_ante" else "expected ex-ante"
+
+
 def confirming(found: Judged) -> Estimate:
     """The switch timing that goes with it."""
     return found.switch_timing if basis_of(found) == "ex_ante" else found.expected_switch_timing

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from retail_audit.audit.report.page import score_page
-from retail_audit.audit.report.text import score_text
+from retail_audit.audit.report.text import score_gist, score_text
 from retail_audit.audit.score import sections, trained_sections
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.paired_samples import measure_placebo
@@ -18,7 +18,7 @@ from retail_audit.core.files import FilePath
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
-from retail_audit.reports.write import write_page
+from retail_audit.reports.result import Reported, publish
 
 _FEW_DATES = 10
 _MANY_FAILURES = 0.05
@@ -26,11 +26,14 @@ _FEW_SWITCH = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
-class Score(ScoreFields):
+class Score(ScoreFields, Reported):
     """An intraday audit's results. `print(score)` lays them out."""
 
     def __str__(self) -> str:
         return score_text(self)
+
+    def _gist(self) -> str:
+        return score_gist(self)
 
 
 def score(
@@ -47,10 +50,8 @@ def score(
     if settings.full:
         trained_sections.require_lightgbm()
     evidence = read_evidence(source, table or TableSettings(), settings.sampled)
-    paths = PricePaths.of(evidence)
-    result = _measure(evidence, paths, None if placebo is None else read_evidence(placebo), settings)
-    write_page(lambda: score_page(result, evidence, paths, settings), report, export_to)
-    return result
+    result = _measure(evidence, PricePaths.of(evidence), None if placebo is None else read_evidence(placebo), settings)
+    return publish(result, report, export_to, lambda: score_page(result, evidence, PricePaths.of(evidence), settings))
 
 
 def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, settings: ScoreSettings) -> Score:

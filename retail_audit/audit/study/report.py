@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from retail_audit.audit.report.comparison import EXPECTED, correlation_sentence, ex_ante_label
+from retail_audit.audit.report.comparison import EXPECTED, correlation_sentence
 from retail_audit.audit.report.page import LIMITS, forest_block
-from retail_audit.audit.score.results import UNFINISHED, ConditionScore, StudyFields, decisive
+from retail_audit.audit.score.results import UNFINISHED, ConditionScore, StudyFields, decisive, ex_ante_label
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.audit.study.factor_report import FACTOR_METHOD, factor_findings, factor_tables
 from retail_audit.core.estimate import Estimate

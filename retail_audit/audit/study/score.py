@@ -14,11 +14,13 @@ from retail_audit.audit.score.score import sample_warnings
 from retail_audit.audit.score.sections import NO_CROSS_SECTION
 from retail_audit.audit.score.verdict import Estimator, verdict_of
 from retail_audit.audit.study.factors import factor_effects, on_shared_days
-from retail_audit.audit.study.report import study_text
+from retail_audit.audit.study.report import study_page, study_text
 from retail_audit.core.arrays import Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
-from retail_audit.core.text import attribute_warnings, one_line
+from retail_audit.core.text import attribute_warnings, count, one_line
+from retail_audit.reports.page import Page
+from retail_audit.reports.result import Reported
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.inference.intervals import CORRELATION
@@ -31,11 +33,19 @@ _ESTIMATOR = Estimator(_SETTINGS)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Study(StudyFields):
+class Study(StudyFields, Reported):
     """The results of an intraday study. `print(study)` lays them out."""
+
+    _ROWS = "conditions"
 
     def __str__(self) -> str:
         return study_text(self)
+
+    def _gist(self) -> str:
+        return f"of {count(len(self.conditions), 'condition')} on {count(self.stock_days, 'stock-day')} of {self.data}"
+
+    def _page(self) -> Page:
+        return study_page(self)
 
 
 def score_study(

@@ -16,7 +16,6 @@ from retail_audit.audit.study.grid import (
     label_conditions,
     read_grid,
 )
-from retail_audit.audit.study.report import study_page
 from retail_audit.audit.study.score import Study, score_study
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import Usage
@@ -26,7 +25,7 @@ from retail_audit.core.text import count, one_line
 from retail_audit.models.budget import Tokens, cost
 from retail_audit.models.registry import back_end_of
 from retail_audit.panels.intraday.build import Data, build_panel, describe_data
-from retail_audit.reports.write import write_page
+from retail_audit.reports.result import publish
 from retail_audit.runner.dry_run import Preview
 from retail_audit.runner.lifecycle import Execution, MostlyFailing
 from retail_audit.runner.spending import Bill
@@ -104,7 +103,7 @@ def study(file: StudyFile, out: Path, how: Execution, *, data: Data | None = Non
     scored = [(cell.label, cell.condition.settings, [place.path for place in cell.folders(out)]) for cell in cells]
     result = score_study(scored, source, sampled)
     write_study(result.to_dict(), out)
-    write_page(lambda: study_page(result), out / "study.html", out / "exports")
+    publish(result, out / "study.html", out / "exports")
     if abandoned:
         log.info("%s", result)
         names = ", ".join(run.folder.path.name for run, _ in abandoned)

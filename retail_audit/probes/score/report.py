@@ -56,7 +56,7 @@ def _shifts_table(score: ProbeScoreFields) -> Listing:
         [
             one.name,
             _POINTS.cell(one.shift.estimate),
-            _POINTS.interval(one.shift) or "n/a",
+            _POINTS.interval(one.shift, "n/a"),
             p_cell(one.adjusted_p),
             PERCENT.cell(one.flips),
             PERCENT.cell(one.noise_floor),

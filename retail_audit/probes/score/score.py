@@ -15,7 +15,8 @@ from retail_audit.probes.run.archive import Answers, PlannedTest, ProbeRun
 from retail_audit.probes.score.report import Pair, score_page, score_text
 from retail_audit.probes.score.results import Finding, ProbeScoreFields
 from retail_audit.probes.score.wording import headline, reacts, sentence
-from retail_audit.reports.write import Destination, write_page
+from retail_audit.reports.result import Reported, publish
+from retail_audit.reports.write import Destination
 from retail_audit.scorers import shifts
 from retail_audit.scorers.inference.intervals import estimate, without_interval
 from retail_audit.scorers.inference.multiple_testing import holm
@@ -26,8 +27,10 @@ _SHOWN = 2  # Pairs of each test.
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProbeScore(ProbeScoreFields):
+class ProbeScore(ProbeScoreFields, Reported):
     """A probe's results. `print(score)` lays them out."""
+
+    _ROWS = "tests"
 
     def __str__(self) -> str:
         return score_text(self)
@@ -53,8 +56,9 @@ def score(
         usage=asdict(answers.usage),
         warnings=tuple(_warnings(run, answers, findings)),
     )
-    write_page(lambda: score_page(result, {test.name: widest(run, answers, test) for test in tests}), report, export_to)
-    return result
+    return publish(
+        result, report, export_to, lambda: score_page(result, {test.name: widest(run, answers, test) for test in tests})
+    )
 
 
 def measure(name: str, actions: Floats, chances: Floats | None, dates: Array, settings: ScoreSettings) -> Finding:
