@@ -185,7 +185,8 @@ def score_gist(score: ScoreFields) -> str:
     """The verdict, and the figure that it rests on."""
     verdict, words = f"{one_line(score.name, 60)}: {score.verdict}", _words(score)
     if score.portfolio and score.verdict_basis == "portfolio":
-        return f"{verdict}, active {SUMMED.bracketed(score.portfolio.active)} over {count(score.portfolio.total.n, 'step')}"
+        active = score.portfolio.active
+        return f"{verdict}, active {SUMMED.bracketed(active)} over {count(active.n, 'step')}"
     size = count(score.stock_days, words.stock_day)
     if decisive(score).estimate is None:
         return f"{verdict}, on {size}"
