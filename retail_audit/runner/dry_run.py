@@ -18,17 +18,21 @@ from retail_audit.core.text import count, printable
 from retail_audit.models.budget import cost, fewest_tokens, most_tokens
 from retail_audit.models.registry import back_end_of
 from retail_audit.policies.agents.base import Agent, AgentPolicy
+from retail_audit.reports.frames import Record
+from retail_audit.reports.page import Page, Section, SideBySide
+from retail_audit.reports.result import Reported
 from retail_audit.runner.episodes import Episode
 from retail_audit.runner.model_session import ChosenModel
 from retail_audit.runner.task import ModelDecider
 
+_ENDS = ("low", "high")
 _FEW_WORDS = 3
 _SHORT_MEMO_TOKENS = 10
 _SWITCH_EVERY = 2  # In the high case, which lengthens the list of trades in the prompt.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Preview:
+class Preview(Reported):
     """What a run would take from the start. Each pair is a low and a high estimate."""
 
     decisions: int
@@ -38,10 +42,37 @@ class Preview:
     cost: tuple[float, float] | None = None
     first_prompt: str | None = None
 
+    _ROWS = "totals"
+
     def __str__(self) -> str:
         lines = [] if self.first_prompt is None else ["The first prompt:", "", printable(self.first_prompt), ""]
+        return "\n".join([*lines, f"{self._gist()}.", *self._spending()])
+
+    def _gist(self) -> str:
         calls = f"up to {count(self.calls, 'model call')}" if self.calls else "no model calls"
-        lines.append(f"{count(self.decisions, 'decision')}, {calls}.")
+        return f"{count(self.decisions, 'decision')}, {calls}"
+
+    def _records(self, rows: str) -> list[Record]:
+        if rows != self._ROWS:
+            return super()._records(rows)
+        pairs = {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens, "cost": self.cost}
+        ends = {f"{name}_{end}": pair and pair[at] for name, pair in pairs.items() for at, end in enumerate(_ENDS)}
+        return [{"decisions": self.decisions, "calls": self.calls, **ends}]
+
+    def _page(self) -> Page:
+        prompts = [SideBySide("The first prompt", [("", self.first_prompt)])] if self.first_prompt else []
+        return Page(
+            title="Dry run",
+            subtitle="What the run would take from the start. No model was called.",
+            headline=self._gist(),
+            tone="neutral",
+            opening=self._spending(),
+            warnings=(),
+            sections=[Section("Prompt", prompts)],
+        )
+
+    def _spending(self) -> list[str]:
+        lines = []
         if self.calls:
             lines.append("Input tokens: {:,} to {:,}.".format(*self.input_tokens))
             lines.append("Output tokens: {:,} to {:,}.".format(*self.output_tokens))
@@ -51,7 +82,7 @@ class Preview:
                 )
             else:
                 lines.append("Cost: for a hosted model, give --input-price and --output-price.")
-        return "\n".join(lines)
+        return lines
 
 
 @dataclass(frozen=True)

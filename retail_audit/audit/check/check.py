@@ -18,7 +18,6 @@ from retail_audit.audit.check.trial_runs import GaveUp, TrialRunner
 from retail_audit.audit.run.identity import name_with
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import AuditError, InputError
-from retail_audit.core.estimate import Result
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import BackendSettings
@@ -28,6 +27,9 @@ from retail_audit.panels.intraday.simulate import SimulatedMarket, simulate
 from retail_audit.policies.external import process, protocol
 from retail_audit.policies.plugins import adapter
 from retail_audit.policies.registry import PolicyChoice, load_policy, pacing_of
+from retail_audit.reports.page import Page, Section
+from retail_audit.reports.result import Reported
+from retail_audit.reports.tables import Listing
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ _SWINGS = (1.0, 0.85, 1.3, 1.4, 1.25)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check(Result):
+class Check(Reported):
     """What `check` found. docs/reference/json.md defines each field; `print(check)` lays them out."""
 
     name: str
@@ -53,24 +55,44 @@ class Check(Result):
     decisions: int
     decisions_per_second: float | None
 
+    _ROWS = "faults"
+
     def __bool__(self) -> bool:
         """Whether it passed, so that `assert check(policy)` can fail."""
         return self.passed
 
     def __str__(self) -> str:
-        found = count(len(self.faults), "fault") if self.faults else "no faults"
-        tried = f"{count(self.decisions, 'decision')} on {count(self.stock_days, 'simulated stock-day')}"
-        lines = [f"{self.name}: {found} in {tried}.", ""]
+        lines = [f"{self._gist()}.", ""]
         for fault in self.faults:
             lines += [f"Fault ({fault.kind}):", textwrap.indent(fault.message, "  "), ""]
-        lines += [f"Note: {note}" for note in self.notes]
-        if rate := self.decisions_per_second:
-            whole = timedelta(seconds=round(_FULL_AUDIT_STOCK_DAYS * self.steps / rate))
-            lines.append(
-                f"Speed: {rate:,.{0 if rate >= 100 else 2}f} decisions a second, so the policy's own time "
-                f"on {_FULL_AUDIT_STOCK_DAYS:,} stock-days would be about {whole}."
-            )
+        lines += [*(f"Note: {note}" for note in self.notes), *self._speed()]
         return printable("\n".join(lines).rstrip())
+
+    def _gist(self) -> str:
+        found = count(len(self.faults), "fault") if self.faults else "no faults"
+        tried = f"{count(self.decisions, 'decision')} on {count(self.stock_days, 'simulated stock-day')}"
+        return f"{self.name}: {found} in {tried}"
+
+    def _speed(self) -> list[str]:
+        if not (rate := self.decisions_per_second):
+            return []
+        whole = timedelta(seconds=round(_FULL_AUDIT_STOCK_DAYS * self.steps / rate))
+        return [
+            f"Speed: {rate:,.{0 if rate >= 100 else 2}f} decisions a second, so the policy's own time "
+            f"on {_FULL_AUDIT_STOCK_DAYS:,} stock-days would be about {whole}."
+        ]
+
+    def _page(self) -> Page:
+        faults = Listing("faults", ["Fault", "What happened"], [(one.kind, one.message) for one in self.faults])
+        return Page(
+            title=f"Check of {self.name}",
+            subtitle="A stock-day is one stock on one trading day.",
+            headline=self._gist(),
+            tone="good" if self.passed else "bad",
+            opening=[*self.notes, *self._speed()],
+            warnings=(),
+            sections=[Section("Faults", [faults])] if self.faults else [],
+        )
 
 
 def check(

@@ -16,7 +16,9 @@ from retail_audit.recall.report.text import score_text, summary_of
 from retail_audit.recall.run.archive import RecallRun
 from retail_audit.recall.run.points import outcome_of
 from retail_audit.recall.score.results import Month, Period, RecallScoreFields
-from retail_audit.reports.write import Destination, write_page
+from retail_audit.reports.page import Page
+from retail_audit.reports.result import Reported, publish
+from retail_audit.reports.write import Destination
 from retail_audit.scorers.inference.intervals import estimate
 from retail_audit.scorers.recall import (
     FEWEST_DATES,
@@ -33,11 +35,17 @@ _NOT_ASKED = Estimate(reason="only a model is asked")
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecallScore(RecallScoreFields):
+class RecallScore(RecallScoreFields, Reported):
     """A recall test's results. `print(score)` lays them out."""
 
     def __str__(self) -> str:
         return score_text(self)
+
+    def _gist(self) -> str:
+        return f"{one_line(self.name, 60)}: {self.verdict or 'no verdict'}, on {count(self.points, 'point')}"
+
+    def _page(self) -> Page:
+        return score_page(self)
 
 
 def score(
@@ -75,8 +83,7 @@ def score(
         },
     )
     result = replace(result, summary=tuple(summary_of(result)), warnings=tuple(_warnings(run, answers, result)))
-    write_page(lambda: score_page(result), report, export_to)
-    return result
+    return publish(result, report, export_to)
 
 
 def _answers_of(run: RecallRun) -> tuple[Answers, Floats]:
