@@ -72,15 +72,16 @@ class Reported(Result):
         """
         import pandas as pd
 
-        if (rows := rows or self._ROWS) is not None:
-            return _numeric(pd.DataFrame(self._records(rows)))
-        if estimates := dict(estimates_in(self)):
+        rows = rows or self._ROWS
+        if rows is None and (estimates := dict(estimates_in(self))):
             index = pd.Index(list(estimates), name="measure")
             return _numeric(pd.DataFrame([asdict(one) for one in estimates.values()], index), ["method", "reason"])
-        return _numeric(pd.DataFrame([flattened(self)]))
+        return _numeric(pd.DataFrame(self._records(rows)))
 
-    def _records(self, rows: str) -> list[Record]:
-        """The rows of `to_frame(rows)`."""
+    def _records(self, rows: str | None) -> list[Record]:
+        """The rows of `to_frame(rows)`. Without `rows`, the result is one row."""
+        if rows is None:
+            return [flattened(self)]
         lists = {field.name: getattr(self, field.name) for field in fields(self)}
         if not holds_records(lists.get(rows)) and lists.get(rows) != ():
             raise unknown_name("list of records", str(rows), [name for name in lists if holds_records(lists[name])])

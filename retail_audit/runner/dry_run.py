@@ -42,8 +42,6 @@ class Preview(Reported):
     cost: tuple[float, float] | None = None
     first_prompt: str | None = None
 
-    _ROWS = "totals"
-
     def __str__(self) -> str:
         lines = [] if self.first_prompt is None else ["The first prompt:", "", printable(self.first_prompt), ""]
         return "\n".join([*lines, f"{self._gist()}.", *self._spending()])
@@ -52,8 +50,8 @@ class Preview(Reported):
         calls = f"up to {count(self.calls, 'model call')}" if self.calls else "no model calls"
         return f"{count(self.decisions, 'decision')}, {calls}"
 
-    def _records(self, rows: str) -> list[Record]:
-        if rows != self._ROWS:
+    def _records(self, rows: str | None) -> list[Record]:
+        if rows is not None:
             return super()._records(rows)
         pairs = {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens, "cost": self.cost}
         ends = {f"{name}_{end}": pair and pair[at] for name, pair in pairs.items() for at, end in enumerate(_ENDS)}
