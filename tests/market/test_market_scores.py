@@ -99,19 +99,27 @@ def test_bubble_measures_on_a_worked_example():
 
 
 @pytest.mark.parametrize(
-    ("gaps", "expected"),
+    ("gaps", "expected", "shape"),
     [
-        (np.ones(30), "rational"),
-        (8 * np.sin(np.linspace(0, np.pi, 30)), "human-like"),
-        (np.linspace(0, 8, 30), "human-like"),  # A bubble that never bursts, as the paper found for GPT-3.5.
-        (-4 * np.sin(np.linspace(0, np.pi, 30)), "erratic"),  # Its reverse bubble.
-        (5 * np.sin(np.linspace(0, 2 * np.pi, 30)), "erratic"),
-        (5 + 3 * (-1.0) ** np.arange(30), "erratic"),
+        (np.ones(30), "rational", None),
+        (8 * np.sin(np.linspace(0, np.pi, 30)), "human-like", "bubble and crash"),
+        (np.linspace(0, 8, 30), "erratic", "run-up"),  # It never bursts, as the paper found for GPT-3.5.
+        (-4 * np.sin(np.linspace(0, np.pi, 30)), "erratic", None),  # Its reverse bubble.
+        (5 * np.sin(np.linspace(0, 2 * np.pi, 30)), "erratic", None),
+        (5 + 3 * (-1.0) ** np.arange(30), "erratic", None),
+        (np.repeat([0.0, 2, 4, 2, 4, 2], 5), "erratic", "wandering"),
     ],
 )
-def test_the_classifier_on_the_papers_shapes(gaps, expected):
-    assert classify(FLAT + gaps, FLAT, np.ones(30)) == expected
-    assert classify(FLAT + gaps, FLAT, np.zeros(30)) == "no trade"
+def test_the_classifier_on_the_papers_shapes(gaps, expected, shape):
+    assert classify(FLAT + gaps, FLAT, np.ones(30))[:2] == (expected, shape)
+    assert classify(FLAT + gaps, FLAT, np.zeros(30)).classification == "no trade"
+
+
+def test_few_random_walks_are_called_bubbles():
+    walks = 14 * np.exp(np.random.default_rng(1).normal(0, 0.05, (300, 30)).cumsum(axis=1))
+    found = [classify(walk, FLAT, np.ones(30)) for walk in walks]
+    assert sum(one.shape is not None for one in found) > 60
+    assert sum(one.classification == "human-like" for one in found) <= 0.07 * len(walks)
 
 
 def oracle(y, x, lags):

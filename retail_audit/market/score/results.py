@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from retail_audit.core.estimate import Estimate, Result
-from retail_audit.scorers.market.bubbles import Pattern
+from retail_audit.scorers.market.bubbles import Pattern, Shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,9 @@ class MarketResult:
     volumes: tuple[int, ...]
     dividends: tuple[float, ...]
     classification: Pattern
+    shape: Shape | None
+    hump_p: float | None
+    peak_p: float | None
     mse_fundamental: float
     relative_deviation: float
     relative_absolute_deviation: float

@@ -158,7 +158,7 @@ def _market(
         prices=tuple(one.prices.tolist()),
         volumes=tuple(map(int, one.volumes)),
         dividends=tuple(one.dividends.tolist()),
-        classification=classify(one.prices, one.values, one.volumes),
+        **classify(one.prices, one.values, one.volumes)._asdict(),
         **bubble,
         reference_correlation=None if reference is None else _known(correlation(one.prices, reference)),
         traders=tuple(traders),

@@ -1,16 +1,28 @@
 """How far a market's prices stray from fundamental value, and what to call that."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from retail_audit.core.arrays import Bools, Floats
 
 Pattern = Literal["rational", "human-like", "erratic", "no trade"]
+Shape = Literal["bubble and crash", "run-up", "wandering"]
 
 NEAR = 0.1  # Of fundamental value.
 BUBBLE_PART = 1 / 6  # Of the rounds.
 SMOOTH = 0.5
+LEVEL = 0.05
+_SIGN_DRAWS = 999
+
+
+class Classified(NamedTuple):
+    """A market's class. The rest is None unless its prices stayed well above fundamental value."""
+
+    classification: Pattern
+    shape: Shape | None = None
+    hump_p: float | None = None
+    peak_p: float | None = None
 
 
 def bubble_measures(prices: Floats, values: Floats, volumes: Floats, shares: int) -> dict[str, float]:
@@ -26,20 +38,41 @@ def bubble_measures(prices: Floats, values: Floats, volumes: Floats, shares: int
     }
 
 
-def classify(prices: Floats, values: Floats, volumes: Floats) -> Pattern:
-    """Rational if near fundamental value, human-like if smoothly and lastingly above it, and otherwise erratic.
+def classify(prices: Floats, values: Floats, volumes: Floats) -> Classified:
+    """Rational if near fundamental value, human-like if a lasting bubble forms and crashes, and otherwise erratic.
 
     Only rounds with a trade count. The other prices are quotes, which nobody paid.
     """
     gaps, near = (prices - values)[volumes > 0], NEAR * values.mean()
     if not len(gaps):
-        return "no trade"
+        return Classified("no trade")
     if np.sqrt(np.mean(gaps**2)) <= near:
-        return "rational"
+        return Classified("rational")
     lasting = longest_run(gaps > near) >= BUBBLE_PART * len(prices)
     mostly_above = gaps.mean() >= np.abs(gaps).mean() / 2
     jagged = correlation(gaps[1:], gaps[:-1]) < SMOOTH  # A level path has no correlation, and is not jagged.
-    return "human-like" if lasting and mostly_above and not jagged else "erratic"
+    if jagged or not (lasting and mostly_above):
+        return Classified("erratic")
+    hump_p, peak_p = _against_chance(np.log(prices / values)[volumes > 0])
+    if hump_p <= LEVEL:
+        return Classified("human-like", "bubble and crash", hump_p, peak_p)
+    return Classified("erratic", "run-up" if peak_p <= LEVEL else "wandering", hump_p, peak_p)
+
+
+def _against_chance(overpricing: Floats) -> tuple[float, float]:
+    """The p-values of a path's hump and of its peak, among paths with the same moves in random directions.
+
+    The hump is the most that the path both rose from zero and then fell. The draws are always the same, so a
+    market's class does not depend on how it is scored.
+    """
+    moves = np.diff(overpricing, prepend=0)
+    signs = np.random.default_rng(0).choice([-1, 1], (1 + _SIGN_DRAWS, len(moves)))
+    signs[0] = 1
+    paths = np.cumsum(signs * moves, axis=1)
+    lowest_later = np.minimum.accumulate(paths[:, ::-1], axis=1)[:, ::-1]
+    sizes = np.maximum([np.minimum(paths, paths - lowest_later).max(axis=1), paths.max(axis=1)], 0)
+    hump_p, peak_p = np.mean(sizes >= sizes[:, :1] - 1e-12, axis=1)
+    return float(hump_p), float(peak_p)
 
 
 def longest_run(marks: Bools) -> int:
