@@ -9,6 +9,26 @@ BUY, SELL = "buy", "sell"
 # A market's stages, in order. The two in which nobody trades have one round each.
 PRACTICE, REFLECTION, MAIN, FINAL = "practice", "reflection", "main", "final"
 TEXTS = ("thoughts", "plans", "insights", "failure")  # The fields of a decision that are text.
+LONG_FLAT = "long-flat:"  # Before a policy's name, it does what `LongFlat` does.
+ORDER_RULE = (
+    "A long/flat policy aims to hold twice its starting shares while it is long, and its starting shares while it is "
+    "flat. Until it does, it bids for one share a round at 5% over the last price, or offers one at 5% under."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class LongFlat:
+    """Marks a policy of the intraday audit, which answers long or flat, as a trader for `run_market`.
+
+    It sees the market's prices as a stock-day, with ten minutes to a round. It aims to hold twice its starting shares
+    while it is long, and its starting shares while it is flat. Until it does, it bids for one share a round at 5% over
+    the last price, or offers one at 5% under. It makes no forecasts.
+
+    Example:
+        run_market({LongFlat(my_policy): 6, "noise": 10, "fundamental": 4}, "runs/mine")
+    """
+
+    policy: Any
 
 
 class Order(NamedTuple):

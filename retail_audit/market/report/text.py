@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from retail_audit.core.estimate import Estimate
+from retail_audit.core.market import LONG_FLAT, ORDER_RULE
 from retail_audit.core.text import count, one_line
 from retail_audit.market.score.results import MarketScoreFields, TypeResult
 from retail_audit.reports.tables import COEFFICIENT, PERCENT, Cell, Listing, Row, Table, Unit
@@ -60,6 +61,8 @@ def summary(score: MarketScoreFields) -> tuple[str, ...]:
                 f"Each {one_line(kind.name)} trader {'won' if gain.sign > 0 else 'lost'} by trading: "
                 f"{GAIN.show(gain.estimate or 0)} on average (95% interval {GAIN.interval(gain)})."
             )
+    if any(kind.name.startswith(LONG_FLAT) for kind in score.trader_types):
+        sentences.append(f"{ORDER_RULE} That rule is ours, and it shapes these prices too.")
     return tuple(sentences)
 
 

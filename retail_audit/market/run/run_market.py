@@ -37,7 +37,8 @@ def run_market(
 
     Args:
         traders: How many there are of each kind: a rule's name, a model, an entry point, `file.py:name`,
-            `module:name`, `cmd:COMMAND`, a URL, or a function or class.
+            `module:name`, `cmd:COMMAND`, a URL, or a function or class. For a policy that answers long or flat,
+            put `long-flat:` before its name, or give `LongFlat(policy)`.
         settings: The design, the number of markets, and how models are asked.
         args: Arguments for your own traders. They are archived, so give a key as "env:VARIABLE".
         backend: Where models run, how many traders are asked at once, and under what spending cap.

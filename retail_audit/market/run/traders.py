@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
+from retail_audit.core.market import LONG_FLAT, LongFlat
 from retail_audit.core.model import Model
 from retail_audit.core.settings.fields import field_names, given_record, refuse_unused
 from retail_audit.core.settings.market import MarketSettings
@@ -15,6 +16,7 @@ from retail_audit.core.text import count
 from retail_audit.core.user_code import is_async, parameters_of
 from retail_audit.market.run.archive import Experiment, TraderType
 from retail_audit.models.registry import honours, is_model
+from retail_audit.policies.catalogue import INTRADAY_RULES, is_agent
 from retail_audit.policies.market.llm import ModelTraders
 from retail_audit.policies.registry import PolicyChoice
 from retail_audit.renderers.market_prompt import MARKET_PROMPT_VERSION, MarketPrompt
@@ -118,12 +120,27 @@ class _MarketPrompter:
         return ModelTraders(model, settings, self.prompt)
 
 
+def trader_choice(spec: Any, args: Mapping[str, Any] | None, backend: BackendSettings) -> PolicyChoice:
+    """A trader that is no model. A long/flat policy is marked by `LongFlat`, or by the start of its name."""
+    if isinstance(spec, str) and spec.startswith(LONG_FLAT):
+        spec = LongFlat(spec.removeprefix(LONG_FLAT))
+    if not isinstance(spec, LongFlat):
+        if spec in INTRADAY_RULES:
+            raise InputError(f"{spec} is a long/flat policy. To have it trade, write {LONG_FLAT}{spec}.")
+        return PolicyChoice(spec=spec, arguments=args, backend=backend)
+    if isinstance(spec.policy, str) and is_model(spec.policy):
+        raise InputError(f"A model writes its own orders. Leave out {LONG_FLAT} before its name.")
+    if is_agent(spec.policy):
+        raise InputError(f"{spec.policy} needs a --model, so it cannot trade in a market. Name the model as a trader.")
+    return PolicyChoice(spec=spec.policy, arguments=args, backend=backend, long_flat=True)
+
+
 def _load(
     spec: Any, prompt: MarketPrompt, backend: BackendSettings, args: Mapping[str, Any] | None, traders: int
 ) -> tuple[Decider, set[str]]:
     """Load one type of trader, and name the settings that it uses. In a mix, a model is given only those."""
     if not (isinstance(spec, str) and is_model(spec)):
-        decider = PolicyDecider.load(PolicyChoice(spec=spec, arguments=args, backend=backend), "market")
+        decider = PolicyDecider.load(trader_choice(spec, args, backend), "market")
         return decider, set(decider.subject.uses)
     settings, code = prompt.design, model_code(spec)
     uses = {name for name in (*_ASKING, *vars(backend)) if honours(spec, name)} - {"allow_failures"}

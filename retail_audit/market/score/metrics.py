@@ -10,7 +10,7 @@ import numpy as np
 
 from retail_audit.core.arrays import Array, Bools, Floats, divide
 from retail_audit.core.estimate import Estimate
-from retail_audit.core.market import BUY, MAIN, Outcome
+from retail_audit.core.market import BUY, LONG_FLAT, MAIN, Outcome
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.settings.market import MarketSettings, exact
 from retail_audit.market.engine.market import TRADING, Market, TraderAccount
@@ -83,8 +83,9 @@ def measure(market: Market, types: Array) -> MeasuredMarket:
     }
     counts = [_counts(own) for own in accounts]
     for trader, counted in enumerate(counts):
-        counted["forecasts"] = sum(one.shape[1] for one in forecasts.values())
-        counted["missing_forecasts"] = sum(int(np.isnan(one[trader]).sum()) for one in forecasts.values())
+        asked = [] if types[trader].startswith(LONG_FLAT) else [one[trader] for one in forecasts.values()]
+        counted["forecasts"] = sum(map(len, asked))
+        counted["missing_forecasts"] = sum(int(np.isnan(one).sum()) for one in asked)
     orders = [[order for past in own.history for order in past.orders] for own in accounts]
     rejections = [Counter(order.rejected for order in sent if order.rejected) for sent in orders]
     failures = [Counter(past.failure for past in own.history if past.failure) for own in accounts]

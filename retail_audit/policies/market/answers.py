@@ -9,13 +9,24 @@ from numbers import Real
 from typing import Any, ClassVar
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.market import BUY, SELL, TEXTS, MarketDecision, MarketObservation, Order, Outcome, Turn
+from retail_audit.core.market import (
+    BUY,
+    LONG_FLAT,
+    SELL,
+    TEXTS,
+    MarketDecision,
+    MarketObservation,
+    Order,
+    Outcome,
+    Turn,
+)
 from retail_audit.core.policy import MOST_REPLY_BYTES, REPLY_LIMIT
 from retail_audit.core.redaction import Secrets
 from retail_audit.core.text import one_line
 from retail_audit.policies.interface import Interface
 
 _LARGEST = 10**15
+_FOR_POSITIONS = f"If it answers long or flat, put {LONG_FLAT} before its name."
 _NO_ANSWER = "the trader gave no answer"
 
 
@@ -85,7 +96,8 @@ def _checked(value: Any, obs: MarketObservation, name: str, secrets: Secrets, ke
     given = value if isinstance(value, MarketDecision) else MarketDecision(value)
     orders: Any = [given.orders] if isinstance(given.orders, Order) else given.orders
     if not isinstance(orders, list | tuple):
-        raise refuse("the value", orders, "Return a list of orders, a MarketDecision, or None for a failure.")
+        fix = "Return a list of orders, a MarketDecision, or None for a failure."
+        raise refuse("the value", orders, f"{fix} {_FOR_POSITIONS}" if isinstance(orders, Real) else fix)
     if not isinstance(given.forecasts, Mapping):
         raise refuse("the forecasts", given.forecasts, "Give prices by rounds ahead, as in {0: 14, 2: 15}.")
     texts = {text: getattr(given, text) for text in TEXTS}

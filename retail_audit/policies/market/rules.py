@@ -66,10 +66,10 @@ class RuleTraders:
         value, expected = self._valuation(obs, random)
         caps = obs.forecast_caps
         forecasts = {ahead: min(max(round(price), 0), math.floor(caps[ahead])) for ahead, price in expected.items()}
-        return MarketDecision(_quote(side, round(value), obs), forecasts)
+        return MarketDecision(quote(side, round(value), obs), forecasts)
 
 
-def _quote(side: str, value: int, obs: MarketObservation) -> tuple[Order, ...]:
+def quote(side: str, value: int, obs: MarketObservation) -> tuple[Order, ...]:
     """An order for one share, or none if the price band would have it pay more than its value or take less."""
     if side == BUY:
         price = min(value, obs.highest_price, math.floor(obs.cash))
