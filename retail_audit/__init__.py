@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.estimate import Estimate
-from retail_audit.core.market import MarketDecision, MarketObservation, Order
+from retail_audit.core.market import LongFlat, MarketDecision, MarketObservation, Order
 from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.data import BarSettings, LogSettings, TableSettings
 from retail_audit.core.settings.intraday import PlanSettings, RunSettings, ScoreSettings
@@ -65,6 +65,7 @@ __all__ = [
     "Estimate",
     "InputError",
     "LogSettings",
+    "LongFlat",
     "MarketDecision",
     "MarketObservation",
     "MarketScore",

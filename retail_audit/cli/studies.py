@@ -74,7 +74,8 @@ def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path, **flags:
     required=True,
     metavar="NAME=COUNT...",
     help=f"Each kind of trader, and how many of it. Built in: {', '.join(names('market'))}. "
-    f"Your own is {OWN_POLICY}. A model is {model_forms()}. Put py: before a function that stands for a model.",
+    f"Your own is {OWN_POLICY}. A model is {model_forms()}. Put py: before a function that stands for a model, and "
+    "long-flat: before a policy that answers long or flat.",
 )
 @click.argument("more", nargs=-1, metavar="--traders NAME=COUNT...")
 @options.out

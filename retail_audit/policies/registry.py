@@ -11,6 +11,7 @@ from typing import Any
 
 from retail_audit.core.arguments import resolve_arguments
 from retail_audit.core.errors import InputError, unknown_name
+from retail_audit.core.market import LONG_FLAT
 from retail_audit.core.redaction import Secrets
 from retail_audit.core.settings.fields import StudyName
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings
@@ -25,6 +26,7 @@ from retail_audit.policies.external.url import Address
 from retail_audit.policies.interface import Interface
 from retail_audit.policies.intraday.rules import RulePolicy
 from retail_audit.policies.market.answers import TraderInterface
+from retail_audit.policies.market.long_flat import LongFlatTraders
 from retail_audit.policies.market.rules import RuleTraders
 from retail_audit.policies.plugins.adapter import BatchPolicy, PluginPolicy, decides_singly, has_batch_form
 from retail_audit.policies.plugins.importer import OWN_CODE, Code, given_code, installed_policies, named_code
@@ -43,12 +45,18 @@ Start = Callable[[Event], AbstractContextManager[Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyChoice:
-    """A policy as the user gave it. `home` is where its relative paths start, if not the working folder."""
+    """A policy as the user gave it.
+
+    Attributes:
+        home: Where its relative paths start, if not the working folder.
+        long_flat: It is an intraday policy that is to trade in the market.
+    """
 
     spec: Any = field(repr=False)
     arguments: Mapping[str, Any] | None = None
     backend: BackendSettings = field(default_factory=BackendSettings)
     home: Path | None = None
+    long_flat: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +88,7 @@ class LoadedPolicy:
         """What the policy uses that `code_hash` does not cover."""
         if self.code:
             return self.code.unchecked
-        return ("the agent's code",) if is_outside(self.name) and self.code_hash is None else ()
+        return ("the agent's code",) if is_outside(self.name.removeprefix(LONG_FLAT)) and self.code_hash is None else ()
 
 
 def load_policy(choice: PolicyChoice, study: StudyName = "intraday", also: Sequence[str] = ()) -> LoadedPolicy:
@@ -127,6 +135,8 @@ def pacing_of(spec: str) -> tuple[str, ...]:
 
 def _load(choice: PolicyChoice, study: StudyName, also: Sequence[str]) -> LoadedPolicy:
     spec = choice.spec
+    if choice.long_flat and study == "market":
+        return _as_trader(_load(choice, "intraday", also))
     if not isinstance(spec, str):
         return _in_process(given_code(spec), choice, study)
     if spec in (MARKET_RULES if study == "market" else INTRADAY_RULES):
@@ -141,6 +151,15 @@ def _load(choice: PolicyChoice, study: StudyName, also: Sequence[str]) -> Loaded
     if is_model(spec):
         raise InputError(f'"{spec}" is a model. Pass it as --model.')
     return _in_process(_find_code(spec, choice.home, study, also), choice, study)
+
+
+def _as_trader(loaded: LoadedPolicy) -> LoadedPolicy:
+    @contextmanager
+    def start(stopping: Event) -> Iterator[object]:
+        with loaded.start(stopping) as policy:
+            yield LongFlatTraders(policy)
+
+    return replace(loaded, name=LONG_FLAT + loaded.name, start=start, start_singly=None, rule=None)
 
 
 def _find_code(spec: str, home: Path | None, study: StudyName, also: Sequence[str]) -> Code:
@@ -171,7 +190,7 @@ def _in_process(code: Code, choice: PolicyChoice, study: StudyName) -> LoadedPol
     uses = {"arg"}
     if waits:
         uses.add("timeout")
-    if waits or not in_market:  # The market's plain code is never run in threads.
+    if waits or not (in_market or choice.long_flat):  # The market's plain code is never run in threads.
         uses.add("batch_size")
         usual = ASYNC_BATCH_SIZE if waits and not batched else policy.batch_size
         policy.batch_size = choice.backend.batch_size or usual

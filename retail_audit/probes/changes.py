@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.audit.run.stock_day import SHOWN_DECIMALS, Book
 from retail_audit.core.arrays import Floats, frozen
+from retail_audit.core.book import SHOWN_DECIMALS, Book
 from retail_audit.core.daily import DailyObservation
 from retail_audit.core.policy import Account, Observation
 

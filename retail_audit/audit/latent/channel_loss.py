@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from retail_audit.artifacts.checkpoint import Checkpoint
 from retail_audit.audit.latent.dataset import some_paths
 from retail_audit.audit.latent.train_loop import Fitting
-from retail_audit.audit.run.stock_day import SHOWN_DECIMALS
 from retail_audit.core.arrays import Floats, Ints
+from retail_audit.core.book import SHOWN_DECIMALS
 from retail_audit.core.errors import InputError
 from retail_audit.core.policy import Observation
 from retail_audit.core.seeds import derive_seed

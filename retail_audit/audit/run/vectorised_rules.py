@@ -10,8 +10,9 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from retail_audit.audit.run.stock_day import SHOWN_DECIMALS, decision_seed
+from retail_audit.audit.run.stock_day import decision_seed
 from retail_audit.core.arrays import Array, Floats, Ints
+from retail_audit.core.book import SHOWN_DECIMALS
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.panels.intraday.panel import Panel, labels, minute_prices, steps_in, take
 from retail_audit.policies.catalogue import INTRADAY_RULES
