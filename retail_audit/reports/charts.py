@@ -16,7 +16,10 @@ from retail_audit.reports.tables import Row
 # Told apart under the common kinds of colour blindness.
 BLUE, ORANGE, GREY, INK = "#1565a7", "#d1690a", "#6b7580", "#1c242c"
 GREEN, PURPLE = "#2a9d8f", "#b565a7"
+PALETTE = (BLUE, ORANGE, GREEN, PURPLE, INK, "#56b4e9", "#a68b00", GREY)
+_MARKERS = "os^Dv<>p"  # So that lines are told apart in print too.
 _MOST_POINTS = 600
+_LOG_FROM = 30
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,31 @@ def curves(
     else:
         axes.axhline(0, color=INK, linewidth=0.8, zorder=1)
     _finish(axes, labels, len(series) > 1)
+
+
+def against_levels(
+    levels: Sequence[float | None], series: Sequence[Series], labels: tuple[str, str], axes: Any
+) -> None:
+    """Lines with 95% intervals over a setting's rising levels. A first level of None is "off", and stands apart."""
+    numbers = np.array([level for level in levels if level is not None], dtype=float)
+    is_log = numbers[0] > 0 and numbers[-1] / numbers[0] > _LOG_FROM
+    places = np.log(numbers) if is_log else numbers
+    span, off = places[-1] - places[0], len(levels) - len(numbers)
+    places = np.append([places[0] - span / 5] * off, places)
+    gap = min(span / 60, np.diff(places).min() / (len(series) + 1))
+    for number, (one, marker) in enumerate(zip(series, _MARKERS, strict=False)):
+        x, y = places + gap * (number - (len(series) - 1) / 2), one.column("estimate")
+        joined = np.flatnonzero(np.isfinite(y[off:])) + off
+        axes.vlines(x, one.column("low"), one.column("high"), color=one.colour, linewidth=1.1)
+        axes.plot(x[joined], y[joined], color=one.colour, linewidth=1.4)
+        axes.plot(x, y, marker, color=one.colour, markersize=4.5, label=one.label)
+    ticks = [0]
+    for at in range(1, len(places)):
+        if places[at] - places[ticks[-1]] > span / 14:
+            ticks.append(at)
+    axes.set_xticks(places[ticks], ["off" if levels[at] is None else f"{levels[at]:g}" for at in ticks])
+    axes.axhline(0, color=INK, linewidth=0.8, zorder=1)
+    _finish(axes, (labels[0] + (" (log scale)" if is_log else ""), labels[1]), len(series) > 1, 1)
 
 
 def bars(x: Sequence[float], series: Series, labels: tuple[str, str], axes: Any) -> None:

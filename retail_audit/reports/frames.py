@@ -52,10 +52,11 @@ def _listing_columns(listing: Listing) -> list[tuple[str, list[Any]]]:
 
 def _by_column(records: list[Record]) -> list[tuple[str, list[Any]]]:
     names = dict.fromkeys(name for record in records for name in record)
-    return [(name, [_plain(record.get(name)) for record in records]) for name in names]
+    return [(name, [plain_value(record.get(name)) for record in records]) for name in names]
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
+    """A value as one cell. A list or a mapping becomes JSON."""
     if isinstance(value, FormattedNumber):
         return float(value)
     return json.dumps(value, default=str) if isinstance(value, Mapping | list | tuple) else value

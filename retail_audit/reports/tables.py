@@ -48,10 +48,13 @@ class Bounds(Compound):
 
 
 class Label(Compound):
-    """What a row is about. Its `values` are its factors, such as a condition's settings, and name their own columns."""
+    """What a row is about. Its `values` are its factors, such as a condition's settings, and name their own columns.
+
+    The key "" takes the place of the text.
+    """
 
     def columns(self, heading: str, previous: str) -> dict[str, Any]:
-        return {heading: str(self), **self.values}
+        return {heading: str(self), **{key or heading: value for key, value in self.values.items()}}
 
 
 @dataclass(frozen=True)
@@ -158,6 +161,7 @@ class Listing:
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     wide: bool = False
+    title: str = ""
 
 
 def cell_text(cell: Cell) -> str:

@@ -85,7 +85,7 @@ def _export(page: Page, folder: Path) -> None:
         for name, content in files.items():
             with replacing(folder / name) as scratch:
                 scratch.write_bytes(content)
-            titles[name] = ", ".join(part.columns) if isinstance(part, Listing) else part.title
+            titles[name] = part.title or (", ".join(part.columns) if isinstance(part, Listing) else "")
     rows = [(name, title, page.title, page.subtitle) for name, title in titles.items()]
     write_text(folder / "index.csv", as_csv(Listing("index", ["file", "shows", "report", "sample"], rows)))
     earlier = {path.name for pattern in ("figure-*.p??", "table-*.csv", "table-*.tex") for path in folder.glob(pattern)}

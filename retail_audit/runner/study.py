@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,12 +10,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+import pandas as pd
+
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import AuditError, InputError, unknown_name
-from retail_audit.core.files import read_text, user_path, write_text
+from retail_audit.core.files import FilePath, read_text, user_path, write_text
 from retail_audit.core.nesting import DEEPEST_REPLY, TooDeep, shallow
 from retail_audit.models.budget import cost
 from retail_audit.panels.intraday.build import PREFIXES
+from retail_audit.panels.intraday.panel import Panel
 from retail_audit.runner.lifecycle import Execution, Work, bill_of, execute, resume, terms_of
 from retail_audit.runner.task import models_of
 
@@ -22,6 +27,7 @@ log = logging.getLogger(__name__)
 
 Keys = dict[str, Any]
 MOST_RUNS = 10_000
+RESULT_FILE = "study.json"
 _MOST_BYTES = 1 << 20
 
 
@@ -40,6 +46,16 @@ class StudyFile:
 
     path: Path
     content: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, given: FilePath | Mapping[str, Any]) -> Self:
+        """A file, or a dict of the same keys. A dict's paths start from the working folder."""
+        if not isinstance(given, Mapping):
+            return cls.read(user_path(given))
+        try:
+            return cls(Path("study"), shallow(_as_toml(given)))
+        except (TooDeep, RecursionError):
+            raise InputError(f"The study is nested over {DEEPEST_REPLY} levels deep, or holds itself.") from None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -69,11 +85,28 @@ class StudyFile:
             placed.append((place, table))
         return top, placed
 
-    def source(self, name: str, value: Any) -> str:
+    def source(self, name: str, value: Any) -> Any:
         """The data that a key names. A path starts from the file's folder."""
+        if isinstance(value, pd.DataFrame | Panel):
+            return value
         if not isinstance(value, str):
             raise InputError(f"{name} is {value!r}. Give a path in quotes.")
         return value if value.startswith(PREFIXES) else str(self.path.parent / user_path(value))
+
+
+def _as_toml(value: Any) -> Any:
+    """A value in the types that a file would give. Functions and data stay as they are."""
+    if isinstance(value, Mapping):
+        if odd := [key for key in value if not isinstance(key, str)]:
+            raise InputError(f"The study has the key {odd[0]!r}. Give keys as text.")
+        return {key: _as_toml(item) for key, item in value.items()}
+    if isinstance(value, range):
+        refuse_too_many(len(value))
+    if isinstance(value, list | tuple | range):
+        return [_as_toml(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def refuse_too_many(runs: int) -> None:
@@ -131,4 +164,24 @@ def _check(run: StudyRun, how: Execution) -> float:
 
 
 def write_study(result: Mapping[str, Any], out: Path) -> None:
-    write_text(out / "study.json", json.dumps(result, indent=2, allow_nan=False) + "\n")
+    write_text(out / RESULT_FILE, json.dumps(result, indent=2, allow_nan=False) + "\n")
+
+
+@contextmanager
+def stored_study(folder: Path) -> Iterator[Any]:
+    """Yield what `write_study` wrote. A key that the block does not find there means that the file is damaged."""
+    if not (path := folder / RESULT_FILE).is_file():
+        raise InputError(f"{folder} has runs, but no {RESULT_FILE}. Repeat its study command, or give one of the runs.")
+    try:
+        yield json.loads(read_text(path))
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{path} is damaged. Repeat the study command, which writes it again.") from error
+
+
+def holds_study(folder: Path) -> bool:
+    """Whether a folder is a study's, finished or not."""
+    if RunFolder(folder).manifest.exists():
+        return False
+    return (folder / RESULT_FILE).is_file() or any(folder.glob("runs/*/manifest.json"))

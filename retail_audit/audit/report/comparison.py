@@ -1,16 +1,25 @@
 """A comparison, laid out for the terminal and as a page."""
 
+from dataclasses import replace
 from itertools import takewhile
 
 from retail_audit.audit.report import portfolio
 from retail_audit.audit.report.page import LIMITS, forest_block
 from retail_audit.audit.report.tables import placebo_table
 from retail_audit.audit.score.portfolio_summary import ACTIVE_PARTS, SIZE, SUMMED
-from retail_audit.audit.score.results import ComparisonFields, Pair, confirming, decisive, ex_ante_label, judged_by
+from retail_audit.audit.score.results import (
+    ComparedRun,
+    ComparisonFields,
+    Pair,
+    confirming,
+    decisive,
+    ex_ante_label,
+    judged_by,
+)
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Block, Page, Section
-from retail_audit.reports.tables import ADJUSTED_P, BPS, NAMED_BPS, PERCENT, POINTS, Row, Table, Unit
+from retail_audit.reports.tables import ADJUSTED_P, BPS, NAMED_BPS, PERCENT, POINTS, Label, Row, Table, Unit
 from retail_audit.reports.terminal import as_text, paragraph
 
 _LEVEL = 0.05
@@ -108,6 +117,11 @@ def _methods(comparison: ComparisonFields) -> list[str]:
     return list(dict.fromkeys(_ACCOUNT_METHOD if pair.portfolio else timing for pair in comparison.pairs))
 
 
+def _of(run: ComparedRun, text: str, measure: str, verdict: str | None = None) -> Label:
+    """A row's label, with the run, the measure and any verdict in columns of their own."""
+    return Label(text, {"": measure, "run": run.name, "verdict": verdict})
+
+
 def _accounts_table(comparison: ComparisonFields) -> list[Table]:
     """The table of each account, if any run's verdict rests on one."""
     if all(run.verdict_basis != "portfolio" for run in comparison.runs):
@@ -115,8 +129,9 @@ def _accounts_table(comparison: ComparisonFields) -> list[Table]:
     rows = []
     for run in comparison.runs:
         if found := run.portfolio:
-            rows.append(Row(f"{one_line(run.name)}: total", found.total, SUMMED))
-            rows.append(Row(f"active ({found.verdict})", found.active, SUMMED, part=True, main=True))
+            rows.append(Row(_of(run, f"{one_line(run.name)}: total", "total"), found.total, SUMMED))
+            active = _of(run, f"active ({found.verdict})", "active", found.verdict)
+            rows.append(Row(active, found.active, SUMMED, part=True, main=True))
     note = "Where a log gives sizes or shorts, its verdict is the one in brackets here."
     return [Table("accounts", "Each account over its own times, summed", rows, note, last="steps")]
 
@@ -134,10 +149,13 @@ def _shortened(names: list[str]) -> list[str]:
 def _runs_table(comparison: ComparisonFields) -> Table:
     rows = []
     for run in comparison.runs:
-        rows.append(Row(f"{one_line(run.name)}: timing alpha", run.timing_alpha))
         verdict = run.portfolio.long_flat_verdict if run.portfolio else run.verdict
-        rows.append(Row(f"{ex_ante_label(run)} ({verdict})", decisive(run), part=True, main=True))
-        rows.append(Row(f"switch timing ({run.switching_stock_days:,} have a switch)", confirming(run), part=True))
+        measure, switching = ex_ante_label(run), f"switch timing ({run.switching_stock_days:,} have a switch)"
+        rows += [
+            Row(_of(run, f"{one_line(run.name)}: timing alpha", "timing alpha"), run.timing_alpha),
+            Row(_of(run, f"{measure} ({verdict})", measure, verdict), decisive(run), part=True, main=True),
+            Row(_of(run, switching, "switch timing"), confirming(run), part=True),
+        ]
     note = "Ex-ante timing is timing alpha with its hindsight removed. The verdict in brackets rests on it."
     if any(run.verdict_basis == "expected_ex_ante" for run in comparison.runs):
         note += f" {EXPECTED}"
@@ -157,7 +175,7 @@ def _pair_tables(comparison: ComparisonFields) -> list[Table]:
                 for name, label in portfolio.PARTS.items()
             ]
             title = f"{names}, on {count(pair.portfolio['active'].n, 'step')}"
-            tables.append(Table(f"pair-{number}", title, rows, last=ADJUSTED_P))
+            tables.append(_pair_table(number, pair, title, rows))
             continue
         rows = [
             Row(
@@ -173,10 +191,15 @@ def _pair_tables(comparison: ComparisonFields) -> list[Table]:
         ]
         title = f"{names}, on {count(pair.stock_days, words.stock_day)}"
         rows.append(Row("Decisions on which they agree", pair.agreement, PERCENT))
-        tables.append(Table(f"pair-{number}", title, rows, last=ADJUSTED_P))
+        tables.append(_pair_table(number, pair, title, rows))
         if pair.placebo:
             tables.append(placebo_table(pair.placebo, f"pair-{number}-placebo"))
     return tables
+
+
+def _pair_table(number: int, pair: Pair, title: str, rows: list[Row]) -> Table:
+    named = [replace(row, label=Label(row.label, {"first": pair.first, "second": pair.second})) for row in rows]
+    return Table(f"pair-{number}", title, named, last=ADJUSTED_P)
 
 
 def _findings(comparison: ComparisonFields) -> list[str]:

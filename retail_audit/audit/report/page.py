@@ -18,10 +18,11 @@ from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count, episode_title, one_line
 from retail_audit.reports.charts import forest, forest_height, shaded_path
 from retail_audit.reports.page import Block, Chart, Details, Exhibit, Page, Section, Tone
-from retail_audit.reports.tables import BPS, Cell, Listing, Row
+from retail_audit.reports.tables import BPS, Cell, Listing, Row, Unit, cell_text
 from retail_audit.scorers.returns import long_only_by_day
 from retail_audit.scorers.timing import alpha_by_day
 
+_CHANCE = Unit("fraction", decimals=2, signed=False)
 _MOST_REASONS = 20
 _REPLY_CHARACTERS = 600
 _ACTIONS: dict[float | None, str] = {1: "long", 0: "flat", None: "failed"}
@@ -77,10 +78,10 @@ def _steps(key: str, steps: dict[int, Decision], horizon: int | None) -> Listing
     columns: dict[str, list[Cell]] = {
         "Minute" if horizon else "Step": [step * (horizon or 1) for step in steps],
         "Action": [_ACTIONS[one.action] for one in steps.values()],
-        "P(long)": [None if one.probability is None else f"{one.probability:.2f}" for one in steps.values()],
+        "P(long)": [None if one.probability is None else _CHANCE.cell(one.probability) for one in steps.values()],
         "Memo": [one.memo or one.failure for one in steps.values()],
     }
-    kept = {name: cells for name, cells in columns.items() if any(cells)}
+    kept = {name: cells for name, cells in columns.items() if any(map(cell_text, cells))}
     return Listing(key, list(kept), list(zip(*kept.values(), strict=True)))
 
 
@@ -283,7 +284,7 @@ def _provenance_blocks(score: ScoreFields, evidence: Evidence) -> list[Block]:
     scoring, dates = score.provenance["scoring"], f"{evidence.words.date}s"
     method = "always-valid" if score.planned_dates else scoring["interval"]
     facts = {
-        "Audited": score.name,
+        "Audited": evidence.policy,
         dates.capitalize(): f"{score.provenance['first_date']} to {score.provenance['last_date']}",
         "Intervals": f"95%, {method} over {dates}, seed {scoring['seed']}",
         "Scorer": f"retail-audit {metadata.version('retail-audit')}",

@@ -1,6 +1,7 @@
 """`compare`: paired differences between runs."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -84,6 +85,8 @@ def compare(
     check_destinations(report, export_to)
     named = sources if isinstance(sources, Mapping) else dict(zip(short_names(sources), sources, strict=True))
     evidence = {name: read_evidence(source, table, settings.sampled) for name, source in named.items()}
+    if not isinstance(sources, Mapping):
+        evidence = _by_given_names(evidence)
     episode, *others = sorted({one.words.day for one in evidence.values()})
     if others:
         raise InputError(f"Some of these are scored by the {episode} and some by the {others[0]}. Import them alike.")
@@ -112,6 +115,18 @@ def compare(
     return publish(comparison, report, export_to)
 
 
+def _by_given_names(evidence: Mapping[str, Evidence]) -> dict[str, Evidence]:
+    """The runs under their own names, where they have any. A name that is not theirs alone gains the folder's."""
+    times = Counter([*evidence, *(one.given_name for folder, one in evidence.items() if one.given_name != folder)])
+
+    def shown(folder: str, name: str | None) -> str:
+        if name is None or name == folder:
+            return folder
+        return name if times[name] == 1 else f"{name} ({folder})"
+
+    return {shown(folder, one.given_name): one for folder, one in evidence.items()}
+
+
 def _alone(name: str, evidence: Evidence, estimator: Estimator) -> tuple[ComparedRun, list[str]]:
     """A run on its own sample, and the warnings about it."""
     estimator = replace(estimator, planned_dates=evidence.planned_dates)
@@ -120,7 +135,7 @@ def _alone(name: str, evidence: Evidence, estimator: Estimator) -> tuple[Compare
     cross_section = measure_cross_section(evidence.decisions, estimator)
     run = ComparedRun(
         name=name,
-        policy=evidence.name,
+        policy=evidence.policy,
         stock_days=len(evidence.decisions),
         switching_stock_days=int(evidence.decisions.has_both.sum()),
         verdict=conclusion.verdict,

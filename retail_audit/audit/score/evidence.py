@@ -16,6 +16,7 @@ from retail_audit.artifacts.manifest import asking_warnings
 from retail_audit.audit.log_import.archive import LONG_FLAT_ONLY, NOT_BLINDED, Imported
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.journal import JournalGrid
+from retail_audit.audit.run.name import name_in
 from retail_audit.audit.run.sampling import MISFIT, NO_PROBABILITIES, UNDECLARED, with_chances
 from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.run.until_clear import Lookout
@@ -75,7 +76,7 @@ class Evidence:
     """Decisions, and what else their source holds.
 
     Attributes:
-        name: The policy, the model or the table.
+        name: The run's own name, or else the policy, the model or the table.
         decisions: Every stock-day with a logged step.
         logged: The steps that were answered, validly or not.
         failures: Failed decisions, by reason.
@@ -111,6 +112,15 @@ class Evidence:
     why_no_chances: str = NO_PROBABILITIES
     planned_dates: int | None = None
     stopped_clear: bool = False
+
+    @property
+    def given_name(self) -> str | None:
+        return name_in(self.run.manifest) if self.run else None
+
+    @property
+    def policy(self) -> str:
+        """Who decided, whatever the run is called."""
+        return self.run.identity.name if self.run else self.name
 
     @property
     def words(self) -> EpisodeWords:
@@ -238,7 +248,7 @@ def _from_run(run: Run, sampled: bool) -> Evidence:
     decisions, why_no_chances = with_chances(actions, probabilities, run.identity.model, sampled)
     stopped_clear = bool(run.planned_dates) and Lookout(run, journal).stopped_early
     return Evidence(
-        name=run.identity.name,
+        name=name_in(run.manifest) or run.identity.name,
         decisions=decisions,
         logged=logged[begun],
         failures=dict(journal.failures.most_common()),

@@ -242,7 +242,10 @@ class Repeat:
 
 @dataclass(frozen=True, kw_only=True)
 class ConditionScore:
-    """One condition of a study, averaged over its repeats. `settings` are those that are not defaults."""
+    """One condition of a study, averaged over its repeats.
+
+    `settings` are those that are not defaults, and `named` says whether the study's file gave it its name.
+    """
 
     name: str
     settings: Mapping[str, Any]
@@ -267,6 +270,7 @@ class ConditionScore:
     timing_alpha_all: Estimate = field(default_factory=Estimate)
     portfolio_return: Estimate = field(default_factory=Estimate)
     switching_stock_days: float = 0.0
+    named: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

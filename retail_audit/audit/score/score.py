@@ -7,12 +7,13 @@ import numpy as np
 
 from retail_audit.audit.report.page import score_page
 from retail_audit.audit.report.text import score_gist, score_text
-from retail_audit.audit.score import sections, trained_sections
+from retail_audit.audit.score import sections
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.paired_samples import measure_placebo
 from retail_audit.audit.score.portfolio import conclude
 from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.audit.score.results import ScoreFields, decisive
+from retail_audit.audit.score.trained_sections import measure_counterparty, measure_overlap, require_lightgbm
 from retail_audit.audit.score.verdict import NO_VALID_DECISION, Estimator, measure_split
 from retail_audit.core.files import FilePath
 from retail_audit.core.settings.data import TableSettings
@@ -44,18 +45,19 @@ def score(
     placebo: FilePath | None = None,
     report: FilePath | None = None,
     export_to: FilePath | None = None,
+    progress: bool = False,
 ) -> Score:
     """Give the verdict on an intraday run, an imported log or a table. `retail_audit.score` explains the arguments."""
     settings = settings or ScoreSettings()
     if settings.full:
-        trained_sections.require_lightgbm()
+        require_lightgbm()
     evidence = read_evidence(source, table or TableSettings(), settings.sampled)
-    result = _measure(evidence, PricePaths.of(evidence), None if placebo is None else read_evidence(placebo), settings)
+    result = _measure(evidence, None if placebo is None else read_evidence(placebo), settings, progress)
     return publish(result, report, export_to, lambda: score_page(result, evidence, PricePaths.of(evidence), settings))
 
 
-def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, settings: ScoreSettings) -> Score:
-    decisions, words = evidence.decisions, evidence.words
+def _measure(evidence: Evidence, placebo: Evidence | None, settings: ScoreSettings, progress: bool) -> Score:
+    decisions, words, paths = evidence.decisions, evidence.words, PricePaths.of(evidence)
     estimator = Estimator(settings, words, evidence.planned_dates)
     split = measure_split(decisions, estimator, evidence.why_no_chances)
     hedged, hedged_controls = sections.measure_hedged(decisions, estimator)
@@ -108,8 +110,8 @@ def _measure(evidence: Evidence, paths: PricePaths, placebo: Evidence | None, se
         rule_agreement=agreement,
         nearest_rule=None if nearest.estimate is None else nearest_rule,
         power=sections.measure_power(decisions, decisive(split), estimator),
-        overlap=trained_sections.measure_overlap(evidence, paths, estimator) if settings.full else None,
-        counterparty=trained_sections.measure_counterparty(decisions, paths, estimator) if settings.full else None,
+        overlap=measure_overlap(evidence, paths, estimator, progress) if settings.full else None,
+        counterparty=measure_counterparty(decisions, paths, estimator, progress) if settings.full else None,
         usage=asdict(evidence.usage),
         reasons=reasons,
         warnings=tuple(dict.fromkeys([*warnings, *conclusion.warnings])),

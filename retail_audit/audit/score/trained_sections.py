@@ -1,7 +1,8 @@
 """The sections of a score that train models: signal overlap and the counterparty test."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import numpy as np
@@ -16,9 +17,11 @@ from retail_audit.core.arrays import BPS, Floats
 from retail_audit.core.errors import InputError, missing_extra
 from retail_audit.core.estimate import Estimate
 from retail_audit.panels.intraday.panel import labels
+from retail_audit.runner.progress import Meter
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.inference.intervals import CORRELATION, SHARE, without_interval
 from retail_audit.signals.forecasters.gbdt import forecast_with_trees
+from retail_audit.signals.forecasters.walk_forward import WalkForward
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,15 @@ _OVERLAP = ("correlation", "timing", "residual_timing", "share_kept", "ex_ante",
 _PREDICTORS = ("usual_action", "repeat_last", "prices", "prices_and_actions")
 _COUNTERPARTY = ("accuracy", "gain_over_repeat", "gain_over_usual", "earnings", "break_even_cost")
 _NO_EARLIER_DATE = "needs an earlier {date} to train on"
+
+
+@contextmanager
+def _training(what: str, decisions: Decisions, visible: bool) -> Iterator[Callable[[], None]]:
+    """Say what is being trained, and yield what to call after each block of dates."""
+    log.info("Training %s.", what)
+    blocks = sum(1 for _ in WalkForward().split(decisions.date_index))
+    with Meter(0, blocks, visible and blocks > 0, "blocks of dates") as meter:
+        yield lambda: meter.show(meter.done + 1)
 
 
 def require_lightgbm() -> None:
@@ -38,11 +50,13 @@ def require_lightgbm() -> None:
         ) from error
 
 
-def measure_overlap(evidence: Evidence, paths: PricePaths, estimator: Estimator) -> dict[str, Estimates]:
+def measure_overlap(
+    evidence: Evidence, paths: PricePaths, estimator: Estimator, progress: bool = False
+) -> dict[str, Estimates]:
     """A row for each signal, on the stock-days that it covers, and one for all that could be had at once."""
     decisions = evidence.decisions
     signals: dict[str, Floats | str] = {"reversal": -np.nan_to_num(paths.last_return)}
-    signals |= _forecasts(evidence, paths, estimator)
+    signals |= _forecasts(evidence, paths, estimator, progress)
     rows = {}
     for name, signal in signals.items():
         if isinstance(signal, str):
@@ -58,7 +72,7 @@ def measure_overlap(evidence: Evidence, paths: PricePaths, estimator: Estimator)
     return rows | {"all": _overlap(decisions, present, estimator) if len(present) > 1 else alone}
 
 
-def _forecasts(evidence: Evidence, paths: PricePaths, estimator: Estimator) -> dict[str, Floats | str]:
+def _forecasts(evidence: Evidence, paths: PricePaths, estimator: Estimator, progress: bool) -> dict[str, Floats | str]:
     """Each learned forecast, or why there is none."""
     decisions, names, seed = evidence.decisions, ("gbdt", "gru"), estimator.settings.seed
     if evidence.run is None or evidence.episodes is None:
@@ -67,15 +81,17 @@ def _forecasts(evidence: Evidence, paths: PricePaths, estimator: Estimator) -> d
         return dict.fromkeys(names, estimator.why_no_timing(decisions))
     if len(decisions.date_starts) < 2:
         return dict.fromkeys(names, estimator.words.fill(_NO_EARLIER_DATE))
-    log.info("Training the forecasters.")
-    returns_bps = labels(evidence.run.sample, paths.horizon)[evidence.episodes] * BPS
-    trees = forecast_with_trees(paths.features, returns_bps, decisions.date_index, seed)
+    with _training("the tree forecast", decisions, progress) as block_done:
+        returns_bps = labels(evidence.run.sample, paths.horizon)[evidence.episodes] * BPS
+        trees = forecast_with_trees(paths.features, returns_bps, decisions.date_index, seed, block_done)
     if find_spec("torch") is None:
         log.warning("%s", missing_extra("The neural forecast", "local"))  # It has a path, so no report shows it.
         return {"gbdt": trees, "gru": 'needs torch, from the "local" extra'}
     from retail_audit.signals.forecasters.gru import forecast_with_gru
 
-    return {"gbdt": trees, "gru": forecast_with_gru(paths.prices, paths.horizon, decisions.date_index, seed)}
+    with _training("the neural forecast", decisions, progress) as block_done:
+        neural = forecast_with_gru(paths.prices, paths.horizon, decisions.date_index, seed, block_done)
+    return {"gbdt": trees, "gru": neural}
 
 
 def _overlap(decisions: Decisions, signals: Sequence[Floats], estimator: Estimator) -> Estimates:
@@ -93,13 +109,16 @@ def _overlap(decisions: Decisions, signals: Sequence[Floats], estimator: Estimat
     return found
 
 
-def measure_counterparty(decisions: Decisions, paths: PricePaths, estimator: Estimator) -> dict[str, Estimates]:
+def measure_counterparty(
+    decisions: Decisions, paths: PricePaths, estimator: Estimator, progress: bool = False
+) -> dict[str, Estimates]:
     def absent(reason: str) -> dict[str, Estimates]:
         return {name: dict.fromkeys(_COUNTERPARTY, Estimate(reason=reason)) for name in _PREDICTORS}
 
     if not decisions.varies:
         return absent(estimator.why_no_timing(decisions))
-    guesses = predict_actions(decisions, paths.features, paths.levels, estimator.settings.seed)
+    with _training("the predictors of the policy's next action", decisions, progress) as block_done:
+        guesses = predict_actions(decisions, paths.features, paths.levels, estimator.settings.seed, block_done)
     tested = np.isfinite(guesses["prices"]).all(axis=1) & decisions.scored
     if not tested.any():
         return absent(estimator.words.fill(_NO_EARLIER_DATE))

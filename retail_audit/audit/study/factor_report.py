@@ -1,13 +1,11 @@
 """What each setting of a study does, in tables and in sentences."""
 
-import json
-from typing import Any
-
 from retail_audit.audit.report.comparison import DIFFERENCES
 from retail_audit.audit.score.results import FactorEffect, StudyFields
 from retail_audit.audit.score.wording import EpisodeWords
-from retail_audit.core.text import count, one_line
-from retail_audit.reports.tables import ADJUSTED_P, BPS, Row, Table
+from retail_audit.audit.study.levels import setting_text
+from retail_audit.core.text import count
+from retail_audit.reports.tables import ADJUSTED_P, BPS, Label, Row, Table
 
 _LEVEL = 0.05
 FACTOR_METHOD = (
@@ -28,18 +26,18 @@ _CHANGES = {
 def factor_tables(study: StudyFields) -> list[Table]:
     tables, words = [], EpisodeWords()
     for number, effect in enumerate(study.factors, start=1):
-        rows = []
+        rows, change = [], {"factor": effect.factor, "level": effect.level, "baseline": effect.baseline}
         for name, found in effect.differences.items():
             (label, unit), is_main = DIFFERENCES[name], name == "ex_ante"
             label = "Ex-ante timing" if is_main else words.fill(label)
-            rows.append(Row(label, found, unit, main=is_main, adjusted_p=effect.adjusted_p[name]))
+            rows.append(Row(Label(label, change), found, unit, main=is_main, adjusted_p=effect.adjusted_p[name]))
         before, after = effect.switching_stock_days
         note = (
             f"From {count(len(effect.pairs), 'pair')} of conditions. Of {count(effect.stock_days, 'stock-day')}, "
-            f"{after:,.0f} switch with {_setting(effect.factor, effect.level)}, and {before:,.0f} with "
-            f"{_setting(effect.factor, effect.baseline)}."
+            f"{after:,.0f} switch with {setting_text(effect.factor, effect.level)}, and {before:,.0f} with "
+            f"{setting_text(effect.factor, effect.baseline)}."
         )
-        title = f"{_setting(effect.factor, effect.level)} minus {_setting(effect.factor, effect.baseline)}"
+        title = f"{setting_text(effect.factor, effect.level)} minus {setting_text(effect.factor, effect.baseline)}"
         tables.append(Table(f"factor-{number}", title, rows, note, last=ADJUSTED_P))
     return tables
 
@@ -62,7 +60,8 @@ def _finding(effect: FactorEffect) -> str:
         if name in clear:
             change = (effect.differences[name].estimate or 0) * DIFFERENCES[name][1].scale
             changes.append(f"{more if change > 0 else less} (by {size.format(abs(change))})")
-    against = f"With {_setting(effect.factor, effect.level)} in place of {_setting(effect.factor, effect.baseline)}"
+    level, baseline = (setting_text(effect.factor, value) for value in (effect.level, effect.baseline))
+    against = f"With {level} in place of {baseline}"
     sentences = [f"{against}, the policy {' and '.join(changes) or 'shows no clear change in switches or exposure'}."]
     paper, overall, ex_ante = (effect.differences[name] for name in ("timing_alpha", "timing_alpha_all", "ex_ante"))
     if clear & {"timing_alpha", "timing_alpha_all"} and paper.estimate is not None:
@@ -73,9 +72,3 @@ def _finding(effect: FactorEffect) -> str:
     if "ex_ante" not in clear and ex_ante.low is not None:
         sentences.append(f"No change in ex-ante timing is detected ({BPS.interval(ex_ante)} bps).")
     return " ".join(sentences)
-
-
-def _setting(factor: str, value: Any) -> str:
-    if value is None:
-        return f"{one_line(factor)} unset"
-    return one_line(f"{factor}={value if isinstance(value, str) else json.dumps(value)}", 120)

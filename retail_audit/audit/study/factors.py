@@ -1,9 +1,8 @@
 """What each setting of a study does, from the pairs of conditions that differ in that setting alone."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,8 @@ import numpy as np
 from retail_audit.audit.score.paired_samples import difference
 from retail_audit.audit.score.results import FactorEffect
 from retail_audit.audit.score.verdict import Estimator
+from retail_audit.audit.study.levels import Levels, level_key, levels_of
 from retail_audit.core.arrays import Bools
-from retail_audit.core.settings.intraday import RunSettings
-from retail_audit.core.settings.model import ModelSettings
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.inference.multiple_testing import holm
 
@@ -25,7 +23,6 @@ _TESTED = {
     "timing_alpha_all": "timing_alpha_all",
     "ex_ante": "expected_ex_ante",
 }
-_DEFAULTS = {one.name: one.default for record in (RunSettings, ModelSettings) for one in fields(record)}
 
 Repeats = Sequence[Decisions]
 
@@ -34,7 +31,7 @@ def factor_effects(
     settings: Sequence[Mapping[str, Any]], runs: Sequence[Repeats | None], estimator: Estimator
 ) -> tuple[FactorEffect, ...]:
     """Test every setting that varies. `runs` has each condition's repeats, or None if it is unfinished."""
-    finished = {at: _flattened(settings[at]) for at, repeats in enumerate(runs) if repeats}
+    finished = {at: levels for at, levels in enumerate(levels_of(settings)) if runs[at]}
     effects = []
     for factor, baseline, level, pairs in _contrasts(finished):
         matched = [_on_shared_steps(runs[first] or (), runs[second] or ()) for first, second in pairs]
@@ -82,28 +79,18 @@ def _only(run: Decisions, kept: Bools) -> Decisions:
     return replace(run, actions=np.where(kept, run.actions, np.nan), chances=chances)
 
 
-def _flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A condition's settings, with each argument as one of its own."""
-    arguments = {f"args.{name}": value for name, value in settings.get("args", {}).items()}
-    return {name: value for name, value in settings.items() if name != "args"} | arguments
-
-
-def _contrasts(conditions: Mapping[int, Mapping[str, Any]]) -> Iterator[tuple[str, Any, Any, list[tuple[int, int]]]]:
+def _contrasts(conditions: Mapping[int, Levels]) -> Iterator[tuple[str, Any, Any, list[tuple[int, int]]]]:
     """Each factor, two of its values, and the pairs that differ only so. The value that comes first is the baseline."""
     for factor in dict.fromkeys(name for settings in conditions.values() for name in settings):
-        values = {at: settings.get(factor, _DEFAULTS.get(factor)) for at, settings in conditions.items()}
+        values = {at: settings[factor] for at, settings in conditions.items()}
         firsts: dict[str, int] = {}  # The first condition to have each value.
-        level = {at: firsts.setdefault(_key(value), at) for at, value in values.items()}
+        level = {at: firsts.setdefault(level_key(value), at) for at, value in values.items()}
         alike: dict[str, list[int]] = {}
         for at in sorted(conditions, key=level.__getitem__):
-            alike.setdefault(_key({**conditions[at], factor: None}), []).append(at)
+            alike.setdefault(level_key({**conditions[at], factor: None}), []).append(at)
         found: dict[tuple[int, int], list[tuple[int, int]]] = {}
         for first, *others in alike.values():
             for other in others:
                 found.setdefault((level[first], level[other]), []).append((first, other))
         for (before, after), pairs in sorted(found.items()):
             yield factor, values[before], values[after], pairs
-
-
-def _key(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, default=str)

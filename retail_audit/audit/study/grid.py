@@ -1,6 +1,5 @@
 """Reads a study file into its conditions."""
 
-import json
 import logging
 import math
 import re
@@ -11,15 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from retail_audit.audit.run.plan import Job
+from retail_audit.audit.study.names import filled, grid_names
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import changed_fields, field_names, from_flags
 from retail_audit.core.settings.intraday import RunSettings, ScoreSettings
 from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
-from retail_audit.models.registry import back_end_of, honours, is_function
+from retail_audit.models.registry import FUNCTION, back_end_of, honours, is_function
+from retail_audit.panels.intraday.build import Data
 from retail_audit.policies.catalogue import INTRADAY_RULES, is_agent
-from retail_audit.policies.registry import is_outside, pacing_of, public_name
+from retail_audit.policies.registry import is_outside, pacing_of, policy_name, public_name
+from retail_audit.runner.model_session import PASSED_FUNCTION, given_model
 from retail_audit.runner.study import StudyFile, located_at, refuse_too_many
 
 log = logging.getLogger(__name__)
@@ -30,7 +32,7 @@ _KEYS = (
     _SHARED
     | _FOR_MODELS
     | (field_names(RunSettings) - {"repeat", "until_clear"})
-    | {"model", "policy", "args", "repeats"}
+    | {"model", "policy", "args", "repeats", "name"}
 )
 _OPTIONAL = {field.name for record in (ModelSettings, RunSettings) for field in fields(record) if field.default is None}
 # Settings that mean nothing under some values of another, which a product may pair them with.
@@ -39,16 +41,18 @@ _IDLE_WHEN = {"chart_minutes": ("input", (None, "text")), "consistency": ("memor
 
 @dataclass(frozen=True)
 class Condition:
-    """One cell of the grid. `stem` begins its folders' names."""
+    """One cell of the grid. `stem` and its policy or model, the `subject`, name its folders. `name` is the file's."""
 
     stem: str
+    subject: str
     settings: Mapping[str, Any]
     jobs: tuple[Job, ...]
+    name: str | None = None
 
 
 @dataclass(frozen=True)
 class Grid:
-    data: str | None
+    data: Data | None
     bars: BarSettings
     conditions: tuple[Condition, ...]
     sampled: bool
@@ -63,14 +67,19 @@ def read_grid(file: StudyFile) -> Grid:
                 f"{listed[0]} is a list, but all runs share it. Give one value; for other seeds, set repeats."
             )
         bars, sampled = from_flags(BarSettings, top), ScoreSettings(sampled=top.get("sampled", False)).sampled
-        data = file.source("data", top["data"]) if top.get("data") else None
+        given = top.pop("data", "")
+        data = None if isinstance(given, str) and not given else file.source("data", given)
+        if "name" in top and "grid" in file.content:
+            raise InputError("name is for the conditions of one grid. Move it below a [[grid]], or leave it out.")
     conditions: list[Condition] = []
+    functions: dict[str, list[Any]] = {}
     runs = 0
     for place, grid in tables:
         with located_at(place):
-            for cell in _cells(top, grid):
+            for cell, name in _cells(top, grid):
                 refuse_too_many(runs := runs + _repeats(cell))
-                conditions.append(_condition(cell, file.path.parent))
+                condition = _condition(cell, file.path.parent, functions)
+                conditions.append(replace(condition, name=None if name is None else filled(name, condition.settings)))
     if "temperature" in top:
         untempered = {one.settings.get("model") for one in conditions if "temperature" not in one.settings}
         for name in sorted(name for name in untempered if name and not _takes_a_default_temperature(name)):
@@ -80,7 +89,8 @@ def read_grid(file: StudyFile) -> Grid:
     return Grid(data, bars, tuple(conditions), sampled)
 
 
-def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], Any]]:
+    """Each condition's keys, and any name for it."""
     if empty := [name for table in (top, grid) for name, value in table.items() if value == []]:
         raise InputError(f"{empty[0]} is an empty list. Give a value, or leave it out.")
     inherited = {n: v for n, v in top.items() if not (n in ("model", "policy") and grid.keys() & {"model", "policy"})}
@@ -91,11 +101,13 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
     if "policy" not in grid and _has_agent(top):
         inherited["policy"] = top["policy"]
     axes = {name: value if isinstance(value, list) else [value] for name, value in {**inherited, **grid}.items()}
+    axes.pop("name", None)
     refuse_too_many(math.prod(map(len, axes.values())))
-    for values in product(*axes.values()):
-        cell = {n: v for n, v in zip(axes, values, strict=True) if not (n in _OPTIONAL and v == "off")}
+    names = grid_names(grid.get("name", top.get("name")), axes)
+    for values, given in zip(product(*axes.values()), names, strict=False):
+        cell = {n: v for n, v in zip(axes, values, strict=True) if not (n in _OPTIONAL and v in ("off", None))}
         for name in ("model", "policy", "template", "latent"):
-            if not isinstance(cell.get(name, ""), str):
+            if not (isinstance(cell.get(name, ""), str) or (name in ("model", "policy") and callable(cell[name]))):
                 raise InputError(f"{name} is {cell[name]!r}. Give text.")
         if lends_model and not is_agent(cell["policy"]):
             del cell["model"]
@@ -104,7 +116,7 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[dict[str
         if "model" not in cell and (misplaced := idle & grid.keys() - {"args", *POLICY_PACING}):
             raise InputError(f"{min(misplaced)} applies only to a model. Leave it out.")
         insisted = grid.keys() - {name for name, (other, _) in _IDLE_WHEN.items() if axes.get(other, [])[1:]}
-        yield {name: value for name, value in cell.items() if name in insisted or name not in idle}
+        yield {name: value for name, value in cell.items() if name in insisted or name not in idle}, given
 
 
 def _has_agent(table: Mapping[str, Any]) -> bool:
@@ -116,7 +128,7 @@ def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
     if key in ("memory", "state") and is_agent(cell.get("policy")):
         return False
     if key == "args" and not is_agent(cell.get("policy")):
-        return is_function(cell["model"]) if "model" in cell else cell.get("policy") not in INTRADAY_RULES
+        return is_function(_model_name(cell)) if "model" in cell else cell.get("policy") not in INTRADAY_RULES
     if key not in _FOR_MODELS:
         return True
     if key in _IDLE_WHEN and cell.get(_IDLE_WHEN[key][0]) in _IDLE_WHEN[key][1]:
@@ -124,13 +136,17 @@ def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
     if key == "latent":  # A model that cannot take it must refuse, and not run the plain prompt in its place.
         return "model" in cell
     if "model" not in cell:
-        return key in pacing_of(cell.get("policy", ""))
+        return isinstance(cell.get("policy"), str) and key in pacing_of(cell["policy"])
     if key == "max_cost" and "embedding_price" in cell:
         return True
     if key == "temperature":
-        return _takes_a_default_temperature(cell["model"])
+        return _takes_a_default_temperature(_model_name(cell))
     # Python code may not be safe in threads, so only its own grid sets its pace.
-    return honours(cell["model"], key) and not (key in POLICY_PACING and is_function(cell["model"]))
+    return honours(_model_name(cell), key) and not (key in POLICY_PACING and is_function(_model_name(cell)))
+
+
+def _model_name(cell: Mapping[str, Any]) -> str:
+    return PASSED_FUNCTION if callable(cell["model"]) else cell["model"]
 
 
 def _takes_a_default_temperature(model: str) -> bool:
@@ -145,24 +161,34 @@ def _repeats(cell: Mapping[str, Any]) -> int:
     return repeats
 
 
-def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
-    model = from_flags(ModelSettings, {**cell, "name": cell["model"]}) if "model" in cell else None
+def _condition(cell: Mapping[str, Any], folder: Path, functions: dict[str, list[Any]]) -> Condition:
+    """`functions` gathers those that were passed from Python, by name, so that two of one name are told apart."""
+    model = from_flags(ModelSettings, {**cell, "name": _model_name(cell)}) if "model" in cell else None
     job = Job(
         policy=cell.get("policy"),
         model=model,
+        code=given_model(cell["model"])[1] if model else None,
         args=cell.get("args"),
         home=folder,
         settings=from_flags(RunSettings, cell),
         backend=from_flags(BackendSettings, cell),
     )
-    settings: dict[str, Any] = {"model": model.name} if model else {"policy": public_name(job.policy)}
+    kind = "model" if model else "policy"
+    if callable(cell[kind]):
+        subject = (f"{FUNCTION}:" if model else "") + policy_name(cell[kind])
+        if cell[kind] not in (namesakes := functions.setdefault(subject, [])):
+            namesakes.append(cell[kind])
+        place = namesakes.index(cell[kind])
+        settings: dict[str, Any] = {kind: f"{subject} ({place + 1})" if place else subject}
+    else:
+        subject = model.name if model else public_name(job.policy)
+        settings = {kind: subject}
     if job.agent:
         settings["policy"] = job.policy
     for record in (job.settings, *([model] if model else [])):
         settings |= {n: getattr(record, n) for n in changed_fields(record) if n != "name" and n not in _SHARED}
     if job.args:
         settings["args"] = job.args
-    subject = model.name if model else settings["policy"]
     name = re.sub(r"[^\w.]+", "-", re.split(r"[/\\]", subject.rstrip("/") if is_outside(subject) else subject)[-1])
     name = name.strip(".-")[-40:]
     # Files are named relative to the study file.
@@ -170,22 +196,4 @@ def _condition(cell: Mapping[str, Any], folder: Path) -> Condition:
         if job.model and (path := getattr(job.model, setting)) is not None:
             job = replace(job, model=replace(job.model, **{setting: folder / user_path(path)}))  # type: ignore[arg-type]
     jobs = tuple(replace(job, settings=replace(job.settings, repeat=repeat)) for repeat in range(_repeats(cell)))
-    return Condition(name, settings, jobs)
-
-
-def label_conditions(conditions: tuple[Condition, ...]) -> list[str]:
-    """Each condition's model or policy, and those of its settings that not all of its kind share."""
-    labels = []
-    for condition in conditions:
-        kind = "model" if "model" in condition.settings else "policy"
-        peers = [other.settings for other in conditions if kind in other.settings]
-        name = condition.settings[kind]
-        short = name if is_outside(name) else name.rpartition("/")[2]
-        clashes = any(peer[kind] != name and peer[kind].rpartition("/")[2] == short for peer in peers)
-        details = [
-            key if value is True else f"{key}={value if isinstance(value, str) else json.dumps(value)}"
-            for key, value in condition.settings.items()
-            if key != kind and any(peer.get(key) != value for peer in peers)
-        ]
-        labels.append(" ".join([name if clashes else short, *details]))
-    return labels
+    return Condition(name, job.policy if job.agent else subject, settings, jobs)

@@ -1,4 +1,4 @@
-"""A study, laid out for the terminal and as a page. Conditions are numbered, since their names are long."""
+"""A study, laid out for the terminal and as a page. Conditions are numbered, unless all were given names."""
 
 from functools import partial
 
@@ -7,16 +7,33 @@ from retail_audit.audit.report.page import LIMITS, forest_block
 from retail_audit.audit.score.results import UNFINISHED, ConditionScore, StudyFields, decisive, ex_ante_label
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.audit.study.factor_report import FACTOR_METHOD, factor_findings, factor_tables
+from retail_audit.audit.study.levels import levels_of
+from retail_audit.audit.study.pivots import pivot_blocks, pivot_tables, sweeps_of
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count, one_line
 from retail_audit.reports import charts
 from retail_audit.reports.page import Block, Chart, Details, Page, Section
-from retail_audit.reports.tables import ADJUSTED_P, BPS, COEFFICIENT, NUMBER, PERCENT, Listing, Row, Table, p_text
-from retail_audit.reports.terminal import as_text, listing_text, paragraph
+from retail_audit.reports.tables import (
+    ADJUSTED_P,
+    BPS,
+    COEFFICIENT,
+    NUMBER,
+    PERCENT,
+    Cell,
+    Compound,
+    Label,
+    Listing,
+    Row,
+    Table,
+    Unit,
+    p_cell,
+)
+from retail_audit.reports.terminal import as_text, grid_text, listing_text, paragraph
 
 _LEVEL = 0.05
 _UNEVEN_FAILURES = 0.01
 _WORDS = EpisodeWords()
+_WHOLE = Unit("count", decimals=0, signed=False)
 _METHOD = (
     "Timing is in bps per stock-day, averaged over repeats, with 95% intervals. Timing alpha covers only the switching "
     "stock-days, which differ between conditions, so their count and its mean over all days stand beside it. Ex-ante "
@@ -28,11 +45,13 @@ _NO_FACTORS = "No two finished conditions differ in just one setting."
 
 
 def study_text(study: StudyFields) -> str:
+    pivots = [table for sweep in sweeps_of(study) for table in pivot_tables(sweep)]
     blocks = [
         paragraph(_sample(study)),
         listing_text(_overview(study)),
         listing_text(_papers_measure(study)),
         paragraph(_method(study)),
+        *(f"{paragraph(pivot.title)}\n{grid_text(pivot)}" for pivot in pivots[:1]),
         *([listing_text(spread)] if (spread := _spread(study)).rows else []),
         *([as_text(_differences(study))] if study.conditions[1:] else []),
         *map(as_text, factor_tables(study)),
@@ -82,6 +101,7 @@ def study_page(study: StudyFields) -> Page:
                 "Against the first condition",
                 [_differences(study)] if study.conditions[1:] else ["There is only one condition."],
             ),
+            *([Section("Setting by setting", blocks)] if (blocks := pivot_blocks(study)) else []),
             Section(
                 "What each setting does",
                 [FACTOR_METHOD, *factor_tables(study)] if study.factors else [_NO_FACTORS],
@@ -93,8 +113,20 @@ def study_page(study: StudyFields) -> Page:
     )
 
 
-def _named(study: StudyFields) -> list[tuple[str, ConditionScore]]:
-    return [(f"{number}. {one_line(one.name, 200)}", one) for number, one in enumerate(study.conditions, start=1)]
+def _references(study: StudyFields) -> list[str]:
+    """How a sentence or a chart refers to each condition: by name if all have one, and otherwise by number."""
+    by_name = all(one.named for one in study.conditions)
+    return [one_line(one.name, 200) if by_name else str(at) for at, one in enumerate(study.conditions, start=1)]
+
+
+def _named(study: StudyFields) -> list[tuple[Label, ConditionScore]]:
+    """Each condition with its label, which gives a CSV file its name, its number and its level of each factor."""
+    named, by_name = [], all(one.named for one in study.conditions)
+    levels = levels_of([one.settings for one in study.conditions])
+    for number, (one, own) in enumerate(zip(study.conditions, levels, strict=True), start=1):
+        text = ("" if by_name else f"{number}. ") + one_line(one.name, 200)
+        named.append((Label(text, {"": one.name, "number": number, **own}), one))
+    return named
 
 
 def _sample(study: StudyFields) -> str:
@@ -103,31 +135,27 @@ def _sample(study: StudyFields) -> str:
 
 
 def _method(study: StudyFields) -> str:
-    numbers = [str(at) for at, one in enumerate(study.conditions, start=1) if one.verdict_basis == "expected_ex_ante"]
+    referred = zip(_references(study), study.conditions, strict=True)
+    numbers = [reference for reference, one in referred if one.verdict_basis == "expected_ex_ante"]
     if not numbers:
         return _METHOD
     noun = "conditions" if numbers[1:] else "condition"
     return f"{_METHOD} For {noun} {', '.join(numbers)}, the ex-ante figure is the expected one. {EXPECTED}"
 
 
-def _bracketed(found: Estimate) -> str:
-    unit = BPS.fitted_to(found)
-    return unit.show(found.estimate) + (f" ({unit.interval(found)})" if found.low is not None else "")
-
-
 def _overview(study: StudyFields) -> Listing:
     columns = ["Condition", "Timing alpha", "Ex-ante", "Verdict", ADJUSTED_P, "IC", "Long", "Switches", "Failed"]
-    rows = [
+    rows: list[list[Cell]] = [
         [
             name,
-            _bracketed(one.timing_alpha),
-            _bracketed(decisive(one)),
+            BPS.bracketed(one.timing_alpha),
+            BPS.bracketed(decisive(one)),
             one.verdict,
-            p_text(one.adjusted_p),
-            COEFFICIENT.show(one.ic.estimate),
-            PERCENT.show(one.exposure),
-            NUMBER.show(one.switches),
-            PERCENT.show(one.failed_decisions / one.decisions),
+            None if one.adjusted_p is None else p_cell(one.adjusted_p),
+            COEFFICIENT.cell(one.ic.estimate),
+            PERCENT.cell(one.exposure),
+            NUMBER.cell(one.switches),
+            PERCENT.cell(one.failed_decisions / one.decisions),
         ]
         for name, one in _named(study)
     ]
@@ -136,8 +164,13 @@ def _overview(study: StudyFields) -> Listing:
 
 def _papers_measure(study: StudyFields) -> Listing:
     columns = ["The paper's measure", "Switching stock-days", "Timing alpha on those", "Over all stock-days"]
-    rows = [
-        [name, f"{one.switching_stock_days:,.0f}", _bracketed(one.timing_alpha), _bracketed(one.timing_alpha_all)]
+    rows: list[list[Cell]] = [
+        [
+            name,
+            _WHOLE.cell(one.switching_stock_days),
+            BPS.bracketed(one.timing_alpha),
+            BPS.bracketed(one.timing_alpha_all),
+        ]
         for name, one in _named(study)
     ]
     return Listing("switching", columns, rows, wide=True)
@@ -150,33 +183,30 @@ def _differences(study: StudyFields) -> Table:
     failed = [one.failed_decisions / one.decisions for one in study.conditions]
     if max(failed) - min(failed) > _UNEVEN_FAILURES:
         notes.append("Some conditions fail more often. Their sums cover fewer steps, which can explain a difference.")
-    return Table("versus-first", "Ex-ante timing minus condition 1's, in bps", rows, " ".join(notes), last=ADJUSTED_P)
+    first = f"that of {_references(study)[0]}" if all(one.named for one in study.conditions) else "condition 1's"
+    return Table("versus-first", f"Ex-ante timing minus {first}, in bps", rows, " ".join(notes), last=ADJUSTED_P)
 
 
 def _settings(study: StudyFields) -> Listing:
     rows = [
         [
-            str(number),
+            Label(reference, label.values),
             ", ".join(f"{name}={value}" for name, value in one.settings.items()),
             "\n".join(repeat.run for repeat in one.repeats),
         ]
-        for number, one in enumerate(study.conditions, start=1)
+        for reference, (label, one) in zip(_references(study), _named(study), strict=True)
     ]
-    return Listing("settings", ["No.", "Settings other than the defaults", "Folders in runs/"], rows)
+    return Listing("settings", ["Condition", "Settings other than the defaults", "Folders in runs/"], rows)
 
 
 def _spread(study: StudyFields) -> Listing:
-    def span(values: list[float | None]) -> str:
+    def span(values: list[float | None]) -> Compound:
         known = [value for value in values if value is not None]
-        return f"{BPS.show(min(known))} to {BPS.show(max(known))}" if known else "n/a"
+        ends = BPS.interval(Estimate(low=min(known, default=None), high=max(known, default=None)), "n/a")
+        return Compound(ends, ends.values)
 
-    rows = [
-        [
-            name,
-            str(len(one.repeats)),
-            span([r.timing_alpha for r in one.repeats]),
-            span([r.ex_ante for r in one.repeats]),
-        ]
+    rows: list[list[Cell]] = [
+        [name, len(one.repeats), span([r.timing_alpha for r in one.repeats]), span([r.ex_ante for r in one.repeats])]
         for name, one in _named(study)
         if one.repeats[1:]
     ]
@@ -200,14 +230,14 @@ def _against_ic(study: StudyFields) -> str:
 
 
 def _ic_blocks(study: StudyFields) -> list[Block]:
-    points = {str(number): (one.ic, one.timing_alpha) for number, one in enumerate(study.conditions, start=1)}
+    points = {name: (one.ic, one.timing_alpha) for name, one in zip(_references(study), study.conditions, strict=True)}
     points = {name: pair for name, pair in points.items() if all(found.estimate is not None for found in pair)}
     blocks: list[Block] = [
         f"Timing asks when a stock is held, and IC asks which stocks are held at one time. {_against_ic(study)}"
     ]
     if points:
         draw = partial(charts.scatter, points, ("IC", "Timing alpha, bps per stock-day"))
-        blocks.append((Chart("timing-against-ic", "Conditions by number, with 95% intervals", draw, 3.6, wide=True),))
+        blocks.append((Chart("timing-against-ic", "Each condition, with 95% intervals", draw, 3.6, wide=True),))
     return blocks
 
 
@@ -224,8 +254,8 @@ def _findings(study: StudyFields) -> list[str]:
     if len(findings) == 1:
         findings.append(f"{corrected}, none shows good or bad timing.")
     untested = [
-        f"{number} ({_why_untested(one)})"
-        for number, one in enumerate(study.conditions, start=1)
+        f"{reference} ({_why_untested(one)})"
+        for reference, one in zip(_references(study), study.conditions, strict=True)
         if one.adjusted_p is None
     ]
     return [*findings, f"These cannot be scored: {', '.join(untested)}."] if untested else findings

@@ -14,11 +14,13 @@ from retail_audit.audit.score.score import sample_warnings
 from retail_audit.audit.score.sections import NO_CROSS_SECTION
 from retail_audit.audit.score.verdict import Estimator, verdict_of
 from retail_audit.audit.study.factors import factor_effects, on_shared_days
+from retail_audit.audit.study.levels import levels_of
 from retail_audit.audit.study.report import study_page, study_text
 from retail_audit.core.arrays import Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import attribute_warnings, count, one_line
+from retail_audit.reports.frames import Record, flattened
 from retail_audit.reports.page import Page
 from retail_audit.reports.result import Reported
 from retail_audit.scorers import timing
@@ -44,6 +46,16 @@ class Study(StudyFields, Reported):
     def _gist(self) -> str:
         return f"of {count(len(self.conditions), 'condition')} on {count(self.stock_days, 'stock-day')} of {self.data}"
 
+    def _records(self, rows: str | None) -> list[Record]:
+        """A condition's row has a column for each factor, in place of its settings."""
+        if rows != self._ROWS:
+            return super()._records(rows)
+        levels = levels_of([one.settings for one in self.conditions])
+        return [
+            {"name": one.name, **own, **flattened(replace(one, settings={}))}
+            for one, own in zip(self.conditions, levels, strict=True)
+        ]
+
     def _page(self) -> Page:
         return study_page(self)
 
@@ -59,7 +71,7 @@ def score_study(
     served: dict[str, set[str]] = {}
     for label, settings, folders in conditions:
         evidence = [read_evidence(folder, sampled=sampled) for folder in folders]
-        served.setdefault(evidence[0].name, set()).update(*(one.served_by for one in evidence))
+        served.setdefault(evidence[0].policy, set()).update(*(one.served_by for one in evidence))
         repeats = [_on_whole_sample(one) for one in evidence]
         if not rows:
             baseline, versus_first = repeats, Estimate(reason="this is the baseline")
@@ -145,6 +157,7 @@ def _studied(
         expected = [found(MEASURES["expected_ex_ante"]), found(lambda one: timing.switch_timing(one, one.chances))]
     row = ConditionScore(
         name=label,
+        named=evidence[0].given_name is not None,
         settings=settings,
         verdict="unscorable",
         timing_alpha=_ESTIMATOR.estimate(averaged(timing.timing_alpha, repeats), idle),

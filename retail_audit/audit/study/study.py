@@ -1,7 +1,8 @@
 """`study`: a grid of models and conditions on one shared sample."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,8 @@ from retail_audit.audit.run.dry_run import preview_of, rehearse_template
 from retail_audit.audit.run.generate import IntradayProgress, IntradayWork
 from retail_audit.audit.run.identity import FORMAT, Identity
 from retail_audit.audit.run.plan import Plan, draw_sample, make_plan, pinned
-from retail_audit.audit.study.grid import (
-    Condition,
-    label_conditions,
-    read_grid,
-)
+from retail_audit.audit.study.grid import Condition, read_grid
+from retail_audit.audit.study.names import label_conditions
 from retail_audit.audit.study.score import Study, score_study
 from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.model import Usage
@@ -59,22 +57,27 @@ def plan_study(file: StudyFile, data: Data | None) -> tuple[list[Cell], str, boo
         raise InputError(f"{file.path} names no data. Pass --data, or add a data key.")
     drawn = draw_sample(build_panel(data, bars=read.bars), read.conditions[0].jobs[0].settings)
     distinct: dict[str, tuple[Condition, tuple[Plan, ...]]] = {}
-    for label, condition in zip(label_conditions(read.conditions), read.conditions, strict=True):
+    for label, condition in zip(_labels(read.conditions), read.conditions, strict=True):
         with located_at(f"{file.path}, {one_line(label, 200)}"):
             plans = tuple(make_plan(job, drawn) for job in condition.jobs)
             rehearse_template(plans[0])
-            subject = condition.settings.get("policy") or condition.settings["model"]
-            key = f"{condition.stem}-{digest([subject, _what_sets_it_apart(plans[0].identity)])[:8]}"
+            key = f"{condition.stem}-{digest([condition.subject, _what_sets_it_apart(plans[0].identity)])[:8]}"
             first, known = distinct.get(key, (condition, plans))
             if known[0].job.backend.base_url != plans[0].job.backend.base_url:
                 raise InputError("it is run on two servers, which a run cannot tell apart. Use two study folders.")
-        distinct[key] = first, max(known, plans, key=len)
-    labels = label_conditions(tuple(condition for condition, _ in distinct.values()))
+        if None not in (first.name, condition.name) and first.name != condition.name:
+            log.warning('"%s" comes to the same run as "%s", so it is left out.', condition.name, first.name)
+        distinct[key] = replace(first, name=first.name or condition.name), max(known, plans, key=len)
+    labels = _labels([condition for condition, _ in distinct.values()])
     cells = [Cell(key, label, *found) for (key, found), label in zip(distinct.items(), labels, strict=True)]
     for cell in cells:
         if cell.plans[1:] and (model := cell.plans[0].identity.model) and model.temperature == 0:
             log.warning("%s is greedy, so its repeats will hardly differ. Set a temperature.", cell.label)
     return cells, describe_data(data), read.sampled
+
+
+def _labels(conditions: Sequence[Condition]) -> list[str]:
+    return label_conditions([one.settings for one in conditions], [one.name for one in conditions])
 
 
 def _what_sets_it_apart(identity: Identity) -> dict[str, Any]:
@@ -96,7 +99,8 @@ def study(file: StudyFile, out: Path, how: Execution, *, data: Data | None = Non
         for repeat, (plan, folder) in enumerate(zip(cell.plans, cell.folders(out), strict=True)):
             folder.check_usable()
             label = f"{cell.label}, repeat {repeat + 1}" if repeat else cell.label
-            runs.append(StudyRun(label, IntradayWork(pinned(plan, folder, how.driver), source), folder))
+            work = IntradayWork(pinned(plan, folder, how.driver), source, name=label if cell.condition.name else "")
+            runs.append(StudyRun(label, work, folder))
     weights = [_weights_of(run) for run in runs]
     runs.sort(key=lambda run: weights.index(_weights_of(run)))  # So that each model is loaded once.
     abandoned = execute_all(runs, how, (MostlyFailing,), _spent_on_others(out, cells))

@@ -8,7 +8,7 @@ import pandas as pd
 from retail_audit.core.files import FilePath
 from retail_audit.recall.run.archive import RecallRun
 from retail_audit.recall.run.points import outcome_of
-from retail_audit.reports.export import write_decisions
+from retail_audit.reports.export import write_decisions, write_frame
 
 _TYPES = {
     **dict.fromkeys(("symbol", "date", "end", "arm"), "str"),
@@ -19,6 +19,15 @@ _TYPES = {
 
 def export(path: FilePath, out: FilePath | None = None) -> pd.DataFrame:
     return write_decisions(list(_rows(RecallRun.open(path))), _TYPES, out, marks=("arm", "q", "z"))
+
+
+def export_episodes(path: FilePath, out: FilePath | None = None) -> pd.DataFrame:
+    """A row for each point, with its outcome and each arm's `q`."""
+    answers, keys = export(path), ["symbol", "date", "end"]
+    points = answers.assign(failed=answers["action"].isna()).groupby(keys, sort=False)
+    table = points.agg(**{"return": ("return", "first")}, z=("z", "first"), failed=("failed", "sum"))
+    arms = {f"{arm}_q": own.set_index(keys)["q"] for arm, own in answers.groupby("arm", sort=False)}
+    return write_frame(table.assign(**arms).reset_index(), out, ("z", "failed"))
 
 
 def _rows(run: RecallRun) -> Iterator[dict[str, Any]]:
