@@ -1,6 +1,6 @@
 """`show`: one stock-day's prompts, replies and decisions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from retail_audit.core.arrays import BPS, Array, Ints
 from retail_audit.core.errors import InputError, unknown_name
 from retail_audit.core.files import FilePath, replacing, user_path
 from retail_audit.core.model import hash_images
-from retail_audit.core.policy import Answer, Decision, Observation
+from retail_audit.core.policy import Answer, Decision, Observation, Past
 from retail_audit.core.text import count, episode_title, one_line, printable, quoted
 from retail_audit.policies.catalogue import make_agent
 from retail_audit.policies.intraday.llm import Trader, explain_call, rebuild_requests
@@ -26,10 +26,11 @@ def show(
     date: str | None = None,
     step: int | None = None,
     charts_to: FilePath | None = None,
+    memos: bool = False,
 ) -> str:
     """The transcript of the first stock-day that matches, as text that is safe to print.
 
-    `charts_to` is a folder in which to save the charts that the model saw.
+    `charts_to` is a folder in which to save the charts that the model saw. `memos` leaves out prompts and replies.
     """
     if imported := Imported.open(user_path(run)):
         return _imported_steps(imported, symbol, date, step)
@@ -45,24 +46,35 @@ def show(
         raise InputError(f"{title} has no decisions yet. Repeat the generate command, or choose another stock-day.")
     if step is not None and not 1 <= step <= len(records):
         raise InputError(f"--step is {step}, and {title} has {count(len(records), 'decision')}. Choose one of them.")
-    trader, turns = None, None
-    if identity.model and identity.policy:
-        turns = make_agent(identity.policy, identity.args).explain_each(identity.model, day.past[:step], bool(step))
-    elif identity.model and identity.prompt_version:
-        trader = Trader(identity.prompt(opened.sample.bar_minutes))
     lines = [f"{title}, decided by {identity.name}, which saw neither the symbol nor the date.", ""]
-    charts = None if charts_to is None else user_path(charts_to)
-    for (obs, answer), record in zip(day.past[:step], records[:step], strict=True):
-        turn = next(turns) if turns else None
-        if step in (None, obs.step):
-            lines.append(_headline(obs, answer, record["return"] * BPS))
-            if answer.latent and opened.channel:
-                lines.append(quoted("Soft tokens after each prompt", spoken_words(opened.channel, answer.latent)))
-            if turn:
-                lines += [*turn.transcript(charts), ""]
-            else:
-                lines += _details(trader, obs, answer, charts)
+    if memos:
+        details: Iterable[list[str]] = (_memo(answer.decision) for _, answer in day.past[(step or 1) - 1 : step])
+    else:
+        details = explain_steps(opened, day.past[:step], None if charts_to is None else user_path(charts_to), bool(step))
+    for (obs, answer), own in zip(day.past[(step or 1) - 1 : step], details, strict=True):
+        lines += [_headline(obs, answer, records[obs.step - 1]["return"] * BPS), *own]
     return printable("\n".join(lines).rstrip())
+
+
+def explain_steps(run: Run, past: Past, charts: Path | None, only_last: bool = False) -> Iterator[list[str]]:
+    """The lines that lay out each of a stock-day's steps. Its charts are saved in any folder given."""
+    identity, trader, turns = run.identity, None, None
+    if identity.model and identity.policy:
+        turns = make_agent(identity.policy, identity.args).explain_each(identity.model, past, only_last)
+    elif identity.model and identity.prompt_version:
+        trader = Trader(identity.prompt(run.outline.bar_minutes))
+    for obs, answer in past:
+        turn = next(turns) if turns else None
+        if only_last and obs.step < len(past):
+            continue
+        lines = []
+        if answer.latent and run.channel:
+            lines.append(quoted("Soft tokens after each prompt", spoken_words(run.channel, answer.latent)))
+        yield [*lines, *turn.transcript(charts), ""] if turn else [*lines, *_details(trader, obs, answer, charts)]
+
+
+def _memo(decision: Decision) -> list[str]:
+    return [quoted("Memo", decision.memo)] if decision.memo else []
 
 
 def _imported_steps(run: Imported, symbol: str | None, date: str | None, step: int | None) -> str:
@@ -75,7 +87,7 @@ def _imported_steps(run: Imported, symbol: str | None, date: str | None, step: i
         if row >= 0 and step in (None, at):
             decision, outcome = run.decision(row), decisions.returns_bps[number, at - 1]
             lines.append(f"Step {at}, {run.table.time.iloc[row]}: {_action(decision)}, next return {outcome:+.1f} bps")
-            lines += [quoted("Memo", decision.memo)] if decision.memo else []
+            lines += _memo(decision)
     if not lines[2:]:
         raise InputError(f"--step is {step}, which this {episode} lacks. Leave it out to see them all.")
     if run.facts and run.facts.decisive:
@@ -107,8 +119,7 @@ def _headline(obs: Observation, answer: Answer, return_bps: float) -> str:
 
 def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Path | None) -> Iterator[str]:
     if trader is None:
-        if answer.decision.memo:
-            yield quoted("Memo", answer.decision.memo)
+        yield from _memo(answer.decision)
         return
     for request, call in zip(rebuild_requests(trader, obs, answer), answer.calls, strict=True):
         if request is None:

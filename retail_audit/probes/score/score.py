@@ -99,7 +99,7 @@ def judged(findings: Sequence[Finding]) -> tuple[Finding, ...]:
 
 def widest(run: ProbeRun, answers: Answers, test: PlannedTest, most: int = _SHOWN) -> list[Pair]:
     """The pairs whose first askings differ most, with the widest first. Those with a failed answer come last."""
-    actions, chances = _laid_out(run, answers, test)
+    actions, chances = laid_out(run, answers, test)
     gaps = np.abs(shifts.shifts((actions if chances is None else chances)[:, :, :1]))
     order = np.argsort(-np.nan_to_num(gaps, nan=-1), kind="stable")
     asked = [row for row in order if all(answers.of_arm(arm)[0] for arm in test.pairs[row])]
@@ -112,7 +112,7 @@ def widest(run: ProbeRun, answers: Answers, test: PlannedTest, most: int = _SHOW
 
 def _finding(run: ProbeRun, answers: Answers, test: PlannedTest, settings: ScoreSettings) -> Finding:
     dates = np.array([run.identity.arms[first][0] for first, _ in test.pairs])
-    found = measure(test.name, *_laid_out(run, answers, test), dates, settings)
+    found = measure(test.name, *laid_out(run, answers, test), dates, settings)
     replies = [record for pair in test.pairs for arm in pair for record in answers.of_arm(arm) if record]
     failed = sum(record["action"] is None for record in replies)
     if 2 * failed > len(replies):
@@ -125,7 +125,7 @@ def _with_caveat(finding: Finding, caveat: str | None) -> Finding:
     return replace(finding, sentence=f"{finding.sentence} {caveat}") if caveat and reacts(finding) else finding
 
 
-def _laid_out(run: ProbeRun, answers: Answers, test: PlannedTest) -> tuple[Floats, Floats | None]:
+def laid_out(run: ProbeRun, answers: Answers, test: PlannedTest) -> tuple[Floats, Floats | None]:
     """A test's actions, and its probabilities of long if it is a model that gave one with every action."""
     records = [[[record or {} for record in answers.of_arm(arm)] for arm in pair] for pair in test.pairs]
     actions, chances = (

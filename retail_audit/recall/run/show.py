@@ -12,8 +12,8 @@ from retail_audit.recall.run.archive import RecallRun
 from retail_audit.recall.run.points import outcome_of
 
 
-def show(path: FilePath, *, symbol: str | None = None, date: str | None = None, step: int | None = None) -> str:
-    """The first point that matches. `step` chooses among the matches, counting from 1."""
+def show(path: FilePath, *, symbol: str | None = None, date: str | None = None, step: int | None = None, memos: bool = False) -> str:
+    """The first point that matches. `step` chooses among the matches, counting from 1. `memos` leaves out prompts."""
     run = RecallRun.open(path)
     identity, found = run.identity, list(enumerate(run.identity.points))
     for field, wanted in (("symbol", symbol), ("date", date)):
@@ -27,29 +27,37 @@ def show(path: FilePath, *, symbol: str | None = None, date: str | None = None, 
     change, z = outcome_of(run.sample, point, identity.settings.horizon_days)
     lines = [f"{one_line(point.symbol)} on {point.date}. By {point.end} it had moved {change:+.2%}, so z is {z:+.2f}."]
     for episode in range(number * len(identity.arms), (number + 1) * len(identity.arms)):
-        lines += ["", *_arm(run, episode)]
+        lines += ["", *_arm(run, episode, memos)]
     return printable("\n".join(lines))
 
 
-def _arm(run: RecallRun, episode: int) -> Iterator[str]:
-    identity, asking = run.identity, run.identity.asking(episode, run.sample)
-    title = f"The {asking.arm} arm"
+def _arm(run: RecallRun, episode: int, memos: bool) -> Iterator[str]:
+    arm = run.identity.place(episode)[1]
     if episode not in run.records:
-        yield f"{title}: not asked yet"
+        yield f"The {arm} arm: not asked yet"
         return
     record = run.records[episode]
-    answer, action = archived_answer(record), record["action"]
-    if action is None:
-        yield f"{title}: FAILED ({one_line(str(answer.decision.failure), 200)})"
+    if (action := record["action"]) is None:
+        yield f"The {arm} arm: FAILED ({one_line(str(record.get('failure')), 200)})"
     else:
-        said = next(word for word, sign in DIRECTIONS.items() if sign == action) if asking.arm == "recall" else action
-        yield f"{title}: it answered {said}, and q is {run.read(record)[0]:.3f}"
-    if not identity.model:
-        if answer.decision.memo:
-            yield quoted("Memo", answer.decision.memo)
-    elif asking.arm == "recall":
-        trader = Questioner(identity.question_version).trader(identity.model)
-        yield from trader.explain([(asking.observe(), answer)])
-    else:
-        strategy = archived_strategy(identity.policy, identity.template_text)
-        yield from strategy.explain(identity.model, [(asking.observe(), answer)], None)
+        said = answer_word(action) if arm == "recall" else action
+        yield f"The {arm} arm: it answered {said}, and q is {run.read(record)[0]:.3f}"
+    if run.identity.model and not memos:
+        yield from explain_arm(run, episode)
+    elif record.get("memo"):
+        yield quoted("Memo", record["memo"])
+
+
+def answer_word(action: float) -> str:
+    """What an action in the recall arm stands for."""
+    return next(word for word, sign in DIRECTIONS.items() if sign == action)
+
+
+def explain_arm(run: RecallRun, episode: int) -> Iterator[str]:
+    """The prompts and replies of one arm that a model has answered."""
+    identity, asking = run.identity, run.identity.asking(episode, run.sample)
+    past = [(asking.observe(), archived_answer(run.records[episode]))]
+    assert identity.model
+    if asking.arm == "recall":
+        return Questioner(identity.question_version).trader(identity.model).explain(past)
+    return archived_strategy(identity.policy, identity.template_text).explain(identity.model, past, None)

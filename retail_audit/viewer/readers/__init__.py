@@ -1,0 +1,1 @@
+"""Each module lays out one kind of run as the content of the page."""

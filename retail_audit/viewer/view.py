@@ -1,0 +1,153 @@
+"""`view`: from runs, or a study's folder, to one page."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from importlib import import_module
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.audit.phrases.phrases import checked_phrases
+from retail_audit.audit.phrases.report import ACTION_NOTE, TIMING_NOTE
+from retail_audit.audit.phrases.results import PhrasesFields
+from retail_audit.core.errors import InputError
+from retail_audit.core.files import FilePath, short_names, user_path, write_text
+from retail_audit.core.text import attribute_warnings, count, one_line, printable
+from retail_audit.viewer.content import Reading
+from retail_audit.viewer.page import page_of
+
+log = logging.getLogger(__name__)
+
+# By the `study` in a run's manifest. Each module has `read(path)`. All else goes to the reader of stock-days.
+_READERS = {"backtest": "backtest", "market": "market", "probe": "probe", "recall": "recall"}
+_MOST_SCORED = 4  # With more runs than this, the page gives no verdicts and no phrases.
+_LEAST_MB, _MOST_MB = 0.2, 200
+
+
+def view(
+    runs: FilePath | Sequence[FilePath] | Mapping[str, FilePath],
+    out: FilePath,
+    *,
+    phrases: Sequence[str] = (),
+    max_mb: float = 15,
+) -> Path:
+    """Write one offline page on which to browse some runs, and return its path.
+
+        view(["runs/text", "runs/chart"], "runs.html")
+
+    Args:
+        runs: A run of any kind, a table of decisions, or a study's folder. Or several, as a list or as a mapping from
+            the names to show. Episodes of the same stock and dates can be laid over each other.
+        out: The file to write, ending in .html.
+        phrases: Those to set against timing, in the memos of an intraday run or a log. With none, the commonest.
+        max_mb: The most that it may take. Runs that need more are sampled, and the page says so.
+    """
+    path = user_path(out)
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise InputError(f"--out is {out}. Give a file name that ends in .html.")
+    if isinstance(max_mb, bool) or not isinstance(max_mb, Real) or not _LEAST_MB <= float(max_mb) <= _MOST_MB:
+        raise InputError(f"--max-mb is {max_mb!r}. Give a number from {_LEAST_MB} to {_MOST_MB}.")
+    given, wanted = _named(runs), checked_phrases(phrases)
+    readings = dict(_readings(given))
+    groups = [
+        (": ".join(filter(None, [name if len(readings) > 1 else "", group.condition])) or name, group)
+        for name, reading in readings.items()
+        for group in reading.groups
+        if len(group.places)
+    ]
+    if not groups:
+        raise InputError(f"{', '.join(map(str, given.values()))} holds no decisions yet. Repeat the command that made it.")
+    page, notices = page_of(_about(given, readings, wanted), groups, float(max_mb))
+    write_text(path, page)
+    for notice in notices:
+        log.warning("%s", notice)
+    log.info("Wrote %s.", out)
+    return path
+
+
+def _named(runs: object) -> dict[str, Path]:
+    if isinstance(runs, Mapping):
+        named = {str(name): user_path(run) for name, run in runs.items()}
+    else:
+        listed: Any = runs if isinstance(runs, Sequence) and not isinstance(runs, str | os.PathLike) else [runs]
+        paths = [user_path(run) for run in listed]
+        named = dict(zip(short_names(paths), paths, strict=True))
+    if not named:
+        raise InputError("There is nothing to view. Give a run, or a study's folder.")
+    return named
+
+
+def _readings(given: Mapping[str, Path]) -> Iterator[tuple[str, Reading]]:
+    for name, path in given.items():
+        if not (inside := _runs_in(path)):
+            yield name, _read(path)
+        for label, run in inside.items():
+            if RunFolder(run).journal.exists() or RunFolder(run).imported.exists():
+                try:
+                    yield f"{name}: {label}" if len(given) > 1 else label, _read(run)
+                except InputError as error:
+                    raise InputError(f"{error} Or give the other runs in {path} one by one.") from error
+
+
+def _read(path: Path) -> Reading:
+    folder = RunFolder(path)
+    study = folder.read_manifest().get("study") if folder.manifest.is_file() else None
+    return import_module(f"{__package__}.readers.{_READERS.get(str(study), 'stock_days')}").read(path)
+
+
+def _runs_in(folder: Path) -> dict[str, Path]:
+    """The runs of a study's folder, by the names of their conditions where the study has been scored."""
+    if RunFolder(folder).manifest.exists():
+        return {}
+    manifests = sorted([*folder.glob("[!.]*/manifest.json"), *folder.glob("runs/[!.]*/manifest.json")])
+    paths = [manifest.parent for manifest in manifests]
+    left, named = dict(zip(short_names(paths), paths, strict=True)), {}
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        for condition in json.loads((folder / "study.json").read_bytes())["conditions"]:
+            for number, repeat in enumerate(condition["repeats"], start=1):
+                name = str(condition["name"]) + (f", repeat {number}" if len(condition["repeats"]) > 1 else "")
+                if name not in named and repeat["run"] in left:
+                    named[name] = left.pop(repeat["run"])
+    return named | left
+
+
+def _about(given: Mapping[str, Path], readings: Mapping[str, Reading], wanted: Sequence[str]) -> dict[str, Any]:
+    """What the page says of the runs as wholes."""
+    summaries, warned, phrases = [], [], []
+    for name, reading in readings.items() if len(readings) <= _MOST_SCORED else ():
+        try:
+            score = reading.score()
+        except InputError as error:
+            warned.append((name, [f"There is no score. {error}"]))
+            continue
+        summaries.append({"name": printable(name), "sentences": list(map(printable, score.summary))})
+        warned.append((name, list(score.warnings)))
+        if reading.phrases and (found := reading.phrases(wanted)).phrases:
+            phrases.append({"condition": printable(name), **_phrases(found)})
+    if wanted and not phrases:
+        raise InputError(
+            f"--phrase needs the memos of an intraday run or a log, and at most {_MOST_SCORED} runs. Leave it out."
+        )
+    warnings = attribute_warnings(warned)
+    if len(readings) > _MOST_SCORED:
+        warnings.append(
+            f"With more than {_MOST_SCORED} runs, this page gives no verdicts, phrases or warnings about them. "
+            "See the study's report, or view fewer runs."
+        )
+    subjects = ", ".join(dict.fromkeys(reading.subject for reading in readings.values()))
+    return {
+        "title": one_line(" and ".join(given) if len(given) < 3 else count(len(given), "run"), 120),
+        "subtitle": one_line(subjects, 200),
+        "summaries": summaries,
+        "warnings": list(map(printable, warnings)),
+        "phrases": phrases,
+    }
+
+
+def _phrases(found: PhrasesFields) -> dict[str, Any]:
+    rows = [{**row, "phrase": printable(row["phrase"])} for row in found.to_dict()["phrases"]]
+    return {"memos": found.memos, "summary": found.summary, "rows": rows, "notes": [ACTION_NOTE, TIMING_NOTE], "warnings": list(map(printable, found.warnings))}
