@@ -205,5 +205,8 @@ def said_in(record: Mapping[str, Any]) -> list[Said]:
     for call in record.get("calls") or ():
         whose = f" of {call['role']}" if call.get("role") else ""
         cut = ", up to the token limit" if call.get("stop_reason") == TOKEN_LIMIT else ""
-        said += [Said(f"Reasoning{whose}", call.get("reasoning") or ""), Said(f"Reply{whose}{cut}", call.get("text") or "")]
+        said += [
+            Said(f"Reasoning{whose}", call.get("reasoning") or ""),
+            Said(f"Reply{whose}{cut}", call.get("text") or ""),
+        ]
     return [one for one in said if one.text]

@@ -98,7 +98,9 @@ def pack(groups: Sequence[Episodes], room: float, megabytes: float) -> tuple[lis
         body = packed(_body(story))
         size = words.add(story, room * (1 if is_needed else share) - used - len(body) - _ROW_BYTES)
         if size is None and is_needed:
-            raise InputError(f"--max-mb is {megabytes:g}, which cannot hold even the best and worst episodes. Raise it.")
+            raise InputError(
+                f"--max-mb is {megabytes:g}, which cannot hold even the best and worst episodes. Raise it."
+            )
         if size is None:
             break
         used += size + len(body) + _ROW_BYTES

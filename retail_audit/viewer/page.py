@@ -18,7 +18,9 @@ _SCRIPTS = ("dom", "data", "address", "search", "list", "chart", "decision", "ep
 _SPARE_BYTES = 4000  # For the notices, and the columns' names.
 
 
-def page_of(about: Mapping[str, Any], groups: Sequence[tuple[str, Episodes]], megabytes: float) -> tuple[str, list[str]]:
+def page_of(
+    about: Mapping[str, Any], groups: Sequence[tuple[str, Episodes]], megabytes: float
+) -> tuple[str, list[str]]:
     """The page, and what it says of anything that was left out.
 
     Args:

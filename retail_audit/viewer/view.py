@@ -60,7 +60,9 @@ def view(
         if len(group.places)
     ]
     if not groups:
-        raise InputError(f"{', '.join(map(str, given.values()))} holds no decisions yet. Repeat the command that made it.")
+        raise InputError(
+            f"{', '.join(map(str, given.values()))} holds no decisions yet. Repeat the command that made it."
+        )
     page, notices = page_of(_about(given, readings, wanted), groups, float(max_mb))
     write_text(path, page)
     for notice in notices:
@@ -150,4 +152,10 @@ def _about(given: Mapping[str, Path], readings: Mapping[str, Reading], wanted: S
 
 def _phrases(found: PhrasesFields) -> dict[str, Any]:
     rows = [{**row, "phrase": printable(row["phrase"])} for row in found.to_dict()["phrases"]]
-    return {"memos": found.memos, "summary": found.summary, "rows": rows, "notes": [ACTION_NOTE, TIMING_NOTE], "warnings": list(map(printable, found.warnings))}
+    return {
+        "memos": found.memos,
+        "summary": found.summary,
+        "rows": rows,
+        "notes": [ACTION_NOTE, TIMING_NOTE],
+        "warnings": list(map(printable, found.warnings)),
+    }

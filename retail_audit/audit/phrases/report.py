@@ -30,7 +30,9 @@ def summary_of(phrases: Sequence[Phrase]) -> tuple[str, ...]:
     if not tested:
         sentences.append("No phrase could be tested against timing.")
     elif not found:
-        sentences.append(f"No link with better or worse timing is detected in the {count(len(tested), 'phrase')} tested.")
+        sentences.append(
+            f"No link with better or worse timing is detected in the {count(len(tested), 'phrase')} tested."
+        )
     reasons: dict[str, list[str]] = {}
     for one in phrases:
         if one.finding == "untested":
@@ -71,7 +73,9 @@ def _timing_listing(result: PhrasesFields) -> Listing:
 
 def phrases_text(result: PhrasesFields) -> str:
     parts = [
-        paragraph(f"{count(len(result.phrases), 'phrase')} in {count(result.memos, 'memo')} of {one_line(result.name)}."),
+        paragraph(
+            f"{count(len(result.phrases), 'phrase')} in {count(result.memos, 'memo')} of {one_line(result.name)}."
+        ),
         "\n".join(map(paragraph, result.summary)),
     ]
     for listing, note in ((_action_listing(result), ACTION_NOTE), (_timing_listing(result), TIMING_NOTE)):

@@ -50,7 +50,9 @@ def show(
     if memos:
         details: Iterable[list[str]] = (_memo(answer.decision) for _, answer in day.past[(step or 1) - 1 : step])
     else:
-        details = explain_steps(opened, day.past[:step], None if charts_to is None else user_path(charts_to), bool(step))
+        details = explain_steps(
+            opened, day.past[:step], None if charts_to is None else user_path(charts_to), bool(step)
+        )
     for (obs, answer), own in zip(day.past[(step or 1) - 1 : step], details, strict=True):
         lines += [_headline(obs, answer, records[obs.step - 1]["return"] * BPS), *own]
     return printable("\n".join(lines).rstrip())

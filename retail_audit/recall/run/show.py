@@ -12,7 +12,9 @@ from retail_audit.recall.run.archive import RecallRun
 from retail_audit.recall.run.points import outcome_of
 
 
-def show(path: FilePath, *, symbol: str | None = None, date: str | None = None, step: int | None = None, memos: bool = False) -> str:
+def show(
+    path: FilePath, *, symbol: str | None = None, date: str | None = None, step: int | None = None, memos: bool = False
+) -> str:
     """The first point that matches. `step` chooses among the matches, counting from 1. `memos` leaves out prompts."""
     run = RecallRun.open(path)
     identity, found = run.identity, list(enumerate(run.identity.points))

@@ -12,7 +12,6 @@ from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import PERCENT
 from retail_audit.viewer.content import (
     CHANGE,
-    DATE,
     FAILURES,
     PRICE,
     SYMBOL,
@@ -97,7 +96,9 @@ class _Ledger:
         return self.labels[step - 1] if step else f"Before {self.labels[0]}"
 
     def ticks(self, steps: Ints) -> list[tuple[int, str]]:
-        return [tick for tick in ticks_of([self.labels[k - 1] if k else "" for k in (*steps, steps[-1] + 1)]) if tick[1]]
+        return [
+            tick for tick in ticks_of([self.labels[k - 1] if k else "" for k in (*steps, steps[-1] + 1)]) if tick[1]
+        ]
 
     def said(self, step: int, symbol: str | None = None) -> list[Said]:
         """What was written before a step. A text that several symbols share is given once."""
@@ -228,7 +229,9 @@ def _holdings(ledger: _Ledger, start: str, step: int) -> Grid | None:
 
 
 def _holding_cells(ledger: _Ledger, step: int, columns: list[int]) -> list[str]:
-    weight, bought, earned = (one[step, columns].sum() for one in (ledger.account.weights, ledger.bought, ledger.earned))
+    weight, bought, earned = (
+        one[step, columns].sum() for one in (ledger.account.weights, ledger.bought, ledger.earned)
+    )
     return [PERCENT.show(weight), CHANGE.show(bought) if bought else "", CHANGE.show(earned)]
 
 
@@ -253,5 +256,7 @@ def _holding_story(ledger: _Ledger, steps: Ints, column: int) -> Story:
     return Story(
         title=f"{symbol}, {ledger.labels[steps[0]]} to {ledger.labels[steps[-1]]}",
         moments=moments,
-        plot=Plot(lines={"Returns, compounded from 100": prices}, ticks=ledger.ticks(steps), lane="Weight", trades=trades),
+        plot=Plot(
+            lines={"Returns, compounded from 100": prices}, ticks=ledger.ticks(steps), lane="Weight", trades=trades
+        ),
     )

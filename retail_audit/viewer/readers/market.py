@@ -39,7 +39,9 @@ _MARKETS = Shelf(
     (
         _MARKET,
         Column("pattern", "Pattern", "choice"),
-        Column("deviation", "Deviation", unit=_SIGNED_PERCENT, help="The mean price's distance from fundamental value."),
+        Column(
+            "deviation", "Deviation", unit=_SIGNED_PERCENT, help="The mean price's distance from fundamental value."
+        ),
         Column("turnover", "Turnover", unit=PERCENT, help="The shares traded, out of all that exist."),
         FAILURES,
     ),
@@ -155,7 +157,9 @@ def _market_story(market: Market, experiment: Experiment) -> Story:
                 action=f"{count(past.volume, 'share')} at {float(past.price):,g}" if past.volume else "No trade",
                 level=past.volume,
                 facts={"Fundamental value": PRICE.show(float(step.obs.fundamental_value)), **_public(past)},
-                grid=Grid(("Trader", "Orders", "Shares after"), rows, [(str(market.number), str(one)) for one in turns]),
+                grid=Grid(
+                    ("Trader", "Orders", "Shares after"), rows, [(str(market.number), str(one)) for one in turns]
+                ),
                 said=[
                     Said(f"Thoughts of trader {trader}", turn.turn.decision.thoughts)
                     for trader, turn in turns.items()
@@ -204,7 +208,9 @@ def _trader_story(market: Market, trader: int, experiment: Experiment) -> Story:
         title=f"Market {market.number}, trader {trader}: {one_line(experiment.seats[trader - 1].name)}",
         moments=moments,
         plot=_plot(market, lane="Shares", trades=trades),
-        explain=(lambda _: (_explain(step, experiment) for step in steps)) if any(one.turn.call for one in steps) else None,
+        explain=(lambda _: (_explain(step, experiment) for step in steps))
+        if any(one.turn.call for one in steps)
+        else None,
     )
 
 

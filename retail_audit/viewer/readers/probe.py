@@ -75,7 +75,12 @@ def _story(test: str, row: Mapping[str, Any], arms: Sequence[Sequence[Mapping[st
     words, moments = words_for(test), []
     for name, (first, *again) in zip((words.first, words.second), arms, strict=True):
         said = said_in(first)
-        said += [one._replace(label=f"{one.label}, when asked again") for record in again for one in said_in(record) if one not in said]
+        said += [
+            one._replace(label=f"{one.label}, when asked again")
+            for record in again
+            for one in said_in(record)
+            if one not in said
+        ]
         moments.append(
             Moment(
                 title=name[0].upper() + name[1:],

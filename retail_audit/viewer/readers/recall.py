@@ -99,7 +99,9 @@ def _story(run: RecallRun, episodes: list[int]) -> Story:
             Moment(
                 title=_ARMS[record["arm"]],
                 x=len(history) - 1,
-                action=answer_word(action).title() if record["arm"] == "recall" and action is not None else position_text(action),
+                action=answer_word(action).title()
+                if record["arm"] == "recall" and action is not None
+                else position_text(action),
                 side=side_of(action),
                 probability=record.get("probability"),
                 said=said_in(record),

@@ -109,7 +109,9 @@ def _generated(evidence: Evidence, rows: Sequence[int]) -> Callable[[int], Story
 
     def story(row: int) -> Story:
         own, prices = records[int(episodes[row])], minute_prices(sample, places[row])
-        every = next(minutes for minutes in (5, 10, 15, 30, 60, 120, 240) if len(prices) <= 8 * minutes or minutes == 240)
+        every = next(
+            minutes for minutes in (5, 10, 15, 30, 60, 120, 240) if len(prices) <= 8 * minutes or minutes == 240
+        )
         ticks = [(minute - 1, f"{minute} min") for minute in range(every, len(prices) + 1, every)]
         moments = _moments(evidence, row, own, prices, lambda step: (step * horizon - 1, f"Minute {step * horizon}"))
         plot = Plot(lines={"Price, from 100": prices}, ticks=ticks, span=horizon, trades=_trades(moments, prices))
@@ -134,10 +136,15 @@ def _logged(evidence: Evidence, rows: Sequence[int]) -> Callable[[int], Story]:
     def story(row: int) -> Story:
         own = {step: {"action": one.action, **answer_fields(Answer(one))} for step, one in written[row].items()}
         prices = closes[row, : max(own) + 1]
-        labels = {step: f"Step {step}" if times is None or log_rows is None else times[log_rows[row, step - 1]] for step in own}
+        labels = {
+            step: f"Step {step}" if times is None or log_rows is None else times[log_rows[row, step - 1]]
+            for step in own
+        }
         moments = _moments(evidence, row, own, prices, lambda step: (step - 1, labels[step]))
         ticks = [tick for tick in ticks_of([labels.get(x + 1, "") for x in range(len(prices))]) if tick[1]]
-        plot = Plot(lines={"Returns, compounded from 100": prices}, ticks=ticks, trades=_trades(moments, prices, log is None))
+        plot = Plot(
+            lines={"Returns, compounded from 100": prices}, ticks=ticks, trades=_trades(moments, prices, log is None)
+        )
         return Story(title=_title(evidence, row), moments=moments, plot=plot)
 
     return story
