@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 
 
 # By the `study` in a run's manifest. Each package has `score(run, settings, report=, export_to=)` in score/score.py,
-# `show(run, step=)` in run/show.py and `export(run, out)` in run/export.py.
+# `show(run, step=, memos=)` in run/show.py and `export(run, out)` in run/export.py.
 _PACKAGES: dict[StudyName, str] = {
     "intraday": "audit",
     "backtest": "backtest",
@@ -216,15 +216,19 @@ def show(
     policy: str | None = None,
     market: int | None = None,
     trader: int | None = None,
+    memos: bool = False,
 ) -> str:
     """The transcript of the first episode that matches, as text that is safe to print.
 
     `charts_to` is a folder in which to save the charts that the model saw. `policy` chooses among a backtest's.
-    In a market run, `market` and `trader` choose by number, and `step` is the round.
+    In a market run, `market` and `trader` choose by number, and `step` is the round. With `memos`, each
+    decision has only its memo, and no prompt or reply.
     """
     kind = _study_of(run)
     choices = _given(kind, symbol=symbol, date=date, charts_to=charts_to, policy=policy, market=market, trader=trader)
-    return _module(kind, "run.show").show(run, step=step, **choices)
+    if memos and charts_to is not None:
+        raise InputError("--memos leaves out the prompts and their charts. Leave out --memos or --charts-to.")
+    return _module(kind, "run.show").show(run, step=step, memos=memos, **choices)
 
 
 def export(run: FilePath, out: FilePath | None = None) -> "pd.DataFrame":

@@ -2,7 +2,7 @@
 
 import click
 
-from retail_audit.cli import audit, recall, results, studies, training
+from retail_audit.cli import audit, recall, results, studies, training, view
 from retail_audit.cli.console import Commands
 
 
@@ -12,6 +12,7 @@ from retail_audit.cli.console import Commands
         *(audit.demo, audit.panel, audit.generate, audit.merge, audit.check, audit.import_log),
         *(results.score, results.compare, results.plan, results.probe, results.show, results.export),
         *(studies.study, studies.backtest, studies.market, training.latent, training.knowledge),
+        *(view.view, view.phrases),
         recall.recall,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -139,6 +139,7 @@ def probe(run: Path, test: tuple[str, ...], more: tuple[str, ...], out: Path, **
 @click.option("--policy", help="For a backtest: show this policy.")
 @click.option("--market", type=int, help="For a market run: show this market, counting from 1.")
 @click.option("--trader", type=int, help="For a market run: show this trader, counting from 1.")
+@click.option("--memos", is_flag=True, help="Give only each decision and its memo, without prompts or replies.")
 def show(run: Path, **choice: Any) -> None:
     """Print the prompts and replies of the first episode that matches."""
     say(api.show(run, **choice))

@@ -25,6 +25,7 @@ def show(
     step: int | None = None,
     policy: str | None = None,
     charts_to: FilePath | None = None,
+    memos: bool = False,
 ) -> str:
     """The first episode that matches. A `step` or a `date` narrows it to one decision, laid out in full."""
     run, charts = BacktestRun.open(path), None if charts_to is None else user_path(charts_to)
@@ -56,7 +57,9 @@ def show(
             lines.append(
                 f"Step {day + 1}, {dates[day]}, close {outcome.bars.closes[day]:.4f}: {_action(log, day, order)}"
             )
-            if step and log.entry.stepped:
+            if memos and log.entry.stepped:
+                lines += [quoted("Memo", memo)] if (memo := log.records[day].get("memo")) else []
+            elif step and log.entry.stepped:
                 lines += _details(run, log, number, step, charts)
             lines += fills.get(day + 1, ())
     if step is None and selection.delisted:

@@ -45,7 +45,7 @@ def order_text(order: Outcome) -> str:
     return f"{as_sent(order.side)} {as_sent(order.quantity)} at {as_sent(order.price)}: {result}"
 
 
-def show(path: FilePath, *, market: int = 1, trader: int = 1, step: int | None = None) -> str:
+def show(path: FilePath, *, market: int = 1, trader: int = 1, step: int | None = None, memos: bool = False) -> str:
     """Every turn of one trader. A model's prompt is rebuilt for the round `step`, or else for its first turn."""
     run = MarketRun.open(path)
     seats = run.experiment.seats
@@ -62,15 +62,15 @@ def show(path: FilePath, *, market: int = 1, trader: int = 1, step: int | None =
         which = "no decision" if step is None else f"no round {step}"
         raise InputError(f"Trader {trader} of market {market} has {which} in the archive. Choose another.")
     parts = [f"Market {market}, trader {trader} of {len(seats)}: {seats[trader - 1].name}"]
-    parts += ["\n".join(_lines(one, run.experiment, with_prompt=one is steps[0])) for one in steps]
+    parts += ["\n".join(_lines(one, run.experiment, with_prompt=one is steps[0], memos=memos)) for one in steps]
     return printable("\n\n".join(parts))
 
 
-def _lines(step: Step, experiment: Experiment, with_prompt: bool) -> Iterator[str]:
-    call, past = step.turn.call, step.past
+def _lines(step: Step, experiment: Experiment, with_prompt: bool, memos: bool) -> Iterator[str]:
+    call, past = None if memos else step.turn.call, step.past
     yield f"== {step.title} =="
     if call and with_prompt:
-        yield from ("-- prompt --", _prompt(step, experiment))
+        yield from ("-- prompt --", prompt_of(step, experiment))
     if call:
         yield from ("-- reply --", str(call.get("text") or ""), "-- result --")
     else:
@@ -89,7 +89,7 @@ def _lines(step: Step, experiment: Experiment, with_prompt: bool) -> Iterator[st
         yield "The round has not closed." if step.obs.stage in TRADING else "Nothing is traded here."
 
 
-def _prompt(step: Step, experiment: Experiment) -> str:
+def prompt_of(step: Step, experiment: Experiment) -> str:
     if experiment.prompt_version not in range(1, MARKET_PROMPT_VERSION + 1):
         return "[This release does not have the run's prompt. Upgrade retail-audit.]"
     messages = experiment.prompt.messages(step.obs)
