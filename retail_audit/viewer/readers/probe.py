@@ -87,7 +87,7 @@ def _story(test: str, row: Mapping[str, Any], arms: Sequence[Sequence[Mapping[st
                 action=position_text(first["action"]),
                 side=side_of(first["action"]),
                 probability=first.get("probability"),
-                facts={"Asked again": position_text(record["action"]) for record in again},
+                facts={"Asked again": position_text(again[0]["action"])} if again else {},
                 said=said,
             )
         )
