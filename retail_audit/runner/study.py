@@ -175,8 +175,6 @@ def stored_study(folder: Path) -> Iterator[Any]:
     try:
         yield json.loads(read_text(path))
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
-        if isinstance(error, InputError):
-            raise
         raise InputError(f"{path} is damaged. Repeat the study command, which writes it again.") from error
 
 
