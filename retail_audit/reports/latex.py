@@ -1,95 +1,188 @@
-"""A table as LaTeX that any engine compiles with no package, whatever text it holds."""
+"""A table as LaTeX that needs only the booktabs package, and compiles under any engine whatever text it holds."""
 
 import re
+import textwrap
 import unicodedata
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import NamedTuple
 
 from retail_audit.core.text import printable
-from retail_audit.reports.tables import Listing, Table, cell_text
+from retail_audit.reports.tables import Cell, Compound, Label, Listing, Table, cell_text
 
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
+    "omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+_MATHS = {
+    **dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", _GREEK.split(), strict=True)),
+    **{"±": "pm", "≈": "approx", "≤": "leq", "≥": "geq", "≠": "neq", "\N{MULTIPLICATION SIGN}": "times"},
+    **{"→": "rightarrow", "←": "leftarrow", "↑": "uparrow", "↓": "downarrow"},
+}
+_COMMANDS = {
+    **{"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"},
+    **{"<": "textless", ">": "textgreater", "|": "textbar", "£": "pounds"},
+    **{"ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe", "Œ": "OE", "ø": "o", "Ø": "O", "ł": "l", "Ł": "L"},
+}
 # A bracket or star after the end of a row would be read as that command's option, so both go in braces.
 _SPELLED = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
-    **{mark: "{" + mark + "}" for mark in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
+    **{mark: "{" + mark + "}" for mark in "[]*`"},
+    **{mark: f"\\{name}{{}}" for mark, name in _COMMANDS.items()},
+    **{mark: f"$\\{name}$" for mark, name in _MATHS.items()},
+    '"': r"\texttt{\char34}",
     "\n": " ",
     "\N{LEFT SINGLE QUOTATION MARK}": "{`}",
     "\N{RIGHT SINGLE QUOTATION MARK}": "{'}",
     "\N{LEFT DOUBLE QUOTATION MARK}": "{``}",
     "\N{RIGHT DOUBLE QUOTATION MARK}": "{''}",
-    "\N{EN DASH}": "{--}",
-    "\N{EM DASH}": "{---}",
-    "\N{MINUS SIGN}": "-",
-    "\N{PLUS-MINUS SIGN}": r"\ensuremath{\pm}",
-    "\N{ALMOST EQUAL TO}": r"\ensuremath{\approx}",
-    "\N{RIGHTWARDS ARROW}": r"\ensuremath{\rightarrow}",
-    "\N{UPWARDS ARROW}": r"\ensuremath{\uparrow}",
-    "\N{DOWNWARDS ARROW}": r"\ensuremath{\downarrow}",
+    "\N{EN DASH}": r"\textendash{}",
+    "\N{EM DASH}": r"\textemdash{}",
+    "\N{MINUS SIGN}": "$-$",
 }
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c\u0327", "`'^~\"vc", strict=True))
-_NORMAL, _SMALL = (70, 2.5), (96, 1.2)  # A line, and the gap between columns, in characters of a 10-point article.
-_RAGGED = r"\rightskip=0pt plus 1fil\relax "
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+)
+_NEGATIVE = re.compile(r"(?<![\w.])-(?=\d)")
 _LONGEST_WORD = 16
+_ROOMY_TEXT, _LEAST_TEXT = 26, 9  # The characters on a line of a text column that wraps.
+_MOST_CHARACTERS = 3000  # Of a cell. TeX cannot set a box that is many pages long.
+
+
+class _Size(NamedTuple):
+    """A font size, with a line of a 10-point article and the gap between columns, in its characters."""
+
+    commands: str
+    line: float
+    gap: float
+
+
+_SIZES = (
+    _Size("", 68, 2.4),
+    _Size(r"\footnotesize\setlength{\tabcolsep}{3pt}", 80, 1.4),
+    _Size(r"\scriptsize\setlength{\tabcolsep}{2pt}", 86, 1),
+)
+
+
+class _Column(NamedTuple):
+    """A heading and its cells, each as lines. A column of figures is set to the right, and never wraps."""
+
+    cells: list[list[str]]
+    has_figures: bool
+
+    @property
+    def width(self) -> int:
+        return max(len(line) for lines in self.cells for line in lines)
+
+    def stacked(self) -> "_Column":
+        """Narrower, if it has figures: each bracket goes under its figure, and the heading takes several lines."""
+        if not self.has_figures:
+            return self
+        [heading], *cells = self.cells
+        split = [re.split(r" (?=\()", text, maxsplit=1) for [text] in cells]
+        width = max(_LEAST_TEXT, *(len(line) for lines in split for line in lines))
+        return self._replace(cells=[textwrap.wrap(heading, width, break_on_hyphens=False) or [""], *split])
 
 
 def as_latex(table: Table | Listing) -> str:
-    """A `tabular` as wide as a line at most. Characters that LaTeX's own fonts lack are written as [U+4E70]."""
-    if isinstance(table, Listing):
-        rows = [list(table.columns), *([cell_text(cell) for cell in row] for row in table.rows)]
-        indents, aligns = [False] * len(rows), "l" * len(table.columns)
-    else:
-        rows = [list(table.header()), *(list(table.cells(row)) for row in table.rows)]
-        indents, aligns = [False, *(row.part for row in table.rows)], "lrrr"
-    size, columns = _layout(rows, aligns)
-    starts = [_RAGGED if column.startswith("p") else "" for column in columns]
-    head, *body = (
-        (r"\quad " if indent else "")
-        + " & ".join(start + _escaped(cell) for start, cell in zip(starts, row, strict=True))
-        + r" \\"
-        for row, indent in zip(rows, indents, strict=True)
+    """A `tabular`, fitted to the line of an article where it can be. A character that TeX lacks is as [U+4E70]."""
+    columns = _columns(table)
+    if _room(columns, _SIZES[0]) < _ROOMY_TEXT:
+        columns = [column.stacked() for column in columns]
+    size = next((size for size in _SIZES if _room(columns, size) >= _ROOMY_TEXT), _SIZES[-1])
+    room = max(_room(columns, size), _LEAST_TEXT)
+    wraps = [not column.has_figures and column.width > room for column in columns]
+    kinds = "".join(
+        rf"p{{{room / size.line:.2f}\linewidth}}" if wrapped else "r" if column.has_figures else "l"
+        for column, wrapped in zip(columns, wraps, strict=True)
     )
-    lines = [
-        r"\begin{tabular}{" + "".join(columns) + "}",
-        r"\hline",
-        head,
-        r"\hline",
-        *body,
-        r"\hline",
-        r"\end{tabular}",
+    indents = [False, *(isinstance(table, Table) and table.rows[at].part for at in range(len(table.rows)))]
+    head, *body = (_row(columns, wraps, at, indent) for at, indent in enumerate(indents))
+    lines = [rf"\begin{{tabular}}{{@{{}}{kinds}@{{}}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
+    tabular = "\n".join([*lines, r"\end{tabular}"])
+    return "% Needs \\usepackage{booktabs}.\n" + (
+        f"{{{size.commands}\n{tabular}}}\n" if size.commands else f"{tabular}\n"
+    )
+
+
+def _columns(table: Table | Listing) -> list[_Column]:
+    rows = [table.columns, *table.rows] if isinstance(table, Listing) else _estimates(table)
+    return [
+        _Column([[_shown(cell)] for cell in (heading, *cells)], _has_figures(cells))
+        for heading, *cells in zip(*rows, strict=True)
     ]
-    tabular = "\n".join(lines)
-    return "{" + size + tabular + "}\n" if size else tabular + "\n"
 
 
-def _layout(rows: list[list[str]], aligns: str) -> tuple[str, list[str]]:
-    """A font size and the columns. The widest ones wrap until the table fits."""
-    columns = list(zip(*rows, strict=True))
-    natural = [max(map(len, cells)) + (2 if at == 0 else 0) for at, cells in enumerate(columns)]
-    small = sum(min(width, _LONGEST_WORD) + _NORMAL[1] for width in natural) > _NORMAL[0]
-    line, gap = _SMALL if small else _NORMAL
-    widest = line
-    while widest > 4 and sum(min(width, widest) + gap for width in natural) > line:
-        widest -= 1
-    wrapping = rf"p{{{widest / line:.2f}\linewidth}}"
-    kinds = [wrapping if width > widest else align for width, align in zip(natural, aligns, strict=True)]
-    return r"\scriptsize\setlength{\tabcolsep}{2pt}" if small else "", kinds
+def _estimates(table: Table) -> list[Sequence[Cell]]:
+    """A table's headings and rows, with all but the labels and the reasons marked as figures."""
+    rows: list[Sequence[Cell]] = [table.header()]
+    for row in table.rows:
+        label, value, interval, last = table.cells(row)
+        rows.append(
+            [label, Compound(value), interval if row.estimate.low is None else Compound(interval), Compound(last)]
+        )
+    return rows
 
 
-def _escaped(text: str) -> str:
-    """Text as LaTeX. Long words, such as hashes, may break."""
-    pieces = re.split(rf"(\S{{{_LONGEST_WORD}}})(?=\S)", unicodedata.normalize("NFKC", printable(text)))
-    spelled = ("".join(map(_character, piece)) for piece in pieces)
-    return "".join(piece + r"\allowbreak{}" if at % 2 else piece for at, piece in enumerate(spelled))
+def _has_figures(cells: Sequence[Cell]) -> bool:
+    """Whether some cells are figures, and the rest are short."""
+    return any(map(_is_figure, cells)) and all(
+        _is_figure(cell) or len(cell_text(cell)) <= _LONGEST_WORD for cell in cells
+    )
 
 
-def _character(character: str) -> str:
+def _is_figure(cell: Cell) -> bool:
+    return isinstance(cell, int | float | Compound) and not isinstance(cell, Label)
+
+
+def _shown(cell: Cell) -> str:
+    """A cell's text, with a true minus sign in a figure, and with any character that TeX lacks spelled out."""
+    if _is_figure(cell):
+        return _NEGATIVE.sub("\N{MINUS SIGN}", cell_text(cell))
+    text = unicodedata.normalize("NFKC", printable(cell_text(cell)))
+    text = "".join(one if _spelled(one) else f"[U+{ord(one):04X}]" for one in text[: _MOST_CHARACTERS + 1])
+    return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "..."
+
+
+def _room(columns: Sequence[_Column], size: _Size) -> int:
+    """The most characters that a text column may have, for the table to fit the line. 0 if it cannot."""
+
+    def fits(room: int) -> bool:
+        widths = [column.width if column.has_figures else min(column.width, room) for column in columns]
+        return sum(widths) + size.gap * (len(widths) - 1) <= size.line
+
+    return next(filter(fits, range(int(size.line), 0, -1)), 0)
+
+
+def _row(columns: Sequence[_Column], wraps: Sequence[bool], at: int, indent: bool) -> str:
+    """A row of the table, which takes a line for each of its tallest cell's. Headings stand on the rule below."""
+    cells = [[_escaped(line, wrapped) for line in one.cells[at]] for one, wrapped in zip(columns, wraps, strict=True)]
+    if indent:
+        cells[0][0] = r"\quad " + cells[0][0]
+    for own, wrapped in zip(cells, wraps, strict=True):
+        if wrapped:
+            own[0] = r"\raggedright " + own[0]
+    order = -1 if at == 0 else 1
+    lines = list(zip_longest(*(own[::order] for own in cells), fillvalue=""))[::order]
+    end = r" \tabularnewline" if wraps[-1] else r" \\"  # \raggedright gives \\ another meaning.
+    return "\n".join(" & ".join(line) + end for line in lines)
+
+
+def _escaped(text: str, may_break: bool) -> str:
+    """Text as LaTeX. In a column that wraps, long words such as hashes may break."""
+    words = re.split(rf"(\S{{{_LONGEST_WORD + 1},}})", text) if may_break else [text]
+    spelled = [
+        r"\allowbreak{}".join("".join(map(_spelled, piece)) for piece in (textwrap.wrap(word, 4) if at % 2 else [word]))
+        for at, word in enumerate(words)
+    ]
+    return re.sub("-(?=-)", "-{}", "".join(spelled))  # Two hyphens would become a dash.
+
+
+def _spelled(character: str) -> str:
+    """A character as LaTeX, or "" if its own fonts lack it."""
     if character in _SPELLED or character.isascii():
         return _SPELLED.get(character, character)
     letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
-    return rf"{{[}}U+{ord(character):04X}{{]}}\allowbreak{{}}"
+    return ""

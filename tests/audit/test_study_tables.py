@@ -111,7 +111,7 @@ def test_a_pivot_and_a_plot_put_each_condition_in_its_place():
         for policy, horizon in [("trend", 10), ("trend", 15), ("trend", 30), ("reversal", 10), ("reversal", 30)]
         for settings in [ra.RunSettings(horizon=horizon)]
     }
-    pivot = pd.read_csv("out/exports/table-pivot-horizon-ex-ante.csv", index_col=0, float_precision="round_trip")
+    pivot = pd.read_csv("out/exports/table-pivot-horizon-ex-ante.csv", index_col=0)
     assert list(pivot.index) == ["trend", "reversal"]
     assert list(pivot)[::3] == ["horizon=10", "horizon=15", "horizon=30"]
     for (policy, horizon), found in alone.items():
@@ -140,7 +140,7 @@ def test_a_studys_csv_has_a_column_for_each_factor_with_its_defaults():
         assert list(table["horizon"]) == [10, 30, 10, 10]
         assert list(table["args.minutes"].fillna(0)) == [0, 0, 2, 4]
         assert list(table["policy"]) == ["trend", "trend", "lagging", "lagging"]
-    table = pd.read_csv("out/exports/table-conditions.csv", float_precision="round_trip")
+    table = pd.read_csv("out/exports/table-conditions.csv")
     assert list(table["Ex-ante low"]) == [one.ex_ante.low for one in study.conditions]
     assert list(study.to_frame()["ex_ante_low"]) == list(table["Ex-ante low"])
     assert list(study.to_frame()["horizon"]) == [10, 30, 10, 10]
