@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import InputError, unknown_name
@@ -72,6 +72,7 @@ class _ScoreOptions(TypedDict, total=False):
     report: FilePath | None
     export_to: FilePath | None
     reference: FilePath | Sequence[float] | None
+    progress: bool
 
 
 @overload
@@ -109,6 +110,7 @@ def score(
     report: FilePath | None = None,
     export_to: FilePath | None = None,
     reference: FilePath | Sequence[float] | None = None,
+    progress: bool = False,
 ) -> "Score | BacktestScore | MarketScore | ProbeScore | RecallScore":
     """Give the verdict on some decisions.
 
@@ -127,6 +129,7 @@ def score(
         report: Where to write a self-contained HTML page.
         export_to: A folder for the report's figures (PNG, PDF) and tables (CSV, LaTeX).
         reference: For a market, a price path to compare with: a table of `round, price`, or the prices.
+        progress: Show on standard error how far the training of the slower controls has got.
     """
     from retail_audit.reports.write import check_destinations
 
@@ -134,6 +137,8 @@ def score(
     kind = _study_of(source)
     refuse_inapplicable(settings, kind, _WRONG_RUN)
     options = _given(kind, placebo=placebo, reference=reference, table=table if changed_fields(table) else None)
+    if settings.full:
+        options["progress"] = progress
     check_destinations(report, export_to)
     return _module(kind, "score.score").score(source, settings, report=report, export_to=export_to, **options)
 
@@ -231,9 +236,28 @@ def show(
     return _module(kind, "run.show").show(run, step=step, memos=memos, **choices)
 
 
-def export(run: FilePath, out: FilePath | None = None) -> "pd.DataFrame":
-    """A run's decisions as a table. `out` may end in .csv, .parquet or .jsonl. `score` reads an intraday run's."""
-    return _module(_study_of(run), "run.export").export(run, out)
+def export(
+    run: FilePath, out: FilePath | None = None, *, by: Literal["decision", "episode"] = "decision"
+) -> "pd.DataFrame":
+    """A run's decisions as a table, or those of every run in a study's folder. `score` reads an intraday run's.
+
+    Args:
+        run: A run's folder or a study's. A study's rows start with their condition and a column for each factor.
+        out: A file that ends in .csv, .parquet or .jsonl.
+        by: With "episode", a row sums up a stock-day, a stock-window, a trader in a market, a pair or a point.
+    """
+    from retail_audit.reports.export import write_stacked
+    from retail_audit.runner.study import holds_study, stored_study
+
+    if by not in ("decision", "episode"):
+        raise unknown_name("--by", str(by), ["decision", "episode"])
+    if not holds_study(folder := user_path(run)):
+        module = _module(_study_of(run), "run.export")
+        return module.export(run, out) if by == "decision" else module.export_episodes(run, out)
+    with stored_study(folder) as stored:
+        module = _module("intraday", "study.export") if "conditions" in stored else _module("backtest", "study")
+        runs = list(module.runs_of(stored, folder))
+    return write_stacked([(about, export(path, by=by)) for about, path in runs], out)
 
 
 def _study_of(source: object) -> StudyName:
@@ -259,7 +283,7 @@ def _given(kind: StudyName, **options: Any) -> dict[str, Any]:
 
 
 def study(
-    file: FilePath,
+    file: FilePath | Mapping[str, Any],
     out: FilePath,
     *,
     data: Any = None,
@@ -275,7 +299,7 @@ def study(
     `out` gets a folder for each run, and study.html, study.json and the figures and tables as files.
 
     Args:
-        file: The study, in TOML.
+        file: The study, in TOML, or a dict with the same keys. A dict may also hold functions and data frames.
         out: Its folder.
         data, members, documents: Each takes the place of the file's. The last two are for a backtest.
         cluster, accept_code_change, progress, redo_failed: As for `generate`. The workers do each run in turn.
@@ -290,25 +314,27 @@ def study(
         return module.study(read, user_path(out), how, **sources)
 
 
-def dry_run_study(file: FilePath, *, data: Any = None, members: Any = None, documents: Any = None) -> "Preview":
+def dry_run_study(
+    file: FilePath | Mapping[str, Any], *, data: Any = None, members: Any = None, documents: Any = None
+) -> "Preview":
     """What `study` would take from the start with these arguments."""
     module, read, sources = _read_study(file, data, members, documents)
     return module.dry_run_study(read, **sources)
 
 
 def _read_study(
-    file: FilePath, data: Any, members: Any, documents: Any
+    file: FilePath | Mapping[str, Any], data: Any, members: Any, documents: Any
 ) -> tuple[ModuleType, "StudyFile", dict[str, Any]]:
     """Read a study file, and return the module that runs it, the file, and the sources that replace its own."""
     from retail_audit.runner.study import StudyFile
 
-    read, given = StudyFile.read(user_path(file)), {"data": data, "members": members, "documents": documents}
+    read, given = StudyFile.of(file), {"data": data, "members": members, "documents": documents}
     sources = {name: source for name, source in given.items() if source is not None}
     if (name := read.content.get("study")) == "backtest":
         return _module("backtest", "study"), read, sources
     if name is not None:
         raise unknown_name(f"study in {read.path}:", str(name), ["backtest"], "An intraday study needs none.")
     if unused := sources.keys() - {"data"}:
-        raise InputError(f'--{min(unused)} is for a backtest, and {file} has no study = "backtest". Leave it out.')
+        raise InputError(f'--{min(unused)} is for a backtest, and {read.path} has no study = "backtest". Leave it out.')
     last = data[-1] if isinstance(data, tuple) else data  # The last --data stands.
     return _module("intraday", "study.study"), read, {"data": last}

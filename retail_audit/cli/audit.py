@@ -56,6 +56,7 @@ def panel(data: str, out: Path | None, **flags: Any) -> None:
 @options.model()
 @options.args
 @click.option("--out", type=PATH, help="The run's folder.  [required]")
+@click.option("--name", "title", help="What reports and compare call the run.  [default: its policy or model]")
 @options.dry_run
 @options.settings(api.RunSettings, "intraday")
 @options.settings(api.BarSettings, "intraday")
@@ -86,7 +87,7 @@ def generate(data: str, policy: str | None, out: Path | None, shard: str | None,
     if out is None:
         raise click.UsageError("Missing option '--out'.")
     how = {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}
-    api.generate(data, out, **job, **how, shard=shard, progress=True)
+    api.generate(data, out, **job, **how, shard=shard, name=flags["title"], progress=True)
     if shard:
         note("Done. Once every shard is: retail-audit merge SHARD... --out RUN")
     else:

@@ -45,7 +45,7 @@ def score(source: Path, as_json: bool, **flags: Any) -> None:
     """
     settings, table = from_flags(api.ScoreSettings, flags), from_flags(api.TableSettings, flags)
     paths = {name: flags[name] for name in ("placebo", "reference", "report", "export_to")}
-    result = api.score(source, settings, table=table, **paths)
+    result = api.score(source, settings, table=table, **paths, progress=True)
     failed = failed_checks(result, flags["fail_on"]) if flags["fail_on"] else []
     say_result(result, as_json)
     for check in failed:
@@ -148,6 +148,16 @@ def show(run: Path, **choice: Any) -> None:
 @click.command()
 @click.argument("run", type=PATH)
 @click.option("--out", type=PATH, required=True, help="The file to write, ending in .csv, .parquet or .jsonl.")
-def export(run: Path, out: Path) -> None:
-    """Write a run's decisions as a table."""
-    note(f"Wrote {count(len(api.export(run, out)), 'decision')} to {out}.")
+@click.option(
+    "--by",
+    type=click.Choice(["decision", "episode"]),
+    default="decision",
+    show_default=True,
+    help="What a row is. An episode is a stock-day, a stock-window, a trader in a market, a probe's pair or a point.",
+)
+def export(run: Path, out: Path, by: Any) -> None:
+    """Write a run's decisions as a table.
+
+    RUN may be a study's folder. Each row then starts with its condition, and a column for each factor.
+    """
+    note(f"Wrote {count(len(api.export(run, out, by=by)), by)} to {out}.")

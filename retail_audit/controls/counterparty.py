@@ -1,5 +1,7 @@
 """The counterparty test: whether another trader could anticipate the policy, and whether that would pay."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from retail_audit.core.arrays import Array, Floats, divide, lagged
@@ -11,7 +13,9 @@ from retail_audit.signals.forecasters.gbdt import fit_trees
 from retail_audit.signals.forecasters.walk_forward import WalkForward
 
 
-def predict_actions(decisions: Decisions, features: Array, levels: Floats, seed: int) -> dict[str, Floats]:
+def predict_actions(
+    decisions: Decisions, features: Array, levels: Floats, seed: int, block_done: Callable[[], None] = lambda: None
+) -> dict[str, Floats]:
     """Each predictor's guess of every action, learned from earlier dates. NaN on dates that only train.
 
     Args:
@@ -19,10 +23,11 @@ def predict_actions(decisions: Decisions, features: Array, levels: Floats, seed:
         features: Past-only price features, as (stock-days, steps, features).
         levels: The price at each decision.
         seed: Fixes the learner.
+        block_done: Called after each block of dates.
     """
     inputs = {"prices": features, "prices_and_actions": np.concatenate([features, _history(decisions, levels)], axis=2)}
     guesses = {name: np.full(decisions.actions.shape, np.nan) for name in ("usual_action", "repeat_last", *inputs)}
-    for train, test in WalkForward().split(decisions.date_index):
+    for train, test in WalkForward().split(decisions.date_index, block_done):
         known = decisions.valid & train[:, None]
         if not known.any():
             continue

@@ -15,6 +15,7 @@ from retail_audit.artifacts.pace import recording_pace
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.dry_run import rehearse_template
 from retail_audit.audit.run.identity import FORMAT, Identity
+from retail_audit.audit.run.name import checked_name
 from retail_audit.audit.run.plan import Job, Plan, draw_sample, make_plan, pinned
 from retail_audit.audit.run.shards import Shard, rows_of
 from retail_audit.audit.run.stock_day import StockDay
@@ -110,6 +111,7 @@ def generate(
     accept_code_change: bool = False,
     progress: bool = False,
     redo_failed: bool = False,
+    name: str | None = None,
 ) -> IntradayPath:
     """Archive a policy's decisions in the folder `out`, and return its path. Repeat the call to resume.
 
@@ -128,12 +130,14 @@ def generate(
         accept_code_change: Resume although the policy's code was edited. The run records that.
         progress: Show the rate and the time left on standard error.
         redo_failed: Ask the run's failed decisions again, with the steps that followed them. The old ones are kept.
+        name: What reports and `compare` call the run. Repeat the call with another to rename it.
 
     Raises:
         InputError: The input is bad, or `out` holds another run or is being written to.
         RunStopped: The policy raised, a service or the disk failed, or the cap was reached. Nothing is lost.
     """
     job = Job.of(policy, model, settings, backend, args)
+    name = None if name is None else checked_name(name)
     part = None if shard is None else Shard.parse(shard)
     with execution_for(cluster, accept_code_change, progress, redo_failed) as how:
         folder = RunFolder(user_path(out))
@@ -141,17 +145,18 @@ def generate(
         plan = replace(make_plan(job, draw_sample(build_panel(data, bars=bars), job.settings)), shard=part)
         plan = pinned(plan, folder, how.driver)
         rehearse_template(plan)
-        work = IntradayWork(plan, describe_data(data))
+        work = IntradayWork(plan, describe_data(data), name)
         execute(work, folder, how)
     return IntradayPath(folder.path)
 
 
 @dataclass
 class IntradayWork(Work[IntradayProgress]):
-    """A pinned plan's run. `source` names its data."""
+    """A pinned plan's run. `source` names its data. A `name` of None keeps any that the run has, and "" removes it."""
 
     plan: Plan
     source: str
+    name: str | None = None
     _saved_sample: bool = False
 
     format = FORMAT
@@ -161,11 +166,13 @@ class IntradayWork(Work[IntradayProgress]):
         return [self.plan.decider]
 
     def manifest_fields(self, stored: Manifest | None) -> Manifest:
-        plan = self.plan
+        plan, named = self.plan, {}
+        if self.name is not None and self.name != (stored or {}).get("name", ""):
+            named = {"name": self.name}
         if stored:
-            return plan.identity.to_manifest() if stored["code_hash"] != plan.identity.code_hash else {}
+            return (plan.identity.to_manifest() if stored["code_hash"] != plan.identity.code_hash else {}) | named
         shard = {"shard": asdict(plan.shard)} if plan.shard else {}
-        return {"data": self.source, "steps": plan.steps, **plan.identity.to_manifest(), **shard}
+        return {"data": self.source, "steps": plan.steps, **plan.identity.to_manifest(), **shard, **named}
 
     def changes_from(self, archived: Identity, stored: Manifest) -> list[str]:
         changes, shard = self.plan.identity.changes_from(archived), self.plan.shard

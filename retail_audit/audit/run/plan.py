@@ -168,7 +168,7 @@ class _PlainPrompter:
 
 
 def draw_sample(panel: Panel, settings: RunSettings) -> Panel:
-    log.info("%s", panel)
+    log.info("%s", replace(panel, dropped={}, notes=()) if panel.was_saved else panel)
     if settings.after is not None:
         if not (later := panel.dates > np.datetime64(settings.after)).any():
             raise InputError(

@@ -31,6 +31,7 @@ class Panel:
         notes: What was inferred, ignored or filled in on the way.
         warnings: Signs that the bars were misread. A score repeats them.
         draws: In a run's sample, the place at which each stock-day was drawn.
+        was_saved: It was read from a saved panel, so its notes were given when that was built.
     """
 
     dates: Array
@@ -42,6 +43,7 @@ class Panel:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     draws: Ints | None = None
+    was_saved: bool = False
 
     def __len__(self) -> int:
         return len(self.dates)

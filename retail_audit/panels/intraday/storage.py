@@ -111,6 +111,7 @@ class SavedPanel:
                 notes=tuple(header["notes"]),
                 warnings=tuple(header["warnings"]),
                 draws=table["draw"].to_numpy() if "draw" in table.column_names else None,
+                was_saved=True,
             )
             first = next(file.iter_batches(1, row_groups=[0], columns=["prices"]))["prices"].flatten().to_numpy()
             return cls(path, outline, len(first), first.dtype, header["hash"])

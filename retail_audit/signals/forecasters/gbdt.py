@@ -35,10 +35,12 @@ def fit_trees(features: Array, targets: Floats, objective: str, seed: int) -> Ca
     return lambda new: np.reshape(trees.predict(new.reshape(-1, new.shape[-1]), num_threads=1), new.shape[:-1])
 
 
-def forecast_with_trees(features: Array, returns: Floats, date_index: Ints, seed: int) -> Floats:
+def forecast_with_trees(
+    features: Array, returns: Floats, date_index: Ints, seed: int, block_done: Callable[[], None] = lambda: None
+) -> Floats:
     """The next return at every decision, learned from earlier dates. NaN on dates that only train."""
     forecasts = np.full(returns.shape, np.nan)
-    for train, test in WalkForward().split(date_index):
+    for train, test in WalkForward().split(date_index, block_done):
         targets = returns[train].ravel()
         targets = targets.clip(*np.percentile(targets, [1, 99]))
         predict = fit_trees(features[train].reshape(len(targets), -1), targets, "regression", seed)

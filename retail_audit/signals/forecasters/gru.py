@@ -1,5 +1,7 @@
 """A GRU that reads a day minute by minute, and forecasts the next interval's return. It needs torch."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import nn
@@ -49,13 +51,15 @@ class _Forecaster(nn.Module):
         return prices[:, self.horizon :] / prices[:, : -self.horizon] - 1
 
 
-def forecast_with_gru(prices: Floats, horizon: int, date_index: Ints, seed: int) -> Floats:
+def forecast_with_gru(
+    prices: Floats, horizon: int, date_index: Ints, seed: int, block_done: Callable[[], None] = lambda: None
+) -> Floats:
     """The next return at every decision, learned from earlier dates. NaN on dates that only train."""
     decision_minutes = np.arange(horizon, prices.shape[1] - horizon + 1, horizon) - 1
     forecasts = np.full((len(prices), len(decision_minutes)), np.nan)
     random = np.random.default_rng(derive_seed(seed, "gru"))
     network = None
-    for train, test in WalkForward().split(date_index):
+    for train, test in WalkForward().split(date_index, block_done):
         history = np.flatnonzero(train)
         if network is None:
             with torch.random.fork_rng(devices=[]):
