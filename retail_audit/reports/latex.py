@@ -1,5 +1,6 @@
 """A table as LaTeX that needs only the booktabs package, and compiles under any engine whatever text it holds."""
 
+import math
 import re
 import textwrap
 import unicodedata
@@ -8,7 +9,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from retail_audit.core.text import printable
-from retail_audit.reports.tables import Cell, Compound, Label, Listing, Table, cell_text
+from retail_audit.reports.tables import Bounds, Cell, Compound, Label, Listing, Row, Table, cell_text
 
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
@@ -44,8 +45,9 @@ _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
 _NEGATIVE = re.compile(r"(?<![\w.])-(?=\d)")
+_BROAD, _SLIM = re.compile("[A-Zmw%+=<>@&#\N{MINUS SIGN}]"), re.compile(r"[ .,:;()\[\]/fijlrt-]")
 _LONGEST_WORD = 16
-_ROOMY_TEXT, _LEAST_TEXT = 26, 9  # The characters on a line of a text column that wraps.
+_ROOMY_TEXT, _LEAST_TEXT = 26, 16  # The characters on a line of a text column that wraps.
 _MOST_CHARACTERS = 3000  # Of a cell. TeX cannot set a box that is many pages long.
 
 
@@ -69,10 +71,15 @@ class _Column(NamedTuple):
 
     cells: list[list[str]]
     has_figures: bool
+    is_interval: bool
 
     @property
     def width(self) -> int:
-        return max(len(line) for lines in self.cells for line in lines)
+        """In digits. Capitals and signs are wider than those."""
+        lines = [line for lines in self.cells for line in lines]
+        return math.ceil(
+            max(len(line) + len(_BROAD.findall(line)) / 2 - len(_SLIM.findall(line)) / 3 for line in lines)
+        )
 
     def stacked(self) -> "_Column":
         """Narrower, if it has figures: each bracket goes under its figure, and the heading takes several lines."""
@@ -80,35 +87,56 @@ class _Column(NamedTuple):
             return self
         [heading], *cells = self.cells
         split = [re.split(r" (?=\()", text, maxsplit=1) for [text] in cells]
-        width = max(_LEAST_TEXT, *(len(line) for lines in split for line in lines))
-        return self._replace(cells=[textwrap.wrap(heading, width, break_on_hyphens=False) or [""], *split])
+        width = max(len(line) for lines in (heading.split(), *split) for line in lines)
+        return self._replace(cells=[textwrap.wrap(heading, max(width, 1), break_on_hyphens=False) or [""], *split])
 
 
 def as_latex(table: Table | Listing) -> str:
-    """A `tabular`, fitted to the line of an article where it can be. A character that TeX lacks is as [U+4E70]."""
+    """A `tabular` that fits the line of an article, or several if it has too many columns for one.
+
+    A character that TeX's own fonts lack is written as [U+4E70].
+    """
     columns = _columns(table)
     if _room(columns, _SIZES[0]) < _ROOMY_TEXT:
         columns = [column.stacked() for column in columns]
-    size = next((size for size in _SIZES if _room(columns, size) >= _ROOMY_TEXT), _SIZES[-1])
+    parts = _parts(columns)
+    size = next((size for size in _SIZES if all(_room(part, size) >= _ROOMY_TEXT for part in parts)), _SIZES[-1])
+    indents = [False, *(isinstance(row, Row) and row.part for row in table.rows)]
+    body = "\n\\par\\medskip\\noindent\n".join(_tabular(part, size, indents) for part in parts)
+    return "% Needs \\usepackage{booktabs}.\n" + (f"{{{size.commands}%\n{body}}}\n" if size.commands else f"{body}\n")
+
+
+def _parts(columns: list[_Column]) -> list[list[_Column]]:
+    """The columns, halved until each part fits. Each starts with the first, and an interval stays with its figure."""
+    cuts = [at for at in range(2, len(columns)) if not columns[at].is_interval]
+    if not cuts or _room(columns, _SIZES[-1]) >= _LEAST_TEXT:
+        return [columns]
+    cut = min(
+        cuts, key=lambda at: abs(sum(one.width for one in columns[1:at]) - sum(one.width for one in columns[at:]))
+    )
+    return [*_parts(columns[:cut]), *_parts([columns[0], *columns[cut:]])]
+
+
+def _tabular(columns: Sequence[_Column], size: _Size, indents: Sequence[bool]) -> str:
     room = max(_room(columns, size), _LEAST_TEXT)
     wraps = [not column.has_figures and column.width > room for column in columns]
     kinds = "".join(
         rf"p{{{room / size.line:.2f}\linewidth}}" if wrapped else "r" if column.has_figures else "l"
         for column, wrapped in zip(columns, wraps, strict=True)
     )
-    indents = [False, *(isinstance(table, Table) and table.rows[at].part for at in range(len(table.rows)))]
     head, *body = (_row(columns, wraps, at, indent) for at, indent in enumerate(indents))
     lines = [rf"\begin{{tabular}}{{@{{}}{kinds}@{{}}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
-    tabular = "\n".join([*lines, r"\end{tabular}"])
-    return "% Needs \\usepackage{booktabs}.\n" + (
-        f"{{{size.commands}\n{tabular}}}\n" if size.commands else f"{tabular}\n"
-    )
+    return "\n".join([*lines, r"\end{tabular}"])
 
 
 def _columns(table: Table | Listing) -> list[_Column]:
     rows = [table.columns, *table.rows] if isinstance(table, Listing) else _estimates(table)
     return [
-        _Column([[_shown(cell)] for cell in (heading, *cells)], _has_figures(cells))
+        _Column(
+            [[_shown(cell)] for cell in (heading, *cells)],
+            _has_figures(cells),
+            any(isinstance(one, Bounds) for one in cells),
+        )
         for heading, *cells in zip(*rows, strict=True)
     ]
 
