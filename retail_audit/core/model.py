@@ -21,6 +21,12 @@ TOO_DEEP = f"reply nested over {DEEPEST_REPLY} levels deep"
 UNREADABLE = (TOO_LONG, REFUSED, TOO_LARGE, TOO_DEEP)
 UNUSABLE = (*UNREADABLE, OFF_SCHEMA)
 
+# Why a call that came through the gateway is archived apart from the decisions.
+SHARED = "several decisions were under way"
+BETWEEN = "no decision was under way"
+REPLAYED = "old steps were being shown again"
+DROPPED = "its answer was not used"
+
 
 @dataclass(frozen=True)
 class Message:

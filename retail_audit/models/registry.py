@@ -154,7 +154,8 @@ def is_function(name: str) -> bool:
 
 def honours(name: str, setting: str) -> bool:
     """Whether the model's back end takes a setting. One that no back end lists is taken by all."""
-    return setting in back_end_of(name).honours or not any(setting in one.honours for one in BACK_ENDS.values())
+    is_listed = setting == "gateway" or any(setting in one.honours for one in BACK_ENDS.values())
+    return setting in back_end_of(name).honours or not is_listed
 
 
 def server_address(name: str, backend: BackendSettings) -> str | None:
@@ -169,6 +170,8 @@ def with_defaults(model: ModelSettings, backend: BackendSettings) -> ModelSettin
         raise InputError(
             f"--latent feeds embeddings to a model, and the {back_end}: back end takes only text. Use hf: or vllm:."
         )
+    if backend.gateway:
+        raise InputError("--gateway is for a policy with a client of its own. Run the --model apart, without it.")
     for record in (model, backend):
         refuse_unused(record, f"The {back_end}: back end", [name for name in vars(record) if honours(model.name, name)])
     if not BACK_ENDS[back_end].probabilities and model.reply in ("forced", "action"):

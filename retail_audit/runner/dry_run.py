@@ -20,8 +20,12 @@ from retail_audit.models.registry import back_end_of
 from retail_audit.policies.agents.base import Agent, AgentPolicy
 from retail_audit.runner.episodes import Episode
 from retail_audit.runner.model_session import ChosenModel
-from retail_audit.runner.task import ModelDecider
+from retail_audit.runner.task import Decider, ModelDecider, PolicyDecider, gated
 
+_PRICED_BY_RUNNING = (
+    "The policy's own calls cannot be counted without making them. To price them, start the run with a small "
+    "--max-cost. It says what the whole would cost, and can be resumed."
+)
 _FEW_WORDS = 3
 _SHORT_MEMO_TOKENS = 10
 _SWITCH_EVERY = 2  # In the high case, which lengthens the list of trades in the prompt.
@@ -29,7 +33,11 @@ _SWITCH_EVERY = 2  # In the high case, which lengthens the list of trades in the
 
 @dataclass(frozen=True, kw_only=True)
 class Preview:
-    """What a run would take from the start. Each pair is a low and a high estimate."""
+    """What a run would take from the start. Each pair is a low and a high estimate.
+
+    With `own_calls`, a policy behind the gateway makes calls too. They cannot be foreseen, and are in no figure here.
+    With `unseen_calls`, the user's code decides without a gateway, so it may call a model unseen.
+    """
 
     decisions: int
     calls: int = 0
@@ -37,10 +45,16 @@ class Preview:
     output_tokens: tuple[int, int] = (0, 0)
     cost: tuple[float, float] | None = None
     first_prompt: str | None = None
+    own_calls: bool = False
+    unseen_calls: bool = False
 
     def __str__(self) -> str:
         lines = [] if self.first_prompt is None else ["The first prompt:", "", printable(self.first_prompt), ""]
         calls = f"up to {count(self.calls, 'model call')}" if self.calls else "no model calls"
+        if self.own_calls:
+            calls = f"{calls} and the policy's own" if self.calls else "with the policy's own model calls"
+        elif self.unseen_calls and not self.calls:
+            calls += " of ours"
         lines.append(f"{count(self.decisions, 'decision')}, {calls}.")
         if self.calls:
             lines.append("Input tokens: {:,} to {:,}.".format(*self.input_tokens))
@@ -51,6 +65,10 @@ class Preview:
                 )
             else:
                 lines.append("Cost: for a hosted model, give --input-price and --output-price.")
+        if self.own_calls:
+            lines.append(_PRICED_BY_RUNNING)
+        elif self.unseen_calls:
+            lines.append("If the policy calls a model itself, pass --gateway to archive, count and cap its calls.")
         return "\n".join(lines)
 
 
@@ -70,12 +88,15 @@ class Workload:
         return cls(model, times * high.calls, times * np.array([low.tokens, high.tokens]), high.first_prompt)
 
 
-def preview(decisions: int, workloads: Sequence[Workload]) -> Preview:
+def preview(decisions: int, workloads: Sequence[Workload], deciders: Sequence[Decider | None] = ()) -> Preview:
     """Add up some workloads. There is a cost only if every hosted model has its prices."""
     tokens = sum((one.tokens for one in workloads), np.zeros((2, 2))).round().astype(int).tolist()
     paid = [one for one in workloads if back_end_of(one.model.name).paid]
     low, high = (float(sum(cost(one.model.backend, *one.tokens[case]) for one in paid)) for case in (0, 1))
+    own = [one for one in deciders if isinstance(one, PolicyDecider) and not one.subject.rule]
     return Preview(
+        own_calls=bool(gated(own)),
+        unseen_calls=len(gated(own)) < len(own),
         decisions=decisions,
         calls=sum(one.calls for one in workloads),
         input_tokens=(tokens[0][0], tokens[1][0]),

@@ -8,23 +8,26 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal, read_journal
 from retail_audit.artifacts.manifest import Manifest, ManifestFormat
+from retail_audit.artifacts.unattributed import unattributed_calls
 from retail_audit.core.errors import InputError, RunStopped, require_extra
+from retail_audit.core.model import Usage
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.models.budget import Tokens, cost
 from retail_audit.models.registry import back_end_of
 from retail_audit.runner.driver import Driver, LocalDriver
+from retail_audit.runner.gateway import run_gateway
 from retail_audit.runner.progress import Meter, Progress
 from retail_audit.runner.redo import set_aside_failures
 from retail_audit.runner.reply_cache import PendingFile
 from retail_audit.runner.spending import Bill, SpendingCap
-from retail_audit.runner.task import Backlog, Decider, Task, models_of
+from retail_audit.runner.task import Backlog, Decider, Task, gated, models_of
 
 log = logging.getLogger(__name__)
 
@@ -126,6 +129,11 @@ def execution_for(
 
 def execute(work: Work[Any], folder: RunFolder, how: Execution, spent_elsewhere: float = 0.0) -> float:
     """Start or resume a run, and return what it has cost. `spent_elsewhere` counts against its spending cap too."""
+    if gated(work.deciders) and not isinstance(how.driver, LocalDriver):
+        raise InputError(
+            "The gateway listens on this machine alone, where a cluster's workers cannot reach it. "
+            "Leave out --cluster, and use --batch-size or --shard."
+        )
     if not folder.manifest.exists():
         how.driver.prepare(work.deciders)  # A model that cannot load must not leave a run behind.
     with folder.locked():
@@ -166,7 +174,9 @@ def bill_of(folder: RunFolder, deciders: Sequence[Decider], progress: Progress |
 
 
 def terms_of(deciders: Sequence[Decider]) -> BackendSettings:
-    """The prices and the cap, which all of a run's hosted models share."""
+    """The prices and the cap, which all of a run's hosted models share with any policy behind the gateway."""
+    if behind := gated(deciders):
+        return behind[0].choice.backend
     models = sorted(models_of(deciders), key=lambda model: not back_end_of(model.name).paid)
     return models[0].backend if models else BackendSettings()
 
@@ -229,7 +239,7 @@ def _recording_status(folder: RunFolder, manifest: Manifest, progress: Progress)
             manifest["dropped_defaults"] = {model: sorted(names) for model, names in sorted(progress.dropped.items())}
         if folder.manifest.exists():
             with suppress(InputError):  # The journal is the truth about progress, so a full disk loses nothing.
-                folder.write_manifest({**manifest, "status": status, "usage": asdict(progress.usage)})
+                folder.write_manifest({**manifest, "status": status, "usage": asdict(_usage_of(folder, progress))})
 
 
 def _decide_the_rest(
@@ -256,14 +266,24 @@ def _decide_the_rest(
             Meter(progress.done, progress.total, how.visible) as meter,
             _CountedJournal(folder, progress, meter) as journal,
             SpendingCap(bill, terms, spent_elsewhere) as cap,
+            run_gateway(work.deciders, folder, progress, cap),
         ):
             work.decide(progress, run)
     finally:
-        if (usage := progress.usage).input_tokens:  # A user's function reports no tokens.
+        if (usage := _usage_of(folder, progress)).input_tokens:  # A user's function reports no tokens.
             tokens = f"{usage.input_tokens:,} input and {usage.output_tokens:,} output tokens"
             log.info("The run's %s used %s.", count(usage.calls, "call"), tokens)
         if spent := cost(terms, *bill.tokens):
             log.info("The run has cost %.4g, counting every try.", spent)
+            if gated(work.deciders) and 0 < progress.done < progress.total:
+                log.info("At that rate, all of it would cost about %.3g.", spent * progress.total / progress.done)
+
+
+def _usage_of(folder: RunFolder, progress: Progress) -> Usage:
+    """The calls of a run's decisions, with those that cannot be tied to one."""
+    usage = replace(progress.usage)
+    usage.add(unattributed_calls(folder))
+    return usage
 
 
 class _CountedJournal(Journal):

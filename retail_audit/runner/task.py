@@ -108,6 +108,11 @@ def models_of(deciders: Sequence[Decider]) -> list[ChosenModel]:
     return [decider.model for decider in deciders if isinstance(decider, ModelDecider)]
 
 
+def gated(deciders: Sequence[Decider]) -> list[PolicyDecider]:
+    """Those whose own calls go through the gateway."""
+    return [one for one in deciders if isinstance(one, PolicyDecider) and "gateway" in one.subject.uses]
+
+
 @dataclass(frozen=True)
 class Started:
     """A decider that is ready to answer, in its study's batch form.

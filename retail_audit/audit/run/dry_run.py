@@ -37,7 +37,8 @@ def dry_run(
 def preview_of(plans: Sequence[Plan]) -> Preview:
     asking = [(plan.who, plan) for plan in plans if isinstance(plan.who, ChosenModel)]
     workloads = [Workload.of(model, partial(_played, plan), len(plan.sample)) for model, plan in asking]
-    return preview(sum(len(plan.sample) * plan.steps for plan in plans), workloads)
+    policies = [plan.who for plan in plans if not isinstance(plan.who, ChosenModel)]
+    return preview(sum(len(plan.sample) * plan.steps for plan in plans), workloads, policies)
 
 
 def rehearse_template(plan: Plan) -> None:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from retail_audit.artifacts.journal import parse_line
+from retail_audit.artifacts.unattributed import unattributed_calls
 from retail_audit.audit.run.archive import LABEL_TOLERANCE, Run
 from retail_audit.core.arrays import Floats, Ints
 from retail_audit.core.errors import InputError
@@ -120,6 +121,7 @@ class JournalGrid:
         self._blocks: list[tuple[int, Ints]] = []  # Where each starts, and its stock-days.
         self._end = 0
         self.read_on(labels)
+        self.usage.add(unattributed_calls(run.folder))
 
     def read_on(self, labels: Floats) -> None:
         """Take in what has been appended since the last reading, which must have ended on a whole line."""

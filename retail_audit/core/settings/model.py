@@ -14,6 +14,11 @@ ReplyMode = Literal["free", "forced", "action", "json"]
 Dtype = Literal["float32", "bfloat16", "float16"]
 LARGEST_BATCH = 65_536
 POLICY_PACING = ("batch_size", "timeout", "retries")  # The back-end settings that some policies take too.
+# Those that a policy takes once its own calls go through the gateway.
+GATEWAY_SETTINGS = (
+    *("gateway", "base_url", "timeout", "retries", "assume_finished"),
+    *("input_price", "output_price", "embedding_price", "max_cost"),
+)
 NEEDS_PRICES = "A cost needs both --input-price and --output-price, each for a million tokens."
 _ENGINE_OPTIONS = (
     *("gpu_memory_utilization", "kv_cache_memory_bytes", "cpu_offload_gb", "max_num_seqs", "max_num_batched_tokens"),
@@ -78,7 +83,8 @@ class ModelSettings(Settings):
 class BackendSettings(Settings):
     """Where and how fast a model runs, and what it may cost. Any of it may change when a run resumes.
 
-    `batch_size`, `timeout` and `retries` also apply to the policies that have a use for them.
+    `batch_size`, `timeout` and `retries` also apply to the policies that have a use for them. With a `gateway`, so
+    do the server's address, the prices and the cap.
     """
 
     batch_size: int | None = setting(
@@ -120,6 +126,11 @@ class BackendSettings(Settings):
     assume_finished: bool = setting(
         False, help="For a server that sends no finish reasons or no token counts: take its replies as they come."
     )
+    gateway: Literal["openai", "anthropic"] | None = setting(
+        None,
+        help="For a policy with a client of its own: pass its calls to this service through a gateway on this "
+        "machine, which archives them and holds them to --max-cost.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -127,7 +138,8 @@ class BackendSettings(Settings):
             advice = "Others could change answers without being recorded."
             raise unknown_name("engine option", min(unknown), _ENGINE_OPTIONS, advice)
         prices = (self.input_price, self.output_price)
-        if prices.count(None) == 1 or (self.max_cost is not None and {*prices, self.embedding_price} == {None}):
+        capped_by = {*prices} if self.gateway else {*prices, self.embedding_price}
+        if prices.count(None) == 1 or (self.max_cost is not None and capped_by == {None}):
             raise InputError(NEEDS_PRICES)
         if self.base_url is not None and not is_address(self.base_url):
             raise InputError("base-url is not a web address. Give one like http://127.0.0.1:8000/v1.")

@@ -13,12 +13,11 @@ from retail_audit.core.policy import MOST_REPLY_BYTES
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.hosted import services
 from retail_audit.models.hosted.base import HostedModel
-from retail_audit.models.hosted.connection import Connection, token_count
-from retail_audit.models.hosted.services import Body
+from retail_audit.models.hosted.connection import Connection
+from retail_audit.models.hosted.services import Body, token_count
 from retail_audit.models.registry import server_address
 
 _KEY = "ANTHROPIC_API_KEY"
-_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 class AnthropicModel(HostedModel):
@@ -56,7 +55,7 @@ class AnthropicModel(HostedModel):
         return Reply(
             text="".join(block["text"] for block in body["content"] if block["type"] == "text") or None,
             stop_reason=str(body.get("stop_reason") or ""),
-            input_tokens=sum(token_count(usage.get(name)) for name in _INPUT_COUNTS),
+            input_tokens=sum(token_count(usage.get(name)) for name in services.ANTHROPIC_INPUT_COUNTS),
             output_tokens=token_count(usage.get("output_tokens")),
             served_by=str(body["model"]) if body.get("model") else None,
             reasoning="\n".join(thoughts) or None,

@@ -1,14 +1,14 @@
 """The way to one service, for models and embedders: calling its SDK, wording its errors, and keeping keys out."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from threading import Event, Thread
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import httpx2
@@ -25,7 +25,6 @@ from retail_audit.models.retry import RATE_ADVICE, Transient
 _SHORTEST_SECRET = 8  # Shorter keys are placeholders, and striking them out would mangle replies.
 _WATCH_SECONDS = 0.1
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
-_LARGEST_COUNT = 10**9
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,77 @@ class Complaint:
     retry_after: float | None
 
 
-class Connection:
-    """Many threads may call it at once.
+@dataclass(frozen=True, repr=False)
+class ServerAddress:
+    """An address in parts. Left in it, a query would have a call's path joined to it, and a password be logged."""
+
+    whole: str
+    bare: str
+    query: dict[str, str]
+    login: tuple[str, str] | None
+
+    @classmethod
+    def of(cls, url: str) -> Self:
+        parts = urlsplit(url)
+        bare = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+        login = unquote(parts.username or ""), unquote(parts.password or "")
+        return cls(url, bare, dict(parse_qsl(parts.query, keep_blank_values=True)), login if any(login) else None)
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.bare).netloc
+
+    def secrets(self, keys: Iterable[str]) -> Secrets:
+        """These keys, and any in the address."""
+        logins = login_forms(self.whole)
+        known = (key for key in (*keys, *self.query.values(), *logins) if len(key) >= _SHORTEST_SECRET)
+        return Secrets(known, doubtful=logins)
+
+
+class Peer:
+    """A service as messages speak of it: what its errors mean, and what to do about them."""
+
+    def __init__(self, host: str, secrets: Secrets, key_variable: str, timeout: float) -> None:
+        self.host = host
+        self.secrets = secrets
+        self.timeout = min(timeout, LONGEST_WAIT_SECONDS)
+        self._key_variable = key_variable
+
+    def error_for(self, complaint: Complaint, name: str, address: str, fix: str) -> Exception:
+        """What to raise. `name` is the model's, `address` is where its server was given, and `fix` is for a setting."""
+        said = complaint.said
+        match complaint.fault:
+            case Fault.BILLING:
+                return RunStopped(f"{said}. The account is out of credit or over its limit. Top it up, or raise that.")
+            case Fault.KEY:
+                return InputError(f"{said}. Check the key in {self._key_variable}.")
+            case Fault.RATE:
+                return Transient(said, complaint.retry_after, advice=RATE_ADVICE)
+            case Fault.OUTAGE:
+                return Transient(said, complaint.retry_after)
+            case Fault.NOT_FOUND:
+                return InputError(f'{said}. Check the model\'s name, "{name}", and {address}.')
+        return InputError(f"{said}. {fix}")
+
+    def quote(self, detail: object) -> str:
+        return self.secrets.quote(str(detail)).rstrip(".")
+
+    def unanswered(self, cause: BaseException) -> Transient:
+        if isinstance(cause, _NEVER_SENT):
+            return Transient(f"the connection to {self.host} failed", advice="Check that it is up, and its address.")
+        if isinstance(cause, httpx2.TimeoutException):
+            advice = "If it is only slow, raise --timeout."
+            return Transient(f"{self.host} timed out after {self.timeout:g} s", billed=UNCOUNTED, advice=advice)
+        return Transient(f"the connection to {self.host} failed during a call", billed=UNCOUNTED)
+
+    def complaint(self, response: httpx2.Response) -> Complaint:
+        status, body = response.status_code, _error_in(response)
+        said, text = f"{self.host} answered {status} ({self.quote(_message(body))})", str(body).lower()[:10_000]
+        return Complaint(fault_of(status, text), text, said, _retry_after(response.headers))
+
+
+class Connection(Peer):
+    """A service behind its SDK. Many threads may call it at once.
 
     Each call under way has its own copy of the client, since a shared one looks over all its connections twice a call.
 
@@ -62,22 +130,14 @@ class Connection:
         most_bytes: int,
     ) -> None:
         self._sdk = sdk
-        self._key_variable = key_variable
-        self._timeout = min(timeout, LONGEST_WAIT_SECONDS)
         self._most_bytes = most_bytes
-        # Left in the address, a query would have the call's path joined to its end, and a password would be logged.
-        address = urlsplit(base_url or "")
-        bare = address._replace(netloc=address.netloc.rpartition("@")[2], query="").geturl()
-        query = dict(parse_qsl(address.query, keep_blank_values=True))
-        login = unquote(address.username or ""), unquote(address.password or "")
-        self._login = login if any(login) else None
+        address, timeout = ServerAddress.of(base_url or ""), min(timeout, LONGEST_WAIT_SECONDS)
+        self._login = address.login
         self._client = client = make_client(
-            base_url=bare or None, default_query=query, timeout=self._timeout, max_retries=0
+            base_url=address.bare or None, default_query=address.query, timeout=timeout, max_retries=0
         )
-        self.host = urlsplit(str(client.base_url)).netloc
-        keys = [client.api_key, getattr(client, "auth_token", None) or "", *query.values()]
-        logins = login_forms(base_url or "")
-        self.secrets = Secrets((key for key in (*keys, *logins) if len(key) >= _SHORTEST_SECRET), doubtful=logins)
+        secrets = address.secrets([client.api_key, getattr(client, "auth_token", None) or ""])
+        super().__init__(urlsplit(str(client.base_url)).netloc, secrets, key_variable, timeout)
         self._certificates = httpx2.create_ssl_context()  # What each copy would load for itself, and slowly.
         self._lines: list[Line] = []
         self._idle: list[Any] = []
@@ -94,37 +154,18 @@ class Connection:
         try:
             response = self._response(create)
         except (self._sdk.APIConnectionError, httpx2.RequestError, OSError) as error:
-            problem: Exception = self._unanswered(error.__cause__ or error)
+            problem: Exception = self.unanswered(error.__cause__ or error)
         except (ValueError, TypeError, self._sdk.APIError) as error:
             problem = InputError(f"The request could not be made: {self.quote(error)}. Check the model's settings.")
         else:
-            return response.content if response.is_success else self._complaint(response)
+            return response.content if response.is_success else self.complaint(response)
         raise problem  # Outside the handler, since the SDK's own errors can quote a key, and must not be chained.
-
-    def error_for(self, complaint: Complaint, name: str, address: str, fix: str) -> Exception:
-        """What to raise. `name` is the model's, `address` is where its server was given, and `fix` is for a setting."""
-        said = complaint.said
-        match complaint.fault:
-            case Fault.BILLING:
-                return RunStopped(f"{said}. The account is out of credit or over its limit. Top it up, or raise that.")
-            case Fault.KEY:
-                return InputError(f"{said}. Check the key in {self._key_variable}.")
-            case Fault.RATE:
-                return Transient(said, complaint.retry_after, advice=RATE_ADVICE)
-            case Fault.OUTAGE:
-                return Transient(said, complaint.retry_after)
-            case Fault.NOT_FOUND:
-                return InputError(f'{said}. Check the model\'s name, "{name}", and {address}.')
-        return InputError(f"{said}. {fix}")
-
-    def quote(self, detail: object) -> str:
-        return self.secrets.quote(str(detail)).rstrip(".")
 
     def _response(self, create: Callable[[Any], Any]) -> httpx2.Response:
         try:
             client = self._idle.pop()
         except IndexError:
-            line = open_line(self._sdk, self._timeout, self._most_bytes, self._certificates, self._login)
+            line = open_line(self._sdk, self.timeout, self._most_bytes, self._certificates, self._login)
             self._lines.append(line)
             client = self._client.copy(http_client=line)
         try:
@@ -138,24 +179,6 @@ class Connection:
         while not self._closed.wait(_WATCH_SECONDS):
             for line in self._lines:
                 line.cut_if_late()
-
-    def _unanswered(self, cause: BaseException) -> Transient:
-        if isinstance(cause, _NEVER_SENT):
-            return Transient(f"the connection to {self.host} failed", advice="Check that it is up, and its address.")
-        if isinstance(cause, httpx2.TimeoutException):
-            advice = "If it is only slow, raise --timeout."
-            return Transient(f"{self.host} timed out after {self._timeout:g} s", billed=UNCOUNTED, advice=advice)
-        return Transient(f"the connection to {self.host} failed during a call", billed=UNCOUNTED)
-
-    def _complaint(self, response: httpx2.Response) -> Complaint:
-        status, body = response.status_code, _error_in(response)
-        said, text = f"{self.host} answered {status} ({self.quote(_message(body))})", str(body).lower()[:10_000]
-        return Complaint(fault_of(status, text), text, said, _retry_after(response.headers))
-
-
-def token_count(value: Any) -> int:
-    """A count from a service's usage figures, or 0 where it gives none that could be true."""
-    return value if type(value) is int and 0 < value < _LARGEST_COUNT else 0
 
 
 def _error_in(response: httpx2.Response) -> Any:

@@ -14,8 +14,9 @@ from retail_audit.core.model import Message, Request
 from retail_audit.core.nesting import read_json
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.models.budget import UNCOUNTED, Billed, Purse, Tokens, most_tokens
-from retail_audit.models.hosted.connection import Complaint, token_count
+from retail_audit.models.hosted.connection import Complaint
 from retail_audit.models.hosted.openai import connect
+from retail_audit.models.hosted.services import token_count
 from retail_audit.models.retry import Transient, retry
 
 _ADDRESS = "OPENAI_BASE_URL"

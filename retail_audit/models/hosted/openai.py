@@ -19,8 +19,8 @@ from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.models.budget import UnfitService, billed_for, fewest_tokens, most_tokens
 from retail_audit.models.hosted import services
 from retail_audit.models.hosted.base import HostedModel
-from retail_audit.models.hosted.connection import Connection, token_count
-from retail_audit.models.hosted.services import Body
+from retail_audit.models.hosted.connection import Connection
+from retail_audit.models.hosted.services import Body, token_count
 from retail_audit.models.registry import server_address
 
 log = logging.getLogger(__name__)

@@ -13,6 +13,12 @@ from typing import Any
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, REFUSED, TOKEN_LIMIT
 
 Body = dict[str, Any]
+_LARGEST_COUNT = 10**9
+
+
+def token_count(value: Any) -> int:
+    """A count from a service's usage figures, or 0 where it gives none that could be true."""
+    return value if type(value) is int and 0 < value < _LARGEST_COUNT else 0
 
 
 class Fault(Enum):
@@ -118,6 +124,7 @@ OPENAI = Dialect(
     ),
 )
 
+ANTHROPIC_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 ANTHROPIC_THINKING_OFF: Body = {"thinking": {"type": "disabled"}}
 # The SDK's own version of the API refuses these fields, so a request that has one is made under an older version.
 ANTHROPIC_SAMPLING = frozenset({"temperature", "top_p", "top_k"})

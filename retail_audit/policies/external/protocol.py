@@ -16,6 +16,7 @@ from retail_audit.core.errors import InputError, RunStopped
 from retail_audit.core.nesting import levels
 from retail_audit.core.redaction import Secrets
 from retail_audit.policies.interface import Interface, Obs, Record
+from retail_audit.policies.own_calls import OwnCalls
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class OutsidePolicy(Generic[Obs, Record]):
     arguments: Mapping[str, Any] = field(repr=False)
     secrets: Secrets
     batch_size: int
+    own_calls: OwnCalls = field(default_factory=OwnCalls)
     _numbers: Iterator[int] = field(default_factory=lambda: count(1))
     _noted: bool = False
 
@@ -63,7 +65,8 @@ class OutsidePolicy(Generic[Obs, Record]):
         return _AgentState(state)
 
     def decide(self, actors: Sequence[_AgentState], observations: Sequence[Obs]) -> list[Record]:
-        return [self._answer(state, obs) for state, obs in zip(actors, observations, strict=True)]
+        pairs = zip(actors, observations, strict=True)
+        return self.own_calls.answers(self.name, len(actors), lambda: [self._answer(*pair) for pair in pairs])
 
     def _answer(self, state: _AgentState, obs: Obs) -> Record:
         interface, name, secrets = self.interface, self.name, self.secrets

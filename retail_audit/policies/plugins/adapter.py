@@ -16,6 +16,7 @@ from retail_audit.core.text import count
 from retail_audit.core.user_code import Caller, check_call, is_async, unbound
 from retail_audit.policies.answers import checked_decision
 from retail_audit.policies.interface import Interface, Obs, Record
+from retail_audit.policies.own_calls import OwnCalls
 from retail_audit.policies.plugins.state import StateKeeper, shared_sizes
 
 log = logging.getLogger(__name__)
@@ -58,8 +59,14 @@ class PluginPolicy(Generic[Obs, Record]):
     """
 
     def __init__(
-        self, interface: Interface[Obs, Record], target: Any, arguments: Mapping[str, Any], caller: Caller
+        self,
+        interface: Interface[Obs, Record],
+        target: Any,
+        arguments: Mapping[str, Any],
+        caller: Caller,
+        own_calls: OwnCalls,
     ) -> None:
+        self._own_calls = own_calls
         self.batch_size = 1  # So each decision is archived before the next is asked for.
         self._interface: Interface[Obs, Record] = interface
         self._target = target
@@ -84,10 +91,17 @@ class PluginPolicy(Generic[Obs, Record]):
         return _Actor(tuple(past))
 
     def decide(self, actors: Sequence[_Actor], observations: Sequence[Obs]) -> list[Record]:
+        name = self._caller.name
+        if resumed := [actor for actor in actors if actor.decide is None and actor.past]:
+            self._own_calls.answers(name, 0, partial(self._answers, resumed, ()))
+        return self._own_calls.answers(name, len(actors), partial(self._answers, actors, observations))
+
+    def _answers(self, actors: Sequence[_Actor], observations: Sequence[Obs]) -> list[Record]:
+        """Build those that need it, and ask as many as there are observations."""
         for actor in actors:
             if actor.decide is None:
                 self._build(actor)
-        return [self._answer(actor, obs) for actor, obs in zip(actors, observations, strict=True)]
+        return [self._answer(actor, obs) for actor, obs in zip(actors, observations, strict=False)]
 
     def _build(self, actor: _Actor) -> None:
         arguments = copy.deepcopy(self._arguments)  # A list among them must not carry one episode into the next.
@@ -151,8 +165,9 @@ def has_batch_form(target: Any) -> bool:
 class BatchPolicy:
     """Asks a `decide_batch` about many stock-days at once. One instance serves them all, so no state is archived."""
 
-    def __init__(self, target: Any, arguments: Mapping[str, Any], caller: Caller) -> None:
+    def __init__(self, target: Any, arguments: Mapping[str, Any], caller: Caller, own_calls: OwnCalls) -> None:
         self.batch_size = 64
+        self._own_calls = own_calls
         self._target = target
         self._arguments = copy.deepcopy(arguments)
         self._caller = caller
@@ -175,6 +190,9 @@ class BatchPolicy:
         return None
 
     def decide(self, actors: Sequence[Any], observations: Sequence[Observation]) -> list[Answer]:
+        return self._own_calls.answers(self._caller.name, len(observations), partial(self._answers, observations))
+
+    def _answers(self, observations: Sequence[Observation]) -> list[Answer]:
         caller, step = self._caller, observations[0].step
         if self._decide is None:
             build = partial(self._target, **self._arguments)
