@@ -1,12 +1,13 @@
 """The calls that came through the gateway, and that belong to no one archived decision."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import read_journal
 from retail_audit.core.errors import InputError
-from retail_audit.core.model import BETWEEN, SHARED
+from retail_audit.core.model import BETWEEN, SHARED, Usage
 
 
 def unattributed_calls(folder: RunFolder) -> Iterator[dict[str, Any]]:
@@ -16,3 +17,10 @@ def unattributed_calls(folder: RunFolder) -> Iterator[dict[str, Any]]:
             raise InputError(f"{folder.unattributed_calls} line {line} is damaged. Restore it, or remove that line.")
         if call.get("why") in (SHARED, BETWEEN):
             yield call
+
+
+def with_unattributed(usage: Usage, folder: RunFolder) -> Usage:
+    """The usage of a run's decisions, and of those calls too."""
+    whole = replace(usage)
+    whole.add(unattributed_calls(folder))
+    return whole

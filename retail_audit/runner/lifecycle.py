@@ -8,15 +8,14 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal, read_journal
 from retail_audit.artifacts.manifest import Manifest, ManifestFormat
-from retail_audit.artifacts.unattributed import unattributed_calls
+from retail_audit.artifacts.unattributed import with_unattributed
 from retail_audit.core.errors import InputError, RunStopped, require_extra
-from retail_audit.core.model import Usage
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.text import count
 from retail_audit.models.budget import Tokens, cost
@@ -239,7 +238,7 @@ def _recording_status(folder: RunFolder, manifest: Manifest, progress: Progress)
             manifest["dropped_defaults"] = {model: sorted(names) for model, names in sorted(progress.dropped.items())}
         if folder.manifest.exists():
             with suppress(InputError):  # The journal is the truth about progress, so a full disk loses nothing.
-                folder.write_manifest({**manifest, "status": status, "usage": asdict(_usage_of(folder, progress))})
+                folder.write_manifest({**manifest, "status": status, "usage": asdict(with_unattributed(progress.usage, folder))})
 
 
 def _decide_the_rest(
@@ -270,20 +269,13 @@ def _decide_the_rest(
         ):
             work.decide(progress, run)
     finally:
-        if (usage := _usage_of(folder, progress)).input_tokens:  # A user's function reports no tokens.
+        if (usage := with_unattributed(progress.usage, folder)).input_tokens:  # A user's function reports no tokens.
             tokens = f"{usage.input_tokens:,} input and {usage.output_tokens:,} output tokens"
             log.info("The run's %s used %s.", count(usage.calls, "call"), tokens)
         if spent := cost(terms, *bill.tokens):
             log.info("The run has cost %.4g, counting every try.", spent)
             if gated(work.deciders) and 0 < progress.done < progress.total:
                 log.info("At that rate, all of it would cost about %.3g.", spent * progress.total / progress.done)
-
-
-def _usage_of(folder: RunFolder, progress: Progress) -> Usage:
-    """The calls of a run's decisions, with those that cannot be tied to one."""
-    usage = replace(progress.usage)
-    usage.add(unattributed_calls(folder))
-    return usage
 
 
 class _CountedJournal(Journal):
