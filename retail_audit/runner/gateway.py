@@ -45,7 +45,8 @@ def run_gateway(deciders: Sequence[Decider], folder: RunFolder, progress: Progre
             yield
         finally:
             if shared:
-                log.info("%s could not be tied to one decision: see %s.", count(shared, "call"), folder.unattributed_calls)
+                path = folder.unattributed_calls
+                log.info("%s could not be tied to one decision, and went to %s.", count(shared, "call"), path)
 
 
 @contextmanager

@@ -238,7 +238,8 @@ def _recording_status(folder: RunFolder, manifest: Manifest, progress: Progress)
             manifest["dropped_defaults"] = {model: sorted(names) for model, names in sorted(progress.dropped.items())}
         if folder.manifest.exists():
             with suppress(InputError):  # The journal is the truth about progress, so a full disk loses nothing.
-                folder.write_manifest({**manifest, "status": status, "usage": asdict(with_unattributed(progress.usage, folder))})
+                usage = with_unattributed(progress.usage, folder)
+                folder.write_manifest({**manifest, "status": status, "usage": asdict(usage)})
 
 
 def _decide_the_rest(

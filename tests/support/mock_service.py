@@ -29,6 +29,14 @@ class Stream:
 
 
 @dataclass
+class Events:
+    """Server-sent events. An item may instead be a function, which is called at that point of the stream."""
+
+    items: list
+    status = 200
+
+
+@dataclass
 class Call:
     number: int
     anthropic: bool
@@ -67,7 +75,7 @@ def error(status, kind="error", message="Something is wrong.", code=None, **head
 
 
 class Service:
-    """`behave` takes a Call, and gives a Response, a Stream, DROP, HANG, or None for an ordinary trade."""
+    """`behave` takes a Call, and gives a Response, a Stream, Events, DROP, HANG, or None for an ordinary trade."""
 
     def __init__(self):
         self.behave = lambda call: None
@@ -85,7 +93,7 @@ class Service:
             self._server.server_close()
 
     def respond(self, path, content, headers):
-        body = json.loads(content)
+        body = json.loads(content or "{}")
         with self._lock:
             call = Call(len(self.calls) + 1, "/messages" in path, body, headers, time.monotonic(), path, content)
             self.calls.append(call)
@@ -109,7 +117,7 @@ class _Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"]))
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
         response = self.server.service.respond(self.path, body, {k.lower(): v for k, v in self.headers.items()})
         if response is DROP:
             return
@@ -118,6 +126,18 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(response.start)
                 while not self.server.service.closed.wait(response.seconds):
                     self.wfile.write(response.more)
+            return
+        if isinstance(response, Events):
+            with suppress(OSError):
+                self.wfile.write(b"HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\n")
+                for item in response.items:
+                    if callable(item):
+                        item()
+                    elif isinstance(item, str):
+                        self.wfile.write(f"data: {item}\n\n".encode())
+                    else:
+                        name = f"event: {item['type']}\n" if "type" in item else ""
+                        self.wfile.write(f"{name}data: {json.dumps(item)}\n\n".encode())
             return
         content = response.body if isinstance(response.body, bytes) else json.dumps(response.body).encode()
         with suppress(OSError):
@@ -128,6 +148,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(content)
+
+    do_GET = do_POST
 
     def log_message(self, *details):
         pass

@@ -27,6 +27,7 @@ from retail_audit.models.gateway.session import Session, is_among, refuse
 
 Event = MutableMapping[str, Any]
 HOST = "127.0.0.1"
+_KEY_HEADERS = (b"authorization", b"x-api-key")
 _IDLE_SECONDS = 3600  # Far longer than a client keeps a connection, so that none is closed as it is reused.
 _STALLED_SECONDS = 1.0  # A caller that leaves a stream after such a silence has timed out, and not had enough.
 
@@ -43,9 +44,9 @@ class Gateway:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.address = f"http://{HOST}:{listener.getsockname()[1]}"
         quiet: dict[str, Any] = {"log_config": None, "log_level": "critical", "access_log": False}
-        bare: dict[str, Any] = {"proxy_headers": False, "server_header": False, "date_header": False}
+        bare: dict[str, Any] = {"proxy_headers": False, "server_header": False, "date_header": False, "ws": "none"}
         config = uvicorn.Config(
-            self._handle, interface="asgi3", lifespan="off", ws="none", timeout_keep_alive=_IDLE_SECONDS, **quiet, **bare
+            self._handle, interface="asgi3", lifespan="off", timeout_keep_alive=_IDLE_SECONDS, **quiet, **bare
         )
         Thread(target=uvicorn.Server(config).run, args=([listener],), daemon=True).start()
 
@@ -104,9 +105,7 @@ class Gateway:
         self, scope: Event, receive: Callable[[], Awaitable[Event]], send: Callable[[Event], Awaitable[None]]
     ) -> None:
         outlet, session = _Outlet(), self.session
-        offered = [
-            value.removeprefix(b"Bearer ") for name, value in scope["headers"] if name in (b"authorization", b"x-api-key")
-        ]
+        offered = [value.removeprefix(b"Bearer ") for name, value in scope["headers"] if name in _KEY_HEADERS]
         if not is_among(offered, [self.token]):
             if session:
                 session.turn_away(offered)

@@ -22,9 +22,9 @@ log = logging.getLogger(__name__)
 
 _QUIET_DECISIONS = 20  # After so many with no call, an agent seems to be going round the gateway.
 _STUBBORN_CALLS = 20
-_ROUND_IT = (
-    "If the policy calls a model, it is going round the gateway, and is neither archived nor capped. Its client must "
-    "take its address from the environment, and be made after the run has begun, or in a file that the run loads."
+_NO_CALLS = (
+    "No call has come to the gateway. If the policy calls a model, it goes round the gateway, and is neither archived "
+    "nor capped. Its client must take its address from the environment, and be made by code that the run loads."
 )
 
 
@@ -56,7 +56,7 @@ class Session:
     ) -> None:
         self.relay = Relay(backend, till, token)
         self.ledger = Ledger(keep)
-        self._insists = insists
+        self._insists, self._has_insisted = insists, False
         self._forgives = backend.assume_finished
         self._counting = Lock()
         self._open: dict[int, Call] = {}
@@ -71,12 +71,17 @@ class Session:
         for call in list(self._open.values()):
             call.stopping.set()
         self.relay.close()
-        if 0 < self._decisions < _QUIET_DECISIONS and not self._admitted:
-            log.warning("No call came to the gateway. %s", _ROUND_IT)
+        if self._decisions and not (self._admitted or self.ledger.trouble or self._has_insisted):
+            self._warn_once(_NO_CALLS)
 
     @contextmanager
     def watching(self, asker: Record, decisions: int) -> Iterator[Watch]:
         """Gather the calls of the block, in which a policy is asked. Any trouble is raised in place of its outcome."""
+        if self._decisions >= _QUIET_DECISIONS and not self._admitted:
+            if self._insists:
+                self._has_insisted = True
+                raise Unanswered(f"{_NO_CALLS} If it just calls seldom, the run will not stop for this again.")
+            self._warn_once(_NO_CALLS)
         watch = self.ledger.begin(asker, decisions)
         try:
             try:
@@ -167,15 +172,9 @@ class Session:
 
     def _finish(self, watch: Watch) -> None:
         with self._counting:
-            before, self._decisions = self._decisions, self._decisions + watch.decisions
-            if not self._admitted and self._strangers:
-                self.ledger.stop(self._wrong_key())
-            elif not self._admitted and before < _QUIET_DECISIONS <= self._decisions:
-                quiet = f"No call came to the gateway in {self._decisions:,} decisions. {_ROUND_IT}"
-                if self._insists:
-                    self.ledger.stop(RunStopped(f"{quiet} If it seldom calls, just go on."))
-                else:
-                    log.warning("%s", quiet)
+            self._decisions += watch.decisions
+        if self._strangers and not self._admitted:
+            self.ledger.stop(self._wrong_key())
         self.ledger.finish(watch)
 
     def _wrong_key(self) -> InputError:
