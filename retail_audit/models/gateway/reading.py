@@ -110,7 +110,8 @@ def events_in(stream: bytes) -> Iterator[Any]:
 def completion(events: Iterable[Any]) -> Reply:
     """Read a chat completion or a plain one."""
     texts: dict[tuple[int, int], str] = defaultdict(str)  # By choice, and then its text or one of its tool calls.
-    thoughts, ending, model, usage = "", None, None, {}
+    usage: Mapping[str, Any] = {}
+    thoughts, ending, model = "", None, None
     for event in events:
         usage, model = event.get("usage") or usage, event.get("model") or model
         if event.get("error"):
