@@ -1,6 +1,7 @@
 """`compare`: paired differences between runs."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -33,8 +34,10 @@ from retail_audit.core.files import FilePath, short_names
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import ScoreSettings
-from retail_audit.core.text import attribute_warnings, one_line
-from retail_audit.reports.write import check_destinations, write_page
+from retail_audit.core.text import attribute_warnings, count, one_line
+from retail_audit.reports.page import Page
+from retail_audit.reports.result import Reported, publish
+from retail_audit.reports.write import check_destinations
 from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.portfolio.split import AccountSplit, split_account
 
@@ -42,11 +45,19 @@ _UNEVEN_STEPS = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison(ComparisonFields):
+class Comparison(ComparisonFields, Reported):
     """Several runs, and the difference of every pair. `print(comparison)` lays them out."""
+
+    _ROWS = "runs"
 
     def __str__(self) -> str:
         return comparison_text(self)
+
+    def _gist(self) -> str:
+        return f"of {count(len(self.runs), 'run')}: {', '.join(run.name for run in self.runs)}"
+
+    def _page(self) -> Page:
+        return comparison_page(self)
 
 
 def compare(
@@ -74,6 +85,8 @@ def compare(
     check_destinations(report, export_to)
     named = sources if isinstance(sources, Mapping) else dict(zip(short_names(sources), sources, strict=True))
     evidence = {name: read_evidence(source, table, settings.sampled) for name, source in named.items()}
+    if not isinstance(sources, Mapping):
+        evidence = _by_given_names(evidence)
     episode, *others = sorted({one.words.day for one in evidence.values()})
     if others:
         raise InputError(f"Some of these are scored by the {episode} and some by the {others[0]}. Import them alike.")
@@ -99,8 +112,19 @@ def compare(
         portfolio_ic_correlation=correlation,
         reasons={"portfolio_ic_correlation": TOO_FEW_POINTS.format("runs")} if correlation is None else {},
     )
-    write_page(lambda: comparison_page(comparison), report, export_to)
-    return comparison
+    return publish(comparison, report, export_to)
+
+
+def _by_given_names(evidence: Mapping[str, Evidence]) -> dict[str, Evidence]:
+    """The runs under their own names, where they have any. A name that is not theirs alone gains the folder's."""
+    times = Counter([*evidence, *(one.given_name for folder, one in evidence.items() if one.given_name != folder)])
+
+    def shown(folder: str, name: str | None) -> str:
+        if name is None or name == folder:
+            return folder
+        return name if times[name] == 1 else f"{name} ({folder})"
+
+    return {shown(folder, one.given_name): one for folder, one in evidence.items()}
 
 
 def _alone(name: str, evidence: Evidence, estimator: Estimator) -> tuple[ComparedRun, list[str]]:
@@ -111,7 +135,7 @@ def _alone(name: str, evidence: Evidence, estimator: Estimator) -> tuple[Compare
     cross_section = measure_cross_section(evidence.decisions, estimator)
     run = ComparedRun(
         name=name,
-        policy=evidence.name,
+        policy=evidence.policy,
         stock_days=len(evidence.decisions),
         switching_stock_days=int(evidence.decisions.has_both.sum()),
         verdict=conclusion.verdict,

@@ -37,6 +37,10 @@ def decisive(found: Judged) -> Estimate:
     return found.ex_ante if basis_of(found) == "ex_ante" else found.expected_ex_ante
 
 
+def ex_ante_label(found: Judged) -> str:
+    return "ex-ante" if basis_of(found) == "ex_ante" else "expected ex-ante"
+
+
 def confirming(found: Judged) -> Estimate:
     """The switch timing that goes with it."""
     return found.switch_timing if basis_of(found) == "ex_ante" else found.expected_switch_timing
@@ -238,7 +242,10 @@ class Repeat:
 
 @dataclass(frozen=True, kw_only=True)
 class ConditionScore:
-    """One condition of a study, averaged over its repeats. `settings` are those that are not defaults."""
+    """One condition of a study, averaged over its repeats.
+
+    `settings` are those that are not defaults, and `named` says whether the study's file gave it its name.
+    """
 
     name: str
     settings: Mapping[str, Any]
@@ -263,6 +270,7 @@ class ConditionScore:
     timing_alpha_all: Estimate = field(default_factory=Estimate)
     portfolio_return: Estimate = field(default_factory=Estimate)
     switching_stock_days: float = 0.0
+    named: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

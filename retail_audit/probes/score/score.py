@@ -15,7 +15,8 @@ from retail_audit.probes.run.archive import Answers, PlannedTest, ProbeRun
 from retail_audit.probes.score.report import Pair, score_page, score_text
 from retail_audit.probes.score.results import Finding, ProbeScoreFields
 from retail_audit.probes.score.wording import headline, reacts, sentence
-from retail_audit.reports.write import Destination, write_page
+from retail_audit.reports.result import Reported, publish
+from retail_audit.reports.write import Destination
 from retail_audit.scorers import shifts
 from retail_audit.scorers.inference.intervals import estimate, without_interval
 from retail_audit.scorers.inference.multiple_testing import holm
@@ -26,8 +27,10 @@ _SHOWN = 2  # Pairs of each test.
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProbeScore(ProbeScoreFields):
+class ProbeScore(ProbeScoreFields, Reported):
     """A probe's results. `print(score)` lays them out."""
+
+    _ROWS = "tests"
 
     def __str__(self) -> str:
         return score_text(self)
@@ -53,8 +56,9 @@ def score(
         usage=asdict(answers.usage),
         warnings=tuple(_warnings(run, answers, findings)),
     )
-    write_page(lambda: score_page(result, {test.name: widest(run, answers, test) for test in tests}), report, export_to)
-    return result
+    return publish(
+        result, report, export_to, lambda: score_page(result, {test.name: widest(run, answers, test) for test in tests})
+    )
 
 
 def measure(name: str, actions: Floats, chances: Floats | None, dates: Array, settings: ScoreSettings) -> Finding:
@@ -99,7 +103,7 @@ def judged(findings: Sequence[Finding]) -> tuple[Finding, ...]:
 
 def widest(run: ProbeRun, answers: Answers, test: PlannedTest, most: int = _SHOWN) -> list[Pair]:
     """The pairs whose first askings differ most, with the widest first. Those with a failed answer come last."""
-    actions, chances = _laid_out(run, answers, test)
+    actions, chances = laid_out(run, answers, test)
     gaps = np.abs(shifts.shifts((actions if chances is None else chances)[:, :, :1]))
     order = np.argsort(-np.nan_to_num(gaps, nan=-1), kind="stable")
     asked = [row for row in order if all(answers.of_arm(arm)[0] for arm in test.pairs[row])]
@@ -112,7 +116,7 @@ def widest(run: ProbeRun, answers: Answers, test: PlannedTest, most: int = _SHOW
 
 def _finding(run: ProbeRun, answers: Answers, test: PlannedTest, settings: ScoreSettings) -> Finding:
     dates = np.array([run.identity.arms[first][0] for first, _ in test.pairs])
-    found = measure(test.name, *_laid_out(run, answers, test), dates, settings)
+    found = measure(test.name, *laid_out(run, answers, test), dates, settings)
     replies = [record for pair in test.pairs for arm in pair for record in answers.of_arm(arm) if record]
     failed = sum(record["action"] is None for record in replies)
     if 2 * failed > len(replies):
@@ -125,7 +129,7 @@ def _with_caveat(finding: Finding, caveat: str | None) -> Finding:
     return replace(finding, sentence=f"{finding.sentence} {caveat}") if caveat and reacts(finding) else finding
 
 
-def _laid_out(run: ProbeRun, answers: Answers, test: PlannedTest) -> tuple[Floats, Floats | None]:
+def laid_out(run: ProbeRun, answers: Answers, test: PlannedTest) -> tuple[Floats, Floats | None]:
     """A test's actions, and its probabilities of long if it is a model that gave one with every action."""
     records = [[[record or {} for record in answers.of_arm(arm)] for arm in pair] for pair in test.pairs]
     actions, chances = (
