@@ -49,7 +49,7 @@ def tool_user(call):
         item = {"type": "message", "role": "assistant", "content": [text]}
     else:
         item = {"type": "function_call", "call_id": "c1", "name": "price_change", "arguments": '{"minutes": 5}'}
-    whole = {"id": "r1", "model": "mock-1", "status": "completed", "output": [{"id": "i1", **item}]}
+    whole = {"id": f"r{call.number}", "model": "mock-1", "status": "completed", "output": [{"id": "i1", **item}]}
     return Response(200, {**whole, "usage": {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}})
 
 
