@@ -368,7 +368,7 @@ def test_a_stored_run_still_opens_and_its_prompts_rebuild(cli):
         ("manifest.json", '"seed": 0', '"seed": 1', "damaged"),
         ("manifest.json", '"cash": 100.0', '"cash": 1000.0', "damaged"),
         ("manifest.json", '"count": 2', '"count": "2"', "damaged"),
-        ("manifest.json", '"market_version": 1', '"market_version": 3', "Upgrade"),
+        ("manifest.json", '"market_version": 1', '"market_version": 99', "Upgrade"),
     ],
 )
 def test_a_damaged_run_is_never_scored(cli, tmp_path, name, old, new, said):

@@ -1,5 +1,6 @@
 """The charts of a market experiment. Each takes its axes last, so a `partial` of it is a `Chart.draw`."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,37 +9,89 @@ import numpy as np
 
 from retail_audit.core.arrays import Floats
 from retail_audit.core.text import one_line
+from retail_audit.market.score.results import ErrorsByRound
 from retail_audit.reports.charts import BLUE, GREY, INK, ORANGE, Series, add_legend
 
 _COLOURS = (BLUE, ORANGE, "#1b7a43", "#a8479b", INK, "#56b4e9", "#b59a00", GREY)
 _MARKERS = "osD^vP"
 _MOST_PATHS = 50
 
+Line = tuple[str, Floats]  # A name, and a price for each round.
 
-def price_paths(prices: Floats, volumes: Floats, values: Floats, reference: Floats | None, axes: Any) -> None:
-    """Prices by round, with the volume below them. Both arrays are (markets, rounds)."""
+
+def price_paths(prices: Floats, volumes: Floats, values: Floats, reference: Line | None, axes: Any) -> None:
+    """Prices by round, with any volumes below them. Both arrays are (markets, rounds)."""
     figure, rounds = axes.figure, np.arange(1, len(values) + 1)
-    axes.remove()
-    above, below = figure.subplots(2, sharex=True, height_ratios=[3.2, 1])
+    above = below = axes
+    if len(volumes):
+        axes.remove()
+        above, below = figure.subplots(2, sharex=True, height_ratios=[3.2, 1])
     if len(prices) > 1:
         lines = above.plot(rounds, prices[:_MOST_PATHS].T, color=BLUE, alpha=0.3, linewidth=0.9)
         lines[0].set_label("Each market" if len(prices) <= _MOST_PATHS else f"The first {_MOST_PATHS} markets")
         above.plot(rounds, prices.mean(axis=0), color=BLUE, linewidth=2.2, label="Mean price")
     else:
         above.plot(rounds, prices[0], "o-", color=BLUE, linewidth=2, markersize=4.5, label="Price")
-        if (idle := volumes[0] == 0).any():
+        if len(volumes) and (idle := volumes[0] == 0).any():
             hollow = {"color": BLUE, "markerfacecolor": "white", "markersize": 4.5}
             above.plot(rounds[idle], prices[0][idle], "o", label="A quote, with no trade", **hollow)
-    above.plot(rounds, values, "--", color=INK, linewidth=1.1, label="Fundamental value")
-    if reference is not None:
-        above.plot(rounds, reference, ".-", color=ORANGE, linewidth=1.6, markersize=3, label="Reference")
-    above.set(ylabel="Price", ylim=(0, 1.05 * above.get_ylim()[1]))
-    add_legend(above, 2 if figure.get_figwidth() < 6 else 4)
-    below.bar(rounds, volumes.mean(axis=0), 0.7, color=GREY)
-    below.set(xlabel="Round", ylabel="Volume" if len(prices) == 1 else "Mean\nvolume", ylim=(0, None))
-    below.locator_params(axis="x", integer=True, min_n_ticks=1)
-    below.locator_params(axis="y", integer=len(prices) == 1, nbins=3)
+    _finish_prices(above, values, reference, ORANGE)
+    if len(volumes):
+        below.bar(rounds, volumes.mean(axis=0), 0.7, color=GREY)
+        below.set(ylabel="Volume" if len(volumes) == 1 else "Mean\nvolume", ylim=(0, None))
+        below.locator_params(axis="y", integer=len(volumes) == 1, nbins=3)
+    _by_rounds(below)
     figure.align_ylabels()
+
+
+def mean_paths(paths: Mapping[str, Floats], values: Floats | None, reference: Line | None, axes: Any) -> None:
+    """The mean price of each of several runs, by round."""
+    for place, (name, prices) in enumerate(paths.items()):
+        style = {"color": _colour(place), "marker": _marker(place), "markersize": 3.5, "linewidth": 1.5}
+        axes.plot(np.arange(1, len(prices) + 1), prices, label=_label(name), **style)
+    _finish_prices(axes, values, reference, GREY)
+    _by_rounds(axes)
+
+
+def _finish_prices(axes: Any, values: Floats | None, reference: Line | None, colour: str) -> None:
+    if values is not None:
+        axes.plot(np.arange(1, len(values) + 1), values, "--", color=INK, linewidth=1.1, label="Fundamental value")
+    if reference:
+        name, prices = reference
+        axes.plot(np.arange(1, len(prices) + 1), prices, ".-", color=colour, linewidth=1.6, markersize=3, label=name)
+    axes.set(ylabel="Price", ylim=(0, 1.05 * axes.get_ylim()[1]))
+    add_legend(axes, 2 if axes.figure.get_figwidth() < 6 else 4)
+
+
+def _by_rounds(axes: Any) -> None:
+    axes.set_xlabel("Round")
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+
+
+def errors_by_round(
+    panels: Mapping[str, Mapping[str, ErrorsByRound]], names: Sequence[str], what: str, axes: Any
+) -> None:
+    """A panel for each horizon, with each type's "mean" error, or its "median" in a band between the quartiles."""
+    figure = axes.figure
+    axes.remove()
+    grid = figure.subplots(math.ceil(len(panels) / 2), min(len(panels), 2), sharex=True, squeeze=False).ravel()
+    lines = {}
+    for panel, (title, kinds) in zip(grid, panels.items(), strict=False):
+        for name, errors in kinds.items():
+            middle, low, high = (np.array(getattr(errors, part), dtype=float) for part in (what, "q1", "q3"))
+            rounds, colour = np.arange(1, len(middle) + 1), _colour(names.index(name))
+            if what == "median":
+                panel.fill_between(rounds, low, high, color=colour, alpha=0.15, linewidth=0)
+            [lines[_label(name)]] = panel.plot(rounds, middle, ".-", color=colour, linewidth=1.3, markersize=2)
+        panel.axhline(0, color=INK, linewidth=0.8, zorder=1)
+        panel.set_title(title, loc="left", fontsize=9.5)
+        panel.locator_params(axis="x", integer=True, min_n_ticks=1)
+    for unused in grid[len(panels) :]:
+        unused.remove()
+    figure.supxlabel("Round in which the forecast was made", fontsize=9.5)
+    figure.supylabel("Price minus forecast", fontsize=9.5)
+    columns = 2 if figure.get_figwidth() < 6 else 4
+    figure.legend(list(lines.values()), list(lines), loc="outside upper left", ncols=columns, frameon=False)
 
 
 def strips(groups: Mapping[str, Floats], mark: float, axis_label: str, axes: Any) -> None:

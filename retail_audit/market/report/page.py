@@ -1,7 +1,7 @@
 """The page of a market experiment."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -13,12 +13,14 @@ from retail_audit.market.report import text as shown
 from retail_audit.market.report.charts import (
     by_horizon,
     clouds,
+    errors_by_round,
     price_paths,
     strips,
 )
 from retail_audit.market.run.archive import MarketRun
 from retail_audit.market.run.show import Step, order_text, steps_of
-from retail_audit.market.score.results import MarketScoreFields, TypeResult
+from retail_audit.market.score.reference import HUMANS
+from retail_audit.market.score.results import PAPER_CAVEAT, ErrorsByRound, MarketScoreFields, TypeResult
 from retail_audit.reports.charts import Series
 from retail_audit.reports.page import Block, Chart, Details, Page, Section, Tone
 from retail_audit.reports.tables import Cell, Listing
@@ -44,7 +46,7 @@ def market_page(score: MarketScoreFields, run: MarketRun) -> Page:
             Section("Wealth and timing", _wealth(score)),
             Section("Predictability", _predictability(score)),
             Section("Forecasts", _forecasts(score)),
-            Section("Rejected orders", [rule, faults] if faults.rows else [shown.NO_FAULTS]),
+            Section("Rejected orders", [rule, faults] if faults.rows else [shown.no_faults(score)]),
             Section("Traders' notes", _notes(run)),
             Section("Settings", [_provenance(score, run)]),
         ],
@@ -53,24 +55,39 @@ def market_page(score: MarketScoreFields, run: MarketRun) -> Page:
 
 def _prices(score: MarketScoreFields) -> list[Block]:
     prices = np.array([market.prices for market in score.markets])
-    volumes = np.array([market.volumes for market in score.markets], dtype=float)
-    reference = None if score.reference is None else np.array(score.reference, dtype=float)
-    paths = partial(price_paths, prices, volumes, np.array(score.fundamental_values), reference)
+    volumes = np.array([market.volumes for market in score.markets if market.volumes], dtype=float)
+    paths = partial(price_paths, prices, volumes, np.array(score.fundamental_values), reference_line(score))
     rows: list[list[Cell]] = [
-        [one.market, one.classification, max(one.prices), round(one.mse_fundamental, 2), sum(one.volumes)]
+        [
+            f"{one.market}: {one.name}, {one.group}" if one.name else one.market,
+            f"{one.classification} ({one.shape})" if one.shape else one.classification,
+            max(one.prices),
+            round(one.mse_fundamental, 2),
+            sum(one.volumes) if one.volumes else "n/a",
+        ]
         for one in score.markets
     ]
     each = Listing("markets", ["Market", "Pattern", "Peak price", "Mean squared distance", "Volume"], rows)
     return [
         (Chart("prices", "Price against fundamental value, and shares traded", paths, 4.2, wide=True),),
+        *reference_credit(score),
         shown.price_table(score),
         "Only rounds with a trade decide the pattern. "
         "A market is rational if the root mean squared distance is within 10% of fundamental value. It is human-like "
-        "if prices move smoothly, are mostly too high, and stay over 10% too high for a sixth of the rounds "
-        "in a row. "
-        "Otherwise it is erratic. This describes a shape: prices that wander upward by chance are human-like too.",
+        "if prices move smoothly, stay over 10% too high for a sixth of the rounds in a row, and both rise and fall by "
+        "more than the same moves would in random directions. Otherwise it is erratic.",
         Details("Each market", [each]),
     ]
+
+
+def reference_line(score: MarketScoreFields) -> tuple[str, Floats] | None:
+    if score.reference is None:
+        return None
+    return "People" if score.reference_source == "humans" else "Reference", np.array(score.reference, dtype=float)
+
+
+def reference_credit(score: MarketScoreFields) -> list[Block]:
+    return [f"The path of people is {HUMANS}."] if score.reference_source == "humans" else []
 
 
 def _figure(score: MarketScoreFields, kind: TypeResult, name: str) -> Floats:
@@ -79,14 +96,17 @@ def _figure(score: MarketScoreFields, kind: TypeResult, name: str) -> Floats:
 
 
 def _wealth(score: MarketScoreFields) -> list[Block]:
-    finals = {kind.name: _figure(score, kind, "final_value") for kind in score.trader_types}
+    tables = [shown.type_table(kind, place) for place, kind in enumerate(score.trader_types, start=1)]
+    values = {kind.name: _figure(score, kind, "final_value") for kind in score.trader_types}
+    if not (finals := {name: one[np.isfinite(one)] for name, one in values.items() if np.isfinite(one).any()}):
+        return [*tables]
     draw = partial(strips, finals, float(np.concatenate(list(finals.values())).mean()), "Final portfolio value")
     return [
         (Chart("wealth", "Final wealth of each trader", draw, 0.9 + 0.6 * len(finals), wide=True),),
         "A bar marks each type's mean. The dashed line is the mean of all, which is also what never trading earns: "
         "one trader's gain is another's loss. "
         "Timing alpha is what a trader's shares earned beyond holding its average number throughout.",
-        *(shown.type_table(kind, place) for place, kind in enumerate(score.trader_types, start=1)),
+        *tables,
     ]
 
 
@@ -97,36 +117,66 @@ def _predictability(score: MarketScoreFields) -> list[Block]:
             kind.name: (_figure(score, kind, f"{part}_predictability"), _figure(score, kind, "trading_gain"))
             for kind in score.trader_types
         }
-        if not any(np.isfinite(guessed).any() for guessed, _ in points.values()):
+        if not any(np.isfinite(guessed + gain).any() for guessed, gain in points.values()):
             continue
         draw = partial(clouds, points, ("Guessed right, %", "Gain over never trading"))
         charts.append(Chart(f"{part}-predictability", title, draw, 2.7 + _LEGEND_LINE_INCHES * len(points)))
     return [
         "From round 6, a simple predictor uses earlier prices and orders to guess whether each trader will buy or "
-        "sell, and its limit price to within 5%. A coin toss would get buy or sell right half of the time. Each dot "
-        "is one trader in one market.",
+        "sell, and its limit price to within 5%. A coin toss would get buy or sell right half of the time."
+        + (" Each dot is one trader in one market." if charts else ""),
         tuple(charts),
         shown.predictability_table(score),
     ]
 
 
 def _forecasts(score: MarketScoreFields) -> list[Block]:
-    kinds = list(enumerate(score.trader_types, start=1))
+    if not (kinds := shown.forecasters(score)):
+        return ["No trader was asked for forecasts."]
     series = [Series(kind.name, [one.mean_error for one in kind.forecasts]) for _, kind in kinds]
     draw = partial(by_horizon, [one.horizon for one in kinds[0][1].forecasts], series, "Price minus forecast")
     height = 2.7 + _LEGEND_LINE_INCHES * math.ceil(len(kinds) / 2)
     untested = sum(kind.counts["untested_traders"] for _, kind in kinds)
     left_out = f" Traders with over ten forecasts missing at some horizon are left out: {untested:,} in all."
     return [
+        "An error is the price minus its forecast. Nothing that a rational trader knows can predict its errors. The "
+        "bias is the mean error. The other three rows turn each error by a sign that was known at the time: that of "
+        "the trader's last error, of the move that it forecast, and of its forecast less fundamental value. All four "
+        "should be zero, and a row in bold is not, at 5% over all of a type's tests. One fault can trip several rows."
+        + (left_out if untested else ""),
+        *(shown.forecast_tests(kind, place, every=True) for place, kind in kinds),
         (Chart("forecast-errors", "Mean forecast error, by horizon", draw, height, wide=True),),
-        "An error below zero means that forecasts were too high." + (left_out if untested else ""),
-        Details("The errors, with intervals", [shown.error_table(kind, place, absolute=True) for place, kind in kinds]),
-        "A rational trader's errors average zero, do not follow its earlier errors (no autocorrelation), and do not "
-        "depend on the forecast (no slope). Each cell gives the share of traders who pass at the 5% level, first by "
-        "the paper's test and then with Newey-West standard errors. Trust only the first two tests, at 0 rounds "
-        "ahead. With so few rounds, many rational traders fail the others.",
-        shown.rationality_listing(score.trader_types),
-        Details("The tests, with intervals", [shown.rationality_table(kind, place) for place, kind in kinds]),
+        Details("The errors, with intervals", [shown.error_table(kind, place) for place, kind in kinds]),
+        *forecast_blocks([(kind.name, kind) for _, kind in kinds]),
+        PAPER_CAVEAT + " Each cell is the share of traders who pass at 5%, by the paper's test and then by Newey-West.",
+        Details(
+            "The paper's tests",
+            [
+                shown.rationality_listing([kind for _, kind in kinds]),
+                *(shown.rationality_table(kind, place) for place, kind in kinds),
+            ],
+        ),
+    ]
+
+
+def forecast_blocks(kinds: Sequence[tuple[str, TypeResult]]) -> list[Block]:
+    """The paper's figures of errors by round, and its Table 3, for some types under these names."""
+    made = [(name, kind) for name, kind in kinds if any(one.errors for one in kind.forecasts)]
+    panels: dict[str, dict[str, ErrorsByRound]] = {}
+    for name, kind in made:
+        for one in (one for one in kind.forecasts if one.errors):
+            panels.setdefault(shown.horizon_name(one.horizon), {})[name] = one.by_round
+    if not panels:
+        return []
+    height = 0.5 + 1.9 * math.ceil(len(panels) / 2) + _LEGEND_LINE_INCHES * math.ceil(len(made) / 2)
+    draw = partial(errors_by_round, panels, [name for name, _ in made])
+    titles = {"mean": "Mean forecast error, by round", "median": "Median forecast error and its quartiles, by round"}
+    return [
+        *(
+            (Chart(f"{what}-error-by-round", title, partial(draw, what), height, wide=True),)
+            for what, title in titles.items()
+        ),
+        Details("Prices, forecasts and errors, as in the paper's Table 3", [shown.spread_listing(made)]),
     ]
 
 
@@ -173,6 +223,8 @@ def _provenance(score: MarketScoreFields, run: MarketRun) -> Listing:
         asked = {name: getattr(kind.model, name, None) for name in ("revision", "dtype", "temperature", "max_tokens")}
         if facts := spelled({**asked, "code": kind.code_hash and kind.code_hash[:12]}):
             rows.append(["Trader", f"{kind.name}: {facts}"])
+    if experiment.record:
+        rows.append(["Record", f"{experiment.record.name}: {spelled(vars(experiment.record.check))}"])
     if experiment.args:
         rows.append(["Arguments", spelled(dict(experiment.args))])
     if score.usage["calls"]:

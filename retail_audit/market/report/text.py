@@ -1,12 +1,14 @@
 """A market score as sentences and tables, for the terminal and the report alike."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.market import LONG_FLAT, ORDER_RULE
 from retail_audit.core.text import count, one_line
 from retail_audit.market.score.results import MarketScoreFields, TypeResult
-from retail_audit.reports.tables import COEFFICIENT, PERCENT, Cell, Listing, Row, Table, Unit
+from retail_audit.policies.catalogue import MARKET_RULES
+from retail_audit.reports.tables import ADJUSTED_P, COEFFICIENT, PERCENT, Cell, Listing, Row, Table, Unit
 from retail_audit.reports.terminal import as_text, paragraph
 from retail_audit.scorers.market.forecasts import TESTS
 
@@ -14,12 +16,12 @@ CASH, GAIN = Unit("cash", signed=False), Unit("cash")
 ERROR, DISTANCE = Unit("cash", decimals=2), Unit("cash", decimals=2, signed=False)
 HEADLINES = {
     "rational": "Rational: prices stay near fundamental value",
-    "human-like": "Human-like: prices rise into a bubble",
-    "erratic": "Erratic: prices leave fundamental value, but not as a bubble does",
+    "human-like": "Human-like: prices rise into a bubble, and crash",
+    "erratic": "Erratic: prices leave fundamental value, but not as a bubble and a crash",
     "no trade": "No trade: the prices are only quotes",
     "mixed": "Mixed: no single pattern holds in most markets",
 }
-_MEASURES = {
+MEASURES = {
     "mse_fundamental": ("Mean squared distance from fundamental value", Unit("cash squared", "", 1, 2, False)),
     "relative_deviation": ("Mean overpricing (relative deviation)", Unit("fraction", "%", 100)),
     "relative_absolute_deviation": ("Mean mispricing (relative absolute deviation)", PERCENT),
@@ -27,6 +29,7 @@ _MEASURES = {
     "duration": ("Longest rise against value, in rounds (duration)", Unit("rounds", signed=False)),
     "turnover": ("Times each share was traded (turnover)", Unit("times", decimals=2, signed=False)),
     "reference_correlation": ("Correlation with the reference path", COEFFICIENT),
+    "final_value_spread": ("Standard deviation of final portfolio values", CASH),
 }
 _FIGURES = {
     "final_value": ("Final portfolio value", CASH),
@@ -38,6 +41,19 @@ _FIGURES = {
     "side_predictability": ("Buy or sell guessed by a simple predictor", PERCENT),
     "quote_predictability": ("Limit price guessed by a simple predictor", PERCENT),
 }
+_INSTRUMENTS = {
+    "bias": "bias",
+    "last_error": "by its last error",
+    "extrapolation": "by the move it forecast",
+    "anchoring": "by its distance from value",
+}
+# What an effect below zero means, and then one above zero.
+_FAULTS = {
+    "bias": ("were too high", "were too low"),
+    "last_error": ("overcorrected their last error", "repeated their last error"),
+    "extrapolation": ("expected too much of a move", "expected too little of a move"),
+    "anchoring": ("strayed too far from fundamental value", "stayed too near fundamental value"),
+}
 _TEST_NAMES = ("Zero mean", "No autocorrelation", "No slope")
 
 
@@ -45,15 +61,22 @@ def summary(score: MarketScoreFields) -> tuple[str, ...]:
     markets, values = score.markets, score.fundamental_values
     prices = [price for market in markets for price in market.prices]
     worth = f"{values[0]:,.4g}" + ("" if values[0] == values[-1] else f" at first and {values[-1]:,.4g} at the end")
-    traded = sum(sum(market.volumes) for market in markets)
+    traded = sum(sum(market.volumes or ()) for market in markets)
+    volume = f", and {count(traded, 'share')} changed hands in all" if all(one.volumes for one in markets) else ""
     sentences = [
         f"Prices ran from {min(prices):,g} to {max(prices):,g}, against a fundamental value of {worth}. On average "
-        f"they were {PERCENT.show(score.measures['relative_absolute_deviation'].estimate or 0)} away from it, "
-        f"and {count(traded, 'share')} changed hands in all."
+        f"they were {PERCENT.show(score.measures['relative_absolute_deviation'].estimate or 0)} away from it{volume}."
     ]
     if len(markets) > 1:
         tally = ", ".join(f"{number:,} {name}" for name, number in score.classifications.items())
         sentences.append(f"Of {len(markets):,} markets: {tally}.")
+    shapes = Counter(market.shape for market in markets)
+    if shapes["run-up"]:
+        sentences.append(f"In {count(shapes['run-up'], 'market')}, prices ran up with no clear crash.")
+    if shapes["wandering"]:
+        sentences.append(f"In {count(shapes['wandering'], 'market')}, prices rose no more than chance would take them.")
+    agents = [kind for kind in score.trader_types if score.record_check or kind.name not in MARKET_RULES]
+    sentences += filter(None, map(forecast_sentence, agents))
     for kind in score.trader_types:
         gain = kind.measures["trading_gain"]
         if len(score.trader_types) > 1 and gain.sign:
@@ -63,19 +86,50 @@ def summary(score: MarketScoreFields) -> tuple[str, ...]:
             )
     if any(kind.name.startswith(LONG_FLAT) for kind in score.trader_types):
         sentences.append(f"{ORDER_RULE} That rule is ours, and it shapes these prices too.")
+    if check := score.record_check:
+        sentences.append(
+            "These markets come from a record, and their fundamental value from the design that was given."
+        )
+        if check.rounds and not (check.price_differences or check.volume_differences):
+            floored = ", with fractional limits rounded down" if check.floored_limits else ""
+            sentences.append(f"Our clearing agrees with the record in all {count(check.rounds, 'round')}{floored}.")
     return tuple(sentences)
 
 
+def forecast_sentence(kind: TypeResult) -> str | None:
+    """What the forecast tests found against a type of trader, if anything."""
+    failed = [
+        (test.adjusted_p or 0, name, one.horizon, test.effect)
+        for one in kind.forecasts
+        for name, test in one.tests.items()
+        if test.rejected
+    ]
+    if not failed:
+        return None
+    _, name, horizon, effect = min(failed, key=lambda one: one[0])
+    when = f"{count(horizon, 'round')} ahead" if horizon else "for the current round"
+    return (
+        f"The forecasts of {one_line(kind.name)} fail {count(len(failed), 'test')} of rationality. Most clearly, "
+        f"those {when} {_FAULTS[name][effect.sign > 0]}."
+    )
+
+
 def sample_line(score: MarketScoreFields) -> str:
-    traders = sum(kind.count for kind in score.trader_types)
+    sizes = [market.size for market in score.markets]
+    traders = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
     rounds = count(len(score.fundamental_values), "round")
-    return f"{count(len(score.markets), 'market')} of {rounds}, with {traders:,} traders"
+    return f"{count(len(score.markets), 'market')} of {rounds}, with {traders} traders"
+
+
+def measure_label(score: MarketScoreFields, name: str) -> str:
+    is_human = name == "reference_correlation" and score.reference_source == "humans"
+    return "Correlation with the mean path of people" if is_human else MEASURES[name][0]
 
 
 def price_table(score: MarketScoreFields) -> Table:
     rows = [
-        Row(label, score.measures[name], unit, main=name == "mse_fundamental")
-        for name, (label, unit) in _MEASURES.items()
+        Row(measure_label(score, name), score.measures[name], unit, main=name == "mse_fundamental")
+        for name, (_, unit) in MEASURES.items()
         if score.reference or name != "reference_correlation"
     ]
     return Table("prices", "Prices", rows, last="markets")
@@ -99,13 +153,50 @@ def horizon_name(horizon: int) -> str:
     return f"{count(horizon, 'round')} ahead" if horizon else "This round"
 
 
-def error_table(kind: TypeResult, place: int, absolute: bool) -> Table:
+def error_table(kind: TypeResult, place: int) -> Table:
     rows = []
     for one in kind.forecasts:
         rows.append(Row(horizon_name(one.horizon), one.mean_error, ERROR))
-        if absolute:
-            rows.append(Row("absolute error", one.mean_absolute_error, DISTANCE, part=True))
+        rows.append(Row("absolute error", one.mean_absolute_error, DISTANCE, part=True))
     return Table(f"forecast-errors-{place}", f"Price minus forecast: {kind.name}", rows, last="forecasts")
+
+
+def forecasters(score: MarketScoreFields) -> list[tuple[int, TypeResult]]:
+    """The types that were asked for forecasts, each with its place among them all."""
+    return [(place, kind) for place, kind in enumerate(score.trader_types, start=1) if kind.counts["forecasts"]]
+
+
+def forecast_tests(kind: TypeResult, place: int, every: bool) -> Table:
+    """A type's forecast tests: `every` one, or else the bias and those that it fails."""
+    rows = [
+        Row(
+            f"{horizon_name(one.horizon)}: {_INSTRUMENTS[name]}",
+            test.effect,
+            ERROR,
+            main=bool(test.rejected),
+            adjusted_p=test.adjusted_p,
+        )
+        for one in kind.forecasts
+        for name, test in one.tests.items()
+        if every or name == "bias" or test.rejected
+    ]
+    return Table(f"forecast-tests-{place}", f"Price minus forecast: {kind.name}", rows, last=ADJUSTED_P)
+
+
+def spread_listing(kinds: Sequence[tuple[str, TypeResult]]) -> Listing:
+    """The paper's Table 3, for some types under these names."""
+    rows: list[list[Cell]] = []
+    for name, kind in kinds:
+        spreads = {"Price": kind.prices}
+        spreads |= {f"Forecast, {horizon_name(one.horizon).lower()}": one.forecasts for one in kind.forecasts}
+        spreads |= {f"Error, {horizon_name(one.horizon).lower()}": one.errors for one in kind.forecasts}
+        rows += [
+            [name, label, *map(DISTANCE.cell, (one.mean, one.sd, one.min, one.max, one.q1, one.q3)), one.n]
+            for label, one in spreads.items()
+            if one
+        ]
+    columns = ["Traders", "Variable", "Mean", "SD", "Min", "Max", "Q1", "Q3", "Count"]
+    return Listing("forecast-statistics", columns, rows, wide=True)
 
 
 def rationality_listing(kinds: Sequence[TypeResult]) -> Listing:
@@ -142,13 +233,16 @@ def fault_listing(kinds: Sequence[TypeResult]) -> Listing:
     return Listing("faults", ["Traders", "Problem", "Count", "Out of"], rows)
 
 
-NO_FAULTS = "No order was rejected, no reply failed, and no forecast was missing."
+def no_faults(score: MarketScoreFields) -> str:
+    if score.record_check:
+        return "A record does not show rejected orders or failed replies."
+    return "No order was rejected, no reply failed, and no forecast was missing."
 
 
 def score_text(score: MarketScoreFields) -> str:
     kinds = list(enumerate(score.trader_types, start=1))
     tables = [price_table(score), *(type_table(kind, place) for place, kind in kinds), predictability_table(score)]
-    tables += [error_table(kind, place, absolute=False) for place, kind in kinds]
+    tables += [forecast_tests(kind, place, every=False) for place, kind in forecasters(score)]
     faults = [
         f"  {one_line(str(name))}: {one_line(str(fault), 120)} ({number:,} of {whole:,})"
         for name, fault, number, whole in fault_listing(score.trader_types).rows
@@ -157,7 +251,7 @@ def score_text(score: MarketScoreFields) -> str:
         paragraph(f"{score.name}: {sample_line(score)}"),
         HEADLINES[score.classification] + ".\n" + paragraph(" ".join(score.summary)),
         *map(as_text, tables),
-        "\n".join(["Rejected orders and failed replies", *faults]) if faults else NO_FAULTS,
-        "Add --report FILE.html for tests of the forecasts, and for each trader's notes.",
+        "\n".join(["Rejected orders and failed replies", *faults]) if faults else no_faults(score),
+        "Add --report FILE.html for every test of the forecasts, and for each trader's notes.",
     ]
     return "\n\n".join(parts)

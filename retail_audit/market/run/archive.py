@@ -11,6 +11,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import FilePath, user_path
 from retail_audit.core.market import TEXTS, MarketDecision, Order, Turn
 from retail_audit.core.model import Usage
+from retail_audit.core.seeds import digest
 from retail_audit.core.settings.fields import (
     archived_fields,
     changed_arguments,
@@ -21,10 +22,12 @@ from retail_audit.core.settings.fields import (
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.market.engine.market import TRADING, Market, schedule
+from retail_audit.market.record.markets import Record, RecordedMarket
 from retail_audit.renderers.market_prompt import MarketPrompt
 
 # Format 1 holds one market after another. In format 2 their lines may be mixed, and there may be a template.
-IN_TURN, SIDE_BY_SIDE = 1, 2
+# Format 3 is for a record of an experiment held elsewhere, and has a line for each market.
+IN_TURN, SIDE_BY_SIDE, RECORDED = 1, 2, 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +49,7 @@ class Experiment:
     args: Mapping[str, Any] | None
     prompt_version: int
     template_text: str | None = None  # The user's own template. The settings hold its hash.
+    record: Record | None = None  # Where its markets came from, if they were not played here. It then has no traders.
 
     @property
     def prompt(self) -> MarketPrompt:
@@ -57,6 +61,8 @@ class Experiment:
 
     @property
     def name(self) -> str:
+        if self.record:
+            return self.record.name
         return " ".join(f"{kind.name}={kind.count}" for kind in self.traders)
 
     @property
@@ -85,6 +91,7 @@ class Experiment:
             args=manifest["args"],
             prompt_version=manifest["prompt_version"],
             template_text=manifest.get("template_text"),
+            record=Record.from_manifest(manifest["record"]) if "record" in manifest else None,
         )
 
     def to_manifest(self) -> Manifest:
@@ -92,12 +99,15 @@ class Experiment:
             {**vars(kind), "model": archived_fields(kind.model) if kind.model else None} for kind in self.traders
         ]
         fields = {**asdict(self), "settings": archived_fields(self.settings), "traders": traders}
-        if self.template_text is None:
-            del fields["template_text"]
+        for name in ("template_text", "record"):
+            if fields[name] is None:
+                del fields[name]
         return FORMAT.sealed(fields)
 
     def changes_from(self, archived: "Experiment") -> list[str]:
         """What differs besides the traders' code, in the words of the command line."""
+        if archived.record:
+            return ["it was made with --recorded"]
         markets = min(self.settings.markets, archived.settings.markets)  # More may be added.
         weights: dict[str, Any] = {"revision": None, "dtype": None}  # These are compared as resolved.
         now = replace(self.settings, markets=markets, **weights)
@@ -119,7 +129,7 @@ def _hashed(manifest: Mapping[str, Any]) -> dict[str, Any]:
 
 
 FORMAT = ManifestFormat(
-    study="market", noun="a market run", parse=Experiment.from_manifest, hashed=_hashed, version=SIDE_BY_SIDE
+    study="market", noun="a market run", parse=Experiment.from_manifest, hashed=_hashed, version=RECORDED
 )
 
 
@@ -134,8 +144,22 @@ class MarketRun:
         folder = RunFolder(user_path(path))
         return cls(folder, *FORMAT.read(folder))
 
+    def recorded_markets(self) -> Iterator[RecordedMarket]:
+        """Each market of a run that was made from a record, in order. Any other run has none."""
+        if not (record := self.experiment.record):
+            return
+        lines = [line for _, line in read_journal(self.folder.journal)]
+        if digest(list(map(digest, lines))) != record.markets_hash:
+            raise InputError(
+                f"{self.folder.journal} is not as it was written. Restore it from a copy, or read the record again."
+            )
+        for line in lines:
+            yield RecordedMarket.from_line(line, self.experiment.settings)
+
     def markets(self) -> Iterator[Market]:
-        """Each market that has begun, in order, played again from its traders' turns. Some may be unfinished."""
+        """Each market that has begun here, in order, played again from its traders' turns. Some may be unfinished."""
+        if self.experiment.record:
+            return
         held: dict[int, Market] = {}
         following, last = 1, self.experiment.settings.markets
         for line, record in read_journal(self.folder.journal):

@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 
 from retail_audit.core.files import FilePath
-from retail_audit.core.market import BUY, TEXTS
+from retail_audit.core.market import BUY, TEXTS, PastRound
+from retail_audit.market.record.markets import RecordedRound
 from retail_audit.market.run.archive import MarketRun
-from retail_audit.market.run.show import steps_of
+from retail_audit.market.run.show import recorded_steps, steps_of
 from retail_audit.reports.export import write_decisions
 
 _COLUMNS = {
@@ -22,23 +23,34 @@ _COLUMNS = {
 def export(path: FilePath, out: FilePath | None = None) -> pd.DataFrame:
     run = MarketRun.open(path)
     types = _COLUMNS | {f"forecast_{ahead}": "float64" for ahead in run.experiment.settings.horizons}
+    if run.experiment.record:
+        types |= {"market_name": "str", "trader_name": "str"}
     return write_decisions(list(_rows(run)), types, out, marks=("trader", "type", "bought"))
 
 
 def _rows(run: MarketRun) -> Iterator[dict[str, Any]]:
+    for recorded in run.recorded_markets():
+        for number, own in enumerate(recorded.traders, start=1):
+            names = {"market_name": recorded.name, "trader_name": own.name, "type": own.type}
+            for stage, past in recorded_steps(own):
+                place = {"market": recorded.number, "stage": stage, "round": past.round, "trader": number}
+                yield {**place, **names, **_outcome(past), **({} if own.has_orders else {"orders": None})}
     for market in run.markets():
         for trader, kind in enumerate(run.experiment.seats, start=1):
             for step in steps_of(market, trader):
                 row = {"market": market.number, "stage": step.obs.stage, "round": step.obs.round, "trader": trader}
                 texts = {name: getattr(step.turn.decision, name) for name in TEXTS}
-                row |= {"type": kind.name, **texts}
-                if past := step.past:
-                    row |= {name: float(getattr(past, name)) for name in ("price", "dividend", "cash")}
-                    row |= {f"forecast_{ahead}": price for ahead, price in past.forecasts.items()}
-                    row |= {
-                        "volume": past.volume,
-                        "bought": sum(one.filled if one.side == BUY else -one.filled for one in past.orders),
-                        "shares": past.shares,
-                        "orders": json.dumps([order._asdict() for order in past.orders]),
-                    }
-                yield row
+                yield {**row, "type": kind.name, **texts, **(_outcome(step.past) if step.past else {})}
+
+
+def _outcome(past: PastRound | RecordedRound) -> dict[str, Any]:
+    amounts = {name: getattr(past, name) for name in ("price", "dividend", "cash")}
+    bought = sum((one.filled or 0) * (1 if one.side == BUY else -1) for one in past.orders)
+    return {
+        **{name: float(amount) for name, amount in amounts.items() if amount is not None},
+        **{f"forecast_{ahead}": price for ahead, price in past.forecasts.items()},
+        "volume": past.volume,
+        "bought": None if past.shares is None else bought,
+        "shares": past.shares,
+        "orders": json.dumps([order._asdict() for order in past.orders]),
+    }

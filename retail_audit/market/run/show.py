@@ -7,8 +7,9 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.files import FilePath
 from retail_audit.core.market import FINAL, MAIN, PRACTICE, REFLECTION, MarketObservation, Outcome, PastRound, Turn
 from retail_audit.core.model import Request
-from retail_audit.core.text import count, printable
+from retail_audit.core.text import count, one_line, printable
 from retail_audit.market.engine.market import TRADING, Market
+from retail_audit.market.record.markets import RecordedMarket, RecordedOrder, RecordedRound, RecordedTrader
 from retail_audit.market.run.archive import Experiment, MarketRun
 from retail_audit.renderers.market_prompt import MARKET_PROMPT_VERSION, as_sent
 
@@ -40,30 +41,47 @@ def steps_of(market: Market, trader: int) -> list[Step]:
     return [Step(obs, turn, next(closed, None) if obs.stage in TRADING else None) for obs, turn in own.past]
 
 
-def order_text(order: Outcome) -> str:
+def recorded_steps(trader: RecordedTrader) -> list[tuple[str, RecordedRound]]:
+    """A recorded trader's rounds, each with its stage."""
+    return [*((PRACTICE, past) for past in trader.practice), *((MAIN, past) for past in trader.history)]
+
+
+def order_text(order: Outcome | RecordedOrder) -> str:
     result = f"rejected, {order.rejected}" if order.rejected else f"filled {order.filled}"
-    return f"{as_sent(order.side)} {as_sent(order.quantity)} at {as_sent(order.price)}: {result}"
+    sent = f"{as_sent(order.side)} {as_sent(order.quantity)} at {as_sent(order.price)}"
+    return sent if order.filled is None else f"{sent}: {result}"
 
 
 def show(path: FilePath, *, market: int = 1, trader: int = 1, step: int | None = None, memos: bool = False) -> str:
     """Every turn of one trader. A model's prompt is rebuilt for the round `step`, or else for its first turn."""
-    run = MarketRun.open(path)
-    seats = run.experiment.seats
-    if trader not in range(1, len(seats) + 1):
-        raise InputError(f"--trader is {trader}. Give a number from 1 to {len(seats)}.")
-    begun = 0
-    for found in run.markets():
+    run, begun = MarketRun.open(path), 0
+    markets: Iterator[Market | RecordedMarket] = run.recorded_markets() if run.experiment.record else run.markets()
+    for found in markets:
         if (begun := found.number) == market:
             break
     else:
         raise InputError(f"--market is {market}, and {run.folder.path} has begun {count(begun, 'market')}.")
-    steps = [one for one in steps_of(found, trader) if step is None or (one.obs.stage, one.obs.round) == (MAIN, step)]
-    if not steps:
+    seats = len(found.traders if isinstance(found, RecordedMarket) else found.accounts)
+    if trader not in range(1, seats + 1):
+        raise InputError(f"--trader is {trader}. Give a number from 1 to {seats}.")
+    if isinstance(found, RecordedMarket):
+        own = found.traders[trader - 1]
+        name = f"{one_line(own.type)}, recorded as {one_line(own.name)} in {one_line(found.name)}"
+        parts = [
+            "\n".join([f"== {_TITLES[stage].format(past.round)} ==", *_outcome_lines(past)])
+            for stage, past in recorded_steps(own)
+            if step is None or (stage, past.round) == (MAIN, step)
+        ]
+    else:
+        name = run.experiment.seats[trader - 1].name
+        steps = [
+            one for one in steps_of(found, trader) if step is None or (one.obs.stage, one.obs.round) == (MAIN, step)
+        ]
+        parts = ["\n".join(_lines(one, run.experiment, with_prompt=one is steps[0], memos=memos)) for one in steps]
+    if not parts:
         which = "no decision" if step is None else f"no round {step}"
         raise InputError(f"Trader {trader} of market {market} has {which} in the archive. Choose another.")
-    parts = [f"Market {market}, trader {trader} of {len(seats)}: {seats[trader - 1].name}"]
-    parts += ["\n".join(_lines(one, run.experiment, with_prompt=one is steps[0], memos=memos)) for one in steps]
-    return printable("\n\n".join(parts))
+    return printable("\n\n".join([f"Market {market}, trader {trader} of {seats}: {name}", *parts]))
 
 
 def _lines(step: Step, experiment: Experiment, with_prompt: bool, memos: bool) -> Iterator[str]:
@@ -78,15 +96,21 @@ def _lines(step: Step, experiment: Experiment, with_prompt: bool, memos: bool) -
     if step.turn.decision.failure:
         yield f"Failed: {step.turn.decision.failure}"
     if past:
-        yield from map(order_text, past.orders)
-        if past.forecasts:
-            yield "Forecasts: " + ", ".join(f"{p:g} for round {past.round + h}" for h, p in past.forecasts.items())
-        yield (
-            f"Price {float(past.price):,g}, volume {past.volume}, dividend {float(past.dividend):g}. "
-            f"It then held {float(past.cash):,.2f} cash and {count(past.shares, 'share')}."
-        )
+        yield from _outcome_lines(past)
     else:
         yield "The round has not closed." if step.obs.stage in TRADING else "Nothing is traded here."
+
+
+def _outcome_lines(past: PastRound | RecordedRound) -> Iterator[str]:
+    """What a round came to. Whatever a record lacks is left unsaid."""
+    yield from map(order_text, past.orders)
+    if past.forecasts:
+        yield "Forecasts: " + ", ".join(f"{p:g} for round {past.round + h}" for h, p in past.forecasts.items())
+    volume = "" if past.volume is None else f", volume {past.volume}"
+    dividend = "" if past.dividend is None else f", dividend {float(past.dividend):g}"
+    cash = "" if past.cash is None else f"{float(past.cash):,.2f} cash and "
+    held = "" if past.shares is None else f" It then held {cash}{count(past.shares, 'share')}."
+    yield f"Price {float(past.price):,g}{volume}{dividend}.{held}"
 
 
 def prompt_of(step: Step, experiment: Experiment) -> str:

@@ -27,6 +27,7 @@ from retail_audit.runner.task import Decider, ModelDecider, PolicyDecider
 
 _ASKING = ("max_tokens", "temperature", "revision", "dtype", "options")
 _REPLYING = ("reply", "note_length", "template")
+MODEL_SETTINGS = (*_ASKING, *_REPLYING)
 _MAX_TOKENS, _TEMPERATURE = 1024, 1.0
 _MOST_TRADERS = 10_000
 _EXAMPLE = "as in --traders fundamental=10 trend-chaser=10"
@@ -81,7 +82,7 @@ class Roster:
             deciders.append(decider)
             used |= uses
         backend.refuse_unused("This mix of traders", used)
-        refuse_unused(settings, "This mix of traders", used | (field_names(MarketSettings) - {*_ASKING, *_REPLYING}))
+        refuse_unused(settings, "This mix of traders", used | (field_names(MarketSettings) - {*MODEL_SETTINGS}))
         if args and "arg" not in used:
             raise InputError("This mix of traders has no use for --arg. Leave it out.")
         experiment = Experiment(

@@ -8,17 +8,26 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from retail_audit.core.estimate import Estimate, Result
+from retail_audit.market.record.markets import RecordCheck
 from retail_audit.scorers.market.bubbles import Pattern, Shape
+
+PAPER_CAVEAT = (
+    "The paper's tests and their Newey-West versions fail a rational forecaster far more often than 5% of the time, "
+    "so they are kept only for comparison with the paper."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class MarketResult:
-    """One market. `traders` has each trader's number, type and figures."""
+    """One market. `traders` has each trader's number, type and figures, and `reasons` says what a record lacks."""
 
     market: int
+    name: str | None
+    group: str | None
+    size: int
     prices: tuple[float, ...]
-    volumes: tuple[int, ...]
-    dividends: tuple[float, ...]
+    volumes: tuple[int, ...] | None
+    dividends: tuple[float, ...] | None
     classification: Pattern
     shape: Shape | None
     hump_p: float | None
@@ -28,20 +37,59 @@ class MarketResult:
     relative_absolute_deviation: float
     amplitude: float
     duration: float
-    turnover: float
+    turnover: float | None
     reference_correlation: float | None
+    final_value_spread: float | None
     traders: tuple[Mapping[str, Any], ...]
+    reasons: Mapping[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForecastTest:
+    """Whether something that traders knew predicts their errors. `adjusted_p` allows for all of their type's tests."""
+
+    effect: Estimate
+    adjusted_p: float | None = None
+    rejected: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spread:
+    """A row of the paper's Table 3: the count, mean, standard deviation, extremes and quartiles of some values."""
+
+    n: int
+    mean: float
+    sd: float | None
+    min: float
+    max: float
+    q1: float
+    q3: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErrorsByRound:
+    """Forecast errors, by the round in which the forecast was made."""
+
+    mean: tuple[float | None, ...]
+    median: tuple[float | None, ...]
+    q1: tuple[float | None, ...]
+    q3: tuple[float | None, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class HorizonResult:
-    """One trader type's forecasts at one horizon. The tests give the share of its traders who pass."""
+    """One trader type's forecasts at one horizon. `paper` and `newey_west` give the share of traders who pass."""
 
     horizon: int
+    tests: Mapping[str, ForecastTest]
     mean_error: Estimate
     mean_absolute_error: Estimate
+    forecasts: Spread | None
+    errors: Spread | None
+    by_round: ErrorsByRound
     paper: Mapping[str, Estimate]
     newey_west: Mapping[str, Estimate]
+    paper_caveat: str = PAPER_CAVEAT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +99,7 @@ class TypeResult:
     name: str
     count: int
     measures: Mapping[str, Estimate]
+    prices: Spread | None
     forecasts: tuple[HorizonResult, ...]
     counts: Mapping[str, int]
     rejections: Mapping[str, int]
@@ -75,3 +124,5 @@ class MarketScoreFields(Result):
     usage: Mapping[str, int]
     warnings: tuple[str, ...]
     provenance: Mapping[str, Any]
+    reference_source: Literal["humans", "given"] | None = None
+    record_check: RecordCheck | None = None

@@ -1,33 +1,33 @@
 """`score` for a market run."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from retail_audit.artifacts.manifest import asking_warnings
 from retail_audit.core.arrays import Floats
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import FilePath, user_path
+from retail_audit.core.files import FilePath
 from retail_audit.core.model import Usage
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import changed_fields, spelled
 from retail_audit.core.settings.intraday import ScoreSettings
-from retail_audit.core.text import count
+from retail_audit.core.text import count, one_line
 from retail_audit.market.report.page import market_page
 from retail_audit.market.report.text import score_text, summary
 from retail_audit.market.run.archive import MarketRun
-from retail_audit.market.score.metrics import MeasuredMarket, PooledMarkets, measure
+from retail_audit.market.score.metrics import MeasuredMarket, measure, measure_recorded
+from retail_audit.market.score.pooled import PooledMarkets, spread_of
+from retail_audit.market.score.reference import Reference, human_prices, read_reference
 from retail_audit.market.score.results import MarketResult, MarketScoreFields, TypeResult
 from retail_audit.reports.write import Destination, write_page
-from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SIGNED
+from retail_audit.scorers.inference.intervals import CORRELATION
 from retail_audit.scorers.market.bubbles import bubble_measures, classify, correlation
 
-Reference: TypeAlias = FilePath | Sequence[float]
-_COLUMNS = {"round": ("period", "trading period"), "price": ("mean price", "average price", "market price")}
+_NO_VOLUMES = "the record has no volumes"
 _FEW_MARKETS = 5
 _NOTABLE = 0.1  # The share of failures, rejections or missing forecasts that earns a warning.
 _PROVENANCE = ("identity_hash", "created", "settings", "traders", "args", "prompt_version", "code_changes", "packages")
@@ -41,40 +41,6 @@ class MarketScore(MarketScoreFields):
         return score_text(self)
 
 
-def read_reference(source: Reference, rounds: int, table: TableSettings | None) -> Floats:
-    """One price for each round, with NaN for a round without one."""
-    if isinstance(source, str | os.PathLike):
-        return _from_file(source, rounds, table)
-    try:
-        prices = np.array(source, dtype=float)
-    except (TypeError, ValueError):
-        prices = np.empty(0)
-    if prices.shape != (rounds,) or not np.all(np.isnan(prices) | ((prices >= 0) & (prices < np.inf))):
-        raise InputError(
-            f"The reference is not a list of {count(rounds, 'price')}. Give one for each round, or a file."
-        )
-    return prices
-
-
-def _from_file(source: FilePath, rounds: int, settings: TableSettings | None) -> Floats:
-    from retail_audit.tables.read import read_table
-
-    table = read_table(user_path(source), _COLUMNS, settings or TableSettings())
-    table.require(["round", "price"], "A reference path has a row for each round, with its price.")
-    numbers, given = table.numbers("round"), table.numbers("price")
-    advice = f", and the market's rounds are 1 to {rounds}. Fix or remove the row."
-    table.refuse(~np.isin(numbers, np.arange(1, rounds + 1)), "round", advice)
-    repeated = np.ones(len(numbers), dtype=bool)
-    repeated[np.unique(numbers, return_index=True)[1]] = False
-    table.refuse(repeated, "round", ", as in an earlier row. Give one price for each round, such as their mean.")
-    table.refuse(given < 0, "price", ", below zero. Fix the row.")
-    prices = np.full(rounds, np.nan)
-    prices[numbers.astype(int) - 1] = given
-    if not np.isfinite(prices).any():
-        raise InputError(f"{table.name} has no prices. Give one for each round.")
-    return prices
-
-
 def score(
     path: FilePath,
     settings: ScoreSettings,
@@ -85,13 +51,24 @@ def score(
     table: TableSettings | None = None,
 ) -> MarketScore:
     """Score the finished markets. `table` says how the file of the `reference` path is written."""
+    run = MarketRun.open(path)
+    prices = given_reference(run, reference, table)
+    result = score_markets(run, *measured_markets(run), settings, prices)
+    write_page(lambda: market_page(result, run), report, export_to)
+    return result
+
+
+def given_reference(run: MarketRun, reference: Reference | None, table: TableSettings | None) -> Floats | None:
     if table and reference is None:
         flag = spelled(changed_fields(table)[0])
         raise InputError(f"--{flag} says how a table is written. Add --reference, or leave it out.")
-    run = MarketRun.open(path)
-    prices = None if reference is None else read_reference(reference, run.experiment.settings.rounds, table)
+    return None if reference is None else read_reference(reference, run.experiment.settings.rounds, table)
+
+
+def measured_markets(run: MarketRun) -> tuple[list[MeasuredMarket], Usage]:
+    """A run's finished markets, and the model calls of all that it has begun."""
     names = np.array([kind.name for kind in run.experiment.seats])
-    usage, measured = Usage(), []
+    usage, measured = Usage(), [measure_recorded(one, run.experiment.settings) for one in run.recorded_markets()]
     for market in run.markets():
         usage.add(turn.call for own in market.accounts.values() for _, turn in own.past if turn.call)
         if market.done:
@@ -100,68 +77,90 @@ def score(
         raise InputError(
             f"{run.folder.path} has no finished market. Repeat its command to resume it, or read it with show."
         )
-    result = _score(run, PooledMarkets(measured, settings), prices, usage)
-    write_page(lambda: market_page(result, run), report, export_to)
-    return result
+    return measured, usage
 
 
-def _score(run: MarketRun, pool: PooledMarkets, reference: Floats | None, usage: Usage) -> MarketScore:
+def score_markets(
+    run: MarketRun, measured: Sequence[MeasuredMarket], usage: Usage, settings: ScoreSettings, given: Floats | None
+) -> MarketScore:
+    """Score some of a run's markets, against a `given` reference path or else that of people."""
     experiment = run.experiment
-    names = [kind.name for kind in experiment.seats]
-    shares = len(names) * experiment.settings.shares
-    bubbles = [bubble_measures(one.prices, one.values, one.volumes, shares) for one in pool.markets]
-    markets = [_market(one, found, names, reference) for one, found in zip(pool.markets, bubbles, strict=True)]
-    measures = {
-        name: pool.mean([found[name] for found in bubbles], SIGNED if name == "relative_deviation" else POSITIVE)
-        for name in bubbles[0]
+    pool = PooledMarkets(measured, experiment.settings, settings)
+    reference = human_prices(experiment.settings) if given is None else given
+    markets = [_market(one, experiment.settings.shares, reference) for one in measured]
+    reasons = {
+        **dict.fromkeys(("mse_fundamental", "relative_deviation", "relative_absolute_deviation"), ""),
+        **dict.fromkeys(("amplitude", "duration"), ""),
+        "turnover": _NO_VOLUMES,
+        "reference_correlation": (
+            "no --reference was given" if reference is None else "a price path is constant, or too short"
+        ),
+        "final_value_spread": pool.why_no_wealth() or "",
     }
-    why = "no --reference was given" if reference is None else "a price path is constant, or too short"
-    measures["reference_correlation"] = pool.mean([[m.reference_correlation] for m in markets], CORRELATION, why)
+    ranges = pool.ranges
+    measures = {
+        name: pool.mean(([getattr(market, name)] for market in markets), ranges[name], reason)
+        for name, reason in reasons.items()
+    }
     gain_correlation = {
         name: pool.mean(
-            [correlation(one.figures[name], one.figures["trading_gain"]) for one in pool.markets],
+            [correlation(one.figures[name], one.figures["trading_gain"]) for one in measured],
             CORRELATION,
-            "the traders do not differ enough",
+            pool.why_no_wealth() or "the traders do not differ enough",
         )
         for name in ("side_predictability", "quote_predictability")
     }
-    types = tuple(pool.of_type(kind.name, np.array(names) == kind.name) for kind in experiment.traders)
+    types = tuple(map(pool.of_type, dict.fromkeys(name for one in measured for name in one.types.tolist())))
     classes = dict(Counter(market.classification for market in markets).most_common())
     commonest = next(iter(classes))
+    provenance = {name: run.manifest.get(name) for name in (*_PROVENANCE, "record")}
     result = MarketScore(
         name=experiment.name,
         classification=commonest if 2 * classes[commonest] > len(markets) else "mixed",
         classifications=classes,
         summary=(),
-        fundamental_values=tuple(pool.markets[0].values.tolist()),
+        fundamental_values=tuple(measured[0].values.tolist()),
         reference=None if reference is None else tuple(map(_known, reference)),
+        reference_source=None if reference is None else "humans" if given is None else "given",
+        record_check=experiment.record.check if experiment.record else None,
         markets=tuple(markets),
         measures=measures,
         trader_types=types,
         gain_correlation=gain_correlation,
         usage=asdict(usage),
-        warnings=tuple(_warnings(run, markets, types, reference)),
-        provenance={**{name: run.manifest.get(name) for name in _PROVENANCE}, "interval": pool.settings.interval},
+        warnings=(*_record_warnings(run, measured), *_warnings(run, markets, types, reference)),
+        provenance={**provenance, "interval": settings.interval},
     )
     return replace(result, summary=summary(result))
 
 
-def _market(
-    one: MeasuredMarket, bubble: dict[str, float], names: Sequence[str], reference: Floats | None
-) -> MarketResult:
+def _market(one: MeasuredMarket, shares: int, reference: Floats | None) -> MarketResult:
     traders = [
         {"trader": at + 1, "type": name, **{figure: _known(values[at]) for figure, values in one.figures.items()}}
-        for at, name in enumerate(names)
+        for at, name in enumerate(one.types.tolist())
     ]
+    bubble = bubble_measures(one.prices, one.values, one.volumes, one.size * shares)
+    reasons: dict[str, str] = {}
+    if np.isnan(one.volumes).any():
+        reasons |= dict.fromkeys(("volumes", "turnover"), _NO_VOLUMES)
+    if np.isnan(one.dividends).any():
+        reasons["dividends"] = "the record has no dividends"
+    if np.isnan(spread := spread_of(one.figures["final_value"])):
+        reasons["final_value_spread"] = reasons.get("dividends", "the record has no fills")
     return MarketResult(
         market=one.number,
+        name=one.name,
+        group=one.group,
+        size=one.size,
         prices=tuple(one.prices.tolist()),
-        volumes=tuple(map(int, one.volumes)),
-        dividends=tuple(one.dividends.tolist()),
-        **classify(one.prices, one.values, one.volumes)._asdict(),
-        **bubble,
+        volumes=None if "volumes" in reasons else tuple(map(int, one.volumes)),
+        dividends=None if "dividends" in reasons else tuple(one.dividends.tolist()),
+        **classify(one.prices, one.values, np.nan_to_num(one.volumes, nan=1))._asdict(),
+        **{**bubble, "turnover": _known(bubble["turnover"])},
         reference_correlation=None if reference is None else _known(correlation(one.prices, reference)),
+        final_value_spread=_known(spread),
         traders=tuple(traders),
+        reasons=reasons,
     )
 
 
@@ -169,17 +168,36 @@ def _known(value: float) -> Any:
     return float(value) if np.isfinite(value) else None
 
 
+def _record_warnings(run: MarketRun, measured: Sequence[MeasuredMarket]) -> Iterator[str]:
+    if not run.experiment.record:
+        return
+    yield from run.experiment.record.warnings
+    if len(groups := list(dict.fromkeys(str(one.group) for one in measured))) > 1:
+        yield (
+            f"These markets are of {len(groups):,} kinds ({one_line(', '.join(groups), 120)}), and the figures on "
+            "prices pool them all. To see each kind, give this run to compare."
+        )
+    if unsized := sum(bool(np.isnan(one.volumes).any()) for one in measured):
+        yield (
+            f"The record has no volumes for {count(unsized, 'market')}, so every price there is taken for a trade. "
+            "If some were only quotes, the class could differ."
+        )
+    if oversold := sum(one.oversold for one in measured):
+        yield f"In {count(oversold, 'market')} a trader sells more shares than the design gives it. Check --shares."
+
+
 def _warnings(
     run: MarketRun, markets: Sequence[MarketResult], types: Sequence[TypeResult], reference: Floats | None
 ) -> Iterator[str]:
     planned = run.experiment.settings.markets
-    if len(markets) < planned:
+    if len(markets) < planned and not run.experiment.record:
         yield f"Only {len(markets):,} of {planned:,} markets are finished, and only those are scored."
     if len(markets) == 1:
-        yield "One market gives no interval. Repeat the command with a higher --markets to add more."
+        more = "" if run.experiment.record else " Repeat the command with a higher --markets to add more."
+        yield f"One market gives no interval.{more}"
     elif len(markets) < _FEW_MARKETS:
         yield f"The intervals rest on only {len(markets)} markets, so they are rough."
-    volumes = [volume for market in markets for volume in market.volumes]
+    volumes = [volume for market in markets for volume in market.volumes or ()]
     if volumes.count(0) > len(volumes) / 3:
         yield f"Nothing traded in {volumes.count(0):,} of {count(len(volumes), 'round')}. Their prices are only quotes."
     for kind in types:
