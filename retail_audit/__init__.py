@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.knowledge.build import build_knowledge
+    from retail_audit.market.record.import_market import import_market
     from retail_audit.market.run.dry_run import dry_run_market
     from retail_audit.market.run.run_market import run_market
     from retail_audit.market.score.score import MarketScore
@@ -103,6 +104,7 @@ __all__ = [
     "export",
     "generate",
     "import_log",
+    "import_market",
     "merge",
     "phrases",
     "plan",
@@ -142,6 +144,7 @@ _HOMES = {
     "core.daily": "DailyObservation Document",
     "core.policy": "Decision Observation",
     "knowledge.build": "build_knowledge",
+    "market.record.import_market": "import_market",
     "market.run.dry_run": "dry_run_market",
     "market.run.run_market": "run_market",
     "market.score.score": "MarketScore",

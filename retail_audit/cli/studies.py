@@ -13,7 +13,7 @@ from retail_audit.cli import options
 from retail_audit.cli.console import say, say_json, say_result, suggest_next
 from retail_audit.cli.options import OWN_POLICY, PATH
 from retail_audit.core.arguments import parse_arguments
-from retail_audit.core.settings.fields import from_flags
+from retail_audit.core.settings.fields import changed_fields, from_flags, refuse_unused, spelled
 from retail_audit.models.registry import model_forms
 from retail_audit.policies.catalogue import names
 
@@ -71,13 +71,24 @@ def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path, **flags:
 @click.option(
     "--traders",
     multiple=True,
-    required=True,
     metavar="NAME=COUNT...",
     help=f"Each kind of trader, and how many of it. Built in: {', '.join(names('market'))}. "
     f"Your own is {OWN_POLICY}. A model is {model_forms()}. Put py: before a function that stands for a model, and "
     "long-flat: before a policy that answers long or flat.",
 )
-@click.argument("more", nargs=-1, metavar="--traders NAME=COUNT...")
+@click.option(
+    "--recorded",
+    multiple=True,
+    metavar="ORDERS...",
+    help="Read an experiment's tables of orders, forecasts and sessions: files, a folder or a glob.",
+)
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="NAME",
+    help="Read only the recorded markets of this model or treatment, or with this name. May be repeated.",
+)
+@click.argument("more", nargs=-1, metavar="(--traders NAME=COUNT... | --recorded ORDERS...)")
 @options.out
 @options.settings(api.MarketSettings, "market")
 @options.args
@@ -86,13 +97,30 @@ def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path, **flags:
 @options.accept_code_change
 @options.redo_failed
 @options.dry_run
-def market(traders: tuple[str, ...], more: tuple[str, ...], out: Path, **flags: Any) -> None:
-    """Let agents trade with each other in a call auction.
+@options.settings(api.TableSettings)
+def market(traders: tuple[str, ...], recorded: tuple[str, ...], more: tuple[str, ...], out: Path, **flags: Any) -> None:
+    """Let agents trade with each other in a call auction, or read the record of one.
 
     Repeat the command to resume a run that stopped.
     """
     from retail_audit.market.run.traders import parse_traders
 
+    if bool(traders) == bool(recorded):
+        raise click.UsageError("Give either --traders NAME=COUNT to hold a market, or --recorded ORDERS to read one.")
+    table = from_flags(api.TableSettings, flags)
+    if recorded:
+        refuse_unused(from_flags(api.BackendSettings, flags), "A recorded market", ())
+        if idle := [
+            name for name in ("pairs", "cluster", "accept_code_change", "redo_failed", "dry_run") if flags[name]
+        ]:
+            flag = "arg" if idle[0] == "pairs" else spelled(idle[0])
+            raise api.InputError(f"A recorded market has no use for --{flag}. Leave it out.")
+        design = from_flags(api.MarketSettings, flags)
+        api.import_market([*recorded, *more], out, only=flags["only"], settings=design, table=table)
+        suggest_next("score {}", out)
+        return
+    if idle := ["only"] if flags["only"] else changed_fields(table):
+        raise api.InputError(f"--{spelled(idle[0])} is only for --recorded. Leave it out.")
     counts = parse_traders([*traders, *more])
     job: dict[str, Any] = {
         "settings": from_flags(api.MarketSettings, flags),

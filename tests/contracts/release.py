@@ -400,6 +400,8 @@ def differences(old, new, path=""):
     """Where `new` breaks a promise of `old`. It may have more keys, and more optional parameters."""
     if old == ANYTHING or (old == TEXT and isinstance(new, str)):
         return []
+    if path.endswith("/required") and new is False:
+        return []
     if isinstance(old, dict) and isinstance(new, dict):
         gone = [f"{path}/{key} is gone" for key in old if key not in new]
         return gone + [one for key in old if key in new for one in differences(old[key], new[key], f"{path}/{key}")]

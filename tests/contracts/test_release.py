@@ -1,5 +1,6 @@
 """What release 1 offered, every later one offers. More may be added. Never regenerate these fixtures."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from release import UNFINISHED, cli, decisions, differences, recorded, take_ques
 
 import retail_audit as ra
 from retail_audit.core.settings.backtest import CONVENTIONS, EARLIER_STANDARD
+
+# Release 1 let these intervals of a market run on past the most that the measure can be.
+BEYOND_RANGE = re.compile(r".*/measures/(duration|forecast_reward)/high was")
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +66,8 @@ def test_a_result_keeps_its_attributes(workplace, name):
 
 @pytest.mark.parametrize("command", recorded("scores"))
 def test_a_score_keeps_its_keys_and_figures(workplace, command):
-    assert differences(recorded("scores")[command], release.printed(command)) == []
+    changes = differences(recorded("scores")[command], release.printed(command))
+    assert [one for one in changes if not BEYOND_RANGE.match(one)] == []
 
 
 def test_a_corrected_backtest_has_every_key_that_release_1_gave(tmp_path, monkeypatch):
