@@ -69,6 +69,10 @@ class RunFolder:
         return self.path / "pending-calls.jsonl"
 
     @property
+    def unattributed_calls(self) -> Path:
+        return self.path / "unattributed-calls.jsonl"
+
+    @property
     def bill(self) -> Path:
         return self.path / "bill.jsonl"
 
@@ -87,7 +91,7 @@ class RunFolder:
     def discard(self) -> None:
         """Remove a run that holds nothing, so that a corrected command can use its place. Its bill stays."""
         inputs = self.channel, self.documents, self.sample
-        for path in (self.journal, self.pending_calls, self.pace, *inputs, self.manifest):
+        for path in (self.journal, self.pending_calls, self.unattributed_calls, self.pace, *inputs, self.manifest):
             path.unlink(missing_ok=True)
 
     def check_usable(self) -> None:

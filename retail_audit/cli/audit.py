@@ -14,7 +14,7 @@ from retail_audit.cli.options import OWN_POLICY, PATH
 from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.settings.data import EPISODES
 from retail_audit.core.settings.fields import from_flags
-from retail_audit.core.settings.model import POLICY_PACING
+from retail_audit.core.settings.model import GATEWAY_SETTINGS, POLICY_PACING
 from retail_audit.policies.catalogue import names
 
 
@@ -109,7 +109,7 @@ def merge(shards: tuple[Path, ...], out: Path) -> None:
 @options.settings(
     api.RunSettings, "intraday", without=("repeat", "placebo", "after", "until_clear"), unset={"stock_days": "6"}
 )
-@options.settings(api.BackendSettings, only=POLICY_PACING)
+@options.settings(api.BackendSettings, only=(*POLICY_PACING, *GATEWAY_SETTINGS))
 @options.as_json
 def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Try a policy on simulated stock-days, and report every fault.

@@ -11,7 +11,7 @@ import click
 
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.fields import Settings, StudyName, declaration, from_flags, spelled, value_type
-from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
+from retail_audit.core.settings.model import GATEWAY_SETTINGS, POLICY_PACING, BackendSettings, ModelSettings
 from retail_audit.models.registry import model_forms
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -108,9 +108,11 @@ def model_settings(flags: Mapping[str, Any]) -> ModelSettings | None:
     """Make the model's settings. Without a `--model`, a flag that would do nothing is an error."""
     if flags["name"] is not None:
         return from_flags(ModelSettings, flags)
+    taken = ("name", *POLICY_PACING, *(GATEWAY_SETTINGS if flags.get("gateway") else ()))
     for one in (*fields(ModelSettings), *fields(BackendSettings)):
-        if one.name not in ("name", *POLICY_PACING) and flags.get(one.name, one.default) != one.default:
-            raise InputError(f"--{spelled(one.name)} applies only to a --model. Leave it out.")
+        if one.name not in taken and flags.get(one.name, one.default) != one.default:
+            other = ", or with --gateway" if one.name in GATEWAY_SETTINGS else ""
+            raise InputError(f"--{spelled(one.name)} applies only to a --model{other}. Leave it out.")
     return None
 
 

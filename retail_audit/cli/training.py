@@ -69,7 +69,7 @@ def train(data: str, encoder: Path, out: Path, device: str | None, **flags: Any)
 @click.option("--out", type=PATH, required=True, metavar="FILE.json", help="The knowledge base to write.")
 @click.option("--style", help="The investing style of every entry.  [default: the name of its file's subfolder]")
 @options.settings(api.ModelSettings, "backtest", without=("input", "reply"))
-@options.settings(api.BackendSettings, without=("embedding_price",))
+@options.settings(api.BackendSettings, without=("embedding_price", "gateway"))
 def knowledge(folder: Path, out: Path, style: str | None, **flags: Any) -> None:
     """Build FinHEAR's knowledge base from a folder of documents.
 

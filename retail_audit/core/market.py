@@ -135,11 +135,15 @@ class MarketDecision:
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """A decision in plain types, with the model call behind it and the state needed to carry on after it."""
+    """A decision in plain types, with the model call behind it and the state needed to carry on after it.
+
+    A user's trader has no `call`, but any number of `calls` that came through the gateway.
+    """
 
     decision: MarketDecision
     call: Mapping[str, Any] | None = None
     state: Any = None
+    calls: tuple[Mapping[str, Any], ...] = ()
 
 
 MarketPast = Sequence[tuple[MarketObservation, Turn]]

@@ -28,6 +28,7 @@ from retail_audit.policies.intraday.rules import RulePolicy
 from retail_audit.policies.market.answers import TraderInterface
 from retail_audit.policies.market.long_flat import LongFlatTraders
 from retail_audit.policies.market.rules import RuleTraders
+from retail_audit.policies.own_calls import GatedCalls, OwnCalls
 from retail_audit.policies.plugins.adapter import BatchPolicy, PluginPolicy, decides_singly, has_batch_form
 from retail_audit.policies.plugins.importer import OWN_CODE, Code, given_code, installed_policies, named_code
 
@@ -138,7 +139,7 @@ def _load(choice: PolicyChoice, study: StudyName, also: Sequence[str]) -> Loaded
     if choice.long_flat and study == "market":
         return _as_trader(_load(choice, "intraday", also))
     if not isinstance(spec, str):
-        return _in_process(given_code(spec), choice, study)
+        return _users_own(choice, lambda own_calls: _in_process(given_code(spec), choice, study, own_calls))
     if spec in (MARKET_RULES if study == "market" else INTRADAY_RULES):
         rule = RuleTraders(spec) if study == "market" else RulePolicy(spec)
         return LoadedPolicy(
@@ -147,10 +148,25 @@ def _load(choice: PolicyChoice, study: StudyName, also: Sequence[str]) -> Loaded
     if spec in AGENTS and study != "market":
         raise InputError(f"{spec} is built in, and needs a --model. Give both to generate or backtest.")
     if is_outside(spec):
-        return _outside(choice, _INTERFACES[study])
+        if choice.backend.gateway and not spec.startswith(command.PREFIX):
+            raise InputError(
+                "A URL agent runs in an environment of its own, so --gateway cannot lead its calls. "
+                "Give it as cmd:COMMAND or as Python code, or leave --gateway out."
+            )
+        return _users_own(choice, partial(_outside, choice, _INTERFACES[study]))
     if is_model(spec):
         raise InputError(f'"{spec}" is a model. Pass it as --model.')
-    return _in_process(_find_code(spec, choice.home, study, also), choice, study)
+    find = partial(_find_code, spec, choice.home, study, also)
+    return _users_own(choice, lambda own_calls: _in_process(find(), choice, study, own_calls))
+
+
+def _users_own(choice: PolicyChoice, load: Callable[[OwnCalls], LoadedPolicy]) -> LoadedPolicy:
+    """Load the user's code or command, behind the gateway if they asked for one."""
+    service = choice.backend.gateway
+    own_calls = GatedCalls(service, choice.arguments) if service else OwnCalls()
+    with own_calls.importing():
+        loaded = load(own_calls)
+    return replace(loaded, uses=loaded.uses | set(own_calls.uses))
 
 
 def _as_trader(loaded: LoadedPolicy) -> LoadedPolicy:
@@ -179,25 +195,27 @@ def _find_code(spec: str, home: Path | None, study: StudyName, also: Sequence[st
     return replace(named_code(installed[spec].pop(), None), name=spec)
 
 
-def _in_process(code: Code, choice: PolicyChoice, study: StudyName) -> LoadedPolicy:
+def _in_process(code: Code, choice: PolicyChoice, study: StudyName, own_calls: OwnCalls) -> LoadedPolicy:
     arguments, keys = resolve_arguments(choice.arguments)
     in_market, inner = study == "market", unbound(code.target)
     batched = has_batch_form(code.target) and not in_market
     waits = is_async(inner.decide_batch if batched else getattr(inner, "decide", inner))
-    caller = Caller(code.name, code.target, Secrets(keys), choice.backend.timeout if waits else None)
-    singly = partial(PluginPolicy, _INTERFACES[study], code.target, arguments, caller)
-    policy = BatchPolicy(code.target, arguments, caller) if batched else singly()
+    secrets = Secrets([*keys, *own_calls.secrets])
+    caller = Caller(code.name, code.target, secrets, choice.backend.timeout if waits else None)
+    singly = partial(PluginPolicy, _INTERFACES[study], code.target, arguments, caller, own_calls)
+    policy = BatchPolicy(code.target, arguments, caller, own_calls) if batched else singly()
     uses = {"arg"}
     if waits:
         uses.add("timeout")
     if waits or not (in_market or choice.long_flat):  # The market's plain code is never run in threads.
         uses.add("batch_size")
-        usual = ASYNC_BATCH_SIZE if waits and not batched else policy.batch_size
+        # One at a time, the gateway can tell which decision each call belongs to.
+        usual = ASYNC_BATCH_SIZE if waits and not batched and not choice.backend.gateway else policy.batch_size
         policy.batch_size = choice.backend.batch_size or usual
 
     @contextmanager
     def start(build: Callable[[], object], stopping: Event) -> Iterator[object]:
-        with closing(caller):
+        with own_calls.running(), closing(caller):
             yield build()
 
     return LoadedPolicy(
@@ -213,7 +231,7 @@ def _in_process(code: Code, choice: PolicyChoice, study: StudyName) -> LoadedPol
     )
 
 
-def _outside(choice: PolicyChoice, interface: Interface[Any, Any]) -> LoadedPolicy:
+def _outside(choice: PolicyChoice, interface: Interface[Any, Any], own_calls: OwnCalls) -> LoadedPolicy:
     spec, backend = choice.spec, choice.backend
     agent = command.Command(spec, choice.home) if spec.startswith(command.PREFIX) else Address(spec)
     if isinstance(agent, Address):
@@ -222,7 +240,7 @@ def _outside(choice: PolicyChoice, interface: Interface[Any, Any]) -> LoadedPoli
         agent.program()  # Refuse a missing one now.
         name, code_hash, batch_size = agent.name(), agent.code_hash(), backend.batch_size or 1
     arguments, keys = resolve_arguments(choice.arguments)
-    secrets = Secrets([*keys, *agent.keys], agent.doubtful)
+    secrets = Secrets([*keys, *agent.keys, *own_calls.secrets], agent.doubtful)
 
     def connect(stopping: Event) -> Transport:
         if isinstance(agent, Address):
@@ -231,8 +249,8 @@ def _outside(choice: PolicyChoice, interface: Interface[Any, Any]) -> LoadedPoli
 
     @contextmanager
     def start(stopping: Event) -> Iterator[object]:
-        with closing(connect(stopping)) as channel:
-            yield OutsidePolicy(interface, name, channel, arguments, secrets, batch_size)
+        with own_calls.running(), closing(connect(stopping)) as channel:
+            yield OutsidePolicy(interface, name, channel, arguments, secrets, batch_size, own_calls)
 
     uses = frozenset(["arg", *pacing_of(spec)])
     return LoadedPolicy(name=name, start=start, batch_size=batch_size, uses=uses, concurrent=True, code_hash=code_hash)

@@ -16,7 +16,7 @@ from retail_audit.core.model import hash_images
 from retail_audit.core.policy import Answer, Decision, Observation, Past
 from retail_audit.core.text import count, episode_title, one_line, printable, quoted
 from retail_audit.policies.catalogue import make_agent
-from retail_audit.policies.intraday.llm import Trader, explain_call, rebuild_requests
+from retail_audit.policies.intraday.llm import Trader, explain_call, explain_own_calls, rebuild_requests
 
 
 def show(
@@ -121,6 +121,7 @@ def _headline(obs: Observation, answer: Answer, return_bps: float) -> str:
 
 def _details(trader: Trader | None, obs: Observation, answer: Answer, charts: Path | None) -> Iterator[str]:
     if trader is None:
+        yield from explain_own_calls(answer.calls)
         yield from _memo(answer.decision)
         return
     for request, call in zip(rebuild_requests(trader, obs, answer), answer.calls, strict=True):

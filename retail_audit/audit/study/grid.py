@@ -16,7 +16,7 @@ from retail_audit.core.files import user_path
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import changed_fields, field_names, from_flags
 from retail_audit.core.settings.intraday import RunSettings, ScoreSettings
-from retail_audit.core.settings.model import POLICY_PACING, BackendSettings, ModelSettings
+from retail_audit.core.settings.model import GATEWAY_SETTINGS, POLICY_PACING, BackendSettings, ModelSettings
 from retail_audit.models.registry import FUNCTION, back_end_of, honours, is_function
 from retail_audit.panels.intraday.build import Data
 from retail_audit.policies.catalogue import INTRADAY_RULES, is_agent
@@ -136,6 +136,8 @@ def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
     if key == "latent":  # A model that cannot take it must refuse, and not run the plain prompt in its place.
         return "model" in cell
     if "model" not in cell:
+        if key in GATEWAY_SETTINGS and "gateway" in cell and cell.get("policy") not in INTRADAY_RULES:
+            return True
         return isinstance(cell.get("policy"), str) and key in pacing_of(cell["policy"])
     if key == "max_cost" and "embedding_price" in cell:
         return True

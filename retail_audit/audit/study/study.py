@@ -137,9 +137,10 @@ def _spent_on_others(out: Path, cells: list[Cell]) -> float:
     spent, current = 0.0, {folder for cell in cells for folder in cell.folders(out)}
     for folder in {RunFolder(path.parent) for path in out.glob("runs/*/manifest.json")} - current:
         model = FORMAT.read(folder)[1].model
-        if model and folder.sample.exists():
-            usage = IntradayProgress(Run.open(folder.path)).usage if back_end_of(model.name).paid else Usage()
+        if folder.sample.exists():
+            is_paid = model and back_end_of(model.name).paid
+            usage = IntradayProgress(Run.open(folder.path)).usage if is_paid else Usage()
             tokens = Bill(folder.bill, Tokens(usage.input_tokens, usage.output_tokens)).tokens
-            alike = [plan for plan in priced if plan.identity.name == model.name]
+            alike = [plan for plan in priced if model and plan.identity.name == model.name]
             spent += max(cost(plan.job.backend, *tokens) for plan in alike[:1] or priced)
     return spent

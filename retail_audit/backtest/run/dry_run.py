@@ -69,7 +69,7 @@ def preview_of(plans: Sequence[BacktestPlan]) -> Preview:
                 )
                 calls = plan.job.most_calls(contender, steps, len(own))
                 workloads.append(Workload(decider.model, calls, np.array([low / _LEEWAY, high * _LEEWAY]), highs[0][1]))
-    return preview(decisions, workloads)
+    return preview(decisions, workloads, [one.decider for plan in plans for one in plan.job.contenders])
 
 
 def _stretches(plan: BacktestPlan, selection: Selection) -> list[tuple[int, Selection, int]]:

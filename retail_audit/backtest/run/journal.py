@@ -1,16 +1,20 @@
 """How far each episode of a backtest has got."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
+import numpy as np
+
 from retail_audit.artifacts.journal import read_journal
+from retail_audit.artifacts.unattributed import unattributed_calls
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import Usage
+from retail_audit.core.seeds import digest
 from retail_audit.runner.progress import Progress
 
 
@@ -22,7 +26,7 @@ class EpisodeLog:
         steps: The decisions that the episode takes.
         orders: Those made so far. None is a failed decision, or no order from a strategy that is not stepped.
         records: Its records in full, while it is unfinished or if they were asked for.
-        tokens: The input and output tokens so far, after each decision that asked a model.
+        tokens: The input and output tokens so far, after each decision of a policy that is stepped.
         views: FinHEAR's forecast (1 or -1) and its score over the softmax temperature, by step.
         breakdown: The record of the error that it last stopped on, unless it has gone on since.
     """
@@ -64,6 +68,22 @@ class EpisodeLogs(Progress):
                     f"{run.folder.journal} line {line} does not follow from the run's earlier decisions. "
                     "Restore the file from a copy, or cut it off before that line and repeat the backtest command."
                 ) from error
+        self._share_out_calls()
+
+    def _share_out_calls(self) -> None:
+        """Spread the calls that belong to no one decision evenly over their policy's, so that its spend is whole."""
+        by_policy: dict[str, Usage] = defaultdict(Usage)
+        for call in unattributed_calls(self.run.folder):
+            by_policy[digest([call.get("policy"), call.get("args")])].add([call])
+        for policy, usage in by_policy.items():
+            logs = [log for log in self.logs.values() if digest([log.entry.name, log.entry.args or None]) == policy]
+            logs = [log for log in logs if log.tokens]
+            before, decisions = 0, sum(len(log.tokens) for log in logs)
+            for log in logs:
+                due = np.outer(before + np.arange(len(log.tokens) + 1), astuple(usage)) // decisions
+                shares, before = due[1:] - due[0], before + len(log.tokens)
+                log.tokens = [(read, written) for read, written in (log.tokens + shares[:, 1:]).tolist()]
+                log.usage = Usage(log.usage.calls + int(shares[-1, 0]), *log.tokens[-1])
 
     def add(self, record: Mapping[str, Any]) -> None:
         log = self.logs[record["episode"]]
@@ -76,7 +96,7 @@ class EpisodeLogs(Progress):
         self.decided[log.entry.label] += len(orders)
         log.usage.add(calls)
         self.add_calls(calls)
-        if log.entry.asks_model:
+        if log.entry.stepped:
             log.tokens.append((log.usage.input_tokens, log.usage.output_tokens))
         self.served_by.update(call["served_by"] for call in calls if call.get("served_by"))
         if log.entry.stepped and orders == [None]:

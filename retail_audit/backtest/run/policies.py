@@ -10,7 +10,7 @@ from typing import Any
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError, require_extra, unknown_name
 from retail_audit.core.settings.backtest import Conventions
-from retail_audit.core.settings.model import BackendSettings
+from retail_audit.core.settings.model import GATEWAY_SETTINGS, BackendSettings
 from retail_audit.policies.catalogue import DAILY_RULES, INTRADAY_RULES, STRATEGIES, argument_names, check_arguments
 from retail_audit.policies.daily.base import ModelStrategy, Strategy, WindowStrategy
 from retail_audit.policies.registry import PolicyChoice, pacing_of
@@ -142,7 +142,10 @@ def _is_built_in(spec: Any) -> bool:
 
 def _pacing(spec: Any, backend: BackendSettings) -> BackendSettings:
     """The back-end settings that a policy is sure to have a use for, where several share them."""
-    return BackendSettings(**{name: vars(backend)[name] for name in (pacing_of(spec) if isinstance(spec, str) else ())})
+    names = pacing_of(spec) if isinstance(spec, str) else ()
+    if backend.gateway and not _is_built_in(spec):
+        names += GATEWAY_SETTINGS
+    return BackendSettings(**{name: vars(backend)[name] for name in names})
 
 
 def _check_together(entries: Sequence[PolicyEntry], has_model: bool) -> None:

@@ -15,6 +15,7 @@ from retail_audit.core.text import count, one_line, printable, quoted
 from retail_audit.policies.catalogue import STRATEGIES
 from retail_audit.policies.daily.base import ModelStrategy
 from retail_audit.policies.daily.llm import PlainTrader
+from retail_audit.policies.intraday.llm import explain_own_calls
 
 
 def show(
@@ -100,6 +101,7 @@ def _action(log: EpisodeLog, day: int, order: float | None) -> str:
 def _details(run: BacktestRun, log: EpisodeLog, number: int, step: int, charts: Path | None) -> Iterator[str]:
     entry, model = log.entry, run.identity.model
     if not (entry.asks_model and model):
+        yield from explain_own_calls(log.records[step - 1].get("calls", ()))
         if memo := log.records[step - 1].get("memo"):
             yield quoted("Memo", memo)
         return

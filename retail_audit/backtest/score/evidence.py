@@ -213,7 +213,7 @@ def outcome_of(run: BacktestRun, log: EpisodeLog) -> EpisodeOutcome:
     if log.views:
         views = np.array([log.views.get(step, (np.nan, np.nan)) for step in range(1, len(log.orders) + 1)])
         outcome = replace(outcome, forecasts=views[:, 0], logits=views[:, 1])
-    return replace(outcome, failures=dict(log.failures), usage=usage, spend=spend if usage.calls else 0.0)
+    return replace(outcome, failures=dict(log.failures), usage=usage, spend=spend if spend or usage.calls else 0.0)
 
 
 def replay(

@@ -184,6 +184,7 @@ def turn_record(market: Market, trader: int, turn: Turn) -> dict[str, Any]:
     decision = turn.decision
     place = {"market": market.number, "stage": market.stage, "round": market.round, "trader": trader}
     optional = {**{name: getattr(decision, name) for name in TEXTS}, "call": turn.call, "state": turn.state}
+    optional["calls"] = turn.calls or None
     present = {name: value for name, value in optional.items() if value is not None}
     return {**place, "orders": decision.orders, "forecasts": decision.forecasts, **present}
 
@@ -198,6 +199,7 @@ def replay(market: Market, record: Mapping[str, Any]) -> bool:
     orders = tuple(Order(*order) for order in record["orders"])
     forecasts = {int(ahead): float(price) for ahead, price in record["forecasts"].items()}
     texts, call = {name: record.get(name) for name in TEXTS}, record.get("call")
-    Usage().add([call] if call else [])  # It raises for a call that has lost its counts.
-    market.take(record["trader"], Turn(MarketDecision(orders, forecasts, **texts), call, record.get("state")))
+    calls = tuple(record.get("calls", ()))
+    Usage().add([call] if call else calls)  # It raises for a call that has lost its counts.
+    market.take(record["trader"], Turn(MarketDecision(orders, forecasts, **texts), call, record.get("state"), calls))
     return all(isinstance(text, str | None) for text in texts.values())

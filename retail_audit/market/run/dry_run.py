@@ -32,7 +32,7 @@ def preview_of(roster: Roster) -> Preview:
     for kind, decider in zip(roster.experiment.traders, roster.deciders, strict=True):
         if isinstance(decider, ModelDecider):
             workloads.append(Workload.of(decider.model, partial(_played, decider, design), kind.count * design.markets))
-    return preview(design.markets * roster.experiment.turns, workloads)
+    return preview(design.markets * roster.experiment.turns, workloads, roster.deciders)
 
 
 def _played(decider: ModelDecider, design: MarketSettings, high: bool) -> StandIn:

@@ -72,7 +72,7 @@ class MarketProgress(Progress):
         if "trader" in record:
             self._taken += 1
             self.failed += bool(record.get("failure"))
-            calls = [record["call"]] if "call" in record else []
+            calls = [record["call"]] if "call" in record else record.get("calls", ())
             self.add_calls(calls)
             if self._pays[record["trader"] - 1]:
                 self._paid.add(calls)

@@ -11,6 +11,7 @@ from retail_audit.core.text import count, one_line, printable
 from retail_audit.market.engine.market import TRADING, Market
 from retail_audit.market.record.markets import RecordedMarket, RecordedOrder, RecordedRound, RecordedTrader
 from retail_audit.market.run.archive import Experiment, MarketRun
+from retail_audit.policies.intraday.llm import explain_own_calls
 from retail_audit.renderers.market_prompt import MARKET_PROMPT_VERSION, as_sent
 
 _TITLES = {PRACTICE: "Practice {}", REFLECTION: "After practice", MAIN: "Round {}", FINAL: "At the end"}
@@ -87,6 +88,8 @@ def show(path: FilePath, *, market: int = 1, trader: int = 1, step: int | None =
 def _lines(step: Step, experiment: Experiment, with_prompt: bool, memos: bool) -> Iterator[str]:
     call, past = None if memos else step.turn.call, step.past
     yield f"== {step.title} =="
+    if not memos:
+        yield from explain_own_calls(step.turn.calls)
     if call and with_prompt:
         yield from ("-- prompt --", prompt_of(step, experiment))
     if call:

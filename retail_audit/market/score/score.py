@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from retail_audit.artifacts.manifest import asking_warnings
+from retail_audit.artifacts.unattributed import with_unattributed
 from retail_audit.core.arrays import Floats
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import FilePath
@@ -70,14 +71,15 @@ def measured_markets(run: MarketRun) -> tuple[list[MeasuredMarket], Usage]:
     names = np.array([kind.name for kind in run.experiment.seats])
     usage, measured = Usage(), [measure_recorded(one, run.experiment.settings) for one in run.recorded_markets()]
     for market in run.markets():
-        usage.add(turn.call for own in market.accounts.values() for _, turn in own.past if turn.call)
+        for _, turn in (step for own in market.accounts.values() for step in own.past):
+            usage.add([turn.call] if turn.call else turn.calls)
         if market.done:
             measured.append(measure(market, names))
     if not measured:
         raise InputError(
             f"{run.folder.path} has no finished market. Repeat its command to resume it, or read it with show."
         )
-    return measured, usage
+    return measured, with_unattributed(usage, run.folder)
 
 
 def score_markets(

@@ -153,6 +153,12 @@ def rebuild_requests(trader: Trader, obs: Observation, answer: Answer) -> list[R
     return rebuilt
 
 
+def explain_own_calls(calls: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """Lay out the calls that a user's policy made through the gateway. Their prompts are archived."""
+    for call in calls:
+        yield from explain_call(None, call)
+
+
 def explain_call(request: Request | None, call: Mapping[str, Any]) -> Iterator[str]:
     """Lay out an archived call, and its request if that could be rebuilt."""
     reply = archived_reply(call)
@@ -161,6 +167,8 @@ def explain_call(request: Request | None, call: Mapping[str, Any]) -> Iterator[s
             yield quoted("Prompt" if message.role == "user" else "Its earlier reply", message.text)
         if request.prefill:
             yield quoted("The reply was started with", request.prefill)
+    elif "prompt" in call:
+        yield quoted("Prompt", call["prompt"])
     if reply.reasoning:
         yield quoted("Its reasoning", reply.reasoning)
     yield quoted("Reply, up to the token limit" if reply.stop_reason == TOKEN_LIMIT else "Reply", reply.text or "")

@@ -92,7 +92,9 @@ class LongFlatTraders:
 def _turn(episode: _Episode, obs: MarketObservation, answer: Answer) -> Turn:
     kept = {"action": answer.decision.action, **answer_fields(answer)}
     texts = {"thoughts": kept.pop("memo", None), "failure": kept.pop("failure", None)}
-    return Turn(MarketDecision(_orders(answer.decision.action, episode.endowment, obs), **texts), state=kept)
+    decision = MarketDecision(_orders(answer.decision.action, episode.endowment, obs), **texts)
+    calls = kept.pop("calls", ())
+    return Turn(decision, state=kept, calls=calls)
 
 
 def _orders(action: float | None, endowment: int, obs: MarketObservation) -> tuple[Order, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 from retail_audit.core.daily import DailyObservation
 from retail_audit.core.policy import Answer, Observation, Past, answer_fields
 from retail_audit.core.text import quoted
+from retail_audit.policies.intraday.llm import explain_own_calls
 from retail_audit.policies.plugins.adapter import BatchPolicy
 from retail_audit.probes.subject import Explainer
 from retail_audit.runner.episodes import step_episodes
@@ -67,5 +68,6 @@ def _described(obs: Observation, answer: Answer) -> Iterator[str]:
     if isinstance(obs, DailyObservation):
         lines += [f"{one.kind}, {one.published}: {one.text[:200]}" for one in obs.documents[-_DOCUMENTS_SHOWN:]]
     yield quoted("Observation", "\n".join(lines))
+    yield from explain_own_calls(answer.calls)
     if answer.decision.memo:
         yield quoted("Memo", answer.decision.memo)

@@ -94,7 +94,7 @@ def dry_run_probe(
             workloads.append(
                 Workload(decider.model, len(askings) * calls, len(askings) * tokens, highs[0].first_prompt)
             )
-    return preview(len(numbers), workloads)
+    return preview(len(numbers), workloads, [plan.subject.worded(None)[0]])
 
 
 def _planned(

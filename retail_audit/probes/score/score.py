@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from retail_audit.artifacts.manifest import asking_warnings
+from retail_audit.artifacts.unattributed import with_unattributed
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.files import FilePath
@@ -53,7 +54,7 @@ def score(
         ),
         tests=findings,
         left_out=run.manifest["left_out"],
-        usage=asdict(answers.usage),
+        usage=asdict(with_unattributed(answers.usage, run.folder)),
         warnings=tuple(_warnings(run, answers, findings)),
     )
     return publish(

@@ -89,7 +89,7 @@ class RecallPlan:
                 if isinstance(decider, ModelDecider):
                     load = Workload.of(decider.model, partial(self._played, decider, arm), len(self.identity.points))
                     workloads.append(replace(load, tokens=load.tokens * [[1 / _LEEWAY, 1], [_LEEWAY, 1]]))
-        return preview(len(self.identity.episodes), workloads)
+        return preview(len(self.identity.episodes), workloads, [self.stages[0][0]])
 
     def _played(self, decider: ModelDecider, arm: Arm, high: bool) -> StandIn:
         asking = self.identity.asking(self.identity.arms.index(arm), self.sample)

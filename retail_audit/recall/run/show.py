@@ -8,6 +8,7 @@ from retail_audit.core.files import FilePath
 from retail_audit.core.policy import archived_answer
 from retail_audit.core.text import one_line, printable, quoted
 from retail_audit.policies.daily.question import DIRECTIONS, Questioner
+from retail_audit.policies.intraday.llm import explain_own_calls
 from retail_audit.recall.run.archive import RecallRun
 from retail_audit.recall.run.points import outcome_of
 
@@ -46,7 +47,10 @@ def _arm(run: RecallRun, episode: int, memos: bool) -> Iterator[str]:
         yield f"The {arm} arm: it answered {said}, and q is {run.read(record)[0]:.3f}"
     if run.identity.model and not memos:
         yield from explain_arm(run, episode)
-    elif record.get("memo"):
+        return
+    if not memos:
+        yield from explain_own_calls(record.get("calls", ()))
+    if record.get("memo"):
         yield quoted("Memo", record["memo"])
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from retail_audit.artifacts.manifest import asking_warnings
+from retail_audit.artifacts.unattributed import with_unattributed
 from retail_audit.core.arrays import Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.files import FilePath
@@ -75,7 +76,7 @@ def score(
         difference=periods.get("difference"),
         months=tuple(_months(answers, claims)),
         failures={arm: dict(reasons) for arm, reasons in run.failures.items()},
-        usage=asdict(run.usage),
+        usage=asdict(with_unattributed(run.usage, run.folder)),
         provenance={
             "recall": asdict(design),
             **{name: run.manifest[name] for name in ("data", "data_hash", "policy", "model", "packages")},
