@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from retail_audit.core.arrays import Array, Floats
-from retail_audit.core.policy import Observation
+from retail_audit.core.policy import Decision, Observation
 
 _DECIMALS = 8  # Hides the last-digit differences between one price level and another.
 
@@ -61,6 +61,19 @@ class DailyObservation(Observation):
     shorts: bool = False
     fractions: bool = False
     scaled: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ForecastDecision(Decision):
+    """A built-in policy's decision, with its own forecast of the next close: "up" or "down"."""
+
+    direction: str | None = None
+
+
+def allowed_positions(shorts: bool, fractions: bool) -> list[float]:
+    """The positions that a model chooses among, highest first. Fractions go in tenths."""
+    tenths = range(10, -11 if shorts else -1, -1 if fractions else -10)
+    return [tenth / 10 if tenth % 10 else tenth // 10 for tenth in tenths]
 
 
 @dataclass(frozen=True, eq=False)

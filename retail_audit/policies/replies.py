@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
 
+from retail_audit.core.daily import ForecastDecision
 from retail_audit.core.model import OFF_SCHEMA, TOKEN_LIMIT, UNUSABLE, Reply
 from retail_audit.core.nesting import read_json
 from retail_audit.core.policy import Decision
@@ -13,6 +16,7 @@ UNFINISHED_THINKING = "thinking never ended"
 CUT_OFF = "cut off by the token limit"
 NO_ACTION = "no ACTION line"
 UNCLEAR = "the last ACTION line is unclear"
+NOT_ALLOWED = "a position that the run does not allow"
 
 SCHEMA = {
     "type": "object",
@@ -24,6 +28,11 @@ SCHEMA = {
 _THINKING_TAG = re.compile(r"<(/?)(?:think|thinking)>|\[(/?)THINK\]", re.IGNORECASE)
 _ACTION_LINE = re.compile(r"ACTION\s*:\s*(1|0|LONG|FLAT)\s*[.\u3002]?", re.IGNORECASE)
 _ACTION_START = re.compile(r"ACTION\s*:", re.IGNORECASE)
+_POSITION_LINE = re.compile(
+    r"ACTION\s*:\s*(?:([+\-\u2212]?(?:\d{1,3}(?:\.\d+)?|\.\d+))\s*(%?)|(LONG|FLAT|SHORT))\s*[.\u3002]?", re.IGNORECASE
+)
+_FORECAST_LINE = re.compile(r"FORECAST\s*:\s*(UP|DOWN)\s*[.\u3002]?", re.IGNORECASE)
+_SIDES = {"LONG": 1, "FLAT": 0, "SHORT": -1}
 _EMPHASIS = str.maketrans("", "", "*_")
 
 
@@ -50,6 +59,42 @@ def parse_reply(reply: Reply) -> Decision:
     A reply cut off by the token limit counts only if it ends on that line. Had it gone on, an
     earlier action line might have been a draft or a quotation.
     """
+    return _last_action(reply, _ACTION_LINE, lambda found: int(_is_long(found)))
+
+
+def parse_sized_reply(reply: Reply, shorts: bool, fractions: bool) -> Decision:
+    """Read a free-text reply whose action is a signed position. Its FORECAST lines count if they agree."""
+    decision = _last_action(reply, _POSITION_LINE, _position)
+    lines = (_FORECAST_LINE.fullmatch(_bare(line)) for line in (decision.memo or "").splitlines())
+    said = {found[1].casefold() for found in lines if found}
+    return _sized(decision, said.pop() if len(said) == 1 else None, shorts, fractions)
+
+
+def parse_sized_json(reply: Reply, memo: str | None, shorts: bool, fractions: bool) -> Decision:
+    """Read JSON with a signed `action`, a `forecast`, and a `memo` unless that came in an earlier call."""
+    if reply.stop_reason not in UNUSABLE:
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            answer = read_json(reply.text or "")
+            if type(answer["action"]) in (int, float) and answer.get("forecast") in ("up", "down", None):
+                decision = Decision(answer["action"], (answer["memo"].strip() if memo is None else memo) or None)
+                return _sized(decision, answer.get("forecast"), shorts, fractions)
+    return Decision(None, failure=parse_json_reply(reply).failure or OFF_SCHEMA)
+
+
+def _sized(decision: Decision, direction: str | None, shorts: bool, fractions: bool) -> Decision:
+    if (action := decision.action) is None:
+        return decision
+    if not (-shorts <= action <= 1 and (fractions or action == int(action))):
+        return Decision(None, failure=NOT_ALLOWED)
+    return ForecastDecision(int(action) if action == int(action) else action, decision.memo, direction=direction)
+
+
+def _position(found: re.Match[str]) -> float:
+    number, percent, word = found.groups()
+    return _SIDES[word.upper()] if word else float(number.replace("\u2212", "-")) / (100 if percent else 1)
+
+
+def _last_action(reply: Reply, line: re.Pattern[str], action_of: Callable[[re.Match[str]], float]) -> Decision:
     if reply.stop_reason in UNUSABLE:
         return Decision(None, failure=reply.stop_reason)
     cut_off = reply.stop_reason == TOKEN_LIMIT
@@ -57,16 +102,16 @@ def parse_reply(reply: Reply) -> Decision:
     if not text:
         return Decision(None, failure=CUT_OFF if cut_off else UNFINISHED_THINKING if text is None else EMPTY)
     lines = text.splitlines()
-    later: set[bool | None] = set()  # What the ACTION lines below this one, which do not parse, seem to say.
+    later: set[float | None] = set()  # What the ACTION lines below this one, which do not parse, seem to say.
     for index in [len(lines) - 1] if cut_off else reversed(range(len(lines))):
         bare = _bare(lines[index])
-        if found := _ACTION_LINE.fullmatch(bare):
-            if later - {_is_long(found)}:
+        if found := line.fullmatch(bare):
+            if later - {action_of(found)}:
                 return Decision(None, failure=UNCLEAR)
             memo = "\n".join(lines[:index] + lines[index + 1 :]).strip()
-            return Decision(int(_is_long(found)), memo or None)
+            return Decision(action_of(found), memo or None)
         if _ACTION_START.match(bare):
-            later.add(_is_long(begun) if (begun := _ACTION_LINE.match(bare)) else None)
+            later.add(action_of(begun) if (begun := line.match(bare)) else None)
     return Decision(None, failure=CUT_OFF if cut_off else NO_ACTION)
 
 

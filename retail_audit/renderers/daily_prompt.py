@@ -1,5 +1,6 @@
 """The plain daily trader's prompt. Its wording is in templates/, and a released template never changes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,13 +19,17 @@ _RECENT_DAYS = 5
 
 @dataclass(frozen=True, kw_only=True)
 class DailyPrompt(Prompt):
-    """Shows `days` closes, and the opening `characters` of the week's latest `documents`."""
+    """Shows `days` closes, and the opening `characters` of the week's latest `documents`.
+
+    Version 2 asks for a forecast and a signed position, and lists any `principles`.
+    """
 
     reasons: bool
     days: int
     documents: int
     characters: int
     position: bool
+    principles: Sequence[str] = ()
 
     def for_decision(self, obs: Observation, note: str | None) -> tuple[Message, ...]:
         assert isinstance(obs, DailyObservation)
@@ -35,7 +40,10 @@ class DailyPrompt(Prompt):
         """Refuse a user's template that cannot be rendered, or that would give both daily traders one prompt."""
         one = np.ones(1)
         example = DailyObservation(prices=one, opens=one, highs=one, lows=one, volumes=one, step=1, steps=1, horizon=1)
-        if "reasons" not in variables_in(self.own_template or "", name, self._shown(example)) and self.reasons:
+        used = variables_in(self.own_template or "", name, self._shown(example))
+        if "principles" not in used and self.principles:
+            raise InputError(f"{name} never uses {{{{ principles }}}}, so that argument would have no effect. Add it.")
+        if "reasons" not in used and self.reasons:
             raise InputError(f"{name} never uses {{{{ reasons }}}}, so llm-cot would be the same as llm. Add it.")
 
     def _shown(self, obs: DailyObservation) -> dict[str, Any]:
@@ -62,6 +70,9 @@ class DailyPrompt(Prompt):
                 if days < len(obs.prices)
             ],
             "position": obs.position if self.position else None,
+            "shorts": obs.shorts,
+            "fractions": obs.fractions,
+            "principles": self.principles,
         }
 
     def _opening(self, text: str) -> str:

@@ -5,7 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from retail_audit.core.arrays import Array, Floats, divide
+from retail_audit.core.daily import DailyBars
+from retail_audit.signals.indicators import previous
 from retail_audit.signals.rules import day_return, last_return
+
+_WIDEST = 5.0  # In deviations.
 
 
 def at_decisions(signal: Callable[[Floats, int], Array], prices: Floats, horizon: int, steps: int) -> Array:
@@ -50,3 +54,19 @@ def minute_features(prices: Floats) -> Array:
     one, five, fifteen = (level - level[:, np.maximum(minutes - window, 0)] for window in (1, 5, 15))
     high, low = np.maximum.accumulate(level, axis=1), np.minimum.accumulate(level, axis=1)
     return np.stack([one, np.abs(one), five, fifteen, level, level - high, level - low], axis=2).astype(np.float32)
+
+
+def candle_features(bars: DailyBars) -> Floats:
+    """Five features of each daily bar: the logs of its prices and its volume, each against the day before's.
+
+    They are 0 on the first bar, and where a volume is unknown.
+    """
+    prices = np.column_stack([bars.closes, bars.opens, bars.highs, bars.lows]) / previous(bars.closes)[:, None]
+    volumes = np.log1p(bars.volumes)
+    return np.nan_to_num(np.column_stack([np.log(prices), volumes - previous(volumes)]))
+
+
+def standardised(features: Floats, training: slice) -> Floats:
+    """Each column in deviations from its mean, by the `training` rows alone, and cut off at five."""
+    scaled = divide(features - features[training].mean(axis=0), features[training].std(axis=0), fill=0)
+    return scaled.clip(-_WIDEST, _WIDEST)

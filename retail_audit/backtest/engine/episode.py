@@ -13,12 +13,12 @@ from retail_audit.backtest.run.archive import BacktestIdentity
 from retail_audit.backtest.run.sample import Sample
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core import policy
-from retail_audit.core.arrays import BPS, Array, Floats, frozen
-from retail_audit.core.daily import DailyObservation
+from retail_audit.core.arrays import BPS, Floats, frozen
+from retail_audit.core.daily import DailyObservation, ForecastDecision
 from retail_audit.core.errors import AuditError, InputError
 from retail_audit.core.policy import Answer, Decision, Observation, answer_fields, archived_answer
 from retail_audit.core.seeds import derive_seed
-from retail_audit.policies.daily.base import Stage
+from retail_audit.policies.daily.base import Stage, WindowOrders
 
 FIRST_VOLUME = 1e6
 _DIGITS = 10  # Of a price as traded. Any more would be left over from its adjustment.
@@ -67,6 +67,7 @@ class DailyEpisode:
             fee = min(settings.fee_per_share / price, settings.max_fee)
         else:
             fee = 0.0
+        reads = not settings.blind and not any(one.label == label and not one.reads for one in identity.policies)
         self.stage = Stage(
             bars=self._bars.rebased(100, FIRST_VOLUME) if conventions.levels_of_the_day else self._bars,
             first=len(history),
@@ -75,12 +76,16 @@ class DailyEpisode:
             cost=fee + settings.slippage_bps / BPS,
             fractions=settings.fractions,
             shorts=settings.shorts,
+            documents=sample.documents_of(selection, self._bars.dates, len(history)) if reads else (),
         )
 
-    def record(self, orders: Array) -> dict[str, Any]:
+    def record(self, decided: WindowOrders) -> dict[str, Any]:
         """The journal's record of a window's orders, less the last bar's, which could never fill."""
-        written = [None if math.isnan(order) else order for order in orders[:-1].tolist()]
-        return {**self._keys, "date": str(self.stage.bars.dates[self.stage.first]), "step": 1, "orders": written}
+        written = [None if math.isnan(order) else order for order in decided.orders[:-1].tolist()]
+        record = {**self._keys, "date": str(self.stage.bars.dates[self.stage.first]), "step": 1, "orders": written}
+        if decided.up is not None:
+            record["forecasts"] = np.where(decided.up[:-1], 1, -1).tolist()
+        return record
 
     def breakdown(self, error: AuditError, step: int = 1) -> dict[str, Any]:
         self.steps_left = 0
@@ -106,7 +111,7 @@ class SteppedEpisode(DailyEpisode):
         self._shown = self._bars.rebased(100, 1) if settings.blind else bars
         if self._traded is not None:
             self._shown = replace(self._bars, volumes=bars.volumes)
-        self._documents = () if settings.blind else sample.documents_of(selection, bars.dates, self.stage.first)
+        self._documents = self.stage.documents
         self._step = 1
         self._entry_price: float | None = None
 
@@ -151,6 +156,8 @@ class SteppedEpisode(DailyEpisode):
         if held * self._account.shares <= 0:
             self._entry_price = float(self._shown.opens[today + 1])
         self._step, self.steps_left = self._step + 1, self.steps_left - 1
+        if isinstance(answer.decision, ForecastDecision) and answer.decision.direction:
+            record["forecast"] = 1 if answer.decision.direction == "up" else -1
         return {**record, "action": answer.decision.action, **answer_fields(answer)}
 
     def restore(self, record: Mapping[str, Any]) -> None:

@@ -118,7 +118,7 @@ FORMAT = ManifestFormat(
     noun="a backtest run",
     parse=BacktestIdentity.from_manifest,
     hashed=lambda manifest: {name: manifest[name] for name in field_names(BacktestIdentity) if name in manifest},
-    version=2,
+    version=3,
     facts=_FACTS,
 )
 

@@ -10,7 +10,7 @@ from retail_audit.backtest.run.policies import Contender
 from retail_audit.backtest.run.sample import USUAL_PRICE, Sample
 from retail_audit.backtest.run.schedule import AS_A_SPLIT, Schedule
 from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings
-from retail_audit.core.text import count
+from retail_audit.core.text import count, one_line
 from retail_audit.panels.daily.inputs import named
 from retail_audit.panels.daily.market import DailyMarket
 
@@ -67,7 +67,24 @@ def remaining_biases(
             *_levels(market, identity, sample),
             *_prices(market, settings, schedule, sample),
         ]
-    return [*found, *_knowledge(market, settings, sample, contenders), *_trading(market, identity)]
+    return [
+        *found,
+        *_knowledge(market, settings, sample, contenders),
+        *_training(schedule, sample, contenders),
+        *_trading(market, identity),
+    ]
+
+
+def _training(schedule: Schedule, sample: Sample, contenders: Sequence[Contender]) -> Iterator[str]:
+    held = [len(sample.history(one)) for one in schedule.selections]
+    for contender in contenders:
+        if (strategy := contender.strategy) and (
+            short := sum(strategy.history_needed() <= bars < strategy.history_wanted() for bars in held)
+        ):
+            yield (
+                f"The training period of {one_line(contender.entry.label)} is cut short in "
+                f"{count(short, 'stock-window')}, whose history holds fewer than {strategy.history_wanted():,} bars."
+            )
 
 
 def _levels(market: DailyMarket, identity: BacktestIdentity, sample: Sample) -> Iterator[str]:

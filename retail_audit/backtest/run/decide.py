@@ -84,7 +84,7 @@ def _step_windows(name: str, strategy: WindowStrategy, episodes: Iterable[DailyE
     require_extra(f"--policy {name}", strategy.extra, *strategy.packages)  # A worker may lack it.
     for episode in episodes:
         try:
-            record = episode.record(strategy.orders(episode.stage))
+            record = episode.record(strategy.decide(episode.stage))
         except AuditError as error:
             record = episode.breakdown(error)
         except Exception as error:  # A library can refuse one stock's history in any way.

@@ -23,7 +23,8 @@ class EpisodeLog:
         orders: Those made so far. None is a failed decision, or no order from a strategy that is not stepped.
         records: Its records in full, while it is unfinished or if they were asked for.
         tokens: The input and output tokens so far, after each decision that asked a model.
-        views: FinHEAR's forecast (1 or -1) and its score over the softmax temperature, by step.
+        forecasts: Its own forecasts of the next close by step, as 1 for up and -1 for down.
+        logits: FinHEAR's scores over its softmax temperature, by step.
         breakdown: The record of the error that it last stopped on, unless it has gone on since.
     """
 
@@ -35,7 +36,8 @@ class EpisodeLog:
     failures: Counter[str] = field(default_factory=Counter)
     usage: Usage = field(default_factory=Usage)
     tokens: list[tuple[int, int]] = field(default_factory=list)
-    views: dict[int, tuple[int, float]] = field(default_factory=dict)
+    forecasts: dict[int, int] = field(default_factory=dict)
+    logits: dict[int, float] = field(default_factory=dict)
     breakdown: Mapping[str, Any] | None = None
 
     @property
@@ -84,10 +86,16 @@ class EpisodeLogs(Progress):
             for failures in (log.failures, self.failures[log.entry.label]):
                 failures[str(record.get("failure"))] += 1
         if log.entry.asks_model and "logit" in (state := record.get("state", ())):
-            log.views[record["step"]] = 1 if state["direction"] == "up" else -1, float(state["logit"])
+            log.forecasts[record["step"]] = 1 if state["direction"] == "up" else -1
+            log.logits[record["step"]] = float(state["logit"])
+        log.forecasts.update(enumerate(_forecasts(record), start=record["step"]))
         log.records.append(record)
         if log.finished and record["episode"] not in self._keep:
             log.records.clear()
+
+
+def _forecasts(record: Mapping[str, Any]) -> list[int]:
+    return [record["forecast"]] if "forecast" in record else record.get("forecasts", [])
 
 
 def _check(record: Mapping[str, Any], log: EpisodeLog) -> None:
@@ -99,4 +107,6 @@ def _check(record: Mapping[str, Any], log: EpisodeLog) -> None:
     orders = [record["action"]] if log.entry.stepped else record["orders"]
     whole = "orders" not in record if log.entry.stepped else len(orders) == log.steps
     if not whole or not all(order is None or -1 <= order <= 1 for order in set(orders)):
+        raise ValueError
+    if (forecasts := _forecasts(record)) and (len(forecasts) != len(orders) or set(forecasts) - {1, -1}):
         raise ValueError

@@ -12,6 +12,13 @@ from retail_audit.backtest.run.biases import (
     gaps_in_prices,
     remaining_biases,
 )
+from retail_audit.backtest.run.defaults import (
+    LATER_ARGUMENTS_FORMAT,
+    as_first_released,
+    kept_notices,
+    with_defaults,
+    with_pinned_embedder,
+)
 from retail_audit.backtest.run.policies import Contender, load_contenders
 from retail_audit.backtest.run.sample import INDICES, Sample
 from retail_audit.backtest.run.schedule import Schedule, known_symbols, left_out, make_schedule, stocks_of, with_dates
@@ -121,12 +128,16 @@ def read_market(data: Any, members: Any, documents: Any, bars: BarSettings | Non
 
 
 def make_plan(job: BacktestJob, market: DailyMarket, folder: RunFolder | None = None) -> BacktestPlan:
-    """Plan a run. One that is already in `folder` keeps the conventions that it recorded."""
+    """Plan a run. One that is already in `folder` keeps the conventions and the arguments that it recorded."""
     conventions = CONVENTIONS[job.settings.conventions]
+    new = contenders = [with_defaults(contender, job.settings) for contender in job.contenders]
     if folder and folder.manifest.exists():
-        archived = FORMAT.read(folder)[1]
+        manifest, archived = FORMAT.read(folder)
+        if manifest["backtest_version"] < LATER_ARGUMENTS_FORMAT:
+            contenders = [as_first_released(contender, archived.policies) for contender in new]
         if archived.settings.conventions == job.settings.conventions:
             conventions = archived.conventions
+    job = replace(job, contenders=contenders)
     settings = _resolved(job.settings, market, conventions)
     schedule = make_schedule(market, settings, conventions)
     if len(schedule.selections) == len(schedule.doubted):
@@ -134,7 +145,7 @@ def make_plan(job: BacktestJob, market: DailyMarket, folder: RunFolder | None = 
     if settings.as_traded and (adjusted := {one.symbol for one in schedule.selections} - market.closes.keys()):
         raise InputError(f"The closes of {named(adjusted)} are adjusted for later splits. Leave out --as-traded.")
     entries = [contender.entry for contender in job.contenders]
-    reads = any(entry.stepped for entry in entries) and not settings.blind
+    reads = any(entry.reads for entry in entries) and not settings.blind
     sample = Sample.of(market, schedule, settings, conventions, documents=reads)
     skipped = list(_short_of_history(job.contenders, schedule, sample, settings))
     if len(skipped) == len(entries) * len(schedule.selections):
@@ -160,7 +171,7 @@ def make_plan(job: BacktestJob, market: DailyMarket, folder: RunFolder | None = 
         "biases": [*notices, *remaining_biases(market, identity, schedule, sample, job.contenders)],
         "warnings": list(market.warnings),
     }
-    return BacktestPlan(job, identity, sample, facts, notices)
+    return BacktestPlan(job, identity, sample, facts, [*notices, *kept_notices(new, contenders)])
 
 
 def _resolved(settings: BacktestSettings, market: DailyMarket, conventions: Conventions) -> BacktestSettings:
@@ -201,10 +212,14 @@ def on_stored_sample(plan: BacktestPlan, folder: RunFolder, source: str) -> Back
 
 def pinned(plan: BacktestPlan, folder: RunFolder, driver: Driver) -> BacktestPlan:
     """The plan with its exact weights: those of the run in `folder`, if there is one."""
-    if not plan.job.model:
-        return plan
-    model = driver.pin(plan.job.model, FORMAT.read(folder)[1].model if folder.manifest.exists() else None)
-    return replace(plan, job=replace(plan.job, model=model), identity=replace(plan.identity, model=model.settings))
+    archived = FORMAT.read(folder)[1] if folder.manifest.exists() else None
+    stored, has_documents = archived.policies if archived else (), plan.sample.documents is not None
+    model = plan.job.model and driver.pin(plan.job.model, archived.model if archived else None)
+    contenders = [with_pinned_embedder(contender, stored, has_documents) for contender in plan.job.contenders]
+    identity = replace(
+        plan.identity, policies=[one.entry for one in contenders], model=model.settings if model else None
+    )
+    return replace(plan, job=replace(plan.job, contenders=contenders, model=model), identity=identity)
 
 
 def list_skipped(skipped: Sequence[Mapping[str, Any]]) -> str:

@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from copy import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError, require_extra, unknown_name
@@ -26,7 +27,7 @@ class PolicyEntry:
 
     Attributes:
         label: Its name in results.
-        args: All of a built-in strategy's, defaults included, so that a changed default makes another run.
+        args: A built-in strategy's `arguments`, defaults included, so that a changed default makes another run.
         version: That of a built-in strategy's logic and prompts.
         code_hash: Of the user's code, or of the knowledge base that a built-in strategy reads.
         stepped: Whether it is asked close by close, or works out a window at once.
@@ -44,18 +45,35 @@ class PolicyEntry:
     sizing: str = "target"
     warm_up: int = 0
 
+    @property
+    def reads(self) -> bool:
+        """Whether it is handed the documents."""
+        return self.stepped or "embedder" in (self.args or {})
+
 
 @dataclass(frozen=True)
 class Contender:
-    """One of a backtest's policies: either a built-in `strategy`, or a `decider` that was loaded by name."""
+    """One of a backtest's policies: either a built-in `strategy`, or a `decider` that was loaded by name.
+
+    `given` names the strategy's arguments that the user set.
+    """
 
     entry: PolicyEntry
     strategy: Strategy | None = None
     decider: PolicyDecider | None = None
+    given: frozenset[str] = frozenset()
 
     @property
     def history_needed(self) -> int:
         return self.strategy.history_needed() - self.entry.warm_up if self.strategy else 0
+
+    def with_arguments(self, changes: Mapping[str, Any]) -> Self:
+        """The strategy with some arguments changed to values that are known to be good. It keeps what it has read."""
+        strategy = copy(self.strategy)
+        assert strategy
+        vars(strategy).update(changes)
+        entry = replace(self.entry, args=archivable_arguments(strategy.arguments()), version=strategy.version)
+        return replace(self, entry=entry, strategy=strategy)
 
 
 def load_contenders(
@@ -100,12 +118,13 @@ def _load_contender(choice: PolicyChoice, label: str | None, conventions: Conven
     require_extra(f"--policy {name}", kind.extra, *kind.packages)
     check_arguments(name, choice.arguments)
     strategy = kind(**{**(kind.package_defaults if conventions.package_rules else {}), **(choice.arguments or {})})
+    inputs_hash = strategy.read_inputs(choice.home)
     entry = PolicyEntry(
         label=label or name,
         name=name,
-        args=archivable_arguments(asdict(strategy)),
-        version=kind.version,
-        code_hash=strategy.read_inputs(choice.home),
+        args=archivable_arguments(strategy.arguments()),
+        version=strategy.version,
+        code_hash=inputs_hash,
         asks_model=isinstance(strategy, ModelStrategy),
     )
     if isinstance(strategy, WindowStrategy):
@@ -115,7 +134,7 @@ def _load_contender(choice: PolicyChoice, label: str | None, conventions: Conven
             sizing=strategy.package_sizing if conventions.package_rules else entry.sizing,
             warm_up=strategy.history_needed() if conventions.warm_up_inside and not strategy.trains else 0,
         )
-    return Contender(entry, strategy)
+    return Contender(entry, strategy, given=frozenset(choice.arguments or ()))
 
 
 def _listed(policy: Any) -> Iterator[tuple[Any, str | None, Mapping[str, Any]]]:

@@ -9,6 +9,7 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.manifest import Manifest
 from retail_audit.backtest.run.archive import FORMAT, BacktestIdentity, BacktestRun
 from retail_audit.backtest.run.decide import decide_all
+from retail_audit.backtest.run.defaults import format_needed
 from retail_audit.backtest.run.dry_run import rehearse_template
 from retail_audit.backtest.run.journal import EpisodeLogs
 from retail_audit.backtest.run.plan import (
@@ -104,7 +105,7 @@ class BacktestWork(Work[EpisodeLogs]):
     def manifest_fields(self, stored: Manifest | None) -> Manifest:
         backend, fields = self.plan.job.backend, self.plan.identity.to_manifest()
         if not stored:
-            version = self.plan.identity.format_version
+            version = max(self.plan.identity.format_version, *map(format_needed, self.plan.job.contenders))
             fields |= {"backtest_version": version, "data": self.source, "token_prices": None, **self.plan.facts}
         if backend.input_price is not None:
             fields["token_prices"] = [backend.input_price, backend.output_price]

@@ -45,7 +45,7 @@ def condition_of(run: BacktestRun, entry: PolicyEntry) -> Condition:
             "version": entry.version,
             **{key: getattr(settings, key) for key in ("shorts", "fractions", "history")},
         }
-    if entry.stepped:
+    if entry.reads:
         facts |= {"blind": settings.blind, "documents": run.sample.documents_hash}
     if entry.asks_model and (model := identity.model):
         facts |= {"model" if key == "name" else key: value for key, value in vars(model).items()}

@@ -34,7 +34,8 @@ from retail_audit.scorers.daily.performance import daily_returns
 _NEARLY_ALL = 0.95
 _BASELINE = PolicyEntry(label=BUY_AND_HOLD, name=BUY_AND_HOLD, stepped=False)
 # A run with one of these policies is also scored on the tasks of the FinHEAR paper, which compares them.
-_WITH_TASKS = ("finhear", "finmem", "finagent", "recent-momentum", "mean-reversion")
+# So is one in which any policy states a forecast.
+_WITH_TASKS = ("finhear", "finmem", "finagent", "generative-agent", "fincon", "recent-momentum", "mean-reversion")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,8 +59,8 @@ class EpisodeOutcome:
         usage: Its model calls and tokens.
         spend: What they cost: 0 with no calls, and None if the run has no prices for them.
         spent: The part of that which was due by each close, if there is any.
-        forecasts: FinHEAR's, for the bar after each decision: 1 for up, -1 for down, NaN where it failed.
-        logits: Its score for each decision, over its softmax temperature.
+        forecasts: Its own, if it states any, for the bar after each decision: 1 for up, -1 for down, or NaN.
+        logits: FinHEAR's score for each decision, over its softmax temperature.
     """
 
     policy: str
@@ -169,7 +170,8 @@ def read_evidence(run: BacktestRun) -> BacktestEvidence:
         for log in logs
         if not log.finished
     ]
-    has_tasks = any(entry.name in _WITH_TASKS for entry in identity.policies) and not identity.conventions.calendar_bars
+    is_compared = any(log.entry.name in _WITH_TASKS or log.forecasts for log in logs)
+    has_tasks = is_compared and not identity.conventions.calendar_bars
     histories = {(one.symbol, one.start): run.sample.history(one) for one in identity.selections} if has_tasks else None
     whole = BacktestEvidence(
         name=run.folder.path.resolve().name,
@@ -210,9 +212,11 @@ def outcome_of(run: BacktestRun, log: EpisodeLog) -> EpisodeOutcome:
         due = np.concatenate([[0.0], np.array(log.tokens) @ prices / 1e6])
         decided = outcome.bars.dates[: len(log.tokens)].searchsorted(outcome.dates)
         outcome = replace(outcome, spent=due[decided])
-    if log.views:
-        views = np.array([log.views.get(step, (np.nan, np.nan)) for step in range(1, len(log.orders) + 1)])
-        outcome = replace(outcome, forecasts=views[:, 0], logits=views[:, 1])
+    forecasts, logits = (
+        np.array([by_step.get(step, np.nan) for step in range(1, len(log.orders) + 1)], float) if by_step else None
+        for by_step in (log.forecasts, log.logits)
+    )
+    outcome = replace(outcome, forecasts=forecasts, logits=logits)
     return replace(outcome, failures=dict(log.failures), usage=usage, spend=spend if usage.calls else 0.0)
 
 

@@ -5,13 +5,14 @@ the archived replies and retrievals, so a resume or `show` plays them again, and
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from retail_audit.core.model import Model
 from retail_audit.core.policy import Answer, Observation, Past, Policy
+from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.fields import field_names, refuse_unused, setting
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.embeddings import DEFAULT_EMBEDDER, Embedder, Encode, load_encoder, split_embedder
@@ -19,6 +20,7 @@ from retail_audit.models.registry import back_end_of
 from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Embed
 from retail_audit.policies.daily.base import ModelStrategy
 
+TRAINING_DAYS = 60
 _PLAIN_ONLY = {"input", "reply", "price_list", "chart_minutes", "summary", "consistency", "template", "latent"}
 
 
@@ -28,7 +30,7 @@ class Agent(ModelStrategy):
 
     words: int = setting(50, min=3, help="The most that each text in a reply should run to.")
     embedder: str = setting(
-        DEFAULT_EMBEDDER, help="hf:NAME_OR_FOLDER of a sentence-transformers model, or openai:NAME."
+        DEFAULT_EMBEDDER, help="hf:NAME_OR_FOLDER[@REVISION] of a sentence-transformers model, or openai:NAME."
     )
 
     name: ClassVar[str]
@@ -49,7 +51,7 @@ class Agent(ModelStrategy):
         return AgentTurn(self.name, self.template, self.words, settings, obs)
 
     @property
-    def retrieves(self) -> bool:
+    def embeds(self) -> bool:
         return True
 
     def calls_per_decision(self, settings: ModelSettings) -> int:
@@ -65,11 +67,11 @@ class Agent(ModelStrategy):
     @property
     def hosted_embedder(self) -> str | None:
         """The embedder, if it is used and its calls are paid for."""
-        return self.embedder if self.retrieves and back_end_of(self.embedder).paid else None
+        return self.embedder if self.embeds and back_end_of(self.embedder).paid else None
 
     def policy(self, model: Model, settings: ModelSettings, batch_size: int, hosted: Encode | None = None) -> Policy:
         """`hosted` stands for the `hosted_embedder`. A local one is loaded now, so that its failure costs no call."""
-        if not self.retrieves:
+        if not self.embeds:
             return AgentPolicy(self, model, settings, batch_size, None)
         return AgentPolicy(self, model, settings, batch_size, Embedder(hosted or load_encoder(self.embedder)))
 
@@ -82,6 +84,28 @@ class Agent(ModelStrategy):
         episode = self.new_episode()
         for number, (obs, answer) in enumerate(past, start=1):
             yield self.turn(settings, obs).replay(episode, answer, traced=number == len(past) or not only_last)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RehearsingAgent(Agent):
+    """An agent whose training period is its ordinary day, played on the history with nothing at stake."""
+
+    training: int = setting(0, help="The last days of the history that it plays first, as far as there are any.")
+
+    later_arguments: ClassVar[frozenset[str]] = frozenset({"training"})
+
+    def backtest_defaults(self, settings: BacktestSettings) -> Mapping[str, Any]:
+        return {"training": TRAINING_DAYS}
+
+    @property
+    def training_days(self) -> int:
+        return self.training
+
+    def history_wanted(self) -> int:
+        return self.history_needed() + self.training_days
+
+    def opening_calls(self) -> int:
+        return self.training_days * self.most_calls()
 
 
 @dataclass

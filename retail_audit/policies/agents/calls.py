@@ -1,20 +1,22 @@
 """One inner call: its prompt, its schema, and the reading of its reply."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import jinja2
 
+from retail_audit.core.daily import ForecastDecision, allowed_positions
 from retail_audit.core.model import OFF_SCHEMA, TOKEN_LIMIT, UNUSABLE, Message, Reply, Request
 from retail_audit.core.nesting import read_json
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.registry import back_end_of
-from retail_audit.policies.agents.observation import plain
+from retail_audit.policies.agents.observation import Scene, plain
 from retail_audit.policies.replies import CUT_OFF, EMPTY, without_thinking
 
 TEXT = {"type": "string"}
+_TYPES = {"string": (str,), "integer": (int,), "number": (int, float), "array": (list,)}
 _WORD_CHARS, _WORD_TOKENS, _FIELD_TOKENS = 7, 4, 16
 _LEAST_CHARS = 20  # Left free, a small model often writes only the name of the key.
 
@@ -31,23 +33,40 @@ def some_of(numbers: list[int]) -> dict[str, Any]:
     return {"type": "array", "items": {"type": "integer", "enum": numbers}}
 
 
+def whole_number(least: int, most: int) -> dict[str, Any]:
+    return {"type": "integer", "enum": list(range(least, most + 1))}
+
+
+def sized_fields(scene: Scene) -> dict[str, Any]:
+    """The reply of an agent that forecasts, and then names its own position among those that the run allows."""
+    position = {"type": "number", "enum": allowed_positions(scene.shorts, scene.fractions)}
+    return {"reason": TEXT, "direction": one_of("up", "down"), "position": position}
+
+
+def sized_decision(said: Mapping[str, Any]) -> ForecastDecision:
+    return ForecastDecision(said["position"], said["reason"], direction=said["direction"])
+
+
 @dataclass(frozen=True)
 class Ask:
     """One call that an agent wants made.
 
     `role` picks the wording in the template, `facts` fill it, and `fields` are the schemas of the reply's parts.
+    `postscript` names a template whose lines follow the prompt.
     """
 
     role: str
     fields: Mapping[str, Mapping[str, Any]]
     facts: Mapping[str, Any] = field(default_factory=dict)
     chart: Callable[[], bytes] | None = None
+    postscript: str | None = None
 
     def request(self, template: str, settings: ModelSettings, words: int, seed: int) -> Request:
         """Build the request. It limits the length of each text only where the back end can enforce that."""
         drawn = self.chart if settings.input != "text" else None
         shown = {"chart": bool(drawn), "table": settings.input != "chart"}
-        prompt = wording(template, self.role, words=words, **shown, **self.facts)
+        parts = filter(None, (template, self.postscript))
+        prompt = "\n".join(wording(part, self.role, words=words, **shown, **self.facts) for part in parts)
         bounded = back_end_of(settings.name).length_limits
         text_tokens = words * (_WORD_CHARS if bounded else _WORD_TOKENS)  # A figure can take a token a character.
         room = sum(_FIELD_TOKENS + _room(part, text_tokens) for part in self.fields.values())
@@ -59,6 +78,11 @@ class Ask:
             seed=seed,
             options=settings.options or {},
         )
+
+    def with_forecast(self) -> Self:
+        """The same call, which also asks for the direction of the next move."""
+        fields = {**self.fields, "direction": one_of("up", "down")}
+        return replace(self, fields=fields, postscript="forecast-1.jinja")
 
     def read(self, reply: Reply) -> dict[str, Any]:
         """The reply's fields. Raises `CallFailed` unless each is there, allowed and not blank."""
@@ -92,7 +116,7 @@ def _bounded(part: Mapping[str, Any], words: int) -> dict[str, Any]:
 
 
 def _checked(value: Any, part: Mapping[str, Any]) -> Any:
-    if type(value).__name__ != {"string": "str", "integer": "int", "array": "list"}[part["type"]]:
+    if type(value) not in _TYPES[part["type"]]:
         raise TypeError
     if "items" in part:
         return [_checked(item, part["items"]) for item in value]

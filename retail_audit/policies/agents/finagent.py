@@ -11,9 +11,10 @@ import numpy as np
 from retail_audit.core.daily import DailyBars
 from retail_audit.core.policy import Decision
 from retail_audit.core.settings.fields import setting
-from retail_audit.policies.agents.base import Agent
+from retail_audit.policies.agents.base import RehearsingAgent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
 from retail_audit.policies.agents.observation import Scene, excerpts
+from retail_audit.policies.agents.training import rehearse
 from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Calls, Item
 from retail_audit.policies.daily.rules import AtrBand, Bollinger, SmaCross, TrendFollowing
 from retail_audit.renderers.candle_chart import draw_candles, draw_trades
@@ -25,7 +26,7 @@ _RULE_BARS = 250  # Enough for an ATR to forget where it began.
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinAgent(Agent):
+class FinAgent(RehearsingAgent):
     """The FinAgent agent and its arguments."""
 
     top: int = setting(5, min=1, help="The memories that each search takes.")
@@ -59,10 +60,26 @@ class _FinAgentEpisode:
         self._stores: dict[str, list[Item]] = {}
         self._acts: deque[_Act] = deque(maxlen=LOOK_BACK + 1)
         self._last: str | None = None
+        self._begun = False
 
     def converse(self, scene: Scene, turn: AgentTurn) -> Calls:
+        if not self._begun:
+            self._begun = True
+            training = yield from rehearse(
+                scene, turn, self._day, self._agent.training_days, self._agent.history_needed()
+            )
+            self._settle(training.position, scene)  # The account itself starts in cash.
+            training.finish()
+        return (yield from self._day(scene, turn))
+
+    def _settle(self, position: float, scene: Scene) -> None:
+        """Record how the last decision turned out, if that is still to do."""
         if self._last:
-            self._acts.append(_Act(self._last, scene.position, scene.moves(1)[0]))
+            self._acts.append(_Act(self._last, position, scene.moves(1)[0]))
+        self._last = None
+
+    def _day(self, scene: Scene, turn: AgentTurn) -> Calls:
+        self._settle(scene.position, scene)
         self._last = "no decision"  # Until every call has succeeded.
         horizons, past, review = dict.fromkeys(HORIZONS, TEXT), None, None
 

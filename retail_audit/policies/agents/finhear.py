@@ -15,13 +15,15 @@ from retail_audit.core.files import user_path
 from retail_audit.core.policy import Decision
 from retail_audit.core.seeds import derive_seed, digest
 from retail_audit.core.settings.fields import setting
-from retail_audit.policies.agents.base import Agent
+from retail_audit.policies.agents.base import RehearsingAgent
 from retail_audit.policies.agents.calls import TEXT, Ask, one_of
 from retail_audit.policies.agents.finhear_knowledge import (
     STARTER,
+    keywords_of,
     read_knowledge,
 )
 from retail_audit.policies.agents.observation import Scene, excerpts
+from retail_audit.policies.agents.training import rehearse
 from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Calls, Hit, Item
 
 _VIEW = {"analysis": TEXT, "direction": one_of("up", "down")}
@@ -71,7 +73,7 @@ def _beta(name: str, shape: Any) -> tuple[float, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinHear(Agent):
+class FinHear(RehearsingAgent):
     """The FinHEAR agent and its arguments.
 
     Setting `refinement`, `history`, `expertise` or `risk` to false is one of the paper's four ablations.
@@ -85,6 +87,7 @@ class FinHear(Agent):
     documents: int = setting(10, min=1, help="The most documents in a prompt.")
     knowledge: str | None = setting(None, help="The path of a knowledge base.", unset="the starter base")
     style: str | None = setting(None, help="Use only the entries of this style.")
+    keywords: bool = setting(False, help="Cut every entry down to its keywords, as in the paper's Table 5.")
     min_similarity: float = setting(0.3, min=-1, max=1, help="An entry less similar than this is not used.")
     reliability_floor: float = setting(0.4, max=1, help="The floor under alpha in equation 3.")
     similarity_floor: float = setting(0.25, max=1, help="The floor under gamma.")
@@ -96,6 +99,7 @@ class FinHear(Agent):
     softmax_temperature: float = setting(0.1, min=0.001, help="T in equation 5, for the portfolio.")
 
     name, template = "finhear", "finhear-1.jinja"
+    later_arguments = RehearsingAgent.later_arguments | {"keywords"}
 
     def __post_init__(self) -> None:
         style: object = self.style
@@ -108,12 +112,21 @@ class FinHear(Agent):
     def history_needed(self) -> int:
         return self.window if self.history else 1
 
+    @property
+    def training_days(self) -> int:
+        """Only the knowledge base keeps a lesson for longer than the window, so without it more days are wasted."""
+        return self.training if self.refinement and self.expertise else min(self.training, self.window)
+
+    def as_kept(self, text: str) -> str:
+        """A text as the knowledge base holds it."""
+        return keywords_of(text) if self.keywords else text
+
     def most_calls(self) -> int:
         refining = 1 + self.expertise if self.refinement else 0
         return 2 + self.history + self.expertise + self.risk + refining
 
     @property
-    def retrieves(self) -> bool:
+    def embeds(self) -> bool:
         return self.expertise
 
     def read_inputs(self, home: Path | None) -> str | None:
@@ -121,7 +134,10 @@ class FinHear(Agent):
         if not self.expertise:
             return None
         path = STARTER if self.knowledge is None else (home or Path()) / user_path(self.knowledge)
-        entries = read_knowledge(path)
+        entries = [
+            replace(entry, query=self.as_kept(entry.query), knowledge=self.as_kept(entry.knowledge))
+            for entry in read_knowledge(path)
+        ]
         vars(self)["items"] = [
             Item(number, entry.query, entry.knowledge, details={"query": entry.query, "hits": 0, "misses": 0})
             for number, entry in enumerate(entries, start=1)
@@ -158,8 +174,17 @@ class _FinHearEpisode:
         self._agent = agent
         self._forecasts: list[_Forecast] = []
         self._changed: dict[int, Item] = {}
+        self._begun = False
 
     def converse(self, scene: Scene, turn: AgentTurn) -> Calls:
+        if not self._begun:
+            self._begun = True
+            (
+                yield from rehearse(scene, turn, self._day, self._agent.training_days, self._agent.history_needed())
+            ).finish()
+        return (yield from self._day(scene, turn))
+
+    def _day(self, scene: Scene, turn: AgentTurn) -> Calls:
         agent, trend, expert, entry, risk = self._agent, None, None, None, None
         self._forecasts = [reading for reading in self._forecasts if reading.step >= scene.step - agent.window]
         if agent.refinement and self._forecasts and self._forecasts[-1].step == scene.step - 1:
@@ -204,7 +229,9 @@ class _FinHearEpisode:
         self._forecasts[-1] = replace(last, lesson=lesson)
         if entry:
             said = yield Ask("rewriting", {"principle": TEXT}, {"scene": scene, "last": last, "lesson": lesson})
-            self._changed[entry["id"]] = replace(self._changed[entry["id"]], text=said["principle"])
+            self._changed[entry["id"]] = replace(
+                self._changed[entry["id"]], text=self._agent.as_kept(said["principle"])
+            )
 
     def _size(self, scene: Scene, turn: AgentTurn, direction: str, risk: str | None, entry: Hit | None) -> float:
         agent = self._agent

@@ -1,6 +1,7 @@
 """FinHEAR's knowledge base, and its file."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -14,6 +15,13 @@ from retail_audit.policies.agents.observation import plain
 FORMAT, VERSION = "retail-audit-knowledge", 1
 STARTER = Path(__file__).with_name("starter-knowledge-1.json")
 _REBUILD = "Build one with retail-audit knowledge FOLDER."
+_KEYWORDS = 4
+_WORD = re.compile(r"\w[\w'-]*")
+_FILLERS = re.compile(
+    "the|and|but|for|not|its|has|have|had|are|was|were|been|will|would|should|could|may|might|that|this|these|those|"
+    "than|then|there|their|they|them|with|without|from|into|about|after|before|because|while|when|where|which|what|"
+    "toward|towards|through|until|unless|more|most|much|very|often|usually|rather|already|tends?|expect"
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,13 @@ def read_knowledge(path: Path) -> list[KnowledgeEntry]:
     if not isinstance(entries := stored.get("entries"), list) or not entries:
         raise InputError(f'{path} has no list of "entries". {_REBUILD}')
     return [_entry(given, f"{path} entry {number}") for number, given in enumerate(entries, start=1)]
+
+
+def keywords_of(text: str) -> str:
+    """A text's four longest words in their order, leaving out those that only join others."""
+    words = [word for word in dict.fromkeys(_WORD.findall(text.casefold())) if not _FILLERS.fullmatch(word)]
+    longest = sorted(words, key=len, reverse=True)[:_KEYWORDS]
+    return ", ".join(word for word in words if word in longest) or text
 
 
 def write_knowledge(path: Path, entries: Sequence[KnowledgeEntry], origin: dict[str, Any]) -> None:

@@ -2,18 +2,18 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from retail_audit.core.daily import Document
-from retail_audit.core.policy import Decision
+from retail_audit.core.daily import Document, ForecastDecision
 from retail_audit.core.seeds import derive_seed
+from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.fields import setting
-from retail_audit.policies.agents.base import Agent
+from retail_audit.policies.agents.base import TRAINING_DAYS, Agent
 from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of, some_of, wording
 from retail_audit.policies.agents.observation import Scene, labelled, passages
 from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Calls, Item
@@ -103,11 +103,19 @@ def _next_store(trace: Trace) -> str:
 class FinMem(Agent):
     """The FinMem agent and its arguments."""
 
-    training: int = setting(60, help="The last days of the history, on which it is told the next move and explains it.")
+    training: int = setting(
+        TRAINING_DAYS, help="The last days of the history, on which it is told the next move and explains it."
+    )
     top: int = setting(3, min=1, help="The memories that it takes from each store.")
     persona: str | None = setting(None, help="Who the model is told that it is. It is also the query for memories.")
+    forecast: bool = setting(False, help="Also ask for the direction of the next move.")
 
     name, template = "finmem", "finmem-1.jinja"
+    later_arguments = frozenset({"forecast"})
+
+    def backtest_defaults(self, settings: BacktestSettings) -> Mapping[str, Any]:
+        """In a run with shorts it is FinHEAR's baseline, and otherwise FINSABER's."""
+        return {"forecast": settings.shorts}
 
     def history_needed(self) -> int:
         return max(self.training, MOMENTUM_BARS)
@@ -143,7 +151,8 @@ class _FinMemEpisode:
         facts.update(momentum=scene.change(MOMENTUM_BARS), bars=MOMENTUM_BARS)
         numbers = sorted(hit["id"] for hits in facts["memories"].values() for hit in hits)
         fields = {"reason": TEXT, "action": one_of("buy", "sell", "hold")}
-        said = yield Ask("decision", fields | ({"cited": some_of(numbers)} if numbers else {}), facts)
+        ask = Ask("decision", fields | ({"cited": some_of(numbers)} if numbers else {}), facts)
+        said = yield ask.with_forecast() if self._agent.forecast else ask
         self._layers.add("reflection", said["reason"], random)
         cited, sign = set(said.get("cited", ())), int(np.sign(sum(self._profits)))
         self._layers.reward(cited, sign)
@@ -153,7 +162,7 @@ class _FinMemEpisode:
             f"memories ({', '.join(map(str, sorted(cited))) or 'none'}) moves by {FEEDBACK * sign:+d}.",
         )
         turn.state["action"] = said["action"]
-        return Decision(scene.order(said["action"]), said["reason"])
+        return ForecastDecision(scene.order(said["action"]), said["reason"], direction=said.get("direction"))
 
     def _train(self, scene: Scene, turn: AgentTurn, random: np.random.Generator) -> Calls:
         """Replay the history, whose every next move is in the observation, and return the first failed call."""

@@ -1,5 +1,6 @@
 """One decision of an agent, made live or replayed from the archive, and the vector memory that it searches."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from retail_audit.core.arrays import Floats
+from retail_audit.core.arrays import Floats, divide
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import replacing
 from retail_audit.core.model import Reply, Request, archived_call, archived_reply, hash_images
@@ -37,13 +38,21 @@ class Item:
     details: dict[str, Any] = field(default_factory=dict)
 
 
-def nearest(embed: Embed, query: str, items: Sequence[Item], most: int) -> list[Hit]:
-    """The best items by cosine similarity plus bonus (with no bonus, FinHEAR's equation 1). A tie goes to the later."""
+def spread_out(values: Floats) -> Floats:
+    """The values moved and stretched to run from 0 to 1. Equal ones are all 0."""
+    return divide(values - values.min(), np.full(len(values), np.ptp(values)), fill=0)
+
+
+def nearest(embed: Embed, query: str, items: Sequence[Item], most: int, rescaled: bool = False) -> list[Hit]:
+    """The best items by cosine similarity plus bonus (with no bonus, FinHEAR's equation 1). A tie goes to the later.
+
+    If `rescaled`, the similarities are spread out before they are added.
+    """
     if not items:
         return []
     vectors = embed([query, *(item.key for item in items)])
     similarities = (vectors[1:] @ vectors[0]).astype(float).round(_DECIMALS)
-    scores = similarities + [item.bonus for item in items]
+    scores = (spread_out(similarities) if rescaled else similarities) + [item.bonus for item in items]
     return [
         {"id": items[at].id, "similarity": float(similarities[at]), **items[at].details, "text": items[at].text}
         for at in np.argsort(scores, kind="stable")[::-1][:most].tolist()
@@ -75,8 +84,10 @@ class AgentTurn:
         self._archived: Iterator[list[Hit]] = iter(())
         self._traced = False
 
-    def search(self, store: str, query: str, items: Callable[[], Sequence[Item]], most: int) -> list[Hit]:
-        hits = nearest(self._embed, query, items(), most) if self._embed else next(self._archived, None)
+    def search(
+        self, store: str, query: str, items: Callable[[], Sequence[Item]], most: int, rescaled: bool = False
+    ) -> list[Hit]:
+        hits = nearest(self._embed, query, items(), most, rescaled) if self._embed else next(self._archived, None)
         if hits is None:
             raise self._archive_mismatch()
         self.state["found"].append(hits)
@@ -133,11 +144,13 @@ class AgentTurn:
     def transcript(self, charts_to: Path | None) -> Iterator[str]:
         """The lines of a traced replay. Its charts are saved in any folder given."""
         yield from self._parts
-        for role, png, archived_hash in self._charts:
+        drawn = Counter(role for role, _, _ in self._charts)  # A training period draws each many times.
+        for number, (role, png, archived_hash) in enumerate(self._charts, start=1):
+            name = role if drawn[role] == 1 else f"{number:04}-{role}"
             if charts_to is None:
                 yield f"  Chart for {role}: pass --charts-to DIR to save it."
                 continue
-            with replacing(path := charts_to / f"chart-{self._obs.step:03}-{role}.png") as scratch:
+            with replacing(path := charts_to / f"chart-{self._obs.step:03}-{name}.png") as scratch:
                 scratch.write_bytes(png)
             same = hash_images([png]) == archived_hash
             caveat = "" if same else " It is redrawn by other libraries, and may differ a little."

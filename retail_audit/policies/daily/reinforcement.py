@@ -1,22 +1,23 @@
-"""Reinforcement learners from stable-baselines3, with the settings of FINSABER's Table 8."""
+"""Reinforcement learners from stable-baselines3. All but DQN have the settings of FINSABER's Table 8."""
 
-import random
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from retail_audit.core.arrays import Floats, divide
+from retail_audit.core.arrays import Floats
 from retail_audit.core.daily import DailyBars
+from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.fields import setting
-from retail_audit.policies.daily.base import Stage, TrainedStrategy
-from retail_audit.signals.indicators import macd, previous, rsi, sma
+from retail_audit.policies.daily.base import Stage, TrainedStrategy, WindowOrders
+from retail_audit.signals.features import candle_features, standardised
+from retail_audit.signals.indicators import macd, previous, rsi, sma, trailing
 
-_WIDEST_FEATURE = 5.0  # In deviations.
 _ACTION_NOISE = 0.1
 _LEAST_RATE = 1e-12
+_FINHEAR_WINDOW = 5
+_FINHEAR_DISCOUNT = 0.5
 
 
 @dataclass(frozen=True)
@@ -25,32 +26,48 @@ class Learner(TrainedStrategy):
 
     learning_rate: float
     timesteps: int = setting(10_000, min=1)
+    signed: bool = setting(False, help="Go short, if the run allows that.")
+    window: int | None = setting(None, min=1, max=60, help="Read so many days' bars.", unset="today's indicators")
+    discount: float = setting(0.99, max=1, help="What a reward is worth if it comes a day later.")
 
     extra, packages = "rl", ("gymnasium", "stable_baselines3")
+    later_arguments = frozenset({"signed", "window", "discount"})
     options: ClassVar[Mapping[str, Any]]
     noisy: ClassVar[bool] = False
+    four_actions: ClassVar[bool] = False
+
+    def backtest_defaults(self, settings: BacktestSettings) -> Mapping[str, Any]:
+        return {"signed": settings.shorts}
 
     def orders(self, stage: Stage) -> Floats:
-        from retail_audit.policies.daily.gym_env import GymMarket, state_of, target_of
+        from retail_audit.policies.daily.gym_env import FourActionMarket, GymMarket, state_of
+        from retail_audit.signals.forecasters.training import own_randomness
 
-        features = _features(stage.bars)
-        ready = int(np.isnan(features).any(axis=1).argmin())
-        past = slice(ready, stage.first)
-        scaled = divide(features - features[past].mean(axis=0), features[past].std(axis=0), fill=0)
-        scaled = scaled.clip(-_WIDEST_FEATURE, _WIDEST_FEATURE)
+        scaled, past = self._inputs(stage)
+        kind = FourActionMarket if self.four_actions else GymMarket
+        market = kind(scaled[past], stage.bars.opens[past], stage.cost, stage.fractions, self.signed and stage.shorts)
         targets = [0.0]
-        with _own_randomness():
-            agent = self._trained(GymMarket(scaled[past], stage.bars.opens[past], stage.cost, stage.fractions), stage)
+        with own_randomness(stage.seed):
+            agent = self._trained(market, stage, self.discount)
             for row in scaled[stage.first :]:
                 action, _ = agent.predict(state_of(row, targets[-1]), deterministic=True)
-                targets.append(target_of(action, stage.fractions))
+                targets.append(market.target_of(action, targets[-1]))
         return np.array(targets[1:])
 
-    def _trained(self, market: Any, stage: Stage) -> Any:
+    def _inputs(self, stage: Stage) -> tuple[Floats, slice]:
+        """Each bar's features, and the rows of the history that have them all."""
+        if self.window is None:
+            features = _features(stage.bars)
+        else:
+            features = np.hstack([trailing(column, self.window) for column in candle_features(stage.bars).T])
+        past = slice(int(np.isnan(features).any(axis=1).argmin()), stage.first)
+        return standardised(features, past), past
+
+    def _trained(self, market: Any, stage: Stage, discount: float) -> Any:
         import stable_baselines3
         from stable_baselines3.common.noise import NormalActionNoise
 
-        options = {**self.options, "gamma": 0.99, "learning_rate": self.learning_rate}
+        options = {**self.options, "gamma": discount, "learning_rate": self.learning_rate}
         if self.noisy:
             options["action_noise"] = NormalActionNoise(np.zeros(1), np.full(1, _ACTION_NOISE))
         algorithm = getattr(stable_baselines3, type(self).__name__)
@@ -60,15 +77,67 @@ class Learner(TrainedStrategy):
 
 
 @dataclass(frozen=True)
+class ForecastingLearner(Learner):
+    """One of FinHEAR's baselines. With `forecast`, a second agent is trained, and is rewarded for being right."""
+
+    forecast: bool = False
+
+    later_arguments = Learner.later_arguments | {"forecast"}
+
+    def decide(self, stage: Stage) -> WindowOrders:
+        from retail_audit.policies.daily.gym_env import DirectionGame, state_of
+        from retail_audit.signals.forecasters.training import own_randomness
+
+        if not self.forecast:
+            return super().decide(stage)
+        scaled, past = self._inputs(stage)
+        with own_randomness(stage.seed):
+            game = DirectionGame(scaled[past], stage.bars.closes[past])
+            agent = self._trained(game, stage, discount=0.0)  # A forecast changes nothing that follows it.
+            said, _ = agent.predict(np.stack([state_of(row, 0.0) for row in scaled[stage.first :]]), deterministic=True)
+        return WindowOrders(self.orders(stage), said == 1)
+
+
+@dataclass(frozen=True)
 class A2C(Learner):
     learning_rate: float = setting(1e-5, min=_LEAST_RATE, max=1)
     options: ClassVar[dict[str, Any]] = {"ent_coef": 0.1, "vf_coef": 0.5, "max_grad_norm": 0.5, "gae_lambda": 0.95}
 
 
 @dataclass(frozen=True)
-class PPO(Learner):
+class PPO(ForecastingLearner):
     learning_rate: float = setting(2.5e-4, min=_LEAST_RATE, max=1)
     options: ClassVar[dict[str, Any]] = {"batch_size": 64, "ent_coef": 0.1, "clip_range": 0.2, "gae_lambda": 0.95}
+
+    def backtest_defaults(self, settings: BacktestSettings) -> Mapping[str, Any]:
+        """In a run with shorts it is FinHEAR's baseline, and otherwise FINSABER's."""
+        if not settings.shorts:
+            return {}
+        return {"signed": True, "forecast": True, "window": _FINHEAR_WINDOW, "discount": _FINHEAR_DISCOUNT}
+
+
+@dataclass(frozen=True)
+class DQN(ForecastingLearner):
+    """Chooses among long, short, hold and close."""
+
+    learning_rate: float = setting(5e-4, min=_LEAST_RATE, max=1)
+    signed: bool = True
+    window: int | None = setting(_FINHEAR_WINDOW, min=1, max=60)
+    discount: float = setting(_FINHEAR_DISCOUNT, max=1)
+    forecast: bool = True
+
+    options: ClassVar[dict[str, Any]] = {
+        "batch_size": 128,
+        "buffer_size": 100_000,
+        "train_freq": 16,
+        "target_update_interval": 500,
+        "exploration_fraction": 0.5,
+    }
+    four_actions, first_format = True, 3
+    later_arguments: ClassVar[frozenset[str]] = frozenset()
+
+    def backtest_defaults(self, settings: BacktestSettings) -> Mapping[str, Any]:
+        return {}
 
 
 @dataclass(frozen=True)
@@ -96,19 +165,3 @@ def _features(bars: DailyBars) -> Floats:
     line, signal = macd(closes)
     levels = [previous(closes), bars.opens, bars.highs, bars.lows, sma(closes, 10), sma(closes, 30), line, signal]
     return np.column_stack([*(level / closes for level in levels), rsi(closes), volumes - sma(volumes, 30)])
-
-
-@contextmanager
-def _own_randomness() -> Iterator[None]:
-    """Restore the global generators, which the library seeds, and use one thread so that its sums repeat."""
-    import torch
-
-    states, threads = (random.getstate(), np.random.get_state()), torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_num_threads(threads)
