@@ -9,7 +9,8 @@ from retail_audit.backtest.compare import BacktestComparison, compare_evidence, 
 from retail_audit.backtest.report import charts
 from retail_audit.backtest.report import page as parts
 from retail_audit.backtest.report.comparison import comparison_sections, comparison_tables_text
-from retail_audit.backtest.report.tables import side_by_side, task_blocks
+from retail_audit.backtest.report.tables import side_by_side
+from retail_audit.backtest.report.tasks import task_blocks
 from retail_audit.backtest.report.text import STOCK_WINDOW, headline, sample_sentence, study_text
 from retail_audit.backtest.score.caveats import listed_names
 from retail_audit.backtest.score.conditions import distinct_names, relabelled
@@ -152,6 +153,6 @@ def _run_blocks(score: BacktestScore, evidence: BacktestEvidence, key: str, summ
         *parts.robustness_blocks(score, key),
         *parts.capm_blocks(score, key),
         *parts.timing_blocks(score, key),
-        *task_blocks(score.tasks, key),
+        *task_blocks(score.tasks, evidence, outcomes, key),
         *parts.coverage_blocks(score, key),
     ]

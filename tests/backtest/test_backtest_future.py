@@ -1,7 +1,9 @@
 """No decision, selection or prompt may depend on what came later."""
 
 import re
+from dataclasses import replace
 from typing import get_args
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,8 @@ import pytest
 from daily_helpers import FREE, PRICES, Listener, as_bars, backtest, evidence, records, walk, with_other_future
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from published_helpers import count_words
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import retail_audit as ra
 from retail_audit.backtest.run.schedule import make_schedule
@@ -44,6 +48,43 @@ def test_changing_or_appending_later_bars_alters_no_order_of_a_rule(name, seed, 
 def test_nor_of_what_is_trained(name, args, seed, known):
     """Features scaled over the whole file would fail this."""
     assert_blind_to_the_future(STRATEGIES[name](**args), seed, known)
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        *((name, {"epochs": 3}) for name in ("alstm", "informer")),
+        ("stocknet", {"epochs": 2, "documents": 1}),
+        ("dqn", {"timesteps": 250}),
+        ("ppo", {"timesteps": 64, "signed": True, "forecast": True, "window": 5}),
+    ],
+)
+@settings(max_examples=2)
+@given(seed=st.integers(0, 1000), known=st.integers(0, 120))
+def test_nor_any_order_or_forecast_of_finhears_baselines(name, args, seed, known):
+    """Nor anything that they learn, which is held to the bars and the documents before the window."""
+    data, learnt = walk(last="2020-03-31", seed=seed), []
+    texts = [ra.Document(kind="news", text=f"word{step % 7}", published="", step=step) for step in range(-190, 125, 2)]
+    other = [one if one.step <= known + 1 else replace(one, text="another word") for one in texts]
+
+    def decided(frame, documents):
+        stage = Stage(bars=as_bars(frame), first=200, conventions=CONVENTIONS["standard"], shorts=True, fractions=True)
+        found = STRATEGIES[name](**args).decide(replace(stage, documents=tuple(documents)))
+        return np.array(found)[:, : known + 1]
+
+    def noting_weights(optimiser, *_):
+        learnt.append(sum(float(one.detach().sum()) for one in optimiser.param_groups[0]["params"]))
+
+    with (
+        patch("retail_audit.policies.daily.networks.load_encoder", lambda name: count_words),
+        patch.dict(STRATEGIES["ppo"].options, n_steps=64),
+        register_optimizer_step_post_hook(noting_weights),
+    ):
+        whole = decided(data, texts)
+        weights, learnt[:] = learnt.copy(), []
+        decided(with_other_future(data, data.date[199]), [one for one in texts if one.step < 1])
+        assert learnt == weights and weights
+        np.testing.assert_array_equal(decided(with_other_future(data, data.date[200 + known]), other), whole)
 
 
 @pytest.mark.parametrize("selector", get_args(SelectorName)[1:])

@@ -1,8 +1,9 @@
-"""What the three published agents share: no leaks, resuming, failures, `show` and the intraday audit."""
+"""What the published agents share: no leaks, resuming, failures, `show` and the intraday audit."""
 
 import io
 import json
 import math
+import re
 import shutil
 from collections import Counter
 
@@ -23,7 +24,13 @@ from retail_audit.policies.agents.observation import excerpts
 from retail_audit.policies.agents.turn import nearest
 from retail_audit.runner.study import StudyFile
 
-ARGS = {"finhear": {"min_similarity": -1}, "finmem": {"training": 3}, "finagent": {}}
+ARGS = {
+    "finhear": {"min_similarity": -1, "training": 2},
+    "finmem": {"training": 3},
+    "finagent": {"training": 2},
+    "generative-agent": {"training": 3, "reflect_at": 15},
+    "fincon": {"training": 2, "passes": 2},
+}
 each_agent = pytest.mark.parametrize("agent", ARGS)
 
 
@@ -170,6 +177,16 @@ def test_episodes_in_one_batch_share_no_memory(tmp_path, monkeypatch, agent):
 
 
 @each_agent
+def test_show_has_every_call_of_a_decision_and_of_the_training_before_it(tmp_path, monkeypatch, agent):
+    model = Scripted(monkeypatch)
+    documents = [news(*((DAYS[FIRST + day], f"PLANT{day}") for day in range(-3, 2)))]
+    records = run(tmp_path / "run", agent, 3, args=ARGS[agent], documents=documents)
+    shown = "\n".join(ra.show(tmp_path / "run", step=step) for step in (1, 2, 3))
+    assert re.findall(r"Said by ([a-z ]+) \(", shown) == [role for record in records for role in roles(record)]
+    assert all(line in shown for prompt in model.prompts() for line in prompt.splitlines())
+
+
+@each_agent
 def test_a_blind_run_shows_no_symbol_date_or_news(tmp_path, monkeypatch, agent):
     model = Scripted(monkeypatch)
     run(tmp_path / "run", agent, 3, args=ARGS[agent], documents=[news((DAYS[FIRST], "PLANT"))], blind=True)
@@ -219,12 +236,15 @@ def test_a_killed_run_resumes_with_its_memory_and_repeats_no_call(tmp_path, monk
         ("finmem", "decision", Reply('{"reason": "x", "action": "hold", "cited": [99]}'), "not in the schema"),
         ("finagent", "past", Reply('{"summary": " "}'), "not in the schema"),
         ("finagent", "trades", Reply("[]"), "not in the schema"),
+        ("generative-agent", "importance", Reply('{"1": 11}'), "not in the schema"),
+        ("fincon", "decision", Reply('{"reason": "x", "direction": "up", "position": 2}'), "not in the schema"),
+        ("fincon", "decision", Reply('{"reason": "x", "direction": "up", "position": true}'), "not in the schema"),
     ],
 )
 def test_a_failed_inner_call_is_a_counted_failure(tmp_path, monkeypatch, agent, role, reply, reason):
     replies = iter([reply])
     Scripted(monkeypatch, **{role: lambda _: next(replies, None)})
-    records = run(tmp_path / "run", agent, 4, args=ARGS[agent])
+    records = run(tmp_path / "run", agent, 4, args=ARGS[agent] | ({} if agent == "finmem" else {"training": 0}))
     [failed] = [record for record in records if record["action"] is None]
     assert failed["failure"] == f"{role}: {reason}" and role in roles(failed)
     assert "Said by decision" in ra.show(tmp_path / "run", step=4)
@@ -249,7 +269,7 @@ def test_show_lays_out_a_decision_without_the_model_the_embedder_or_the_knowledg
 
 def test_a_stored_run_of_each_agent_still_opens_and_its_prompts_rebuild(tmp_path):
     stored = shutil.copytree(FIXTURES / "agents-v1", tmp_path / "stored")
-    for agent in ARGS:
+    for agent in ("finhear", "finmem", "finagent"):
         for shown in (ra.show(stored / "daily", policy=agent, step=3), ra.show(stored / agent)):
             assert "Told to decision" in shown and "Not shown" not in shown
     assert len(ra.score(stored / "daily").tasks.direction) == 4
@@ -266,7 +286,8 @@ def test_the_intraday_audit_scores_each_agent_on_prices_alone(tmp_path, monkeypa
     assert all("60-minute interval" in prompt for prompt in model.prompts("decision"))
     how = {"policy": agent, "model": MODEL, "args": ARGS[agent], "settings": ra.RunSettings(horizon=60)}
     most = ra.dry_run("sim:dates=2,stocks=1", **how).calls
-    assert len(model.requests) <= most == {"finhear": 66, "finmem": 10, "finagent": 46}[agent]
+    assert len(model.requests) <= most
+    assert most == {"finhear": 66, "finmem": 10, "finagent": 46, "fincon": 20}.get(agent, most)
     if agent == "finhear":
         assert ra.score(tmp_path / "run").name.startswith("finhear on hf:scripted")
 

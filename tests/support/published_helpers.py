@@ -25,6 +25,13 @@ _ROLES = {
     "You review your own": "trades",
     "Explain that move": "training",
     "Here is a passage": "knowledge",
+    "Rate how much each": "importance",
+    "Which three broad": "questions",
+    "You reflect on": "insight",
+    "analyst of a team": "analyst",
+    "In a rehearsal": "review",
+    "It rehearsed twice": "comparison",
+    "You keep the belief": "belief",
 }
 
 
@@ -78,6 +85,8 @@ class Scripted(ScriptedModel):
         said = said(prompt) if callable(said) else said
         if isinstance(said, Reply):
             return said
+        if request.schema is None:
+            return Reply(f"Because.\nFORECAST: up\nACTION: {zlib.crc32(prompt.encode()) % 2}")
         text = json.dumps(filled(request.schema, prompt, role) | (said or {}))
         return Reply(text, input_tokens=len(prompt), output_tokens=len(text))
 
@@ -98,7 +107,9 @@ def stock(moves=(), symbol="AAA", seed=0):
 
 
 def run(out, policy, steps, data=None, *, args=None, documents=(), model=MODEL, first=FIRST, **terms):
-    """The records of a backtest of so many decisions."""
+    """The records of a backtest of so many decisions. FinHEAR and FinAgent train only if `args` say so."""
+    if "finhear" in str(policy) or "finagent" in str(policy):
+        args = {"training": 0, **(args or {})}
     data = stock() if data is None else data
     terms = {"shorts": True, "fractions": True, "symbols": list(data.symbol.unique()), **terms}
     settings = ra.BacktestSettings(start=DAYS[first], end=DAYS[first + steps], **terms)
@@ -114,3 +125,15 @@ def knowledge_file(path, *entries):
 
 def roles(record):
     return [call["role"] for call in record["calls"]]
+
+
+def stored_backtest(out, later):
+    """The command behind the fixtures baselines-v1 and, with the `later` policies, baselines-v3."""
+    policies = ["ppo", "llm-cot", "finhear", "finmem", "finagent"]
+    args = {"training": 2, "timesteps": 1}
+    if later:
+        policies += ["generative-agent", "fincon", "alstm"]
+        args |= {"reflect_at": 12, "passes": 2}
+    news = pd.DataFrame({"symbol": "AAA", "published": DAYS[116:122], "text": "Made-up news."})
+    settings = ra.BacktestSettings(start=DAYS[120], end=DAYS[123], shorts=True, fractions=True)
+    ra.run_backtest(stock(), out, policy=policies, model=MODEL, args=args, settings=settings, documents=[news])

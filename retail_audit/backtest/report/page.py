@@ -10,7 +10,7 @@ from retail_audit.backtest.report.charts import (
     marked_as_leaking,
     regime_chart,
 )
-from retail_audit.backtest.report.tables import task_blocks
+from retail_audit.backtest.report.tasks import task_blocks
 from retail_audit.backtest.report.text import STOCK_WINDOW, best_policy_sentence, headline, sample_sentence
 from retail_audit.backtest.score.evidence import (
     BacktestEvidence,
@@ -48,7 +48,7 @@ def score_page(
         ],
         "Alpha and beta": capm_blocks(score),
         "Timing": timing_blocks(score),
-        "FinHEAR's tasks": task_blocks(score.tasks),
+        "FinHEAR's tasks": task_blocks(score.tasks, evidence, outcomes),
         "Trading and costs": _trading_blocks(score),
         "Coverage": coverage_blocks(score),
         "Biases that remain": bias_blocks(score.biases, score.warnings),

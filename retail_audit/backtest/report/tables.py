@@ -1,6 +1,6 @@
 """A backtest's tables, for the terminal and the report alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -13,17 +13,13 @@ from retail_audit.backtest.score.results import (
     Gap,
     LeaderboardRow,
     RegimeSharpe,
-    TaskReturns,
-    Tasks,
     Timing,
     TrimmedWindows,
 )
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import count
-from retail_audit.reports.page import Block
 from retail_audit.reports.tables import (
     ADJUSTED_P,
-    COEFFICIENT,
     NUMBER,
     PERCENT,
     Cell,
@@ -107,22 +103,6 @@ TIMING_NOTE = (
 REGIME_NOTE = (
     "The mean Sharpe ratio of a stock in a calendar year. The market gains 20% or more in a bull year, and loses 20% "
     "or more in a bear year."
-)
-_DIRECTION_NOTE = (
-    "How often the policy guessed the direction of the next close. FinHEAR states a forecast. Any other policy is "
-    "taken to expect a rise when it is long, so buy-and-hold shows the share of days that rose. MCC is the Matthews "
-    "correlation of forecast and outcome, and is n/a if the forecast never changes. The intervals do not allow for "
-    "trying many policies. They need 20 dates, and for MCC also ten dates with each forecast and each outcome."
-)
-_SINGLE_NOTE = (
-    "Means over n stock-windows. The return is FinHEAR's CR: the sum of each position times the log return from that "
-    "close to the next. A real order cannot fill at the close that it was decided on, so the leaderboard is the "
-    "better guide. Every figure but the gross return pays 0.05% on each buy and sale."
-)
-_PORTFOLIO_TASK_NOTE = (
-    "The same measures, as means over n windows. FinHEAR weights its positions by a softmax of their scores, and "
-    "other policies give each stock an equal share. Markowitz is long only, needs 20 days of history, and stays in "
-    "cash if no stock beat cash there."
 )
 
 
@@ -282,45 +262,3 @@ def omissions(entries: Sequence[Mapping[str, Any]]) -> list[list[Cell]]:
 
 def with_interval(found: Estimate, unit: Unit) -> tuple[Cell, str]:
     return unit.cell(found.estimate), unit.interval(found) or "n/a"
-
-
-def task_tables(tasks: Tasks | None, key: str = "") -> Iterator[tuple[str, Listing, str]]:
-    """The title, table and note of each of FinHEAR's tasks."""
-    if tasks is None:
-        return
-    rows: list[list[Cell]] = [
-        [
-            one.policy,
-            *with_interval(one.accuracy, PERCENT),
-            *with_interval(one.mcc, COEFFICIENT),
-            PERCENT.cell(one.up_share),
-            one.accuracy.n,
-            one.failed_decisions,
-        ]
-        for one in tasks.direction
-    ]
-    columns = ["Policy", "Accuracy", "95% interval", "MCC", "95% interval", "Said up", "n", "Failed"]
-    yield "Next-day direction", Listing(f"{key}direction", columns, rows, wide=True), _DIRECTION_NOTE
-    yield "Single-asset task", _traded(f"{key}single-asset", tasks.single_asset), _SINGLE_NOTE
-    if tasks.portfolio:
-        yield "Portfolio task", _traded(f"{key}portfolio", tasks.portfolio), _PORTFOLIO_TASK_NOTE
-
-
-def task_blocks(tasks: Tasks | None, key: str = "") -> list[Block]:
-    tables = task_tables(tasks, key)
-    return [block for title, table, note in tables for block in (f"{title}. {note}", table)]
-
-
-def _traded(key: str, traded: Sequence[TaskReturns]) -> Listing:
-    rows: list[list[Cell]] = [
-        [
-            one.policy,
-            *map(RETURN.cell, (one.gross_return, one.net_return)),
-            RATIO.cell(one.sharpe),
-            PERCENT.cell(one.max_drawdown),
-            RATIO.cell(one.calmar),
-            one.n,
-        ]
-        for one in traded
-    ]
-    return Listing(key, ["Policy", "Gross return", "Net return", "Sharpe", "Drawdown", "Calmar", "n"], rows, wide=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from retail_audit.backtest.report import tables
-from retail_audit.backtest.report.tables import task_tables
+from retail_audit.backtest.report.tasks import task_tables
 from retail_audit.backtest.score.caveats import listed_names
 from retail_audit.backtest.score.results import (
     BUY_AND_HOLD,
@@ -187,7 +187,7 @@ def _leaderboards(score: BacktestScoreFields) -> Iterator[str]:
 
 
 def _tasks(score: BacktestScoreFields) -> list[str]:
-    return [titled(title, [table], note) for title, table, note in task_tables(score.tasks)]
+    return [titled(title, listings, note) for title, listings, note in task_tables(score.tasks)]
 
 
 def _tests(score: BacktestScoreFields) -> str:

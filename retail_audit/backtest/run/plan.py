@@ -24,7 +24,7 @@ from retail_audit.backtest.run.sample import INDICES, Sample
 from retail_audit.backtest.run.schedule import Schedule, known_symbols, left_out, make_schedule, stocks_of, with_dates
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
-from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings, Conventions
+from retail_audit.core.settings.backtest import CONVENTIONS, BacktestSettings, Conventions, Phase
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record, refuse_inapplicable
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
@@ -151,7 +151,7 @@ def make_plan(job: BacktestJob, market: DailyMarket, folder: RunFolder | None = 
     if len(skipped) == len(entries) * len(schedule.selections):
         raise _nothing_to_run(skipped + schedule.skipped)
     identity = BacktestIdentity(
-        settings=settings,
+        settings=replace(settings, phases=None),  # They change no decision.
         conventions=conventions,
         policies=entries,
         selections=schedule.selections,
@@ -162,7 +162,7 @@ def make_plan(job: BacktestJob, market: DailyMarket, folder: RunFolder | None = 
     )
     every_day = len(market.days) > max(_MOSTLY_EVERY_DAY * (market.days[-1] - market.days[0]).astype(int), 6)
     notices = list(gaps_in_prices(market, identity, sample))
-    facts = {
+    facts: dict[str, Any] = {
         "sample_hash": sample.digest(),
         "days_per_year": 365 if every_day else 252,
         "skipped": schedule.skipped + skipped,
@@ -171,12 +171,20 @@ def make_plan(job: BacktestJob, market: DailyMarket, folder: RunFolder | None = 
         "biases": [*notices, *remaining_biases(market, identity, schedule, sample, job.contenders)],
         "warnings": list(market.warnings),
     }
+    if settings.phases:
+        facts["phases"] = settings.phases
     return BacktestPlan(job, identity, sample, facts, [*notices, *kept_notices(new, contenders)])
 
 
 def _resolved(settings: BacktestSettings, market: DailyMarket, conventions: Conventions) -> BacktestSettings:
     """The settings with their dates, their index, and symbols as the data spells them."""
     settings = with_dates(settings, market)
+    for phase in map(Phase.read, settings.phases or ()):
+        if phase.start < str(settings.start) or phase.end > str(settings.end):
+            raise InputError(
+                f"The phase {phase.name!r} runs from {phase.start} to {phase.end}, and the backtest from "
+                f"{settings.start} to {settings.end}. Give dates within it."
+            )
     index = known_symbols([settings.index], market)[0] if settings.index else None
     settings = replace(
         settings,

@@ -107,6 +107,8 @@ class BacktestWork(Work[EpisodeLogs]):
         if not stored:
             version = max(self.plan.identity.format_version, *map(format_needed, self.plan.job.contenders))
             fields |= {"backtest_version": version, "data": self.source, "token_prices": None, **self.plan.facts}
+        if "phases" in self.plan.facts:
+            fields["phases"] = self.plan.facts["phases"]
         if backend.input_price is not None:
             fields["token_prices"] = [backend.input_price, backend.output_price]
         return fields

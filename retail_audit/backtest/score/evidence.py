@@ -34,7 +34,7 @@ from retail_audit.scorers.daily.performance import daily_returns
 _NEARLY_ALL = 0.95
 _BASELINE = PolicyEntry(label=BUY_AND_HOLD, name=BUY_AND_HOLD, stepped=False)
 # A run with one of these policies is also scored on the tasks of the FinHEAR paper, which compares them.
-# So is one in which any policy states a forecast.
+# So is one that has phases, or in which any policy states a forecast.
 _WITH_TASKS = ("finhear", "finmem", "finagent", "generative-agent", "fincon", "recent-momentum", "mean-reversion")
 
 
@@ -170,12 +170,13 @@ def read_evidence(run: BacktestRun) -> BacktestEvidence:
         for log in logs
         if not log.finished
     ]
-    is_compared = any(log.entry.name in _WITH_TASKS or log.forecasts for log in logs)
+    settings = replace(identity.settings, phases=manifest.get("phases"))
+    is_compared = settings.phases or any(log.entry.name in _WITH_TASKS or log.forecasts for log in logs)
     has_tasks = is_compared and not identity.conventions.calendar_bars
     histories = {(one.symbol, one.start): run.sample.history(one) for one in identity.selections} if has_tasks else None
     whole = BacktestEvidence(
         name=run.folder.path.resolve().name,
-        settings=identity.settings,
+        settings=settings,
         conventions=identity.conventions,
         policies=[entry.label for entry in identity.policies],
         outcomes=outcomes,

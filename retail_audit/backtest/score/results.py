@@ -187,13 +187,18 @@ class SharpeConfidence:
 
 @dataclass(frozen=True, kw_only=True)
 class Direction:
-    """Forecasts of the next close. Failed decisions are left out."""
+    """Forecasts of the next close. Failed decisions are left out.
+
+    `stated` says that they are the policy's own, and are not read from its positions.
+    """
 
     policy: str
     accuracy: Estimate
     mcc: Estimate
     up_share: float | None
     failed_decisions: int
+    stated: bool = False
+    symbol: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,6 +207,24 @@ class TaskReturns:
 
     policy: str
     n: int
+    gross_return: float
+    net_return: float
+    sharpe: float | None
+    max_drawdown: float | None
+    calmar: float | None
+    symbol: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PhaseReturns:
+    """Those measures over a phase's `days` with a return, for one `symbol` or else for the portfolio."""
+
+    phase: str
+    start: str
+    end: str
+    policy: str
+    symbol: str | None
+    days: int
     gross_return: float
     net_return: float
     sharpe: float | None
@@ -216,6 +239,9 @@ class Tasks:
     direction: tuple[Direction, ...]
     single_asset: tuple[TaskReturns, ...]
     portfolio: tuple[TaskReturns, ...]
+    direction_by_symbol: tuple[Direction, ...] = ()
+    single_asset_by_symbol: tuple[TaskReturns, ...] = ()
+    phases: tuple[PhaseReturns, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

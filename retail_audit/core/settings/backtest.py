@@ -3,14 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.settings.fields import Day, Settings, changed_fields, same_as, setting, spelled
+from retail_audit.core.settings.fields import Day, Settings, changed_fields, parse_day, same_as, setting, spelled
 from retail_audit.core.settings.intraday import RunSettings
 
 SelectorName = Literal["fixed", "random", "momentum", "low-volatility", "fincon"]
 ConventionsName = Literal["standard", "finsaber"]
+_MOST_PHASES = 20
 _SPAN = re.compile(r"(\d{1,4})\s*(y|years?|m|months?|d|days?)", re.IGNORECASE)
 
 
@@ -64,6 +65,35 @@ def parse_symbols(name: str, given: Any) -> tuple[str, ...]:
     if not (symbols := tuple(dict.fromkeys(one.strip() for one in names if one.strip()))):
         raise InputError(f"{name} is empty. Give names such as AAPL,MSFT, or leave it out.")
     return symbols
+
+
+class Phase(NamedTuple):
+    """A named part of the period, with both of its dates included."""
+
+    name: str
+    start: str
+    end: str
+
+    @classmethod
+    def read(cls, text: str) -> Self:
+        name, _, dates = (part.strip() for part in text.rpartition("="))
+        first, dots, last = dates.partition("..")
+        if not (name and dots):
+            raise InputError(f"phases has {text!r}. Give a name and two dates, as rally=2023-02-01..2023-05-04.")
+        phase = cls(name, *(parse_day(f"A date of the phase {name!r}", day.strip()) for day in (first, last)))
+        if phase.start >= phase.end:
+            raise InputError(f"The phase {name!r} runs from {phase.start} to {phase.end}. Give a start before the end.")
+        return phase
+
+
+def _phases(name: str, given: Any) -> tuple[str, ...]:
+    texts = given.split(",") if isinstance(given, str) else given
+    if not isinstance(texts, list | tuple) or not 0 < len(texts) <= _MOST_PHASES:
+        raise InputError(f"{name} is {given!r}. Give from 1 to {_MOST_PHASES}, each as rally=2023-02-01..2023-05-04.")
+    phases = [Phase.read(str(text)) for text in texts]
+    if len({phase.name for phase in phases}) < len(phases):
+        raise InputError(f"{name} is {given!r}. Give each phase a name of its own.")
+    return tuple("{}={}..{}".format(*phase) for phase in phases)
 
 
 def _span(name: str, given: Any) -> str:
@@ -130,6 +160,12 @@ class BacktestSettings(Settings):
     fee_bps: float | None = setting(
         None, max=5_000, help="A commission in basis points of each order's value, in place of that on each share."
     )
+    phases: str | Sequence[str] | None = setting(
+        None,
+        parse=_phases,
+        help="Parts of the period to score apart, as rally=2023-02-01..2023-05-04, with commas between them. "
+        "They change no decision, so a finished run takes new ones.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -146,5 +182,7 @@ class BacktestSettings(Settings):
         per_share = [name for name in changed_fields(self) if name in ("fee_per_share", "min_fee", "max_fee")]
         if self.fee_bps is not None and per_share:
             raise InputError(f"--fee-bps takes the place of --{spelled(per_share[0])}. Give one of them.")
+        if self.phases and self.conventions == "finsaber":
+            raise InputError("Phases are scored as in FinHEAR's tasks, which need the standard conventions.")
         if self.as_traded and self.conventions == "finsaber":
             raise InputError("The finsaber conventions use adjusted prices throughout. Leave out --as-traded.")

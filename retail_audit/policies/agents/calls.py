@@ -34,7 +34,8 @@ def some_of(numbers: list[int]) -> dict[str, Any]:
 
 
 def whole_number(least: int, most: int) -> dict[str, Any]:
-    return {"type": "integer", "enum": list(range(least, most + 1))}
+    """The highest comes first, since a dry run takes the first choice and must not count too few calls."""
+    return {"type": "integer", "enum": list(range(most, least - 1, -1))}
 
 
 def sized_fields(scene: Scene) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class NetworkStrategy(TrainedStrategy):
     learning_rate: float = setting(5e-3, min=1e-12, max=1)
 
     extra = "agents"
-    packages = ("torch",)
+    packages: ClassVar[tuple[str, ...]] = ("torch",)
     first_format = 3
 
     def orders(self, stage: Stage) -> Floats:
