@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from retail_audit.audit.latent.pretrain import pretrain_latent
     from retail_audit.audit.latent.train import train_latent
     from retail_audit.audit.log_import.import_log import import_log
+    from retail_audit.audit.phrases.phrases import Phrases, phrases
     from retail_audit.audit.planning.plan import Plan, plan
     from retail_audit.audit.run.dry_run import dry_run
     from retail_audit.audit.run.generate import generate
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.knowledge.build import build_knowledge
+    from retail_audit.market.record.import_market import import_market
     from retail_audit.market.run.dry_run import dry_run_market
     from retail_audit.market.run.run_market import run_market
     from retail_audit.market.score.score import MarketScore
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from retail_audit.recall.run.run_recall import dry_run_recall, run_recall
     from retail_audit.recall.score.score import RecallScore
     from retail_audit.runner.dry_run import Preview
+    from retail_audit.viewer.view import view
 
 __all__ = [
     "AuditError",
@@ -74,6 +77,7 @@ __all__ = [
     "Observation",
     "Order",
     "Panel",
+    "Phrases",
     "Plan",
     "PlanSettings",
     "Preview",
@@ -100,7 +104,9 @@ __all__ = [
     "export",
     "generate",
     "import_log",
+    "import_market",
     "merge",
+    "phrases",
     "plan",
     "pretrain_latent",
     "probe",
@@ -111,6 +117,7 @@ __all__ = [
     "show",
     "study",
     "train_latent",
+    "view",
 ]
 
 
@@ -121,6 +128,7 @@ _HOMES = {
     "audit.latent.pretrain": "pretrain_latent",
     "audit.latent.train": "train_latent",
     "audit.log_import.import_log": "import_log",
+    "audit.phrases.phrases": "Phrases phrases",
     "audit.planning.plan": "Plan plan",
     "audit.run.dry_run": "dry_run",
     "audit.run.generate": "generate",
@@ -136,6 +144,7 @@ _HOMES = {
     "core.daily": "DailyObservation Document",
     "core.policy": "Decision Observation",
     "knowledge.build": "build_knowledge",
+    "market.record.import_market": "import_market",
     "market.run.dry_run": "dry_run_market",
     "market.run.run_market": "run_market",
     "market.score.score": "MarketScore",
@@ -146,6 +155,7 @@ _HOMES = {
     "recall.run.run_recall": "dry_run_recall run_recall",
     "recall.score.score": "RecallScore",
     "runner.dry_run": "Preview",
+    "viewer.view": "view",
 }
 
 if not TYPE_CHECKING:  # A type checker that saw it would accept any misspelt name.

@@ -14,7 +14,7 @@ from retail_audit.cli.options import OWN_POLICY, PATH
 from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.settings.data import EPISODES
 from retail_audit.core.settings.fields import from_flags
-from retail_audit.core.settings.model import POLICY_PACING
+from retail_audit.core.settings.model import GATEWAY_SETTINGS, POLICY_PACING
 from retail_audit.policies.catalogue import names
 
 
@@ -56,6 +56,7 @@ def panel(data: str, out: Path | None, **flags: Any) -> None:
 @options.model()
 @options.args
 @click.option("--out", type=PATH, help="The run's folder.  [required]")
+@click.option("--name", "title", help="What reports and compare call the run.  [default: its policy or model]")
 @options.dry_run
 @options.settings(api.RunSettings, "intraday")
 @options.settings(api.BarSettings, "intraday")
@@ -86,7 +87,7 @@ def generate(data: str, policy: str | None, out: Path | None, shard: str | None,
     if out is None:
         raise click.UsageError("Missing option '--out'.")
     how = {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}
-    api.generate(data, out, **job, **how, shard=shard, progress=True)
+    api.generate(data, out, **job, **how, shard=shard, name=flags["title"], progress=True)
     if shard:
         note("Done. Once every shard is: retail-audit merge SHARD... --out RUN")
     else:
@@ -108,7 +109,7 @@ def merge(shards: tuple[Path, ...], out: Path) -> None:
 @options.settings(
     api.RunSettings, "intraday", without=("repeat", "placebo", "after", "until_clear"), unset={"stock_days": "6"}
 )
-@options.settings(api.BackendSettings, only=POLICY_PACING)
+@options.settings(api.BackendSettings, only=(*POLICY_PACING, *GATEWAY_SETTINGS))
 @options.as_json
 def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Try a policy on simulated stock-days, and report every fault.

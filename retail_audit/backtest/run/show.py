@@ -15,6 +15,7 @@ from retail_audit.core.text import count, one_line, printable, quoted
 from retail_audit.policies.catalogue import STRATEGIES
 from retail_audit.policies.daily.base import ModelStrategy
 from retail_audit.policies.daily.llm import PlainTrader
+from retail_audit.policies.intraday.llm import explain_own_calls
 
 
 def show(
@@ -25,6 +26,7 @@ def show(
     step: int | None = None,
     policy: str | None = None,
     charts_to: FilePath | None = None,
+    memos: bool = False,
 ) -> str:
     """The first episode that matches. A `step` or a `date` narrows it to one decision, laid out in full."""
     run, charts = BacktestRun.open(path), None if charts_to is None else user_path(charts_to)
@@ -56,7 +58,9 @@ def show(
             lines.append(
                 f"Step {day + 1}, {dates[day]}, close {outcome.bars.closes[day]:.4f}: {_action(log, day, order)}"
             )
-            if step and log.entry.stepped:
+            if memos and log.entry.stepped:
+                lines += [quoted("Memo", memo)] if (memo := log.records[day].get("memo")) else []
+            elif step and log.entry.stepped:
                 lines += _details(run, log, number, step, charts)
             lines += fills.get(day + 1, ())
     if step is None and selection.delisted:
@@ -97,6 +101,7 @@ def _action(log: EpisodeLog, day: int, order: float | None) -> str:
 def _details(run: BacktestRun, log: EpisodeLog, number: int, step: int, charts: Path | None) -> Iterator[str]:
     entry, model = log.entry, run.identity.model
     if not (entry.asks_model and model):
+        yield from explain_own_calls(log.records[step - 1].get("calls", ()))
         if memo := log.records[step - 1].get("memo"):
             yield quoted("Memo", memo)
         return
