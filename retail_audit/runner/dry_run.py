@@ -14,6 +14,7 @@ import numpy as np
 
 from retail_audit.core.arrays import Floats
 from retail_audit.core.model import Reply, Request
+from retail_audit.core.seeds import derive_seed
 from retail_audit.core.text import count, printable
 from retail_audit.models.budget import cost, fewest_tokens, most_tokens
 from retail_audit.models.registry import back_end_of
@@ -196,6 +197,8 @@ class _AgentStandIn(StandIn):
         return Reply(text), len(text.split())
 
     def _value(self, part: Mapping[str, Any]) -> Any:
+        if self.high and part["type"] == "number":  # A position. FinCon stops training if two passes take the same.
+            return part["enum"][derive_seed(self.calls) % len(part["enum"])]
         if "enum" in part:
             return self.direction if self.direction in part["enum"] else part["enum"][0]
         if "items" in part:
