@@ -59,7 +59,14 @@ class SideBySide:
         ]
 
 
-Block = str | Table | Listing | Exhibit | Details | SideBySide | tuple[Chart, ...]
+@dataclass(frozen=True)
+class Definitions:
+    """Terms with their meanings. A page gains these as it is written."""
+
+    terms: Sequence[tuple[str, str]]
+
+
+Block = str | Table | Listing | Exhibit | Details | SideBySide | Definitions | tuple[Chart, ...]
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,10 @@ class Section:
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    """A whole report. `tone` colours the opening box, and `warnings_first` puts the warnings above it."""
+    """A whole report. `tone` colours the opening box, and `warnings_first` puts the warnings above it.
+
+    `definitions` are those of the terms in the opening.
+    """
 
     title: str
     subtitle: str
@@ -82,6 +92,7 @@ class Page:
     warnings: Sequence[str]
     sections: Sequence[Section]
     warnings_first: bool = False
+    definitions: Sequence[tuple[str, str]] = ()
 
     def parts(self) -> Iterator[Table | Listing | Chart]:
         """Everything that can be exported as a file."""
@@ -90,5 +101,5 @@ class Page:
                 yield block
             elif isinstance(block, Exhibit):
                 yield from (block.chart, block.listing)
-            elif not isinstance(block, str | SideBySide):
+            elif not isinstance(block, str | SideBySide | Definitions):
                 yield from block.tables if isinstance(block, Details) else block

@@ -18,6 +18,7 @@ from retail_audit.reports.frames import plain_rows
 from retail_audit.reports.latex import as_latex
 from retail_audit.reports.page import Chart, Page
 from retail_audit.reports.tables import Listing, Table, cell_text
+from retail_audit.reports.terms import with_definitions
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def as_html(page: Page, template: str = "page.html", **values: Any) -> str:
         finalize=_inert,
     )
     environment.filters.update(image=_image, cell=cell_text, kind=lambda block: type(block).__name__)
-    return environment.get_template(template).render(page=page, **values)
+    return environment.get_template(template).render(page=with_definitions(page), **values)
 
 
 def _inert(value: Any) -> Any:
