@@ -93,7 +93,7 @@ TERMS = (
     Term("Conventions", "the rules by which orders are filled and figures are worked out.", r"conventions"),
     Term("Sharpe ratio", "the mean return above cash, divided by its standard deviation, over a year. A pooled one "
          "takes all days as one sample.", r"Sharpe"),
-    Term("Sortino ratio", "the same as the Sharpe ratio, but divided by the deviation of the losses alone.", r"Sortino"),
+    Term("Sortino ratio", "like the Sharpe ratio, but divided by the deviation of the losses alone.", r"Sortino"),
     Term("Calmar ratio", "the yearly return, divided by the size of the largest drawdown.", r"Calmar"),
     Term("Drawdown", "a fall from an earlier peak. A table gives the largest.", r"drawdowns?"),
     Term("Volatility", "the standard deviation of returns, over a year.", r"volatility"),

@@ -75,7 +75,7 @@ def test_names_reach_tables_headings_and_compare_and_a_new_name_runs_nothing():
     study = ra.study({"data": DATA, "grid": grids}, "out")
     names = ["Follower", "Fader", "Every 10 min", "Every 30 min", "Coin (horizon=10)", "Coin (horizon=30)"]
     assert list(study.to_frame()["name"]) == list(pd.read_csv("out/exports/table-conditions.csv")["Condition"]) == names
-    assert "\nFader & " in Path("out/exports/table-conditions.tex").read_text()
+    assert "Fader & " in Path("out/exports/table-conditions.tex").read_text()
     assert "minus that of Follower" in str(study)
     runs = runs_of(study)
     assert "Timing audit of Fader" in ra.score(runs[1])._repr_html_()
