@@ -1,31 +1,29 @@
-"""Plays a policy through a few stock-days for `check`, going on past its mistakes so as to find them all."""
+"""Plays a policy through a few episodes for `check`, going on past its mistakes so as to find them all."""
 
-import json
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from threading import Event
 from typing import Any
 
 import numpy as np
 
-from retail_audit.audit.check.shared_state import generator_positions
-from retail_audit.audit.run.stock_day import StockDay
+from retail_audit.checker.courses import Choice, Course
+from retail_audit.checker.shared_state import generator_positions
 from retail_audit.core.errors import AuditError
-from retail_audit.core.policy import Answer, Decision, Observation, Policy
+from retail_audit.core.policy import Policy
 from retail_audit.core.seeds import derive_seed
-from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.user_code import Unanswered
-from retail_audit.panels.intraday.panel import Panel
 from retail_audit.policies.external.protocol import OutsidePolicy
+from retail_audit.policies.market.long_flat import LongFlatTraders
 from retail_audit.policies.plugins.adapter import attributes_of
 from retail_audit.policies.registry import Start
 
-Cell = tuple[int, int]  # A stock-day's row, and a step.
-ERRORED = Answer(Decision(None, failure="an error in the check"))
+Cell = tuple[int, int]  # An episode's row, and a step.
+ERRORED = Choice(None, "an error")
 _MOST_RESTARTS = 12
 _MOST_OPENING_ERRORS = 40
 
@@ -38,71 +36,75 @@ class GaveUp(Exception):
 class Trial:
     """The answers of one pass. `generators` is where the random generators stood after each step, from step 0."""
 
-    answers: dict[Cell, Answer] = field(default_factory=dict)
+    answers: dict[Cell, Choice] = field(default_factory=dict)
+    given: dict[Cell, tuple[Any, Any]] = field(default_factory=dict)  # Each observation, and the answer as it came.
     generators: dict[Cell, dict[str, Any]] = field(default_factory=dict)
     seconds: list[float] = field(default_factory=list)  # For each step, or round of steps.
 
 
 class TrialRunner:
-    """Runs passes over a sample, whose last row is a decoy. `errors` gathers what went wrong in all of them."""
+    """Runs passes over a course. `errors` gathers what went wrong in all of them."""
 
-    def __init__(self, sample: Panel, settings: RunSettings) -> None:
-        self.rows, self.decoy = range(len(sample) - 1), len(sample) - 1
+    def __init__(self, course: Course) -> None:
+        self.course = course
+        self.rows, self.decoy = range(course.size), course.size
         self.errors: list[AuditError] = []
         self.asked = 0
-        self._sample = sample
-        self._settings = settings
         self._restarts = 0
 
     def one_by_one(self, start: Start, rows: Sequence[int], salt: int = 0, resuming: Trial | None = None) -> Trial:
-        """Run each stock-day alone. With `resuming`, only its second half, after the first half of that pass.
+        """Run each episode alone. With `resuming`, only its second half, after the first half of that pass.
 
-        The shared generators are seeded for each stock-day from `salt`, so that drawing on them hides no other fault.
+        The shared generators are seeded for each episode from `salt`, so that drawing on them hides no other fault.
         """
-        trial = Trial()
+        trial, course = Trial(), self.course
         with self._started(start) as running, _generators_restored():
             for row in rows:
-                day = StockDay(self._sample, row, self._settings)
+                episode = course.episode(row)
                 if resuming and any(at == row and one is ERRORED for (at, _), one in resuming.answers.items()):
                     continue  # A run would have stopped there, with nothing like this in its archive.
-                while resuming and (obs := day.observe()).step <= obs.steps // 2:
-                    day.restore(_as_archived(resuming.answers[row, obs.step]))
+                while resuming and (step := len(episode.past) + 1) <= course.steps // 2:
+                    episode.restore(course.record(episode, resuming.given[row, step][1]))
                 random.seed(seed := derive_seed(salt, row))
                 np.random.seed(seed)
                 trial.generators[row, 0] = generator_positions({})
-                actor = running().begin(day.past)
-                while not day.done:
-                    obs, began = day.observe(), time.perf_counter()
+                actor = running().begin(episode.past)
+                for step in range(len(episode.past) + 1, course.steps + 1):
+                    obs, began = episode.observe(), time.perf_counter()
                     [answer] = self._ask(running(), [actor], [obs])
                     trial.seconds.append(time.perf_counter() - began)
-                    trial.answers[row, obs.step] = answer
-                    trial.generators[row, obs.step] = generator_positions(attributes_of(actor))
-                    day.advance(answer)
-                    if row == self.decoy and obs.step == obs.steps - 1:
+                    self._keep(trial, (row, step), obs, answer)
+                    trial.generators[row, step] = generator_positions(attributes_of(actor))
+                    episode.advance(answer)
+                    if row == self.decoy and step == course.steps - 1:
                         break  # One step short, which puts any count of calls out of phase.
         return trial
 
     def together(self, start: Start, in_threads: bool) -> Trial:
-        """Run all stock-days in step, as many at once as a run would take."""
+        """Run all episodes in step, as many at once as a run would take."""
         trial = Trial()
-        days = [StockDay(self._sample, row, self._settings) for row in self.rows]
+        episodes = [self.course.episode(row) for row in self.rows]
         with ExitStack() as stack, self._started(start) as running, _generators_restored():
-            width, actors = running().batch_size, [running().begin(()) for _ in days]
+            width, actors = running().batch_size, [running().begin(()) for _ in episodes]
             pool = ThreadPoolExecutor(width)
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            while not days[0].done:
-                policy, seen, began = running(), [day.observe() for day in days], time.perf_counter()
+            for step in range(1, self.course.steps + 1):
+                policy, seen, began = running(), [episode.observe() for episode in episodes], time.perf_counter()
                 size = 1 if in_threads else width
-                parts = [(policy, actors[at : at + size], seen[at : at + size]) for at in range(0, len(days), size)]
-                mapping: Callable[..., Iterator[list[Answer]]] = pool.map if in_threads else map
+                parts = [(policy, actors[at : at + size], seen[at : at + size]) for at in range(0, len(episodes), size)]
+                mapping: Callable[..., Iterator[list[Any]]] = pool.map if in_threads else map
                 answers = [answer for part in mapping(lambda part: self._ask(*part), parts) for answer in part]
                 trial.seconds.append(time.perf_counter() - began)
-                for row, (day, obs, answer) in enumerate(zip(days, seen, answers, strict=True)):
-                    trial.answers[row, obs.step] = answer
-                    day.advance(answer)
+                for row, (episode, obs, answer) in enumerate(zip(episodes, seen, answers, strict=True)):
+                    self._keep(trial, (row, step), obs, answer)
+                    episode.advance(answer)
         return trial
 
-    def _ask(self, policy: Policy, actors: Sequence[Any], observations: Sequence[Observation]) -> list[Answer]:
+    def _keep(self, trial: Trial, cell: Cell, obs: Any, answer: Any) -> None:
+        trial.answers[cell] = ERRORED if answer is self.course.errored else self.course.choice(answer)
+        trial.given[cell] = obs, answer
+
+    def _ask(self, policy: Policy, actors: Sequence[Any], observations: Sequence[Any]) -> list[Any]:
         self.asked += len(observations)
         try:
             return policy.decide(actors, observations)
@@ -112,7 +114,7 @@ class TrialRunner:
                 raise GaveUp("it did not answer") from error
             if len(self.errors) == self.asked >= _MOST_OPENING_ERRORS:
                 raise GaveUp("none of its answers could be used") from error
-            return [ERRORED for _ in observations]
+            return [self.course.errored for _ in observations]
 
     @contextmanager
     def _started(self, start: Start) -> Iterator[Callable[[], Policy]]:
@@ -123,7 +125,8 @@ class TrialRunner:
 
             def running() -> Policy:
                 nonlocal policy
-                if isinstance(policy, OutsidePolicy) and policy.channel.broken:
+                agent = policy.policy if isinstance(policy, LongFlatTraders) else policy
+                if isinstance(agent, OutsidePolicy) and agent.channel.broken:
                     self._restarts += 1
                     if self._restarts > _MOST_RESTARTS:
                         raise GaveUp("it had to be started again too often")
@@ -135,10 +138,6 @@ class TrialRunner:
                 yield running
             finally:
                 stopping.set()
-
-
-def _as_archived(answer: Answer) -> dict[str, Any]:
-    return json.loads(json.dumps({**asdict(answer.decision), "state": answer.state}))
 
 
 @contextmanager

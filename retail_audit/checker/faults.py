@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 
-from retail_audit.audit.check.shared_state import SHARED, SharedState
-from retail_audit.audit.check.trial_runs import ERRORED, Cell, GaveUp, Trial, TrialRunner
-from retail_audit.core.policy import Decision
+from retail_audit.checker.courses import Choice, Course
+from retail_audit.checker.shared_state import SHARED, SharedState
+from retail_audit.checker.trial_runs import ERRORED, Cell, GaveUp, Trial, TrialRunner
 from retail_audit.core.text import one_line
 from retail_audit.policies.registry import LoadedPolicy
 
@@ -14,9 +15,6 @@ _PROBABILITY_TOLERANCE = 1e-4  # Single-precision arithmetic depends a little on
 _MARGIN = 0.15
 _KINDS = ("answer", "state", "seed", "batch", "resume")
 _USE_THE_SEED = "Draw every random choice from obs.seed, so that a run can be repeated and --repeat varies it."
-_KEEP_STATE = (
-    "Keep what a stock-day remembers in an instance, set in __init__, or in an outside agent's returned state."
-)
 
 
 @dataclass(frozen=True)
@@ -29,11 +27,7 @@ class Fault:
 
 def differing(first: Trial, second: Trial) -> list[Cell]:
     """Where the action or probability differs. Memos may hold a time or a count, and are not scored."""
-    return [
-        cell
-        for cell in _shared(first, second)
-        if not _same(first.answers[cell].decision, second.answers[cell].decision)
-    ]
+    return [cell for cell in _shared(first, second) if not _same(first.answers[cell], second.answers[cell])]
 
 
 def stands_apart(trial: Trial, usual: Sequence[Trial]) -> bool:
@@ -51,13 +45,13 @@ def answers_where_all_errored(trial: Trial, usual: Sequence[Trial]) -> bool:
     return any(all(other.answers[cell] is ERRORED for other in usual) for cell in answered)
 
 
-def describe(first: Trial, second: Trial) -> str:
+def describe(first: Trial, second: Trial, course: Course) -> str:
     cells = differing(first, second)
     row, step = min(cells, key=lambda cell: cell[::-1])
-    before, after = (_shown(trial.answers[row, step].decision) for trial in (first, second))
+    before, after = (trial.answers[row, step].shown for trial in (first, second))
     return (
-        f"{len(cells):,} of {len(_shared(first, second)):,} answers changed, as at step {step} of "
-        f"stock-day {row + 1}, from {before} to {after}"
+        f"{len(cells):,} of {len(_shared(first, second)):,} answers changed, as at {course.when(step)} of "
+        f"{course.noun} {row + 1}, from {before} to {after}"
     )
 
 
@@ -77,7 +71,7 @@ def follows_the_salt(first: Trial, second: Trial) -> bool:
 
 
 def fixed_seeds(trial: Trial) -> list[str]:
-    """The generators that the policy draws on, and that stand in the same place after every stock-day's first step."""
+    """The generators that the policy draws on, and that stand in the same place after every episode's first step."""
     rows, last = sorted({row for row, _ in trial.answers}), max(step for _, step in trial.answers)
     return [
         name
@@ -88,7 +82,7 @@ def fixed_seeds(trial: Trial) -> list[str]:
 
 
 def _shared(first: Trial, second: Trial) -> list[Cell]:
-    """The cells of both, up to where an error in only one of them put a stock-day on another course."""
+    """The cells of both, up to where an error in only one of them put an episode on another course."""
     cells, parted = [], set()
     for cell in sorted(first.answers.keys() & second.answers.keys()):
         if (first.answers[cell] is ERRORED) != (second.answers[cell] is ERRORED):
@@ -98,15 +92,10 @@ def _shared(first: Trial, second: Trial) -> list[Cell]:
     return cells
 
 
-def _same(first: Decision, second: Decision) -> bool:
+def _same(first: Choice, second: Choice) -> bool:
     if first.probability is None or second.probability is None:
         return first.action == second.action
     return first.action == second.action and abs(first.probability - second.probability) <= _PROBABILITY_TOLERANCE
-
-
-def _shown(decision: Decision) -> str:
-    action = "a failure" if decision.action is None else str(decision.action)
-    return action if decision.probability is None else f"{action} (probability {decision.probability:.4f})"
 
 
 class FaultFinder:
@@ -122,6 +111,11 @@ class FaultFinder:
         self._load = load
         self._trials = trials
         self._rows = trials.rows
+        self._noun = noun = trials.course.noun
+        self._describe = partial(describe, course=trials.course)
+        self._keep_state = (
+            f"Keep what a {noun} remembers in an instance, set in __init__, or in an outside agent's returned state."
+        )
         self._usual: list[Trial] = []  # Passes that should all agree.
         self._generators: list[str] = []
         self._kept: list[str] = []
@@ -141,11 +135,11 @@ class FaultFinder:
         self._usual.append(self._trials.one_by_one(again.start, self._rows))
 
     def repeatability(self) -> None:
-        """Sort answers that change into randomness, and state carried between stock-days."""
+        """Sort answers that change into randomness, and state carried between episodes."""
         first, second = self._usual
         if differing(first, second):
             self._usual.append(third := self._again())
-            changes = f"On the same stock-days with the same seeds, {describe(first, second)}."
+            changes = f"On the same {self._noun}s with the same seeds, {self._describe(first, second)}."
             if not differing(second, third):
                 self._carried(changes)
             elif self._reloads or self._generators:
@@ -153,17 +147,19 @@ class FaultFinder:
             elif self._kept:
                 self._carried(f"{changes} Randomness that is not drawn from obs.seed would look the same.")
             else:
-                self._seed(f"{changes} State that builds up across stock-days would look the same.")
+                self._seed(f"{changes} State that builds up across {self._noun}s would look the same.")
         backwards = self._trials.one_by_one(self._load().start, [self._trials.decoy, *self._rows[::-1]])
         if stands_apart(backwards, self._usual):
-            changes = f"After other stock-days than before, {describe(first, backwards)}."
+            changes = f"After other {self._noun}s than before, {self._describe(first, backwards)}."
             if self._generators:
                 self._seed(changes + self._shared_generator())
             if self._kept or not self._generators:
                 self._carried(changes)
         self._usual.append(backwards)
         if self._kept and not any(fault.kind == "state" for fault in self.faults):
-            self.notes.append(f"It changes {self._kept_names()}, which outlives a stock-day. Keep prices out of that.")
+            self.notes.append(
+                f"It changes {self._kept_names()}, which outlives a {self._noun}. Keep prices out of that."
+            )
 
     def seeding(self) -> None:
         first = self._usual[0]
@@ -172,11 +168,11 @@ class FaultFinder:
             if differing(first, salted) and follows_the_salt(first, salted):
                 self._seed(
                     "It draws on the shared generator of random or numpy.random without seeding it. "
-                    f"When that stood elsewhere, {describe(first, salted)}."
+                    f"When that stood elsewhere, {self._describe(first, salted)}."
                 )
             self._usual.append(salted)
         if fixed := fixed_seeds(first):
-            self._seed(f"The generator {fixed[0]} starts from the same seed on every stock-day.")
+            self._seed(f"The generator {fixed[0]} starts from the same seed on every {self._noun}.")
 
     def batching(self) -> None:
         loaded = self._load()
@@ -185,12 +181,12 @@ class FaultFinder:
         trial = self._trials.together(loaded.start, loaded.concurrent)
         self._time(trial)
         if stands_apart(trial, self._usual):
-            changes = describe(self._usual[0], trial)
+            changes = self._describe(self._usual[0], trial)
             if loaded.concurrent:
-                message = f"With several stock-days under way at once, {changes}. {_KEEP_STATE}"
+                message = f"With several {self._noun}s under way at once, {changes}. {self._keep_state}"
             else:
                 message = (
-                    f"With several stock-days in a call to decide_batch, {changes}. "
+                    f"With several {self._noun}s in a call to decide_batch, {changes}. "
                     "Each answer must rest on its own observation alone, and come in the same order."
                 )
             self.faults.append(Fault("batch", message))
@@ -199,7 +195,7 @@ class FaultFinder:
             if answers_where_all_errored(trial, [singly]):
                 self.faults.append(Fault("batch", "decide_batch answers where decide goes wrong. Make the two agree."))
             elif stands_apart(singly, self._usual):
-                changes = describe(self._usual[0], singly)
+                changes = self._describe(self._usual[0], singly)
                 self.faults.append(
                     Fault("batch", f"With decide in place of decide_batch, {changes}. Make the two agree.")
                 )
@@ -210,8 +206,8 @@ class FaultFinder:
         if self._varies():
             self.notes.append("While its answers vary, smaller faults can hide. Check again once that is fixed.")
         elif differing(first, trial):
-            changes = f"When resumed in the middle of each stock-day, {describe(first, trial)}."
-            self.faults.append(Fault("resume", f"{changes} {_KEEP_STATE} A get_state must return all of it."))
+            changes = f"When resumed in the middle of each {self._noun}, {self._describe(first, trial)}."
+            self.faults.append(Fault("resume", f"{changes} {self._keep_state} A get_state must return all of it."))
 
     def single_form(self) -> None:
         """Look for faults in the `decide` of a policy that runs through its `decide_batch`."""
@@ -236,7 +232,7 @@ class FaultFinder:
 
     def _carried(self, changes: str) -> None:
         where = f" It changes {self._kept_names()}." if self._kept else ""
-        message = f"{changes}{where} What is carried between stock-days can reveal later prices. {_KEEP_STATE}"
+        message = f"{changes}{where} What is carried between {self._noun}s can reveal later prices. {self._keep_state}"
         self._add_once(Fault("state", message))
 
     def _seed(self, evidence: str) -> None:
@@ -247,7 +243,7 @@ class FaultFinder:
             self.faults.append(fault)
 
     def _shared_generator(self) -> str:
-        return f" All stock-days draw on {', '.join(self._generators)}." if self._generators else ""
+        return f" All {self._noun}s draw on {', '.join(self._generators)}." if self._generators else ""
 
     def _kept_names(self) -> str:
         return ", ".join(sorted(self._kept)[:5])
@@ -258,16 +254,21 @@ class FaultFinder:
         self.decisions_per_second = each * (len(trial.seconds) - 1) / max(sum(trial.seconds[1:]), 1e-9)
 
     def _review(self, trial: Trial) -> None:
-        decisions = {cell: answer.decision for cell, answer in trial.answers.items() if answer is not ERRORED}
-        failures = [decision.failure or "" for decision in decisions.values() if decision.action is None]
-        actions = {(step, decision.action) for (_, step), decision in decisions.items() if decision.action is not None}
-        if not actions:
-            reason = one_line(failures[0])
-            self.faults.append(Fault("answer", f'Every decision failed, the first with "{reason}". Return 1 or 0.'))
-        elif failures:
-            reason = one_line(failures[0])
-            self.notes.append(f'{len(failures):,} of {len(decisions):,} decisions failed, the first with "{reason}".')
-        if len({action for _, action in actions}) == 1:
-            self.notes.append("It never switched between long and flat, so it would have no timing to score.")
-        elif actions and len(actions) == len({step for step, _ in actions}):
-            self.notes.append("It acted alike on every stock-day, whatever the prices and seeds.")
+        course = self._trials.course
+        choices = {cell: choice for cell, choice in trial.answers.items() if choice is not ERRORED}
+        failures = [one_line(choice.failure or "") for choice in choices.values() if choice.action is None]
+        if len(failures) == len(choices):
+            self.faults.append(
+                Fault("answer", f'Every decision failed, the first with "{failures[0]}". {course.usage}')
+            )
+            return
+        if failures:
+            self.notes.append(
+                f'{len(failures):,} of {len(choices):,} decisions failed, the first with "{failures[0]}".'
+            )
+        answered = [(cell[1], *trial.given[cell]) for cell, choice in choices.items() if choice.action is not None]
+        for remark in course.remarks(answered):
+            if remark.is_fault:
+                self.faults.append(Fault("answer", remark.text))
+            else:
+                self.notes.append(remark.text)

@@ -1,4 +1,4 @@
-"""Watches the places where Python code can keep something from one stock-day to the next.
+"""Watches the places where Python code can keep something from one episode to the next.
 
 A change there is no fault in itself, since caches and counters are harmless. It explains one.
 """
