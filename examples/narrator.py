@@ -4,7 +4,10 @@ import random
 import re
 
 REMARKS = ("The day is still open.", "Risk looks contained.", "Volatility is a concern.", "Patience should pay.")
-WHIMS = {1: ("This looks like fair value.", "Buyers seem to be in control."), 0: ("I see no clear edge.", "Cash is safer.")}
+WHIMS = {
+    1: ("This looks like fair value.", "Buyers seem to be in control."),
+    0: ("I see no clear edge.", "Cash is safer."),
+}
 
 
 def reply(prompt: str, seed: int) -> str:

@@ -48,9 +48,8 @@ class MemoDecisions:
         self.where = has_memo & decisions.valid
         rows, steps = np.nonzero(self.where)
         weights = timing.ex_ante_weights(decisions, timing.usual_actions(decisions)[decisions.date_index])
-        self.long, self._weights, self._returns = (
-            one[self.where] for one in (decisions.long, weights, decisions.returns_bps)
-        )
+        self.long = decisions.long[self.where]
+        self._weights, self._returns = weights[self.where], decisions.returns_bps[self.where]
         self._dates, self._date_count = decisions.date_index[rows], len(decisions.date_starts)
         cells, self._cells = np.unique(2 * steps + self.long, return_inverse=True)  # A step with an action.
         self._cell_count = len(cells)

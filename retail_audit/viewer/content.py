@@ -164,7 +164,7 @@ class Verdict(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """One run. `score` and `phrases` are called only if the page has room for what they give."""
+    """One run. `score` gives its study's score, and `phrases` tries some phrases, or else the commonest."""
 
     subject: str
     groups: Sequence[Episodes]
@@ -173,9 +173,9 @@ class Reading:
 
 
 def ticks_of(labels: Sequence[str] | Array) -> list[tuple[int, str]]:
-    """A few evenly spaced labels, out of one for each x."""
+    """A few evenly spaced labels, out of one for each x. An empty one is left out."""
     every = max(1, -(-len(labels) // _TICKS))
-    return [(x, str(labels[x])) for x in range(0, len(labels), every)]
+    return [(x, str(labels[x])) for x in range(0, len(labels), every) if labels[x]]
 
 
 def time_labels(times: Array) -> list[str]:

@@ -24,13 +24,13 @@ def page_of(
     """The page, and what it says of anything that was left out.
 
     Args:
-        about: The `title`, `subtitle`, `summaries`, `warnings` and `phrases` to show.
+        about: What it says of the runs as wholes, with its `title` and any `notices`.
         groups: Each group of episodes, with the name of its condition.
         megabytes: The most that the page may take.
     """
     room = megabytes * 1e6 - len(_render(about, [], "").encode()) - _SPARE_BYTES
     kept, words = pack([group for _, group in groups], room, megabytes)
-    notices = _notices(groups, kept)
+    notices = [*about["notices"], *_notices(groups, kept)]
     content = {**about, "notices": notices, "shelves": _shelves(groups, kept)}
     return _render(content, kept, words), notices
 

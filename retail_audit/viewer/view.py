@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from numbers import Real
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 # By the `study` in a run's manifest. Each module has `read(path)`. All else goes to the reader of stock-days.
 _READERS = {"backtest": "backtest", "market": "market", "probe": "probe", "recall": "recall"}
-_MOST_SCORED = 4  # With more runs than this, the page gives no verdicts and no phrases.
+_FEW_RUNS = 4  # With more, some verdict or phrase would be clear by luck, so the page gives none.
 _LEAST_MB, _MOST_MB = 0.2, 200
 
 
@@ -52,7 +52,7 @@ def view(
     if isinstance(max_mb, bool) or not isinstance(max_mb, Real) or not _LEAST_MB <= float(max_mb) <= _MOST_MB:
         raise InputError(f"--max-mb is {max_mb!r}. Give a number from {_LEAST_MB} to {_MOST_MB}.")
     given, wanted = _named(runs), checked_phrases(phrases)
-    readings = dict(_readings(given))
+    readings, unread = _readings(given)
     groups = [
         (": ".join(filter(None, [name if len(readings) > 1 else "", group.condition])) or name, group)
         for name, reading in readings.items()
@@ -60,10 +60,9 @@ def view(
         if len(group.places)
     ]
     if not groups:
-        raise InputError(
-            f"{', '.join(map(str, given.values()))} holds no decisions yet. Repeat the command that made it."
-        )
-    page, notices = page_of(_about(given, readings, wanted), groups, float(max_mb))
+        listed = ", ".join(map(str, given.values()))
+        raise InputError(" ".join(unread[:3]) or f"{listed} holds no decisions yet. Repeat the command that made it.")
+    page, notices = page_of({**_about(given, readings, wanted), "notices": unread}, groups, float(max_mb))
     write_text(path, page)
     for notice in notices:
         log.warning("%s", notice)
@@ -83,16 +82,18 @@ def _named(runs: object) -> dict[str, Path]:
     return named
 
 
-def _readings(given: Mapping[str, Path]) -> Iterator[tuple[str, Reading]]:
+def _readings(given: Mapping[str, Path]) -> tuple[dict[str, Reading], list[str]]:
+    """Each run by its name, and a notice for each run in a study's folder that cannot be read."""
+    readings, notices = {}, []
     for name, path in given.items():
         if not (inside := _runs_in(path)):
-            yield name, _read(path)
+            readings[name] = _read(path)
         for label, run in inside.items():
-            if RunFolder(run).journal.exists() or RunFolder(run).imported.exists():
-                try:
-                    yield f"{name}: {label}" if len(given) > 1 else label, _read(run)
-                except InputError as error:
-                    raise InputError(f"{error} Or give the other runs in {path} one by one.") from error
+            try:
+                readings[f"{name}: {label}" if len(given) > 1 else label] = _read(run)
+            except InputError as error:
+                notices.append(printable(f"{label} is left out. {error}"))
+    return readings, notices
 
 
 def _read(path: Path) -> Reading:
@@ -118,34 +119,30 @@ def _runs_in(folder: Path) -> dict[str, Path]:
 
 
 def _about(given: Mapping[str, Path], readings: Mapping[str, Reading], wanted: Sequence[str]) -> dict[str, Any]:
-    """What the page says of the runs as wholes."""
-    summaries, warned, phrases = [], [], []
-    for name, reading in readings.items() if len(readings) <= _MOST_SCORED else ():
+    """What the page says of the runs as wholes. Of many runs it gives only the warnings."""
+    is_few, summaries, warned, phrases = len(readings) <= _FEW_RUNS, [], [], []
+    for name, reading in readings.items():
+        if is_few and reading.phrases and (found := reading.phrases(wanted)).phrases:
+            phrases.append({"condition": printable(name), **_phrases(found)})
         try:
             score = reading.score()
         except InputError as error:
             warned.append((name, [f"There is no score. {error}"]))
             continue
-        summaries.append({"name": printable(name), "sentences": list(map(printable, score.summary))})
+        verdict, sentences = getattr(score, "verdict", None), list(map(printable, score.summary))
+        summaries.append({"name": printable(name), "verdict": verdict, "sentences": sentences})
         warned.append((name, list(score.warnings)))
-        if reading.phrases and (found := reading.phrases(wanted)).phrases:
-            phrases.append({"condition": printable(name), **_phrases(found)})
     if wanted and not phrases:
         raise InputError(
-            f"--phrase needs the memos of an intraday run or a log, and at most {_MOST_SCORED} runs. Leave it out."
-        )
-    warnings = attribute_warnings(warned)
-    if len(readings) > _MOST_SCORED:
-        warnings.append(
-            f"With more than {_MOST_SCORED} runs, this page gives no verdicts, phrases or warnings about them. "
-            "See the study's report, or view fewer runs."
+            f"--phrase needs the memos of an intraday run or a log, and at most {_FEW_RUNS} runs. Leave it out."
         )
     subjects = ", ".join(dict.fromkeys(reading.subject for reading in readings.values()))
     return {
         "title": one_line(" and ".join(given) if len(given) < 3 else count(len(given), "run"), 120),
         "subtitle": one_line(subjects, 200),
-        "summaries": summaries,
-        "warnings": list(map(printable, warnings)),
+        "runs": len(readings),
+        "summaries": summaries if is_few else [],
+        "warnings": list(map(printable, attribute_warnings(warned))),
         "phrases": phrases,
     }
 

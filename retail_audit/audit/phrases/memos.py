@@ -14,9 +14,9 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, in which each 
 _BREAK = "|"
 _TOKEN = re.compile(rf"\d+(?:[.,]\d+)*|[{_UNSPACED}]|[^\W_{_UNSPACED}]+(?:'[^\W_]+)*|(?P<stop>[.,;:!?()\n|。、])")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").fullmatch
-_LONGEST, _LONGEST_UNSPACED = 3, 4  # Words in a phrase.
+_LONGEST = 4  # Words in a phrase.
 _MOST_READ = 5000  # The memos from which phrases are drawn.
-_CANDIDATES = 400
+_CANDIDATES = 600
 _NEARLY_ALL = 0.95
 _ALIKE = 0.8  # The share of two phrases' memos that they have in common.
 # A phrase neither starts nor ends with one of these. Negations and directions are not among them.
@@ -81,7 +81,7 @@ def _phrases_in(words: Sequence[str]) -> Iterator[tuple[str, ...]]:
         if first in _FILLERS:
             continue
         is_unspaced = bool(_IS_UNSPACED(first))
-        for end, last in enumerate(words[start : start + (_LONGEST_UNSPACED if is_unspaced else _LONGEST)], start + 1):
+        for end, last in enumerate(words[start : start + _LONGEST], start + 1):
             if last == _BREAK or last[0].isdigit():
                 break
             if last not in _FILLERS and end - start > is_unspaced:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from retail_audit.audit.score.evidence import Evidence
-from retail_audit.core.arrays import Floats, Ints
+from retail_audit.core.arrays import Array, Floats, Ints
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import PERCENT
 from retail_audit.viewer.content import (
@@ -32,6 +32,7 @@ from retail_audit.viewer.content import (
 _MOST_STEPS = 600  # Of one episode. A longer account is cut into years, months, weeks or days.
 _MOST_HOLDINGS = 40  # The rows of one step's table.
 _DUST = 1e-6  # Of the account.
+_AT_CLOSES = "Holdings are as they stood at each close. A trade between two closes shows at the later one."
 _TRADES = Column("trades", "Trades", help="The steps at which it traded.")
 _ADDS_UP = "The sum of its steps' returns, after fees, in percent of the account."
 _ACCOUNT = Shelf(
@@ -71,15 +72,18 @@ class _Ledger:
         self.in_currency, self.log = evidence.facts.in_currency, evidence.imported.table
         self.symbols = [one_line(symbol) for symbol in account.symbols]
         self.earned = account.weights * account.returns + account.execution + account.fees
-        self.labels = time_labels(account.times)
+        # When each step starts, and when the last ends. Of the first step's start, only the log may know.
+        earlier = self.log.time[self.log.time < account.times[0]].to_numpy()
+        self.labels = time_labels(np.append(np.sort(earlier)[-1:], account.times))
+        self.labels = self.labels if len(earlier) else ["", *self.labels]
 
     @cached_property
     def bought(self) -> Floats:
         """The change of each weight going into a step, beyond what the price alone would have made of it."""
         weights, values = self.account.weights, self.account.values
         drifted = weights[:-1] * (1 + self.account.returns[:-1]) * (values[:-1] / values[1:])[:, None]
-        change = weights - np.vstack([weights[:1], drifted])
-        is_kept_up = np.abs(np.diff(weights, axis=0, prepend=weights[:1])) < _DUST
+        change = weights - np.vstack([np.zeros_like(weights[:1]), drifted])
+        is_kept_up = np.abs(np.diff(weights, axis=0, prepend=0)) < _DUST
         return np.where(is_kept_up | (np.abs(change) < _DUST), 0, change)
 
     @cached_property
@@ -93,12 +97,13 @@ class _Ledger:
         return written
 
     def title(self, step: int) -> str:
-        return self.labels[step - 1] if step else f"Before {self.labels[0]}"
+        return self.labels[step] or f"Before {self.labels[1]}"
+
+    def span(self, steps: Ints) -> str:
+        return f"{self.labels[steps[0]] or self.labels[1]} to {self.labels[steps[-1] + 1]}"
 
     def ticks(self, steps: Ints) -> list[tuple[int, str]]:
-        return [
-            tick for tick in ticks_of([self.labels[k - 1] if k else "" for k in (*steps, steps[-1] + 1)]) if tick[1]
-        ]
+        return ticks_of(self.labels[steps[0] : steps[-1] + 2])
 
     def said(self, step: int, symbol: str | None = None) -> list[Said]:
         """What was written before a step. A text that several symbols share is given once."""
@@ -169,7 +174,7 @@ def account_groups(evidence: Evidence) -> list[Episodes]:
     ]
 
 
-def _periods(times: Ints) -> list[Ints]:
+def _periods(times: Array) -> list[Ints]:
     """The steps of each episode."""
     steps = np.arange(len(times))
     periods = [steps]
@@ -190,13 +195,14 @@ def _account_story(ledger: _Ledger, start: str, steps: Ints) -> Story:
         weights, bought = account.weights[step], ledger.bought[step]
         facts = {"Long": PERCENT.show(weights.clip(min=0).sum()), "Short": PERCENT.show(-weights.clip(max=0).sum())}
         facts["The market then"] = CHANGE.show(account.market[step])
+        unchanged = "Traded in and out" if account.inside[step] else "Same holdings"
         if ledger.in_currency:
             facts["Value"] = PRICE.show(account.values[step])
         moments.append(
             Moment(
                 title=ledger.title(step),
                 x=x,
-                action=f"Traded {count(np.count_nonzero(bought), 'symbol')}" if bought.any() else "No change",
+                action=f"Traded {count(int(np.count_nonzero(bought)), 'symbol')}" if bought.any() else unchanged,
                 side=int(np.sign(bought.sum())),
                 level=weights.sum(),
                 outcome=CHANGE.show(ledger.earned[step].sum()),
@@ -209,8 +215,9 @@ def _account_story(ledger: _Ledger, start: str, steps: Ints) -> Story:
     trades = [(int(x), values[x], 1 if net[x] >= 0 else -1) for x in np.flatnonzero(ledger.bought[steps].any(axis=1))]
     lines = {"The account, from 100": values, "The market": _compounded(account.market[steps])}
     return Story(
-        title=f"The account, {ledger.labels[steps[0]]} to {ledger.labels[steps[-1]]}",
+        title=f"The account, {ledger.span(steps)}",
         moments=moments,
+        notes=[_AT_CLOSES],
         plot=Plot(lines=lines, ticks=ledger.ticks(steps), lane="Exposure", trades=trades),
     )
 
@@ -254,8 +261,9 @@ def _holding_story(ledger: _Ledger, steps: Ints, column: int) -> Story:
         )
     trades = [(int(x), prices[x], int(np.sign(bought[x]))) for x in np.flatnonzero(bought)]
     return Story(
-        title=f"{symbol}, {ledger.labels[steps[0]]} to {ledger.labels[steps[-1]]}",
+        title=f"{symbol}, {ledger.span(steps)}",
         moments=moments,
+        notes=[_AT_CLOSES],
         plot=Plot(
             lines={"Returns, compounded from 100": prices}, ticks=ledger.ticks(steps), lane="Weight", trades=trades
         ),

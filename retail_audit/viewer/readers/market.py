@@ -46,7 +46,7 @@ _MARKETS = Shelf(
         FAILURES,
     ),
     "deviation",
-    "Round",
+    "Step",
 )
 _TRADERS = Shelf(
     "trader",
@@ -106,9 +106,13 @@ def _rows(market: Market, types: Sequence[str]) -> tuple[dict[str, Any], list[di
         found = measure(market, np.array(types))
         paths = found.prices, found.values, found.volumes
         bubble = bubble_measures(*paths, sum(own.shares for own in market.accounts.values()))
-        row |= {"pattern": classify(*paths), "deviation": bubble["relative_deviation"], "turnover": bubble["turnover"]}
+        row |= {
+            "pattern": classify(*paths).classification,
+            "deviation": bubble["relative_deviation"],
+            "turnover": bubble["turnover"],
+        }
         gains = found.figures["trading_gain"].tolist()
-    traders = [
+    traders: list[dict[str, Any]] = [
         {
             "market": market.number,
             "trader": trader,

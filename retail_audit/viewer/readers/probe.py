@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import one_line
 from retail_audit.probes.run.archive import Answers, PlannedTest, ProbeRun
@@ -32,7 +34,7 @@ _SHELF = Shelf(
     (
         SYMBOL,
         DATE,
-        Column("step", "Step", help="The decision of the probed run that was asked again."),
+        Column("step", "Step"),
         Column("shift", "Shift", unit=POINTS, help="The second arm's chance of long less the first's, in points."),
         FAILURES,
     ),
@@ -52,9 +54,12 @@ def read(path: Path) -> Reading:
 
 
 def _pairs(run: ProbeRun, answers: Answers, test: PlannedTest) -> Episodes:
+    """The pairs of which both arms are answered, with the widest first."""
     actions, chances = laid_out(run, answers, test)
     rows, asked = [], []
-    for pair, shift in zip(test.pairs, shifts.shifts(actions if chances is None else chances), strict=True):
+    found = shifts.shifts(actions if chances is None else chances)
+    for at in np.argsort(-np.abs(found), kind="stable"):
+        pair, shift = test.pairs[at], found[at]
         arms = [[record for record in answers.of_arm(arm) if record] for arm in pair]
         if all(arms):
             date, symbol, step = run.identity.arms[pair[0]]

@@ -60,7 +60,7 @@ def read(path: Path) -> Reading:
     run = RecallRun.open(path)
     arms = run.identity.arms
     asked = [
-        [episode for arm in _ARMS if arm in arms and (episode := first + arms.index(arm)) in run.records]  # type: ignore[arg-type]
+        [episode for arm in _ARMS if arm in arms and (episode := first + arms.index(arm)) in run.records]
         for first in run.identity.episodes[:: len(arms)]
     ]
     asked = [episodes for episodes in asked if episodes]

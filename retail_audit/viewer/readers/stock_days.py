@@ -109,9 +109,7 @@ def _generated(evidence: Evidence, rows: Sequence[int]) -> Callable[[int], Story
 
     def story(row: int) -> Story:
         own, prices = records[int(episodes[row])], minute_prices(sample, places[row])
-        every = next(
-            minutes for minutes in (5, 10, 15, 30, 60, 120, 240) if len(prices) <= 8 * minutes or minutes == 240
-        )
+        every = next((minutes for minutes in (5, 10, 15, 30, 60, 120) if len(prices) <= 8 * minutes), 240)
         ticks = [(minute - 1, f"{minute} min") for minute in range(every, len(prices) + 1, every)]
         moments = _moments(evidence, row, own, prices, lambda step: (step * horizon - 1, f"Minute {step * horizon}"))
         plot = Plot(lines={"Price, from 100": prices}, ticks=ticks, span=horizon, trades=_trades(moments, prices))
@@ -141,7 +139,7 @@ def _logged(evidence: Evidence, rows: Sequence[int]) -> Callable[[int], Story]:
             for step in own
         }
         moments = _moments(evidence, row, own, prices, lambda step: (step - 1, labels[step]))
-        ticks = [tick for tick in ticks_of([labels.get(x + 1, "") for x in range(len(prices))]) if tick[1]]
+        ticks = ticks_of([labels.get(x + 1, "") for x in range(len(prices))])
         plot = Plot(
             lines={"Returns, compounded from 100": prices}, ticks=ticks, trades=_trades(moments, prices, log is None)
         )

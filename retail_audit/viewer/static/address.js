@@ -1,5 +1,6 @@
 // All that the reader has chosen is kept after the # of the address, so any view has a link of its own.
 //   list, condition, episode, step   what is open
+//   x                                in place of the step, a decision's place along the chart
 //   over                             the condition that is laid over it
 //   q, sort                          the search, and a column's key, with "-" before it for descending order
 //   is.KEY, min.KEY, max.KEY         the filters on a column
@@ -18,6 +19,9 @@ function withoutFilters() {
   return Object.fromEntries(keys.map((key) => [key, null]));
 }
 
+const CLOSING = { condition: null, episode: null, step: null, x: null };
+
+/** The changes that open an episode, at a decision that is counted from 1. */
 function openingOf(row, step = null) {
   const fresh = row.shelf === shelfInView() ? {} : { ...withoutFilters(), sort: null };
   const condition = row.shelf.conditions.length > 1 ? row.condition : null;

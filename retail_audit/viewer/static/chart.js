@@ -1,7 +1,7 @@
 // An episode's chart: its lines, the position shaded, the trades marked, and a lane for each condition beneath.
 
 const MARGIN = { left: 52, right: 12, top: 8, axis: 22 };
-const LANE = { title: 18, height: 34, gap: 6 };
+const LANE = { title: 18, height: 30, gap: 6 };
 
 /** Round values between two ends, with the decimals that they need. */
 function axisTicks(low, high) {
@@ -37,7 +37,7 @@ function stretchesOf({ moments, plot }) {
 function chartOf(episode, other, width, pick) {
   const lines = linesOf(episode, other);
   const lanes = [episode, other].filter((one) => one?.plot.lane);
-  const bottom = MARGIN.top + clamp(width * 0.3, 150, 230);
+  const bottom = MARGIN.top + clamp(width * 0.26, 150, 230);
   const laneTop = (at) => bottom + MARGIN.axis + LANE.title + at * (LANE.title + LANE.height + LANE.gap);
   const height = laneTop(lanes.length) - LANE.title;
   const right = width - MARGIN.right;
@@ -45,7 +45,7 @@ function chartOf(episode, other, width, pick) {
   const slack = episode.plot.shaded ? 0 : 0.5;
   const last = Math.max(...lines.map((line) => line.values.length - 1)) + slack || 1;
   const [least, most] = extent([...lines.flatMap((line) => line.values), ...episode.plot.trades.map(([, y]) => y)]);
-  const pad = (most - least) * 0.1 || Math.abs(most) * 0.01 || 1;
+  const pad = (most - least) * (other ? 0.2 : 0.11) || Math.abs(most) * 0.01 || 1;
   const xOf = (x) => MARGIN.left + ((x + slack) / (last + slack)) * (right - MARGIN.left);
   const yOf = (y) => bottom - ((y - least + pad) / (most - least + 2 * pad)) * (bottom - MARGIN.top);
   const frame = { xOf, yOf, bottom, right };
@@ -63,8 +63,9 @@ function chartOf(episode, other, width, pick) {
     axesOf(episode.plot, axisTicks(least - pad, most + pad), frame),
     lines.toReversed().map((line) => svg("path", { class: `line ${line.look}`, d: pathOf(line.values) })),
     future,
+    other && tradesOf(other.plot, frame, 16, "theirs"),
     marksOf(episode, frame),
-    lanes.map((one, at) => laneOf(one, laneTop(at), frame, other)),
+    lanes.map((one, at) => svg("g", { class: at > 0 && "theirs" }, laneOf(one, laneTop(at), frame, other))),
     [pointer, cursor, dot, hint],
   );
 
@@ -93,7 +94,7 @@ function chartOf(episode, other, width, pick) {
     fill(dot, { cx: xOf(x), cy: yOf(values[Math.min(x, values.length - 1)]) }, []);
     fill(future, { x: xOf(x), width: Math.max(0, right - xOf(x) + 1) }, []);
   }
-  return { element: html("figure", {}, legendOf(episode, lines), element), moveTo };
+  return { element: html("figure", {}, legendOf(episode, other, lines), element), moveTo };
 }
 
 function axesOf(plot, { values, decimals }, { xOf, yOf, bottom, right }) {
@@ -120,20 +121,25 @@ function shadingOf(episode, { xOf, bottom }) {
   });
 }
 
-/** The trades, the failed decisions, and the decisions that match the search. */
-function marksOf(episode, { xOf, yOf, bottom }) {
-  const size = episode.plot.trades.length > 60 ? 3 : 5;
-  const trades = episode.plot.trades.map(([x, y, sign]) => {
-    const d = `M${xOf(x)},${yOf(y) + sign * 4}l${size},${sign * size * 1.7}h${-2 * size}z`;
-    return svg("path", { class: `trade ${sign > 0 ? "buy" : "sell"}`, d });
+/** A triangle for each trade, `gap` pixels below a purchase or above a sale. */
+function tradesOf({ trades }, { xOf, yOf }, gap, look = "") {
+  const size = trades.length > 60 ? 3 : 5;
+  return trades.map(([x, y, sign]) => {
+    const d = `M${xOf(x)},${yOf(y) + sign * gap}l${size},${sign * size * 1.7}h${-2 * size}z`;
+    return svg("path", { class: `trade ${sign > 0 ? "buy" : "sell"} ${look}`, d });
   });
+}
+
+/** The trades, the failed decisions, and the decisions that match the search. */
+function marksOf(episode, frame) {
+  const { xOf, bottom } = frame;
   const failures = episode.moments
     .filter(({ side }) => side == null)
     .map(({ x }) => svg("path", { class: "failure", d: `M${xOf(x) - 3.5},${MARGIN.top + 4}l7,7m0,-7l-7,7` }));
   const matches = matchesIn(episode.row).map((at) =>
     svg("circle", { class: "match", r: 3.5, cx: xOf(episode.moments[at].x), cy: bottom - 5 }),
   );
-  return [trades, failures, matches];
+  return [tradesOf(episode.plot, frame, 4), failures, matches];
 }
 
 /** The position or other level after each decision, with any probability of long as a line. */
@@ -161,13 +167,14 @@ function laneOf(episode, top, { xOf, right }, isNamed) {
   ];
 }
 
-function legendOf({ plot, moments, row }, lines) {
+function legendOf({ plot, moments, row }, other, lines) {
   const keys = [
     ...lines.map((line) => [line.look, line.name]),
     plot.shaded && moments.some(({ level }) => level > 0) && ["long", "Long"],
     plot.shaded && moments.some(({ level }) => level < 0) && ["short", "Short"],
     plot.trades.some(([, , sign]) => sign > 0) && ["buy", "Bought"],
     plot.trades.some(([, , sign]) => sign < 0) && ["sell", "Sold"],
+    other?.plot.trades.length > 0 && ["buy theirs", `Trades of ${other.row.condition}`],
     moments.some(({ side }) => side == null) && ["failure", "Failed"],
     matchesIn(row).length > 0 && ["match", "Matches the search"],
   ];

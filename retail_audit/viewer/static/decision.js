@@ -1,6 +1,6 @@
 // One decision: what was decided, what followed, and its prompts and replies.
 
-const FOLDS_OVER = 700; // Characters. A longer prompt is shown by its end, until it is asked for.
+const FOLDS_OVER = 500; // Characters. A longer prompt is shown by its end, until it is asked for.
 
 function actionTag({ action, side }) {
   const look = side == null ? "failed" : ["short", "flat", "long"][side + 1];
@@ -8,9 +8,10 @@ function actionTag({ action, side }) {
 }
 
 function factList(facts) {
-  const items = facts.map(([name, text]) =>
-    html("div", {}, html("dt", {}, name), html("dd", { class: toneOf(text) }, withMinus(text))),
-  );
+  const items = facts.map(([name, text]) => {
+    const value = name === "Condition" ? html("dd", {}, text) : html("dd", { class: toneOf(text) }, withMinus(text));
+    return html("div", {}, html("dt", {}, name), value);
+  });
   return html("dl", { class: "facts" }, items);
 }
 
@@ -25,28 +26,29 @@ function decisionCard(episode, moment, { heading = moment.title, beside = null }
   return html(
     "section",
     { class: "decision" },
-    html("h3", {}, actionTag(moment), html("span", {}, heading)),
-    factList(facts.filter(Boolean)),
+    html("div", { class: "heading" }, html("h3", {}, actionTag(moment), html("span", {}, heading)), factList(facts.filter(Boolean))),
     blocksOf(moment, beside),
     moment.grid && gridTable(episode, moment),
     episode.lacksPrompts && html("p", { class: "note" }, missing),
   );
 }
 
-/** The memo first, and then the calls in order. What the calls already hold is not shown twice. */
+/** The memo, the calls in order, and whatever was said after them. What the calls hold is not shown twice. */
 function blocksOf({ said, parts }, beside) {
   const quoted = new Set(parts.map(([, body]) => said[body]?.text));
-  const labels = new Set(parts.map(([label]) => label));
-  const apart = said.filter(({ label, text }) => !quoted.has(text) || (label === "Memo" && !labels.has(label)));
+  const lacksMemo = parts.every(([label]) => label !== "Memo");
+  const firstQuoted = said.findIndex(({ label, text }) => label !== "Memo" && quoted.has(text));
+  const apart = said.map(({ label, text }) => {
+    const isShown = !quoted.has(text) || (label === "Memo" && lacksMemo);
+    return isShown && textBlock(label, label === "Why it failed" ? "failed" : "said", highlighted(text));
+  });
   const theirs = beside?.parts.flatMap(([, body]) => (typeof body === "string" ? body.split("\n") : [])) ?? [];
-  return [
-    apart.map(({ label, text }) => textBlock(label, label === "Why it failed" ? "failed" : "said", highlighted(text))),
-    parts.map(([label, body]) => {
-      if (typeof body === "number") return textBlock(label, "said", highlighted(said[body].text));
-      if (body.png) return textBlock(label, "picture", html("img", { src: `data:image/png;base64,${body.png}`, alt: label }));
-      return body ? promptBlock(label, body, new Set(theirs)) : html("p", { class: "note" }, label);
-    }),
-  ];
+  const calls = parts.map(([label, body]) => {
+    if (typeof body === "number") return textBlock(label, "said", highlighted(said[body].text));
+    if (!body.png) return body ? promptBlock(label, body, new Set(theirs)) : html("p", { class: "note" }, label);
+    return textBlock(label, "picture", html("img", { src: `data:image/png;base64,${body.png}`, alt: label }));
+  });
+  return apart.toSpliced(firstQuoted < 0 ? apart.length : firstQuoted, 0, calls);
 }
 
 function textBlock(label, look, body) {
@@ -55,20 +57,25 @@ function textBlock(label, look, body) {
 
 let promptsUnfolded = false;
 
+/** A prompt. Folded, it shows the lines that are not among `theirs`, or if there are none, its end. */
 function promptBlock(label, text, theirs) {
-  const isOwn = (line) => theirs.size && line.trim() && !theirs.has(line);
-  const lines = text.split("\n").map((line) => html("div", { class: isOwn(line) ? "differs" : null }, line || "\n"));
+  const isOwn = (line) => theirs.size > 0 && line.trim() !== "" && !theirs.has(line);
+  const lines = text.split("\n").map((line) => html("div", { class: isOwn(line) && "differs" }, line || "\n"));
+  const differs = text.split("\n").some(isOwn);
   const block = textBlock(label, "told", html("div", {}, lines));
-  if (text.length > FOLDS_OVER && !theirs.size) {
-    const button = html("button", { type: "button" });
-    const fold = (isFolded) => {
-      block.classList.toggle("folded", isFolded);
-      Object.assign(button, { textContent: isFolded ? "Show all" : "Show the end", ariaExpanded: String(!isFolded) });
-    };
-    button.addEventListener("click", () => fold(!(promptsUnfolded = block.classList.contains("folded"))));
+  if (!differs && text.length <= FOLDS_OVER) return block;
+  const [look, briefly] = differs ? ["differences", "Show the differences"] : ["folded", "Show the end"];
+  const button = html("button", { type: "button" });
+  const fold = (isFolded) => {
+    block.classList.toggle(look, isFolded);
+    Object.assign(button, { textContent: isFolded ? "Show all" : briefly, ariaExpanded: String(!isFolded) });
+  };
+  button.addEventListener("click", () => {
+    promptsUnfolded = block.classList.contains(look);
     fold(!promptsUnfolded);
-    block.firstChild.append(button);
-  }
+  });
+  fold(!promptsUnfolded);
+  block.firstChild.append(button);
   return block;
 }
 

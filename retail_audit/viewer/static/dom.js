@@ -38,6 +38,7 @@ function shown(value, unit) {
   return formats.get(key).format(value).replace("-", "−") + suffix;
 }
 
+const withUnit = (value, unit) => shown(value, unit) + (unit?.name === "bps" ? " bps" : "");
 const withMinus = (text) => text.replace(/^-(?=\d)/, "−");
 const counted = (number, noun) => `${shown(number)} ${noun}${number === 1 ? "" : "s"}`;
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);

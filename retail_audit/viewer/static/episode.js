@@ -18,7 +18,8 @@ async function drawEpisode(row) {
 }
 
 function backLink() {
-  return html("a", { class: "back", href: linkTo({ episode: null, condition: null, step: null }) }, "‹ All episodes");
+  const onclick = () => go(CLOSING, true);
+  return html("button", { class: "back", type: "button", onclick }, "‹ All episodes");
 }
 
 function layOutNothing() {
@@ -27,19 +28,12 @@ function layOutNothing() {
 }
 
 function layOutEpisode(episode) {
-  const { row } = episode;
-  const { shelf } = row;
   const hadFocus = byId("episode").contains(document.activeElement) && document.activeElement.id;
-  const figures = shelf.columns.flatMap(({ label, unit, key }, at) => {
-    if ((!unit && !["switches", "trades", "failures"].includes(key)) || row.cells[at] == null) return [];
-    return [[label, shown(row.cells[at], unit) + (unit?.name === "bps" ? " bps" : "")]];
-  });
-  const condition = shelf.conditions.length > 1 && html("p", { class: "condition" }, row.condition);
   refill(
     byId("episode"),
     backLink(),
-    html("div", { class: "heading" }, html("div", {}, html("h2", {}, episode.title), condition), overlayChooser(episode)),
-    factList(figures),
+    html("div", { class: "heading" }, html("h2", {}, episode.title), overlayChooser(episode)),
+    [episode, pane.other].map((one) => one && figuresOf(one.row)),
     episode.notes.map((note) => html("p", { class: "note" }, note)),
     html("div", { id: "chart" }),
     !episode.sideBySide && stepper(episode),
@@ -48,6 +42,14 @@ function layOutEpisode(episode) {
   );
   if (hadFocus) byId(hadFocus)?.focus();
   drawChart();
+}
+
+/** A row's condition and its figures. Columns without `help` only name the episode, as its title does. */
+function figuresOf({ shelf, cells, condition }) {
+  const figures = shelf.columns.flatMap(({ label, unit, help }, at) =>
+    help && cells[at] != null ? [[label, withUnit(cells[at], unit)]] : [],
+  );
+  return factList([...figures, ...(shelf.conditions.length > 1 ? [["Condition", condition]] : [])]);
 }
 
 function drawChart() {
@@ -89,24 +91,28 @@ function stepper(episode) {
   );
 }
 
-/** A line for each decision, with its memo. It is built when it is first opened, since a year has hundreds. */
+/** A line for each decision, with its memo. */
 function timeline(episode) {
   const { step } = episode.row.shelf;
+  const filled = ["outcome", "said"].map((name) => episode.moments.some((moment) => moment[name].length));
   const lineFor = (moment, at) => {
     const href = linkTo(openingOf(episode.row, at + 1));
     return html(
       "tr",
       { onclick: () => goToStep(at).then(() => byId("chart").scrollIntoView({ block: "nearest" })) },
-      html("td", {}, html("a", { href, onclick: (event) => event.preventDefault() }, moment.title)),
+      html("td", {}, html("a", { href, tabindex: -1, onclick: (event) => event.preventDefault() }, moment.title)),
       html("td", {}, actionTag(moment)),
       html("td", { class: toneOf(moment.outcome) }, withMinus(moment.outcome)),
       html("td", {}, highlighted(moment.said[0]?.text.slice(0, 400) ?? "")),
     );
   };
-  const details = html("details", { id: "timeline", open: byId("timeline")?.open }, html("summary", {}, `Every ${step.toLowerCase()}`));
-  const build = () => details.append(tableOf("timeline", ["When", "Action", "What followed", "Memo"], episode.moments.map(lineFor)));
-  details.addEventListener("toggle", build, { once: true });
-  return details;
+  const headings = ["When", "Action", ...["What followed", "Memo"].map((name, at) => (filled[at] ? name : ""))];
+  return html(
+    "details",
+    { id: "timeline", open: byId("timeline")?.open ?? true },
+    html("summary", {}, `Every ${step.toLowerCase()}`),
+    tableOf("timeline", headings, episode.moments.map(lineFor)),
+  );
 }
 
 /** The decision that the address names, by its number or by its place along the chart. */
@@ -130,7 +136,8 @@ function drawDecision() {
     );
     cards[pane.step].ariaCurrent = state.step ? "true" : null;
   } else {
-    const theirs = other?.moments.findLast(({ x }) => x <= moment.x && moment.x < x + other.plot.span);
+    const standing = other?.moments.filter(({ x }) => x <= moment.x && moment.x < x + other.plot.span) ?? [];
+    const theirs = standing.find(({ title }) => title === moment.title) ?? standing[0];
     const named = (one, own) => (other ? `${one.row.condition} · ${own.title}` : own.title);
     cards = [decisionCard(episode, moment, { heading: named(episode, moment), beside: theirs })];
     if (theirs) cards.push(decisionCard(other, theirs, { heading: named(other, theirs), beside: moment }));
@@ -139,6 +146,8 @@ function drawDecision() {
     byId("before").ariaDisabled = String(pane.step === 0);
     byId("after").ariaDisabled = String(pane.step === moments.length - 1);
     byId("copy").textContent = "Copy link";
+    byId("timeline").querySelector("[aria-current]")?.removeAttribute("aria-current");
+    byId("timeline").querySelector("tbody").rows[pane.step].ariaCurrent = "true";
   }
   refill(byId("cards"), cards).classList.toggle("several", cards.length > 1);
 }

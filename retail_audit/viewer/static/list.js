@@ -28,10 +28,11 @@ function orderOf(shelf) {
   return { at: shelf.columns.findIndex(({ key }) => key === sort.replace(/^-/, "")), sign: sort[0] === "-" ? -1 : 1 };
 }
 
+/** Draws the list if its search, filters or order have changed, and says whether they had. */
 function drawList(shelf) {
   const filters = Object.keys(withoutFilters());
   const choices = JSON.stringify([shelf.noun, state.q, state.sort, filters.map((key) => [key, state[key]])]);
-  if (choices === list.choices) return;
+  if (choices === list.choices) return false;
   if (shelf !== list.shelf) drawControls(shelf);
   Object.assign(list, { shelf, choices, rows: chosenRows(shelf), drawn: 0 });
   for (const input of [...byId("filters").elements, byId("search")]) {
@@ -47,9 +48,11 @@ function drawList(shelf) {
   byId("episodes").tBodies[0].replaceChildren();
   byId("scroller").scrollTop = 0;
   drawMoreRows();
+  return true;
 }
 
 function drawControls(shelf) {
+  byId("browser").classList.toggle("wide-list", shelf.columns.length > 7 || shelf.conditions.length > 1);
   const headings = shelf.columns.map(({ key, label, kind, help, unit }) => {
     const onclick = () => go({ sort: state.sort === key ? `-${key}` : key });
     const note = unit?.name === "bps" && html("small", {}, " bps");
@@ -86,10 +89,9 @@ function drawTally(shelf) {
   if (search().steps) {
     const matches = list.rows.reduce((sum, row) => sum + matchesIn(row).length, 0);
     facts.push(counted(matches, `matching ${shelf.step.toLowerCase()}`));
-  } else if (listed.length && shelf.rows.length === shelf.total) {
-    // A sample's mean leans to its extremes. That of a search has hindsight, since later words choose the episode.
-    const mean = shown(listed.reduce((sum, value) => sum + value) / listed.length, column.unit);
-    facts.push(`mean ${column.label.toLowerCase()} ${mean}${column.unit?.name === "bps" ? " bps" : ""}`);
+  } else if (listed.length > 1 && isFairToAverage(shelf)) {
+    const mean = listed.reduce((sum, value) => sum + value) / listed.length;
+    facts.push(`mean ${column.label.toLowerCase()} ${withUnit(mean, column.unit)}`);
   }
   refill(byId("count"), html("b", {}, lead + counted(shelf.rows.length, shelf.noun)), facts.map((fact) => ` · ${fact}`));
 
@@ -110,6 +112,13 @@ function drawTally(shelf) {
   refill(byId("spread"), all.length >= 10 && picture);
 }
 
+/** A sample leans to its extremes, and a choice of episodes by their figures or their words has hindsight. */
+function isFairToAverage(shelf) {
+  const isFiltered = ({ key, kind }) => kind === "number" && (state[`min.${key}`] || state[`max.${key}`]);
+  const isOneCondition = list.rows.every((row) => row.condition === list.rows[0].condition);
+  return isOneCondition && shelf.rows.length === shelf.total && !shelf.columns.some(isFiltered);
+}
+
 function drawMoreRows(atLeast = 0) {
   const end = Math.min(list.rows.length, Math.max(atLeast, list.drawn + ROWS_AT_ONCE));
   fill(byId("episodes").tBodies[0], {}, list.rows.slice(list.drawn, end).map(rowFor));
@@ -124,8 +133,8 @@ function rowFor(row) {
     const text = column.kind === "number" ? shown(value, column.unit) : value;
     const label = at ? text : html("a", { href: linkTo(openingOf(row)), tabindex: -1 }, text);
     const cell = html("td", { class: column.kind, title: column.kind === "choice" && value }, label);
-    if (at === list.shelf.resultAt && value) {
-      cell.classList.add("result", value > 0 ? "gain" : "loss");
+    if (at === list.shelf.resultAt && toneOf(text)) {
+      cell.classList.add("result", toneOf(text));
       cell.style.setProperty("--share", Math.abs(value) / list.reach);
     }
     if (column.key === "failures") cell.classList.add(value ? "failed" : "quiet");

@@ -11,22 +11,24 @@ async function render() {
   byId("browser").hidden = Boolean(sheet);
   for (const tab of byId("tabs").children) tab.ariaCurrent = tab.dataset.list === (sheet ?? shelf.noun) ? "page" : null;
   if (sheet) return;
+  const isBack = document.body.classList.contains("reading") && !state.episode;
   document.body.classList.toggle("reading", Boolean(state.episode)); // A narrow screen shows one pane at a time.
-  drawList(shelf);
-  const row = state.episode ? rowInAddress() : list.rows[0];
+  const isSameList = !drawList(shelf) && list.rows.includes(lastOpened);
+  const row = state.episode ? rowInAddress() : isSameList ? lastOpened : list.rows[0];
   const isNew = row !== lastOpened;
   lastOpened = row;
-  markRow(row, isNew);
+  markRow(row, isNew || isBack);
   if (isNew) byId("episode").scrollTop = 0;
   await drawEpisode(row);
 }
 
 function drawHeader() {
   byId("subtitle").textContent = content.subtitle;
+  const verdict = content.runs === 1 && content.summaries[0]?.verdict;
   const tabs = [
     ...content.shelves.map(({ noun }) => [noun, `${capitalised(noun)}s`]),
     ...(content.phrases.length ? [["phrases", "Phrases"]] : []),
-    ["about", content.summaries.length ? "Score" : "About"],
+    ["about", verdict ? `Verdict: ${verdict}` : content.summaries.length ? "Score" : "About"],
   ];
   const link = ([name, label]) =>
     html("a", { href: `#${new URLSearchParams({ list: name })}`, "data-list": name }, label);
@@ -52,7 +54,7 @@ function moveInList(by) {
 }
 
 function focusList() {
-  if (isNarrow.matches) go({ episode: null, condition: null, step: null });
+  if (isNarrow.matches) go(CLOSING);
   byId("episodes").querySelector('.row[tabindex="0"]')?.focus();
 }
 
@@ -94,7 +96,7 @@ addEventListener("keydown", (event) => {
     action();
   }
 });
-byId("search").addEventListener("input", ({ target }) => go({ q: target.value, condition: null, episode: null, step: null }));
+byId("search").addEventListener("input", ({ target }) => go({ ...CLOSING, q: target.value }));
 byId("filters").addEventListener("submit", (event) => event.preventDefault());
 byId("show-filters").addEventListener("click", ({ target }) => {
   byId("filters").hidden = !byId("filters").hidden;

@@ -3,6 +3,9 @@
 const FINE_BPS = { decimals: 2, signed: true };
 const FINDINGS = { worse: "Worse timing", better: "Better timing", undetected: "Undetected", untested: "Not tested" };
 
+const SCORED_ALONE = "Each run is scored alone. To test their differences, use compare, or see the study's report.";
+const NOT_SCORED = "This page holds too many runs for verdicts or phrases. See the study's report, or view fewer runs.";
+
 function drawPhrases() {
   const sections = content.phrases.map((found) => {
     const gaps = found.rows.flatMap(({ timing_gap }) => [timing_gap.low, timing_gap.high]);
@@ -10,7 +13,7 @@ function drawPhrases() {
     const headings = ["Phrase", "Said", "Long", "Gap in long", "Ex-ante", "Gap in timing", "", "Adjusted p", "Finding"];
     const caveats = found.warnings.filter((text) => !content.warnings.some((known) => known.endsWith(text)));
     return [
-      html("h2", {}, content.summaries.length > 1 ? `Phrases of ${found.condition}` : "Reasons against outcomes"),
+      html("h2", {}, content.runs > 1 ? `Phrases of ${found.condition}` : "Reasons against outcomes"),
       found.summary.map((sentence) => html("p", {}, sentence)),
       caveats.map((text) => html("p", { class: "warning" }, text)),
       tableOf("phrases", headings, found.rows.map((row) => phraseRow(found, row, reach))),
@@ -56,10 +59,11 @@ function intervalPicture({ estimate, low, high }, reach) {
 function drawAbout() {
   refill(
     byId("verdicts"),
-    content.summaries.map(({ name, sentences }) => [
-      html("h2", {}, content.summaries.length > 1 ? `The score of ${name}` : "The score"),
+    content.summaries.map(({ name, verdict, sentences }) => [
+      html("h2", {}, content.runs > 1 ? `The score of ${name}` : "The score", verdict && `: ${verdict}`),
       sentences.map((sentence) => html("p", {}, sentence)),
     ]),
+    content.runs > 1 && html("p", {}, content.summaries.length ? SCORED_ALONE : NOT_SCORED),
     content.warnings.map((text) => html("p", { class: "warning" }, text)),
     html("p", { class: "note" }, "A single episode shows what a policy does, and proves nothing by itself."),
   );
