@@ -1,16 +1,20 @@
 """How far each episode of a backtest has got."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
+import numpy as np
+
 from retail_audit.artifacts.journal import read_journal
+from retail_audit.artifacts.unattributed import unattributed_calls
 from retail_audit.backtest.run.archive import BacktestRun
 from retail_audit.backtest.run.policies import PolicyEntry
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import Usage
+from retail_audit.core.seeds import digest
 from retail_audit.runner.progress import Progress
 
 
@@ -22,8 +26,14 @@ class EpisodeLog:
         steps: The decisions that the episode takes.
         orders: Those made so far. None is a failed decision, or no order from a strategy that is not stepped.
         records: Its records in full, while it is unfinished or if they were asked for.
+<<<<<<< HEAD
         tokens: The input and output tokens so far, after each decision that asked a model.
+        forecasts: Its own forecasts of the next close by step, as 1 for up and -1 for down.
+        logits: FinHEAR's scores over its softmax temperature, by step.
+=======
+        tokens: The input and output tokens so far, after each decision of a policy that is stepped.
         views: FinHEAR's forecast (1 or -1) and its score over the softmax temperature, by step.
+>>>>>>> next
         breakdown: The record of the error that it last stopped on, unless it has gone on since.
     """
 
@@ -35,7 +45,8 @@ class EpisodeLog:
     failures: Counter[str] = field(default_factory=Counter)
     usage: Usage = field(default_factory=Usage)
     tokens: list[tuple[int, int]] = field(default_factory=list)
-    views: dict[int, tuple[int, float]] = field(default_factory=dict)
+    forecasts: dict[int, int] = field(default_factory=dict)
+    logits: dict[int, float] = field(default_factory=dict)
     breakdown: Mapping[str, Any] | None = None
 
     @property
@@ -64,6 +75,22 @@ class EpisodeLogs(Progress):
                     f"{run.folder.journal} line {line} does not follow from the run's earlier decisions. "
                     "Restore the file from a copy, or cut it off before that line and repeat the backtest command."
                 ) from error
+        self._share_out_calls()
+
+    def _share_out_calls(self) -> None:
+        """Spread the calls that belong to no one decision evenly over their policy's, so that its spend is whole."""
+        by_policy: dict[str, Usage] = defaultdict(Usage)
+        for call in unattributed_calls(self.run.folder):
+            by_policy[digest([call.get("policy"), call.get("args")])].add([call])
+        for policy, usage in by_policy.items():
+            logs = [log for log in self.logs.values() if digest([log.entry.name, log.entry.args or None]) == policy]
+            logs = [log for log in logs if log.tokens]
+            before, decisions = 0, sum(len(log.tokens) for log in logs)
+            for log in logs:
+                due = np.outer(before + np.arange(len(log.tokens) + 1), astuple(usage)) // decisions
+                shares, before = due[1:] - due[0], before + len(log.tokens)
+                log.tokens = [(read, written) for read, written in (log.tokens + shares[:, 1:]).tolist()]
+                log.usage = Usage(log.usage.calls + int(shares[-1, 0]), *log.tokens[-1])
 
     def add(self, record: Mapping[str, Any]) -> None:
         log = self.logs[record["episode"]]
@@ -76,7 +103,7 @@ class EpisodeLogs(Progress):
         self.decided[log.entry.label] += len(orders)
         log.usage.add(calls)
         self.add_calls(calls)
-        if log.entry.asks_model:
+        if log.entry.stepped:
             log.tokens.append((log.usage.input_tokens, log.usage.output_tokens))
         self.served_by.update(call["served_by"] for call in calls if call.get("served_by"))
         if log.entry.stepped and orders == [None]:
@@ -84,10 +111,16 @@ class EpisodeLogs(Progress):
             for failures in (log.failures, self.failures[log.entry.label]):
                 failures[str(record.get("failure"))] += 1
         if log.entry.asks_model and "logit" in (state := record.get("state", ())):
-            log.views[record["step"]] = 1 if state["direction"] == "up" else -1, float(state["logit"])
+            log.forecasts[record["step"]] = 1 if state["direction"] == "up" else -1
+            log.logits[record["step"]] = float(state["logit"])
+        log.forecasts.update(enumerate(_forecasts(record), start=record["step"]))
         log.records.append(record)
         if log.finished and record["episode"] not in self._keep:
             log.records.clear()
+
+
+def _forecasts(record: Mapping[str, Any]) -> list[int]:
+    return [record["forecast"]] if "forecast" in record else record.get("forecasts", [])
 
 
 def _check(record: Mapping[str, Any], log: EpisodeLog) -> None:
@@ -99,4 +132,6 @@ def _check(record: Mapping[str, Any], log: EpisodeLog) -> None:
     orders = [record["action"]] if log.entry.stepped else record["orders"]
     whole = "orders" not in record if log.entry.stepped else len(orders) == log.steps
     if not whole or not all(order is None or -1 <= order <= 1 for order in set(orders)):
+        raise ValueError
+    if (forecasts := _forecasts(record)) and (len(forecasts) != len(orders) or set(forecasts) - {1, -1}):
         raise ValueError
