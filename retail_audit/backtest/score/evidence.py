@@ -213,19 +213,12 @@ def outcome_of(run: BacktestRun, log: EpisodeLog) -> EpisodeOutcome:
         due = np.concatenate([[0.0], np.array(log.tokens) @ prices / 1e6])
         decided = outcome.bars.dates[: len(log.tokens)].searchsorted(outcome.dates)
         outcome = replace(outcome, spent=due[decided])
-<<<<<<< HEAD
     forecasts, logits = (
         np.array([by_step.get(step, np.nan) for step in range(1, len(log.orders) + 1)], float) if by_step else None
         for by_step in (log.forecasts, log.logits)
     )
     outcome = replace(outcome, forecasts=forecasts, logits=logits)
-    return replace(outcome, failures=dict(log.failures), usage=usage, spend=spend if usage.calls else 0.0)
-=======
-    if log.views:
-        views = np.array([log.views.get(step, (np.nan, np.nan)) for step in range(1, len(log.orders) + 1)])
-        outcome = replace(outcome, forecasts=views[:, 0], logits=views[:, 1])
     return replace(outcome, failures=dict(log.failures), usage=usage, spend=spend if spend or usage.calls else 0.0)
->>>>>>> next
 
 
 def replay(
