@@ -54,6 +54,8 @@ AGENTS: "Catalogue[type[Agent]]" = Catalogue(
         "finhear": ("policies.agents.finhear:FinHear", "FinHEAR: six roles, a knowledge base and risk-aware sizing."),
         "finmem": ("policies.agents.finmem:FinMem", "FinMem: one call a decision, over a layered memory."),
         "finagent": ("policies.agents.finagent:FinAgent", "FinAgent: five calls a decision, with reflection."),
+        "generative-agent": ("policies.agents.generative:GenerativeAgent", "Rates what it sees, recalls and reflects."),
+        "fincon": ("policies.agents.fincon:FinCon", "FinCon: analysts, a manager, and beliefs learnt on the history."),
     }
 )
 # FINSABER's seven, which `--policy rules` stands for. A new daily rule goes in STRATEGIES.
@@ -77,6 +79,10 @@ STRATEGIES: "Catalogue[type[Strategy]]" = Catalogue(
         "ppo": ("policies.daily.reinforcement:PPO", "Reinforcement learning, by proximal policy optimisation."),
         "sac": ("policies.daily.reinforcement:SAC", "Reinforcement learning, by soft actor-critic."),
         "td3": ("policies.daily.reinforcement:TD3", "Reinforcement learning, by twin delayed DDPG."),
+        "dqn": ("policies.daily.reinforcement:DQN", "Reinforcement learning, by a deep Q-network."),
+        "alstm": ("policies.daily.networks:Alstm", "An LSTM with attention, over the last few days."),
+        "informer": ("policies.daily.networks:Informer", "Informer's encoder, over the last few days."),
+        "stocknet": ("policies.daily.networks:StockNet", "StockNet: a variational model of prices and documents."),
         "llm": ("policies.daily.llm:PlainTrader", "Asks the model for an action at each close."),
         "llm-cot": ("policies.daily.llm:ReasoningTrader", "Asks the model to reason, and then to act."),
         **AGENTS.lines,
