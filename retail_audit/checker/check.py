@@ -35,6 +35,7 @@ from retail_audit.policies.registry import LoadedPolicy, PolicyChoice, load_poli
 from retail_audit.reports.page import Page, Section
 from retail_audit.reports.result import Reported
 from retail_audit.reports.tables import Listing
+from retail_audit.runner.gateway import trial_gateway
 
 log = logging.getLogger(__name__)
 
@@ -139,18 +140,19 @@ def check(
     log.info("Checking %s, in several passes of %s.", loaded.name, count(len(trials.rows) * steps, "decision"))
     found = FaultFinder(partial(load_policy, choice, course.study), trials)
     warnings: list[str] = []
-    try:
-        with _diverted(warnings):
-            found.first_pass(loaded)
-        with _diverted([]):  # The rest would repeat them, and speak of resumes that the user never made.
-            found.repeatability()
-            found.seeding()
-            found.batching()
-            found.resuming()
-            if loaded.start_singly:
-                found.single_form()
-    except GaveUp as reason:
-        found.notes.append(f"The check ended early, because {reason}. Check again once that is fixed.")
+    with trial_gateway(backend):
+        try:
+            with _diverted(warnings):
+                found.first_pass(loaded)
+            with _diverted([]):  # The rest would repeat them, and speak of resumes that the user never made.
+                found.repeatability()
+                found.seeding()
+                found.batching()
+                found.resuming()
+                if loaded.start_singly:
+                    found.single_form()
+        except GaveUp as reason:
+            found.notes.append(f"The check ended early, because {reason}. Check again once that is fixed.")
     faults = (*_grouped(trials.errors), *found.faults)
     return Check(
         name=name_with(loaded.name, choice.arguments),
