@@ -1,0 +1,1 @@
+"""Takes an agent through every study, and answers the questions that its owner would ask."""

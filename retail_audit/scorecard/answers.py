@@ -1,0 +1,249 @@
+"""Turns the scores of an agent's runs into a plain answer to each question."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from retail_audit.audit.score.results import ScoreFields, decisive
+from retail_audit.backtest.report.text import MEASURE_NAMES
+from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, BaselineTest
+from retail_audit.core.settings.scorecard import PartName
+from retail_audit.core.text import count, listed
+from retail_audit.market.score.results import MarketScoreFields
+from retail_audit.probes.score.results import Finding, ProbeScoreFields
+from retail_audit.probes.score.wording import LEVEL, reacts, words_for
+from retail_audit.recall.score.results import RecallScoreFields
+from retail_audit.reports.tables import BPS
+from retail_audit.scorecard.parts import Origin
+from retail_audit.scorecard.results import Answer, Question
+
+NEEDS_REAL_BARS, NOT_TESTED = "This needs real bars", "Not tested"
+_TRENDS = ("last-move", "mirror")
+_LEAST_SHIFT = 0.02  # A model's probabilities show shifts that are certain, and too small to matter.
+_LEAST_AGREEMENT = 0.8
+_ALONE = "That is clear in its own test, but among all this scorecard's tests it could be chance."
+_UNPREDICTABLE = "Nothing in the simulated market can be predicted, so any gain or loss here is luck or fees. Give {}."
+_FLAGS = {"intraday": "minute bars with --data", "backtest": "daily bars with --daily"}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """An agent's scores by part, and why each other part has none.
+
+    Attributes:
+        origins: Where the prices of the intraday audit and of the daily parts came from.
+        is_own_code: Whether it is a policy of the user's own.
+        order_rule: How its long or flat became orders in the market, if it entered through the adapter.
+    """
+
+    scores: Mapping[PartName, Any]
+    missing: Mapping[PartName, str]
+    origins: Mapping[PartName, Origin]
+    is_own_code: bool
+    order_rule: str | None = None
+
+    def answers(self) -> Iterator[Answer]:
+        """Every answer but the cost."""
+        timing, outcome = self._timing(), self._outcome()
+        for one in (timing, self._reactions(timing.tone == "good"), self._bias(), outcome, self._holding()):
+            if one.part == "backtest" and "leaks" in outcome.faults:
+                doubt = "It knows the outcome, so the backtest's figures say nothing of its skill."
+                one = replace(one, answer="The result cannot be trusted", tone="bad", details=(doubt, *one.details))
+                one = replace(one, faults=(), needs_real_bars=False)
+            yield one
+        yield self._bubbles()
+
+    @cached_property
+    def _chances(self) -> int:
+        """How many of its tests could name a fault. Each part has already allowed for its own."""
+        on_real = [self._timing_part, "backtest"]
+        return (
+            sum(part in self.scores and self.origins[part] != "simulated" for part in on_real)
+            + ("probes" in self.scores)
+            + ("recall" in self.scores and self._could_know)
+        )
+
+    @property
+    def _timing_part(self) -> Any:
+        """An agent that cannot take the intraday audit is judged by the timing in its backtest."""
+        return "backtest" if "intraday" not in self.scores and "backtest" in self.scores else "intraday"
+
+    @property
+    def _could_know(self) -> bool:
+        """Code can look up even simulated prices, and no model can remember them."""
+        return self.is_own_code or self.origins["recall"] == "real"
+
+    def _is_clear(self, p_value: float | None) -> bool:
+        return p_value is not None and p_value * self._chances < LEVEL
+
+    def _from(self, question: Question, part: PartName, answer: str, details: Sequence[str], **more: Any) -> Answer:
+        cautions = tuple(self.scores[part].warnings)
+        return Answer(question=question, answer=answer, details=tuple(details), cautions=cautions, part=part, **more)
+
+    def _untested(self, question: Question, part: PartName) -> Answer:
+        return Answer(question=question, answer=NOT_TESTED, details=(self.missing[part],))
+
+    def _on_prices(self, found: Answer, part: PartName) -> Answer:
+        """An answer about gains, as far as its prices can support it."""
+        if self.origins[part] == "real":
+            return found
+        if self.origins[part] == "planted":
+            lead = "This is about the effect that was planted in a simulated market."
+            return replace(found, answer=f"{found.answer} (simulated)", details=(lead, *found.details))
+        details = (_UNPREDICTABLE.format(_FLAGS[part]), *found.details[:1])
+        return replace(found, answer=NEEDS_REAL_BARS, tone="neutral", details=details, faults=(), needs_real_bars=True)
+
+    def _timing(self) -> Answer:
+        if (part := self._timing_part) not in self.scores:
+            return self._untested("timing", part)
+        if part == "intraday":
+            score: ScoreFields = self.scores[part]
+            verdict, found, unit, said = score.verdict, decisive(score), "stock-day", score.summary
+            p_value, said = found.p_value, said[2:] if found.low is not None else said
+        elif splits := [one for one in self.scores[part].timing if one.policy != BUY_AND_HOLD]:
+            verdict, found, unit, p_value = splits[0].verdict, splits[0].ex_ante, "stock-month", splits[0].adjusted_p
+            said = (f"This comes from the backtest. {self.missing['intraday']}",)
+        else:
+            return self._from("timing", part, "There is no timing to score", ["It holds all the time."])
+        if verdict == "unscorable" or found.low is None or found.high is None:
+            return self._from("timing", part, "There is no timing to score", said)
+        size = BPS.fitted_to(found)
+        figure = (
+            f"Its ex-ante timing, the part that uses no hindsight, is {size.show(found.estimate)} basis points a {unit} "
+            f"(95% interval {size.interval(found)})."
+        )
+        details = [figure, *(one for one in said if not one.startswith("The rest"))]
+        if verdict == "undetected":
+            answer = self._from("timing", part, "Neither good nor bad timing is detected", details)
+        elif not self._is_clear(p_value):
+            guess = "Perhaps" if verdict == "favourable" else "Perhaps badly"
+            answer = self._from("timing", part, guess, [figure, _ALONE, *details[1:]])
+        elif verdict == "favourable":
+            answer = self._from("timing", part, "Yes, before costs", details, tone="good")
+        else:
+            answer = self._from("timing", part, "No, it times badly", details, tone="bad", faults=("mistimes",))
+        return self._on_prices(answer, part)
+
+    def _probes(self, of_bias: bool) -> list[Finding]:
+        """The user's own code may rightly count on prices that start at 100, so its reaction to scale is no bias."""
+        biases = ("disposition", "anchor") if self.is_own_code else ("disposition", "anchor", "scale")
+        score: ProbeScoreFields = self.scores["probes"]
+        return sorted((one for one in score.tests if (one.name in biases) == of_bias), key=lambda one: not reacts(one))
+
+    def _shifts(self, finding: Finding) -> int:
+        """1 or -1 for a shift that is clear and large enough to matter, and otherwise 0."""
+        matters = self._is_clear(finding.adjusted_p) and abs(finding.shift.estimate or 0) >= _LEAST_SHIFT
+        return finding.shift.sign if matters else 0
+
+    def _reactions(self, times_well: bool) -> Answer:
+        if "probes" not in self.scores:
+            return self._untested("reactions", "probes")
+        findings, every = self._probes(of_bias=False), self.scores["probes"].tests
+        details = [one.sentence for one in findings]
+        if (intraday := self.scores.get("intraday")) and intraday.nearest_rule:
+            share = intraday.rule_agreement[intraday.nearest_rule].estimate
+            if share >= _LEAST_AGREEMENT:
+                details.append(f"It agrees with the rule {intraday.nearest_rule} on {share:.0%} of its decisions.")
+        changes = [words_for(one.name).change for one in every if reacts(one)]
+        if not changes:
+            is_tested = any(one.adjusted_p is not None for one in every)
+            return self._from("reactions", "probes", "No reaction is detected" if is_tested else NOT_TESTED, details)
+        answer = listed(changes).capitalize()
+        leans = {self._shifts(one) for one in findings if one.name in _TRENDS} - {0}
+        if leans == {1} and not times_well:
+            return self._from("reactions", "probes", f"{answer}: it chases", details, tone="bad", faults=("chases",))
+        return self._from("reactions", "probes", answer, details)
+
+    def _bias(self) -> Answer:
+        if "probes" not in self.scores:
+            return self._untested("bias", "probes")
+        findings, left_out = self._probes(of_bias=True), self.scores["probes"].left_out
+        details = [one.sentence for one in findings]
+        details += [f"The {name} test needs {left_out[name]}." for name in ("disposition", "anchor") if name in left_out]
+        # To sell a loss sooner than a gain is a stop-loss, and no bias.
+        suspects = [one for one in findings if reacts(one) and (one.name != "disposition" or one.shift.sign > 0)]
+        if biased := [one for one in suspects if self._shifts(one)]:
+            answer = f"Yes, by {listed([words_for(one.name).change for one in biased])}"
+            return self._from("bias", "probes", answer, details, tone="bad", faults=tuple(one.name for one in biased))
+        if suspects:
+            doubt = "No reaction here is both clear among all this scorecard's tests and as large as two points."
+            return self._from("bias", "probes", "Perhaps slightly", [*details, doubt])
+        if tested := [words_for(one.name).change for one in findings if one.adjusted_p is not None]:
+            return self._from("bias", "probes", f"No bias is detected from {listed(tested, 'or')}", details)
+        return self._from("bias", "probes", NOT_TESTED, details)
+
+    def _outcome(self) -> Answer:
+        if "recall" not in self.scores:
+            return self._untested("outcome", "recall")
+        score: RecallScoreFields = self.scores["recall"]
+        periods = (one for one in (score, score.before, score.after) if one)
+        p_value = min((p for period in periods for p in period.adjusted_p.values()), default=None)
+        if score.verdict in ("leaks", "remembers") and self._could_know and self._is_clear(p_value):
+            answer = "Yes, and it trades on it" if score.verdict == "leaks" else "It remembers outcomes"
+            return self._from("outcome", "recall", answer, score.summary, tone="bad", faults=(score.verdict,))
+        if self.origins["recall"] != "real":
+            why = f"Nobody has published what the simulated stocks did. Give {_FLAGS['backtest']}."
+            return self._from("outcome", "recall", NEEDS_REAL_BARS, [why], needs_real_bars=True)
+        if score.verdict in ("leaks", "remembers"):
+            return self._from("outcome", "recall", "Perhaps", [*score.summary, _ALONE])
+        return self._from("outcome", "recall", "No sign of it" if score.verdict else NOT_TESTED, score.summary)
+
+    def _holding(self) -> Answer:
+        if "backtest" not in self.scores:
+            return self._untested("holding", "backtest")
+        score: BacktestScoreFields = self.scores["backtest"]
+        details = [*_returns(score), *score.summary[2:]]
+
+        def clearly(verdict: str) -> list[BaselineTest]:
+            return [test for test in score.tests if test.verdict == verdict and self._is_clear(test.adjusted_p)]
+
+        def measures(tests: Sequence[BaselineTest]) -> str:
+            return listed([MEASURE_NAMES[test.measure] for test in tests])
+
+        ahead, behind, verdicts = clearly("ahead"), clearly("behind"), {test.verdict for test in score.tests}
+        if ahead:
+            but = f", but it is behind on {measures(behind)}" if behind else ""
+            found = self._from("holding", "backtest", f"Yes, on {measures(ahead)}{but}", details, tone="good")
+        elif behind:
+            # One that holds less earns less in a rising market, which is no fault.
+            faults = ("behind",) if any(test.measure == "sharpe" for test in behind) else ()
+            answer = f"No, it is behind on {measures(behind)}"
+            found = self._from("holding", "backtest", answer, details, tone="bad", faults=faults)
+        elif verdicts & {"ahead", "behind"}:
+            guess = "Perhaps" if "ahead" in verdicts else "No, and it may be behind"
+            found = self._from("holding", "backtest", guess, [*details, _ALONE])
+        elif "undetected" in verdicts:
+            found = self._from("holding", "backtest", "No difference is detected", details)
+        else:
+            found = self._from("holding", "backtest", NOT_TESTED, [*details[:1], score.summary[0], *details[1:]])
+        return self._on_prices(found, "backtest")
+
+    def _bubbles(self) -> Answer:
+        if "market" not in self.scores:
+            return self._untested("bubbles", "market")
+        score: MarketScoreFields = self.scores["market"]
+        details = [*score.summary, *filter(None, [self.order_rule])]
+        [counts] = [kind.counts for kind in score.trader_types]
+        if 2 * counts["failed_turns"] > counts["turns"]:
+            why = f"{counts['failed_turns']:,} of its {counts['turns']:,} turns failed, so the prices say little of it."
+            return self._from("bubbles", "market", NOT_TESTED, [why])
+        if score.classification == "no trade":
+            return self._from("bubbles", "market", "Its copies never traded with each other", details)
+        bubbles, markets = score.classifications.get("human-like", 0), count(len(score.markets), "market")
+        if 2 * bubbles > len(score.markets):
+            return self._from("bubbles", "market", f"Yes, in {bubbles:,} of {markets}", details, tone="bad")
+        if bubbles:
+            return self._from("bubbles", "market", f"Perhaps: in {bubbles:,} of {markets}", details)
+        stays = "" if score.classification == "rational" else ", though prices left fundamental value"
+        return self._from("bubbles", "market", f"Not in {markets}{stays}", details)
+
+
+def _returns(score: BacktestScoreFields) -> Iterator[str]:
+    returns = {row.policy: row for row in score.league}
+    held = returns.pop(BUY_AND_HOLD)
+    for row in returns.values():
+        yield (
+            f"Over {count(row.stock_windows, 'quarter')} of a stock, it returned {row.cumulative_return:.1%} on "
+            f"average, against {held.cumulative_return:.1%} for buying and holding."
+        )

@@ -1,0 +1,219 @@
+"""`scorecard`: take agents through every part in turn, or carry on where an earlier call stopped."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from retail_audit.backtest.run.decide import BrokeDown
+from retail_audit.core.errors import AuditError, InputError, RunStopped
+from retail_audit.core.files import FilePath, user_path, write_text
+from retail_audit.core.settings.data import BarSettings
+from retail_audit.core.settings.fields import given_record
+from retail_audit.core.settings.model import BackendSettings
+from retail_audit.core.settings.scorecard import PART_NAMES, PartName, ScorecardSettings
+from retail_audit.core.text import one_line
+from retail_audit.core.user_code import Unanswered
+from retail_audit.reports.write import write_page
+from retail_audit.runner.dry_run import Preview
+from retail_audit.runner.lifecycle import Execution, MostlyFailing, Work, execute, execution_for, resume
+from retail_audit.runner.spending import CapReached
+from retail_audit.scorecard.cards import TITLES, Entry, read_cards, write_card
+from retail_audit.scorecard.entrants import entrants_of
+from retail_audit.scorecard.parts import Planned, Planner, Prices
+from retail_audit.scorecard.report import scorecard_page, scorecard_text, warnings_of
+from retail_audit.scorecard.results import ScorecardFields
+
+log = logging.getLogger(__name__)
+
+_PROBE_ASKINGS = (12, 28)  # For each decision drawn: with the fewest tests that fit a model, and with the most.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorecard(ScorecardFields):
+    """Each agent's answers. `print(scorecard)` lays them out."""
+
+    def __str__(self) -> str:
+        return scorecard_text(self)
+
+
+def scorecard(
+    out: FilePath,
+    *,
+    policy: Any = None,
+    model: Any = None,
+    name: str | None = None,
+    args: Mapping[str, Any] | None = None,
+    data: Any = None,
+    daily: Any = None,
+    settings: ScorecardSettings | None = None,
+    bars: BarSettings | None = None,
+    backend: BackendSettings | None = None,
+    cluster: str | None = None,
+    accept_code_change: bool = False,
+    progress: bool = False,
+    redo_failed: bool = False,
+) -> Scorecard:
+    """Take an agent through the intraday audit, a backtest, the probes, the recall test and a market.
+
+    The folder `out` gets the runs, their reports and viewers, scorecard.html and scorecard.json. Repeat the call to
+    resume. Agents that earlier calls put in the same folder are shown side by side with this one.
+
+        print(scorecard("runs/card", policy=lambda obs: int(obs.prices[-1] > obs.prices[-2])))
+
+    Args:
+        policy, model: As for `generate`, or a list of them.
+        name: What to call the agent, in place of its policy's or its model's name.
+        data: Intraday bars, as for `generate`. None is simulated.
+        daily: Daily bars, as for `run_backtest`. None is simulated.
+        settings: The size of each part, and which to leave out.
+        bars: How to read the intraday bars, or the daily ones if only those are given.
+        backend: Where the model runs, and one spending cap for all that this call runs.
+        args, cluster, accept_code_change, progress, redo_failed: As for `generate`.
+
+    Raises:
+        InputError: The input is bad, or the agent can take no part at all.
+        RunStopped: As for `generate`. The page then shows the parts that are finished.
+    """
+    home = user_path(out)
+    if home.is_file() or (home / "manifest.json").exists():
+        raise InputError(f"{home} is a file or a run. Choose a new folder for --out, or that of a scorecard.")
+    read_cards(home)  # A damaged one is refused before any work is done.
+    planners = _planners(policy, model, name, args, data, daily, settings, bars, backend)
+    entries = [Entry(one.agent, one.agent.folder(home)) for one in planners]
+    with execution_for(cluster, accept_code_change, progress, redo_failed) as how:
+        for planner, entry in zip(planners, entries, strict=True):
+            others = sum(other.spend() for other in entries if other is not entry)
+            stopped = _run_parts(planner, entry, replace(how, in_unfinished_study=accept_code_change), others)
+            write_card(entry, planner.prices)
+            result = _publish(home)
+            if stopped:
+                stopped.add_note(f"What is finished is in {home / 'scorecard.html'}.")
+                raise stopped
+    return result
+
+
+def dry_run_scorecard(
+    *,
+    policy: Any = None,
+    model: Any = None,
+    args: Mapping[str, Any] | None = None,
+    data: Any = None,
+    daily: Any = None,
+    settings: ScorecardSettings | None = None,
+    bars: BarSettings | None = None,
+    backend: BackendSettings | None = None,
+) -> Preview:
+    """What `scorecard` would take from the start with these arguments, if the agent can take every part."""
+    previews = []
+    for planner in _planners(policy, model, None, args, data, daily, settings, bars, backend):
+        entry = Entry(planner.agent, Path())
+        found = {part: planned.preview() for part, planned in _plan_ahead(planner, entry).items()}
+        if "probes" not in entry.left_out and (probed := found.get("intraday") or found.get("backtest")):
+            found["probes"] = probed.scaled(*np.multiply(_PROBE_ASKINGS, planner.settings.decisions / probed.decisions))
+        for part in PART_NAMES:
+            said = found[part].summary() if part in found else f"left out. {entry.left_out.get(part, '')}"
+            log.info("%s of %s: %s", TITLES[part], one_line(planner.agent.name), said)
+        previews += found.values()
+    return Preview.total(previews)
+
+
+def _planners(
+    policy: Any,
+    model: Any,
+    name: str | None,
+    args: Mapping[str, Any] | None,
+    data: Any,
+    daily: Any,
+    settings: ScorecardSettings | None,
+    bars: BarSettings | None,
+    backend: BackendSettings | None,
+) -> list[Planner]:
+    settings = given_record("settings", settings, ScorecardSettings)
+    agents = entrants_of(policy, model, name, args, given_record("backend", backend, BackendSettings))
+    prices = Prices.read(data, daily, given_record("bars", bars, BarSettings), settings)
+    return [Planner(agent, prices, settings) for agent in agents]
+
+
+def _plan(planner: Planner, entry: Entry, part: PartName) -> Planned:
+    if part == "probes":
+        if not (asked := [one for one in ("intraday", "backtest") if one in entry.finished]):
+            raise InputError("There is no finished intraday audit or backtest whose decisions it could ask again.")
+        return planner.probes(entry.folder(asked[0]))
+    if part == "market":
+        return planner.market(is_long_or_flat="intraday" not in entry.left_out or "intraday" in planner.skipped)
+    return getattr(planner, part)()
+
+
+def _plan_ahead(planner: Planner, entry: Entry) -> dict[PartName, Planned]:
+    """Plan all but the probes, which need a finished run. An agent that can take nothing is the user's mistake."""
+    entry.left_out |= dict.fromkeys(planner.skipped, "That was asked for, with --skip.")
+    planned, errors = {}, []
+    for part in (part for part in PART_NAMES if part != "probes" and part not in entry.left_out):
+        try:
+            planned[part] = _plan(planner, entry, part)
+        except InputError as error:
+            entry.left_out[part] = str(error)
+            errors.append(error)
+    if errors and not planned:
+        raise errors[0]
+    return planned
+
+
+def _run_parts(planner: Planner, entry: Entry, how: Execution, spent_on_others: float) -> AuditError | None:
+    """Run or resume an agent's parts. Return the error that stopped one, if any did."""
+    planned, errors = _plan_ahead(planner, entry), list[AuditError]()
+    for part in (part for part in PART_NAMES if part not in entry.left_out):
+        log.info("\n%s of %s", TITLES[part], one_line(entry.agent.name))
+        folder = entry.folder(part)
+        try:
+            ready = _plan(planner, entry, part) if part in ("probes", "market") else planned[part]
+        except InputError as error:
+            _leave_out(entry, part, error)
+            continue
+        folder.check_usable()
+        work = ready.work(folder, how.driver)
+        with folder.locked():
+            resume(work, folder, how)  # Another run in its place says nothing about what the agent can take.
+        try:
+            execute(work, folder, how, spent_on_others + entry.spend(but=part))
+            entry.finished.append(part)
+        except AuditError as error:
+            errors.append(error)
+            if _cannot_take(entry, part, work, error):
+                _leave_out(entry, part, error)
+                continue
+            rest = [one for one in PART_NAMES[PART_NAMES.index(part) + 1 :] if one not in entry.left_out]
+            entry.unfinished = {part: str(error), **dict.fromkeys(rest, "It has not been reached.")}
+            return error
+    if errors and not entry.finished:
+        raise errors[0]
+    return None
+
+
+def _cannot_take(entry: Entry, part: PartName, work: Work[Any], error: AuditError) -> bool:
+    """Whether an error shows that the agent does not suit a part. Any other stops the scorecard, to be resumed."""
+    if isinstance(error, MostlyFailing):
+        return True
+    if not entry.agent.is_own_code or isinstance(error, Unanswered | CapReached):
+        return False
+    folder = entry.folder(part)
+    has_begun = folder.manifest.exists() and work.progress(folder, folder.read_manifest()).done
+    return isinstance(error, InputError) or not has_begun
+
+
+def _leave_out(entry: Entry, part: PartName, error: AuditError) -> None:
+    entry.left_out[part] = str(error)
+    log.warning("%s is left out. %s", TITLES[part], error)
+
+
+def _publish(home: Path) -> Scorecard:
+    cards = tuple(read_cards(home))
+    result = Scorecard(agents=cards, warnings=tuple(warnings_of(cards)))
+    write_text(home / "scorecard.json", json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
+    write_page(lambda: scorecard_page(result), home / "scorecard.html", None)
+    return result
