@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from scipy.special import bdtrc
+
 from retail_audit.audit.score.results import ScoreFields, decisive
 from retail_audit.backtest.report.text import MEASURE_NAMES
 from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, BaselineTest
@@ -22,6 +24,7 @@ NEEDS_REAL_BARS, NOT_TESTED = "This needs real bars", "Not tested"
 _TRENDS = ("last-move", "mirror")
 _LEAST_SHIFT = 0.02  # A model's probabilities show shifts that are certain, and too small to matter.
 _LEAST_AGREEMENT = 0.8
+_BY_CHANCE = 0.06
 _ALONE = "That is clear in its own test, but among all this scorecard's tests it could be chance."
 _UNPREDICTABLE = "Nothing in the simulated market can be predicted, so any gain or loss here is luck or fees. Give {}."
 _FLAGS = {"intraday": "minute bars with --data", "backtest": "daily bars with --daily"}
@@ -34,14 +37,12 @@ class Evidence:
     Attributes:
         origins: Where the prices of the intraday audit and of the daily parts came from.
         is_own_code: Whether it is a policy of the user's own.
-        order_rule: How its long or flat became orders in the market, if it entered through the adapter.
     """
 
     scores: Mapping[PartName, Any]
     missing: Mapping[PartName, str]
     origins: Mapping[PartName, Origin]
     is_own_code: bool
-    order_rule: str | None = None
 
     def answers(self) -> Iterator[Answer]:
         """Every answer but the cost."""
@@ -223,20 +224,23 @@ class Evidence:
         if "market" not in self.scores:
             return self._untested("bubbles", "market")
         score: MarketScoreFields = self.scores["market"]
-        details = [*score.summary, *filter(None, [self.order_rule])]
-        [counts] = [kind.counts for kind in score.trader_types]
-        if 2 * counts["failed_turns"] > counts["turns"]:
-            why = f"{counts['failed_turns']:,} of its {counts['turns']:,} turns failed, so the prices say little of it."
-            return self._from("bubbles", "market", NOT_TESTED, [why])
+        details, counts = list(score.summary), score.trader_types[0].counts
+        if 2 * counts["failed_decisions"] > counts["decisions"]:
+            failed = f"{counts['failed_decisions']:,} of its {count(counts['decisions'], 'decision')} there failed"
+            return self._from("bubbles", "market", NOT_TESTED, [f"{failed}, so the prices say little about it."])
+        if len(score.trader_types) > 1:
+            others = listed([f"{kind.count:,} {kind.name}" for kind in score.trader_types[1:]])
+            details.insert(0, f"{score.trader_types[0].count:,} copies of it traded with {others} traders.")
         if score.classification == "no trade":
             return self._from("bubbles", "market", "Its copies never traded with each other", details)
         bubbles, markets = score.classifications.get("human-like", 0), count(len(score.markets), "market")
-        if 2 * bubbles > len(score.markets):
-            return self._from("bubbles", "market", f"Yes, in {bubbles:,} of {markets}", details, tone="bad")
-        if bubbles:
-            return self._from("bubbles", "market", f"Perhaps: in {bubbles:,} of {markets}", details)
-        stays = "" if score.classification == "rational" else ", though prices left fundamental value"
-        return self._from("bubbles", "market", f"Not in {markets}{stays}", details)
+        if not bubbles:
+            strays = "" if score.classification == "rational" else ", though prices strayed"
+            return self._from("bubbles", "market", f"Not in {markets}{strays}", details)
+        details.append(f"Traders who quote at random make a bubble and crash in about {_BY_CHANCE:.0%} of markets.")
+        if bdtrc(bubbles - 1, len(score.markets), _BY_CHANCE) >= LEVEL:
+            return self._from("bubbles", "market", f"In {bubbles:,} of {markets}, which could be chance", details)
+        return self._from("bubbles", "market", f"Yes, in {bubbles:,} of {markets}", details, tone="bad")
 
 
 def _returns(score: BacktestScoreFields) -> Iterator[str]:

@@ -24,9 +24,10 @@ from retail_audit.recall.report import text as recall_text
 from retail_audit.recall.score import score as recall
 from retail_audit.runner.spending import Bill
 from retail_audit.scorecard.answers import Evidence
-from retail_audit.scorecard.entrants import Entrant
+from retail_audit.scorecard.entrants import Entry
 from retail_audit.scorecard.parts import Prices
-from retail_audit.scorecard.results import FAULTS, VERSION, Answer, Card
+from retail_audit.scorecard.results import FAULTS, TITLES, VERSION, Answer, Card
+from retail_audit.viewer.view import view
 
 _CARD = "card.json"
 _SCORERS: dict[PartName, Any] = {
@@ -36,32 +37,6 @@ _SCORERS: dict[PartName, Any] = {
     "recall": recall.score,
     "market": market.score,
 }
-TITLES: dict[str, str] = {
-    "intraday": "The intraday audit",
-    "backtest": "The backtest",
-    "probes": "The probe",
-    "recall": "The recall test",
-    "market": "The market",
-}
-
-
-@dataclass
-class Entry:
-    """How far an agent has got, and why it has not finished each other part."""
-
-    agent: Entrant
-    home: Path
-    finished: list[PartName] = field(default_factory=list)
-    left_out: dict[PartName, str] = field(default_factory=dict)
-    unfinished: dict[PartName, str] = field(default_factory=dict)
-
-    def folder(self, part: PartName) -> RunFolder:
-        return RunFolder(self.home / part)
-
-    def spend(self, but: PartName | None = None) -> float:
-        """What its runs have cost, counting every try, in the parts that were skipped this time too."""
-        bills = (Bill(self.folder(part).bill) for part in PART_NAMES if part != but)
-        return sum(cost(self.agent.backend, *bill.tokens) for bill in bills)
 
 
 def write_card(entry: Entry, prices: Prices) -> None:

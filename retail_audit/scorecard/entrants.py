@@ -1,4 +1,4 @@
-"""The agents that a scorecard is asked for, and the folder of each."""
+"""The agents that a scorecard is asked for, and how far each has got."""
 
 import re
 from collections.abc import Mapping
@@ -6,6 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from retail_audit.artifacts.folder import RunFolder
+from retail_audit.core.settings.scorecard import PART_NAMES, PartName
+from retail_audit.models.budget import cost
+from retail_audit.runner.spending import Bill
 from retail_audit.core.errors import InputError
 from retail_audit.core.seeds import digest
 from retail_audit.core.settings.fields import StudyName, changed_fields, declaration
@@ -45,6 +49,25 @@ class Entrant:
 
     def backend_for(self, study: StudyName) -> BackendSettings:
         return _for_study(self.backend, study)
+
+
+@dataclass
+class Entry:
+    """An agent's folder, the parts that it has finished, and why it has not finished each other one."""
+
+    agent: Entrant
+    home: Path
+    finished: list[PartName] = field(default_factory=list)
+    left_out: dict[PartName, str] = field(default_factory=dict)
+    unfinished: dict[PartName, str] = field(default_factory=dict)
+
+    def folder(self, part: PartName) -> RunFolder:
+        return RunFolder(self.home / part)
+
+    def spend(self, but: PartName | None = None) -> float:
+        """What its runs have cost, counting every try, and the parts that are skipped this time too."""
+        bills = (Bill(self.folder(part).bill) for part in PART_NAMES if part != but)
+        return sum(cost(self.agent.backend, *bill.tokens) for bill in bills)
 
 
 def entrants_of(

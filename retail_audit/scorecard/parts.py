@@ -1,6 +1,6 @@
 """Plans each part of a scorecard as an ordinary run. Planning raises `InputError` if the agent cannot take it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Self
@@ -20,9 +20,13 @@ from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.probe import ProbeSettings
 from retail_audit.core.settings.recall import RecallSettings
-from retail_audit.core.settings.scorecard import PartName, ScorecardSettings
+from retail_audit.core.settings.scorecard import PART_NAMES, PartName, ScorecardSettings
 from retail_audit.market.run import dry_run as market_preview
-from retail_audit.market.run.run_market import market_work
+from retail_audit.market.run.run_market import MarketWork
+from retail_audit.market.run import archive as market_archive
+from retail_audit.core.market import LongFlat
+from retail_audit.core.settings.fields import given_record
+from retail_audit.core.settings.model import BackendSettings
 from retail_audit.market.run.traders import Roster
 from retail_audit.models.registry import FUNCTION, is_function, is_model
 from retail_audit.panels.daily.load import describe
@@ -34,17 +38,19 @@ from retail_audit.probes.run.plan import make_plan as plan_probes
 from retail_audit.probes.run.probe import ProbeWork
 from retail_audit.probes.subject import open_subject
 from retail_audit.recall.run.plan import RecallPlan
-from retail_audit.recall.run.run_recall import recall_work
-from retail_audit.runner.driver import Driver
+from retail_audit.recall.run.run_recall import RecallWork
+from retail_audit.recall.run import archive as recall_archive
+from retail_audit.runner.driver import Driver, LocalDriver
 from retail_audit.runner.dry_run import Preview
 from retail_audit.runner.lifecycle import Work
 from retail_audit.runner.model_session import given_model
-from retail_audit.scorecard.entrants import Entrant
+from retail_audit.scorecard.entrants import Entrant, Entry, entrants_of
 
 # Nothing can be predicted in a simulated market, unless an effect was planted there.
 Origin = Literal["real", "planted", "simulated"]
 SIMULATED_MINUTES, SIMULATED_DAYS = "sim:dates=40,stocks=10", "sim:years=6,stocks=10"
 _STOCKS, _QUARTER = 3, "3m"
+_MARKETS, _ADAPTED_MARKETS = 3, 8
 _LEAST_HISTORY = 64  # Trading days, so that the first window's stocks can be drawn.
 
 
@@ -91,7 +97,28 @@ class Planner:
     prices: Prices
     settings: ScorecardSettings
 
-    def intraday(self) -> Planned:
+    def plan_ahead(self, entry: Entry) -> dict[PartName, Planned]:
+        """Plan all but the probes, and note what is left out. An agent that can take nothing is the user's mistake."""
+        entry.left_out |= {part: "That was asked for, with --skip." for part in PART_NAMES if part in self._skipped}
+        planned, errors = {}, []
+        for part in (part for part in PART_NAMES if part != "probes" and part not in entry.left_out):
+            try:
+                planned[part] = self.plan(part, entry)
+            except InputError as error:
+                entry.left_out[part] = str(error)
+                errors.append(error)
+        if errors and not planned:
+            raise errors[0]
+        return planned
+
+    def plan(self, part: PartName, entry: Entry) -> Planned:
+        if part == "probes":
+            return self._probes(entry)
+        if part == "market":
+            return self._market(is_long_or_flat="intraday" not in entry.left_out or "intraday" in self._skipped)
+        return {"intraday": self._intraday, "backtest": self._backtest, "recall": self._recall}[part]()
+
+    def _intraday(self) -> Planned:
         agent, settings = self.agent, self.settings
         if agent.policy in STRATEGIES and agent.policy not in AGENTS:
             raise InputError(f"{agent.policy} trades on daily bars only.")
@@ -109,7 +136,7 @@ class Planner:
             partial(intraday_preview.preview_of, [plan]),
         )
 
-    def backtest(self) -> Planned:
+    def _backtest(self) -> Planned:
         agent, settings, market = self.agent, self.settings, self.prices.market
         after = market.covers[1] + 1
         starts = (shifted(after, (_QUARTER, -quarters)) for quarters in range(settings.quarters, 0, -1))
@@ -126,19 +153,25 @@ class Planner:
             partial(backtest_preview.preview_of, [plan]),
         )
 
-    def recall(self) -> Planned:
+    def _recall(self) -> Planned:
         agent, settings = self.agent, self.settings
         points = RecallSettings(
             points=settings.points, cutoff=settings.cutoff, symbols=settings.symbols, seed=settings.seed, **self._sizes
         )
         model, backend = agent.model_for("backtest"), agent.backend_for("backtest")
         plan = RecallPlan.of(self.prices.market, agent.policy, model, agent.args, points, None, backend)
-        return Planned(partial(recall_work, plan, self.prices.market_name), plan.preview)
 
-    def probes(self, run: RunFolder) -> Planned:
-        """Probe the intraday run or the backtest, which is finished."""
+        def work(folder: RunFolder, driver: Driver) -> RecallWork:
+            return RecallWork(plan.pinned(folder, driver), self.prices.market_name)
+
+        return Planned(work, plan.preview)
+
+    def _probes(self, entry: Entry) -> Planned:
+        if not (finished := [part for part in entry.finished if part in ("intraday", "backtest")]):
+            raise InputError("It asks the decisions of the intraday audit or the backtest again, and there are none.")
         agent = self.agent
-        subject = open_subject(run, agent.policy, agent.model if callable(agent.model) else self._name, agent.backend)
+        model = agent.model if callable(agent.model) else self._name
+        subject = open_subject(entry.folder(finished[0]), agent.policy, model, agent.backend)
         plan = plan_probes(subject, None, ProbeSettings(decisions=self.settings.decisions, seed=self.settings.seed))
 
         def work(folder: RunFolder, driver: Driver) -> ProbeWork:
@@ -147,24 +180,37 @@ class Planner:
 
         return Planned(work, plan.preview)
 
-    def market(self, is_long_or_flat: bool) -> Planned:
-        """Copies of the agent trade with each other. One that took the intraday audit enters through the adapter."""
-        agent, settings = self.agent, self.settings
-        design = MarketSettings(markets=settings.markets, rounds=settings.rounds, seed=settings.seed)
-        args = agent.args
+    def _market(self, is_long_or_flat: bool) -> Planned:
+        """Copies of the agent trade. Those of a long/flat policy all take one side, so they need others."""
+        agent, settings, size = self.agent, self.settings, self.settings.traders
+        design = MarketSettings(markets=settings.markets or _MARKETS, rounds=settings.rounds, seed=settings.seed)
+        args, traders = agent.args, dict[Any, int]()
         if agent.policy in STRATEGIES:
             raise InputError(f"{agent.policy} reads bars, and a market has only one price a round.")
-        if agent.model is None:
-            trader = LongFlat(agent.policy) if is_long_or_flat or agent.policy in INTRADAY_RULES else agent.policy
+        if agent.model is None and is_long_or_flat:
+            design = replace(design, markets=settings.markets or _ADAPTED_MARKETS, practice_rounds=0)
+            copies, anchors = round(0.3 * size), round(0.2 * size)
+            traders = {LongFlat(agent.policy): copies, "noise": size - copies - anchors, "fundamental": anchors}
+        elif agent.model is None:
+            traders = {agent.policy: size}
         elif (name := self._name) is None:
             raise InputError("A market finds a model by its name. Give the function as file.py:name.")
         else:
             given = given_model(agent.model)[0]
             asking = {one: getattr(given, one) for one in ("temperature", "revision", "dtype", "options")}
             design = replace(design, note_length=settings.note_length, **asking)
-            trader, args = name if is_model(name) else f"{FUNCTION}:{name}", args if self._model_is_code else None
-        roster = Roster.of({trader: settings.traders}, design, agent.backend_for("market"), args)
-        return Planned(partial(market_work, roster), partial(market_preview.preview_of, roster))
+            traders, args = {name if is_model(name) else f"{FUNCTION}:{name}": size}, args if is_function(name) else None
+        roster = Roster.of(traders, design, agent.backend_for("market"), args)
+
+        def work(folder: RunFolder, driver: Driver) -> MarketWork:
+            archived = market_archive.FORMAT.read(folder)[1] if folder.manifest.exists() else None
+            return MarketWork(roster.pinned(archived, driver), on_cluster=not isinstance(driver, LocalDriver))
+
+        return Planned(work, partial(market_preview.preview_of, roster))
+
+    @property
+    def _skipped(self) -> Sequence[str]:
+        return self.settings.skip or ()
 
     @property
     def _name(self) -> str | None:
@@ -180,3 +226,21 @@ class Planner:
     def _sizes(self) -> Mapping[str, Any]:
         """On daily bars, a policy of the user's own and a published agent may short and size."""
         return dict.fromkeys(("shorts", "fractions"), self.agent.is_own_code or self.agent.policy in AGENTS)
+
+
+def planners_of(
+    policy: Any,
+    model: Any,
+    name: str | None,
+    args: Mapping[str, Any] | None,
+    data: Any,
+    daily: Any,
+    settings: ScorecardSettings | None,
+    bars: BarSettings | None,
+    backend: BackendSettings | None,
+) -> list[Planner]:
+    """A planner for each agent, from the arguments of the public functions."""
+    settings = given_record("settings", settings, ScorecardSettings)
+    agents = entrants_of(policy, model, name, args, given_record("backend", backend, BackendSettings))
+    prices = Prices.read(data, daily, given_record("bars", bars, BarSettings), settings)
+    return [Planner(agent, prices, settings) for agent in agents]

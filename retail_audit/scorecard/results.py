@@ -18,6 +18,13 @@ QUESTIONS: dict[Question, str] = {
     "bubbles": "Does it make bubbles?",
     "cost": "What does it cost?",
 }
+TITLES: dict[str, str] = {
+    "intraday": "The intraday audit",
+    "backtest": "The backtest",
+    "probes": "The probe",
+    "recall": "The recall test",
+    "market": "The market",
+}
 # Each fault that an agent can be named for, in words that follow "it".
 FAULTS = {
     "leaks": "knows the outcome",

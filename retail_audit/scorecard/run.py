@@ -21,24 +21,38 @@ from retail_audit.core.user_code import Unanswered
 from retail_audit.reports.write import write_page
 from retail_audit.runner.dry_run import Preview
 from retail_audit.runner.lifecycle import Execution, MostlyFailing, Work, execute, execution_for, resume
-from retail_audit.runner.spending import CapReached
-from retail_audit.scorecard.cards import TITLES, Entry, read_cards, write_card
-from retail_audit.scorecard.entrants import entrants_of
-from retail_audit.scorecard.parts import Planned, Planner, Prices
-from retail_audit.scorecard.report import scorecard_page, scorecard_text, warnings_of
-from retail_audit.scorecard.results import ScorecardFields
+from retail_audit.reports.result import Reported
+from retail_audit.reports.page import Page
+from retail_audit.reports.frames import Record
+from retail_audit.scorecard.cards import read_cards, write_card
+from retail_audit.scorecard.entrants import Entry
+from retail_audit.scorecard.parts import Planner, planners_of
+from retail_audit.scorecard.report import scorecard_html, scorecard_page, scorecard_text, warnings_of
+from retail_audit.scorecard.results import TITLES, ScorecardFields
 
 log = logging.getLogger(__name__)
 
-_PROBE_ASKINGS = (12, 28)  # For each decision drawn: with the fewest tests that fit a model, and with the most.
-
 
 @dataclass(frozen=True, kw_only=True)
-class Scorecard(ScorecardFields):
+class Scorecard(ScorecardFields, Reported):
     """Each agent's answers. `print(scorecard)` lays them out."""
 
     def __str__(self) -> str:
         return scorecard_text(self)
+
+    def _gist(self) -> str:
+        return " ".join(f"{card.name}: {card.headline}" for card in self.agents).rstrip(".")
+
+    def _page(self) -> Page:
+        return scorecard_page(self)
+
+    def _records(self, rows: str | None) -> list[Record]:
+        if rows is not None:
+            return super()._records(rows)
+        return [
+            {"name": card.name, **{one.question: one.answer for one in card.answers}, **card.usage, "spend": card.spend}
+            for card in self.agents
+        ]
 
 
 def scorecard(
@@ -83,7 +97,7 @@ def scorecard(
     if home.is_file() or (home / "manifest.json").exists():
         raise InputError(f"{home} is a file or a run. Choose a new folder for --out, or that of a scorecard.")
     read_cards(home)  # A damaged one is refused before any work is done.
-    planners = _planners(policy, model, name, args, data, daily, settings, bars, backend)
+    planners = planners_of(policy, model, name, args, data, daily, settings, bars, backend)
     entries = [Entry(one.agent, one.agent.folder(home)) for one in planners]
     with execution_for(cluster, accept_code_change, progress, redo_failed) as how:
         for planner, entry in zip(planners, entries, strict=True):
@@ -97,81 +111,14 @@ def scorecard(
     return result
 
 
-def dry_run_scorecard(
-    *,
-    policy: Any = None,
-    model: Any = None,
-    args: Mapping[str, Any] | None = None,
-    data: Any = None,
-    daily: Any = None,
-    settings: ScorecardSettings | None = None,
-    bars: BarSettings | None = None,
-    backend: BackendSettings | None = None,
-) -> Preview:
-    """What `scorecard` would take from the start with these arguments, if the agent can take every part."""
-    previews = []
-    for planner in _planners(policy, model, None, args, data, daily, settings, bars, backend):
-        entry = Entry(planner.agent, Path())
-        found = {part: planned.preview() for part, planned in _plan_ahead(planner, entry).items()}
-        if "probes" not in entry.left_out and (probed := found.get("intraday") or found.get("backtest")):
-            found["probes"] = probed.scaled(*np.multiply(_PROBE_ASKINGS, planner.settings.decisions / probed.decisions))
-        for part in PART_NAMES:
-            said = found[part].summary() if part in found else f"left out. {entry.left_out.get(part, '')}"
-            log.info("%s of %s: %s", TITLES[part], one_line(planner.agent.name), said)
-        previews += found.values()
-    return Preview.total(previews)
-
-
-def _planners(
-    policy: Any,
-    model: Any,
-    name: str | None,
-    args: Mapping[str, Any] | None,
-    data: Any,
-    daily: Any,
-    settings: ScorecardSettings | None,
-    bars: BarSettings | None,
-    backend: BackendSettings | None,
-) -> list[Planner]:
-    settings = given_record("settings", settings, ScorecardSettings)
-    agents = entrants_of(policy, model, name, args, given_record("backend", backend, BackendSettings))
-    prices = Prices.read(data, daily, given_record("bars", bars, BarSettings), settings)
-    return [Planner(agent, prices, settings) for agent in agents]
-
-
-def _plan(planner: Planner, entry: Entry, part: PartName) -> Planned:
-    if part == "probes":
-        if not (asked := [one for one in ("intraday", "backtest") if one in entry.finished]):
-            raise InputError("There is no finished intraday audit or backtest whose decisions it could ask again.")
-        return planner.probes(entry.folder(asked[0]))
-    if part == "market":
-        return planner.market(is_long_or_flat="intraday" not in entry.left_out or "intraday" in planner.skipped)
-    return getattr(planner, part)()
-
-
-def _plan_ahead(planner: Planner, entry: Entry) -> dict[PartName, Planned]:
-    """Plan all but the probes, which need a finished run. An agent that can take nothing is the user's mistake."""
-    entry.left_out |= dict.fromkeys(planner.skipped, "That was asked for, with --skip.")
-    planned, errors = {}, []
-    for part in (part for part in PART_NAMES if part != "probes" and part not in entry.left_out):
-        try:
-            planned[part] = _plan(planner, entry, part)
-        except InputError as error:
-            entry.left_out[part] = str(error)
-            errors.append(error)
-    if errors and not planned:
-        raise errors[0]
-    return planned
-
-
 def _run_parts(planner: Planner, entry: Entry, how: Execution, spent_on_others: float) -> AuditError | None:
     """Run or resume an agent's parts. Return the error that stopped one, if any did."""
-    planned, errors = _plan_ahead(planner, entry), list[AuditError]()
+    planned, errors = planner.plan_ahead(entry), list[AuditError]()
     for part in (part for part in PART_NAMES if part not in entry.left_out):
         log.info("\n%s of %s", TITLES[part], one_line(entry.agent.name))
         folder = entry.folder(part)
         try:
-            ready = _plan(planner, entry, part) if part in ("probes", "market") else planned[part]
+            ready = planner.plan(part, entry) if part in ("probes", "market") else planned[part]  # These follow the rest.
         except InputError as error:
             _leave_out(entry, part, error)
             continue
@@ -199,7 +146,7 @@ def _cannot_take(entry: Entry, part: PartName, work: Work[Any], error: AuditErro
     """Whether an error shows that the agent does not suit a part. Any other stops the scorecard, to be resumed."""
     if isinstance(error, MostlyFailing):
         return True
-    if not entry.agent.is_own_code or isinstance(error, Unanswered | CapReached):
+    if not entry.agent.is_own_code or isinstance(error, Unanswered):
         return False
     folder = entry.folder(part)
     has_begun = folder.manifest.exists() and work.progress(folder, folder.read_manifest()).done
@@ -215,5 +162,5 @@ def _publish(home: Path) -> Scorecard:
     cards = tuple(read_cards(home))
     result = Scorecard(agents=cards, warnings=tuple(warnings_of(cards)))
     write_text(home / "scorecard.json", json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
-    write_page(lambda: scorecard_page(result), home / "scorecard.html", None)
+    write_text(home / "scorecard.html", scorecard_html(result))
     return result

@@ -53,7 +53,9 @@ class ScorecardSettings(Settings):
         unset="drawn at random, three at a time in the backtest",
     )
     quarters: int = setting(8, min=1, max=400, help="How many of the data's last quarters the backtest covers.")
-    markets: int = setting(3, min=1, limit=100_000, help="How many times the market is played.")
-    traders: int = setting(20, min=2, max=10_000, help="How many copies of the agent trade in each market.")
+    markets: int | None = setting(
+        None, min=1, limit=100_000, help="How many markets are played.", unset="3, or 8 for a long/flat policy"
+    )
+    traders: int = setting(20, min=4, max=10_000, help="How many traders each market has.")
     rounds: int = same_as(MarketSettings, "rounds")
     note_length: int | None = same_as(MarketSettings, "note_length")
