@@ -17,7 +17,6 @@ from retail_audit.core.settings.recall import RecallSettings
 
 if TYPE_CHECKING:
     from retail_audit.api import compare, dry_run_study, export, score, show, study
-    from retail_audit.audit.check.check import Check, check
     from retail_audit.audit.latent.pretrain import pretrain_latent
     from retail_audit.audit.latent.train import train_latent
     from retail_audit.audit.log_import.import_log import import_log
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from retail_audit.backtest.run.run_backtest import run_backtest
     from retail_audit.backtest.score.score import BacktestScore
     from retail_audit.backtest.study_score import BacktestStudy
+    from retail_audit.checker.check import Check, check
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.knowledge.build import build_knowledge
@@ -124,7 +124,7 @@ __all__ = [
 # Where each name is imported from on first use, so that `--help` and a policy's own imports stay quick.
 _HOMES = {
     "api": "compare dry_run_study export score show study",
-    "audit.check.check": "Check check",
+    "checker.check": "Check check",
     "audit.latent.pretrain": "pretrain_latent",
     "audit.latent.train": "train_latent",
     "audit.log_import.import_log": "import_log",
