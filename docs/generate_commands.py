@@ -41,7 +41,7 @@ Row = tuple[str, ...]
 
 
 def page() -> str:
-    commands = list(_commands(click.Context(main, info_name="retail-audit")))
+    commands = list(_commands(click.Context(main, info_name="retail-audit", **main.context_settings)))
     headings: dict[Row, str] = {}
     for heading, record in SHARED.items():
         holder = click.command()(options.settings(record)(lambda: None))

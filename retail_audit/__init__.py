@@ -14,6 +14,7 @@ from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.settings.probe import ProbeSettings
 from retail_audit.core.settings.recall import RecallSettings
+from retail_audit.core.settings.scorecard import ScorecardSettings
 
 if TYPE_CHECKING:
     from retail_audit.api import compare, dry_run_study, export, score, show, study
@@ -48,6 +49,8 @@ if TYPE_CHECKING:
     from retail_audit.recall.run.run_recall import dry_run_recall, run_recall
     from retail_audit.recall.score.score import RecallScore
     from retail_audit.runner.dry_run import Preview
+    from retail_audit.scorecard.dry_run import dry_run_scorecard
+    from retail_audit.scorecard.run import Scorecard, run_scorecard
     from retail_audit.viewer.view import view
 
 __all__ = [
@@ -89,6 +92,8 @@ __all__ = [
     "RunStopped",
     "Score",
     "ScoreSettings",
+    "Scorecard",
+    "ScorecardSettings",
     "Study",
     "TableSettings",
     "build_knowledge",
@@ -100,6 +105,7 @@ __all__ = [
     "dry_run_market",
     "dry_run_probe",
     "dry_run_recall",
+    "dry_run_scorecard",
     "dry_run_study",
     "export",
     "generate",
@@ -113,6 +119,7 @@ __all__ = [
     "run_backtest",
     "run_market",
     "run_recall",
+    "run_scorecard",
     "score",
     "show",
     "study",
@@ -155,6 +162,8 @@ _HOMES = {
     "recall.run.run_recall": "dry_run_recall run_recall",
     "recall.score.score": "RecallScore",
     "runner.dry_run": "Preview",
+    "scorecard.dry_run": "dry_run_scorecard",
+    "scorecard.run": "Scorecard run_scorecard",
     "viewer.view": "view",
 }
 

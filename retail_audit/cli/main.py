@@ -2,13 +2,14 @@
 
 import click
 
-from retail_audit.cli import audit, recall, results, studies, training, view
+from retail_audit.cli import audit, recall, results, scorecard, studies, training, view
 from retail_audit.cli.console import Commands
 
 
 @click.group(
     cls=Commands,
     commands=[
+        scorecard.scorecard,
         *(audit.demo, audit.panel, audit.generate, audit.merge, audit.check, audit.import_log),
         *(results.score, results.compare, results.plan, results.probe, results.show, results.export),
         *(studies.study, studies.backtest, studies.market, training.latent, training.knowledge),

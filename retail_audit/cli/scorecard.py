@@ -9,7 +9,7 @@ import click
 
 import retail_audit as api
 from retail_audit.cli import options
-from retail_audit.cli.console import note, say, say_result
+from retail_audit.cli.console import note, say_result
 from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.settings.fields import from_flags
 from retail_audit.models.registry import model_forms
@@ -57,7 +57,7 @@ def scorecard(policy: tuple[str, ...], models: tuple[str, ...], out: Path, as_js
         result = (
             api.dry_run_scorecard(**job)
             if flags["dry_run"]
-            else api.scorecard(out, name=flags["label"], **job, **how, progress=True)
+            else api.run_scorecard(out, name=flags["label"], **job, **how, progress=True)
         )
     say_result(result, as_json)
     if not flags["dry_run"]:

@@ -46,6 +46,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def listed(words: Sequence[str], joint: str = "and") -> str:
+    """One or more words for a sentence, as in "a, b and c"."""
+    return f" {joint} ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
 def attribute_warnings(warned: Sequence[tuple[str, Iterable[str]]]) -> list[str]:
     """Several named sources' warnings, each said once, and led by the names unless all have it."""
     names: dict[str, list[str]] = {}

@@ -161,7 +161,9 @@ class Evidence:
             return self._untested("bias", "probes")
         findings, left_out = self._probes(of_bias=True), self.scores["probes"].left_out
         details = [one.sentence for one in findings]
-        details += [f"The {name} test needs {left_out[name]}." for name in ("disposition", "anchor") if name in left_out]
+        details += [
+            f"The {name} test needs {left_out[name]}." for name in ("disposition", "anchor") if name in left_out
+        ]
         # To sell a loss sooner than a gain is a stop-loss, and no bias.
         suspects = [one for one in findings if reacts(one) and (one.name != "disposition" or one.shift.sign > 0)]
         if biased := [one for one in suspects if self._shifts(one)]:

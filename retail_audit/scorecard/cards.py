@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.score import score as intraday
 from retail_audit.backtest.report.text import sample_sentence
 from retail_audit.backtest.score import score as backtest
@@ -22,7 +21,6 @@ from retail_audit.models.budget import cost
 from retail_audit.probes.score import score as probes
 from retail_audit.recall.report import text as recall_text
 from retail_audit.recall.score import score as recall
-from retail_audit.runner.spending import Bill
 from retail_audit.scorecard.answers import Evidence
 from retail_audit.scorecard.entrants import Entry
 from retail_audit.scorecard.parts import Prices

@@ -35,7 +35,7 @@ def dry_run_scorecard(
     bars: BarSettings | None = None,
     backend: BackendSettings | None = None,
 ) -> Preview:
-    """What `scorecard` would take from the start with these arguments, if the agent can answer in every part."""
+    """What `run_scorecard` would take from the start with these arguments, if the agent can answer in every part."""
     previews: list[Preview] = []
     for planner in planners_of(policy, model, None, args, data, daily, settings, bars, backend):
         entry = Entry(planner.agent, Path())

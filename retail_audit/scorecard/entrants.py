@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
-from retail_audit.core.settings.scorecard import PART_NAMES, PartName
-from retail_audit.models.budget import cost
-from retail_audit.runner.spending import Bill
 from retail_audit.core.errors import InputError
 from retail_audit.core.seeds import digest
 from retail_audit.core.settings.fields import StudyName, changed_fields, declaration
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
+from retail_audit.core.settings.scorecard import PART_NAMES, PartName
+from retail_audit.models.budget import cost
 from retail_audit.models.registry import split_name
 from retail_audit.policies.catalogue import INTRADAY_RULES, STRATEGIES
 from retail_audit.policies.daily.base import ModelStrategy
 from retail_audit.policies.registry import policy_name
 from retail_audit.runner.model_session import ModelChoice, given_model
+from retail_audit.runner.spending import Bill
 
 _PLAIN = "llm"  # The backtest's name for a model by itself.
 _LONGEST_STEM = 60

@@ -14,32 +14,31 @@ from retail_audit.backtest.run import plan as backtest
 from retail_audit.backtest.run.run_backtest import BacktestWork
 from retail_audit.backtest.run.schedule import known_symbols, shifted
 from retail_audit.core.errors import InputError
+from retail_audit.core.market import LongFlat
 from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.data import BarSettings
+from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.market import MarketSettings
+from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.settings.probe import ProbeSettings
 from retail_audit.core.settings.recall import RecallSettings
 from retail_audit.core.settings.scorecard import PART_NAMES, PartName, ScorecardSettings
+from retail_audit.market.run import archive as market_archive
 from retail_audit.market.run import dry_run as market_preview
 from retail_audit.market.run.run_market import MarketWork
-from retail_audit.market.run import archive as market_archive
-from retail_audit.core.market import LongFlat
-from retail_audit.core.settings.fields import given_record
-from retail_audit.core.settings.model import BackendSettings
 from retail_audit.market.run.traders import Roster
 from retail_audit.models.registry import FUNCTION, is_function, is_model
 from retail_audit.panels.daily.load import describe
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.panels.intraday.build import build_panel, describe_data
 from retail_audit.panels.intraday.panel import Panel
-from retail_audit.policies.catalogue import AGENTS, INTRADAY_RULES, STRATEGIES
+from retail_audit.policies.catalogue import AGENTS, STRATEGIES
+from retail_audit.probes.run import probe as probes
 from retail_audit.probes.run.plan import make_plan as plan_probes
-from retail_audit.probes.run.probe import ProbeWork
 from retail_audit.probes.subject import open_subject
 from retail_audit.recall.run.plan import RecallPlan
 from retail_audit.recall.run.run_recall import RecallWork
-from retail_audit.recall.run import archive as recall_archive
 from retail_audit.runner.driver import Driver, LocalDriver
 from retail_audit.runner.dry_run import Preview
 from retail_audit.runner.lifecycle import Work
@@ -141,7 +140,9 @@ class Planner:
         after = market.covers[1] + 1
         starts = (shifted(after, (_QUARTER, -quarters)) for quarters in range(settings.quarters, 0, -1))
         if not (start := next((day for day in starts if (market.days < day).sum() >= _LEAST_HISTORY), None)):
-            raise InputError(f"The daily bars run from {market.days[0]} to {market.days[-1]}. Give half a year or more.")
+            raise InputError(
+                f"The daily bars run from {market.days[0]} to {market.days[-1]}. Give half a year or more."
+            )
         stocks: dict[str, Any] = {"symbols": settings.symbols} if settings.symbols else {"top": _STOCKS}
         terms = BacktestSettings(start=str(start), window=_QUARTER, seed=settings.seed, **stocks, **self._sizes)
         job = backtest.BacktestJob.of(
@@ -160,11 +161,8 @@ class Planner:
         )
         model, backend = agent.model_for("backtest"), agent.backend_for("backtest")
         plan = RecallPlan.of(self.prices.market, agent.policy, model, agent.args, points, None, backend)
-
-        def work(folder: RunFolder, driver: Driver) -> RecallWork:
-            return RecallWork(plan.pinned(folder, driver), self.prices.market_name)
-
-        return Planned(work, plan.preview)
+        source = self.prices.market_name
+        return Planned(lambda folder, driver: RecallWork(plan.pinned(folder, driver), source), plan.preview)
 
     def _probes(self, entry: Entry) -> Planned:
         if not (finished := [part for part in entry.finished if part in ("intraday", "backtest")]):
@@ -174,11 +172,11 @@ class Planner:
         subject = open_subject(entry.folder(finished[0]), agent.policy, model, agent.backend)
         plan = plan_probes(subject, None, ProbeSettings(decisions=self.settings.decisions, seed=self.settings.seed))
 
-        def work(folder: RunFolder, driver: Driver) -> ProbeWork:
+        def work(folder: RunFolder, driver: Driver) -> probes.ProbeWork:
             subject.pin(driver)
-            return ProbeWork(plan)
+            return probes.ProbeWork(plan)
 
-        return Planned(work, plan.preview)
+        return Planned(work, partial(probes.preview_of, plan))
 
     def _market(self, is_long_or_flat: bool) -> Planned:
         """Copies of the agent trade. Those of a long/flat policy all take one side, so they need others."""
@@ -199,7 +197,10 @@ class Planner:
             given = given_model(agent.model)[0]
             asking = {one: getattr(given, one) for one in ("temperature", "revision", "dtype", "options")}
             design = replace(design, note_length=settings.note_length, **asking)
-            traders, args = {name if is_model(name) else f"{FUNCTION}:{name}": size}, args if is_function(name) else None
+            traders, args = (
+                {name if is_model(name) else f"{FUNCTION}:{name}": size},
+                args if is_function(name) else None,
+            )
         roster = Roster.of(traders, design, agent.backend_for("market"), args)
 
         def work(folder: RunFolder, driver: Driver) -> MarketWork:

@@ -1,29 +1,23 @@
-"""`scorecard`: take agents through every part in turn, or carry on where an earlier call stopped."""
+"""`run_scorecard`: take agents through every part in turn, or carry on where an earlier call stopped."""
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from retail_audit.backtest.run.decide import BrokeDown
-from retail_audit.core.errors import AuditError, InputError, RunStopped
+from retail_audit.core.errors import AuditError, InputError
 from retail_audit.core.files import FilePath, user_path, write_text
 from retail_audit.core.settings.data import BarSettings
-from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.settings.scorecard import PART_NAMES, PartName, ScorecardSettings
 from retail_audit.core.text import one_line
 from retail_audit.core.user_code import Unanswered
-from retail_audit.reports.write import write_page
-from retail_audit.runner.dry_run import Preview
-from retail_audit.runner.lifecycle import Execution, MostlyFailing, Work, execute, execution_for, resume
-from retail_audit.reports.result import Reported
-from retail_audit.reports.page import Page
 from retail_audit.reports.frames import Record
+from retail_audit.reports.page import Page
+from retail_audit.reports.result import Reported
+from retail_audit.runner.lifecycle import Execution, MostlyFailing, Work, execute, execution_for, resume
 from retail_audit.scorecard.cards import read_cards, write_card
 from retail_audit.scorecard.entrants import Entry
 from retail_audit.scorecard.parts import Planner, planners_of
@@ -55,7 +49,7 @@ class Scorecard(ScorecardFields, Reported):
         ]
 
 
-def scorecard(
+def run_scorecard(
     out: FilePath,
     *,
     policy: Any = None,
@@ -77,7 +71,7 @@ def scorecard(
     The folder `out` gets the runs, their reports and viewers, scorecard.html and scorecard.json. Repeat the call to
     resume. Agents that earlier calls put in the same folder are shown side by side with this one.
 
-        print(scorecard("runs/card", policy=lambda obs: int(obs.prices[-1] > obs.prices[-2])))
+        print(run_scorecard("runs/card", policy=lambda obs: int(obs.prices[-1] > obs.prices[-2])))
 
     Args:
         policy, model: As for `generate`, or a list of them.
@@ -118,7 +112,9 @@ def _run_parts(planner: Planner, entry: Entry, how: Execution, spent_on_others: 
         log.info("\n%s of %s", TITLES[part], one_line(entry.agent.name))
         folder = entry.folder(part)
         try:
-            ready = planner.plan(part, entry) if part in ("probes", "market") else planned[part]  # These follow the rest.
+            ready = (
+                planner.plan(part, entry) if part in ("probes", "market") else planned[part]
+            )  # These follow the rest.
         except InputError as error:
             _leave_out(entry, part, error)
             continue

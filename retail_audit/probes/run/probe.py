@@ -81,8 +81,11 @@ def dry_run_probe(
     backend: BackendSettings | None = None,
 ) -> Preview:
     """What `probe` would take from the start with these arguments."""
-    plan, workloads = _planned(run, tests, settings, policy, model, backend), []
-    numbers = range(ASKINGS * len(plan.arms))
+    return preview_of(_planned(run, tests, settings, policy, model, backend))
+
+
+def preview_of(plan: ProbePlan) -> Preview:
+    numbers, workloads = range(ASKINGS * len(plan.arms)), []
     for askings in plan.by_template(numbers):
         if isinstance(decider := plan.subject.worded(askings.template)[0], ModelDecider):
             some = list(Askings(plan, askings.template, askings.numbers[:: len(askings) // _PLAYED + 1]))

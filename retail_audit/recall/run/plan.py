@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+from retail_audit.artifacts.folder import RunFolder
 from retail_audit.backtest.run.plan import BacktestJob, read_market
 from retail_audit.backtest.run.sample import Sample
 from retail_audit.backtest.run.schedule import known_symbols
@@ -17,11 +18,12 @@ from retail_audit.panels.daily.inputs import named
 from retail_audit.panels.daily.market import DailyMarket
 from retail_audit.policies.daily.base import WindowStrategy
 from retail_audit.policies.daily.question import Questioner
-from retail_audit.recall.run.archive import RecallIdentity
+from retail_audit.recall.run.archive import FORMAT, RecallIdentity
 from retail_audit.recall.run.arms import TRADING_ARMS, Arm
 from retail_audit.recall.run.points import draw_points, sample_of
+from retail_audit.runner.driver import Driver
 from retail_audit.runner.dry_run import Preview, StandIn, Workload, play, preview
-from retail_audit.runner.model_session import ChosenModel, ModelChoice
+from retail_audit.runner.model_session import ModelChoice
 from retail_audit.runner.task import Decider, ModelDecider
 
 _LEEWAY = 1.1  # The prices of points that were not played may have a digit more or fewer.
@@ -52,7 +54,7 @@ class RecallPlan:
             raise InputError("There is nothing to test. Give a --model or a --policy.")
         job = BacktestJob.of(policy, model, args, None, backend)
         _check(job, settings)
-        market = read_market(data, None, (), bars)
+        market = data if isinstance(data, DailyMarket) else read_market(data, None, (), bars)
         if settings.symbols:
             settings = replace(settings, symbols=known_symbols(settings.symbols, market))
         points = draw_points(market, settings)
@@ -69,7 +71,11 @@ class RecallPlan:
         )
         return cls(job, identity, sample, list(_warnings(market, sample, settings, model is not None)))
 
-    def with_model(self, model: ChosenModel) -> Self:
+    def pinned(self, folder: RunFolder, driver: Driver) -> Self:
+        """The plan with its exact weights: those of the run in `folder`, if there is one."""
+        if not self.job.model:
+            return self
+        model = driver.pin(self.job.model, FORMAT.read(folder)[1].model if folder.manifest.exists() else None)
         return replace(self, job=replace(self.job, model=model), identity=replace(self.identity, model=model.settings))
 
     @property

@@ -60,14 +60,11 @@ def run_recall(
     """
     folder = RunFolder(user_path(out))
     folder.check_usable()
-    archived = FORMAT.read(folder)[1].model if folder.manifest.exists() else None
     with execution_for(cluster, accept_code_change, progress, redo_failed) as how:
         plan = RecallPlan.of(data, policy, model, args, settings, bars, backend)
         if plan.job.template_text is not None:
             plan.preview()  # It renders every arm, so a slip in the template costs no call.
-        if plan.job.model:
-            plan = plan.with_model(how.driver.pin(plan.job.model, archived))
-        execute(RecallWork(plan, describe(data)), folder, how)
+        execute(RecallWork(plan.pinned(folder, how.driver), describe(data)), folder, how)
     return RecallPath(folder.path)
 
 
