@@ -14,10 +14,10 @@ from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.core.settings.probe import ProbeSettings
 from retail_audit.core.settings.recall import RecallSettings
+from retail_audit.core.settings.scorecard import ScorecardSettings
 
 if TYPE_CHECKING:
     from retail_audit.api import compare, dry_run_study, export, score, show, study
-    from retail_audit.audit.check.check import Check, check
     from retail_audit.audit.latent.pretrain import pretrain_latent
     from retail_audit.audit.latent.train import train_latent
     from retail_audit.audit.log_import.import_log import import_log
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from retail_audit.backtest.run.run_backtest import run_backtest
     from retail_audit.backtest.score.score import BacktestScore
     from retail_audit.backtest.study_score import BacktestStudy
+    from retail_audit.checker.check import Check, check
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.knowledge.build import build_knowledge
@@ -48,6 +49,8 @@ if TYPE_CHECKING:
     from retail_audit.recall.run.run_recall import dry_run_recall, run_recall
     from retail_audit.recall.score.score import RecallScore
     from retail_audit.runner.dry_run import Preview
+    from retail_audit.scorecard.dry_run import dry_run_scorecard
+    from retail_audit.scorecard.run import Scorecard, run_scorecard
     from retail_audit.viewer.view import view
 
 __all__ = [
@@ -89,6 +92,8 @@ __all__ = [
     "RunStopped",
     "Score",
     "ScoreSettings",
+    "Scorecard",
+    "ScorecardSettings",
     "Study",
     "TableSettings",
     "build_knowledge",
@@ -100,6 +105,7 @@ __all__ = [
     "dry_run_market",
     "dry_run_probe",
     "dry_run_recall",
+    "dry_run_scorecard",
     "dry_run_study",
     "export",
     "generate",
@@ -113,6 +119,7 @@ __all__ = [
     "run_backtest",
     "run_market",
     "run_recall",
+    "run_scorecard",
     "score",
     "show",
     "study",
@@ -124,7 +131,7 @@ __all__ = [
 # Where each name is imported from on first use, so that `--help` and a policy's own imports stay quick.
 _HOMES = {
     "api": "compare dry_run_study export score show study",
-    "audit.check.check": "Check check",
+    "checker.check": "Check check",
     "audit.latent.pretrain": "pretrain_latent",
     "audit.latent.train": "train_latent",
     "audit.log_import.import_log": "import_log",
@@ -155,6 +162,8 @@ _HOMES = {
     "recall.run.run_recall": "dry_run_recall run_recall",
     "recall.score.score": "RecallScore",
     "runner.dry_run": "Preview",
+    "scorecard.dry_run": "dry_run_scorecard",
+    "scorecard.run": "Scorecard run_scorecard",
     "viewer.view": "view",
 }
 
