@@ -200,10 +200,10 @@ def test_mcc_has_no_interval_where_one_forecast_is_rare(tmp_path, monkeypatch, d
     assert row["mcc"]["estimate"] is not None and (row["mcc"]["low"] is not None) == has_interval
 
 
-@pytest.mark.parametrize("name", ["finhear-tasks", "finhear-ablations", "finhear-grid"])
+@pytest.mark.parametrize("name", ["finhear-tasks", "finhear-ablations", "finhear-grid", "finhear-baselines"])
 def test_the_shipped_studies_load(name):
     path = Path(__file__).parents[2] / "studies" / f"{name}.toml"
-    jobs = read_backtests(StudyFile(path, tomllib.loads(path.read_text()) | {"model": "openai:any"})).jobs
+    jobs = read_backtests(StudyFile(path, tomllib.loads(path.read_text()))).jobs
     designs = [(one.entry.name, str(one.entry.args)) for job in jobs.values() for one in job.contenders]
     assert len(set(designs)) >= 5 and all(job.settings.shorts and job.settings.fractions for job in jobs.values())
 

@@ -67,7 +67,7 @@ def preview_of(plans: Sequence[BacktestPlan]) -> Preview:
                     counts @ np.min([t for t, _ in lows], axis=0),
                     counts @ np.max([t for t, _ in highs], axis=0),
                 )
-                calls = plan.job.most_calls(contender, steps, len(own))
+                calls = plan.job.most_calls(contender, steps, [len(plan.sample.history(one)) for one in own])
                 workloads.append(Workload(decider.model, calls, np.array([low / _LEEWAY, high * _LEEWAY]), highs[0][1]))
     return preview(decisions, workloads, [one.decider for plan in plans for one in plan.job.contenders])
 

@@ -89,10 +89,11 @@ class BacktestJob:
             return ModelDecider(self.model, strategy, strategy.keeps_replies(self.model.settings))
         return contender.decider
 
-    def most_calls(self, contender: Contender, decisions: int, openings: int) -> int:
-        """The most model calls that so many decisions take, if `openings` of them are an episode's first."""
+    def most_calls(self, contender: Contender, decisions: int, histories: Sequence[int]) -> int:
+        """The most model calls that so many decisions take. `histories` has the bars before each that is a first."""
         if self.model and isinstance(strategy := contender.strategy, ModelStrategy):
-            return decisions * strategy.calls_per_decision(self.model.settings) + openings * strategy.opening_calls()
+            openings = sum(map(strategy.opening_calls, histories))
+            return decisions * strategy.calls_per_decision(self.model.settings) + openings
         return 0
 
 

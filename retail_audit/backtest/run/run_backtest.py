@@ -151,7 +151,8 @@ class BacktestWork(Work[EpisodeLogs]):
         for contender in job.contenders:
             own = [one for one in progress.logs.values() if one.entry.label == contender.entry.label]
             left = sum(one.steps - len(one.orders) for one in own)
-            calls += job.most_calls(contender, left, sum(not one.orders for one in own))
+            histories = [len(self.plan.sample.history(one.selection)) for one in own if not one.orders]
+            calls += job.most_calls(contender, left, histories)
         log.info(
             "Running %s on %s from %s to %s%s.",
             "1 policy" if len(job.contenders) == 1 else f"{len(job.contenders)} policies",

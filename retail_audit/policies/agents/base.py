@@ -104,8 +104,8 @@ class RehearsingAgent(Agent):
     def history_wanted(self) -> int:
         return self.history_needed() + self.training_days
 
-    def opening_calls(self) -> int:
-        return self.training_days * self.most_calls()
+    def opening_calls(self, history: int) -> int:
+        return min(self.training_days, history - self.history_needed()) * self.most_calls()
 
 
 @dataclass

@@ -40,7 +40,7 @@ class FinCon(Agent):
     def most_calls(self) -> int:
         return len(ANALYSTS) + 1
 
-    def opening_calls(self) -> int:
+    def opening_calls(self, history: int) -> int:
         return self.passes * (self.training * self.most_calls() + 2 + len(ANALYSTS)) if self.training else 0
 
     def new_episode(self) -> AgentEpisode:

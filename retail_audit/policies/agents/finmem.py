@@ -123,7 +123,7 @@ class FinMem(Agent):
     def most_calls(self) -> int:
         return 1
 
-    def opening_calls(self) -> int:
+    def opening_calls(self, history: int) -> int:
         return self.training
 
     def new_episode(self) -> AgentEpisode:

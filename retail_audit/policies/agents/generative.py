@@ -36,7 +36,7 @@ class GenerativeAgent(Agent):
     def most_calls(self) -> int:
         return 3 + len(QUESTIONS)
 
-    def opening_calls(self) -> int:
+    def opening_calls(self, history: int) -> int:
         return self.training * (self.most_calls() - 1)
 
     def new_episode(self) -> AgentEpisode:

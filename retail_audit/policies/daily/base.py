@@ -130,12 +130,12 @@ class ModelStrategy(Strategy):
     def calls_per_decision(self, settings: ModelSettings) -> int:
         """The most model calls in one decision. With several, each reply is kept as it comes, for a resume."""
 
-    def opening_calls(self) -> int:
-        """The further calls in an episode's first decision."""
+    def opening_calls(self, history: int) -> int:
+        """The further calls in the first decision of an episode with so many bars of history."""
         return 0
 
     def keeps_replies(self, settings: ModelSettings) -> bool:
-        return self.calls_per_decision(settings) + self.opening_calls() > 1
+        return self.calls_per_decision(settings) + self.opening_calls(self.history_wanted()) > 1
 
     @abstractmethod
     def policy(self, model: Model, settings: ModelSettings, batch_size: int) -> Policy: ...
