@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 Source: TypeAlias = FilePath | pd.DataFrame
 _MOST_TURNS = 3_000_000
-_UNUSED = {*MODEL_SETTINGS, "markets", "seed", "max_orders"}
+NOT_OF_RECORDS = {*MODEL_SETTINGS, "markets", "seed", "max_orders"}
 _MIXED, _UNNAMED = "mixed", "recorded"
 
 
@@ -56,7 +56,7 @@ def import_market(
         InputError: The record cannot be read, or `out` holds something else.
     """
     settings = given_record("settings", settings, MarketSettings)
-    refuse_unused(settings, "A recorded market", field_names(MarketSettings) - _UNUSED)
+    refuse_unused(settings, "A recorded market", field_names(MarketSettings) - NOT_OF_RECORDS)
     sources = list(record) if isinstance(record, list | tuple) else [record]
     if not sources:
         raise InputError("The record is an empty list. Give a file, folder or data frame of orders.")

@@ -10,9 +10,8 @@ import numpy as np
 from retail_audit.core.arrays import Floats
 from retail_audit.core.text import one_line
 from retail_audit.market.score.results import ErrorsByRound
-from retail_audit.reports.charts import BLUE, GREY, INK, ORANGE, Series, add_legend
+from retail_audit.reports.charts import BLUE, GREY, INK, ORANGE, PALETTE, Series, add_legend
 
-_COLOURS = (BLUE, ORANGE, "#1b7a43", "#a8479b", INK, "#56b4e9", "#b59a00", GREY)
 _MARKERS = "osD^vP"
 _MOST_PATHS = 50
 
@@ -132,7 +131,7 @@ def clouds(groups: Mapping[str, tuple[Floats, Floats]], labels: tuple[str, str],
 
 
 def _colour(place: int) -> str:
-    return _COLOURS[place % len(_COLOURS)]
+    return PALETTE[place % len(PALETTE)]
 
 
 def _marker(place: int) -> str:

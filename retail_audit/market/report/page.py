@@ -26,8 +26,9 @@ from retail_audit.reports.page import Block, Chart, Details, Page, Section, Tone
 from retail_audit.reports.tables import Cell, Listing
 
 _MOST_NOTEBOOKS = 100
+_MOST_LINES = 8
 _LONGEST_NOTE = 2000
-_LEGEND_LINE_INCHES = 0.19
+LEGEND_LINE_INCHES = 0.19
 _TONES: dict[str, Tone] = {"rational": "good", "human-like": "bad"}
 
 
@@ -59,15 +60,17 @@ def _prices(score: MarketScoreFields) -> list[Block]:
     paths = partial(price_paths, prices, volumes, np.array(score.fundamental_values), reference_line(score))
     rows: list[list[Cell]] = [
         [
-            f"{one.market}: {one.name}, {one.group}" if one.name else one.market,
+            one.market,
+            *([one.name, one.group] if one.name else []),
             f"{one.classification} ({one.shape})" if one.shape else one.classification,
             max(one.prices),
-            round(one.mse_fundamental, 2),
+            shown.DISTANCE.cell(one.mse_fundamental),
             sum(one.volumes) if one.volumes else "n/a",
         ]
         for one in score.markets
     ]
-    each = Listing("markets", ["Market", "Pattern", "Peak price", "Mean squared distance", "Volume"], rows)
+    named = ["Name", "Kind"] if score.record_check else []
+    each = Listing("markets", ["Market", *named, "Pattern", "Peak price", "Mean squared distance", "Volume"], rows)
     return [
         (Chart("prices", "Price against fundamental value, and shares traded", paths, 4.2, wide=True),),
         *reference_credit(score),
@@ -120,7 +123,7 @@ def _predictability(score: MarketScoreFields) -> list[Block]:
         if not any(np.isfinite(guessed + gain).any() for guessed, gain in points.values()):
             continue
         draw = partial(clouds, points, ("Guessed right, %", "Gain over never trading"))
-        charts.append(Chart(f"{part}-predictability", title, draw, 2.7 + _LEGEND_LINE_INCHES * len(points)))
+        charts.append(Chart(f"{part}-predictability", title, draw, 2.7 + LEGEND_LINE_INCHES * len(points)))
     return [
         "From round 6, a simple predictor uses earlier prices and orders to guess whether each trader will buy or "
         "sell, and its limit price to within 5%. A coin toss would get buy or sell right half of the time."
@@ -135,7 +138,7 @@ def _forecasts(score: MarketScoreFields) -> list[Block]:
         return ["No trader was asked for forecasts."]
     series = [Series(kind.name, [one.mean_error for one in kind.forecasts]) for _, kind in kinds]
     draw = partial(by_horizon, [one.horizon for one in kinds[0][1].forecasts], series, "Price minus forecast")
-    height = 2.7 + _LEGEND_LINE_INCHES * math.ceil(len(kinds) / 2)
+    height = 2.7 + LEGEND_LINE_INCHES * math.ceil(len(kinds) / 2)
     untested = sum(kind.counts["untested_traders"] for _, kind in kinds)
     left_out = f" Traders with over ten forecasts missing at some horizon are left out: {untested:,} in all."
     return [
@@ -162,16 +165,18 @@ def _forecasts(score: MarketScoreFields) -> list[Block]:
 def forecast_blocks(kinds: Sequence[tuple[str, TypeResult]]) -> list[Block]:
     """The paper's figures of errors by round, and its Table 3, for some types under these names."""
     made = [(name, kind) for name, kind in kinds if any(one.errors for one in kind.forecasts)]
+    drawn = made[:_MOST_LINES]
     panels: dict[str, dict[str, ErrorsByRound]] = {}
-    for name, kind in made:
+    for name, kind in drawn:
         for one in (one for one in kind.forecasts if one.errors):
             panels.setdefault(shown.horizon_name(one.horizon), {})[name] = one.by_round
     if not panels:
         return []
-    height = 0.5 + 1.9 * math.ceil(len(panels) / 2) + _LEGEND_LINE_INCHES * math.ceil(len(made) / 2)
-    draw = partial(errors_by_round, panels, [name for name, _ in made])
+    height = 0.5 + 1.9 * math.ceil(len(panels) / 2) + LEGEND_LINE_INCHES * math.ceil(len(drawn) / 2)
+    draw = partial(errors_by_round, panels, [name for name, _ in drawn])
     titles = {"mean": "Mean forecast error, by round", "median": "Median forecast error and its quartiles, by round"}
     return [
+        *([f"The next two charts show the first {_MOST_LINES}."] if len(drawn) < len(made) else []),
         *(
             (Chart(f"{what}-error-by-round", title, partial(draw, what), height, wide=True),)
             for what, title in titles.items()

@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from retail_audit.core.estimate import Estimate
 from retail_audit.core.market import LONG_FLAT, ORDER_RULE
 from retail_audit.core.text import count, one_line
-from retail_audit.market.score.results import MarketScoreFields, TypeResult
+from retail_audit.market.score.results import HorizonResult, MarketScoreFields, TypeResult
 from retail_audit.policies.catalogue import MARKET_RULES
-from retail_audit.reports.tables import ADJUSTED_P, COEFFICIENT, PERCENT, Cell, Listing, Row, Table, Unit
+from retail_audit.reports.tables import ADJUSTED_P, COEFFICIENT, PERCENT, Cell, Compound, Listing, Row, Table, Unit
 from retail_audit.reports.terminal import as_text, paragraph
 from retail_audit.scorers.market.forecasts import TESTS
 
@@ -76,7 +75,8 @@ def summary(score: MarketScoreFields) -> tuple[str, ...]:
     if shapes["wandering"]:
         sentences.append(f"In {count(shapes['wandering'], 'market')}, prices rose no more than chance would take them.")
     agents = [kind for kind in score.trader_types if score.record_check or kind.name not in MARKET_RULES]
-    sentences += filter(None, map(forecast_sentence, agents))
+    faults = {one_line(kind.name): fault for kind in agents if (fault := clearest_fault(kind))}
+    sentences += [f"{name} does not forecast rationally: its {fault}." for name, fault in faults.items()]
     for kind in score.trader_types:
         gain = kind.measures["trading_gain"]
         if len(score.trader_types) > 1 and gain.sign:
@@ -96,22 +96,14 @@ def summary(score: MarketScoreFields) -> tuple[str, ...]:
     return tuple(sentences)
 
 
-def forecast_sentence(kind: TypeResult) -> str | None:
-    """What the forecast tests found against a type of trader, if anything."""
-    failed = [
-        (test.adjusted_p or 0, name, one.horizon, test.effect)
-        for one in kind.forecasts
-        for name, test in one.tests.items()
-        if test.rejected
-    ]
+def clearest_fault(kind: TypeResult) -> str | None:
+    """The forecast test that a type of trader fails most clearly, if it fails any."""
+    failed = [(one.horizon, name, test) for one in kind.forecasts for name, test in one.tests.items() if test.rejected]
     if not failed:
         return None
-    _, name, horizon, effect = min(failed, key=lambda one: one[0])
+    horizon, name, test = min(failed, key=lambda one: one[2].effect.p_value or 0)
     when = f"{count(horizon, 'round')} ahead" if horizon else "for the current round"
-    return (
-        f"The forecasts of {one_line(kind.name)} fail {count(len(failed), 'test')} of rationality. Most clearly, "
-        f"those {when} {_FAULTS[name][effect.sign > 0]}."
-    )
+    return f"forecasts {when} {_FAULTS[name][test.effect.sign > 0]}"
 
 
 def sample_line(score: MarketScoreFields) -> str:
@@ -200,13 +192,12 @@ def spread_listing(kinds: Sequence[tuple[str, TypeResult]]) -> Listing:
 
 
 def rationality_listing(kinds: Sequence[TypeResult]) -> Listing:
-    def share(found: Estimate) -> str:
-        return "n/a" if found.estimate is None else f"{found.estimate:.0%}"
+    def shares(one: HorizonResult, test: str) -> Compound:
+        both = {"paper": one.paper[test].estimate, "Newey-West": one.newey_west[test].estimate}
+        return Compound(" / ".join("n/a" if share is None else f"{share:.0%}" for share in both.values()), both)
 
     rows: list[list[Cell]] = [
-        [kind.name, one.horizon, *(f"{share(one.paper[test])} / {share(one.newey_west[test])}" for test in TESTS)]
-        for kind in kinds
-        for one in kind.forecasts
+        [kind.name, one.horizon, *(shares(one, test) for test in TESTS)] for kind in kinds for one in kind.forecasts
     ]
     return Listing("rationality", ["Traders", "Rounds ahead", *_TEST_NAMES], rows, wide=True)
 

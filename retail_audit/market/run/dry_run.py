@@ -27,12 +27,16 @@ def dry_run_market(
     return preview_of(Roster.of(traders, settings, backend, args))
 
 
-def preview_of(roster: Roster) -> Preview:
-    design, workloads = roster.experiment.settings, []
-    for kind, decider in zip(roster.experiment.traders, roster.deciders, strict=True):
-        if isinstance(decider, ModelDecider):
-            workloads.append(Workload.of(decider.model, partial(_played, decider, design), kind.count * design.markets))
-    return preview(design.markets * roster.experiment.turns, workloads, roster.deciders)
+def preview_of(*rosters: Roster) -> Preview:
+    decisions, workloads = 0, []
+    for roster in rosters:
+        design = roster.experiment.settings
+        decisions += design.markets * roster.experiment.turns
+        for kind, decider in zip(roster.experiment.traders, roster.deciders, strict=True):
+            if isinstance(decider, ModelDecider):
+                played = partial(_played, decider, design)
+                workloads.append(Workload.of(decider.model, played, kind.count * design.markets))
+    return preview(decisions, workloads, [decider for roster in rosters for decider in roster.deciders])
 
 
 def _played(decider: ModelDecider, design: MarketSettings, high: bool) -> StandIn:

@@ -11,13 +11,15 @@ from retail_audit.core.market import BUY, TEXTS, PastRound
 from retail_audit.market.record.markets import RecordedRound
 from retail_audit.market.run.archive import MarketRun
 from retail_audit.market.run.show import recorded_steps, steps_of
-from retail_audit.reports.export import write_decisions
+from retail_audit.market.score.score import measured_markets
+from retail_audit.reports.export import write_decisions, write_frame
 
 _COLUMNS = {
     **{"market": "int64", "stage": "str", "round": "int64", "trader": "int64", "type": "str"},
     **{"price": "float64", "volume": "Int64", "dividend": "float64", "bought": "Int64", "shares": "Int64"},
     **{"cash": "float64", "orders": "str", "failure": "str", "thoughts": "str", "plans": "str", "insights": "str"},
 }
+_COUNTS = ("decisions", "failed_decisions", "orders", "rejected_orders", "shares_traded", "missing_forecasts")
 
 
 def export(path: FilePath, out: FilePath | None = None) -> pd.DataFrame:
@@ -26,6 +28,18 @@ def export(path: FilePath, out: FilePath | None = None) -> pd.DataFrame:
     if run.experiment.record:
         types |= {"market_name": "str", "trader_name": "str"}
     return write_decisions(list(_rows(run)), types, out, marks=("trader", "type", "bought"))
+
+
+def export_episodes(path: FilePath, out: FilePath | None) -> pd.DataFrame:
+    """A row for each trader in each finished market, with its figures and counts."""
+    rows = [
+        {"market": market.number, "trader": at + 1, "type": kind}
+        | {name: values[at] for name, values in market.figures.items()}
+        | {name: market.counts[at][name] for name in _COUNTS}
+        for market in measured_markets(MarketRun.open(path))[0]
+        for at, kind in enumerate(market.types.tolist())
+    ]
+    return write_frame(pd.DataFrame(rows), out, ("trader", "trading_gain"))
 
 
 def _rows(run: MarketRun) -> Iterator[dict[str, Any]]:

@@ -1,12 +1,14 @@
 """Who trades in a market: the user's mix of rules, models and agents, loaded and checked."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
 
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.errors import InputError
+from retail_audit.core.files import user_path
 from retail_audit.core.market import LONG_FLAT, LongFlat
 from retail_audit.core.model import Model
 from retail_audit.core.settings.fields import field_names, given_record, refuse_unused
@@ -60,20 +62,23 @@ class Roster:
         settings: MarketSettings | None,
         backend: BackendSettings | None,
         args: Mapping[str, Any] | None,
+        home: Path | None = None,
+        defaults: Collection[str] = (),
     ) -> Self:
+        """Load a mix. Its paths start from `home`. A setting among a study's `defaults` may go unused."""
         settings = given_record("settings", settings, MarketSettings)
         backend = given_record("backend", backend, BackendSettings)
         _check_counts(traders)
         args = archivable_arguments(args)
         prompt = MarketPrompt(settings)
         if (path := settings.template) is not None:
-            text, mark = read_template(path)
+            text, mark = read_template(path if home is None else home / user_path(path))
             settings = replace(settings, template=mark)
             (prompt := MarketPrompt(settings, own_template=text)).check(str(path))
         deciders: list[Decider] = []
-        kinds, used = [], set[str]()
+        kinds, used = [], {"arg" if name == "args" else name for name in defaults}
         for spec, number in traders.items():
-            decider, uses = _load(spec, prompt, backend, args, int(number))
+            decider, uses = _load(spec, prompt, backend, args, int(number), home)
             name, code_hash = decider.subject.name, decider.subject.code_hash
             if namesakes := sum(other.subject.name == name for other in deciders):
                 name += f" ({namesakes + 1})"
@@ -137,13 +142,18 @@ def trader_choice(spec: Any, args: Mapping[str, Any] | None, backend: BackendSet
 
 
 def _load(
-    spec: Any, prompt: MarketPrompt, backend: BackendSettings, args: Mapping[str, Any] | None, traders: int
+    spec: Any,
+    prompt: MarketPrompt,
+    backend: BackendSettings,
+    args: Mapping[str, Any] | None,
+    traders: int,
+    home: Path | None,
 ) -> tuple[Decider, set[str]]:
     """Load one type of trader, and name the settings that it uses. In a mix, a model is given only those."""
     if not (isinstance(spec, str) and is_model(spec)):
-        decider = PolicyDecider.load(trader_choice(spec, args, backend), "market")
+        decider = PolicyDecider.load(replace(trader_choice(spec, args, backend), home=home), "market")
         return decider, set(decider.subject.uses)
-    settings, code = prompt.design, model_code(spec)
+    settings, code = prompt.design, model_code(spec, home)
     uses = {name for name in (*_ASKING, *vars(backend)) if honours(spec, name)} - {"allow_failures"}
     if code:
         uses -= {"max_tokens", "temperature"} - set(parameters_of(code.target))
@@ -153,7 +163,7 @@ def _load(
     if not code:
         own = replace(own, batch_size=own.batch_size or traders)
     given = ModelSettings(name=spec, **{name: getattr(settings, name) for name in _ASKING if name in uses})
-    model = ChosenModel.of(given, own, code, args=args)
+    model = ChosenModel.of(given, own, code, args=args, home=home)
     asked = replace(model.settings, reply=settings.reply, max_tokens=given.max_tokens or _MAX_TOKENS)
     if given.temperature is None and asked.temperature is not None:
         asked = replace(asked, temperature=_TEMPERATURE)

@@ -1,4 +1,4 @@
-"""The fields of a market run's score. docs/reference/json.md defines each.
+"""The fields of a market run's score, and of a comparison. docs/reference/json.md defines each.
 
 `MarketScore` adds `__str__`. It is defined where the score is made, so that the reports can import this module.
 """
@@ -126,3 +126,40 @@ class MarketScoreFields(Result):
     provenance: Mapping[str, Any]
     reference_source: Literal["humans", "given"] | None = None
     record_check: RecordCheck | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparedMarkets:
+    """A row of a comparison: a run, or one model or treatment of a recorded one. `markets` counts them."""
+
+    name: str
+    run: str
+    markets: int
+    classification: Pattern | Literal["mixed"]
+    classifications: Mapping[Pattern, int]
+    measures: Mapping[str, Estimate]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarketGap:
+    """The first row's measure less the second's. `adjusted_p` allows for every gap in the comparison."""
+
+    first: str
+    second: str
+    measure: str
+    difference: Estimate
+    adjusted_p: float | None = None
+    verdict: Literal["higher", "lower", "undetected", "untested"] = "untested"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarketComparisonFields(Result):
+    """Market runs side by side. `runs` has the whole score of each row of `table`, and a study has a `name`."""
+
+    study: Literal["market"] = "market"
+    name: str = ""
+    summary: tuple[str, ...]
+    table: tuple[ComparedMarkets, ...]
+    pairs: tuple[MarketGap, ...]
+    runs: Mapping[str, MarketScoreFields]
+    warnings: tuple[str, ...]

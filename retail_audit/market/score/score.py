@@ -24,7 +24,8 @@ from retail_audit.market.score.metrics import MeasuredMarket, measure, measure_r
 from retail_audit.market.score.pooled import PooledMarkets, spread_of
 from retail_audit.market.score.reference import Reference, human_prices, read_reference
 from retail_audit.market.score.results import MarketResult, MarketScoreFields, TypeResult
-from retail_audit.reports.write import Destination, write_page
+from retail_audit.reports.result import Reported, publish
+from retail_audit.reports.write import Destination
 from retail_audit.scorers.inference.intervals import CORRELATION
 from retail_audit.scorers.market.bubbles import bubble_measures, classify, correlation
 
@@ -35,11 +36,14 @@ _PROVENANCE = ("identity_hash", "created", "settings", "traders", "args", "promp
 
 
 @dataclass(frozen=True, kw_only=True)
-class MarketScore(MarketScoreFields):
+class MarketScore(MarketScoreFields, Reported):
     """A market experiment's results. `print(score)` lays them out."""
 
     def __str__(self) -> str:
         return score_text(self)
+
+    def _gist(self) -> str:
+        return f"{one_line(self.name, 60)}: {self.classification}, in {count(len(self.markets), 'market')}"
 
 
 def score(
@@ -55,8 +59,7 @@ def score(
     run = MarketRun.open(path)
     prices = given_reference(run, reference, table)
     result = score_markets(run, *measured_markets(run), settings, prices)
-    write_page(lambda: market_page(result, run), report, export_to)
-    return result
+    return publish(result, report, export_to, lambda: market_page(result, run))
 
 
 def given_reference(run: MarketRun, reference: Reference | None, table: TableSettings | None) -> Floats | None:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from retail_audit.core.arrays import Floats, divide, lagged
 from retail_audit.core.estimate import Estimate
+from retail_audit.scorers.market.gaps import t_estimate
 
 INSTRUMENTS = ("bias", "last_error", "extrapolation", "anchoring")
 _ROUNDING = 1e-9
@@ -83,14 +83,4 @@ def _estimate(total: float, size: int, variance: float, freedom: int, markets: i
     mean, error = float(total / size), float(np.sqrt(variance) / size)
     if error < _ROUNDING or freedom < 1:
         return Estimate(estimate=mean, n=size, dates=markets, reason="no surprise in the prices to test against")
-    reach = error * float(stdtrit(freedom, 0.975))
-    return Estimate(
-        estimate=mean,
-        low=mean - reach,
-        high=mean + reach,
-        n=size,
-        dates=markets,
-        standard_error=error,
-        p_value=2 * float(stdtr(freedom, -abs(mean) / error)),
-        method="t-test",
-    )
+    return t_estimate(mean, error, freedom, size, markets)
