@@ -101,7 +101,7 @@ def clearest_fault(kind: TypeResult) -> str | None:
     failed = [(one.horizon, name, test) for one in kind.forecasts for name, test in one.tests.items() if test.rejected]
     if not failed:
         return None
-    horizon, name, test = min(failed, key=lambda one: one[2].effect.p_value or 0)
+    horizon, name, test = min(failed, key=lambda one: one[2].p_value or 0)
     when = f"{count(horizon, 'round')} ahead" if horizon else "for the current round"
     return f"forecasts {when} {_FAULTS[name][test.effect.sign > 0]}"
 
@@ -172,7 +172,9 @@ def forecast_tests(kind: TypeResult, place: int, every: bool) -> Table:
         for name, test in one.tests.items()
         if every or name == "bias" or test.rejected
     ]
-    return Table(f"forecast-tests-{place}", f"Price minus forecast: {kind.name}", rows, last=ADJUSTED_P)
+    is_rounded = any(test.rounding for one in kind.forecasts for test in one.tests.values())
+    note = "The p-values excuse half a unit of error in each forecast that is a whole number." if is_rounded else ""
+    return Table(f"forecast-tests-{place}", f"Price minus forecast: {kind.name}", rows, note, last=ADJUSTED_P)
 
 
 def spread_listing(kinds: Sequence[tuple[str, TypeResult]]) -> Listing:

@@ -17,7 +17,7 @@ from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SHAR
 from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.inference.statistic import ratio
 from retail_audit.scorers.market.forecasts import LEVEL, TESTS, rationality_tests
-from retail_audit.scorers.market.instruments import INSTRUMENTS, Forecasts, instrument_tests
+from retail_audit.scorers.market.instruments import INSTRUMENTS, Forecasts, Tested, instrument_tests
 
 Bounds = tuple[float, float]
 NO_ORDERS, NO_FORECASTS = "the record has no orders", "no forecasts were asked for"
@@ -142,10 +142,10 @@ class PooledMarkets:
             reason = (
                 "needs forecasts of the current round" if any(np.isfinite(one).any() for one in errors) else why_none
             )
-            tests = dict.fromkeys(INSTRUMENTS, Estimate(reason=reason))
+            tests = dict.fromkeys(INSTRUMENTS, Tested(Estimate(reason=reason)))
         return HorizonResult(
             horizon=horizon,
-            tests={name: ForecastTest(effect=effect) for name, effect in tests.items()},
+            tests={name: ForecastTest(**test._asdict()) for name, test in tests.items()},
             mean_error=self.mean(errors, SIGNED, why_none),
             mean_absolute_error=self.mean(map(np.abs, errors), POSITIVE, why_none),
             forecasts=describe(forecasts),
@@ -184,7 +184,7 @@ def _by_round(errors: Floats) -> ErrorsByRound:
 
 def _judged(horizons: Sequence[HorizonResult]) -> tuple[HorizonResult, ...]:
     """The results with a verdict on each test, after Holm's correction over all of one type's."""
-    adjusted = iter(holm([test.effect.p_value for one in horizons for test in one.tests.values()]))
+    adjusted = iter(holm([test.p_value for one in horizons for test in one.tests.values()]))
     results = []
     for one in horizons:
         tests = {

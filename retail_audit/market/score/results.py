@@ -46,9 +46,19 @@ class MarketResult:
 
 @dataclass(frozen=True, kw_only=True)
 class ForecastTest:
-    """Whether something that traders knew predicts their errors. `adjusted_p` allows for all of their type's tests."""
+    """Whether something that traders knew predicts their errors.
+
+    Attributes:
+        effect: The mean error, turned by the sign of what they knew.
+        rounding: The most of it that comes from forecasting in whole numbers.
+        p_value: That of the effect beyond `rounding`.
+        adjusted_p: The same, allowing for all of their type's tests.
+        rejected: Whether that is at most 5%. None if there is no test.
+    """
 
     effect: Estimate
+    rounding: float
+    p_value: float | None
     adjusted_p: float | None = None
     rejected: bool | None = None
 

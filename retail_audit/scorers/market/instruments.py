@@ -6,15 +6,17 @@ are still to come, so the variance of a test's sum is built from those surprises
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtr
 
 from retail_audit.core.arrays import Floats, divide, lagged
 from retail_audit.core.estimate import Estimate
 from retail_audit.scorers.market.gaps import t_estimate
 
 INSTRUMENTS = ("bias", "last_error", "extrapolation", "anchoring")
-_ROUNDING = 1e-9
+_TINY = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,27 +38,41 @@ class Forecasts:
     ahead: Floats
 
 
-def instrument_tests(markets: Sequence[Forecasts], horizon: int) -> dict[str, Estimate]:
+class Tested(NamedTuple):
+    """An instrument's effect, the most of it that rounding could explain, and the p-value of what is left."""
+
+    effect: Estimate
+    rounding: float = 0.0
+    p_value: float | None = None
+
+
+def instrument_tests(markets: Sequence[Forecasts], horizon: int) -> dict[str, Tested]:
     """For each instrument, the mean of the errors times its sign, over all the traders and markets.
 
     The traders of one market share its surprises, so they count together and not as independent trials.
+    A rational forecast that is rounded to a whole number can be off by half a unit, and in a way that can be
+    predicted, so that much of an effect is not held against it.
     """
     used = [one for one in markets if np.isfinite(one.ahead).any()]
     if not used:
-        return dict.fromkeys(INSTRUMENTS, Estimate(reason="too few forecasts"))
+        return dict.fromkeys(INSTRUMENTS, Tested(Estimate(reason="too few forecasts")))
     by_market = [_sums(one, horizon) for one in used]
-    totals, sizes, squares = np.sum([sums for sums, _ in by_market], axis=0)
+    totals, sizes, wholes, squares = np.sum([sums for sums, _ in by_market], axis=0)
     errors, expected = np.sum([scale for _, scale in by_market], axis=0)
     variances = squares * divide(errors, expected, 0.0)
     freedom = sum(len(one.prices) for one in used) - 1
-    return {
-        name: _estimate(total, int(size), variance, freedom, len(used))
-        for name, total, size, variance in zip(INSTRUMENTS, totals, sizes, variances, strict=True)
-    }
+    found = {}
+    for name, total, size, whole, variance in zip(INSTRUMENTS, totals, sizes, wholes, variances, strict=True):
+        effect, rounding = _estimate(total, int(size), variance, freedom, len(used)), float(divide(whole, 2 * size, 0))
+        p_value = None
+        if effect.estimate is not None and effect.standard_error:
+            p_value = 2 * float(stdtr(freedom, -max(abs(effect.estimate) - rounding, 0) / effect.standard_error))
+        found[name] = Tested(effect, rounding, p_value)
+    return found
 
 
 def _sums(market: Forecasts, horizon: int) -> tuple[Floats, Floats]:
-    """One market's sum, count and unscaled variance for each instrument, and the two sums that scale the variance."""
+    """For each instrument, a market's sum, its forecasts, the whole ones and the variance. Then the variance's scale."""
     rounds, made = len(market.prices), market.ahead.shape[1]
     errors, own_surprises = market.prices[horizon:] - market.ahead, market.prices - market.current
     known = np.isfinite(errors)
@@ -73,7 +89,8 @@ def _sums(market: Forecasts, horizon: int) -> tuple[Floats, Floats]:
     spans = ((offsets >= 0) & (offsets <= horizon)).astype(float)  # Which rounds' surprises each error is made of.
     errors = np.nan_to_num(errors)
     by_round = ((signs @ spans) * surprises).sum(axis=1)
-    sums = (signs * errors).sum(axis=(1, 2)), np.abs(signs).sum(axis=(1, 2)), (by_round**2).sum(axis=1)
+    sums = [part.sum(axis=(1, 2)) for part in (signs * errors, np.abs(signs), np.abs(signs) * (market.ahead % 1 == 0))]
+    sums.append((by_round**2).sum(axis=1))
     return np.array(sums), np.array([(errors**2).sum(), ((surprises @ spans.T * known) ** 2).sum()])
 
 
@@ -81,6 +98,6 @@ def _estimate(total: float, size: int, variance: float, freedom: int, markets: i
     if not size:
         return Estimate(reason="no forecast leaned either way")
     mean, error = float(total / size), float(np.sqrt(variance) / size)
-    if error < _ROUNDING or freedom < 1:
+    if error < _TINY or freedom < 1:
         return Estimate(estimate=mean, n=size, dates=markets, reason="no surprise in the prices to test against")
     return t_estimate(mean, error, freedom, size, markets)
