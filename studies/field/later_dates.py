@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
+from retail_audit.panels.logs.nested_json import json_lines
+
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _MONTH = (
     r"\b(?P<month>Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
@@ -63,7 +65,7 @@ class Hit:
 def ai_trader_records(folder: Path, run: str) -> Iterator[Record]:
     """The decisions under a run's `log`. Some logs repeat tool results as the agent's words, which they are not."""
     for file in sorted(folder.glob("log/*/log.jsonl")):
-        batches = [json.loads(line)["new_messages"] for line in file.read_bytes().splitlines() if line.strip()]
+        batches = [line["new_messages"] for _, line in json_lines(file)]
         messages = [one for batch in batches for one in (batch if isinstance(batch, list) else [batch])]
         texts = [(one["role"], one["content"] or "") for one in messages]
         words = [text for role, text in texts if role == "assistant" and not text.startswith(_TOOL_RESULTS)]
