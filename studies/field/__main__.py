@@ -9,7 +9,7 @@ import click
 
 from retail_audit import AuditError
 from retail_audit.reports.write import as_csv
-from studies.field import finsaber, leaks, logs, report
+from studies.field import finsaber, leaks, logs, markets, report
 from studies.field.download import GITHUB, download
 from studies.field.sources import SOURCES, digest_of
 from studies.field.verdicts import Findings, corrected
@@ -19,7 +19,9 @@ AUDITS: dict[str, Callable[[Path, Path], Findings]] = {
     "tradetrap": logs.audit_tradetrap,
     "tradingagents": logs.audit_trading_agents,
     "finsaber": finsaber.audit_finsaber,
+    "markets": markets.audit_markets,
 }
+_DERIVED = {"markets": (markets.RAW_FILES, markets.derive_tables)}
 _REASONING = {"ai-trader": leaks.ai_trader_groups, "tradingagents": leaks.trading_agents_groups}
 
 
@@ -60,7 +62,7 @@ def _folders(names: Sequence[str], copy: Path | None, fetched: Path, host: str) 
         folders[name] = source.folder(copy or fetched)
         if not copy and not folders[name].exists():
             click.echo(f"Fetching {source.repository} at {source.commit[:7]}.", err=True)
-            download(source, fetched, host, source.files)
+            download(source, fetched, host, *_DERIVED.get(name, (source.files, None)))
         if source.digest not in (digest_of(folders[name], source), None):
             click.echo(f"Warning: {folders[name]} differs from the files behind the published figures.", err=True)
     return folders

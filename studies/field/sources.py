@@ -13,8 +13,8 @@ class Source:
     """A GitHub repository at one commit.
 
     Attributes:
-        files: Glob patterns for the files that are read, from the repository's root.
-        digest: The start of `digest_of` for the files behind docs/results/field.md. None if they are derived.
+        files: Glob patterns for the files that are read, from its folder.
+        digest: `digest_of` the files behind docs/results/field.md. None if they are derived.
     """
 
     repository: str
@@ -88,6 +88,8 @@ def finsaber_file(selector: str, strategy: str) -> str:
     return f"backtest/output/{selector}/{strategy}Strategy/2004-01-01_2024-01-01.pkl"
 
 
+MARKET_TABLES = ("orders.csv", "forecasts.csv", "sessions.csv")  # Derived from the repository's own files.
+
 SOURCES = {
     "ai-trader": Source(
         "HKUDS/AI-Trader",
@@ -113,6 +115,7 @@ SOURCES = {
         tuple(finsaber_file(selector, one) for selector in SELECTORS for one in (*FINSABER_AGENTS, HOLDING)),
         "fd43c3332c71609f",
     ),
+    "markets": Source("smojha/market-prefs", "0c1e79376b8f809463e4187b705878a4c4df84ce", MARKET_TABLES, None),
 }
 
 

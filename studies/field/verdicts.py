@@ -7,7 +7,7 @@ from retail_audit import Estimate, Score
 from retail_audit.reports.tables import BPS, Listing, Row
 from retail_audit.scorers.inference.multiple_testing import holm
 
-_LEVEL = 0.05
+LEVEL = 0.05
 _FOUR_TIMES_IN_FIVE = 0.8416  # The normal distribution's 80th percentile.
 
 
@@ -30,7 +30,7 @@ class Audited:
     @property
     def verdict(self) -> str:
         """The score's own, unless that is a finding which does not survive the correction."""
-        survives = self.adjusted_p is not None and self.adjusted_p < _LEVEL
+        survives = self.adjusted_p is not None and self.adjusted_p < LEVEL
         return self.score.verdict if survives or self.score.verdict == "unscorable" else "undetected"
 
     @property

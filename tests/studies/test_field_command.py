@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from field_helpers import archive, archive_server, finsaber_files, sticky, trading_agents_files
+from field_helpers import archive, archive_server, finsaber_files, market_files, sticky, trading_agents_files
 from helpers import rule_table
 
 import retail_audit as ra
@@ -54,6 +54,15 @@ def test_fetched_records_are_audited_and_a_planted_fault_is_found(tmp_path, monk
     assert "2025-06-03,unread" in (tmp_path / "later-dates.csv").read_text()
     assert json.loads((tmp_path / "scores.json").read_text())["TradingAgents, AAPL: TradingAgents"]["decisions"] == 11
     assert (tmp_path / "field.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_market_papers_tables_are_derived_from_its_own_files(tmp_path):
+    with archive_server({"markets": archive(market_files())}) as (host, _):
+        result = field(tmp_path, "--only", "markets", host=host)
+    assert row(result, "gpt-4o").startswith("| gpt-4o | 3 | 0.0 ")
+    assert "| 3 rational | 0 | -3.0 " in row(result, "gpt-4o")
+    assert row(result, "gpt-3.5").startswith("| gpt-3.5 | 5 |")
+    assert "s38x" not in (SOURCES["markets"].folder(tmp_path / "records") / "orders.csv").read_text()
 
 
 def test_only_the_wanted_plain_files_are_kept_and_only_inside_the_folder(tmp_path):

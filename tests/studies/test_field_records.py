@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from log_helpers import real_records
 
-from studies.field import finsaber, leaks, logs, sources
+from studies.field import finsaber, leaks, logs, markets, sources
 from studies.field.curves import read_curves
 from studies.field.report import markdown
 from studies.field.verdicts import with_interval
@@ -69,6 +69,11 @@ def test_the_crypto_accounts_are_as_published(tmp_path):
     for agent in logs.audit_arena(folder("ai-trader"), sources.AI_TRADER_ARENAS[-1], tmp_path):
         [row] = (line for line in table.splitlines() if line.startswith(f"| {agent.name} |"))
         assert f"| {with_interval(agent.decisive)} | {agent.could_miss:.1f} |" in row
+
+
+def test_the_markets_are_as_published(tmp_path):
+    [listing] = markets.audit_markets(folder("markets"), tmp_path).listings
+    assert markdown(listing) in PAGE
 
 
 def test_every_later_date_is_labelled_and_counted_as_published():

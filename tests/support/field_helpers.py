@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from studies.field import sources
+from studies.field.markets import RAW_FILES
 
 
 def walk(random, days, start=50.0):
@@ -123,3 +124,23 @@ def archive_server(archives):
             yield f"http://127.0.0.1:{server.server_port}", asked
         finally:
             server.shutdown()
+
+
+def market_files():
+    """The market paper's three raw files, with a session for each run and one that is a trial."""
+    models = {1: "gpt-3.5", 4: "gemini-1.5-pro", 8: "gpt-4o", 14: "grok-2", 19: "claude-3.5-sonnet", 22: "mixed"}
+    models |= {25: "grok-2", 32: "gpt-3.5", 34: "grok-2", 37: "gpt-3.5"}
+    orders = ["session,participant,part_label,round_number,type,quantity,price,quantity_final,market_price,volume"]
+    forecasts, metadata = ["sesion,round,price,part_label_ID,pl_f0,pl_f1,pl_f2,pl_f3,model"], []
+    for run in range(1, 39):
+        model, session = models[max(first for first in models if first <= run)], f"s{run}x"
+        if run < 38:
+            metadata.append(f"2025-01-01 00:00:00 | run-{run} | {model} | 2 subjects | a | note | {session}")
+        for trader, side in (("a", "BUY"), ("b", "SELL")):
+            for at in range(1, 34):
+                side = {"BUY": "SELL", "SELL": "BUY"}[side]
+                orders.append(f"{session},{trader},{trader},{at},{side},1,14.0,1,14.0,1")
+            forecasts += [f"{session},{at},14.0,{trader},14,15,16,17,{model}" for at in range(1, 31)]
+    return {
+        name: "\n".join(lines).encode() for name, lines in zip(RAW_FILES, (orders, forecasts, metadata), strict=True)
+    }
