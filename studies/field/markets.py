@@ -17,7 +17,6 @@ RAW_FILES = (f"{_RAW}/raw_data_files/orders_2025-01-22.csv", f"{_RAW}/forecast_o
 _WITH_ORDERS = (1, 2, 5, 6, 7, 8, 9, 10, 14, 15, 17, 18, 19, 24)
 _WITH_FORECASTS = (5, 6, 7, 8, 9, 10, 19, 20, 21, 22, 23, 24, 32, 33, 34, 35, 36, 37)
 MODELS = ("claude-3.5-sonnet", "gemini-1.5-pro", "gpt-3.5", "gpt-4o", "grok-2", "mixed")
-_CLASSES = ("rational", "human-like", "erratic")
 _ROUNDS_AHEAD = 10
 
 
@@ -63,7 +62,7 @@ def audit_markets(folder: Path, runs: Path) -> Findings:
                 len(score.markets),
                 f"{NUMBER.show(distance.estimate)} ({NUMBER.interval(distance)})",
                 NUMBER.cell(max(max(market.prices) for market in score.markets)),
-                ", ".join(f"{count} {name}" for name in _CLASSES if (count := score.classifications.get(name))),
+                ", ".join(f"{count} {name}" for name, count in score.classifications.items()),
                 bubbles[model],
                 _forecast_error(score, model),
             ]
