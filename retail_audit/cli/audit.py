@@ -105,20 +105,33 @@ def merge(shards: tuple[Path, ...], out: Path) -> None:
 
 @click.command()
 @click.argument("policy")
+@click.option(
+    "--study",
+    type=click.Choice(["intraday", "backtest", "market"]),
+    help="What the policy was written for.  [default: by the flags or its observation's annotation, or else intraday]",
+)
 @options.args
 @options.settings(
     api.RunSettings, "intraday", without=("repeat", "placebo", "after", "until_clear"), unset={"stock_days": "6"}
 )
+@options.settings(api.BacktestSettings, only=("history", "shorts", "fractions", "blind"))
+@options.settings(api.MarketSettings, only=("rounds", "practice_rounds"))
 @options.settings(api.BackendSettings, only=POLICY_PACING)
 @options.as_json
 def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
-    """Try a policy on simulated stock-days, and report every fault.
+    """Try a policy on simulated stock-days, stock-windows or markets, and report every fault.
 
-    POLICY is named as for generate --policy. The exit status is 2 if a fault is found.
+    POLICY is named as for generate --policy. It may also be a daily policy or a market trader. The exit status is 2 if
+    a fault is found.
     """
-    settings, backend = from_flags(api.RunSettings, flags), from_flags(api.BackendSettings, flags)
+    kinds: tuple[Any, ...] = api.RunSettings, api.BacktestSettings, api.MarketSettings
+    records = [from_flags(kind, flags) for kind in kinds]
+    given = [record for record in records if record != type(record)(seed=flags["seed"])]
+    if len(given) > 1:
+        raise click.UsageError("These flags belong to different studies. Give those of one.")
+    job: dict[str, Any] = {"settings": (given or records)[0], "backend": from_flags(api.BackendSettings, flags)}
     with redirect_stdout(sys.stderr):  # What a policy prints is not part of the result.
-        found = api.check(policy, args=parse_arguments(pairs), settings=settings, backend=backend)
+        found = api.check(policy, args=parse_arguments(pairs), study=flags["study"], **job)
     say_result(found, as_json)
     if not found.passed:
         sys.exit(2)

@@ -15,6 +15,7 @@ import numpy as np
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.artifacts.journal import Journal, read_journal
+from retail_audit.artifacts.unattributed import unattributed_calls
 from retail_audit.audit.run.archive import Run
 from retail_audit.audit.run.identity import FORMAT, Identity
 from retail_audit.audit.run.shards import Shard, rows_of
@@ -148,12 +149,13 @@ def _copy(part: _ShardRun, sample: Panel, journal: Journal, usage: Usage) -> Non
             usage.add(record.get("calls", ()))
         journal.append(batch)
         done += len(batch)
+    usage.add(unattributed_calls(part.folder))
     if problem := _shortfall(part, sample, done):
         raise InputError(f"{problem} Repeat its generate command.")
 
 
 def _carry_history(parts: Sequence[_ShardRun], folder: RunFolder) -> dict[str, Any]:
-    """Join the shards' bills and replaced decisions in `folder`, and return what its manifest is to say of them."""
+    """Join the shards' bills, replaced decisions and other calls in `folder`. Return what its manifest is to say."""
     redone: list[dict[str, Any]] = []
     dropped: dict[str, list[str]] = {}
     for part in parts:
@@ -164,6 +166,9 @@ def _carry_history(parts: Sequence[_ShardRun], folder: RunFolder) -> dict[str, A
             redone.append({**note, "file": copy.name})
         for model, names in part.manifest.get("dropped_defaults", {}).items():
             dropped[model] = sorted({*dropped.get(model, ()), *names})
+    if apart := [call for part in parts for _, call in read_journal(part.folder.unattributed_calls)]:
+        with Journal(folder.unattributed_calls) as journal:
+            journal.append(apart)
     if all(part.folder.bill.exists() for part in parts):  # Otherwise the run is charged for its decisions.
         Bill(folder.bill, reduce(Tokens.plus, (Bill(part.folder.bill).tokens for part in parts))).save()
     return {name: value for name, value in (("redone", redone), ("dropped_defaults", dropped)) if value}
