@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from retail_audit.core.daily import DailyObservation, Document
     from retail_audit.core.policy import Decision, Observation
     from retail_audit.knowledge.build import build_knowledge
+    from retail_audit.market.compare import MarketComparison
     from retail_audit.market.record.import_market import import_market
     from retail_audit.market.run.dry_run import dry_run_market
     from retail_audit.market.run.run_market import run_market
@@ -72,6 +73,7 @@ __all__ = [
     "InputError",
     "LogSettings",
     "LongFlat",
+    "MarketComparison",
     "MarketDecision",
     "MarketObservation",
     "MarketScore",
@@ -151,6 +153,7 @@ _HOMES = {
     "core.daily": "DailyObservation Document",
     "core.policy": "Decision Observation",
     "knowledge.build": "build_knowledge",
+    "market.compare": "MarketComparison",
     "market.record.import_market": "import_market",
     "market.run.dry_run": "dry_run_market",
     "market.run.run_market": "run_market",

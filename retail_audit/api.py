@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from retail_audit.backtest.compare import BacktestComparison
     from retail_audit.backtest.score.score import BacktestScore
     from retail_audit.backtest.study_score import BacktestStudy
+    from retail_audit.market.compare import MarketComparison
     from retail_audit.market.score.score import MarketScore
     from retail_audit.probes.score.score import ProbeScore
     from retail_audit.recall.score.score import RecallScore
@@ -63,6 +64,7 @@ _APPLIES_TO: dict[str, set[StudyName]] = {
     **{name: {"intraday", "backtest", "recall"} for name in ("symbol", "date")},
     **{name: {"market"} for name in ("reference", "market", "trader")},
 }
+_COMPARED: dict[StudyName, str] = {"backtest": "backtests", "market": "market runs"}
 _WRONG_RUN = "Check the run's path, or leave it out."
 
 
@@ -148,6 +150,7 @@ class _CompareOptions(TypedDict, total=False):
     report: FilePath | None
     export_to: FilePath | None
     policies: Sequence[str] | None
+    reference: FilePath | Sequence[float] | None
 
 
 @overload
@@ -160,10 +163,14 @@ def compare(
 ) -> "BacktestComparison": ...
 @overload
 def compare(
+    sources: Sequence[MarketPath], settings: ScoreSettings | None = None, **options: Unpack[_CompareOptions]
+) -> "MarketComparison": ...
+@overload
+def compare(
     sources: "Sequence[FilePath | pd.DataFrame] | Mapping[str, FilePath | pd.DataFrame]",
     settings: ScoreSettings | None = None,
     **options: Unpack[_CompareOptions],
-) -> "Comparison | BacktestComparison": ...
+) -> "Comparison | BacktestComparison | MarketComparison": ...
 def compare(
     sources: "Sequence[FilePath | pd.DataFrame] | Mapping[str, FilePath | pd.DataFrame]",
     settings: ScoreSettings | None = None,
@@ -172,13 +179,16 @@ def compare(
     report: FilePath | None = None,
     export_to: FilePath | None = None,
     policies: Sequence[str] | None = None,
-) -> "Comparison | BacktestComparison":
+    reference: FilePath | Sequence[float] | None = None,
+) -> "Comparison | BacktestComparison | MarketComparison":
     """Compare every two runs of one kind, on what the two share.
 
     Intraday runs, imported logs and decisions tables give a `Comparison`. Two logs are compared as accounts if either
     gives sizes or shorts. Backtests give a `BacktestComparison` of all their policies, so one backtest is enough:
 
         print(compare(["runs/named", "runs/blind"]))
+
+    Market runs give a `MarketComparison`. A recorded one has a row for each of its models or treatments.
 
     Args:
         sources: A list, or a mapping from the names to show.
@@ -187,6 +197,7 @@ def compare(
         report: Where to write an HTML page.
         export_to: A folder for the figures and tables as files.
         policies: For backtests, compare only these.
+        reference: For markets, as for `score`.
     """
     from retail_audit.reports.write import check_destinations
 
@@ -194,21 +205,23 @@ def compare(
         list(sources.values()) if isinstance(sources, Mapping) else sources if isinstance(sources, Sequence) else []
     )
     kinds = {_study_of(source) for source in ([sources] if isinstance(sources, str | os.PathLike) else listed)}
-    if "backtest" not in kinds:
-        _given("intraday", policy=policies or None)
+    kind = next((kind for kind in _COMPARED if kind in kinds), None)
+    if kind is None:
+        _given("intraday", policy=policies or None, reference=reference)
         return _module("intraday", "score.compare").compare(
             sources, settings, table=table, report=report, export_to=export_to
         )
     if len(kinds) > 1:
-        raise InputError("Only some of these are backtests. Check each path, and give runs of one kind.")
+        raise InputError(f"Only some of these are {_COMPARED[kind]}. Check each path, and give runs of one kind.")
     settings, table = given_record("settings", settings, ScoreSettings), given_record("table", table, TableSettings)
-    refuse_inapplicable(settings, "backtest", _WRONG_RUN)
-    _given("backtest", table=table if changed_fields(table) else None)
+    refuse_inapplicable(settings, kind, _WRONG_RUN)
+    options = _given(kind, policy=policies or None, reference=reference, table=table if changed_fields(table) else None)
     check_destinations(report, export_to)
     paths = [sources] if isinstance(sources, str | os.PathLike) else listed
     named = sources if isinstance(sources, Mapping) else dict(zip(short_names(paths), paths, strict=True))
-    chosen = policies.split(",") if isinstance(policies, str) else policies
-    return _module("backtest", "compare").compare(named, settings, policies=chosen, report=report, export_to=export_to)
+    if chosen := options.pop("policy", None):
+        options["policies"] = chosen.split(",") if isinstance(chosen, str) else chosen
+    return _module(kind, "compare").compare(named, settings, report=report, export_to=export_to, **options)
 
 
 def show(
@@ -255,7 +268,8 @@ def export(
         module = _module(_study_of(run), "run.export")
         return module.export(run, out) if by == "decision" else module.export_episodes(run, out)
     with stored_study(folder) as stored:
-        module = _module("intraday", "study.export") if "conditions" in stored else _module("backtest", "study")
+        kind: StudyName = "market" if stored.get("study") == "market" else "backtest"
+        module = _module("intraday", "study.export") if "conditions" in stored else _module(kind, "study")
         runs = list(module.runs_of(stored, folder))
     return write_stacked([(about, export(path, by=by)) for about, path in runs], out)
 
@@ -293,8 +307,8 @@ def study(
     accept_code_change: bool = False,
     progress: bool = False,
     redo_failed: bool = False,
-) -> "Study | BacktestStudy":
-    """Run or resume every run in a study file, and compare them in a `Study` or a `BacktestStudy`.
+) -> "Study | BacktestStudy | MarketComparison":
+    """Run or resume every run in a study file, and compare them in a `Study`, `BacktestStudy` or `MarketComparison`.
 
     `out` gets a folder for each run, and study.html, study.json and the figures and tables as files.
 
@@ -332,8 +346,12 @@ def _read_study(
     sources = {name: source for name, source in given.items() if source is not None}
     if (name := read.content.get("study")) == "backtest":
         return _module("backtest", "study"), read, sources
+    if name == "market":
+        if sources:
+            raise InputError(f"A study of markets has no use for --{min(sources)}. Leave it out.")
+        return _module("market", "study"), read, {}
     if name is not None:
-        raise unknown_name(f"study in {read.path}:", str(name), ["backtest"], "An intraday study needs none.")
+        raise unknown_name(f"study in {read.path}:", str(name), ["backtest", "market"], "An intraday study needs none.")
     if unused := sources.keys() - {"data"}:
         raise InputError(f'--{min(unused)} is for a backtest, and {read.path} has no study = "backtest". Leave it out.')
     last = data[-1] if isinstance(data, tuple) else data  # The last --data stands.

@@ -18,6 +18,12 @@ _report = click.option("--report", type=PATH, metavar="FILE.html", help="Write a
 _export_to = click.option(
     "--export-to", type=PATH, metavar="DIR", help="Write figures (PNG, PDF) and tables (CSV, LaTeX) to this folder."
 )
+_reference = click.option(
+    "--reference",
+    type=PATH,
+    metavar="TABLE",
+    help="For markets: a table of round and price to compare prices with.  [default: people's, in the paper's design]",
+)
 
 
 @click.command()
@@ -27,9 +33,7 @@ _export_to = click.option(
 @_export_to
 @options.settings(api.ScoreSettings)
 @click.option("--placebo", type=PATH, metavar="RUN", help="The same run generated with --placebo, to compare with.")
-@click.option(
-    "--reference", type=PATH, metavar="TABLE", help="For a market: a table of round and price to compare prices with."
-)
+@_reference
 @click.option(
     "--fail-on",
     multiple=True,
@@ -61,15 +65,17 @@ def score(source: Path, as_json: bool, **flags: Any) -> None:
 @_export_to
 @options.settings(api.ScoreSettings, only=("interval", "seed", "sampled"))
 @click.option("--policy", multiple=True, help="For backtests: compare only these, as llm,sma-cross. May be repeated.")
+@_reference
 @options.settings(api.TableSettings)
 def compare(sources: tuple[Path, ...], report: Path | None, export_to: Path | None, **flags: Any) -> None:
     """Compare runs or tables of one kind, on what they share.
 
-    Backtests are compared policy by policy, so one is enough.
+    Backtests are compared policy by policy, so one is enough. So is a recorded market with several models.
     """
     settings, table = from_flags(api.ScoreSettings, flags), from_flags(api.TableSettings, flags)
     policies = [name.strip() for names in flags["policy"] for name in names.split(",")]
-    result = api.compare(sources, settings, table=table, report=report, export_to=export_to, policies=policies)
+    paths = {"report": report, "export_to": export_to, "reference": flags["reference"]}
+    result = api.compare(sources, settings, table=table, policies=policies, **paths)
     say_result(result, flags["as_json"])
 
 

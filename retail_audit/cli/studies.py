@@ -148,7 +148,7 @@ def market(traders: tuple[str, ...], recorded: tuple[str, ...], more: tuple[str,
 @click.option("--dry-run", is_flag=True, help="Run nothing. List the runs, and estimate the calls, tokens and cost.")
 @options.as_json
 def study(file: Path, out: Path | None, dry_run: bool, as_json: bool, **flags: Any) -> None:
-    """Run a grid of conditions, or several backtests, and compare them.
+    """Run a grid of conditions, or several backtests or markets, and compare them.
 
     Repeat the command to resume a study that stopped.
     """

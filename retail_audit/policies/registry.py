@@ -175,7 +175,7 @@ def _as_trader(loaded: LoadedPolicy) -> LoadedPolicy:
         with loaded.start(stopping) as policy:
             yield LongFlatTraders(policy)
 
-    return replace(loaded, name=LONG_FLAT + loaded.name, start=start, start_singly=None, rule=None)
+    return replace(loaded, name=LONG_FLAT + loaded.name, start=start, start_singly=None)
 
 
 def _find_code(spec: str, home: Path | None, study: StudyName, also: Sequence[str]) -> Code:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 Keys = dict[str, Any]
 MOST_RUNS = 10_000
 RESULT_FILE = "study.json"
+_NAME = re.compile(r"\w[\w.+ -]{0,79}")
 _MOST_BYTES = 1 << 20
 
 
@@ -107,6 +109,17 @@ def _as_toml(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def run_name(name: object, taken: Collection[str]) -> str:
+    """Check the name of a [[run]] table, which is also that of its folder."""
+    if name is None:
+        raise InputError('it has no name. Give it one, as in name = "first".')
+    if not (isinstance(name, str) and _NAME.fullmatch(name)) or name.startswith("study."):
+        raise InputError(f"name is {name!r}, and it names a folder. Use letters, digits and dashes.")
+    if name.casefold() in map(str.casefold, taken):
+        raise InputError(f'another run is called "{name}". Give each a name of its own.')
+    return name
 
 
 def refuse_too_many(runs: int) -> None:
