@@ -3,10 +3,12 @@
 import sys
 import tempfile
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
 import retail_audit as ra
+from retail_audit.core.arrays import Floats
 from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.market.forecasts import LEVEL, TESTS, rationality_tests
 from retail_audit.scorers.market.gaps import welch_gap
@@ -39,7 +41,9 @@ MIXES = {
 LONG_FLAT = ("momentum", "trend", "contrarian", "random", "always-long")
 
 
-def simulated(random, process, traders, whole=False, fault=None):
+def simulated(
+    random: np.random.Generator, process: str, traders: int, whole: bool, fault: str | None
+) -> dict[int, Forecasts]:
     """One market's forecasts by horizon. Each of several traders also has a private hint of the round's surprise."""
     keep, carry, draw = PROCESSES[process]
     surprises, gaps = draw(random, ROUNDS), np.zeros(ROUNDS + 2)
@@ -59,7 +63,9 @@ def simulated(random, process, traders, whole=False, fault=None):
     return {ahead: Forecasts(*public, forecasts[0], forecasts[ahead]) for ahead in HORIZONS}
 
 
-def failures(markets, process, traders, whole=False, fault=None):
+def failures(
+    markets: int, process: str, traders: int, whole: bool, fault: str | None = None
+) -> tuple[Floats, Floats, float]:
     """How often each test fails on its own, as (horizons, tests), and how often a horizon has a verdict against it."""
     random, alone, verdicts = np.random.default_rng(0), [], []
     for _ in range(WORLDS):
@@ -71,11 +77,11 @@ def failures(markets, process, traders, whole=False, fault=None):
     return np.mean(alone, axis=0), np.any(verdicts, axis=2).mean(axis=0), np.any(verdicts, axis=(1, 2)).mean()
 
 
-def shares(values):
+def shares(values: Floats) -> str:
     return " ".join(f"{value:4.0%}" for value in values)
 
 
-def forecast_tests():
+def forecast_tests() -> float:
     print("False alarms at each horizon: of the worst single test | of any verdict | any verdict at all")
     worst = 0.0
     for process in PROCESSES:
@@ -92,7 +98,7 @@ def forecast_tests():
     return worst
 
 
-def papers_tests():
+def papers_tests() -> None:
     """The price is a random walk, so the last price is the rational forecast at every horizon."""
     print("False alarms of the paper's tests / their Newey-West versions")
     walks = VALUE + np.random.default_rng(0).normal(size=(2000, ROUNDS + 1)).cumsum(axis=1)
@@ -104,7 +110,7 @@ def papers_tests():
         print(f"  {horizon:2} ahead:", "; ".join(f"{test} {paper:.0%} / {west:.0%}" for test, (paper, west) in found))
 
 
-def played(name, traders, markets, design):
+def played(name: str, traders: dict[str, int], markets: int, design: dict[str, Any]) -> ra.MarketScore:
     settings = ra.MarketSettings(markets=markets, practice_rounds=0, **design)  # Rule traders learn nothing from it.
     with tempfile.TemporaryDirectory() as folder:
         score = ra.score(ra.run_market(traders, folder, settings=settings))
@@ -114,7 +120,7 @@ def played(name, traders, markets, design):
     return score
 
 
-def gaps(scores):
+def gaps(scores: dict[str, ra.MarketScore]) -> None:
     """Draw two small runs from the markets of one mix, or of two, and see how often any gap is called clear."""
     print("A clear gap, between runs of 3, 5 and 10 markets")
     measures, random = ("mse_fundamental", "relative_deviation", "reference_correlation"), np.random.default_rng(0)
@@ -132,7 +138,7 @@ def gaps(scores):
         print(f"  {first} against {second}:", " ".join(f"{share:.1%}" for share in found.mean(axis=0)))
 
 
-def main():
+def main() -> int:
     worst = forecast_tests()
     papers_tests()
     print("Mean squared distance, and each market's shape or class")

@@ -72,7 +72,7 @@ def instrument_tests(markets: Sequence[Forecasts], horizon: int) -> dict[str, Te
 
 
 def _sums(market: Forecasts, horizon: int) -> tuple[Floats, Floats]:
-    """For each instrument, a market's sum, its forecasts, the whole ones and the variance. Then the variance's scale."""
+    """For each instrument, a market's sum, count, count of whole forecasts and variance. Then its scale."""
     rounds, made = len(market.prices), market.ahead.shape[1]
     errors, own_surprises = market.prices[horizon:] - market.ahead, market.prices - market.current
     known = np.isfinite(errors)
