@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -10,7 +11,7 @@ import openai
 import pytest
 from daily_helpers import walk
 from gateway_helpers import SWALLOWER, apart, billed, counted, generate, once, through, written
-from helpers import SMALL, by_cell, journal
+from helpers import FIXTURES, SMALL, by_cell, journal
 from mock_service import DROP, HANG, Events, Response, error
 
 import retail_audit as ra
@@ -68,6 +69,7 @@ def test_a_langchain_agent_with_a_tool_is_archived_capped_and_resumed(service, c
         assert asking["text"] == '[calls price_change] {"minutes": 5}' and "[tool]" in answering["prompt"]
     assert len(service.calls) == 12 + len(apart("run")) <= 13
     assert billed("run") == [100 * len(service.calls), 20 * len(service.calls), 0]
+    assert "| [calls price_change]" in cli("show", "run", "--step", 1).stdout
     assert ra.score("run").usage == {"calls": 12, "input_tokens": 1200, "output_tokens": 240}
 
 
@@ -198,6 +200,14 @@ def test_an_agents_own_time_out_stands_only_if_it_asks_again(service, tmp_path, 
     assert set(actions) == {1} and (len(actions) == 6) == bool(retries)
 
 
+def test_an_agent_whose_every_request_is_refused_is_not_scored_as_flat(service, agent, tmp_path):
+    service.behave = lambda call: error(400, message="Unsupported parameter: max_tokens.")
+    with pytest.raises(ra.InputError, match="Unsupported parameter"):
+        generate(service, tmp_path / "run", f"{agent}:decide", FEW)
+    assert len(service.calls) == 1
+    assert len(journal(generate(service, tmp_path / "run", f"{agent}:decide", FEW, assume_finished=True))) == 6
+
+
 @pytest.mark.parametrize("ending", [[], [{"error": {"message": "Overloaded"}}]])
 def test_a_stream_that_breaks_off_is_no_answer(service, tmp_path, ending):
     def policy(obs):
@@ -248,6 +258,7 @@ def test_a_backtest_stops_at_the_cap_and_takes_the_spend_out_of_the_account(serv
     league = ra.score(path := run()).league
     unused = sum(call["input_tokens"] + 70 for call in apart(path) if call["why"] == "its answer was not used") / 1e6
     assert sum(entry.spend for entry in league) == pytest.approx(cost_of(service) - unused)
+    assert batch_size or "| seed " in ra.show(path, step=1)
     assert [entry.spend for entry in league if entry.policy == "buy-and-hold"] in ([], [0])
 
 
@@ -262,6 +273,7 @@ def test_a_market(service, agent, tmp_path):
     path = run()
     turns = [record for record in journal(path) if "trader" in record]
     assert {(turn["trader"], len(turn.get("calls", ()))) for turn in turns} == {(1, 1), (2, 2), (3, 0), (4, 0)}
+    assert ra.show(path, trader=2).count("| seed ") == 6
     assert ra.score(path).usage["calls"] == 9 and billed(path) == [*counted(service), 0]
 
 
@@ -274,7 +286,19 @@ def test_a_probe_and_a_recall_test_share_a_client_that_a_module_made_once(servic
     recalled = ra.run_recall(DAILY, tmp_path / "recall", settings=POINTS, **given)
     calls = [ra.score(run).usage["calls"] for run in (source, probed, recalled)]
     assert calls == [len(journal(run)) for run in (source, probed, recalled)] and sum(calls) == len(service.calls)
-    assert "ACTION" in ra.show(probed)
+    assert all("| ACTION" in ra.show(run) for run in (source, probed, recalled))
+
+
+def test_a_stored_run_keeps_its_calls_and_its_bill(service, tmp_path):
+    run = shutil.copytree(FIXTURES / "gateway-v1", tmp_path / "run")
+    records = journal(run)
+    calls = [call for record in records for call in record.get("calls", ())] + apart(run)
+    assert ra.score(run).usage["input_tokens"] == sum(call["input_tokens"] for call in calls) == billed(run)[0]
+    assert apart(run) and "| seed " in ra.show(run)
+    (run / "decisions.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records[:-1]))
+    with pytest.raises(ra.RunStopped, match="--max-cost"):  # That is room for one call, but for the bill.
+        generate(service, run, f"{run / 'agent.py'}:decide", FEW, max_cost=0.0003)
+    assert len(journal(generate(service, run, f"{run / 'agent.py'}:decide", FEW))) == 6 and len(service.calls) == 1
 
 
 def test_a_check_is_capped_and_the_cap_is_no_fault_of_the_policys(service, agent):

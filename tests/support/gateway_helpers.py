@@ -19,7 +19,8 @@ SWALLOWER = """
 
     def ask(text):
         try:
-            reply = client.chat.completions.create(model="m", max_tokens=10, messages=[dict(role="user", content=text)])
+            asked = [{"role": "user", "content": text}]
+            reply = client.chat.completions.create(model="m", max_tokens=10, messages=asked)
             return int(reply.choices[0].message.content[-1])
         except Exception:
             return 0

@@ -63,7 +63,8 @@ class Ledger:
 
     def stop(self, error: AuditError) -> None:
         with self._changed:
-            self.trouble = self.trouble or (Refused if isinstance(error, InputError) else Unanswered)(str(error))
+            if not (self.trouble or self._closed):
+                self.trouble = (Refused if isinstance(error, InputError) else Unanswered)(str(error))
             self._changed.notify_all()
 
     def close(self) -> None:

@@ -65,11 +65,13 @@ class Outcome:
     Attributes:
         reply: None for a free call.
         broken: How a stream broke off, if it did.
+        fault: What was wrong with the request, if the service refused it.
     """
 
     reply: Reply | None
     response: tuple[int, Headers, bytes] | None = None
     broken: str | None = None
+    fault: Fault | None = None
 
 
 class Relay:
@@ -153,7 +155,8 @@ class Relay:
             if complaint.fault not in _THE_AGENTS_OWN:
                 raise peer.error_for(complaint, "", "--base-url", "")
             reply = Reply(complaint.said, ERROR) if route.read else None
-            return Outcome(reply, (status, headers, peer.secrets.hide(content.decode(errors="replace")).encode()))
+            without_keys = peer.secrets.hide(content.decode(errors="replace")).encode()
+            return Outcome(reply, (status, headers, without_keys), fault=complaint.fault)
         try:
             reply = route.read([read_json(content)]) if route.read else None
         except MALFORMED:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hmac import compare_digest
 from threading import Lock
-from typing import Any
 
 from retail_audit.core.errors import AuditError, InputError, RunStopped
 from retail_audit.core.settings.model import BackendSettings
@@ -17,6 +16,7 @@ from retail_audit.models.gateway.ledger import Entry, Ledger, Record, Watch
 from retail_audit.models.gateway.reading import Asked
 from retail_audit.models.gateway.relay import ERROR, Call, Outcome, Outlet, Relay
 from retail_audit.models.gateway.routes import SERVICES, Route
+from retail_audit.models.hosted.services import Fault
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +58,7 @@ class Session:
         self.ledger = Ledger(keep)
         self._insists, self._has_insisted = insists, False
         self._forgives = backend.assume_finished
+        self._bad_setting, self._has_worked = "", False
         self._counting = Lock()
         self._open: dict[int, Call] = {}
         self._warned: set[str] = set()
@@ -124,7 +125,8 @@ class Session:
             route, asked = self._route(call), Asked.of(call.content)
             outcome = self.relay.send(call, route, asked)
             if outcome.reply:
-                record = self._noted(self.relay.record(route, asked, outcome.reply))
+                record = self.relay.record(route, asked, outcome.reply)
+                self._note(record, outcome.fault)
             if outcome.broken:
                 self.ledger.lose(entry, f"{outcome.broken}. The fault is the service's, so try again later.")
         except AuditError as error:
@@ -159,8 +161,12 @@ class Session:
             outlet.write(content)
         outlet.end(whole=not outcome.broken)
 
-    def _noted(self, record: dict[str, Any]) -> dict[str, Any]:
-        if record["stop_reason"] == ERROR:
+    def _note(self, record: Record, fault: Fault | None) -> None:
+        if fault is Fault.SETTING:
+            self._bad_setting = record["text"]
+        elif "embedding_tokens" not in record:
+            self._has_worked = True
+        if fault:
             self._warn_once(f"A call was refused, and the policy was left to deal with it: {record['text']}.", ERROR)
         elif record.get("estimated"):
             self._warn_once(
@@ -168,13 +174,15 @@ class Session:
                 "that it could have cost. An OpenAI stream is counted only if it asks for include_usage, which is "
                 "stream_usage=True in LangChain."
             )
-        return record
 
     def _finish(self, watch: Watch) -> None:
         with self._counting:
             self._decisions += watch.decisions
         if self._strangers and not self._admitted:
             self.ledger.stop(self._wrong_key())
+        if self._bad_setting and not (self._has_worked or self._forgives):
+            advice = "Fix the policy's request. To let it decide without an answer, pass --assume-finished."
+            self.ledger.stop(InputError(f"No call has been answered yet: {self._bad_setting}. {advice}"))
         self.ledger.finish(watch)
 
     def _wrong_key(self) -> InputError:
