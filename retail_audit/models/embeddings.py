@@ -84,8 +84,10 @@ def pinned_embedder(name: str, stored: str | None = None) -> str:
         return f"hf:{where}@{revisions.folder_digest(where)}"
     if stored and stored.rpartition("@")[0] == f"hf:{where}":
         return stored
+    if name == DEFAULT_EMBEDDER:
+        return f"{name}@{revision}"
     require_embedder(name)
-    return f"hf:{where}@{revision if _FIXED.fullmatch(revision or '') else revisions.hub_commit(where, revision)}"
+    return f"hf:{where}@{revisions.hub_commit(where, revision)}"
 
 
 @cache

@@ -67,6 +67,12 @@ def test_stocknet_finds_an_effect_that_only_the_documents_hold(tmp_path, monkeyp
     assert found[False] > 0.95 and found[True] < 0.65
 
 
+def test_stocknet_says_when_its_history_has_no_documents(tmp_path):
+    news = pd.DataFrame({"symbol": "AAA", "published": ["2020-06-10"], "text": "Too late to learn from."})
+    run = backtest(walk(), tmp_path, "stocknet", args={"epochs": 1}, documents=[news], **SUMMER)
+    assert "so stocknet read prices alone" in " ".join(ra.score(run).biases)
+
+
 def test_the_four_labels():
     closes = np.exp(np.cumsum([0, 0.04, 0.01, -0.01, -0.05, -0.01, 0.03]))
     assert action_labels(closes).tolist() == [LONG, HOLD, CLOSE, SHORT, HOLD, LONG]

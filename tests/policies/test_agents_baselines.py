@@ -245,6 +245,15 @@ def test_a_stored_run_opens_shows_and_resumes_as_it_was_made(tmp_path, monkeypat
         assert min(ppo["orders"]) > 0.2 and "forecasts" not in ppo
 
 
+@pytest.mark.parametrize("name", ["baselines-v1", "baselines-v3"])
+@pytest.mark.parametrize("policy", ["llm-cot", "finhear"])
+def test_a_probe_asks_a_stored_policy_as_it_was_made(tmp_path, monkeypatch, name, policy):
+    model = Scripted(monkeypatch)
+    ra.probe(FIXTURES / name, tmp_path / "probe", policy=policy, tests="mirror")
+    stored = {call["prompt_hash"] for one in journal(FIXTURES / name) for call in one.get("calls", ())}
+    assert stored & {request.prompt_hash() for request in model.requests}
+
+
 def test_a_dry_run_counts_every_pass_of_training(tmp_path, monkeypatch):
     model, args = Scripted(monkeypatch), {"training": 10, "words": 5}
     settings = ra.BacktestSettings(start=DAYS[FIRST], end=DAYS[FIRST + 1], shorts=True, fractions=True)

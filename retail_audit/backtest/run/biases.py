@@ -69,7 +69,7 @@ def remaining_biases(
         ]
     return [
         *found,
-        *_knowledge(market, settings, sample, contenders),
+        *_knowledge(market, settings, schedule, sample, contenders),
         *_training(schedule, sample, contenders),
         *_trading(market, identity),
     ]
@@ -158,7 +158,7 @@ def _prices(market: DailyMarket, settings: BacktestSettings, schedule: Schedule,
 
 
 def _knowledge(
-    market: DailyMarket, settings: BacktestSettings, sample: Sample, contenders: Sequence[Contender]
+    market: DailyMarket, settings: BacktestSettings, schedule: Schedule, sample: Sample, contenders: Sequence[Contender]
 ) -> Iterator[str]:
     readers = [one for one in contenders if one.entry.asks_model or (one.decider and not one.decider.subject.rule)]
     if readers and not settings.blind and not market.simulated:
@@ -166,6 +166,14 @@ def _knowledge(
             "Look-ahead: a model, or a policy's author, may remember this period. "
             "Test that with retail-audit recall, or make a second run with --blind and give both to compare."
         )
+    learners = [one.entry.label for one in contenders if one.strategy and one.strategy.embeds and not one.entry.stepped]
+    if learners and not settings.blind and market.documents is not None:
+        histories = ((one, sample.history(one).dates) for one in schedule.selections)
+        if bare := sum(len(dates) > 0 and not sample.documents_of(one, dates, 0) for one, dates in histories):
+            yield (
+                f"In {count(bare, 'stock-window')} the history has no documents to learn from, so "
+                f"{_some(set(learners))} read prices alone."
+            )
     if any(one.decider for one in readers):
         yield "Plug-ins are shown only the past, but are not sandboxed, and could look up the rest."
     if readers and not settings.blind and market.documents is not None and sample.documents is None:
