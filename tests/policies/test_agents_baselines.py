@@ -109,7 +109,9 @@ def test_keywords_cut_down_an_entry_and_its_rewriting(tmp_path, monkeypatch):
 
 def test_the_generative_agent_spreads_similarity_over_0_to_1():
     items = [Item(1, "oil gas coal", ""), Item(2, "oil gas coal wind", "", bonus=0.5)]  # Cosines of 0.58 and 0.5.
-    assert [nearest(embeddings.Embedder(count_words), "oil", items, 1, rescaled)[0]["id"] for rescaled in (False, True)] == [2, 1]
+    assert [
+        nearest(embeddings.Embedder(count_words), "oil", items, 1, rescaled)[0]["id"] for rescaled in (False, True)
+    ] == [2, 1]
 
 
 def test_the_generative_agent_reflects_when_importance_piles_up_and_recalls_by_it(tmp_path, monkeypatch):

@@ -22,19 +22,19 @@ from retail_audit.runner.progress import Progress
 class EpisodeLog:
     """What the journal holds of one episode.
 
-    Attributes:
-        steps: The decisions that the episode takes.
-        orders: Those made so far. None is a failed decision, or no order from a strategy that is not stepped.
-        records: Its records in full, while it is unfinished or if they were asked for.
-<<<<<<< HEAD
-        tokens: The input and output tokens so far, after each decision that asked a model.
-        forecasts: Its own forecasts of the next close by step, as 1 for up and -1 for down.
-        logits: FinHEAR's scores over its softmax temperature, by step.
-=======
-        tokens: The input and output tokens so far, after each decision of a policy that is stepped.
-        views: FinHEAR's forecast (1 or -1) and its score over the softmax temperature, by step.
->>>>>>> next
-        breakdown: The record of the error that it last stopped on, unless it has gone on since.
+        Attributes:
+            steps: The decisions that the episode takes.
+            orders: Those made so far. None is a failed decision, or no order from a strategy that is not stepped.
+            records: Its records in full, while it is unfinished or if they were asked for.
+    <<<<<<< HEAD
+            tokens: The input and output tokens so far, after each decision that asked a model.
+            forecasts: Its own forecasts of the next close by step, as 1 for up and -1 for down.
+            logits: FinHEAR's scores over its softmax temperature, by step.
+    =======
+            tokens: The input and output tokens so far, after each decision of a policy that is stepped.
+            views: FinHEAR's forecast (1 or -1) and its score over the softmax temperature, by step.
+    >>>>>>> next
+            breakdown: The record of the error that it last stopped on, unless it has gone on since.
     """
 
     entry: PolicyEntry
