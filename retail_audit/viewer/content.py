@@ -10,8 +10,10 @@ import numpy as np
 from retail_audit.audit.phrases.results import PhrasesFields
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.model import TOKEN_LIMIT
+from retail_audit.policies.intraday.llm import explain_own_calls
 from retail_audit.reports.tables import Unit
 
+Explain = Callable[[Path], Iterable[Iterable[str]]]
 PRICE = Unit("price", decimals=2, signed=False)
 CHANGE = Unit("fraction", "%", 100, decimals=2)
 _TICKS = 7
@@ -122,7 +124,7 @@ class Story:
     plot: Plot | None = None
     notes: Sequence[str] = ()
     side_by_side: bool = False
-    explain: Callable[[Path], Iterable[Iterable[str]]] | None = None
+    explain: Explain | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,6 +199,13 @@ def position_text(position: float | None) -> str:
     side = "Long" if position > 0 else "Short" if position < 0 else "Flat"
     size = abs(position)
     return side if size in (0, 1) else f"{side} {size:.{0 if size >= 0.1 else 1}%}"
+
+
+def own_calls(records: Sequence[Mapping[str, Any]]) -> Explain | None:
+    """Explains the decisions of a user's policy, if it called a model through the gateway."""
+    if not any(record.get("calls") for record in records):
+        return None
+    return lambda _: (explain_own_calls(record.get("calls", ())) for record in records)
 
 
 def said_in(record: Mapping[str, Any]) -> list[Said]:

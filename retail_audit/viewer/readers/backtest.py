@@ -30,6 +30,7 @@ from retail_audit.viewer.content import (
     Reading,
     Shelf,
     Story,
+    own_calls,
     position_text,
     said_in,
     side_of,
@@ -129,7 +130,7 @@ def _story(run: BacktestRun, number: int, log: EpisodeLog) -> Story:
         moments=moments,
         plot=Plot(lines=lines, ticks=ticks_of(dates), trades=trades),
         notes=list(_notes(log, outcome)),
-        explain=partial(_explain, run, number, log) if log.entry.asks_model else None,
+        explain=partial(_explain, run, number, log) if log.entry.asks_model else own_calls(log.records),
     )
 
 

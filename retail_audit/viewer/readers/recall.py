@@ -25,6 +25,7 @@ from retail_audit.viewer.content import (
     Reading,
     Shelf,
     Story,
+    own_calls,
     position_text,
     said_in,
     side_of,
@@ -93,7 +94,8 @@ def _story(run: RecallRun, episodes: list[int]) -> Story:
     history = history_of(run.sample, point, min(settings.history_days, _HISTORY_DRAWN))
     bars = run.sample.bars[point.symbol].between(history.dates[0], np.datetime64(point.end))
     change, moments = outcome_of(run.sample, point, settings.horizon_days)[0], []
-    for record in (run.records[episode] for episode in episodes):
+    records = [run.records[episode] for episode in episodes]
+    for record in records:
         action = record["action"]
         moments.append(
             Moment(
@@ -114,5 +116,7 @@ def _story(run: RecallRun, episodes: list[int]) -> Story:
         plot=Plot(lines={"Adjusted close": bars.closes}, ticks=ticks, span=len(bars) - len(history), lane=None),
         notes=[f"By {point.end} it had moved {CHANGE.show(change)}. No arm was shown the prices after {point.date}."],
         side_by_side=True,
-        explain=(lambda _: (explain_arm(run, episode) for episode in episodes)) if run.identity.model else None,
+        explain=(lambda _: (explain_arm(run, episode) for episode in episodes))
+        if run.identity.model
+        else own_calls(records),
     )

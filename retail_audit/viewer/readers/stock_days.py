@@ -34,6 +34,7 @@ from retail_audit.viewer.content import (
     Reading,
     Shelf,
     Story,
+    own_calls,
     position_text,
     said_in,
     side_of,
@@ -113,7 +114,7 @@ def _generated(evidence: Evidence, rows: Sequence[int]) -> Callable[[int], Story
         ticks = [(minute - 1, f"{minute} min") for minute in range(every, len(prices) + 1, every)]
         moments = _moments(evidence, row, own, prices, lambda step: (step * horizon - 1, f"Minute {step * horizon}"))
         plot = Plot(lines={"Price, from 100": prices}, ticks=ticks, span=horizon, trades=_trades(moments, prices))
-        explain = partial(_explain, run, sample, places[row], own) if run.identity.model else None
+        explain = partial(_explain, run, sample, places[row], own) if run.identity.model else own_calls([*own.values()])
         return Story(title=_title(evidence, row), moments=moments, plot=plot, explain=explain)
 
     return story

@@ -45,8 +45,8 @@ function blocksOf({ said, parts }, beside) {
   const theirs = beside?.parts.flatMap(([, body]) => (typeof body === "string" ? body.split("\n") : [])) ?? [];
   const calls = parts.map(([label, body]) => {
     if (typeof body === "number") return textBlock(label, "said", highlighted(said[body].text));
-    if (!body.png) return body ? promptBlock(label, body, new Set(theirs)) : html("p", { class: "note" }, label);
-    return textBlock(label, "picture", html("img", { src: `data:image/png;base64,${body.png}`, alt: label }));
+    if (!body.webp) return body ? promptBlock(label, body, new Set(theirs)) : html("p", { class: "note" }, label);
+    return textBlock(label, "picture", html("img", { src: `data:image/webp;base64,${body.webp}`, alt: label }));
   });
   return apart.toSpliced(firstQuoted < 0 ? apart.length : firstQuoted, 0, calls);
 }
