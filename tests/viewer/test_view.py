@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FIXTURES, SMALL, by_cell
+from helpers import FIXTURES, SMALL, bars, by_cell
 from log_helpers import daily
 from PIL import Image
 
@@ -145,6 +145,19 @@ def test_an_account_shows_its_shorts_its_trades_and_its_reasons(tmp_path, viewed
     short = page.layers(holdings.number["BBB"])[0]
     assert short["moments"]["action"][traded[1]].startswith("Short")
     assert [sign for _, _, sign in short["plot"]["trades"]] == [-1, 1]
+
+
+def test_a_long_account_is_cut_into_months_and_its_failures_are_counted(tmp_path, viewed):
+    prices = bars(("AAA",), pd.bdate_range("2024-04-22", "2024-05-10").astype(str), (("09:30", "15:55"),), every=5)
+    log = prices.iloc[5::60][["symbol", "timestamp"]].assign(
+        position=lambda rows: np.resize([1, -1, 0, np.nan], len(rows))
+    )
+    run = ra.import_log(log, prices, tmp_path / "run")
+    page, score = viewed(run), ra.score(run)
+    months = page.lists["account period"]
+    assert months.date.tolist() == ["2024-04-22", "2024-05-01"]
+    assert months.total.sum() == pytest.approx(score.portfolio.total.estimate, abs=1e-3)
+    assert months.failures.sum() == page.lists["holding"].failures.sum() == score.failed_decisions > 0
 
 
 def test_a_backtests_rows_agree_with_its_export(viewed):

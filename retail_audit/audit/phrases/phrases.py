@@ -9,6 +9,7 @@ from retail_audit.audit.log_import.archive import LONG_FLAT_ONLY
 from retail_audit.audit.phrases.memos import Memos, key_of
 from retail_audit.audit.phrases.report import phrases_text, summary_of
 from retail_audit.audit.phrases.results import Phrase, PhrasesFields
+from retail_audit.audit.run.journal import read_blocks
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.verdict import Estimator
 from retail_audit.core.arrays import Array, Bools
@@ -88,7 +89,8 @@ def _memos_of(evidence: Evidence) -> Array:
     memos = np.full(evidence.logged.shape, "", dtype=object)
     if evidence.run and evidence.episodes is not None:
         rows = {episode: row for row, episode in enumerate(evidence.episodes.tolist())}
-        for record in evidence.run.records():
+        has_any = any(b'"memo"' in block.data for block in read_blocks(evidence.run.folder.journal))
+        for record in evidence.run.records() if has_any else ():  # Parsing a rule's millions of lines takes a while.
             if record.get("memo") and record["episode"] in rows:  # The run may have gone on since it was read.
                 memos[rows[record["episode"]], record["step"] - 1] = record["memo"]
         return memos

@@ -1,5 +1,6 @@
 """Lays out an imported log with sizes or shorts: its account as a whole, and each symbol's part in it."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cached_property, partial
 
@@ -117,9 +118,19 @@ class _Ledger:
             for (label, text), symbols in texts.items()
         ]
 
+    @cached_property
+    def _failed(self) -> dict[str | None, list[int]]:
+        """The steps that follow a failed decision, by its symbol, and under None for all symbols."""
+        failed: dict[str | None, list[int]] = {None: []}
+        for step, records in sorted(self.written.items()):
+            for symbol in (symbol for symbol, _, failure in records if failure):
+                failed.setdefault(symbol, []).append(step)
+                failed[None].append(step)
+        return failed
+
     def failures(self, steps: Ints, symbol: str | None = None) -> int:
-        records = (record for step in steps.tolist() for record in self.written.get(step, ()))
-        return sum(bool(failure) and symbol in (None, own) for own, _, failure in records)
+        failed = self._failed.get(symbol, [])
+        return bisect_right(failed, steps[-1]) - bisect_left(failed, steps[0])
 
 
 def account_groups(evidence: Evidence) -> list[Episodes]:

@@ -176,7 +176,7 @@ def _market_row(floor: _Floor, result: MarketResult | None) -> dict[str, Any]:
         "pattern": result.classification if result else "unfinished",
         "deviation": result and result.relative_deviation,
         "turnover": result and result.turnover,
-        "failures": sum(bool(turn.failure) for trader in floor.traders.values() for turn in trader.turns),
+        "failures": _failures([turn for trader in floor.traders.values() for turn in trader.turns]),
     }
 
 
@@ -189,8 +189,13 @@ def _trader_row(floor: _Floor, number: int, result: MarketResult | None) -> dict
         "type": trader.type,
         "gain": result and result.traders[number - 1]["trading_gain"],
         "trades": sum(bool(turn.bought) for turn in trader.turns if turn.is_main) if has_fills else None,
-        "failures": sum(bool(turn.failure) for turn in trader.turns),
+        "failures": _failures(trader.turns),
     }
+
+
+def _failures(turns: Sequence[_Turn]) -> int | None:
+    """A record does not say which replies failed."""
+    return sum(bool(turn.failure) for turn in turns) if turns[0].step else None
 
 
 def _value(past: Round, experiment: Experiment) -> float:
@@ -234,6 +239,11 @@ def _market_story(floor: _Floor, experiment: Experiment) -> Story:
                 level=public.volume,
                 facts=_known(facts),
                 grid=Grid(("Trader", "Orders", "Shares after"), rows, links) if rows else None,
+                said=[
+                    Said(f"Thoughts of trader {number}", thoughts)
+                    for number, (turn, _) in turns.items()
+                    if turn.step and (thoughts := turn.step.turn.decision.thoughts)
+                ],
             )
         )
     plot = _plot(floor, experiment, lane="Volume" if any(one.level is not None for one in moments) else None)
@@ -278,7 +288,7 @@ def _action(turn: _Turn) -> str:
     if turn.bought:
         return f"{'Bought' if turn.bought > 0 else 'Sold'} {abs(turn.bought):,}"
     if turn.past:
-        return "No trade" if turn.past.shares is not None else "Fills unknown"
+        return "No trade" if turn.past.shares is not None else f"Sent {count(len(turn.past.orders), 'order')}"
     return "No trading"
 
 

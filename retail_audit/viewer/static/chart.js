@@ -58,7 +58,12 @@ function chartOf(episode, other, width, pick) {
   const pathOf = (values) => `M${values.map((y, x) => `${xOf(x).toFixed(1)},${yOf(y).toFixed(1)}`).join("L")}`;
   const element = svg(
     "svg",
-    { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${lines[0].name}, for ${episode.title}` },
+    {
+      class: "chart",
+      viewBox: `0 0 ${width} ${height}`,
+      role: "img",
+      "aria-label": `${lines[0].name}, for ${episode.title}`,
+    },
     shadingOf(episode, frame),
     axesOf(episode.plot, axisTicks(least - pad, most + pad), frame),
     lines.toReversed().map((line) => svg("path", { class: `line ${line.look}`, d: pathOf(line.values) })),
@@ -86,7 +91,8 @@ function chartOf(episode, other, width, pick) {
     pointer.setAttribute("visibility", "hidden");
     hint.textContent = "";
   };
-  if (!episode.sideBySide) fill(element, { onclick: (event) => pick(stepAt(event)), onpointermove, onpointerleave }, []);
+  if (!episode.sideBySide)
+    fill(element, { onclick: (event) => pick(stepAt(event)), onpointermove, onpointerleave }, []);
 
   function moveTo({ x }) {
     const { values } = lines[0];
@@ -117,7 +123,11 @@ function shadingOf(episode, { xOf, bottom }) {
   const largest = extent(stretches.map(({ level }) => Math.abs(level)))[1];
   return stretches.map(({ from, to, level }) => {
     const place = { x: xOf(from), width: xOf(to) - xOf(from), y: MARGIN.top, height: bottom - MARGIN.top };
-    return svg("rect", { class: `shade ${level > 0 ? "long" : "short"}`, opacity: Math.abs(level) / largest, ...place });
+    return svg("rect", {
+      class: `shade ${level > 0 ? "long" : "short"}`,
+      opacity: Math.abs(level) / largest,
+      ...place,
+    });
   });
 }
 
@@ -151,7 +161,11 @@ function laneOf(episode, top, { xOf, right }, isNamed) {
   const yOf = (level) => top + ((high - level) / (high - low)) * LANE.height;
   const bars = stretches.map(({ from, to, level }) => {
     const place = { x: xOf(from), width: xOf(to) - xOf(from), y: Math.min(yOf(0), yOf(level)) };
-    return svg("rect", { class: `level ${level < 0 ? "short" : "long"}`, height: Math.abs(yOf(level) - yOf(0)), ...place });
+    return svg("rect", {
+      class: `level ${level < 0 ? "short" : "long"}`,
+      height: Math.abs(yOf(level) - yOf(0)),
+      ...place,
+    });
   });
   const points = chances.map(({ x, probability }) => `${xOf(x + episode.plot.span / 2)},${yOf(probability)}`);
   const name = episode.plot.lane + (chances.length ? ", and P(long) as a line" : "");
@@ -178,5 +192,9 @@ function legendOf({ plot, moments, row }, other, lines) {
     moments.some(({ side }) => side == null) && ["failure", "Failed"],
     matchesIn(row).length > 0 && ["match", "Matches the search"],
   ];
-  return html("figcaption", {}, keys.filter(Boolean).map(([look, name]) => html("span", { class: `key ${look}` }, name)));
+  return html(
+    "figcaption",
+    {},
+    keys.filter(Boolean).map(([look, name]) => html("span", { class: `key ${look}` }, name)),
+  );
 }

@@ -1,6 +1,7 @@
 // One decision: what was decided, what followed, and its prompts and replies.
 
 const FOLDS_OVER = 500; // Characters. A longer prompt is shown by its end, until it is asked for.
+const FEW_TEXTS = 3; // With more, a table of holdings or orders comes before them.
 
 function actionTag({ action, side }) {
   const look = side == null ? "failed" : ["short", "flat", "long"][side + 1];
@@ -22,13 +23,18 @@ function decisionCard(episode, moment, { heading = moment.title, beside = null }
     moment.outcome && ["What followed", moment.outcome],
     ...moment.facts,
   ];
+  const [blocks, grid] = [blocksOf(moment, beside), moment.grid && gridTable(episode, moment)];
   const missing = "There was no room for this episode's prompts. The command retail-audit show prints them.";
   return html(
     "section",
     { class: "decision" },
-    html("div", { class: "heading" }, html("h3", {}, actionTag(moment), html("span", {}, heading)), factList(facts.filter(Boolean))),
-    blocksOf(moment, beside),
-    moment.grid && gridTable(episode, moment),
+    html(
+      "div",
+      { class: "heading" },
+      html("h3", {}, actionTag(moment), html("span", {}, heading)),
+      factList(facts.filter(Boolean)),
+    ),
+    moment.said.length > FEW_TEXTS ? [grid, blocks] : [blocks, grid],
     episode.lacksPrompts && html("p", { class: "note" }, missing),
   );
 }
@@ -89,5 +95,6 @@ function gridTable(episode, { grid, x }) {
     const others = cells.slice(1).map((text) => html("td", { class: toneOf(text) }, withMinus(text)));
     return html("tr", {}, html("td", {}, first), others);
   });
-  return tableOf("holdings", grid.columns, rows);
+  const headings = grid.columns.map((name, at) => (grid.rows.some((cells) => cells[at]) ? name : ""));
+  return tableOf("holdings", headings, rows);
 }

@@ -59,6 +59,14 @@ function toneOf(text) {
 
 /** A table from its headings and its rows of cells. */
 function tableOf(className, headings, rows) {
-  const head = html("thead", {}, html("tr", {}, headings.map((text) => html("th", { scope: "col" }, text))));
+  const head = html(
+    "thead",
+    {},
+    html(
+      "tr",
+      {},
+      headings.map((text) => html("th", { scope: "col" }, text)),
+    ),
+  );
   return html("div", { class: "sideways" }, html("table", { class: className }, head, html("tbody", {}, rows)));
 }

@@ -71,7 +71,8 @@ function overlayChooser({ row }) {
 }
 
 function stepper(episode) {
-  const button = (id, label, text, onclick) => html("button", { id, type: "button", "aria-label": label, onclick }, text);
+  const button = (id, label, text, onclick) =>
+    html("button", { id, type: "button", "aria-label": label, onclick }, text);
   const copy = async ({ target }) => {
     await goToStep(pane.step);
     const link = location.href.split("#")[0] + linkTo({});
@@ -117,8 +118,16 @@ function timeline(episode) {
 
 /** The decision that the address names, by its number or by its place along the chart. */
 function stepInAddress({ moments, row }) {
-  if (state.x) return Math.max(0, moments.findIndex(({ x }) => x === Number(state.x)));
-  return clamp(Math.trunc(Number(state.step)) - 1 || (state.step ? 0 : (matchesIn(row)[0] ?? 0)), 0, moments.length - 1);
+  if (state.x)
+    return Math.max(
+      0,
+      moments.findIndex(({ x }) => x === Number(state.x)),
+    );
+  return clamp(
+    Math.trunc(Number(state.step)) - 1 || (state.step ? 0 : (matchesIn(row)[0] ?? 0)),
+    0,
+    moments.length - 1,
+  );
 }
 
 function drawDecision() {

@@ -56,11 +56,19 @@ function drawControls(shelf) {
   const headings = shelf.columns.map(({ key, label, kind, help, unit }) => {
     const onclick = () => go({ sort: state.sort === key ? `-${key}` : key });
     const note = unit?.name === "bps" && html("small", {}, " bps");
-    return html("th", { scope: "col", class: kind }, html("button", { type: "button", title: help, onclick }, label, note));
+    return html(
+      "th",
+      { scope: "col", class: kind },
+      html("button", { type: "button", title: help, onclick }, label, note),
+    );
   });
   refill(byId("episodes").tHead, html("tr", {}, headings));
   const clear = html("button", { type: "button", onclick: () => go(withoutFilters()) }, "Clear the filters");
-  refill(byId("filters"), shelf.columns.map((column, at) => filterFor(shelf, column, at)), clear);
+  refill(
+    byId("filters"),
+    shelf.columns.map((column, at) => filterFor(shelf, column, at)),
+    clear,
+  );
   list.reach = extent(shelf.rows.map((row) => Math.abs(row.cells[shelf.resultAt] ?? 0)))[1] || 1;
 }
 
@@ -69,13 +77,24 @@ function filterFor(shelf, { key, label, kind }, at) {
   if (kind === "choice") {
     const values = [...new Set(shelf.rows.map((row) => row.cells[at]))].sort(collator.compare);
     const options = [html("option", { value: "" }, "All"), values.map((value) => html("option", { value }, value))];
-    return html("div", { class: "filter" }, html("span", {}, label), html("select", { name: `is.${key}`, "aria-label": label, oninput }, options));
+    return html(
+      "div",
+      { class: "filter" },
+      html("span", {}, label),
+      html("select", { name: `is.${key}`, "aria-label": label, oninput }, options),
+    );
   }
   const bound = (name, words) => {
     const attributes = { name: `${name}.${key}`, placeholder: words, "aria-label": `${label}, ${words}`, oninput };
     return html("input", { type: kind, step: kind === "number" && "any", ...attributes });
   };
-  return html("div", { class: `filter ${kind}` }, html("span", {}, label), bound("min", "at least"), bound("max", "at most"));
+  return html(
+    "div",
+    { class: `filter ${kind}` },
+    html("span", {}, label),
+    bound("min", "at least"),
+    bound("max", "at most"),
+  );
 }
 
 /** How many are listed, and how their results are spread beside those of all. */
@@ -93,7 +112,11 @@ function drawTally(shelf) {
     const mean = listed.reduce((sum, value) => sum + value) / listed.length;
     facts.push(`mean ${column.label.toLowerCase()} ${withUnit(mean, column.unit)}`);
   }
-  refill(byId("count"), html("b", {}, lead + counted(shelf.rows.length, shelf.noun)), facts.map((fact) => ` · ${fact}`));
+  refill(
+    byId("count"),
+    html("b", {}, lead + counted(shelf.rows.length, shelf.noun)),
+    facts.map((fact) => ` · ${fact}`),
+  );
 
   const binned = (values) => {
     const counts = Array(BINS).fill(0);
@@ -106,9 +129,19 @@ function drawTally(shelf) {
       const height = number && Math.max(1, (26 * number) / tallest);
       return svg("rect", { x: 5 * bin, y: 26 - height, width: 4, height, class: classOf(bin - (BINS - 1) / 2) });
     });
-  const title = svg("title", {}, `${column.label}, from ${shown(-list.reach, column.unit)} to ${shown(list.reach, column.unit)}`);
+  const title = svg(
+    "title",
+    {},
+    `${column.label}, from ${shown(-list.reach, column.unit)} to ${shown(list.reach, column.unit)}`,
+  );
   const tone = (offset) => ["loss", "even", "gain"][Math.sign(offset) + 1];
-  const picture = svg("svg", { width: 5 * BINS, height: 26, role: "img" }, title, bars(all, () => "all"), bars(listed, tone));
+  const picture = svg(
+    "svg",
+    { width: 5 * BINS, height: 26, role: "img" },
+    title,
+    bars(all, () => "all"),
+    bars(listed, tone),
+  );
   refill(byId("spread"), all.length >= 10 && picture);
 }
 
@@ -140,7 +173,8 @@ function rowFor(row) {
     if (column.key === "failures") cell.classList.add(value ? "failed" : "quiet");
     return cell;
   });
-  const quote = first != null && html("tr", { class: "quote" }, html("td", { colspan: cells.length }, quoteFrom(row, first)));
+  const quote =
+    first != null && html("tr", { class: "quote" }, html("td", { colspan: cells.length }, quoteFrom(row, first)));
   row.element = html("tr", { class: "row", tabindex: -1 }, cells);
   for (const line of [row.element, quote].filter(Boolean)) {
     line.addEventListener("click", (event) => {
@@ -156,7 +190,8 @@ function rowFor(row) {
 function quoteFrom(row, step) {
   const texts = words.said[row.number][step].map((number) => words.texts[number]);
   const text = texts.find((one) => search().pattern.test(one)) ?? "";
-  const start = Math.max(0, text.search(search().pattern) - 30);
+  const at = text.search(search().pattern);
+  const start = at > 30 ? at - 30 + text.slice(at - 30, at).indexOf(" ") + 1 : 0;
   return [start ? "…" : "", highlighted(text.slice(start, start + 160))];
 }
 

@@ -24,6 +24,7 @@ async function render() {
 
 function drawHeader() {
   byId("subtitle").textContent = content.subtitle;
+  if (!words.texts.length) fill(byId("search"), { disabled: true, placeholder: "No memos or replies to search" }, []);
   const verdict = content.runs === 1 && content.summaries[0]?.verdict;
   const tabs = [
     ...content.shelves.map(({ noun }) => [noun, `${capitalised(noun)}s`]),
@@ -36,7 +37,10 @@ function drawHeader() {
   if (content.warnings.length) {
     byId("tabs").lastChild.append(html("span", { class: "badge" }, counted(content.warnings.length, "warning")));
   }
-  refill(byId("notices"), content.notices.map((text) => html("p", {}, text)));
+  refill(
+    byId("notices"),
+    content.notices.map((text) => html("p", {}, text)),
+  );
 }
 
 function setTheme(isDark) {
@@ -84,7 +88,8 @@ function actionFor({ key, target }) {
       n: () => goToMatch(1),
       p: () => goToMatch(-1),
     });
-    if (byId("episode").contains(target)) Object.assign(actions, { Home: () => goToStep(0), End: () => goToStep(Infinity) });
+    if (byId("episode").contains(target))
+      Object.assign(actions, { Home: () => goToStep(0), End: () => goToStep(Infinity) });
   }
   return actions[key];
 }

@@ -16,18 +16,35 @@ function drawPhrases() {
       html("h2", {}, content.runs > 1 ? `Phrases of ${found.condition}` : "Reasons against outcomes"),
       found.summary.map((sentence) => html("p", {}, sentence)),
       caveats.map((text) => html("p", { class: "warning" }, text)),
-      tableOf("phrases", headings, found.rows.map((row) => phraseRow(found, row, reach))),
-      html("p", { class: "note" }, `From all ${counted(found.memos, "memo")} of the run. Under each figure is its 95% interval.`),
+      tableOf(
+        "phrases",
+        headings,
+        found.rows.map((row) => phraseRow(found, row, reach)),
+      ),
+      html(
+        "p",
+        { class: "note" },
+        `From all ${counted(found.memos, "memo")} of the run. Under each figure is its 95% interval.`,
+      ),
     ];
   });
-  refill(byId("phrases"), sections, content.phrases[0]?.notes.map((note) => html("p", { class: "note" }, note)));
+  refill(
+    byId("phrases"),
+    sections,
+    content.phrases[0]?.notes.map((note) => html("p", { class: "note" }, note)),
+  );
 }
 
 function phraseRow(found, row, reach) {
   const percent = (share) => shown(share == null ? null : 100 * share, { decimals: 1, suffix: "%" });
   const withInterval = ({ estimate, low, high, reason }, unit, scale = 1) => {
     const text = (value) => shown(value == null ? null : value * scale, unit);
-    return html("td", { title: reason }, text(estimate), low != null && html("small", {}, `${text(low)} to ${text(high)}`));
+    return html(
+      "td",
+      { title: reason },
+      text(estimate),
+      low != null && html("small", {}, `${text(low)} to ${text(high)}`),
+    );
   };
   const shelf = content.shelves.find(({ conditions }) => conditions.includes(found.condition)) ?? content.shelves[0];
   const only = shelf.conditions.length > 1 ? { "is.condition": found.condition } : {};
@@ -53,7 +70,12 @@ function intervalPicture({ estimate, low, high }, reach) {
     svg("line", { class: "interval", x1: xOf(low), x2: xOf(high), y1: 17, y2: 17 }),
     svg("circle", { cx: xOf(estimate), cy: 17, r: 3.5 }),
   ];
-  return svg("svg", { width: 150, height: 34, "aria-hidden": "true" }, svg("line", { x1: 75, x2: 75, y1: 0, y2: 34 }), drawn);
+  return svg(
+    "svg",
+    { width: 150, height: 34, "aria-hidden": "true" },
+    svg("line", { x1: 75, x2: 75, y1: 0, y2: 34 }),
+    drawn,
+  );
 }
 
 function drawAbout() {
@@ -68,8 +90,13 @@ function drawAbout() {
     html("p", { class: "note" }, "A single episode shows what a policy does, and proves nothing by itself."),
   );
   const lists = content.shelves.map(({ noun, columns }) => {
-    const terms = columns.filter(({ help }) => help).map(({ label, help }) => [html("dt", {}, label), html("dd", {}, help)]);
-    return [content.shelves.length > 1 && html("h3", {}, `${capitalised(noun)}s`), html("dl", { class: "terms" }, terms)];
+    const terms = columns
+      .filter(({ help }) => help)
+      .map(({ label, help }) => [html("dt", {}, label), html("dd", {}, help)]);
+    return [
+      content.shelves.length > 1 && html("h3", {}, `${capitalised(noun)}s`),
+      html("dl", { class: "terms" }, terms),
+    ];
   });
   refill(byId("columns"), lists);
 }

@@ -7,11 +7,15 @@ const literal = (text) => text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
 /** Each term has text that must be there, which is quick to check, and a pattern to mark it by. */
 function termsOf(query) {
   const terms = [];
-  for (const [, phrase, word] of query.toLowerCase().replace(/[“”]/g, '"').matchAll(/"([^"]*)"?|([^\s"]+)/g)) {
+  for (const [, phrase, word] of query
+    .toLowerCase()
+    .replace(/[“”]/g, '"')
+    .matchAll(/"([^"]*)"?|([^\s"]+)/g)) {
     const parts = word ? [word] : phrase.split(/[\s-]+/).filter(Boolean);
     const source = parts.map(literal).join(`${BETWEEN_WORDS}+`);
     if (word) terms.push({ parts, source });
-    else if (parts.length) terms.push({ parts, source, whole: new RegExp(`(?<!${SPACED})${source}(?!${SPACED})`, "u") });
+    else if (parts.length)
+      terms.push({ parts, source, whole: new RegExp(`(?<!${SPACED})${source}(?!${SPACED})`, "u") });
   }
   return terms;
 }
