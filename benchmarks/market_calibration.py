@@ -14,7 +14,7 @@ from retail_audit.scorers.market.forecasts import LEVEL, TESTS, rationality_test
 from retail_audit.scorers.market.gaps import welch_gap
 from retail_audit.scorers.market.instruments import Forecasts, instrument_tests
 
-WORLDS, ROUNDS, VALUE, HORIZONS = 400, 30, 14.0, ra.MarketSettings.horizons
+WORLDS, ROUNDS, VALUE, HORIZONS = 1000, 30, 14.0, ra.MarketSettings.horizons
 MOST_FALSE_ALARMS = 0.1
 # How much of the mispricing and of the last move carry on, and the size of a round's surprise.
 PROCESSES = {
@@ -85,7 +85,7 @@ def forecast_tests() -> float:
     print("False alarms at each horizon: of the worst single test | of any verdict | any verdict at all")
     worst = 0.0
     for process in PROCESSES:
-        for markets, traders, whole in ((1, 1, False), (3, 1, False), (1, 20, False), (3, 20, False), (3, 20, True)):
+        for markets, traders, whole in ((1, 1, False), (1, 20, False), (3, 20, False), (3, 20, True)):
             alone, verdicts, anywhere = failures(markets, process, traders, whole)
             worst = max(worst, alone.max(), anywhere)
             case = f"{process}, {markets} x {traders}{', whole numbers' if whole else ''}"

@@ -59,7 +59,7 @@ def instrument_tests(markets: Sequence[Forecasts], horizon: int) -> dict[str, Te
     by_market = [_sums(one, horizon) for one in used]
     totals, sizes, wholes, squares = np.sum([sums for sums, _ in by_market], axis=0)
     errors, expected = np.sum([scale for _, scale in by_market], axis=0)
-    variances = squares * divide(errors, expected, 0.0)
+    variances = squares * divide(errors, expected, 0.0).max()
     freedom = sum(len(one.prices) for one in used) - 1
     found = {}
     for name, total, size, whole, variance in zip(INSTRUMENTS, totals, sizes, wholes, variances, strict=True):
@@ -76,8 +76,9 @@ def _sums(market: Forecasts, horizon: int) -> tuple[Floats, Floats]:
     rounds, made = len(market.prices), market.ahead.shape[1]
     errors, own_surprises = market.prices[horizon:] - market.ahead, market.prices - market.current
     known = np.isfinite(errors)
-    # Where a trader gave no forecast of the round itself, its surprise is taken to be the price's move.
-    surprises = np.where(np.isfinite(own_surprises), own_surprises, market.prices - market.last_prices)
+    # The surprise is the price's move where a trader gave no forecast of the round, or only rounded the last price.
+    is_rounded = (market.current % 1 == 0) & (np.abs(market.current - market.last_prices) <= 0.5)
+    surprises = np.where(np.isnan(own_surprises) | is_rounded, market.prices - market.last_prices, own_surprises)
     leanings = (
         np.ones_like(errors),
         lagged(own_surprises)[:, :made],
@@ -91,7 +92,10 @@ def _sums(market: Forecasts, horizon: int) -> tuple[Floats, Floats]:
     by_round = ((signs @ spans) * surprises).sum(axis=1)
     sums = [part.sum(axis=(1, 2)) for part in (signs * errors, np.abs(signs), np.abs(signs) * (market.ahead % 1 == 0))]
     sums.append((by_round**2).sum(axis=1))
-    return np.array(sums), np.array([(errors**2).sum(), ((surprises @ spans.T * known) ** 2).sum()])
+    # Traders who each know something of their own share more of a later error than of a surprise. So the scale is
+    # taken both trader by trader and over their sum, and the larger is used.
+    scale = [[(part**2).sum(), (part.sum(axis=0) ** 2).sum()] for part in (errors, surprises @ spans.T * known)]
+    return np.array(sums), np.array(scale)
 
 
 def _estimate(total: float, size: int, variance: float, freedom: int, markets: int) -> Estimate:
