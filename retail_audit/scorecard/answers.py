@@ -21,7 +21,7 @@ from retail_audit.scorecard.parts import Origin
 from retail_audit.scorecard.results import Answer, Question
 
 NEEDS_REAL_BARS, NOT_TESTED = "This needs real bars", "Not tested"
-_TRENDS = ("last-move", "mirror")
+_TRENDS, _BIASES = ("last-move", "mirror"), ("disposition", "anchor")
 _LEAST_SHIFT = 0.02  # A model's probabilities show shifts that are certain, and too small to matter.
 _LEAST_AGREEMENT = 0.8
 _BY_CHANCE = 0.06
@@ -111,8 +111,8 @@ class Evidence:
             return self._from("timing", part, "There is no timing to score", said)
         size = BPS.fitted_to(found)
         figure = (
-            f"Its ex-ante timing, the part that uses no hindsight, is {size.show(found.estimate)} basis points a {unit} "
-            f"(95% interval {size.interval(found)})."
+            f"Its ex-ante timing, the part that uses no hindsight, is {size.show(found.estimate)} basis points a "
+            f"{unit} (95% interval {size.interval(found)})."
         )
         details = [figure, *(one for one in said if not one.startswith("The rest"))]
         if verdict == "undetected":
@@ -128,7 +128,7 @@ class Evidence:
 
     def _probes(self, of_bias: bool) -> list[Finding]:
         """The user's own code may rightly count on prices that start at 100, so its reaction to scale is no bias."""
-        biases = ("disposition", "anchor") if self.is_own_code else ("disposition", "anchor", "scale")
+        biases = _BIASES if self.is_own_code else (*_BIASES, "scale")
         score: ProbeScoreFields = self.scores["probes"]
         return sorted((one for one in score.tests if (one.name in biases) == of_bias), key=lambda one: not reacts(one))
 
@@ -153,7 +153,8 @@ class Evidence:
         answer = listed(changes).capitalize()
         leans = {self._shifts(one) for one in findings if one.name in _TRENDS} - {0}
         if leans == {1} and not times_well:
-            return self._from("reactions", "probes", f"{answer}: it chases", details, tone="bad", faults=("chases",))
+            answer += ". It chases prices"
+            return self._from("reactions", "probes", answer, details, tone="bad", faults=("chases",))
         return self._from("reactions", "probes", answer, details)
 
     def _bias(self) -> Answer:
@@ -161,9 +162,7 @@ class Evidence:
             return self._untested("bias", "probes")
         findings, left_out = self._probes(of_bias=True), self.scores["probes"].left_out
         details = [one.sentence for one in findings]
-        details += [
-            f"The {name} test needs {left_out[name]}." for name in ("disposition", "anchor") if name in left_out
-        ]
+        details += [f"The {name} test needs {needs}." for name, needs in left_out.items() if name in _BIASES]
         # To sell a loss sooner than a gain is a stop-loss, and no bias.
         suspects = [one for one in findings if reacts(one) and (one.name != "disposition" or one.shift.sign > 0)]
         if biased := [one for one in suspects if self._shifts(one)]:
@@ -250,6 +249,6 @@ def _returns(score: BacktestScoreFields) -> Iterator[str]:
     held = returns.pop(BUY_AND_HOLD)
     for row in returns.values():
         yield (
-            f"Over {count(row.stock_windows, 'quarter')} of a stock, it returned {row.cumulative_return:.1%} on "
-            f"average, against {held.cumulative_return:.1%} for buying and holding."
+            f"In an average quarter it made {row.cumulative_return:.1%} on a stock, against "
+            f"{held.cumulative_return:.1%} for buying and holding."
         )

@@ -28,7 +28,7 @@ from retail_audit.scorecard.results import FAULTS, TITLES, VERSION, Answer, Card
 from retail_audit.viewer.view import view
 
 _CARD = "card.json"
-_SCORERS: dict[PartName, Any] = {
+SCORERS: dict[PartName, Any] = {
     "intraday": intraday.score,
     "backtest": backtest.score,
     "probes": probes.score,
@@ -42,7 +42,7 @@ def write_card(entry: Entry, prices: Prices) -> None:
     scores = {}
     for part in entry.finished:
         run = entry.folder(part).path
-        scores[part] = _SCORERS[part](run, ScoreSettings(), report=entry.home / f"{part}.html")
+        scores[part] = SCORERS[part](run, ScoreSettings(), report=entry.home / f"{part}.html")
         view(run, entry.home / f"{part}-viewer.html")
     missing = {part: f"{TITLES[part]} was left out. {why}" for part, why in entry.left_out.items()}
     missing |= {part: f"{TITLES[part]} is unfinished. {why}" for part, why in entry.unfinished.items()}

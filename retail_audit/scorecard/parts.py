@@ -114,7 +114,10 @@ class Planner:
         if part == "probes":
             return self._probes(entry)
         if part == "market":
-            return self._market(is_long_or_flat="intraday" not in entry.left_out or "intraday" in self._skipped)
+            is_long_or_flat = "intraday" not in entry.left_out or "intraday" in self._skipped
+            if self.agent.is_own_code and "backtest" in entry.finished and not is_long_or_flat:
+                raise InputError("A market takes a policy that sends orders, or one that can take the intraday audit.")
+            return self._market(is_long_or_flat)
         return {"intraday": self._intraday, "backtest": self._backtest, "recall": self._recall}[part]()
 
     def _intraday(self) -> Planned:
@@ -140,9 +143,7 @@ class Planner:
         after = market.covers[1] + 1
         starts = (shifted(after, (_QUARTER, -quarters)) for quarters in range(settings.quarters, 0, -1))
         if not (start := next((day for day in starts if (market.days < day).sum() >= _LEAST_HISTORY), None)):
-            raise InputError(
-                f"The daily bars run from {market.days[0]} to {market.days[-1]}. Give half a year or more."
-            )
+            raise InputError(f"The daily bars run from {market.days[0]} to {market.days[-1]}. Give over half a year.")
         stocks: dict[str, Any] = {"symbols": settings.symbols} if settings.symbols else {"top": _STOCKS}
         terms = BacktestSettings(start=str(start), window=_QUARTER, seed=settings.seed, **stocks, **self._sizes)
         job = backtest.BacktestJob.of(
@@ -197,10 +198,8 @@ class Planner:
             given = given_model(agent.model)[0]
             asking = {one: getattr(given, one) for one in ("temperature", "revision", "dtype", "options")}
             design = replace(design, note_length=settings.note_length, **asking)
-            traders, args = (
-                {name if is_model(name) else f"{FUNCTION}:{name}": size},
-                args if is_function(name) else None,
-            )
+            traders = {name if is_model(name) else f"{FUNCTION}:{name}": size}
+            args = args if is_function(name) else None
         roster = Roster.of(traders, design, agent.backend_for("market"), args)
 
         def work(folder: RunFolder, driver: Driver) -> MarketWork:

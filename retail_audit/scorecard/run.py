@@ -96,7 +96,7 @@ def run_scorecard(
     with execution_for(cluster, accept_code_change, progress, redo_failed) as how:
         for planner, entry in zip(planners, entries, strict=True):
             others = sum(other.spend() for other in entries if other is not entry)
-            stopped = _run_parts(planner, entry, replace(how, in_unfinished_study=accept_code_change), others)
+            stopped = run_parts(planner, entry, replace(how, in_unfinished_study=accept_code_change), others)
             write_card(entry, planner.prices)
             result = _publish(home)
             if stopped:
@@ -105,16 +105,14 @@ def run_scorecard(
     return result
 
 
-def _run_parts(planner: Planner, entry: Entry, how: Execution, spent_on_others: float) -> AuditError | None:
+def run_parts(planner: Planner, entry: Entry, how: Execution, spent_on_others: float) -> AuditError | None:
     """Run or resume an agent's parts. Return the error that stopped one, if any did."""
     planned, errors = planner.plan_ahead(entry), list[AuditError]()
     for part in (part for part in PART_NAMES if part not in entry.left_out):
         log.info("\n%s of %s", TITLES[part], one_line(entry.agent.name))
         folder = entry.folder(part)
-        try:
-            ready = (
-                planner.plan(part, entry) if part in ("probes", "market") else planned[part]
-            )  # These follow the rest.
+        try:  # Two parts depend on which of the others the agent could take.
+            ready = planner.plan(part, entry) if part in ("probes", "market") else planned[part]
         except InputError as error:
             _leave_out(entry, part, error)
             continue
@@ -132,6 +130,7 @@ def _run_parts(planner: Planner, entry: Entry, how: Execution, spent_on_others: 
                 continue
             rest = [one for one in PART_NAMES[PART_NAMES.index(part) + 1 :] if one not in entry.left_out]
             entry.unfinished = {part: str(error), **dict.fromkeys(rest, "It has not been reached.")}
+            error.add_note(f"To go on without this part, add --skip {part}.")
             return error
     if errors and not entry.finished:
         raise errors[0]
