@@ -58,7 +58,7 @@ class Evidence:
     @cached_property
     def _chances(self) -> int:
         """How many of its tests could name a fault. Each part has already allowed for its own."""
-        on_real = [self._timing_part, "backtest"]
+        on_real: list[PartName] = [self._timing_part, "backtest"]
         return (
             sum(part in self.scores and self.origins[part] != "simulated" for part in on_real)
             + ("probes" in self.scores)
@@ -66,7 +66,7 @@ class Evidence:
         )
 
     @property
-    def _timing_part(self) -> Any:
+    def _timing_part(self) -> PartName:
         """An agent that cannot take the intraday audit is judged by the timing in its backtest."""
         return "backtest" if "intraday" not in self.scores and "backtest" in self.scores else "intraday"
 

@@ -18,7 +18,7 @@ from retail_audit.core.market import LongFlat
 from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record
-from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.intraday import RunSettings, ShownState
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.settings.probe import ProbeSettings
@@ -99,7 +99,7 @@ class Planner:
     def plan_ahead(self, entry: Entry) -> dict[PartName, Planned]:
         """Plan all but the probes, and note what is left out. An agent that can take nothing is the user's mistake."""
         entry.left_out |= {part: "That was asked for, with --skip." for part in PART_NAMES if part in self._skipped}
-        planned, errors = {}, []
+        planned, errors = dict[PartName, Planned](), []
         for part in (part for part in PART_NAMES if part != "probes" and part not in entry.left_out):
             try:
                 planned[part] = self.plan(part, entry)
@@ -124,7 +124,7 @@ class Planner:
         agent, settings = self.agent, self.settings
         if agent.policy in STRATEGIES and agent.policy not in AGENTS:
             raise InputError(f"{agent.policy} trades on daily bars only.")
-        usual = "account" if agent.is_own_code else "position" if agent.policy is None else "price"
+        usual: ShownState = "account" if agent.is_own_code else "position" if agent.policy is None else "price"
         condition = RunSettings(
             horizon=settings.horizon, seed=settings.seed, memory=settings.memory, state=settings.state or usual
         )
