@@ -127,9 +127,9 @@ def _sample(part: PartName, score: Any, prices: Prices) -> str:
         sample = f"{count(score.stock_days, 'stock-day')} on {count(score.dates, 'date')}"
         return f"{sample} of {prices.panel_name}, with {count(score.steps, 'decision')} a day"
     if part == "backtest":
-        return f"{prices.market_name}: {sample_sentence(replace(score, names={})).rstrip('.')}"
+        return f"{sample_sentence(replace(score, names={})).rstrip('.')}, on {prices.market_name}"
     if part == "probes":
         return f"up to {count(max(one.shift.n for one in score.tests), 'decision')} of the {score.source} run"
     if part == "recall":
-        return f"{prices.market_name}: {recall_text.sample_line(score)}"
+        return f"{recall_text.sample_line(score)}, on {prices.market_name}"
     return market_text.sample_line(score)
