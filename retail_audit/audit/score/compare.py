@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,8 @@ from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.portfolio.split import AccountSplit, split_account
 
 _UNEVEN_STEPS = 0.01
+
+Named = TypeVar("Named")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +89,7 @@ def compare(
     named = sources if isinstance(sources, Mapping) else dict(zip(short_names(sources), sources, strict=True))
     evidence = {name: read_evidence(source, table, settings.sampled) for name, source in named.items()}
     if not isinstance(sources, Mapping):
-        evidence = _by_given_names(evidence)
+        evidence = by_given_names(evidence, lambda one: one.given_name)
     episode, *others = sorted({one.words.day for one in evidence.values()})
     if others:
         raise InputError(f"Some of these are scored by the {episode} and some by the {others[0]}. Import them alike.")
@@ -115,16 +118,17 @@ def compare(
     return publish(comparison, report, export_to)
 
 
-def _by_given_names(evidence: Mapping[str, Evidence]) -> dict[str, Evidence]:
+def by_given_names(runs: Mapping[str, Named], given_name: Callable[[Named], str | None]) -> dict[str, Named]:
     """The runs under their own names, where they have any. A name that is not theirs alone gains the folder's."""
-    times = Counter([*evidence, *(one.given_name for folder, one in evidence.items() if one.given_name != folder)])
+    names = {folder: given_name(one) for folder, one in runs.items()}
+    times = Counter([*runs, *(name for folder, name in names.items() if name != folder)])
 
     def shown(folder: str, name: str | None) -> str:
         if name is None or name == folder:
             return folder
         return name if times[name] == 1 else f"{name} ({folder})"
 
-    return {shown(folder, one.given_name): one for folder, one in evidence.items()}
+    return {shown(folder, names[folder]): one for folder, one in runs.items()}
 
 
 def _alone(name: str, evidence: Evidence, estimator: Estimator) -> tuple[ComparedRun, list[str]]:
