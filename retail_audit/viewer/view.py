@@ -1,8 +1,6 @@
 """`view`: from runs, or a study's folder, to one page."""
 
-import json
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -14,9 +12,13 @@ from retail_audit.artifacts.folder import RunFolder
 from retail_audit.audit.phrases.phrases import checked_phrases
 from retail_audit.audit.phrases.report import ACTION_NOTE, TIMING_NOTE
 from retail_audit.audit.phrases.results import PhrasesFields
+from retail_audit.audit.run.name import name_in
+from retail_audit.audit.score.compare import by_given_names
+from retail_audit.audit.study.export import runs_of
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import FilePath, short_names, user_path, write_text
 from retail_audit.core.text import attribute_warnings, count, one_line, printable
+from retail_audit.runner.study import stored_study
 from retail_audit.viewer.content import Reading
 from retail_audit.viewer.page import page_of
 
@@ -74,12 +76,17 @@ def _named(runs: object) -> dict[str, Path]:
     if isinstance(runs, Mapping):
         named = {str(name): user_path(run) for name, run in runs.items()}
     else:
-        listed: Any = runs if isinstance(runs, Sequence) and not isinstance(runs, str | os.PathLike) else [runs]
+        listed: Any = runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs]
         paths = [user_path(run) for run in listed]
-        named = dict(zip(short_names(paths), paths, strict=True))
+        named = by_given_names(dict(zip(short_names(paths), paths, strict=True)), lambda path: name_in(_manifest(path)))
     if not named:
         raise InputError("There is nothing to view. Give a run, or a study's folder.")
     return named
+
+
+def _manifest(path: Path) -> dict[str, Any]:
+    """A run's manifest, which is empty for a table or a study's folder."""
+    return RunFolder(path).read_manifest() if RunFolder(path).manifest.is_file() else {}
 
 
 def _readings(given: Mapping[str, Path]) -> tuple[dict[str, Reading], list[str]]:
@@ -97,24 +104,28 @@ def _readings(given: Mapping[str, Path]) -> tuple[dict[str, Reading], list[str]]
 
 
 def _read(path: Path) -> Reading:
-    folder = RunFolder(path)
-    study = folder.read_manifest().get("study") if folder.manifest.is_file() else None
+    study = _manifest(path).get("study")
     return import_module(f"{__package__}.readers.{_READERS.get(str(study), 'stock_days')}").read(path)
 
 
 def _runs_in(folder: Path) -> dict[str, Path]:
-    """The runs of a study's folder, by the names of their conditions where the study has been scored."""
+    """The runs of a study's folder, by the names of their conditions where an intraday study has stored those."""
     if RunFolder(folder).manifest.exists():
         return {}
     manifests = sorted([*folder.glob("[!.]*/manifest.json"), *folder.glob("runs/[!.]*/manifest.json")])
     paths = [manifest.parent for manifest in manifests]
-    left, named = dict(zip(short_names(paths), paths, strict=True)), {}
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        for condition in json.loads((folder / "study.json").read_bytes())["conditions"]:
-            for number, repeat in enumerate(condition["repeats"], start=1):
-                name = str(condition["name"]) + (f", repeat {number}" if len(condition["repeats"]) > 1 else "")
-                if name not in named and repeat["run"] in left:
-                    named[name] = left.pop(repeat["run"])
+    left, named = (
+        by_given_names(dict(zip(short_names(paths), paths, strict=True)), lambda path: name_in(_manifest(path))),
+        {},
+    )
+    with suppress(InputError), stored_study(folder) as stored:
+        is_repeated = {about["condition"] for about, _ in runs_of(stored, folder) if about["repeat"]}
+        for about, path in runs_of(stored, folder):
+            name = str(about["condition"]) + (
+                f", repeat {about['repeat'] + 1}" if about["condition"] in is_repeated else ""
+            )
+            if name not in named and path.name in left:
+                named[name] = left.pop(path.name)
     return named | left
 
 

@@ -15,6 +15,8 @@ import pytest
 from helpers import FIXTURES, SMALL, bars, by_cell
 from log_helpers import daily
 from PIL import Image
+from published_helpers import Scripted
+from published_helpers import run as backtested
 
 import retail_audit as ra
 from retail_audit.core.model import Message, Request, hash_images
@@ -184,6 +186,21 @@ def test_a_studys_folder_names_its_conditions_and_says_what_it_left_out(tmp_path
     means = page.lists["stock-day"].groupby("condition").ex_ante.mean().to_dict()
     assert means == pytest.approx({one.name: one.ex_ante.estimate for one in kept}, abs=1e-3)
     assert page.notices[0].startswith(f"{lost.name} is left out. ")
+
+
+def test_a_named_run_goes_by_its_name(narrated, tmp_path, viewed):
+    named = ra.generate(SMALL, tmp_path / "run", policy="trend", name="Follows the day")
+    assert set(viewed([named, narrated]).lists["stock-day"].condition) == {"Follows the day", "told"}
+
+
+def test_a_backtests_agent_shows_its_sizes_and_every_call(tmp_path, viewed, monkeypatch):
+    model = Scripted(monkeypatch)
+    records = backtested(tmp_path / "run", "finhear", 6)
+    page = viewed(tmp_path / "run")
+    body, prompts = page.layers(page.lists["stock-window"].number[0])
+    assert body["moments"]["level"] == pytest.approx([record["action"] for record in records], abs=1e-4)
+    assert any(-1 < level < 0 for level in body["moments"]["level"])
+    assert [text for parts in prompts for label, text in parts if label.startswith("Told to")] == model.prompts()
 
 
 def test_a_table_and_runs_of_other_kinds_share_a_page(narrated, tmp_path, viewed):

@@ -129,8 +129,16 @@ class _Ledger:
         return failed
 
     def failures(self, steps: Ints, symbol: str | None = None) -> int:
+        """The failed decisions of some steps. The last period also has those that follow the account's end."""
         failed = self._failed.get(symbol, [])
-        return bisect_right(failed, steps[-1]) - bisect_left(failed, steps[0])
+        return bisect_right(failed, steps[-1] + self._is_last(steps)) - bisect_left(failed, steps[0])
+
+    def _is_last(self, steps: Ints) -> bool:
+        return bool(steps[-1] == len(self.account.times) - 1)
+
+    def notes(self, steps: Ints, symbol: str | None = None) -> list[str]:
+        later = self._failed.get(symbol, []).count(len(self.account.times)) if self._is_last(steps) else 0
+        return [_AT_CLOSES, *([f"The account ends before {count(later, 'more failed decision')}."] if later else [])]
 
 
 def account_groups(evidence: Evidence) -> list[Episodes]:
@@ -228,7 +236,7 @@ def _account_story(ledger: _Ledger, start: str, steps: Ints) -> Story:
     return Story(
         title=f"The account, {ledger.span(steps)}",
         moments=moments,
-        notes=[_AT_CLOSES],
+        notes=ledger.notes(steps),
         plot=Plot(lines=lines, ticks=ledger.ticks(steps), lane="Exposure", trades=trades),
     )
 
@@ -274,7 +282,7 @@ def _holding_story(ledger: _Ledger, steps: Ints, column: int) -> Story:
     return Story(
         title=f"{symbol}, {ledger.span(steps)}",
         moments=moments,
-        notes=[_AT_CLOSES],
+        notes=ledger.notes(steps, symbol),
         plot=Plot(
             lines={"Returns, compounded from 100": prices}, ticks=ledger.ticks(steps), lane="Weight", trades=trades
         ),

@@ -64,7 +64,7 @@ _COLUMNS = (
 def read(path: Path) -> Reading:
     evidence = read_evidence(path)
     return Reading(
-        subject=evidence.name,
+        subject=evidence.policy,
         groups=account_groups(evidence) if evidence.basis == "portfolio" else [_stock_days(evidence)],
         score=partial(score, path),
         phrases=partial(measure_phrases, evidence),
