@@ -310,6 +310,13 @@ def test_a_check_is_capped_and_the_cap_is_no_fault_of_the_policys(service, agent
     assert 0 < cost_of(service) <= 0.0008
 
 
+@pytest.mark.parametrize(("study", "name"), [("backtest", "decide"), ("market", "trade")])
+def test_the_other_studies_checks_are_capped_too(service, agent, study, name):
+    with pytest.raises(ra.RunStopped, match="--max-cost"):
+        ra.check(f"{agent}:{name}", study=study, backend=through(service, max_cost=0.0008))
+    assert 0 < cost_of(service) <= 0.0008
+
+
 def test_a_study_has_one_cap(service, agent, cli, tmp_path):
     study = f'data = "{FEW}"\ngateway = "openai"\ninput_price = 1\noutput_price = 10\nmax_cost = 0.0008\n'
     written(tmp_path, study + '[[grid]]\npolicy = ["trend", "agent.py:decide", "agent.py:Twice"]', "study.toml")
