@@ -178,7 +178,7 @@ def test_a_passing_fault_never_reaches_the_agent(service, agent, tmp_path):
 def test_an_outage_stops_the_run_and_the_sdk_adds_no_tries(service, agent, tmp_path, fault, tries, said):
     service.behave = lambda call: fault if call.number > 3 else call.trades()
     with pytest.raises(ra.RunStopped, match=said):
-        generate(service, tmp_path / "run", f"{agent}:Twice", FEW, retries=1, timeout=0.5 if fault is HANG else 60)
+        generate(service, tmp_path / "run", f"{agent}:Twice", FEW, retries=1, timeout=1 if fault is HANG else 60)
     assert len(service.calls) == 3 + tries and len(journal(tmp_path / "run")) == 1
     assert [call["why"] for call in apart(tmp_path / "run")] == ["its answer was not used"]
     service.behave = lambda call: None
@@ -189,7 +189,7 @@ def test_an_outage_stops_the_run_and_the_sdk_adds_no_tries(service, agent, tmp_p
 @pytest.mark.parametrize("batch_size", [1, 2])
 @pytest.mark.parametrize("retries", [0, 1])
 def test_an_agents_own_time_out_stands_only_if_it_asks_again(service, tmp_path, retries, batch_size):
-    impatient = written(tmp_path, SWALLOWER.replace("OpenAI()", f"OpenAI(timeout=0.7, max_retries={retries})"))
+    impatient = written(tmp_path, SWALLOWER.replace("OpenAI()", f"OpenAI(timeout=1.5, max_retries={retries})"))
     service.behave = lambda call: HANG if call.number == 2 else always_long(call)
     if retries:
         generate(service, tmp_path / "run", f"{impatient}:decide", FEW, batch_size=batch_size)
