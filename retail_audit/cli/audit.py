@@ -14,7 +14,7 @@ from retail_audit.cli.options import OWN_POLICY, PATH
 from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.settings.data import EPISODES
 from retail_audit.core.settings.fields import from_flags
-from retail_audit.core.settings.model import POLICY_PACING
+from retail_audit.core.settings.model import GATEWAY_SETTINGS, POLICY_PACING
 from retail_audit.policies.catalogue import names
 
 
@@ -116,7 +116,7 @@ def merge(shards: tuple[Path, ...], out: Path) -> None:
 )
 @options.settings(api.BacktestSettings, only=("history", "shorts", "fractions", "blind"))
 @options.settings(api.MarketSettings, only=("rounds", "practice_rounds"))
-@options.settings(api.BackendSettings, only=POLICY_PACING)
+@options.settings(api.BackendSettings, only=(*POLICY_PACING, *GATEWAY_SETTINGS))
 @options.as_json
 def check(policy: str, pairs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Try a policy on simulated stock-days, stock-windows or markets, and report every fault.
