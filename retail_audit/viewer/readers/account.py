@@ -1,5 +1,6 @@
 """Lays out an imported log with sizes or shorts: its account as a whole, and each symbol's part in it."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cached_property, partial
 
@@ -117,9 +118,27 @@ class _Ledger:
             for (label, text), symbols in texts.items()
         ]
 
+    @cached_property
+    def _failed(self) -> dict[str | None, list[int]]:
+        """The steps that follow a failed decision, by its symbol, and under None for all symbols."""
+        failed: dict[str | None, list[int]] = {None: []}
+        for step, records in sorted(self.written.items()):
+            for symbol in (symbol for symbol, _, failure in records if failure):
+                failed.setdefault(symbol, []).append(step)
+                failed[None].append(step)
+        return failed
+
     def failures(self, steps: Ints, symbol: str | None = None) -> int:
-        records = (record for step in steps.tolist() for record in self.written.get(step, ()))
-        return sum(bool(failure) and symbol in (None, own) for own, _, failure in records)
+        """The failed decisions of some steps. The last period also has those that follow the account's end."""
+        failed = self._failed.get(symbol, [])
+        return bisect_right(failed, steps[-1] + self._is_last(steps)) - bisect_left(failed, steps[0])
+
+    def _is_last(self, steps: Ints) -> bool:
+        return bool(steps[-1] == len(self.account.times) - 1)
+
+    def notes(self, steps: Ints, symbol: str | None = None) -> list[str]:
+        later = self._failed.get(symbol, []).count(len(self.account.times)) if self._is_last(steps) else 0
+        return [_AT_CLOSES, *([f"The account ends before {count(later, 'more failed decision')}."] if later else [])]
 
 
 def account_groups(evidence: Evidence) -> list[Episodes]:
@@ -217,7 +236,7 @@ def _account_story(ledger: _Ledger, start: str, steps: Ints) -> Story:
     return Story(
         title=f"The account, {ledger.span(steps)}",
         moments=moments,
-        notes=[_AT_CLOSES],
+        notes=ledger.notes(steps),
         plot=Plot(lines=lines, ticks=ledger.ticks(steps), lane="Exposure", trades=trades),
     )
 
@@ -263,7 +282,7 @@ def _holding_story(ledger: _Ledger, steps: Ints, column: int) -> Story:
     return Story(
         title=f"{symbol}, {ledger.span(steps)}",
         moments=moments,
-        notes=[_AT_CLOSES],
+        notes=ledger.notes(steps, symbol),
         plot=Plot(
             lines={"Returns, compounded from 100": prices}, ticks=ledger.ticks(steps), lane="Weight", trades=trades
         ),
