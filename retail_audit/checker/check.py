@@ -43,7 +43,7 @@ _FULL_AUDIT_STOCK_DAYS = 1500
 _MOST_KINDS_OF_ERROR = 10
 _RECORDS: dict[str, Any] = {"intraday": RunSettings, "backtest": BacktestSettings, "market": MarketSettings}
 _OBSERVATIONS = {"backtest": DailyObservation, "market": MarketObservation}
-_NOUNS = {course.study: course.noun for course in (StockDays, StockWindows, Markets)}
+_NOUNS: dict[str, str] = {course.study: course.noun for course in (StockDays, StockWindows, Markets)}
 _SUBTITLES = {
     "intraday": "A stock-day is one stock on one trading day.",
     "backtest": "A stock-window is one stock over a stretch of days.",

@@ -71,7 +71,7 @@ def compare_runs(
     """A row for each run, or for each model or treatment of a record that has several."""
     runs = {name: MarketRun.open(path) for name, path in paths.items()}
     scores: dict[str, MarketScore] = {}
-    rows = []
+    rows: list[ComparedMarkets] = []
     for source, run in runs.items():
         (measured, usage), prices = measured_markets(run), given_reference(run, reference, table)
         groups: dict[str | None, list[MeasuredMarket]] = {}

@@ -106,6 +106,11 @@ def test_fractional_limits_are_cleared_as_fits_the_record(read, price, floored):
     assert tuple(vars(found.record_check).values()) == (1, 0, 0, floored)
 
 
+def test_a_design_that_the_record_contradicts_is_warned_of(whole, read):
+    warnings = " ".join(read(whole, dividends=(1, 2), shares=1).warnings)
+    assert "a dividend of 0.4, which the design lacks" in warnings and "Check --shares" in warnings
+
+
 def test_a_market_that_was_cut_short_is_left_out(whole, read):
     found = read(whole[(whole.market != 2) | (whole["round"] < 14)])
     assert [one.name for one in found.markets] == ["1", "3"] and "cut short: 1 market (2)" in " ".join(found.warnings)

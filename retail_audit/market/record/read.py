@@ -164,7 +164,7 @@ def _with_rounds(tables: Sequence[InputTable], settings: MarketSettings) -> tupl
     practice = settings.practice_rounds
     if longest == practice + settings.rounds or (not ordered and longest == settings.rounds):
         return settings, []
-    if not ordered:
+    if not ordered and practice == MarketSettings.practice_rounds:
         practice = 0
     if settings.rounds != MarketSettings.rounds or longest <= practice:
         raise InputError(
@@ -173,9 +173,10 @@ def _with_rounds(tables: Sequence[InputTable], settings: MarketSettings) -> tupl
         )
     doubt = (
         f"The record's longest market has {count(longest, 'round')}. The first {practice:,} were taken as practice, "
-        f"and the other {longest - practice:,} are scored. If that is wrong, give --practice-rounds."
+        f"and the other {longest - practice:,} are scored. If that is wrong, give --practice-rounds and --rounds."
     )
-    return replace(settings, rounds=longest - practice), [doubt] if practice else []
+    is_assumed = settings.practice_rounds == MarketSettings.practice_rounds
+    return replace(settings, rounds=longest - practice), [doubt] if is_assumed else []
 
 
 def _round_numbers(table: InputTable, settings: MarketSettings) -> list[int]:

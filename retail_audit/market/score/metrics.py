@@ -84,7 +84,7 @@ def measure_recorded(market: RecordedMarket, settings: MarketSettings) -> Measur
     found = _measure(settings, market.number, [one.history for one in market.traders], types, ordering, forecasting)
     # A horizon at which nobody gave a forecast was not asked for, so those are not missing.
     absent = sum(one.shape[1] for one in found.forecasts.values() if np.isnan(one).all())
-    for trader in np.flatnonzero(forecasting):
+    for trader in np.flatnonzero(forecasting).tolist():
         found.counts[trader].subtract(forecasts=absent, missing_forecasts=absent)
     rewards = np.where(forecasting, found.figures["forecast_reward"], np.nan)
     figures = {**found.figures, "forecast_reward": rewards}

@@ -187,6 +187,12 @@ def _record_warnings(run: MarketRun, measured: Sequence[MeasuredMarket]) -> Iter
             f"The record has no volumes for {count(unsized, 'market')}, so every price there is taken for a trade. "
             "If some were only quotes, the class could differ."
         )
+    paid = {dividend for one in measured for dividend in one.dividends.tolist() if np.isfinite(dividend)}
+    if unknown := paid - set(run.experiment.settings.dividends):
+        yield (
+            f"The record has a dividend of {min(unknown):g}, which the design lacks, so the fundamental value and the "
+            "class may be wrong. Read it again with its own --dividends, --interest and --redemption."
+        )
     if oversold := sum(one.oversold for one in measured):
         yield f"In {count(oversold, 'market')} a trader sells more shares than the design gives it. Check --shares."
 
