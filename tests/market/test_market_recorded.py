@@ -231,3 +231,17 @@ def test_the_authors_record_gives_table_1(authors, name, distance, correlation):
     assert round(measures["reference_correlation"].estimate, 4) == correlation
     humans = pd.read_csv(AUTHORS / "mean_human_prices.csv").price
     assert authors[name].reference == pytest.approx(humans.tolist())
+
+
+@pytest.mark.usefixtures("authors")
+def test_the_authors_record_gives_the_prices_and_forecasts_of_table_3(tmp_path):
+    run = ra.import_market(AUTHORS / "forecasts.csv", tmp_path, only=["claude-3.5-sonnet", "mixed"])
+    kind = ra.score(run).trader_types[0]
+    rows = [kind.prices, *(one.forecasts for one in kind.forecasts)]
+    assert [(round(one.mean, 2), round(one.sd, 2), one.min, one.max, one.q1, one.q3) for one in rows] == [
+        (14.65, 1.00, 13, 20, 14, 15),
+        (14.67, 0.98, 13, 20, 14, 15),
+        (14.78, 1.12, 14, 21, 14, 15),
+        (14.90, 1.49, 14, 22, 14, 16),
+        (15.13, 2.04, 14, 25, 14, 16),
+    ]
