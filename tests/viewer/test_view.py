@@ -12,9 +12,11 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FIXTURES, SMALL, by_cell
+from helpers import FIXTURES, SMALL, bars, by_cell
 from log_helpers import daily
 from PIL import Image
+from published_helpers import Scripted
+from published_helpers import run as backtested
 
 import retail_audit as ra
 from retail_audit.core.model import Message, Request, hash_images
@@ -147,6 +149,19 @@ def test_an_account_shows_its_shorts_its_trades_and_its_reasons(tmp_path, viewed
     assert [sign for _, _, sign in short["plot"]["trades"]] == [-1, 1]
 
 
+def test_a_long_account_is_cut_into_months_and_its_failures_are_counted(tmp_path, viewed):
+    prices = bars(("AAA",), pd.bdate_range("2024-04-22", "2024-05-10").astype(str), (("09:30", "15:55"),), every=5)
+    log = prices.iloc[5::60][["symbol", "timestamp"]].assign(
+        position=lambda rows: np.resize([1, -1, 0, np.nan], len(rows))
+    )
+    run = ra.import_log(log, prices, tmp_path / "run")
+    page, score = viewed(run), ra.score(run)
+    months = page.lists["account period"]
+    assert months.date.tolist() == ["2024-04-22", "2024-05-01"]
+    assert months.total.sum() == pytest.approx(score.portfolio.total.estimate, abs=1e-3)
+    assert months.failures.sum() == page.lists["holding"].failures.sum() == score.failed_decisions > 0
+
+
 def test_a_backtests_rows_agree_with_its_export(viewed):
     run = FIXTURES / "backtest-v1" / "run"
     rows = viewed(run).lists["stock-window"].set_index(["condition", "symbol", "date"]).sort_index()
@@ -171,6 +186,21 @@ def test_a_studys_folder_names_its_conditions_and_says_what_it_left_out(tmp_path
     means = page.lists["stock-day"].groupby("condition").ex_ante.mean().to_dict()
     assert means == pytest.approx({one.name: one.ex_ante.estimate for one in kept}, abs=1e-3)
     assert page.notices[0].startswith(f"{lost.name} is left out. ")
+
+
+def test_a_named_run_goes_by_its_name(narrated, tmp_path, viewed):
+    named = ra.generate(SMALL, tmp_path / "run", policy="trend", name="Follows the day")
+    assert set(viewed([named, narrated]).lists["stock-day"].condition) == {"Follows the day", "told"}
+
+
+def test_a_backtests_agent_shows_its_sizes_and_every_call(tmp_path, viewed, monkeypatch):
+    model = Scripted(monkeypatch)
+    records = backtested(tmp_path / "run", "finhear", 6)
+    page = viewed(tmp_path / "run")
+    body, prompts = page.layers(page.lists["stock-window"].number[0])
+    assert body["moments"]["level"] == pytest.approx([record["action"] for record in records], abs=1e-4)
+    assert any(-1 < level < 0 for level in body["moments"]["level"])
+    assert [text for parts in prompts for label, text in parts if label.startswith("Told to")] == model.prompts()
 
 
 def test_a_table_and_runs_of_other_kinds_share_a_page(narrated, tmp_path, viewed):
