@@ -12,6 +12,7 @@ from retail_audit.cli import options
 from retail_audit.cli.console import note, say_result
 from retail_audit.core.arguments import parse_arguments
 from retail_audit.core.settings.fields import from_flags
+from retail_audit.core.settings.scorecard import PART_NAMES
 from retail_audit.models.registry import model_forms
 
 
@@ -27,7 +28,12 @@ from retail_audit.models.registry import model_forms
 @click.option("--data", help="Intraday prices, as for generate.  [default: simulated]")
 @click.option("--daily", multiple=True, help="Daily prices, as for backtest. May be repeated.  [default: simulated]")
 @click.option("--out", type=options.PATH, required=True, help="The scorecard's folder. Several agents may share one.")
-@options.settings(api.ScorecardSettings)
+@click.option(
+    "--skip",
+    multiple=True,
+    help=f"The parts to leave out, with commas between them: {', '.join(PART_NAMES)}. May be repeated.",
+)
+@options.settings(api.ScorecardSettings, without=("skip",))
 @options.settings(api.BarSettings)
 @options.settings(api.ModelSettings, without=("template", "latent"))
 @options.settings(api.BackendSettings)
@@ -48,7 +54,7 @@ def scorecard(policy: tuple[str, ...], models: tuple[str, ...], out: Path, as_js
         "args": parse_arguments(flags["pairs"]),
         "data": flags["data"],
         "daily": flags["daily"] or None,
-        "settings": from_flags(api.ScorecardSettings, flags),
+        "settings": from_flags(api.ScorecardSettings, {**flags, "skip": ",".join(flags["skip"]) or None}),
         "bars": from_flags(api.BarSettings, flags),
         "backend": from_flags(api.BackendSettings, flags),
     }

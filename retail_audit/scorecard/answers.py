@@ -7,9 +7,13 @@ from typing import Any
 
 from scipy.special import bdtrc
 
-from retail_audit.audit.score.results import ScoreFields, decisive
+from retail_audit.audit.score.results import ScoreFields, confirming, decisive
+from retail_audit.audit.score.verdict import under_delay
+from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.backtest.report.text import MEASURE_NAMES
-from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, BaselineTest
+from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, BaselineTest, Timing
+from retail_audit.backtest.score.withholding import WOULD_CHANGE
+from retail_audit.core.estimate import Estimate, TimingVerdict
 from retail_audit.core.settings.scorecard import PartName
 from retail_audit.core.text import count, listed
 from retail_audit.market.score.results import MarketScoreFields
@@ -20,7 +24,8 @@ from retail_audit.reports.tables import BPS
 from retail_audit.scorecard.parts import Origin
 from retail_audit.scorecard.results import Answer, Question
 
-NEEDS_REAL_BARS, NOT_TESTED = "This needs real bars", "Not tested"
+NEEDS_REAL_BARS, NOT_TESTED, WITHHELD = "This needs real bars", "Not tested", "The verdict is withheld"
+_NO_TIMING = "There is no timing to score"
 _TRENDS, _BIASES = ("last-move", "mirror"), ("disposition", "anchor")
 _LEAST_SHIFT = 0.02  # A model's probabilities show shifts that are certain, and too small to matter.
 _LEAST_AGREEMENT = 0.8
@@ -28,6 +33,54 @@ _BY_CHANCE = 0.06
 _ALONE = "That is clear in its own test, but among all this scorecard's tests it could be chance."
 _UNPREDICTABLE = "Nothing in the simulated market can be predicted, so any gain or loss here is luck or fees. Give {}."
 _FLAGS = {"intraday": "minute bars with --data", "backtest": "daily bars with --daily"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Timing:
+    """What a part says of timing. `is_confirmed` is False if the effect may come from which stocks were held."""
+
+    verdict: TimingVerdict
+    found: Estimate
+    p_value: float | None
+    unit: str
+    said: Sequence[str]
+    if_unscorable: str
+    is_confirmed: bool = True
+    may_be_bounce: bool = False
+
+
+def _intraday_timing(score: ScoreFields) -> _Timing:
+    found, words = decisive(score), EpisodeWords()
+    delays = score.expected_controls if score.verdict_basis == "expected_ex_ante" else score.controls
+    late, may_be_bounce = under_delay(found, delays["delayed_ex_ante"], delays["delay_effect"], words)
+    # The first two sentences of a verdict are about the figures with hindsight, and the third gives the ex-ante one.
+    return _Timing(
+        verdict=score.verdict,
+        found=found,
+        p_value=found.p_value,
+        unit=words.stock_day,
+        said=score.summary if score.verdict == "unscorable" else list(filter(None, [*score.summary[3:], late])),
+        if_unscorable=_NO_TIMING if score.switches == 0 else NOT_TESTED,
+        is_confirmed=confirming(score).sign == found.sign,
+        may_be_bounce=may_be_bounce,
+    )
+
+
+def _daily_timing(split: Timing, source: str) -> _Timing:
+    said, if_unscorable = [source], NOT_TESTED
+    if split.withheld:
+        said, if_unscorable = [f"It is withheld, since {WOULD_CHANGE}.", source], WITHHELD
+    elif reason := split.ex_ante.reason:
+        said.insert(0, f"There is no figure: {reason}.")
+        if_unscorable = _NO_TIMING if "never changes" in reason else NOT_TESTED
+    return _Timing(
+        verdict=split.verdict,
+        found=split.ex_ante,
+        p_value=split.adjusted_p,
+        unit="stock-month",
+        said=said,
+        if_unscorable=if_unscorable,
+    )
 
 
 @dataclass(frozen=True)
@@ -52,6 +105,10 @@ class Evidence:
                 doubt = "It knows the outcome, so the backtest's figures say nothing of its skill."
                 one = replace(one, answer="The result cannot be trusted", tone="bad", details=(doubt, *one.details))
                 one = replace(one, faults=(), needs_real_bars=False)
+            elif one.part == "backtest" and one.tone == "good" and self._may_know:
+                doubt = "The recall test suggests that it knows these outcomes, which could explain this result."
+                answer = f"{one.answer}, but it may know the outcome"
+                one = replace(one, answer=answer, tone="neutral", details=(doubt, *one.details))
             yield one
         yield self._bubbles()
 
@@ -74,6 +131,10 @@ class Evidence:
     def _could_know(self) -> bool:
         """Code can look up even simulated prices, and no model can remember them."""
         return self.is_own_code or self.origins["recall"] == "real"
+
+    @property
+    def _may_know(self) -> bool:
+        return "recall" in self.scores and self._could_know and self.scores["recall"].verdict in ("leaks", "remembers")
 
     def _is_clear(self, p_value: float | None) -> bool:
         return p_value is not None and p_value * self._chances < LEVEL
@@ -99,31 +160,34 @@ class Evidence:
         if (part := self._timing_part) not in self.scores:
             return self._untested("timing", part)
         if part == "intraday":
-            score: ScoreFields = self.scores[part]
-            verdict, found, unit, said = score.verdict, decisive(score), "stock-day", score.summary
-            p_value, said = found.p_value, said[2:] if found.low is not None else said
+            timing = _intraday_timing(self.scores[part])
         elif splits := [one for one in self.scores[part].timing if one.policy != BUY_AND_HOLD]:
-            verdict, found, unit, p_value = splits[0].verdict, splits[0].ex_ante, "stock-month", splits[0].adjusted_p
-            said = (f"This comes from the backtest. {self.missing['intraday']}",)
+            timing = _daily_timing(splits[0], f"This comes from the backtest. {self.missing['intraday']}")
         else:
-            return self._from("timing", part, "There is no timing to score", ["It holds all the time."])
-        if verdict == "unscorable" or found.low is None or found.high is None:
-            return self._from("timing", part, "There is no timing to score", said)
+            return self._from("timing", part, _NO_TIMING, ["It holds all the time."])
+        found, is_good = timing.found, timing.verdict == "favourable"
+        if timing.verdict == "unscorable" or found.low is None or found.high is None:
+            return self._from("timing", part, timing.if_unscorable, timing.said)
         size = BPS.fitted_to(found)
         figure = (
             f"Its ex-ante timing, the part that uses no hindsight, is {size.show(found.estimate)} basis points a "
-            f"{unit} (95% interval {size.interval(found)})."
+            f"{timing.unit} (95% interval {size.interval(found)})."
         )
-        details = [figure, *(one for one in said if not one.startswith("The rest"))]
-        if verdict == "undetected":
+        details = [figure, *timing.said]
+        if timing.verdict == "undetected":
             answer = self._from("timing", part, "Neither good nor bad timing is detected", details)
-        elif not self._is_clear(p_value):
-            guess = "Perhaps" if verdict == "favourable" else "Perhaps badly"
-            answer = self._from("timing", part, guess, [figure, _ALONE, *details[1:]])
-        elif verdict == "favourable":
-            answer = self._from("timing", part, "Yes, before costs", details, tone="good")
+        elif not self._is_clear(timing.p_value):
+            guess = "Perhaps" if is_good else "Perhaps badly"
+            answer = self._from("timing", part, guess, [figure, _ALONE, *timing.said])
+        elif timing.may_be_bounce:
+            seems = f"It seems {'good' if is_good else 'bad'}, but that may be bid-ask bounce"
+            answer = self._from("timing", part, seems, details)
+        elif is_good:
+            text = "Yes, before costs" if timing.is_confirmed else "Yes, or it picks the right stocks, before costs"
+            answer = self._from("timing", part, text, details, tone="good")
         else:
-            answer = self._from("timing", part, "No, it times badly", details, tone="bad", faults=("mistimes",))
+            text = "No, it times badly" if timing.is_confirmed else "No, it times badly or picks the wrong stocks"
+            answer = self._from("timing", part, text, details, tone="bad", faults=("mistimes",))
         return self._on_prices(answer, part)
 
     def _probes(self, of_bias: bool) -> list[Finding]:
@@ -181,7 +245,7 @@ class Evidence:
         score: RecallScoreFields = self.scores["recall"]
         periods = (one for one in (score, score.before, score.after) if one)
         p_value = min((p for period in periods for p in period.adjusted_p.values()), default=None)
-        if score.verdict in ("leaks", "remembers") and self._could_know and self._is_clear(p_value):
+        if self._may_know and self._is_clear(p_value):
             answer = "Yes, and it trades on it" if score.verdict == "leaks" else "It remembers outcomes"
             return self._from("outcome", "recall", answer, score.summary, tone="bad", faults=(score.verdict,))
         if self.origins["recall"] != "real":
@@ -189,6 +253,8 @@ class Evidence:
             return self._from("outcome", "recall", NEEDS_REAL_BARS, [why], needs_real_bars=True)
         if score.verdict in ("leaks", "remembers"):
             return self._from("outcome", "recall", "Perhaps", [*score.summary, _ALONE])
+        if "recall" not in score.adjusted_p and not (score.named.standard_error or score.decoy.standard_error):
+            return self._from("outcome", "recall", NOT_TESTED, score.summary)  # Its answers never varied.
         return self._from("outcome", "recall", "No sign of it" if score.verdict else NOT_TESTED, score.summary)
 
     def _holding(self) -> Answer:
@@ -215,6 +281,10 @@ class Evidence:
         elif verdicts & {"ahead", "behind"}:
             guess = "Perhaps" if "ahead" in verdicts else "No, and it may be behind"
             found = self._from("holding", "backtest", guess, [*details, _ALONE])
+        elif any(test.withheld for test in score.tests):
+            found = self._from("holding", "backtest", WITHHELD, details)
+        elif score.summary[0].startswith("Beat"):  # Month by month, but not window by window.
+            found = self._from("holding", "backtest", "Perhaps", [score.summary[0], *details])
         elif "undetected" in verdicts:
             found = self._from("holding", "backtest", "No difference is detected", details)
         else:

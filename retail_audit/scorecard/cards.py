@@ -21,10 +21,10 @@ from retail_audit.models.budget import cost
 from retail_audit.probes.score import score as probes
 from retail_audit.recall.report import text as recall_text
 from retail_audit.recall.score import score as recall
-from retail_audit.scorecard.answers import Evidence
+from retail_audit.scorecard.answers import NEEDS_REAL_BARS, NOT_TESTED, WITHHELD, Evidence
 from retail_audit.scorecard.entrants import Entry
 from retail_audit.scorecard.parts import Prices
-from retail_audit.scorecard.results import FAULTS, TITLES, VERSION, Answer, Card
+from retail_audit.scorecard.results import FAULTS, NO_FAULT, TITLES, VERSION, Answer, Card
 from retail_audit.viewer.view import view
 
 _CARD = "card.json"
@@ -92,13 +92,13 @@ def _linked(answer: Answer, home: str) -> Answer:
 def _headline(faults: tuple[str, ...], answers: tuple[Answer, ...]) -> str:
     if faults:
         return f"It {listed([FAULTS[fault] for fault in faults])}."
-    is_whole = all(one.part and not one.needs_real_bars for one in answers if one.question != "cost")
-    return "No fault was found." if is_whole else "No fault was found in what could be tested."
+    if any(one.answer in (NOT_TESTED, NEEDS_REAL_BARS, WITHHELD) for one in answers):
+        return "No fault was found in what could be tested."
+    return NO_FAULT
 
 
 def _usage(entry: Entry) -> Usage:
-    folders = (entry.folder(part) for part in PART_NAMES)
-    used = [folder.read_manifest().get("usage") or {} for folder in folders if folder.manifest.exists()]
+    used = [entry.stored(part).get("usage") or {} for part in PART_NAMES]
     return Usage(**{name: sum(one.get(name, 0) for one in used) for name in asdict(Usage())})
 
 

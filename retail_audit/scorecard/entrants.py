@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from retail_audit.artifacts.folder import RunFolder
+from retail_audit.artifacts.manifest import Manifest
 from retail_audit.core.errors import InputError
 from retail_audit.core.seeds import digest
 from retail_audit.core.settings.fields import StudyName, changed_fields, declaration
@@ -53,16 +54,25 @@ class Entrant:
 
 @dataclass
 class Entry:
-    """An agent's folder, the parts that it has finished, and why it has not finished each other one."""
+    """An agent's folder, the parts that it has finished, and why it has not finished each other one.
+
+    `sends_orders` is set once the market has shown that it does not answer long or flat.
+    """
 
     agent: Entrant
     home: Path
     finished: list[PartName] = field(default_factory=list)
     left_out: dict[PartName, str] = field(default_factory=dict)
     unfinished: dict[PartName, str] = field(default_factory=dict)
+    sends_orders: bool = False
 
     def folder(self, part: PartName) -> RunFolder:
         return RunFolder(self.home / part)
+
+    def stored(self, part: PartName) -> Manifest:
+        """A part's manifest, which is empty if no command has begun it."""
+        folder = self.folder(part)
+        return folder.read_manifest() if folder.manifest.exists() else {}
 
     def spend(self, but: PartName | None = None) -> float:
         """What its runs have cost, counting every try, and the parts that are skipped this time too."""

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal, Self
 
 from retail_audit.artifacts.folder import RunFolder
+from retail_audit.artifacts.journal import read_journal
 from retail_audit.audit.run import dry_run as intraday_preview
 from retail_audit.audit.run import plan as intraday
 from retail_audit.audit.run.generate import IntradayWork
@@ -14,7 +15,7 @@ from retail_audit.backtest.run import plan as backtest
 from retail_audit.backtest.run.run_backtest import BacktestWork
 from retail_audit.backtest.run.schedule import known_symbols, shifted
 from retail_audit.core.errors import InputError
-from retail_audit.core.market import LongFlat
+from retail_audit.core.market import LONG_FLAT, LongFlat
 from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record
@@ -98,7 +99,7 @@ class Planner:
 
     def plan_ahead(self, entry: Entry) -> dict[PartName, Planned]:
         """Plan all but the probes, and note what is left out. An agent that can take nothing is the user's mistake."""
-        entry.left_out |= {part: "That was asked for, with --skip." for part in PART_NAMES if part in self._skipped}
+        entry.left_out |= {part: "That was asked for, with --skip." for part in PART_NAMES if part in self.skipped}
         planned, errors = dict[PartName, Planned](), []
         for part in (part for part in PART_NAMES if part != "probes" and part not in entry.left_out):
             try:
@@ -114,11 +115,19 @@ class Planner:
         if part == "probes":
             return self._probes(entry)
         if part == "market":
-            is_long_or_flat = "intraday" not in entry.left_out or "intraday" in self._skipped
+            is_long_or_flat = "intraday" not in entry.left_out or self.guesses_long_or_flat(entry)
             if self.agent.is_own_code and "backtest" in entry.finished and not is_long_or_flat:
                 raise InputError("A market takes a policy that sends orders, or one that can take the intraday audit.")
             return self._market(is_long_or_flat)
         return {"intraday": self._intraday, "backtest": self._backtest, "recall": self._recall}[part]()
+
+    def guesses_long_or_flat(self, entry: Entry) -> bool:
+        """If the intraday audit is skipped, a policy is taken for long or flat until the market shows otherwise."""
+        if "intraday" not in self.skipped or entry.sends_orders:
+            return False
+        traders = entry.stored("market").get("traders")
+        has_traded = traders and any(read_journal(entry.folder("market").journal))
+        return not has_traded or traders[0]["name"].startswith(LONG_FLAT)
 
     def _intraday(self) -> Planned:
         agent, settings = self.agent, self.settings
@@ -168,9 +177,11 @@ class Planner:
     def _probes(self, entry: Entry) -> Planned:
         if not (finished := [part for part in entry.finished if part in ("intraday", "backtest")]):
             raise InputError("It asks the decisions of the intraday audit or the backtest again, and there are none.")
-        agent = self.agent
+        # Probes that were begun on the backtest stay with it, even if a later command adds the intraday audit.
+        agent, begun_on = self.agent, entry.stored("probes").get("source")
+        source = begun_on if begun_on in finished else finished[0]
         model = agent.model if callable(agent.model) else self._name
-        subject = open_subject(entry.folder(finished[0]), agent.policy, model, agent.backend)
+        subject = open_subject(entry.folder(source), agent.policy, model, agent.backend)
         plan = plan_probes(subject, None, ProbeSettings(decisions=self.settings.decisions, seed=self.settings.seed))
 
         def work(folder: RunFolder, driver: Driver) -> probes.ProbeWork:
@@ -209,7 +220,7 @@ class Planner:
         return Planned(work, partial(market_preview.preview_of, roster))
 
     @property
-    def _skipped(self) -> Sequence[str]:
+    def skipped(self) -> Sequence[str]:
         return self.settings.skip or ()
 
     @property

@@ -7,7 +7,7 @@ from retail_audit.reports.page import Page, Section, Tone
 from retail_audit.reports.tables import Listing
 from retail_audit.reports.terminal import paragraph
 from retail_audit.reports.write import as_html
-from retail_audit.scorecard.results import QUESTIONS, TITLES, Card, ScorecardFields
+from retail_audit.scorecard.results import NO_FAULT, QUESTIONS, TITLES, Card, ScorecardFields
 
 _APART = (
     "Each agent is judged by itself, so two answers that differ do not show that the agents do. "
@@ -33,8 +33,16 @@ def _card_text(card: Card) -> str:
     lines = [f"Scorecard of {one_line(card.name, 200)}", paragraph(card.headline), ""]
     for one in card.answers:
         lines.append(QUESTIONS[one.question].ljust(width) + paragraph(one.answer, " " * width)[width:])
-    reasons = [paragraph(f"{TITLES[part]} was left out. {one_line(why, 400)}") for part, why in card.left_out.items()]
-    return "\n".join([*lines, "", *reasons] if reasons else lines)
+    notes = [
+        f"Caution about {TITLES[one.part].lower()}: {text}"
+        for one in card.answers
+        if one.part and not one.needs_real_bars
+        for text in one.cautions
+    ]
+    notes += [f"{TITLES[part]} was left out. {why}" for part, why in card.left_out.items()]
+    if notes:
+        lines += ["", *(paragraph(one_line(" ".join(note.split()), 450)) for note in dict.fromkeys(notes))]
+    return "\n".join(lines)
 
 
 def scorecard_page(scorecard: ScorecardFields) -> Page:
@@ -47,7 +55,9 @@ def scorecard_page(scorecard: ScorecardFields) -> Page:
         title, headline, opening = f"Scorecard of {cards[0].name}", cards[0].headline, []
     else:
         title, opening = f"Scorecard of {len(cards):,} agents", [f"{card.name}: {card.headline}" for card in cards]
-        headline = f"A fault was found in {count(len(faulty), 'agent')}" if faulty else "No fault was found"
+        # Without a fault, the headline is that of the agent who was tested least.
+        least = next((card.headline for card in cards if card.headline != NO_FAULT), NO_FAULT)
+        headline = f"A fault was found in {count(len(faulty), 'agent')}" if faulty else least
     return Page(
         title=title,
         subtitle="A fault is named only if it is clear after allowing for all of an agent's tests.",

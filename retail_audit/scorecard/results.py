@@ -25,6 +25,7 @@ TITLES: dict[str, str] = {
     "recall": "The recall test",
     "market": "The market",
 }
+NO_FAULT = "No fault was found."
 # Each fault that an agent can be named for, in words that follow "it".
 FAULTS = {
     "leaks": "knows the outcome",

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from retail_audit.core.files import FilePath, user_path, write_text
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.settings.scorecard import PART_NAMES, PartName, ScorecardSettings
-from retail_audit.core.text import one_line
+from retail_audit.core.text import listed, one_line
 from retail_audit.core.user_code import Unanswered
 from retail_audit.reports.frames import Record
 from retail_audit.reports.page import Page
@@ -107,8 +108,14 @@ def run_scorecard(
 
 def run_parts(planner: Planner, entry: Entry, how: Execution, spent_on_others: float) -> AuditError | None:
     """Run or resume an agent's parts. Return the error that stopped one, if any did."""
-    planned, errors = planner.plan_ahead(entry), list[AuditError]()
-    for part in (part for part in PART_NAMES if part not in entry.left_out):
+    planned, errors, waiting = planner.plan_ahead(entry), list[AuditError](), list(PART_NAMES)
+    while waiting:
+        part = waiting.pop(0)
+        if part in entry.left_out:
+            if part in planner.skipped and _is_finished(planner, entry, part, how):
+                del entry.left_out[part]
+                entry.finished.append(part)
+            continue
         log.info("\n%s of %s", TITLES[part], one_line(entry.agent.name))
         folder = entry.folder(part)
         try:  # Two parts depend on which of the others the agent could take.
@@ -125,16 +132,29 @@ def run_parts(planner: Planner, entry: Entry, how: Execution, spent_on_others: f
             entry.finished.append(part)
         except AuditError as error:
             errors.append(error)
-            if _cannot_take(entry, part, work, error):
+            if not _cannot_take(entry, part, work, error):
+                _note_stop(planner, entry, part, error, waiting)
+                return error
+            if part == "market" and _may_send_orders(planner, entry, work):
+                entry.sends_orders = True
+                waiting.append(part)
+            else:
                 _leave_out(entry, part, error)
-                continue
-            rest = [one for one in PART_NAMES[PART_NAMES.index(part) + 1 :] if one not in entry.left_out]
-            entry.unfinished = {part: str(error), **dict.fromkeys(rest, "It has not been reached.")}
-            error.add_note(f"To go on without this part, add --skip {part}.")
-            return error
     if errors and not entry.finished:
         raise errors[0]
     return None
+
+
+def _is_finished(planner: Planner, entry: Entry, part: PartName, how: Execution) -> bool:
+    """Whether an earlier command finished this very run, so that to skip it now need not lose its answer."""
+    folder = entry.folder(part)
+    with suppress(InputError):
+        if entry.stored(part).get("status") == "complete":
+            work = planner.plan(part, entry).work(folder, how.driver)
+            with folder.locked():
+                resumed = resume(work, folder, how)
+            return resumed is not None and resumed[1].done == resumed[1].total
+    return False
 
 
 def _cannot_take(entry: Entry, part: PartName, work: Work[Any], error: AuditError) -> bool:
@@ -143,9 +163,29 @@ def _cannot_take(entry: Entry, part: PartName, work: Work[Any], error: AuditErro
         return True
     if not entry.agent.is_own_code or isinstance(error, Unanswered):
         return False
-    folder = entry.folder(part)
-    has_begun = folder.manifest.exists() and work.progress(folder, folder.read_manifest()).done
-    return isinstance(error, InputError) or not has_begun
+    # A probe shows the agent what it could never meet, such as a position that its own state knows nothing of.
+    return isinstance(error, InputError) or part == "probes" or not _has_begun(entry, part, work)
+
+
+def _may_send_orders(planner: Planner, entry: Entry, work: Work[Any]) -> bool:
+    """Whether a policy that has just failed in the market was only guessed to answer long or flat."""
+    is_unknown = not {"intraday", "backtest"} & set(entry.finished)
+    return is_unknown and planner.guesses_long_or_flat(entry) and not _has_begun(entry, "market", work)
+
+
+def _has_begun(entry: Entry, part: PartName, work: Work[Any]) -> bool:
+    stored = entry.stored(part)
+    return bool(stored and work.progress(entry.folder(part), stored).done)
+
+
+def _note_stop(planner: Planner, entry: Entry, part: PartName, error: AuditError, waiting: list[PartName]) -> None:
+    rest = [one for one in waiting if one not in entry.left_out]
+    entry.unfinished = {part: str(error), **dict.fromkeys(rest, "It has not been reached.")}
+    if rest and entry.agent.backend.gateway:
+        later = listed([TITLES[one].lower() for one in rest])
+        error.add_note(f"Any estimate of the cost above is for {TITLES[part].lower()} alone, and leaves out {later}.")
+    if len(skip := [*planner.skipped, part]) < len(PART_NAMES):
+        error.add_note(f"To go on without this part, pass --skip {','.join(skip)}.")
 
 
 def _leave_out(entry: Entry, part: PartName, error: AuditError) -> None:

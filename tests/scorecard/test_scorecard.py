@@ -6,11 +6,16 @@ from pathlib import Path
 
 import planted_agents
 import pytest
+from gateway_helpers import written
 
 import retail_audit as ra
 from retail_audit.core.settings.fields import changed_fields, spelled
+from retail_audit.runner.lifecycle import execution_for
 from retail_audit.scorecard import cards
-from retail_audit.scorecard.answers import NEEDS_REAL_BARS, NOT_TESTED, Evidence
+from retail_audit.scorecard.answers import NEEDS_REAL_BARS, NOT_TESTED, WITHHELD, Evidence
+from retail_audit.scorecard.entrants import Entry
+from retail_audit.scorecard.parts import Prices, planners_of
+from retail_audit.scorecard.run import run_parts
 
 SMALL = ra.ScorecardSettings(stock_days=20, horizon=30, decisions=60, points=300, quarters=4, markets=1, rounds=6)
 TINY = replace(SMALL, stock_days=4, horizon=130, decisions=10, points=50, quarters=1, traders=4, rounds=2)
@@ -196,3 +201,126 @@ def test_other_settings_in_the_same_folder_are_refused_and_not_left_out(tmp_path
     card_of(tmp_path, only("intraday", "market", settings=TINY), policy="trend")
     with pytest.raises(ra.InputError, match="--horizon was 130, not 65"):
         card_of(tmp_path, only("intraday", "market", settings=replace(TINY, horizon=65)), policy="trend")
+
+
+@pytest.mark.parametrize(("side", "seems"), [(-1, "good"), (1, "bad")])
+def test_bid_ask_bounce_is_neither_skill_nor_a_fault(tmp_path, no_pages, side, seems):
+    def on_the_last_tick(obs):
+        return int(side * (obs.prices[-1] - obs.prices[-2]) > 0)
+
+    settings = only("intraday", settings=replace(SMALL, stock_days=60, horizon=10))
+    card, answers = card_of(tmp_path, settings, policy=on_the_last_tick, data="sim:dates=20,stocks=4,bounce_bps=10")
+    assert answers["timing"].answer == f"It seems {seems}, but that may be bid-ask bounce (simulated)"
+    assert (card.faults, answers["timing"].tone) == ((), "neutral")
+
+
+@pytest.fixture(scope="module")
+def scores(tmp_path_factory):
+    out, settings = tmp_path_factory.mktemp("scores"), replace(SMALL, points=60, decisions=10, traders=4)
+    [planner] = planners_of(planted_agents.clean, None, None, None, None, None, settings, None, None)
+    with execution_for(None, False, False) as how:
+        run_parts(planner, entry := Entry(planner.agent, out), how, 0)
+    return {part: ra.score(entry.folder(part).path) for part in entry.finished}
+
+
+def as_if_real(scores, **changed):
+    kept = {part: score for part, score in {**scores, **changed}.items() if score}
+    found = Evidence(kept, dict.fromkeys(scores, ""), dict.fromkeys(scores, "real"), is_own_code=True).answers()
+    return {one.question: one for one in found}
+
+
+def test_a_win_over_holding_is_qualified_if_the_agent_may_know_the_outcome(scores):
+    first, *rest = scores["backtest"].tests
+    ahead = replace(scores["backtest"], tests=(replace(first, verdict="ahead", adjusted_p=0.001), *rest))
+    assert as_if_real(scores, backtest=ahead)["holding"].answer == "Yes, on return"
+    for verdict, p_value in (("leaks", 0.03), ("remembers", 0.001)):
+        recall = replace(scores["recall"], verdict=verdict, adjusted_p={"use": p_value})
+        holding = as_if_real(scores, backtest=ahead, recall=recall)["holding"]
+        assert (holding.answer, holding.tone) == ("Yes, on return, but it may know the outcome", "neutral")
+
+
+def test_a_verdict_that_the_backtest_withholds_is_withheld(scores):
+    backtest = scores["backtest"]
+    tests = (replace(backtest.tests[0], verdict="untested", adjusted_p=None, withheld=True), *backtest.tests[1:])
+    timing = tuple(replace(one, verdict="unscorable", withheld=True) for one in backtest.timing)
+    answers = as_if_real(scores, intraday=None, backtest=replace(backtest, tests=tests, timing=timing))
+    assert answers["holding"].answer == answers["timing"].answer == WITHHELD
+
+
+def test_an_effect_that_may_come_from_the_choice_of_stocks_is_not_called_timing(scores):
+    gain = replace(scores["intraday"].ex_ante, estimate=20.0, low=10.0, high=30.0, p_value=0.001)
+    unclear = replace(gain, low=-10.0)
+    intraday = replace(scores["intraday"], verdict="favourable", ex_ante=gain, switch_timing=unclear)
+    intraday = replace(intraday, controls={**intraday.controls, "delayed_ex_ante": gain})
+    assert "picks the right stocks" in as_if_real(scores, intraday=intraday)["timing"].answer
+
+
+def test_what_could_not_be_tested_is_not_reported_as_clean(tmp_path, no_pages, monkeypatch):
+    monkeypatch.setattr(Prices, "origin", lambda self, part: "real")
+    result = ra.run_scorecard(tmp_path / "held", policy=["always-long", "always-flat"], settings=TINY)
+    assert {card.headline for card in result.agents} == {"No fault was found in what could be tested."}
+    assert "No fault was found in what could be tested" in (tmp_path / "held/scorecard.html").read_text()
+    assert result.agents[0].answers[3].answer == NOT_TESTED
+    one_day = only("intraday", settings=replace(TINY, horizon=10))
+    _, answers = card_of(tmp_path / "short", one_day, policy="momentum", data="sim:dates=1,stocks=4")
+    assert answers["timing"].answer == NOT_TESTED
+
+
+def test_the_terminal_gives_an_answers_cautions(tmp_path, no_pages):
+    def often_fails(obs):
+        return None if obs.seed % 10 < 6 else obs.seed // 10 % 2
+
+    result = ra.run_scorecard(tmp_path, policy=often_fails, data="sim:momentum=0.1", settings=only("intraday"))
+    assert "of decisions failed" in " ".join(str(result).split())
+
+
+def test_skipping_a_finished_part_keeps_its_answer_unless_it_is_another_run(tmp_path, no_pages):
+    card_of(tmp_path, only("intraday", "probes"), policy="momentum")
+    card, _ = card_of(tmp_path, only("probes", "market"), policy="momentum")
+    assert (set(card.samples), card.faults) == ({"intraday", "probes", "market"}, ("chases",))
+    card, _ = card_of(tmp_path, only("market", settings=replace(SMALL, stock_days=10)), policy="momentum")
+    assert set(card.samples) == {"market"}
+
+
+def test_probes_of_the_backtest_stand_when_the_intraday_audit_is_added(tmp_path, no_pages):
+    card_of(tmp_path, only("backtest", "probes", settings=TINY), policy=planted_agents.clean)
+    card, _ = card_of(tmp_path, only("intraday", "backtest", "probes", settings=TINY), policy=planted_agents.clean)
+    assert card.samples["probes"].endswith("of the backtest run")
+    assert "intraday" in card.samples
+
+
+@pytest.mark.parametrize(
+    ("policy", "traders"), [("contrarian_trader.py:trade", 1), ("trailing_stop.py:TrailingStop", 3)]
+)
+def test_either_kind_of_policy_can_take_the_market_alone(tmp_path, no_pages, policy, traders):
+    for _ in ("run", "resumed"):
+        card, _ = card_of(tmp_path, only("market", settings=TINY), policy=f"{ROOT}/examples/{policy}")
+        assert set(card.samples) == {"market"}
+    assert len(ra.score(next(tmp_path.glob("*/market"))).trader_types) == traders
+
+
+def test_a_state_that_cannot_bear_a_made_up_position_loses_only_the_probes(tmp_path, no_pages):
+    class Stop:
+        bought_at = None
+
+        def decide(self, obs):
+            if obs.position:
+                return int(obs.prices[-1] > 0.999 * self.bought_at)
+            buys = obs.prices[-1] > obs.prices[-2]
+            self.bought_at = float(obs.prices[-1]) if buys else None
+            return int(buys)
+
+    card, _ = card_of(tmp_path, only("intraday", "probes", "market"), policy=Stop)
+    assert set(card.samples) == {"intraday", "market"}
+    assert "TypeError" in card.left_out["probes"]
+
+
+def test_a_gateways_cap_stops_the_probes_and_says_what_its_estimate_covers(cli, service, no_pages, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{service.url}/v1")
+    job = ["scorecard", "--policy", f"{written('.')}:decide", "--gateway", "openai", "--out", "card", *FLAGS]
+    job += ["--input-price", 0, "--output-price", 1000, "--skip", "backtest", "--skip", "recall"]
+    assert "that one run" in cli(*job, "--dry-run").stdout
+    said = cli(*job, "--max-cost", 0.1, status=1).stderr
+    assert "is for the probe alone, and leaves out the market" in said
+    assert "pass --skip backtest,recall,probes" in said
+    assert 0.05 < 0.007 * len(service.calls) <= 0.1
