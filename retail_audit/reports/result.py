@@ -97,7 +97,8 @@ class Reported(Result):
     def figures(self) -> "dict[str, Figure]":
         """Each chart of the report as a new matplotlib figure, by the name of its exported file.
 
-        result.figures()["forest"].savefig("forest.pdf")
+        Example:
+            result.figures()["forest"].savefig("forest.pdf")
         """
         from retail_audit.reports.figure import ReportFigure
 

@@ -36,7 +36,7 @@ TERMS = (
     Term("Undetected", "the data cannot tell the result from luck. That does not show that there is no effect.",
          r"undetected"),
     Term("Unscorable", "the decisions cannot support a test, as when there are too few or they never change.",
-         r"unscorable|scorable"),
+         r"unscorable"),
     Term("Withheld", "no verdict is given, since something missing or assumed could change it.", r"withheld"),
     Term("Timing alpha", "what a policy earned beyond holding its own average position throughout. It is the measure "
          "of the RetailAgent paper, and includes hindsight.",
@@ -75,7 +75,7 @@ TERMS = (
     Term("P(long)", "the probability that the policy gave to being long.", r"P\(long"),
     Term("Condition", "a policy or model, with the settings that it is run under.", r"conditions?"),
     Term("Repeat", "the same run again, with other random choices.", r"repeats"),
-    Term("Horizon", "the minutes between decisions.", r"horizon(?==)|(against|and) horizon"),
+    Term("Horizon", "the minutes between decisions.", r"horizon(?==)|(by|and) horizon(?=,)"),
     Term("Active part", "what an agent's choices added to the account, before fees. The passive part is what its "
          "usual exposure to the market gave.", r"active part|active \(", r"active part is what|Active: its"),
     Term("Fill", "a quantity that was bought or sold, at its own price.", r"fills|fill prices?|each fill"),
@@ -122,7 +122,8 @@ def with_definitions(page: Page) -> Page:
         left[:] = [term for term in left if not (term.explained and re.search(term.explained, whole))]
         found = []
         for text in texts:
-            new = [term for term in left if re.search(rf"\b(?:{term.used})(?!\w)", text, re.IGNORECASE)]
+            new = _used_in(text, left)
+            new = _used_in("\n".join([text, *(term.meaning for term in new)]), left)
             left[:] = [term for term in left if term not in new]
             found.append([(term.name, term.meaning) for term in new])
         return found
@@ -137,6 +138,10 @@ def with_definitions(page: Page) -> Page:
             waiting = []
         sections.append(replace(section, blocks=blocks))
     return replace(page, sections=sections, definitions=opening)
+
+
+def _used_in(text: str, terms: Sequence[Term]) -> list[Term]:
+    return [term for term in terms if re.search(rf"\b(?:{term.used})(?!\w)", text, re.IGNORECASE)]
 
 
 def _words(block: Block | Chart) -> Iterator[str]:

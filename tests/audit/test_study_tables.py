@@ -125,6 +125,13 @@ def test_a_pivot_and_a_plot_put_each_condition_in_its_place():
     assert dots.get_xdata() == pytest.approx([10, 15, 30], abs=0.5)
 
 
+def test_a_name_that_a_row_shares_labels_it():
+    grids = [{"policy": "trend", "name": "Follower"}, {"policy": "random", "name": "Coin"}]
+    study = ra.study({"data": DATA, "horizon": [10, 30], "grid": grids}, "out")
+    pivot = study.tables()["pivot-horizon-ex-ante"]
+    assert pivot[["Condition", "policy"]].to_numpy().tolist() == [["Follower", "trend"], ["Coin", "random"]]
+
+
 def test_memory_that_is_off_is_not_drawn_as_a_number():
     study = ra.study({"data": DATA, "policy": "random", "memory": [5, "off", 0]}, "out")
     [axes] = study.figures()["ex-ante-by-memory"].axes

@@ -17,6 +17,6 @@ def test_the_notebook_runs_and_shows_its_results(tmp_path, monkeypatch):
     score, study = (one for one in shown if 'class="retail-audit' in one.get("text/html", ""))
     assert score["text/plain"].startswith("<Score Chaser: adverse, ex-ante -")
     assert "Timing audit of Chaser" in score["text/html"]
-    assert "these are adverse: Chaser, 10 min" in study["text/html"]
+    assert "these are adverse: Chaser (horizon=10)" in study["text/html"]
     assert sum("image/png" in one for one in shown) == 2
-    assert "\\toprule" in outputs[-1]["text"] and "chaser & $-$" in outputs[-1]["text"]
+    assert "\\toprule" in outputs[-1]["text"] and "Chaser & $-$" in outputs[-1]["text"]

@@ -244,7 +244,8 @@ class Repeat:
 class ConditionScore:
     """One condition of a study, averaged over its repeats.
 
-    `settings` are those that are not defaults, and `named` says whether the study's file gave it its name.
+    `settings` are those that are not defaults. `given_name` is any that the study's file gives it, to which `name` adds
+    what tells it from others of that name.
     """
 
     name: str
@@ -270,7 +271,7 @@ class ConditionScore:
     timing_alpha_all: Estimate = field(default_factory=Estimate)
     portfolio_return: Estimate = field(default_factory=Estimate)
     switching_stock_days: float = 0.0
-    named: bool = False
+    given_name: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -104,7 +104,7 @@ def pivot_tables(sweep: Sweep) -> list[Listing]:
     if len(sweep.rows) < 2:
         return []
     factors, heading, labels = varying(sweep.others), "Condition", _row_names(sweep)
-    if len(factors) == 1:
+    if len(factors) == 1 and not _given_names(sweep):
         heading, labels = factors[0], [level_text(own[factors[0]]) for own in sweep.others]
     columns = [heading, *(f"{sweep.factor}={level_text(level)}" for level in sweep.levels)]
     tables = []
@@ -119,7 +119,14 @@ def pivot_tables(sweep: Sweep) -> list[Listing]:
 
 
 def _row_names(sweep: Sweep) -> list[str]:
-    return [text or "the defaults" for text in differences_text(sweep.others)]
+    return _given_names(sweep) or [text or "the defaults" for text in differences_text(sweep.others)]
+
+
+def _given_names(sweep: Sweep) -> list[str]:
+    """The name that each row's conditions share, if every row has one of its own."""
+    shared = [{one.given_name for one in row if one} for row in sweep.rows]
+    names = [name for own in shared for name in own if name and len(own) == 1]
+    return names if len(set(names)) == len(shared) else []
 
 
 def _plots(sweep: Sweep) -> list[Block]:
@@ -135,7 +142,7 @@ def _plots(sweep: Sweep) -> list[Block]:
             labels = (one_line(sweep.factor), f"{measure.title},\n{measure.unit}")
             draw = partial(against_levels, sweep.levels, series, labels)
             height = 2.6 + _LEGEND_LINE_INCHES * len(series)
-            title = f"{measure.title} against {sweep.factor}{'' if measure is _SWITCHES else ', with 95% intervals'}"
+            title = f"{measure.title} by {sweep.factor}{'' if measure is _SWITCHES else ', with 95% intervals'}"
             charts.append(Chart(f"{measure.key}-by-{sweep.key}", title, draw, height))
     left_out = [f"Only the first {len(PALETTE)} of {len(names)} rows are drawn."] if names[len(PALETTE) :] else []
     return [tuple(charts), *left_out] if charts else []

@@ -113,15 +113,19 @@ def study_page(study: StudyFields) -> Page:
     )
 
 
+def _all_named(study: StudyFields) -> bool:
+    return all(one.given_name for one in study.conditions)
+
+
 def _references(study: StudyFields) -> list[str]:
     """How a sentence or a chart refers to each condition: by name if all have one, and otherwise by number."""
-    by_name = all(one.named for one in study.conditions)
+    by_name = _all_named(study)
     return [one_line(one.name, 200) if by_name else str(at) for at, one in enumerate(study.conditions, start=1)]
 
 
 def _named(study: StudyFields) -> list[tuple[Label, ConditionScore]]:
     """Each condition with its label, which gives a CSV file its name, its number and its level of each factor."""
-    named, by_name = [], all(one.named for one in study.conditions)
+    named, by_name = [], _all_named(study)
     levels = levels_of([one.settings for one in study.conditions])
     for number, (one, own) in enumerate(zip(study.conditions, levels, strict=True), start=1):
         text = ("" if by_name else f"{number}. ") + one_line(one.name, 200)
@@ -183,7 +187,7 @@ def _differences(study: StudyFields) -> Table:
     failed = [one.failed_decisions / one.decisions for one in study.conditions]
     if max(failed) - min(failed) > _UNEVEN_FAILURES:
         notes.append("Some conditions fail more often. Their sums cover fewer steps, which can explain a difference.")
-    first = f"that of {_references(study)[0]}" if all(one.named for one in study.conditions) else "condition 1's"
+    first = f"that of {_references(study)[0]}" if _all_named(study) else "condition 1's"
     return Table("versus-first", f"Ex-ante timing minus {first}, in bps", rows, " ".join(notes), last=ADJUSTED_P)
 
 

@@ -61,15 +61,15 @@ class Study(StudyFields, Reported):
 
 
 def score_study(
-    conditions: Sequence[tuple[str, Mapping[str, Any], Sequence[Path]]], data: str, sampled: bool = False
+    conditions: Sequence[tuple[str, str | None, Mapping[str, Any], Sequence[Path]]], data: str, sampled: bool = False
 ) -> Study:
-    """Score each condition, given as its label, its settings and its repeats' folders. The first is the baseline."""
+    """Score each condition, from its label, given name, settings and repeats' folders. The first is the baseline."""
     rows: list[ConditionScore] = []
     warned: list[tuple[str, Iterable[str]]] = []
     baseline: list[Decisions] = []
     finished: list[list[Decisions] | None] = []
     served: dict[str, set[str]] = {}
-    for label, settings, folders in conditions:
+    for label, given_name, settings, folders in conditions:
         evidence = [read_evidence(folder, sampled=sampled) for folder in folders]
         served.setdefault(evidence[0].policy, set()).update(*(one.served_by for one in evidence))
         repeats = [_on_whole_sample(one) for one in evidence]
@@ -80,7 +80,7 @@ def score_study(
         else:
             ours, theirs = on_shared_days([repeats, baseline])
             versus_first = difference("expected_ex_ante", [(ours, theirs)], _ESTIMATOR)
-        row = _studied(label, settings, evidence, repeats, versus_first)
+        row = replace(_studied(label, settings, evidence, repeats, versus_first), given_name=given_name)
         finished.append(None if any(one.unfinished for one in evidence) else repeats)
         rows.append(row if finished[-1] else _unscored(row))
         warned.append((label, dict.fromkeys(text for one in evidence for text in sample_warnings(one, _SETTINGS))))
@@ -157,7 +157,6 @@ def _studied(
         expected = [found(MEASURES["expected_ex_ante"]), found(lambda one: timing.switch_timing(one, one.chances))]
     row = ConditionScore(
         name=label,
-        named=evidence[0].given_name is not None,
         settings=settings,
         verdict="unscorable",
         timing_alpha=_ESTIMATOR.estimate(averaged(timing.timing_alpha, repeats), idle),

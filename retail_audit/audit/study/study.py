@@ -104,7 +104,10 @@ def study(file: StudyFile, out: Path, how: Execution, *, data: Data | None = Non
     weights = [_weights_of(run) for run in runs]
     runs.sort(key=lambda run: weights.index(_weights_of(run)))  # So that each model is loaded once.
     abandoned = execute_all(runs, how, (MostlyFailing,), _spent_on_others(out, cells))
-    scored = [(cell.label, cell.condition.settings, [place.path for place in cell.folders(out)]) for cell in cells]
+    scored = [
+        (cell.label, cell.condition.name, cell.condition.settings, [place.path for place in cell.folders(out)])
+        for cell in cells
+    ]
     result = score_study(scored, source, sampled)
     write_study(result.to_dict(), out)
     publish(result, out / "study.html", out / "exports")
