@@ -28,7 +28,7 @@ from retail_audit.scorecard.results import FAULTS, TITLES, VERSION, Answer, Card
 from retail_audit.viewer.view import view
 
 _CARD = "card.json"
-_SCORERS: dict[PartName, Any] = {
+SCORERS: dict[PartName, Any] = {
     "intraday": intraday.score,
     "backtest": backtest.score,
     "probes": probes.score,
@@ -42,7 +42,7 @@ def write_card(entry: Entry, prices: Prices) -> None:
     scores = {}
     for part in entry.finished:
         run = entry.folder(part).path
-        scores[part] = _SCORERS[part](run, ScoreSettings(), report=entry.home / f"{part}.html")
+        scores[part] = SCORERS[part](run, ScoreSettings(), report=entry.home / f"{part}.html")
         view(run, entry.home / f"{part}-viewer.html")
     missing = {part: f"{TITLES[part]} was left out. {why}" for part, why in entry.left_out.items()}
     missing |= {part: f"{TITLES[part]} is unfinished. {why}" for part, why in entry.unfinished.items()}
@@ -127,9 +127,9 @@ def _sample(part: PartName, score: Any, prices: Prices) -> str:
         sample = f"{count(score.stock_days, 'stock-day')} on {count(score.dates, 'date')}"
         return f"{sample} of {prices.panel_name}, with {count(score.steps, 'decision')} a day"
     if part == "backtest":
-        return f"{prices.market_name}: {sample_sentence(replace(score, names={})).rstrip('.')}"
+        return f"{sample_sentence(replace(score, names={})).rstrip('.')}, on {prices.market_name}"
     if part == "probes":
         return f"up to {count(max(one.shift.n for one in score.tests), 'decision')} of the {score.source} run"
     if part == "recall":
-        return f"{prices.market_name}: {recall_text.sample_line(score)}"
+        return f"{recall_text.sample_line(score)}, on {prices.market_name}"
     return market_text.sample_line(score)

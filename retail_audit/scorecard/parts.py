@@ -18,7 +18,7 @@ from retail_audit.core.market import LongFlat
 from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import given_record
-from retail_audit.core.settings.intraday import RunSettings
+from retail_audit.core.settings.intraday import RunSettings, ShownState
 from retail_audit.core.settings.market import MarketSettings
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.settings.probe import ProbeSettings
@@ -99,7 +99,7 @@ class Planner:
     def plan_ahead(self, entry: Entry) -> dict[PartName, Planned]:
         """Plan all but the probes, and note what is left out. An agent that can take nothing is the user's mistake."""
         entry.left_out |= {part: "That was asked for, with --skip." for part in PART_NAMES if part in self._skipped}
-        planned, errors = {}, []
+        planned, errors = dict[PartName, Planned](), []
         for part in (part for part in PART_NAMES if part != "probes" and part not in entry.left_out):
             try:
                 planned[part] = self.plan(part, entry)
@@ -114,14 +114,17 @@ class Planner:
         if part == "probes":
             return self._probes(entry)
         if part == "market":
-            return self._market(is_long_or_flat="intraday" not in entry.left_out or "intraday" in self._skipped)
+            is_long_or_flat = "intraday" not in entry.left_out or "intraday" in self._skipped
+            if self.agent.is_own_code and "backtest" in entry.finished and not is_long_or_flat:
+                raise InputError("A market takes a policy that sends orders, or one that can take the intraday audit.")
+            return self._market(is_long_or_flat)
         return {"intraday": self._intraday, "backtest": self._backtest, "recall": self._recall}[part]()
 
     def _intraday(self) -> Planned:
         agent, settings = self.agent, self.settings
         if agent.policy in STRATEGIES and agent.policy not in AGENTS:
             raise InputError(f"{agent.policy} trades on daily bars only.")
-        usual = "account" if agent.is_own_code else "position" if agent.policy is None else "price"
+        usual: ShownState = "account" if agent.is_own_code else "position" if agent.policy is None else "price"
         condition = RunSettings(
             horizon=settings.horizon, seed=settings.seed, memory=settings.memory, state=settings.state or usual
         )
@@ -140,9 +143,7 @@ class Planner:
         after = market.covers[1] + 1
         starts = (shifted(after, (_QUARTER, -quarters)) for quarters in range(settings.quarters, 0, -1))
         if not (start := next((day for day in starts if (market.days < day).sum() >= _LEAST_HISTORY), None)):
-            raise InputError(
-                f"The daily bars run from {market.days[0]} to {market.days[-1]}. Give half a year or more."
-            )
+            raise InputError(f"The daily bars run from {market.days[0]} to {market.days[-1]}. Give over half a year.")
         stocks: dict[str, Any] = {"symbols": settings.symbols} if settings.symbols else {"top": _STOCKS}
         terms = BacktestSettings(start=str(start), window=_QUARTER, seed=settings.seed, **stocks, **self._sizes)
         job = backtest.BacktestJob.of(
@@ -197,10 +198,8 @@ class Planner:
             given = given_model(agent.model)[0]
             asking = {one: getattr(given, one) for one in ("temperature", "revision", "dtype", "options")}
             design = replace(design, note_length=settings.note_length, **asking)
-            traders, args = (
-                {name if is_model(name) else f"{FUNCTION}:{name}": size},
-                args if is_function(name) else None,
-            )
+            traders = {name if is_model(name) else f"{FUNCTION}:{name}": size}
+            args = args if is_function(name) else None
         roster = Roster.of(traders, design, agent.backend_for("market"), args)
 
         def work(folder: RunFolder, driver: Driver) -> MarketWork:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -10,7 +11,7 @@ import openai
 import pytest
 from daily_helpers import walk
 from gateway_helpers import SWALLOWER, apart, billed, counted, generate, once, through, written
-from helpers import SMALL, by_cell, journal
+from helpers import FIXTURES, SMALL, by_cell, journal
 from mock_service import DROP, HANG, Events, Response, error
 
 import retail_audit as ra
@@ -68,6 +69,7 @@ def test_a_langchain_agent_with_a_tool_is_archived_capped_and_resumed(service, c
         assert asking["text"] == '[calls price_change] {"minutes": 5}' and "[tool]" in answering["prompt"]
     assert len(service.calls) == 12 + len(apart("run")) <= 13
     assert billed("run") == [100 * len(service.calls), 20 * len(service.calls), 0]
+    assert "| [calls price_change]" in cli("show", "run", "--step", 1).stdout
     assert ra.score("run").usage == {"calls": 12, "input_tokens": 1200, "output_tokens": 240}
 
 
@@ -176,7 +178,7 @@ def test_a_passing_fault_never_reaches_the_agent(service, agent, tmp_path):
 def test_an_outage_stops_the_run_and_the_sdk_adds_no_tries(service, agent, tmp_path, fault, tries, said):
     service.behave = lambda call: fault if call.number > 3 else call.trades()
     with pytest.raises(ra.RunStopped, match=said):
-        generate(service, tmp_path / "run", f"{agent}:Twice", FEW, retries=1, timeout=0.5 if fault is HANG else 60)
+        generate(service, tmp_path / "run", f"{agent}:Twice", FEW, retries=1, timeout=1 if fault is HANG else 60)
     assert len(service.calls) == 3 + tries and len(journal(tmp_path / "run")) == 1
     assert [call["why"] for call in apart(tmp_path / "run")] == ["its answer was not used"]
     service.behave = lambda call: None
@@ -187,7 +189,7 @@ def test_an_outage_stops_the_run_and_the_sdk_adds_no_tries(service, agent, tmp_p
 @pytest.mark.parametrize("batch_size", [1, 2])
 @pytest.mark.parametrize("retries", [0, 1])
 def test_an_agents_own_time_out_stands_only_if_it_asks_again(service, tmp_path, retries, batch_size):
-    impatient = written(tmp_path, SWALLOWER.replace("OpenAI()", f"OpenAI(timeout=0.7, max_retries={retries})"))
+    impatient = written(tmp_path, SWALLOWER.replace("OpenAI()", f"OpenAI(timeout=1.5, max_retries={retries})"))
     service.behave = lambda call: HANG if call.number == 2 else always_long(call)
     if retries:
         generate(service, tmp_path / "run", f"{impatient}:decide", FEW, batch_size=batch_size)
@@ -196,6 +198,14 @@ def test_an_agents_own_time_out_stands_only_if_it_asks_again(service, tmp_path, 
             generate(service, tmp_path / "run", f"{impatient}:decide", FEW, batch_size=batch_size)
     actions = [record["action"] for record in journal(tmp_path / "run")]
     assert set(actions) == {1} and (len(actions) == 6) == bool(retries)
+
+
+def test_an_agent_whose_every_request_is_refused_is_not_scored_as_flat(service, agent, tmp_path):
+    service.behave = lambda call: error(400, message="Unsupported parameter: max_tokens.")
+    with pytest.raises(ra.InputError, match="Unsupported parameter"):
+        generate(service, tmp_path / "run", f"{agent}:decide", FEW)
+    assert len(service.calls) == 1
+    assert len(journal(generate(service, tmp_path / "run", f"{agent}:decide", FEW, assume_finished=True))) == 6
 
 
 @pytest.mark.parametrize("ending", [[], [{"error": {"message": "Overloaded"}}]])
@@ -248,6 +258,7 @@ def test_a_backtest_stops_at_the_cap_and_takes_the_spend_out_of_the_account(serv
     league = ra.score(path := run()).league
     unused = sum(call["input_tokens"] + 70 for call in apart(path) if call["why"] == "its answer was not used") / 1e6
     assert sum(entry.spend for entry in league) == pytest.approx(cost_of(service) - unused)
+    assert batch_size or "| seed " in ra.show(path, step=1)
     assert [entry.spend for entry in league if entry.policy == "buy-and-hold"] in ([], [0])
 
 
@@ -262,6 +273,7 @@ def test_a_market(service, agent, tmp_path):
     path = run()
     turns = [record for record in journal(path) if "trader" in record]
     assert {(turn["trader"], len(turn.get("calls", ()))) for turn in turns} == {(1, 1), (2, 2), (3, 0), (4, 0)}
+    assert ra.show(path, trader=2).count("| seed ") == 6
     assert ra.score(path).usage["calls"] == 9 and billed(path) == [*counted(service), 0]
 
 
@@ -274,7 +286,19 @@ def test_a_probe_and_a_recall_test_share_a_client_that_a_module_made_once(servic
     recalled = ra.run_recall(DAILY, tmp_path / "recall", settings=POINTS, **given)
     calls = [ra.score(run).usage["calls"] for run in (source, probed, recalled)]
     assert calls == [len(journal(run)) for run in (source, probed, recalled)] and sum(calls) == len(service.calls)
-    assert "ACTION" in ra.show(probed)
+    assert all("| ACTION" in ra.show(run) for run in (source, probed, recalled))
+
+
+def test_a_stored_run_keeps_its_calls_and_its_bill(service, tmp_path):
+    run = shutil.copytree(FIXTURES / "gateway-v1", tmp_path / "run")
+    records = journal(run)
+    calls = [call for record in records for call in record.get("calls", ())] + apart(run)
+    assert ra.score(run).usage["input_tokens"] == sum(call["input_tokens"] for call in calls) == billed(run)[0]
+    assert apart(run) and "| seed " in ra.show(run)
+    (run / "decisions.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records[:-1]))
+    with pytest.raises(ra.RunStopped, match="--max-cost"):  # That is room for one call, but for the bill.
+        generate(service, run, f"{run / 'agent.py'}:decide", FEW, max_cost=0.0003)
+    assert len(journal(generate(service, run, f"{run / 'agent.py'}:decide", FEW))) == 6 and len(service.calls) == 1
 
 
 def test_a_check_is_capped_and_the_cap_is_no_fault_of_the_policys(service, agent):
@@ -283,6 +307,13 @@ def test_a_check_is_capped_and_the_cap_is_no_fault_of_the_policys(service, agent
     service.answered.clear()
     with pytest.raises(ra.RunStopped, match="--max-cost"):
         ra.check(f"{agent}:decide", settings=settings, backend=through(service, max_cost=0.0008))
+    assert 0 < cost_of(service) <= 0.0008
+
+
+@pytest.mark.parametrize(("study", "name"), [("backtest", "decide"), ("market", "trade")])
+def test_the_other_studies_checks_are_capped_too(service, agent, study, name):
+    with pytest.raises(ra.RunStopped, match="--max-cost"):
+        ra.check(f"{agent}:{name}", study=study, backend=through(service, max_cost=0.0008))
     assert 0 < cost_of(service) <= 0.0008
 
 
