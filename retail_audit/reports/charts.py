@@ -11,7 +11,7 @@ import numpy as np
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import one_line
-from retail_audit.reports.tables import Row
+from retail_audit.reports.tables import MINUS, Row
 
 # Told apart under the common kinds of colour blindness.
 BLUE, ORANGE, GREY, INK = "#1565a7", "#d1690a", "#6b7580", "#1c242c"
@@ -49,7 +49,7 @@ def forest(groups: Sequence[Sequence[Row]], axis_label: str, axes: Any) -> None:
             axes.plot(found.estimate, place, "o", color=colour, markersize=7 if row.main else 5)
         beside = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points", "va": "center"}
         weight = "bold" if row.main else "normal"
-        axes.annotate(row.value, (1, place), (38, 0), ha="right", weight=weight, **beside)
+        axes.annotate(row.value.replace("-", MINUS), (1, place), (38, 0), ha="right", weight=weight, **beside)
     axes.set_yticks(places, [textwrap.fill(one_line(row.label, 64), 22 if narrow else 44) for row in rows])
     for label, row in zip(axes.get_yticklabels(), rows, strict=True):
         label.set(weight="bold" if row.main else "normal", fontsize=8 if narrow else 9.5, linespacing=0.95)

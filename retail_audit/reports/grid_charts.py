@@ -11,6 +11,7 @@ import numpy as np
 from retail_audit.core.arrays import Array, Floats
 from retail_audit.core.text import one_line
 from retail_audit.reports.charts import BLUE, GREEN, INK, ORANGE, outline
+from retail_audit.reports.tables import MINUS
 
 _PALE = "#a5adb6"
 _PANEL_INCHES = 1.45
@@ -110,7 +111,7 @@ def heat_map(rows: Sequence[str], columns: Sequence[str], values: Floats, axes: 
     colours = LinearSegmentedColormap.from_list("signed", [ORANGE, "white", BLUE])
     axes.pcolormesh(np.nan_to_num(values), cmap=colours, vmin=-reach, vmax=reach, edgecolors="white", linewidth=1)
     for (row, column), value in np.ndenumerate(values):
-        text = "n/a" if np.isnan(value) else f"{round(value, 2) + 0.0:.2f}"
+        text = "n/a" if np.isnan(value) else f"{round(value, 2) + 0.0:.2f}".replace("-", MINUS)
         axes.text(
             column + 0.5, row + 0.5, text, ha="center", va="center", color="white" if value > 0.7 * reach else INK
         )

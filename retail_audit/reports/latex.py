@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from retail_audit.core.text import printable
-from retail_audit.reports.tables import Bounds, Cell, Compound, Label, Listing, Row, Table, cell_text
+from retail_audit.reports.tables import MINUS, Bounds, Cell, Compound, Label, Listing, Row, Table, cell_text
 
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
@@ -39,13 +39,13 @@ _SPELLED = {
     "\N{RIGHT DOUBLE QUOTATION MARK}": "{''}",
     "\N{EN DASH}": r"\textendash{}",
     "\N{EM DASH}": r"\textemdash{}",
-    "\N{MINUS SIGN}": "$-$",
+    MINUS: "$-$",
 }
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
 _NEGATIVE = re.compile(r"(?<![\w.])-(?=\d)")
-_BROAD, _SLIM = re.compile("[A-Zmw%+=<>@&#\N{MINUS SIGN}]"), re.compile(r"[ .,:;()\[\]/fijlrt-]")
+_BROAD, _SLIM = re.compile(f"[A-Zmw%+=<>@&#{MINUS}]"), re.compile(r"[ .,:;()\[\]/fijlrt-]")
 _LONGEST_WORD = 16
 _ROOMY_TEXT, _LEAST_TEXT = 26, 16  # The characters on a line of a text column that wraps.
 _MOST_CHARACTERS = 3000  # Of a cell. TeX cannot set a box that is many pages long.
@@ -166,7 +166,7 @@ def _is_figure(cell: Cell) -> bool:
 def _shown(cell: Cell) -> str:
     """A cell's text, with a true minus sign in a figure, and with any character that TeX lacks spelled out."""
     if _is_figure(cell):
-        return _NEGATIVE.sub("\N{MINUS SIGN}", cell_text(cell))
+        return _NEGATIVE.sub(MINUS, cell_text(cell))
     text = unicodedata.normalize("NFKC", printable(cell_text(cell)))
     text = "".join(one if _spelled(one) else f"[U+{ord(one):04X}]" for one in text[: _MOST_CHARACTERS + 1])
     return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "..."

@@ -8,6 +8,7 @@ from typing import Any, Self
 from retail_audit.core.estimate import Estimate
 
 Cell = str | int | float | None
+MINUS = "\N{MINUS SIGN}"  # For print. Text that may be pasted into a program keeps the hyphen.
 _ROUNDING_BPS, _NARROW_BPS = 1e-5, 0.2
 
 

@@ -70,5 +70,6 @@ def _finding(effect: FactorEffect) -> str:
             f"and by {BPS.show(overall.estimate)} over all of them."
         )
     if "ex_ante" not in clear and ex_ante.low is not None:
-        sentences.append(f"No change in ex-ante timing is detected ({BPS.interval(ex_ante)} bps).")
+        corrected = ", once the number of tests is allowed for" if ex_ante.sign else ""
+        sentences.append(f"No change in ex-ante timing is detected ({BPS.interval(ex_ante)} bps){corrected}.")
     return " ".join(sentences)
