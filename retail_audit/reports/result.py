@@ -2,9 +2,9 @@
 
 import html
 from collections.abc import Callable
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, is_dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_args, get_type_hints
 
 from retail_audit.core.errors import AuditError, InputError, unknown_name
 from retail_audit.core.estimate import Result
@@ -76,7 +76,8 @@ class Reported(Result):
         if rows is None and (estimates := dict(estimates_in(self))):
             index = pd.Index(list(estimates), name="measure")
             return _numeric(pd.DataFrame([asdict(one) for one in estimates.values()], index), ["method", "reason"])
-        return _numeric(pd.DataFrame(self._records(rows)))
+        records = self._records(rows)
+        return _numeric(pd.DataFrame(records)) if records else pd.DataFrame(columns=_columns_of(type(self), str(rows)))
 
     def _records(self, rows: str | None) -> list[Record]:
         """The rows of `to_frame(rows)`. Without `rows`, the result is one row."""
@@ -119,6 +120,12 @@ def publish(
         object.__setattr__(result, "_build_page", cache(build))
     write_page(result._page, report, export_to)
     return result
+
+
+def _columns_of(result: type, rows: str) -> list[str]:
+    """The fields of the records that an empty list would hold."""
+    record = next(iter(get_args(get_type_hints(result)[rows])), None)
+    return [field.name for field in fields(record)] if is_dataclass(record) else []
 
 
 def _keys(page: Page) -> dict[str, list[str]]:

@@ -58,7 +58,7 @@ def _designs(plan: PlanFields) -> Listing:
     """The designs, without the columns that have nothing in them."""
     rows = [_cells(design) for design in plan.designs]
     columns = [name for name in rows[0] if any(cell_text(row[name]) not in ("", "0") for row in rows)]
-    return Listing("designs", columns, [[row[name] for name in columns] for row in rows])
+    return Listing("designs", columns, [[row[name] for name in columns] for row in rows], wide=True)
 
 
 def _cells(design: Design) -> dict[str, Cell]:
