@@ -124,7 +124,7 @@ def _tabular(columns: Sequence[_Column], size: _Size, indents: Sequence[bool]) -
         rf"p{{{room / size.line:.2f}\linewidth}}" if wrapped else "r" if column.has_figures else "l"
         for column, wrapped in zip(columns, wraps, strict=True)
     )
-    head, *body = (_row(columns, wraps, at, indent) for at, indent in enumerate(indents))
+    head, *body = (_row(columns, wraps, room, at, indent) for at, indent in enumerate(indents))
     lines = [rf"\begin{{tabular}}{{@{{}}{kinds}@{{}}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
     return "\n".join([*lines, r"\end{tabular}"])
 
@@ -182,9 +182,12 @@ def _room(columns: Sequence[_Column], size: _Size) -> int:
     return next(filter(fits, range(int(size.line), 0, -1)), 0)
 
 
-def _row(columns: Sequence[_Column], wraps: Sequence[bool], at: int, indent: bool) -> str:
+def _row(columns: Sequence[_Column], wraps: Sequence[bool], room: int, at: int, indent: bool) -> str:
     """A row of the table, which takes a line for each of its tallest cell's. Headings stand on the rule below."""
-    cells = [[_escaped(line, wrapped) for line in one.cells[at]] for one, wrapped in zip(columns, wraps, strict=True)]
+    cells = [
+        [_escaped(line, room if wrapped else None) for line in column.cells[at]]
+        for column, wrapped in zip(columns, wraps, strict=True)
+    ]
     if indent:
         cells[0][0] = r"\quad " + cells[0][0]
     for own, wrapped in zip(cells, wraps, strict=True):
@@ -196,9 +199,9 @@ def _row(columns: Sequence[_Column], wraps: Sequence[bool], at: int, indent: boo
     return "\n".join(" & ".join(line) + end for line in lines)
 
 
-def _escaped(text: str, may_break: bool) -> str:
-    """Text as LaTeX. In a column that wraps, long words such as hashes may break."""
-    words = re.split(rf"(\S{{{_LONGEST_WORD + 1},}})", text) if may_break else [text]
+def _escaped(text: str, room: int | None) -> str:
+    """Text as LaTeX. In a column that wraps, a word such as a hash may break if it would fill the `room`."""
+    words = re.split(rf"(\S{{{room * 3 // 4},}})", text) if room else [text]
     spelled = [
         r"\allowbreak{}".join("".join(map(_spelled, piece)) for piece in (textwrap.wrap(word, 4) if at % 2 else [word]))
         for at, word in enumerate(words)

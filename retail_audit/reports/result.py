@@ -1,11 +1,12 @@
 """The base of every public result: its short repr, its display in a notebook, its data frames and its figures."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields, is_dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_args, get_type_hints
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, get_args, get_type_hints
 
+from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import AuditError, InputError, unknown_name
 from retail_audit.core.estimate import Result
 from retail_audit.core.text import one_line, printable
@@ -109,17 +110,37 @@ class Reported(Result):
 AnyReported = TypeVar("AnyReported", bound=Reported)
 
 
+class OpenedRun(Protocol):
+    @property
+    def folder(self) -> RunFolder: ...
+    @property
+    def manifest(self) -> Mapping[str, Any]: ...
+
+
 def publish(
-    result: AnyReported, report: Destination, export_to: Destination, build: Callable[[], Page] | None = None
+    result: AnyReported,
+    report: Destination,
+    export_to: Destination,
+    build: Callable[[], Page] | None = None,
+    reads: OpenedRun | None = None,
 ) -> AnyReported:
     """Write a result's page and files where they were asked for, and return the result.
 
     `build` makes a page that needs more than the result's fields. The result keeps it, and calls it at most once.
+    `reads` is any run whose files it goes back to, which by then may have been moved or replaced.
     """
     if build is not None:
-        object.__setattr__(result, "_build_page", cache(build))
+        object.__setattr__(result, "_build_page", cache(partial(_built, build, reads)))
     write_page(result._page, report, export_to)
     return result
+
+
+def _built(build: Callable[[], Page], run: OpenedRun | None) -> Page:
+    if run is not None:
+        now = run.folder.read_manifest() if run.folder.manifest.is_file() else {}
+        if any(now.get(key) != run.manifest.get(key) for key in ("identity_hash", "created", "redone")):
+            raise InputError(f"{run.folder.path} no longer holds the run that was scored. Score the run again.")
+    return build()
 
 
 def _columns_of(result: type, rows: str) -> list[str]:

@@ -19,6 +19,7 @@ from retail_audit.core.files import FilePath
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count
+from retail_audit.reports.page import Page
 from retail_audit.reports.result import Reported, publish
 
 _FEW_DATES = 10
@@ -53,7 +54,11 @@ def score(
         require_lightgbm()
     evidence = read_evidence(source, table or TableSettings(), settings.sampled)
     result = _measure(evidence, None if placebo is None else read_evidence(placebo), settings, progress)
-    return publish(result, report, export_to, lambda: score_page(result, evidence, PricePaths.of(evidence), settings))
+
+    def page() -> Page:
+        return score_page(result, evidence, PricePaths.of(evidence), settings)
+
+    return publish(result, report, export_to, page, reads=evidence.run)
 
 
 def _measure(evidence: Evidence, placebo: Evidence | None, settings: ScoreSettings, progress: bool) -> Score:
