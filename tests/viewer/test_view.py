@@ -149,6 +149,13 @@ def test_an_account_shows_its_shorts_its_trades_and_its_reasons(tmp_path, viewed
     assert [sign for _, _, sign in short["plot"]["trades"]] == [-1, 1]
 
 
+def test_a_logs_position_carries_into_the_next_week(tmp_path, viewed):
+    log = pd.DataFrame({"date": ["2024-04-03", "2024-04-15", "2024-04-18"], "symbol": "AAA", "position": [1, 0, 0]})
+    page = viewed(ra.import_log(log, daily(), tmp_path / "run"))
+    trades = [page.layers(number)[0]["plot"]["trades"] for number in page.lists["stock-week"].number]
+    assert [[(x, sign) for x, _, sign in week] for week in trades] == [[(2, 1)], [], [(0, -1)]]
+
+
 def test_a_long_account_is_cut_into_months_and_its_failures_are_counted(tmp_path, viewed):
     prices = bars(("AAA",), pd.bdate_range("2024-04-22", "2024-05-10").astype(str), (("09:30", "15:55"),), every=5)
     log = prices.iloc[5::60][["symbol", "timestamp"]].assign(

@@ -124,7 +124,7 @@ def _story(run: BacktestRun, number: int, log: EpisodeLog) -> Story:
             )
         )
     lines = {"Adjusted close": closes, "The account, from the same start": values * closes[0] / values[0]}
-    trades = [(fill.day, fill.price, 1 if fill.shares > 0 else -1) for fill in outcome.fills]
+    trades = [(fill.day - 1, closes[fill.day - 1], 1 if fill.shares > 0 else -1) for fill in outcome.fills]
     return Story(
         title=f"{one_line(outcome.symbol)}, {outcome.start} to {outcome.end}",
         moments=moments,
@@ -135,6 +135,7 @@ def _story(run: BacktestRun, number: int, log: EpisodeLog) -> Story:
 
 
 def _notes(log: EpisodeLog, outcome: EpisodeOutcome) -> Iterator[str]:
+    yield "A trade is marked at the close on which it was decided, and is filled on the next day."
     if not log.finished:
         yield f"It is unfinished, with {len(log.orders):,} of {count(log.steps, 'decision')}."
     if log.breakdown:

@@ -129,21 +129,19 @@ def _explain(run: Run, sample: Panel, place: int, records: Records, charts: Path
 
 def _logged(evidence: Evidence, rows: Sequence[int]) -> Callable[[int], Story]:
     """The stories of a log or a table, whose price is compounded from its returns."""
-    written, closes, log = evidence.decisions_of(rows), PricePaths.of(evidence).closes, evidence.imported
-    log_rows, times = (log.laid_out()[1], time_labels(log.table.time.to_numpy())) if log else (None, None)
+    written, closes = evidence.decisions_of(rows), PricePaths.of(evidence).closes
+    if log := evidence.imported:
+        log_rows, times, symbols = log.laid_out()[1], time_labels(log.table.time.to_numpy()), log.table.symbol
+        held_before = log.table.action.groupby(symbols).ffill().groupby(symbols).shift().fillna(0).to_numpy(int)
 
     def story(row: int) -> Story:
         own = {step: {"action": one.action, **answer_fields(Answer(one))} for step, one in written[row].items()}
         prices = closes[row, : max(own) + 1]
-        labels = {
-            step: f"Step {step}" if times is None or log_rows is None else times[log_rows[row, step - 1]]
-            for step in own
-        }
-        moments = _moments(evidence, row, own, prices, lambda step: (step - 1, labels[step]))
+        labels = {step: times[log_rows[row, step - 1]] if log else f"Step {step}" for step in own}
+        held = int(held_before[log_rows[row, min(own) - 1]]) if log else 0  # A log's position outlasts its episode.
+        moments = _moments(evidence, row, own, prices, lambda step: (step - 1, labels[step]), held)
         ticks = ticks_of([labels.get(x + 1, "") for x in range(len(prices))])
-        plot = Plot(
-            lines={"Returns, compounded from 100": prices}, ticks=ticks, trades=_trades(moments, prices, log is None)
-        )
+        plot = Plot(lines={"Returns, compounded from 100": prices}, ticks=ticks, trades=_trades(moments, prices, held))
         return Story(title=_title(evidence, row), moments=moments, plot=plot)
 
     return story
@@ -154,10 +152,15 @@ def _title(evidence: Evidence, row: int) -> str:
 
 
 def _moments(
-    evidence: Evidence, row: int, records: Records, prices: Floats, when: Callable[[int], tuple[int, str]]
+    evidence: Evidence,
+    row: int,
+    records: Records,
+    prices: Floats,
+    when: Callable[[int], tuple[int, str]],
+    held: int = 0,
 ) -> list[Moment]:
     """`when` gives a step's place along the chart, and its title. A position stands through a failed decision."""
-    moments, held, returns = [], 0, evidence.decisions.returns_bps[row].tolist()
+    moments, returns = [], evidence.decisions.returns_bps[row].tolist()
     for step, record in records.items():
         (x, title), action, change = when(step), record["action"], returns[step - 1]
         held = held if action is None else action
@@ -177,8 +180,8 @@ def _moments(
     return moments
 
 
-def _trades(moments: Sequence[Moment], prices: Floats, starts_flat: bool = True) -> list[tuple[float, float, int]]:
-    """Each change of position. A log may carry its first over from the episode before."""
+def _trades(moments: Sequence[Moment], prices: Floats, held: int = 0) -> list[tuple[float, float, int]]:
+    """Each change of position, starting from what is `held`."""
     levels = [one.level or 0 for one in moments]
-    changes = np.sign(np.diff(levels, prepend=0 if starts_flat else levels[0])).astype(int).tolist()
+    changes = np.sign(np.diff(levels, prepend=held)).astype(int).tolist()
     return [(one.x, prices[int(one.x)], sign) for one, sign in zip(moments, changes, strict=True) if sign]
