@@ -6,13 +6,14 @@ Each memo is 30 words drawn by Zipf's law from 5,000, so that no two are alike a
 """
 
 import random
-import statistics
 import sys
 import tempfile
 import time
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from harness import report, require
 
 import retail_audit as ra
@@ -47,23 +48,41 @@ def reply(prompt: str, seed: int) -> str:
     return f"{' '.join(lots.choices(WORDS, cum_weights=WEIGHTS, k=30))}.\nACTION: {lots.randrange(2)}"
 
 
-def measure(page: Path, repeats: int = 5) -> tuple[float, dict[str, float]]:
-    """The median seconds until the page is ready, and until each change is drawn."""
-    ready, changes = [], {name: [] for name in CHANGES}
+def one_visit(browser: Any, page: Path) -> dict[str, tuple[float, float]]:
+    """The seconds until the page is ready and until each change is drawn: by the clock, and of the tab's CPU time."""
+    tab = browser.new_page()
+    session = tab.context.new_cdp_session(tab)
+    session.send("Performance.enable")
+
+    def cpu_seconds() -> float:
+        return next(
+            one["value"] for one in session.send("Performance.getMetrics")["metrics"] if one["name"] == "ProcessTime"
+        )
+
+    start = time.perf_counter()
+    tab.goto(page.as_uri())
+    tab.wait_for_selector("body[data-ready] .decision")
+    seconds = {"opening": (time.perf_counter() - start, cpu_seconds())}
+    require(tab.inner_text("#count b") == "1,500 stock-days", "the page does not list every stock-day")
+    require(not tab.inner_text("#notices"), "the page left something out")
+    for name, (selector, value) in CHANGES.items():
+        listed, used = tab.inner_text("#count"), cpu_seconds()
+        seconds[name] = tab.evaluate(CHANGE, [selector, value]) / 1000, cpu_seconds() - used
+        require(tab.inner_text("#count") != listed, f"filtering by {name} changed nothing")
+        tab.evaluate(CHANGE, [selector, ""])
+    tab.close()
+    return seconds
+
+
+def time_page(page: Path) -> None:
     with chromium() as browser:
-        for _ in range(repeats):
-            tab, start = browser.new_page(), time.perf_counter()
-            tab.goto(page.as_uri())
-            tab.wait_for_selector("body[data-ready] .decision")
-            ready.append(time.perf_counter() - start)
-            require(tab.inner_text("#count b") == "1,500 stock-days", "the page does not list every stock-day")
-            for name, (selector, value) in CHANGES.items():
-                before = tab.inner_text("#count")
-                changes[name].append(tab.evaluate(CHANGE, [selector, value]) / 1000)
-                require(tab.inner_text("#count") != before, f"filtering by {name} changed nothing")
-                tab.evaluate(CHANGE, [selector, ""])
-            tab.close()
-    return statistics.median(ready), {name: statistics.median(seconds) for name, seconds in changes.items()}
+        visits = [one_visit(browser, page) for _ in range(5)]
+    for name in visits[0]:
+        clock, cpu = np.median([visit[name] for visit in visits], axis=0)
+        work, aim = ("Opening it", 2) if name == "opening" else (f"Filtering by {name}", 0.2)
+        report(
+            work, f"the median of 5 visits; {cpu:.2f} s of the tab's CPU", f"{clock:.2f} s", f"{aim} s", clock <= aim
+        )
 
 
 if __name__ == "__main__":
@@ -71,10 +90,6 @@ if __name__ == "__main__":
         run = ra.generate("sim:dates=60,stocks=25", Path(folder, "run"), model=f"{__file__}:reply")
         started = time.process_time()
         page = ra.view(run, Path(folder, "page.html"))
-        written, megabytes = time.process_time() - started, page.stat().st_size / 1e6
-        ready, changes = measure(page)
-    work, slowest = "The viewer, on 57,000 decisions with memos", max(changes.values())
-    report(work, f"written in {written:.0f} CPU-seconds", f"{megabytes:.1f} MB", "under 15 MB", megabytes < 15)
-    report("Opening it", "the median of 5", f"{ready:.2f} s", "2 s", ready <= 2)
-    each = ", ".join(f"{name} {seconds:.3f} s" for name, seconds in changes.items())
-    report("Filtering it", each, f"{slowest:.3f} s at most", "0.2 s", slowest <= 0.2)
+        written, megabytes = f"written in {time.process_time() - started:.0f} CPU-seconds", page.stat().st_size / 1e6
+        report("The page for 57,000 decisions with memos", written, f"{megabytes:.1f} MB", "15 MB", megabytes < 15)
+        time_page(page)

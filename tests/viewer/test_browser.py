@@ -206,6 +206,20 @@ def test_every_kind_of_run_can_be_browsed(tmp_path, visit):
         expect(page.locator(".decision .action").first).to_be_visible()
 
 
+def test_a_long_list_grows_as_it_is_scrolled_and_a_chart_prompt_is_a_picture(tmp_path, visit):
+    (tmp_path / "seer.py").write_text("def reply(prompt, images):\n    return 'I don\\u2019t know.\\nACTION: 1'\n")
+    model = ra.ModelSettings(name=f"{tmp_path / 'seer.py'}:reply", input="chart")
+    seer = ra.generate("sim:dates=1,stocks=1,minutes=30", tmp_path / "seer", model=model)
+    rule = ra.generate("sim:dates=12,stocks=5,minutes=30", tmp_path / "rule", policy="trend")
+    page = visit(ra.view([seer, rule], tmp_path / "page.html"))
+    expect(page.locator(".picture img")).to_have_js_property("naturalWidth", 512)
+    expect(page.locator(".row")).to_have_count(50)
+    page.evaluate("scroller.scrollTop = scroller.scrollHeight")
+    expect(page.locator(".row")).to_have_count(61)
+    page.fill("#search", '"don\'t know"')
+    expect(page.locator(".quote mark")).to_have_text("don’t know")
+
+
 def test_a_rounds_order_leads_to_the_traders_prompt(tmp_path, visit):
     page = visit(ra.view(FIXTURES / "market-v1", tmp_path / "page.html"), "#step=3")
     expect(page.locator(".decision h3")).to_contain_text("Round 2")

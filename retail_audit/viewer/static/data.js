@@ -9,13 +9,15 @@ async function inflated(base64) {
 
 const unpacked = async (base64) => JSON.parse(await inflated(base64));
 
+const searchable = (text) => text.toLowerCase().replaceAll("’", "'");
+
 /** Every distinct memo and reply, and for each episode and decision the numbers of its own. */
 async function readWords() {
   const texts = [];
   const numberOf = (entry) => (typeof entry === "number" ? entry : texts.push(entry) - 1);
   const lines = (await inflated(byId("words-data").textContent)).split("\n").filter(Boolean);
   const said = lines.map((line) => JSON.parse(line).map((entries) => entries.map(numberOf)));
-  return { texts, said, lowered: texts.map((text) => text.toLowerCase()) };
+  return { texts, said, lowered: texts.map(searchable) };
 }
 
 const [content, words] = await Promise.all([unpacked(byId("index-data").textContent), readWords()]);

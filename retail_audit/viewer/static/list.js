@@ -1,6 +1,6 @@
 // The list of episodes, with its filters and its order.
 
-const ROWS_AT_ONCE = 100;
+const ROWS_AT_ONCE = 50;
 const BINS = 31;
 const collator = new Intl.Collator("en", { numeric: true });
 const list = { shelf: null, choices: null, rows: [], drawn: 0, reach: 1 };

@@ -2,20 +2,21 @@
 
 const SPACED = "[\\p{Script=Latin}\\p{Script=Greek}\\p{Script=Cyrillic}\\p{N}]";
 const BETWEEN_WORDS = "[^\\p{L}\\p{N}.,;:!?()\\n]";
-const literal = (text) => text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
+const literal = (text) => text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&").replaceAll("'", "['’]");
+
+/** Looking behind only once the first word is found is several times as fast as doing so at every place. */
+function wholeWords([first, ...rest]) {
+  return new RegExp(`${[`${first}(?<!${SPACED}${first})`, ...rest].join(`${BETWEEN_WORDS}+`)}(?!${SPACED})`, "u");
+}
 
 /** Each term has text that must be there, which is quick to check, and a pattern to mark it by. */
 function termsOf(query) {
   const terms = [];
-  for (const [, phrase, word] of query
-    .toLowerCase()
-    .replace(/[“”]/g, '"')
-    .matchAll(/"([^"]*)"?|([^\s"]+)/g)) {
+  const plain = searchable(query).replace(/[“”]/g, '"');
+  for (const [, phrase, word] of plain.matchAll(/"([^"]*)"?|([^\s"]+)/g)) {
     const parts = word ? [word] : phrase.split(/[\s-]+/).filter(Boolean);
-    const source = parts.map(literal).join(`${BETWEEN_WORDS}+`);
-    if (word) terms.push({ parts, source });
-    else if (parts.length)
-      terms.push({ parts, source, whole: new RegExp(`(?<!${SPACED})${source}(?!${SPACED})`, "u") });
+    if (word) terms.push({ parts, source: literal(word) });
+    else if (parts.length) terms.push({ parts, whole: wholeWords(parts.map(literal)) });
   }
   return terms;
 }
