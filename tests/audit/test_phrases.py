@@ -43,6 +43,11 @@ def test_a_planted_phrase_is_found_and_one_said_at_random_is_not(walk):
     findings = {one.phrase: one.finding for one in result.phrases}
     assert findings == {"breakout": "worse", "cheap": "better", "weather": "undetected"}
     assert any(line.startswith('"breakout" goes with worse timing') for line in result.summary)
+    frame = result.to_frame().set_index("phrase")
+    assert frame.timing_gap.to_dict() == {one.phrase: one.timing_gap.estimate for one in result.phrases}
+    assert len(repr(result)) < 250
+    assert "weather" in result._repr_html_()
+    assert [table.shape[0] for table in result.tables().values()] == [3, 3]
 
 
 def test_a_phrase_is_not_blamed_for_the_action_the_hour_or_a_bad_policy(walk):

@@ -7,7 +7,7 @@ import numpy as np
 
 from retail_audit.audit.log_import.archive import LONG_FLAT_ONLY
 from retail_audit.audit.phrases.memos import Memos, key_of
-from retail_audit.audit.phrases.report import phrases_text, summary_of
+from retail_audit.audit.phrases.report import phrases_page, phrases_text, summary_of
 from retail_audit.audit.phrases.results import Phrase, PhrasesFields
 from retail_audit.audit.run.journal import read_blocks
 from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
@@ -19,6 +19,8 @@ from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import one_line
+from retail_audit.reports.page import Page
+from retail_audit.reports.result import Reported
 from retail_audit.scorers.decisions import Decisions
 from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.phrases import Contrast, MemoDecisions
@@ -29,11 +31,16 @@ _WRITTEN_LATER = "These figures hold only if each memo was written before the re
 
 
 @dataclass(frozen=True, kw_only=True)
-class Phrases(PhrasesFields):
+class Phrases(PhrasesFields, Reported):
     """What followed the phrases in some memos. `print(phrases)` lays it out."""
+
+    _ROWS = "phrases"
 
     def __str__(self) -> str:
         return phrases_text(self)
+
+    def _page(self) -> Page:
+        return phrases_page(self)
 
 
 def phrases(source: Source, given: Sequence[str] = (), *, table: TableSettings | None = None) -> Phrases:

@@ -1,10 +1,13 @@
 """A phrase test in sentences and tables."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from retail_audit.audit.phrases.results import Phrase, PhrasesFields
 from retail_audit.core.text import count, one_line
-from retail_audit.reports.tables import ADJUSTED_P, PERCENT, Cell, Listing, Unit, p_cell
+from retail_audit.reports.charts import forest, forest_height
+from retail_audit.reports.page import Block, Chart, Page, Section
+from retail_audit.reports.tables import ADJUSTED_P, INTERVAL, PERCENT, Cell, Listing, Row, Unit, p_cell
 from retail_audit.reports.terminal import grid_text, paragraph
 
 FINE_BPS, POINTS = Unit("bps", decimals=2), Unit("fraction", "", 100)
@@ -48,12 +51,12 @@ def _action_listing(result: PhrasesFields) -> Listing:
             PERCENT.cell(one.share),
             PERCENT.cell(one.long_when_said),
             POINTS.cell(one.long_gap.estimate),
-            POINTS.interval(one.long_gap) or "n/a",
+            POINTS.interval(one.long_gap, "n/a"),
             p_cell(one.long_gap_adjusted_p),
         ]
         for one in result.phrases
     ]
-    return Listing("phrase-actions", ["With the action", "Said", "Long", "Gap", "95% interval", ADJUSTED_P], rows)
+    return Listing("phrase-actions", ["Phrase", "Said", "Long", "Gap in long", INTERVAL, ADJUSTED_P], rows, wide=True)
 
 
 def _timing_listing(result: PhrasesFields) -> Listing:
@@ -61,23 +64,47 @@ def _timing_listing(result: PhrasesFields) -> Listing:
         [
             one.phrase,
             FINE_BPS.cell(one.ex_ante.estimate),
-            FINE_BPS.interval(one.ex_ante) or "n/a",
+            FINE_BPS.interval(one.ex_ante, "n/a"),
             FINE_BPS.cell(one.timing_gap.estimate),
-            FINE_BPS.interval(one.timing_gap) or "n/a",
+            FINE_BPS.interval(one.timing_gap, "n/a"),
             p_cell(one.timing_gap_adjusted_p),
         ]
         for one in result.phrases
     ]
-    return Listing("phrase-timing", ["With timing", "Ex-ante", "95% interval", "Gap", "95% interval", ADJUSTED_P], rows)
+    return Listing(
+        "phrase-timing", ["Phrase", "Ex-ante", INTERVAL, "Gap in timing", INTERVAL, ADJUSTED_P], rows, wide=True
+    )
+
+
+def _subtitle(result: PhrasesFields) -> str:
+    return f"{count(len(result.phrases), 'phrase')} in {count(result.memos, 'memo')} of {one_line(result.name)}."
 
 
 def phrases_text(result: PhrasesFields) -> str:
-    parts = [
-        paragraph(
-            f"{count(len(result.phrases), 'phrase')} in {count(result.memos, 'memo')} of {one_line(result.name)}."
-        ),
-        "\n".join(map(paragraph, result.summary)),
-    ]
+    parts = [paragraph(_subtitle(result)), "\n".join(map(paragraph, result.summary))]
     for listing, note in ((_action_listing(result), ACTION_NOTE), (_timing_listing(result), TIMING_NOTE)):
         parts += [f"{grid_text(listing)}\n{paragraph(note, '  ')}"] if result.phrases else []
     return "\n\n".join(parts)
+
+
+def phrases_page(result: PhrasesFields) -> Page:
+    rows = [
+        Row(one_line(one.phrase, 40), one.timing_gap, FINE_BPS, main=one.finding in ("worse", "better"))
+        for one in result.phrases
+        if one.finding != "untested"
+    ]
+    title = "Each phrase's gap in timing, with 95% intervals. One in bold is more than luck explains."
+    chart = Chart("phrases", title, partial(forest, [rows], "bps a decision"), forest_height([rows]), wide=True)
+    charts: list[Block] = [(chart,)] if rows else []
+    return Page(
+        title=f"The phrases of {one_line(result.name)}",
+        subtitle=_subtitle(result),
+        headline="Reasons against outcomes",
+        tone="neutral",
+        opening=result.summary,
+        warnings=result.warnings,
+        sections=[
+            Section("With timing", [*charts, _timing_listing(result), TIMING_NOTE]),
+            Section("With the action", [_action_listing(result), ACTION_NOTE]),
+        ],
+    )

@@ -20,8 +20,9 @@ from retail_audit.core.policy import Answer, answer_fields
 from retail_audit.core.text import episode_title
 from retail_audit.panels.intraday.panel import Panel, minute_prices
 from retail_audit.reports.tables import BPS, NAMED_BPS, PERCENT
-from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.inference.noise import ex_ante_terms
+from retail_audit.scorers.returns import long_only_by_day
 from retail_audit.viewer.content import (
     DATE,
     FAILURES,
@@ -73,7 +74,7 @@ def read(path: Path) -> Reading:
 
 def _stock_days(evidence: Evidence) -> Episodes:
     decisions, dates = evidence.decisions, evidence.decisions.dates.astype(str)
-    ex_ante, earned = _ex_ante(decisions), (decisions.long * decisions.earned_bps).sum(axis=1)
+    ex_ante, earned = _ex_ante(decisions), long_only_by_day(decisions)
     return Episodes(
         shelf=Shelf(evidence.words.stock_day, _COLUMNS, "ex_ante"),
         cells={
@@ -95,8 +96,7 @@ def _stock_days(evidence: Evidence) -> Episodes:
 
 def _ex_ante(decisions: Decisions) -> Floats:
     """Each stock-day's F. Where the score leaves the mean undefined, so is every one."""
-    weights = timing.ex_ante_weights(decisions, timing.usual_actions(decisions)[decisions.date_index])
-    return np.where(decisions.scored & decisions.varies, (weights * decisions.earned_bps).sum(axis=1), np.nan)
+    return np.where(decisions.scored & decisions.varies, ex_ante_terms(decisions).sum(axis=1), np.nan)
 
 
 def _generated(evidence: Evidence, rows: Sequence[int]) -> Callable[[int], Story]:
