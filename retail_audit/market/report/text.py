@@ -71,7 +71,7 @@ def summary(score: MarketScoreFields) -> tuple[str, ...]:
         sentences.append(f"Of {len(markets):,} markets: {tally}.")
     shapes = Counter(market.shape for market in markets)
     if shapes["run-up"]:
-        sentences.append(f"In {count(shapes['run-up'], 'market')}, prices ran up with no clear crash.")
+        sentences.append(f"In {count(shapes['run-up'], 'market')}, prices ran up against value, with no clear crash.")
     if shapes["wandering"]:
         sentences.append(f"In {count(shapes['wandering'], 'market')}, prices rose no more than chance would take them.")
     agents = [kind for kind in score.trader_types if score.record_check or kind.name not in MARKET_RULES]
