@@ -6,6 +6,7 @@ from dataclasses import asdict, fields, is_dataclass
 from typing import Any
 
 from retail_audit.core.estimate import Estimate
+from retail_audit.core.text import encodable
 from retail_audit.reports.tables import ADJUSTED_P, INTERVAL, Bounds, Compound, FormattedNumber, Label, Listing, Table
 
 Record = dict[str, Any]
@@ -16,7 +17,9 @@ _NO_BOUNDS = Bounds("", {"low": None, "high": None})
 def plain_rows(table: Table | Listing) -> tuple[list[str], list[list[Any]]]:
     """A table's columns and rows, as its CSV file and its data frame hold them. What is undefined is None."""
     columns = _listing_columns(table) if isinstance(table, Listing) else _table_columns(table)
-    return [name for name, _ in columns], [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
+    return [encodable(name) for name, _ in columns], [
+        list(row) for row in zip(*(cells for _, cells in columns), strict=True)
+    ]
 
 
 def _table_columns(table: Table) -> list[tuple[str, list[Any]]]:
@@ -59,6 +62,8 @@ def plain_value(value: Any) -> Any:
     """A value as one cell. A list or a mapping becomes JSON."""
     if isinstance(value, FormattedNumber):
         return float(value)
+    if isinstance(value, str):
+        return encodable(value)
     return json.dumps(value, default=str) if isinstance(value, Mapping | list | tuple) else value
 
 
@@ -86,7 +91,7 @@ def flattened(value: Any, path: str = "") -> Record:
     if isinstance(value, Estimate):
         return {path: value.estimate, **{f"{path}_{end}": getattr(value, end) for end in ("low", "high", "p_value")}}
     if (members := _members(value)) is None:
-        return {} if holds_records(value) else {path: value}
+        return {} if holds_records(value) else {path: encodable(value) if isinstance(value, str) else value}
     row: Record = {}
     for key, item in members.items():
         row |= flattened(item, f"{path}.{key}" if path else str(key))

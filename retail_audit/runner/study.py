@@ -106,7 +106,7 @@ def _as_toml(value: Any) -> Any:
         refuse_too_many(len(value))
     if isinstance(value, list | tuple | range):
         return [_as_toml(item) for item in value]
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic | pd.Series | pd.Index):
         return value.tolist()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 

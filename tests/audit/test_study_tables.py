@@ -47,6 +47,19 @@ def test_a_dict_takes_data_in_memory_and_functions_even_of_one_name():
     assert len(list(Path("out/runs").iterdir())) == 3
 
 
+class Lagging:
+    def __init__(self, minutes):
+        self.minutes = minutes
+
+    def decide(self, obs):
+        return lagging(obs, self.minutes)
+
+
+def test_a_dict_takes_objects_that_decide_and_a_series_as_a_list():
+    study = ra.study({"data": DATA, "policy": [Lagging(1), Lagging(5)], "horizon": pd.Series([10, 30])}, "out")
+    assert study.to_frame().groupby(["policy", "horizon"])["ex_ante"].first().nunique() == 4
+
+
 @pytest.mark.parametrize(
     ("keys", "said"),
     [

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.text import one_line
+from retail_audit.core.text import encodable, one_line
 
 _LONGEST = 120
 
@@ -12,7 +12,7 @@ _LONGEST = 120
 def checked_name(name: Any) -> str:
     if not isinstance(name, str) or not name.strip() or len(name) > _LONGEST:
         raise InputError(f"name is {one_line(repr(name), 60)}. Give text of 1 to {_LONGEST} characters.")
-    return name.strip()
+    return encodable(name.strip())
 
 
 def name_in(manifest: Mapping[str, Any]) -> str | None:

@@ -17,6 +17,7 @@ from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.fields import changed_fields, field_names, from_flags
 from retail_audit.core.settings.intraday import RunSettings, ScoreSettings
 from retail_audit.core.settings.model import GATEWAY_SETTINGS, POLICY_PACING, BackendSettings, ModelSettings
+from retail_audit.core.text import one_line
 from retail_audit.models.registry import FUNCTION, back_end_of, honours, is_function
 from retail_audit.panels.intraday.build import Data
 from retail_audit.policies.catalogue import INTRADAY_RULES, is_agent
@@ -107,8 +108,8 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[tuple[di
     for values, given in zip(product(*axes.values()), names, strict=False):
         cell = {n: v for n, v in zip(axes, values, strict=True) if not (n in _OPTIONAL and v in ("off", None))}
         for name in ("model", "policy", "template", "latent"):
-            if not (isinstance(cell.get(name, ""), str) or (name in ("model", "policy") and callable(cell[name]))):
-                raise InputError(f"{name} is {cell[name]!r}. Give text.")
+            if not (isinstance(cell.get(name, ""), str) or (name in ("model", "policy") and _is_code(cell[name]))):
+                raise InputError(f"{name} is {one_line(repr(cell[name]))}. Give text, or a list of texts.")
         if lends_model and not is_agent(cell["policy"]):
             del cell["model"]
         # A default passes over a policy or back end that has no use for it. A grid's own key must apply.
@@ -117,6 +118,11 @@ def _cells(top: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[tuple[di
             raise InputError(f"{min(misplaced)} applies only to a model. Leave it out.")
         insisted = grid.keys() - {name for name, (other, _) in _IDLE_WHEN.items() if axes.get(other, [])[1:]}
         yield {name: value for name, value in cell.items() if name in insisted or name not in idle}, given
+
+
+def _is_code(value: object) -> bool:
+    """Whether it is a function, a class or an object that decides, as a dict may hold in place of a name."""
+    return callable(value) or hasattr(value, "decide") or hasattr(value, "decide_batch")
 
 
 def _has_agent(table: Mapping[str, Any]) -> bool:
@@ -148,7 +154,7 @@ def _has_use_for(cell: Mapping[str, Any], key: str) -> bool:
 
 
 def _model_name(cell: Mapping[str, Any]) -> str:
-    return PASSED_FUNCTION if callable(cell["model"]) else cell["model"]
+    return cell["model"] if isinstance(cell["model"], str) else PASSED_FUNCTION
 
 
 def _takes_a_default_temperature(model: str) -> bool:
@@ -176,7 +182,7 @@ def _condition(cell: Mapping[str, Any], folder: Path, functions: dict[str, list[
         backend=from_flags(BackendSettings, cell),
     )
     kind = "model" if model else "policy"
-    if callable(cell[kind]):
+    if _is_code(cell[kind]):
         subject = (f"{FUNCTION}:" if model else "") + policy_name(cell[kind])
         if cell[kind] not in (namesakes := functions.setdefault(subject, [])):
             namesakes.append(cell[kind])
