@@ -1,11 +1,12 @@
 """The base of every public result: its short repr, its display in a notebook, its data frames and its figures."""
 
 import html
-from collections.abc import Callable
-from dataclasses import asdict, fields
-from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, fields, is_dataclass
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, get_args, get_type_hints
 
+from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import AuditError, InputError, unknown_name
 from retail_audit.core.estimate import Result
 from retail_audit.core.text import one_line, printable
@@ -76,7 +77,8 @@ class Reported(Result):
         if rows is None and (estimates := dict(estimates_in(self))):
             index = pd.Index(list(estimates), name="measure")
             return _numeric(pd.DataFrame([asdict(one) for one in estimates.values()], index), ["method", "reason"])
-        return _numeric(pd.DataFrame(self._records(rows)))
+        records = self._records(rows)
+        return _numeric(pd.DataFrame(records)) if records else pd.DataFrame(columns=_columns_of(type(self), str(rows)))
 
     def _records(self, rows: str | None) -> list[Record]:
         """The rows of `to_frame(rows)`. Without `rows`, the result is one row."""
@@ -97,7 +99,8 @@ class Reported(Result):
     def figures(self) -> "dict[str, Figure]":
         """Each chart of the report as a new matplotlib figure, by the name of its exported file.
 
-        result.figures()["forest"].savefig("forest.pdf")
+        Example:
+            result.figures()["forest"].savefig("forest.pdf")
         """
         from retail_audit.reports.figure import ReportFigure
 
@@ -107,17 +110,43 @@ class Reported(Result):
 AnyReported = TypeVar("AnyReported", bound=Reported)
 
 
+class OpenedRun(Protocol):
+    @property
+    def folder(self) -> RunFolder: ...
+    @property
+    def manifest(self) -> Mapping[str, Any]: ...
+
+
 def publish(
-    result: AnyReported, report: Destination, export_to: Destination, build: Callable[[], Page] | None = None
+    result: AnyReported,
+    report: Destination,
+    export_to: Destination,
+    build: Callable[[], Page] | None = None,
+    reads: OpenedRun | None = None,
 ) -> AnyReported:
     """Write a result's page and files where they were asked for, and return the result.
 
     `build` makes a page that needs more than the result's fields. The result keeps it, and calls it at most once.
+    `reads` is any run whose files it goes back to, which by then may have been moved or replaced.
     """
     if build is not None:
-        object.__setattr__(result, "_build_page", cache(build))
+        object.__setattr__(result, "_build_page", cache(partial(_built, build, reads)))
     write_page(result._page, report, export_to)
     return result
+
+
+def _built(build: Callable[[], Page], run: OpenedRun | None) -> Page:
+    if run is not None:
+        now = run.folder.read_manifest() if run.folder.manifest.is_file() else {}
+        if any(now.get(key) != run.manifest.get(key) for key in ("identity_hash", "created", "redone")):
+            raise InputError(f"{run.folder.path} no longer holds the run that was scored. Score the run again.")
+    return build()
+
+
+def _columns_of(result: type, rows: str) -> list[str]:
+    """The fields of the records that an empty list would hold."""
+    record = next(iter(get_args(get_type_hints(result)[rows])), None)
+    return [field.name for field in fields(record)] if is_dataclass(record) else []
 
 
 def _keys(page: Page) -> dict[str, list[str]]:
