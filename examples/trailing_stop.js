@@ -7,7 +7,7 @@ const readline = require("node:readline");
 function decide({ prices, position, horizon }, state, { slack = 0.003 }) {
   const price = prices.at(-1);
   if (position) {
-    const best = Math.max(state.best, price);
+    const best = Math.max(state?.best ?? 0, price);
     const stop = (1 - slack) * best;
     return { action: price > stop ? 1 : 0, memo: `The stop is at ${stop.toFixed(2)}.`, state: { best } };
   }

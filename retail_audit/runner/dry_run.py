@@ -28,8 +28,8 @@ from retail_audit.runner.task import Decider, ModelDecider, PolicyDecider, gated
 
 _ENDS = ("low", "high")
 _PRICED_BY_RUNNING = (
-    "The policy's own calls cannot be counted without making them. To price them, start the run with a small "
-    "--max-cost. It says what the whole would cost, and can be resumed."
+    "The policy's own calls cannot be counted without making them. To price them, start with a small --max-cost. "
+    "When that stops a run, it says what that one run would cost in all, and the run can be resumed."
 )
 _FEW_WORDS = 3
 _SHORT_MEMO_TOKENS = 10

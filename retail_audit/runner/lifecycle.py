@@ -276,7 +276,8 @@ def _decide_the_rest(
         if spent := cost(terms, *bill.tokens):
             log.info("The run has cost %.4g, counting every try.", spent)
             if gated(work.deciders) and 0 < progress.done < progress.total:
-                log.info("At that rate, all of it would cost about %.3g.", spent * progress.total / progress.done)
+                whole = spent * progress.total / progress.done
+                log.info("At that rate, this run's %s would cost about %.3g.", count(progress.total, "decision"), whole)
 
 
 class _CountedJournal(Journal):
