@@ -60,7 +60,7 @@ def _intraday_timing(score: ScoreFields) -> _Timing:
         p_value=found.p_value,
         unit=words.stock_day,
         said=score.summary if score.verdict == "unscorable" else list(filter(None, [*score.summary[3:], late])),
-        if_unscorable=_NO_TIMING if score.switches == 0 else NOT_TESTED,
+        if_unscorable=_NO_TIMING if score.exposure is not None and not score.switching_stock_days else NOT_TESTED,
         is_confirmed=confirming(score).sign == found.sign,
         may_be_bounce=may_be_bounce,
     )

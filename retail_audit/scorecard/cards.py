@@ -118,7 +118,8 @@ def _cost(entry: Entry, usage: Usage, spend: float | None, scores: Mapping[PartN
             money = "" if spend is None else f", or {cost(entry.agent.backend, *tokens):,.2g}"
             details.append(f"Trading one stock for a day takes {sum(tokens):,.0f} tokens{money}.")
     if (score := scores.get("intraday")) and score.switches:
-        details.append(f"It switches position {score.switches:.1f} times a day, and each switch would pay a spread.")
+        days = f"{score.switching_stock_days:,} of {count(score.stock_days, 'stock-day')}"
+        details.append(f"On {days} it switched position, {score.switches:.1f} times on average. Each pays a spread.")
     return Answer(question="cost", answer=answer, details=tuple(details))
 
 

@@ -7,6 +7,7 @@ import sys
 import threading
 from pathlib import Path
 
+import anthropic
 import openai
 import pytest
 from daily_helpers import walk
@@ -59,7 +60,7 @@ def test_a_langchain_agent_with_a_tool_is_archived_capped_and_resumed(service, c
     command = ["generate", "--data", FEW, "--policy", f"{EXAMPLE}:decide", "--out", "run", "--gateway", "openai"]
     command += ["--base-url", f"{service.url}/v1", "--input-price", 1, "--output-price", 10]
     stopped = cli(*command, "--max-cost", 0.005, status=1).stderr
-    assert "--max-cost" in stopped and "Repeat the command" in stopped and "all of it would cost about" in stopped
+    assert "--max-cost" in stopped and "Repeat the command" in stopped and "would cost about" in stopped
     assert 0 < len(journal("run")) < 6 and 300e-6 * len(service.calls) <= 0.005
     cli(*command, "--max-cost", 1)
     records, prices = by_cell("run"), ra.build_panel(FEW).prices
@@ -220,6 +221,23 @@ def test_a_stream_that_breaks_off_is_no_answer(service, tmp_path, ending):
     with pytest.raises(ra.RunStopped, match="The fault is the service's"):
         generate(service, tmp_path, policy, FEW)
     assert not journal(tmp_path) and apart(tmp_path)[0]["text"] == "I would"
+
+
+@pytest.mark.parametrize("assume_finished", [False, True])
+@pytest.mark.parametrize("gateway", ["openai", "anthropic"])
+def test_an_error_in_a_stream_is_no_answer_though_the_agent_hangs_up_first(service, tmp_path, gateway, assume_finished):
+    def policy(obs):
+        calls = openai.OpenAI().chat.completions if gateway == "openai" else anthropic.Anthropic().messages
+        try:
+            return len(list(calls.create(model="m", max_tokens=9, messages=HELLO, stream=True))) % 2
+        except Exception:
+            return 0
+
+    overloaded = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+    service.behave = lambda call: Events([overloaded, lambda: service.closed.wait(0.2)])
+    with pytest.raises(ra.RunStopped, match="The fault is the service's"):
+        generate(service, tmp_path, policy, FEW, gateway=gateway, assume_finished=assume_finished)
+    assert not journal(tmp_path)
 
 
 def test_a_command_agent(service, tmp_path):

@@ -274,6 +274,16 @@ def test_the_terminal_gives_an_answers_cautions(tmp_path, no_pages):
     assert "of decisions failed" in " ".join(str(result).split())
 
 
+def test_the_switches_are_said_of_the_days_that_have_any(tmp_path, no_pages):
+    def seldom(obs):
+        return int(obs.step == 2 and obs.prices[-1] > 100)
+
+    _, answers = card_of(tmp_path, only("intraday"), policy=seldom)
+    days = ra.score(next(tmp_path.glob("*/intraday"))).switching_stock_days
+    assert 0 < days < 20
+    assert f"On {days} of 20 stock-days it switched position, 2.0 times" in answers["cost"].details[-1]
+
+
 def test_skipping_a_finished_part_keeps_its_answer_unless_it_is_another_run(tmp_path, no_pages):
     card_of(tmp_path, only("intraday", "probes"), policy="momentum")
     card, _ = card_of(tmp_path, only("probes", "market"), policy="momentum")

@@ -107,6 +107,11 @@ def events_in(stream: bytes) -> Iterator[Any]:
                 yield read_json(line[5:])
 
 
+def is_error(event: Any) -> bool:
+    """Whether a stream's event says that the service has failed, in any service's shape."""
+    return isinstance(event, dict) and (event.get("type") == "error" or bool(event.get("error")))
+
+
 def completion(events: Iterable[Any]) -> Reply:
     """Read a chat completion or a plain one."""
     texts: dict[tuple[int, int], str] = defaultdict(str)  # By choice, and then its text or one of its tool calls.

@@ -16,7 +16,7 @@ from retail_audit.core.model import Reply, archived_call
 from retail_audit.core.nesting import read_json
 from retail_audit.core.settings.model import BackendSettings, is_address
 from retail_audit.models.budget import UNCOUNTED, Billed, Purse, Till, Tokens
-from retail_audit.models.gateway.reading import BROKE_DOWN, MALFORMED, Asked, events_in, tokens_in
+from retail_audit.models.gateway.reading import BROKE_DOWN, MALFORMED, Asked, events_in, is_error, tokens_in
 from retail_audit.models.gateway.routes import SERVICES, Route
 from retail_audit.models.hosted.connection import Peer, ServerAddress
 from retail_audit.models.hosted.services import Fault
@@ -186,10 +186,12 @@ class Relay:
                 raise Transient(f"{host} sent an empty stream", billed=UNCOUNTED)
             if self._backend.assume_finished:
                 broken = ""
+        events = list(events_in(bytes(stream)))
         with suppress(*MALFORMED):
-            reply = route.read(events_in(bytes(stream))) if route.read else reply
-        if reply.stop_reason == BROKE_DOWN:
-            return Outcome(reply, broken=f"{host} gave up on a reply")
+            reply = route.read(events) if route.read else reply
+        # A client hangs up at an error event, which must not pass for its having read enough.
+        if reply.stop_reason == BROKE_DOWN or any(map(is_error, events)):
+            return Outcome(replace(reply, stop_reason=BROKE_DOWN), broken=f"{host} gave up on a reply")
         if reply.stop_reason or not broken:
             return Outcome(reply)
         if call.stopping.is_set():
