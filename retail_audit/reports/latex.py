@@ -121,7 +121,7 @@ def _tabular(columns: Sequence[_Column], size: _Size, indents: Sequence[bool]) -
     room = max(_room(columns, size), _LEAST_TEXT)
     wraps = [not column.has_figures and column.width > room for column in columns]
     kinds = "".join(
-        rf"p{{{room / size.line:.2f}\linewidth}}" if wrapped else "r" if column.has_figures else "l"
+        rf"p{{{100 * room // size.line / 100:.2f}\linewidth}}" if wrapped else "r" if column.has_figures else "l"
         for column, wrapped in zip(columns, wraps, strict=True)
     )
     head, *body = (_row(columns, wraps, room, at, indent) for at, indent in enumerate(indents))
