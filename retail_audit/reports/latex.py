@@ -46,6 +46,7 @@ _ACCENTS = dict(
 )
 _NEGATIVE = re.compile(r"(?<![\w.])-(?=\d)")
 _BROAD, _SLIM = re.compile(f"[A-Zmw%+=<>@&#{MINUS}]"), re.compile(r"[ .,:;()\[\]/fijlrt-]")
+_NESTED = r"\begin{tabular}[t]{@{}r@{}}%s\end{tabular}"
 _LONGEST_WORD = 16
 _ROOMY_TEXT, _LEAST_TEXT = 26, 16  # The characters on a line of a text column that wraps.
 _MOST_CHARACTERS = 3000  # Of a cell. TeX cannot set a box that is many pages long.
@@ -100,10 +101,18 @@ def as_latex(table: Table | Listing) -> str:
     if _room(columns, _SIZES[0]) < _ROOMY_TEXT:
         columns = [column.stacked() for column in columns]
     parts = _parts(columns)
-    size = next((size for size in _SIZES if all(_room(part, size) >= _ROOMY_TEXT for part in parts)), _SIZES[-1])
+    size = _size(parts)
     indents = [False, *(isinstance(row, Row) and row.part for row in table.rows)]
     body = "\n\\par\\medskip\\noindent\n".join(_tabular(part, size, indents) for part in parts)
     return "% Needs \\usepackage{booktabs}.\n" + (f"{{{size.commands}%\n{body}}}\n" if size.commands else f"{body}\n")
+
+
+def _size(parts: Sequence[Sequence[_Column]]) -> _Size:
+    """The normal size if no text then wraps, or else the largest smaller one that leaves text enough room."""
+    normal, *smaller = _SIZES
+    if all(_room(part, normal) == normal.line for part in parts):
+        return normal
+    return next((size for size in smaller if all(_room(part, size) >= _ROOMY_TEXT for part in parts)), smaller[-1])
 
 
 def _parts(columns: list[_Column]) -> list[list[_Column]]:
@@ -160,7 +169,7 @@ def _has_figures(cells: Sequence[Cell]) -> bool:
 
 
 def _is_figure(cell: Cell) -> bool:
-    return isinstance(cell, int | float | Compound) and not isinstance(cell, Label)
+    return (isinstance(cell, int | float | Compound) or cell == "n/a") and not isinstance(cell, Label)
 
 
 def _shown(cell: Cell) -> str:
@@ -189,7 +198,9 @@ def _row(columns: Sequence[_Column], wraps: Sequence[bool], room: int, at: int, 
         for column, wrapped in zip(columns, wraps, strict=True)
     ]
     if indent:
-        cells[0][0] = r"\quad " + cells[0][0]
+        cells[0][0] = (r"\hangindent=1em" if wraps[0] else "") + r"\quad " + cells[0][0]
+    if at and any(wraps):  # A second line would come below all of the wrapped text, and seem to be the next row's.
+        cells = [[_NESTED % r" \\ ".join(own)] if own[1:] else own for own in cells]
     for own, wrapped in zip(cells, wraps, strict=True):
         if wrapped:
             own[0] = r"\raggedright " + own[0]
@@ -201,7 +212,7 @@ def _row(columns: Sequence[_Column], wraps: Sequence[bool], room: int, at: int, 
 
 def _escaped(text: str, room: int | None) -> str:
     """Text as LaTeX. In a column that wraps, a word such as a hash may break if it would fill the `room`."""
-    words = re.split(rf"(\S{{{room * 3 // 4},}})", text) if room else [text]
+    words = re.split(rf"([^\s-]{{{room * 3 // 4},}})", text) if room else [text]
     spelled = [
         r"\allowbreak{}".join("".join(map(_spelled, piece)) for piece in (textwrap.wrap(word, 4) if at % 2 else [word]))
         for at, word in enumerate(words)

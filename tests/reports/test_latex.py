@@ -56,6 +56,12 @@ def test_a_table_too_wide_for_a_line_is_split_with_each_interval_beside_its_figu
     assert sum(row.count("30.2") for row in rows) == 7
 
 
+def test_an_interval_stays_under_its_figure_beside_a_name_that_wraps():
+    latex = as_latex(Listing("key", list("abcd"), [["a long name " * 9, *[BPS.bracketed(LOSS)] * 3]]))
+    [row] = [line for line in latex.splitlines() if "1,042.3" in line]
+    assert "a long name" in row and row.count(r"$-$30.2 \\ ($-$1,042.3") == 3
+
+
 @needs_tex
 def test_any_text_compiles_fits_the_line_and_reads_as_it_was_given(tmp_path):
     texts = [*MARKUP, *FOREIGN, "f" * 64, "word " * 4000, ""]
