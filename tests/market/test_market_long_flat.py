@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from agent_helpers import serving
 from helpers import journal
 
 import retail_audit as ra
@@ -100,6 +101,17 @@ def test_a_batch_policy_and_a_command_trade_as_the_same_rule_does(tmp_path):
     policies = "contrarian", Batch, f"cmd:{sys.executable} {agent}"
     rule, batch, command = (run(tmp_path / str(place), policy) for place, policy in enumerate(policies))
     assert ra.score(rule).markets[0].prices == ra.score(command).markets[0].prices and orders(rule) == orders(batch)
+
+
+def test_a_url_and_async_code_trade_as_the_same_rule_does(tmp_path):
+    async def waits(obs):
+        return int(obs.prices[-1] < 100)
+
+    def prices(name, policy):
+        return ra.score(run(tmp_path / name, policy)).markets[0].prices
+
+    with serving(lambda request, _: {"action": int(request["observation"]["prices"][-1] < 100)}) as server:
+        assert prices("url", server.url) == prices("async", waits) == prices("rule", "contrarian")
 
 
 @pytest.mark.parametrize(

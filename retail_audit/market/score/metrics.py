@@ -85,7 +85,7 @@ def measure_recorded(market: RecordedMarket, settings: MarketSettings) -> Measur
     # A horizon at which nobody gave a forecast was not asked for, so those are not missing.
     absent = sum(one.shape[1] for one in found.forecasts.values() if np.isnan(one).all())
     for trader in np.flatnonzero(forecasting).tolist():
-        found.counts[trader].subtract(forecasts=absent, missing_forecasts=absent)
+        found.counts[trader].subtract({"forecasts": absent, "missing_forecasts": absent})
     rewards = np.where(forecasting, found.figures["forecast_reward"], np.nan)
     figures = {**found.figures, "forecast_reward": rewards}
     return replace(found, name=market.name, group=market.group, size=market.size, figures=figures)
