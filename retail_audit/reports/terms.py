@@ -48,7 +48,7 @@ TERMS = (
     Term("Expected ex-ante", "ex-ante timing of the chance with which each action was drawn, which has less noise.",
          r"expected ex-ante", r"chance with which each action was drawn"),
     Term("Hedged", "with the mean return of the date's other stocks taken off.", r"hedged", r"Hedging takes"),
-    Term("Switch", "a change from long to flat, or back. A switching stock-day has at least one.",
+    Term("Switch", "a change from long to flat, or back.",
          r"switch(es|ing)?(?! timing)", r"switch between long and flat"),
     Term("Switch timing", "timing that compares each position only with the earlier ones of the same episode, so it "
          "has no hindsight.", r"switch timing", r"Switch timing compares"),
@@ -91,12 +91,12 @@ TERMS = (
     Term("Always-valid", "of an interval: still right if the run stopped because of what it showed.", r"always-valid"),
     Term("Buy-and-hold", "buying at the start of a window, and keeping the stock to its end.", r"buy-and-hold"),
     Term("Conventions", "the rules by which orders are filled and figures are worked out.", r"conventions"),
-    Term("Sharpe ratio", "the mean return above cash, divided by its standard deviation, over a year. A pooled one "
-         "takes all days as one sample.", r"Sharpe"),
+    Term("Sharpe ratio", "the mean return above cash, divided by its standard deviation, and scaled to a year. A "
+         "pooled one takes all days as one sample.", r"Sharpe"),
     Term("Sortino ratio", "like the Sharpe ratio, but divided by the deviation of the losses alone.", r"Sortino"),
     Term("Calmar ratio", "the yearly return, divided by the size of the largest drawdown.", r"Calmar"),
     Term("Drawdown", "a fall from an earlier peak. A table gives the largest.", r"drawdowns?"),
-    Term("Volatility", "the standard deviation of returns, over a year.", r"volatility"),
+    Term("Volatility", "the standard deviation of returns, scaled to a year.", r"volatility"),
     Term("Regime", "a bull, bear or sideways year, by how much the market gained or lost.", r"regimes?"),
     Term("Alpha and beta", "beta is how far something moves with the market, and alpha is its return beyond that.",
          r"yearly alpha|betas?"),

@@ -11,7 +11,7 @@ from retail_audit.market.report.charts import mean_paths
 from retail_audit.market.report.page import LEGEND_LINE_INCHES, forecast_blocks, reference_credit, reference_line
 from retail_audit.market.score.results import MarketComparisonFields, MarketGap, TypeResult
 from retail_audit.reports.page import Block, Chart, Details, Page, Section
-from retail_audit.reports.tables import ADJUSTED_P, Cell, Compound, Listing, Row, Table, Unit
+from retail_audit.reports.tables import ADJUSTED_P, Cell, Compound, Label, Listing, Row, Table, Unit
 from retail_audit.reports.terminal import as_text, grid_text, paragraph
 
 _COLUMNS = {
@@ -85,7 +85,10 @@ def gap_table(found: MarketComparisonFields, every: bool) -> Table:
     """The gaps: `every` one, or only the clear ones."""
     rows = [
         Row(
-            f"{one_line(gap.first, 40)} minus {one_line(gap.second, 40)}: {_GAPS[gap.measure][0]}",
+            Label(
+                f"{one_line(gap.first, 40)} minus {one_line(gap.second, 40)}: {_GAPS[gap.measure][0]}",
+                {"": _GAPS[gap.measure][0], "first": gap.first, "second": gap.second},
+            ),
             gap.difference,
             _GAPS[gap.measure][1],
             main=_is_clear(gap),

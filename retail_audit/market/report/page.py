@@ -23,7 +23,7 @@ from retail_audit.market.score.reference import HUMANS
 from retail_audit.market.score.results import PAPER_CAVEAT, ErrorsByRound, MarketScoreFields, TypeResult
 from retail_audit.reports.charts import Series
 from retail_audit.reports.page import Block, Chart, Details, Page, Section, Tone
-from retail_audit.reports.tables import Cell, Listing
+from retail_audit.reports.tables import Cell, FormattedNumber, Listing
 
 _MOST_NOTEBOOKS = 100
 _MOST_LINES = 8
@@ -63,7 +63,7 @@ def _prices(score: MarketScoreFields) -> list[Block]:
             one.market,
             *([one.name, one.group] if one.name else []),
             f"{one.classification} ({one.shape})" if one.shape else one.classification,
-            max(one.prices),
+            FormattedNumber(max(one.prices), f"{max(one.prices):,g}"),
             shown.DISTANCE.cell(one.mse_fundamental),
             sum(one.volumes) if one.volumes else "n/a",
         ]

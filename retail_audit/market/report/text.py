@@ -7,7 +7,18 @@ from retail_audit.core.market import LONG_FLAT, ORDER_RULE
 from retail_audit.core.text import count, one_line
 from retail_audit.market.score.results import HorizonResult, MarketScoreFields, TypeResult
 from retail_audit.policies.catalogue import MARKET_RULES
-from retail_audit.reports.tables import ADJUSTED_P, COEFFICIENT, PERCENT, Cell, Compound, Listing, Row, Table, Unit
+from retail_audit.reports.tables import (
+    ADJUSTED_P,
+    COEFFICIENT,
+    PERCENT,
+    Cell,
+    Compound,
+    Label,
+    Listing,
+    Row,
+    Table,
+    Unit,
+)
 from retail_audit.reports.terminal import as_text, paragraph
 from retail_audit.scorers.market.forecasts import TESTS
 
@@ -145,11 +156,16 @@ def horizon_name(horizon: int) -> str:
     return f"{count(horizon, 'round')} ahead" if horizon else "This round"
 
 
+def _ahead(text: str, kind: TypeResult, one: HorizonResult, **others: str) -> Label:
+    """A row's label, with its traders and its horizon in columns of their own."""
+    return Label(text, {"traders": kind.name, "rounds_ahead": one.horizon, **others})
+
+
 def error_table(kind: TypeResult, place: int) -> Table:
     rows = []
     for one in kind.forecasts:
-        rows.append(Row(horizon_name(one.horizon), one.mean_error, ERROR))
-        rows.append(Row("absolute error", one.mean_absolute_error, DISTANCE, part=True))
+        rows.append(Row(_ahead(horizon_name(one.horizon), kind, one), one.mean_error, ERROR))
+        rows.append(Row(_ahead("absolute error", kind, one), one.mean_absolute_error, DISTANCE, part=True))
     return Table(f"forecast-errors-{place}", f"Price minus forecast: {kind.name}", rows, last="forecasts")
 
 
@@ -162,7 +178,7 @@ def forecast_tests(kind: TypeResult, place: int, every: bool) -> Table:
     """A type's forecast tests: `every` one, or else the bias and those that it fails."""
     rows = [
         Row(
-            f"{horizon_name(one.horizon)}: {_INSTRUMENTS[name]}",
+            _ahead(f"{horizon_name(one.horizon)}: {_INSTRUMENTS[name]}", kind, one, test=name),
             test.effect,
             ERROR,
             main=bool(test.rejected),
@@ -209,7 +225,8 @@ def rationality_table(kind: TypeResult, place: int) -> Table:
     for one in kind.forecasts:
         for test, name in zip(TESTS, _TEST_NAMES, strict=True):
             label = f"{horizon_name(one.horizon)}: {name.lower()}"
-            rows += [Row(label, one.paper[test], PERCENT), Row("Newey-West", one.newey_west[test], PERCENT, part=True)]
+            rows.append(Row(_ahead(label, kind, one, test=test), one.paper[test], PERCENT))
+            rows.append(Row(_ahead("Newey-West", kind, one, test=test), one.newey_west[test], PERCENT, part=True))
     return Table(f"rationality-{place}", f"Share of traders who pass: {kind.name}", rows, last="traders")
 
 

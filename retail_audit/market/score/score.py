@@ -59,7 +59,7 @@ def score(
     run = MarketRun.open(path)
     prices = given_reference(run, reference, table)
     result = score_markets(run, *measured_markets(run), settings, prices)
-    return publish(result, report, export_to, lambda: market_page(result, run))
+    return publish(result, report, export_to, lambda: market_page(result, run), reads=run)
 
 
 def given_reference(run: MarketRun, reference: Reference | None, table: TableSettings | None) -> Floats | None:
