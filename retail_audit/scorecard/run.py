@@ -125,8 +125,15 @@ def run_parts(planner: Planner, entry: Entry, how: Execution, spent_on_others: f
             continue
         folder.check_usable()
         work = ready.work(folder, how.driver)
-        with folder.locked():
-            resume(work, folder, how)  # Another run in its place says nothing about what the agent can take.
+        try:
+            with folder.locked():
+                resume(work, folder, how)  # Another run in its place says nothing about what the agent can take.
+        except InputError:
+            if part != "probes" or not _was_redone(entry):
+                raise
+            redone = f"It asked about decisions that have since been redone. To probe anew, move {folder.path} away."
+            _leave_out(entry, part, InputError(redone))
+            continue
         try:
             execute(work, folder, how, spent_on_others + entry.spend(but=part))
             entry.finished.append(part)
@@ -155,6 +162,12 @@ def _is_finished(planner: Planner, entry: Entry, part: PartName, how: Execution)
                 resumed = resume(work, folder, how)
             return resumed is not None and resumed[1].done == resumed[1].total
     return False
+
+
+def _was_redone(entry: Entry) -> bool:
+    """Whether --redo-failed has replaced decisions of the run that the probes read."""
+    source = entry.stored("probes").get("source")
+    return source in entry.finished and entry.folder(source).replaced(1).exists()
 
 
 def _cannot_take(entry: Entry, part: PartName, work: Work[Any], error: AuditError) -> bool:

@@ -292,6 +292,23 @@ def test_skipping_a_finished_part_keeps_its_answer_unless_it_is_another_run(tmp_
     assert set(card.samples) == {"market"}
 
 
+def test_redoing_failures_leaves_out_the_stale_probes_and_carries_on(tmp_path, no_pages, monkeypatch):
+    def flaky(obs):
+        import os
+
+        return None if os.environ.get("DOWN") and obs.seed % 5 == 0 else obs.seed // 7 % 2
+
+    settings = only("intraday", "probes", "market", settings=replace(TINY, stock_days=8, horizon=65))
+    monkeypatch.setenv("DOWN", "1")
+    card_of(tmp_path, settings, policy=flaky)
+    monkeypatch.delenv("DOWN")
+    card, _ = card_of(tmp_path, settings, policy=flaky, redo_failed=True)
+    assert set(card.samples) == {"intraday", "market"}
+    assert "have since been redone" in card.left_out["probes"]
+    shutil.rmtree(next(tmp_path.glob("*/probes")))
+    assert "probes" in card_of(tmp_path, settings, policy=flaky)[0].samples
+
+
 def test_probes_of_the_backtest_stand_when_the_intraday_audit_is_added(tmp_path, no_pages):
     card_of(tmp_path, only("backtest", "probes", settings=TINY), policy=planted_agents.clean)
     card, _ = card_of(tmp_path, only("intraday", "backtest", "probes", settings=TINY), policy=planted_agents.clean)
