@@ -10,8 +10,9 @@ import numpy as np
 
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.model import BackendSettings
-from retail_audit.core.settings.scorecard import PART_NAMES, ScorecardSettings
+from retail_audit.core.settings.scorecard import PART_NAMES, PartName, ScorecardSettings
 from retail_audit.core.text import one_line
+from retail_audit.policies.catalogue import AGENTS
 from retail_audit.runner.dry_run import Preview
 from retail_audit.scorecard.entrants import Entry
 from retail_audit.scorecard.parts import planners_of
@@ -21,7 +22,11 @@ log = logging.getLogger(__name__)
 
 # A probe cannot be planned until the run that it reads is finished. For each decision that it draws, it asks about
 # this many times with the fewest tests that fit a model, and with the most.
-_PROBE_ASKINGS = (8, 28)
+_PROBE_ASKINGS: dict[PartName, tuple[int, int]] = {"intraday": (8, 28), "backtest": (8, 36)}
+_ROUGH = (
+    "The figure for the probes is a rough one. Whenever they draw the first day of a window, %s may study its history "
+    "again, which can take them well past it. Set --max-cost."
+)
 
 
 def dry_run_scorecard(
@@ -40,8 +45,10 @@ def dry_run_scorecard(
     for planner in planners_of(policy, model, None, args, data, daily, settings, bars, backend):
         entry = Entry(planner.agent, Path())
         found = {part: planned.preview() for part, planned in planner.plan_ahead(entry).items()}
-        if "probes" not in entry.left_out and (probed := found.get("intraday") or found.get("backtest")):
-            found["probes"] = _scaled(probed, *(n * planner.settings.decisions for n in _PROBE_ASKINGS))
+        if "probes" not in entry.left_out and (source := next((one for one in _PROBE_ASKINGS if one in found), None)):
+            found["probes"] = _scaled(found[source], *(n * planner.settings.decisions for n in _PROBE_ASKINGS[source]))
+            if source == "backtest" and planner.agent.policy in AGENTS:
+                log.warning(_ROUGH, planner.agent.policy)
         for part in PART_NAMES:
             said = f"{found[part]._gist()}." if part in found else f"left out. {entry.left_out.get(part, '')}"
             log.info("%s of %s: %s", TITLES[part], one_line(planner.agent.name), said)

@@ -156,6 +156,17 @@ def test_one_cap_covers_every_part_and_the_dry_run_brackets_the_cost(cli, servic
     assert preview["cost"][0] <= done["spend"] <= preview["cost"][1]
 
 
+def test_the_dry_run_allows_for_every_probe_of_a_backtest_and_says_when_it_cannot(tmp_path, no_pages, caplog):
+    settings = only("backtest", "probes", settings=TINY)
+    card_of(tmp_path, settings, policy=planted_agents.clean)
+    made = sum(len(path.read_text().splitlines()) for path in tmp_path.glob("*/probes/decisions.jsonl"))
+    alone = ra.dry_run_scorecard(policy=planted_agents.clean, settings=only("backtest", settings=TINY))
+    assert made <= ra.dry_run_scorecard(policy=planted_agents.clean, settings=settings).decisions - alone.decisions
+    assert "rough" not in caplog.text
+    ra.dry_run_scorecard(policy="finmem", model=lambda prompt: "", settings=settings)
+    assert "The figure for the probes is a rough one" in caplog.text
+
+
 def test_agents_in_one_folder_stand_side_by_side_and_every_link_leads_somewhere(cli):
     name = "<b>x</b>"
     cli("scorecard", "--policy", "trend", "--name", name, "--out", "card", *FLAGS)
