@@ -11,6 +11,7 @@ from helpers import literal_scores
 from log_helpers import actions, daily, real_records
 
 import retail_audit as ra
+from retail_audit.audit.log_import.archive import Imported
 from retail_audit.panels.logs.ai_trader import read_log as read_ai_trader
 from retail_audit.panels.logs.load import load_log
 from retail_audit.panels.logs.log import FLAT, HOLD, LONG
@@ -50,6 +51,18 @@ def test_ai_trader_earns_from_the_open_it_traded_at_and_its_last_record_of_an_ho
     )
     assert actions(table.query("symbol == 'B'")) == "000"
     assert ra.score("run").name == "gpt"
+
+
+@pytest.mark.parametrize(("last_hour", "total"), [(1, 10), (3, 70), (4, -20)])
+def test_an_account_runs_on_while_the_log_says_that_the_agent_holds(ai_trader, last_hour, total):
+    records = [{"date": HOURS[0], "id": 0, "positions": {"A": 0, "CASH": 100.0}}]
+    for hour in range(1, last_hour + 1):
+        action = {"action": "buy", "symbol": "A", "amount": 10} if hour == 1 else {"action": "no_trade"}
+        records.append({"date": HOURS[hour], "id": hour, "this_action": action, "positions": {"A": 10, "CASH": -10.0}})
+    write_lines("gpt/position/position.jsonl", records)
+    ai_trader("gpt")
+    account = Imported.open(Path("run")).account
+    assert (account.weights * account.returns).sum(axis=1) @ account.values == pytest.approx(total)
 
 
 def test_ai_traders_files_are_checked(ai_trader):

@@ -80,6 +80,7 @@ def test_every_real_account_matches_its_logs_cash_and_holdings(tmp_path, monkeyp
         relabelled = (project, market) == ("HKUDS+AI-Trader", "agent_data")  # Most fills are not at their time's price.
         assert not relabelled or "had a price outside" in " ".join([*run.facts.doubts, *run.manifest["warnings"]]), name
         account, last = run.account, dict(records[-1]["positions"])
+        assert account.times[-1] >= min(pd.Timestamp(records[-1]["date"]), opens.index[-1]), name
         returns = (account.weights * account.returns + account.execution + account.fees).sum(axis=1)
         worth = last.pop("CASH") + pd.Series(last) @ opens.loc[account.times[-1], list(last)]
         profit = worth - records[0]["positions"]["CASH"]

@@ -48,7 +48,7 @@ def rebuild(activity: Activity, grid: PriceGrid, how: AccountOptions) -> tuple[A
     """Rebuild the account, and return it with its facts and any warnings.
 
     The activity's symbols must be spelt as in the prices, and its rows in order of time. The account
-    runs from the first record to the step after the last, or else to the end of `how.until`.
+    runs from its first row to the step after the log's last record, or else to the end of `how.until`.
     """
     rows, doubts, warnings = activity.rows, list(activity.doubts), []
     if failed := int(rows.amount.isna().sum()):
@@ -62,7 +62,10 @@ def rebuild(activity: Activity, grid: PriceGrid, how: AccountOptions) -> tuple[A
     rows = placed.rows[placed.rows.step <= last_step]
     span = slice(int(placed.rows.step.min()), last_step + 1)
     if not how.until:
-        span = slice(span.start, min(int(rows.step.max()) + 2, span.stop))
+        last = int(rows.step.max())
+        if activity.last_record is not None and activity.last_record > rows.time.max():
+            last = max(last, int(np.searchsorted(grid.times, activity.last_record.to_datetime64())))
+        span = slice(span.start, min(last + 2, span.stop))
     codes = np.unique(rows.code[rows.amount != 0])
     if not len(codes):
         raise InputError("The log never holds a position within its prices, so there is no account to rebuild.")

@@ -132,7 +132,8 @@ def _aligned(
             records = records.assign(time=ends.fillna(records.time)).sort_values("time", kind="stable")
             moved = _bar_ends(rows, quotes.spans).mask(has_price).fillna(rows.time)
             rows = rows.assign(time=moved).sort_values("time", kind="stable")
-    return records.reset_index(drop=True), replace(activity, rows=rows.reset_index(drop=True))
+    activity = replace(activity, rows=rows.reset_index(drop=True), last_record=records.time.max())
+    return records.reset_index(drop=True), activity
 
 
 def _without_cash(activity: Activity, priced: Collection[str]) -> Activity:

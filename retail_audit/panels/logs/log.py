@@ -33,6 +33,7 @@ class Activity:
         flows: Money paid in (positive) or taken out, as `time`, `dated` and `amount`. Income is not among it.
         own_profit: The profit after fees that the log states. For round trips it is that of the closed ones.
         closing_cash: The cash that the log states after its last row.
+        last_record: The time of the log's last record, which is after its last fill if the agent went on holding.
         lists_open_trips: A log of round trips has a way to show open ones, so none can be missing.
         doubts: What was left out or not understood that could change the account, as sentences.
     """
@@ -44,6 +45,7 @@ class Activity:
     flows: pd.DataFrame | None = None
     own_profit: float | None = None
     closing_cash: float | None = None
+    last_record: pd.Timestamp | None = None
     lists_open_trips: bool = False
     doubts: tuple[str, ...] = ()
 
