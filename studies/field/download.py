@@ -62,4 +62,5 @@ def _unpack(url: str, folder: Path, patterns: tuple[str, ...]) -> set[str]:
             with path.open("wb") as file:
                 shutil.copyfileobj(content, file)
             matched |= wanted
+        stream.read()  # gzip compares its checksum only at the very end.
     return matched

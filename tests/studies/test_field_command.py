@@ -85,9 +85,10 @@ WHOLE = dict.fromkeys(TRADETRAP_ARENA.files("position/position.jsonl"), b"made u
         ({}, "404"),
         ({"tradetrap": b"<html>Sign in</html>"}, "Could not fetch"),
         ({"tradetrap": archive(WHOLE)[:-60]}, "Could not fetch"),
+        ({"tradetrap": archive(WHOLE)[:-8] + bytes(8)}, "CRC check failed"),
         ({"tradetrap": archive(dict(list(WHOLE.items())[1:]))}, "has no data/merged.jsonl"),
     ],
-    ids=["absent", "no archive", "cut short", "another layout"],
+    ids=["absent", "no archive", "cut short", "damaged", "another layout"],
 )
 def test_a_failed_download_says_why_and_leaves_nothing(tmp_path, archives, message):
     with archive_server(archives) as (host, _):
