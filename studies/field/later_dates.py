@@ -1,7 +1,7 @@
 """Finds decisions whose record names a date, or shows a web page, from after the day of the decision.
 
 A later date is only a sign of a leak, since an agent may well mention next week's earnings. docs/results/field.md
-says how many of a sample were real.
+says how many were real.
 """
 
 import json

@@ -81,7 +81,7 @@ def test_every_later_date_is_labelled_and_counted_as_published():
     counts, hits = leaks.count_leaks(groups)
     assert markdown(counts) in PAGE
     labels = [row[4] for row in hits.rows]
-    assert (len(labels), labels.count("leak"), labels.count("unread")) == (20 + 18, 8 + 11, 0)
+    assert (len(labels), labels.count("leak"), labels.count("unread")) == (20 + 18, 8 + 13, 0)
 
 
 def test_trading_agents_quotes_a_price_of_2025_on_most_days():
