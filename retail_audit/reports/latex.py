@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from retail_audit.core.text import printable
-from retail_audit.reports.tables import Bounds, Cell, Compound, Label, Listing, Row, Table, cell_text
+from retail_audit.reports.tables import MINUS, Bounds, Cell, Compound, Label, Listing, Row, Table, cell_text
 
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
@@ -39,13 +39,14 @@ _SPELLED = {
     "\N{RIGHT DOUBLE QUOTATION MARK}": "{''}",
     "\N{EN DASH}": r"\textendash{}",
     "\N{EM DASH}": r"\textemdash{}",
-    "\N{MINUS SIGN}": "$-$",
+    MINUS: "$-$",
 }
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
 _NEGATIVE = re.compile(r"(?<![\w.])-(?=\d)")
-_BROAD, _SLIM = re.compile("[A-Zmw%+=<>@&#\N{MINUS SIGN}]"), re.compile(r"[ .,:;()\[\]/fijlrt-]")
+_BROAD, _SLIM = re.compile(f"[A-Zmw%+=<>@&#{MINUS}]"), re.compile(r"[ .,:;()\[\]/fijlrt-]")
+_NESTED = r"\begin{tabular}[t]{@{}r@{}}%s\end{tabular}"
 _LONGEST_WORD = 16
 _ROOMY_TEXT, _LEAST_TEXT = 26, 16  # The characters on a line of a text column that wraps.
 _MOST_CHARACTERS = 3000  # Of a cell. TeX cannot set a box that is many pages long.
@@ -100,10 +101,18 @@ def as_latex(table: Table | Listing) -> str:
     if _room(columns, _SIZES[0]) < _ROOMY_TEXT:
         columns = [column.stacked() for column in columns]
     parts = _parts(columns)
-    size = next((size for size in _SIZES if all(_room(part, size) >= _ROOMY_TEXT for part in parts)), _SIZES[-1])
+    size = _size(parts)
     indents = [False, *(isinstance(row, Row) and row.part for row in table.rows)]
     body = "\n\\par\\medskip\\noindent\n".join(_tabular(part, size, indents) for part in parts)
     return "% Needs \\usepackage{booktabs}.\n" + (f"{{{size.commands}%\n{body}}}\n" if size.commands else f"{body}\n")
+
+
+def _size(parts: Sequence[Sequence[_Column]]) -> _Size:
+    """The normal size if no text then wraps, or else the largest smaller one that leaves text enough room."""
+    normal, *smaller = _SIZES
+    if all(_room(part, normal) == normal.line for part in parts):
+        return normal
+    return next((size for size in smaller if all(_room(part, size) >= _ROOMY_TEXT for part in parts)), smaller[-1])
 
 
 def _parts(columns: list[_Column]) -> list[list[_Column]]:
@@ -121,10 +130,10 @@ def _tabular(columns: Sequence[_Column], size: _Size, indents: Sequence[bool]) -
     room = max(_room(columns, size), _LEAST_TEXT)
     wraps = [not column.has_figures and column.width > room for column in columns]
     kinds = "".join(
-        rf"p{{{room / size.line:.2f}\linewidth}}" if wrapped else "r" if column.has_figures else "l"
+        rf"p{{{100 * room // size.line / 100:.2f}\linewidth}}" if wrapped else "r" if column.has_figures else "l"
         for column, wrapped in zip(columns, wraps, strict=True)
     )
-    head, *body = (_row(columns, wraps, at, indent) for at, indent in enumerate(indents))
+    head, *body = (_row(columns, wraps, room, at, indent) for at, indent in enumerate(indents))
     lines = [rf"\begin{{tabular}}{{@{{}}{kinds}@{{}}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
     return "\n".join([*lines, r"\end{tabular}"])
 
@@ -160,13 +169,13 @@ def _has_figures(cells: Sequence[Cell]) -> bool:
 
 
 def _is_figure(cell: Cell) -> bool:
-    return isinstance(cell, int | float | Compound) and not isinstance(cell, Label)
+    return (isinstance(cell, int | float | Compound) or cell == "n/a") and not isinstance(cell, Label)
 
 
 def _shown(cell: Cell) -> str:
     """A cell's text, with a true minus sign in a figure, and with any character that TeX lacks spelled out."""
     if _is_figure(cell):
-        return _NEGATIVE.sub("\N{MINUS SIGN}", cell_text(cell))
+        return _NEGATIVE.sub(MINUS, cell_text(cell))
     text = unicodedata.normalize("NFKC", printable(cell_text(cell)))
     text = "".join(one if _spelled(one) else f"[U+{ord(one):04X}]" for one in text[: _MOST_CHARACTERS + 1])
     return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "..."
@@ -182,11 +191,16 @@ def _room(columns: Sequence[_Column], size: _Size) -> int:
     return next(filter(fits, range(int(size.line), 0, -1)), 0)
 
 
-def _row(columns: Sequence[_Column], wraps: Sequence[bool], at: int, indent: bool) -> str:
+def _row(columns: Sequence[_Column], wraps: Sequence[bool], room: int, at: int, indent: bool) -> str:
     """A row of the table, which takes a line for each of its tallest cell's. Headings stand on the rule below."""
-    cells = [[_escaped(line, wrapped) for line in one.cells[at]] for one, wrapped in zip(columns, wraps, strict=True)]
+    cells = [
+        [_escaped(line, room if wrapped else None) for line in column.cells[at]]
+        for column, wrapped in zip(columns, wraps, strict=True)
+    ]
     if indent:
-        cells[0][0] = r"\quad " + cells[0][0]
+        cells[0][0] = (r"\hangindent=1em" if wraps[0] else "") + r"\quad " + cells[0][0]
+    if at and any(wraps):  # A second line would come below all of the wrapped text, and seem to be the next row's.
+        cells = [[_NESTED % r" \\ ".join(own)] if own[1:] else own for own in cells]
     for own, wrapped in zip(cells, wraps, strict=True):
         if wrapped:
             own[0] = r"\raggedright " + own[0]
@@ -196,9 +210,9 @@ def _row(columns: Sequence[_Column], wraps: Sequence[bool], at: int, indent: boo
     return "\n".join(" & ".join(line) + end for line in lines)
 
 
-def _escaped(text: str, may_break: bool) -> str:
-    """Text as LaTeX. In a column that wraps, long words such as hashes may break."""
-    words = re.split(rf"(\S{{{_LONGEST_WORD + 1},}})", text) if may_break else [text]
+def _escaped(text: str, room: int | None) -> str:
+    """Text as LaTeX. In a column that wraps, a word such as a hash may break if it would fill the `room`."""
+    words = re.split(rf"([^\s-]{{{room * 3 // 4},}})", text) if room else [text]
     spelled = [
         r"\allowbreak{}".join("".join(map(_spelled, piece)) for piece in (textwrap.wrap(word, 4) if at % 2 else [word]))
         for at, word in enumerate(words)

@@ -47,6 +47,19 @@ def test_a_dict_takes_data_in_memory_and_functions_even_of_one_name():
     assert len(list(Path("out/runs").iterdir())) == 3
 
 
+class Lagging:
+    def __init__(self, minutes):
+        self.minutes = minutes
+
+    def decide(self, obs):
+        return lagging(obs, self.minutes)
+
+
+def test_a_dict_takes_objects_that_decide_and_a_series_as_a_list():
+    study = ra.study({"data": DATA, "policy": [Lagging(1), Lagging(5)], "horizon": pd.Series([10, 30])}, "out")
+    assert study.to_frame().groupby(["policy", "horizon"])["ex_ante"].first().nunique() == 4
+
+
 @pytest.mark.parametrize(
     ("keys", "said"),
     [
@@ -123,6 +136,13 @@ def test_a_pivot_and_a_plot_put_each_condition_in_its_place():
     [dots] = [line for line in axes.lines if line.get_label() == "policy=trend"]
     assert list(dots.get_ydata()) == [alone["trend", horizon].estimate for horizon in (10, 15, 30)]
     assert dots.get_xdata() == pytest.approx([10, 15, 30], abs=0.5)
+
+
+def test_a_name_that_a_row_shares_labels_it():
+    grids = [{"policy": "trend", "name": "Follower"}, {"policy": "random", "name": "Coin"}]
+    study = ra.study({"data": DATA, "horizon": [10, 30], "grid": grids}, "out")
+    pivot = study.tables()["pivot-horizon-ex-ante"]
+    assert pivot[["Condition", "policy"]].to_numpy().tolist() == [["Follower", "trend"], ["Coin", "random"]]
 
 
 def test_memory_that_is_off_is_not_drawn_as_a_number():

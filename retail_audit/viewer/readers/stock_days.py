@@ -20,8 +20,9 @@ from retail_audit.core.policy import Answer, answer_fields
 from retail_audit.core.text import episode_title
 from retail_audit.panels.intraday.panel import Panel, minute_prices
 from retail_audit.reports.tables import BPS, NAMED_BPS, PERCENT
-from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.inference.noise import ex_ante_terms
+from retail_audit.scorers.returns import long_only_by_day
 from retail_audit.viewer.content import (
     DATE,
     FAILURES,
@@ -73,7 +74,7 @@ def read(path: Path) -> Reading:
 
 def _stock_days(evidence: Evidence) -> Episodes:
     decisions, dates = evidence.decisions, evidence.decisions.dates.astype(str)
-    ex_ante, earned = _ex_ante(decisions), (decisions.long * decisions.earned_bps).sum(axis=1)
+    ex_ante, earned = _ex_ante(decisions), long_only_by_day(decisions)
     return Episodes(
         shelf=Shelf(evidence.words.stock_day, _COLUMNS, "ex_ante"),
         cells={
@@ -95,8 +96,7 @@ def _stock_days(evidence: Evidence) -> Episodes:
 
 def _ex_ante(decisions: Decisions) -> Floats:
     """Each stock-day's F. Where the score leaves the mean undefined, so is every one."""
-    weights = timing.ex_ante_weights(decisions, timing.usual_actions(decisions)[decisions.date_index])
-    return np.where(decisions.scored & decisions.varies, (weights * decisions.earned_bps).sum(axis=1), np.nan)
+    return np.where(decisions.scored & decisions.varies, ex_ante_terms(decisions).sum(axis=1), np.nan)
 
 
 def _generated(evidence: Evidence, rows: Sequence[int]) -> Callable[[int], Story]:
@@ -129,21 +129,19 @@ def _explain(run: Run, sample: Panel, place: int, records: Records, charts: Path
 
 def _logged(evidence: Evidence, rows: Sequence[int]) -> Callable[[int], Story]:
     """The stories of a log or a table, whose price is compounded from its returns."""
-    written, closes, log = evidence.decisions_of(rows), PricePaths.of(evidence).closes, evidence.imported
-    log_rows, times = (log.laid_out()[1], time_labels(log.table.time.to_numpy())) if log else (None, None)
+    written, closes = evidence.decisions_of(rows), PricePaths.of(evidence).closes
+    if log := evidence.imported:
+        log_rows, times, symbols = log.laid_out()[1], time_labels(log.table.time.to_numpy()), log.table.symbol
+        held_before = log.table.action.groupby(symbols).ffill().groupby(symbols).shift().fillna(0).to_numpy(int)
 
     def story(row: int) -> Story:
         own = {step: {"action": one.action, **answer_fields(Answer(one))} for step, one in written[row].items()}
         prices = closes[row, : max(own) + 1]
-        labels = {
-            step: f"Step {step}" if times is None or log_rows is None else times[log_rows[row, step - 1]]
-            for step in own
-        }
-        moments = _moments(evidence, row, own, prices, lambda step: (step - 1, labels[step]))
+        labels = {step: times[log_rows[row, step - 1]] if log else f"Step {step}" for step in own}
+        held = int(held_before[log_rows[row, min(own) - 1]]) if log else 0  # A log's position outlasts its episode.
+        moments = _moments(evidence, row, own, prices, lambda step: (step - 1, labels[step]), held)
         ticks = ticks_of([labels.get(x + 1, "") for x in range(len(prices))])
-        plot = Plot(
-            lines={"Returns, compounded from 100": prices}, ticks=ticks, trades=_trades(moments, prices, log is None)
-        )
+        plot = Plot(lines={"Returns, compounded from 100": prices}, ticks=ticks, trades=_trades(moments, prices, held))
         return Story(title=_title(evidence, row), moments=moments, plot=plot)
 
     return story
@@ -154,10 +152,15 @@ def _title(evidence: Evidence, row: int) -> str:
 
 
 def _moments(
-    evidence: Evidence, row: int, records: Records, prices: Floats, when: Callable[[int], tuple[int, str]]
+    evidence: Evidence,
+    row: int,
+    records: Records,
+    prices: Floats,
+    when: Callable[[int], tuple[int, str]],
+    held: int = 0,
 ) -> list[Moment]:
     """`when` gives a step's place along the chart, and its title. A position stands through a failed decision."""
-    moments, held, returns = [], 0, evidence.decisions.returns_bps[row].tolist()
+    moments, returns = [], evidence.decisions.returns_bps[row].tolist()
     for step, record in records.items():
         (x, title), action, change = when(step), record["action"], returns[step - 1]
         held = held if action is None else action
@@ -177,8 +180,8 @@ def _moments(
     return moments
 
 
-def _trades(moments: Sequence[Moment], prices: Floats, starts_flat: bool = True) -> list[tuple[float, float, int]]:
-    """Each change of position. A log may carry its first over from the episode before."""
+def _trades(moments: Sequence[Moment], prices: Floats, held: int = 0) -> list[tuple[float, float, int]]:
+    """Each change of position, starting from what is `held`."""
     levels = [one.level or 0 for one in moments]
-    changes = np.sign(np.diff(levels, prepend=0 if starts_flat else levels[0])).astype(int).tolist()
+    changes = np.sign(np.diff(levels, prepend=held)).astype(int).tolist()
     return [(one.x, prices[int(one.x)], sign) for one, sign in zip(moments, changes, strict=True) if sign]
