@@ -1,6 +1,6 @@
 """False alarms and power of the phrase test, on simulated decisions whose memos hold ten phrases.
 
-python benchmarks/phrase_calibration.py [--runs 400]
+python benchmarks/phrase_calibration.py [--runs 500]
 
 Each row gives the share of runs in which any of the ten is clear after Holm's correction. A figure is left out where
 its own null hypothesis is false. "Plain" is what the test guards against: the paper's (p - e) r when a phrase is said,
@@ -128,7 +128,7 @@ def one_run(case: Case, seed: int) -> list[bool]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--runs", type=int, default=500)
     runs = parser.parse_args().runs
     print("| The phrases | Timing gap | Ex-ante when said | Gap in long | Plain |\n|---|---|---|---|---|")
     for number, case in enumerate(NULLS):
