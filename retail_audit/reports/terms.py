@@ -36,7 +36,7 @@ TERMS = (
     Term("Undetected", "the data cannot tell the result from luck. That does not show that there is no effect.",
          r"undetected"),
     Term("Unscorable", "the decisions cannot support a test, as when there are too few or they never change.",
-         r"unscorable|scorable"),
+         r"unscorable"),
     Term("Withheld", "no verdict is given, since something missing or assumed could change it.", r"withheld"),
     Term("Timing alpha", "what a policy earned beyond holding its own average position throughout. It is the measure "
          "of the RetailAgent paper, and includes hindsight.",
@@ -48,7 +48,7 @@ TERMS = (
     Term("Expected ex-ante", "ex-ante timing of the chance with which each action was drawn, which has less noise.",
          r"expected ex-ante", r"chance with which each action was drawn"),
     Term("Hedged", "with the mean return of the date's other stocks taken off.", r"hedged", r"Hedging takes"),
-    Term("Switch", "a change from long to flat, or back. A switching stock-day has at least one.",
+    Term("Switch", "a change from long to flat, or back.",
          r"switch(es|ing)?(?! timing)", r"switch between long and flat"),
     Term("Switch timing", "timing that compares each position only with the earlier ones of the same episode, so it "
          "has no hindsight.", r"switch timing", r"Switch timing compares"),
@@ -75,7 +75,7 @@ TERMS = (
     Term("P(long)", "the probability that the policy gave to being long.", r"P\(long"),
     Term("Condition", "a policy or model, with the settings that it is run under.", r"conditions?"),
     Term("Repeat", "the same run again, with other random choices.", r"repeats"),
-    Term("Horizon", "the minutes between decisions.", r"horizon(?==)|(against|and) horizon"),
+    Term("Horizon", "the minutes between decisions.", r"horizon(?==)|(by|and) horizon(?=,)"),
     Term("Active part", "what an agent's choices added to the account, before fees. The passive part is what its "
          "usual exposure to the market gave.", r"active part|active \(", r"active part is what|Active: its"),
     Term("Fill", "a quantity that was bought or sold, at its own price.", r"fills|fill prices?|each fill"),
@@ -91,12 +91,12 @@ TERMS = (
     Term("Always-valid", "of an interval: still right if the run stopped because of what it showed.", r"always-valid"),
     Term("Buy-and-hold", "buying at the start of a window, and keeping the stock to its end.", r"buy-and-hold"),
     Term("Conventions", "the rules by which orders are filled and figures are worked out.", r"conventions"),
-    Term("Sharpe ratio", "the mean return above cash, divided by its standard deviation, over a year. A pooled one "
-         "takes all days as one sample.", r"Sharpe"),
+    Term("Sharpe ratio", "the mean return above cash, divided by its standard deviation, and scaled to a year. A "
+         "pooled one takes all days as one sample.", r"Sharpe"),
     Term("Sortino ratio", "like the Sharpe ratio, but divided by the deviation of the losses alone.", r"Sortino"),
     Term("Calmar ratio", "the yearly return, divided by the size of the largest drawdown.", r"Calmar"),
     Term("Drawdown", "a fall from an earlier peak. A table gives the largest.", r"drawdowns?"),
-    Term("Volatility", "the standard deviation of returns, over a year.", r"volatility"),
+    Term("Volatility", "the standard deviation of returns, scaled to a year.", r"volatility"),
     Term("Regime", "a bull, bear or sideways year, by how much the market gained or lost.", r"regimes?"),
     Term("Alpha and beta", "beta is how far something moves with the market, and alpha is its return beyond that.",
          r"yearly alpha|betas?"),
@@ -122,7 +122,8 @@ def with_definitions(page: Page) -> Page:
         left[:] = [term for term in left if not (term.explained and re.search(term.explained, whole))]
         found = []
         for text in texts:
-            new = [term for term in left if re.search(rf"\b(?:{term.used})(?!\w)", text, re.IGNORECASE)]
+            new = _used_in(text, left)
+            new = _used_in("\n".join([text, *(term.meaning for term in new)]), left)
             left[:] = [term for term in left if term not in new]
             found.append([(term.name, term.meaning) for term in new])
         return found
@@ -137,6 +138,10 @@ def with_definitions(page: Page) -> Page:
             waiting = []
         sections.append(replace(section, blocks=blocks))
     return replace(page, sections=sections, definitions=opening)
+
+
+def _used_in(text: str, terms: Sequence[Term]) -> list[Term]:
+    return [term for term in terms if re.search(rf"\b(?:{term.used})(?!\w)", text, re.IGNORECASE)]
 
 
 def _words(block: Block | Chart) -> Iterator[str]:
