@@ -125,7 +125,7 @@ class Planner:
         """If the intraday audit is skipped, a policy is taken for long or flat until the market shows otherwise."""
         if "intraday" not in self.skipped or entry.sends_orders:
             return False
-        traders = entry.stored("market").get("traders")
+        traders = entry.stored("market").get("traders", [])
         has_traded = traders and any(read_journal(entry.folder("market").journal))
         return not has_traded or traders[0]["name"].startswith(LONG_FLAT)
 
