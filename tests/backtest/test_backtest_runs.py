@@ -360,7 +360,7 @@ class TestTheStoredFormat:
         ("file", "old", "new", "message"),
         [
             ("manifest.json", b'"cash": 100000.0', b'"cash": 5000.0', "damaged"),
-            ("manifest.json", b'"backtest_version": 1', b'"backtest_version": 3', "Upgrade"),
+            ("manifest.json", b'"backtest_version": 1', b'"backtest_version": 4', "Upgrade"),
             ("manifest.json", b'"skipped"', b'"dropped"', "damaged"),
             ("decisions.jsonl", b'"step":2,', b'"step":3,', "does not follow"),
             ("decisions.jsonl", b'"orders":[', b'"orders":[1,', "does not follow"),
