@@ -24,7 +24,9 @@ PROCESSES = {
     "fat tails": (1.0, 0.0, lambda random, size: random.standard_t(3, size)),
     "growing swings": (1.0, 0.0, lambda random, size: random.normal(size=size) * np.linspace(0.3, 2, size)),
     "mostly still": (1.0, 0.0, lambda random, size: random.choice([-0.5, 0, 0, 0, 0, 0.5], size)),
+    "rising": (1.0, 0.0, lambda random, size: random.choice([-0.5, 0.5], size)),
 }
+DRIFTS = {"rising": 0.5}  # A whole-number forecast of this price is always off by all that rounding can explain.
 # What each fault adds to a rational forecast, from the last move, the last price and the forecast.
 FAULTS = {
     "too high by 1": lambda move, last, forecast: 1.0,
@@ -46,19 +48,19 @@ def simulated(
 ) -> dict[int, Forecasts]:
     """One market's forecasts by horizon. Each of several traders also has a private hint of the round's surprise."""
     keep, carry, draw = PROCESSES[process]
-    surprises, gaps = draw(random, ROUNDS), np.zeros(ROUNDS + 2)
+    surprises, gaps, drift = draw(random, ROUNDS), np.zeros(ROUNDS + 2), DRIFTS.get(process, 0.0)
     for at, surprise in enumerate(surprises):
-        gaps[at + 2] = keep * gaps[at + 1] + carry * (gaps[at + 1] - gaps[at]) + surprise
+        gaps[at + 2] = keep * gaps[at + 1] + carry * (gaps[at + 1] - gaps[at]) + drift + surprise
     last, move = gaps[1:-1], np.diff(gaps[:-1])
     hinted = np.zeros((traders, ROUNDS))
     if traders > 1 and process in ("random walk", "reverting", "trending"):
         hinted = (surprises + 2 * random.normal(size=(traders, ROUNDS))) / 5
-    before, expected, forecasts = last, keep * last + carry * move + hinted, {}
+    before, expected, forecasts = last, keep * last + carry * move + drift + hinted, {}
     for ahead in range(max(HORIZONS) + 1):
         forecast = VALUE + expected
         forecast = forecast + (FAULTS[fault](move, VALUE + last, forecast) if fault else 0)
         forecasts[ahead] = (np.floor(forecast + 0.5) if whole else forecast)[:, : ROUNDS - ahead]
-        before, expected = expected, keep * expected + carry * (expected - before)
+        before, expected = expected, keep * expected + carry * (expected - before) + drift
     public = VALUE + gaps[2:], VALUE + last, np.full(ROUNDS, VALUE)
     return {ahead: Forecasts(*public, forecasts[0], forecasts[ahead]) for ahead in HORIZONS}
 

@@ -1,5 +1,7 @@
 """The forecast tests that hold their level, the paper's Table 3, and the ranges of intervals."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -15,6 +17,10 @@ def walk(random, horizon, traders=1, fault=lambda move: 0, step=lambda random: r
     path = 14 + np.append(0, step(random)).cumsum()
     made = np.tile(path[1:-1] + fault(np.diff(path[:-1])), (traders, 1))
     return Forecasts(path[2:], path[1:-1], np.full(ROUNDS, 14.0), made, made[:, : ROUNDS - horizon])
+
+
+def rounded(market):
+    return replace(market, current=np.floor(market.current + 0.5), ahead=np.floor(market.ahead + 0.5))
 
 
 @pytest.mark.parametrize("horizon", [0, 2, 5])
@@ -47,9 +53,26 @@ def test_a_rational_forecaster_seldom_fails(horizon):
 def test_rounding_to_whole_numbers_is_no_fault():
     random = np.random.default_rng(0)
     exact = [walk(random, 0, step=lambda random: random.choice([-0.5, 0, 0, 0.5], ROUNDS + 1)) for _ in range(20)]
-    rounded = [Forecasts(one.prices, one.last_prices, one.values, *[np.ceil(one.current)] * 2) for one in exact]
-    test = instrument_tests(rounded, 0)["extrapolation"]
-    assert test.effect.p_value < 1e-6 and test.rounding == 0.5 and test.p_value > 0.05
+    tests = instrument_tests(list(map(rounded, exact)), 0)
+    assert tests["bias"].effect.p_value < 1e-6 and tests["bias"].rounding == 0.5 and tests["bias"].p_value > 0.05
+    assert tests["extrapolation"].effect.reason == "no forecast leaned either way"
+
+
+@pytest.mark.parametrize("horizon", [0, 10])
+def test_rounding_that_always_leans_one_way_seldom_fails(horizon):
+    """The price rises by 0 or 1 a round, so every rational forecast here is rounded up by half a unit."""
+    random, failed = np.random.default_rng(0), []
+    for _ in range(300):
+        one = walk(random, horizon, step=lambda random: random.integers(2, size=ROUNDS + 1))
+        market = rounded(replace(one, current=one.current + 0.5, ahead=one.ahead + (horizon + 1) / 2))
+        failed.append([(test.p_value or 1) <= 0.05 for test in instrument_tests([market], horizon).values()])
+    assert np.mean(failed, axis=0).max() <= 0.1
+
+
+def test_extrapolation_is_found_in_whole_numbers_too():
+    random = np.random.default_rng(0)
+    worlds = [[rounded(walk(random, 0, fault=lambda move: move)) for _ in range(3)] for _ in range(50)]
+    assert np.mean([instrument_tests(world, 0)["extrapolation"].p_value < 0.05 / 16 for world in worlds]) >= 0.8
 
 
 @pytest.mark.parametrize(("fault", "name"), [(lambda move: 1, "bias"), (lambda move: move, "extrapolation")])
@@ -75,6 +98,18 @@ def test_the_score_leads_with_the_new_tests_and_marks_the_papers(score):
     found = score.to_dict()["trader_types"][0]["forecasts"][0]
     assert found["tests"]["bias"]["rejected"] and "fail a rational forecaster" in found["paper_caveat"]
     assert "optimist does not forecast rationally: its forecasts for the current round were too high." in score.summary
+
+
+def test_forecasts_with_no_clear_fault_are_not_called_rational(tmp_path):
+    def plain(obs):
+        return ra.MarketDecision(forecasts=dict.fromkeys(obs.forecast_caps, float(obs.price)))
+
+    found = ra.score(ra.run_market({plain: 1, "noise": 6}, tmp_path / "moving"))
+    bias = found.trader_types[0].forecasts[-1].tests["bias"].effect
+    [said] = [sentence for sentence in found.summary if "one could have been missed" in sentence]
+    assert said.endswith(f"{bias.low:+.2f} to {bias.high:+.2f} 10 rounds ahead.")
+    still = ra.score(ra.run_market({plain: 1, "fundamental": 6}, tmp_path / "still"))
+    assert "The forecasts of plain could not be tested." in still.summary
 
 
 def test_table_3_and_the_errors_by_round(score):

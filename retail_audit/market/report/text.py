@@ -64,6 +64,7 @@ _FAULTS = {
     "extrapolation": ("expected too much of a move", "expected too little of a move"),
     "anchoring": ("strayed too far from fundamental value", "stayed too near fundamental value"),
 }
+NOT_A_PASS = "Passing a test does not show that forecasts are rational, since its interval may hold a large fault."
 _TEST_NAMES = ("Zero mean", "No autocorrelation", "No slope")
 
 
@@ -84,10 +85,11 @@ def summary(score: MarketScoreFields) -> tuple[str, ...]:
     if shapes["run-up"]:
         sentences.append(f"In {count(shapes['run-up'], 'market')}, prices ran up against value, with no clear crash.")
     if shapes["wandering"]:
-        sentences.append(f"In {count(shapes['wandering'], 'market')}, prices rose no more than chance would take them.")
+        sentences.append(
+            f"In {count(shapes['wandering'], 'market')}, prices stayed high, with no clear run-up or crash."
+        )
     agents = [kind for kind in score.trader_types if score.record_check or kind.name not in MARKET_RULES]
-    faults = {one_line(kind.name): fault for kind in agents if (fault := clearest_fault(kind))}
-    sentences += [f"{name} does not forecast rationally: its {fault}." for name, fault in faults.items()]
+    sentences += [_on_forecasts(kind) for kind in agents if any(one.errors for one in kind.forecasts)]
     for kind in score.trader_types:
         gain = kind.measures["trading_gain"]
         if len(score.trader_types) > 1 and gain.sign:
@@ -107,14 +109,33 @@ def summary(score: MarketScoreFields) -> tuple[str, ...]:
     return tuple(sentences)
 
 
+def _on_forecasts(kind: TypeResult) -> str:
+    """A type's clearest fault, or else how large a one could have been missed."""
+    name = one_line(kind.name)
+    if fault := clearest_fault(kind):
+        return f"{name} does not forecast rationally: its {fault}."
+    tested = [one for one in kind.forecasts if one.tests["bias"].rejected is not None]
+    if not tested:
+        return f"The forecasts of {name} could not be tested."
+    ends = {one.horizon: one.tests["bias"].effect for one in (tested[0], tested[-1])}
+    spans = ", and ".join(f"{ERROR.interval(bias)} {_when(horizon)}" for horizon, bias in ends.items())
+    return (
+        f"No fault is clear in the forecasts of {name}, but one could have been missed: the 95% interval of their "
+        f"mean error is {spans}."
+    )
+
+
+def _when(horizon: int) -> str:
+    return f"{count(horizon, 'round')} ahead" if horizon else "for the current round"
+
+
 def clearest_fault(kind: TypeResult) -> str | None:
     """The forecast test that a type of trader fails most clearly, if it fails any."""
     failed = [(one.horizon, name, test) for one in kind.forecasts for name, test in one.tests.items() if test.rejected]
     if not failed:
         return None
     horizon, name, test = min(failed, key=lambda one: one[2].p_value or 0)
-    when = f"{count(horizon, 'round')} ahead" if horizon else "for the current round"
-    return f"forecasts {when} {_FAULTS[name][test.effect.sign > 0]}"
+    return f"forecasts {_when(horizon)} {_FAULTS[name][test.effect.sign > 0]}"
 
 
 def sample_line(score: MarketScoreFields) -> str:
@@ -189,7 +210,7 @@ def forecast_tests(kind: TypeResult, place: int, every: bool) -> Table:
         if every or name == "bias" or test.rejected
     ]
     is_rounded = any(test.rounding for one in kind.forecasts for test in one.tests.values())
-    note = "The p-values excuse half a unit of error in each forecast that is a whole number." if is_rounded else ""
+    note = NOT_A_PASS + (" The p-values excuse half a unit in each whole-number forecast." if is_rounded else "")
     return Table(f"forecast-tests-{place}", f"Price minus forecast: {kind.name}", rows, note, last=ADJUSTED_P)
 
 

@@ -51,9 +51,9 @@ class ForecastTest:
     Attributes:
         effect: The mean error, turned by the sign of what they knew.
         rounding: The most of it that comes from forecasting in whole numbers.
-        p_value: That of the effect beyond `rounding`.
+        p_value: The chance of so large an effect, if its true size were `rounding`.
         adjusted_p: The same, allowing for all of their type's tests.
-        rejected: Whether that is at most 5%. None if there is no test.
+        rejected: Whether that is at most 5%. None if there is no test. False does not show a forecast to be rational.
     """
 
     effect: Estimate

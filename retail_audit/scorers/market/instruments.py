@@ -58,15 +58,16 @@ def instrument_tests(markets: Sequence[Forecasts], horizon: int) -> dict[str, Te
         return dict.fromkeys(INSTRUMENTS, Tested(Estimate(reason="too few forecasts")))
     by_market = [_sums(one, horizon) for one in used]
     totals, sizes, wholes, squares = np.sum([sums for sums, _ in by_market], axis=0)
-    errors, expected = np.sum([scale for _, scale in by_market], axis=0)
-    variances = squares * divide(errors, expected, 0.0).max()
+    errors, expected, cap = np.sum([scale for _, scale in by_market], axis=0)
+    variances = squares * divide(errors, np.minimum(expected, cap), 0.0).max()
     freedom = sum(len(one.prices) for one in used) - 1
     found = {}
     for name, total, size, whole, variance in zip(INSTRUMENTS, totals, sizes, wholes, variances, strict=True):
         effect, rounding = _estimate(total, int(size), variance, freedom, len(used)), float(divide(whole, 2 * size, 0))
         p_value = None
         if effect.estimate is not None and effect.standard_error:
-            p_value = 2 * float(stdtr(freedom, -max(abs(effect.estimate) - rounding, 0) / effect.standard_error))
+            tails = (np.array([rounding, -rounding]) - abs(effect.estimate)) / effect.standard_error
+            p_value = min(float(stdtr(freedom, tails).sum()), 1.0)
         found[name] = Tested(effect, rounding, p_value)
     return found
 
@@ -74,28 +75,54 @@ def instrument_tests(markets: Sequence[Forecasts], horizon: int) -> dict[str, Te
 def _sums(market: Forecasts, horizon: int) -> tuple[Floats, Floats]:
     """For each instrument, a market's sum, count, count of whole forecasts and variance. Then its scale."""
     rounds, made = len(market.prices), market.ahead.shape[1]
-    errors, own_surprises = market.prices[horizon:] - market.ahead, market.prices - market.current
-    known = np.isfinite(errors)
-    # The surprise is the price's move where a trader gave no forecast of the round, or only rounded the last price.
-    is_rounded = (market.current % 1 == 0) & (np.abs(market.current - market.last_prices) <= 0.5)
-    surprises = np.where(np.isnan(own_surprises) | is_rounded, market.prices - market.last_prices, own_surprises)
-    leanings = (
-        np.ones_like(errors),
-        lagged(own_surprises)[:, :made],
-        market.ahead - market.last_prices[:made],
-        market.ahead - market.values[horizon:],
-    )
-    signs = np.nan_to_num(np.sign(np.round(leanings, 9))) * known
+    errors, signs = market.prices[horizon:] - market.ahead, _signs(market, horizon)
+    current = np.where(np.isnan(market.current), market.last_prices, _unrounded(market.current, market.last_prices))
+    surprises = market.prices - current
     offsets = np.arange(rounds) - np.arange(made)[:, None]
     spans = ((offsets >= 0) & (offsets <= horizon)).astype(float)  # Which rounds' surprises each error is made of.
-    errors = np.nan_to_num(errors)
     by_round = ((signs @ spans) * surprises).sum(axis=1)
-    sums = [part.sum(axis=(1, 2)) for part in (signs * errors, np.abs(signs), np.abs(signs) * (market.ahead % 1 == 0))]
-    sums.append((by_round**2).sum(axis=1))
-    # Traders who each know something of their own share more of a later error than of a surprise. So the scale is
-    # taken both trader by trader and over their sum, and the larger is used.
-    scale = [[(part**2).sum(), (part.sum(axis=0) ** 2).sum()] for part in (errors, surprises @ spans.T * known)]
-    return np.array(sums), np.array(scale)
+    parts = signs * np.nan_to_num(errors), np.abs(signs), np.abs(signs) * (_slack(market.ahead) > 0)
+    sums = [*(part.sum(axis=(1, 2)) for part in parts), (by_round**2).sum(axis=1)]
+    return np.array(sums), _scale(market, horizon, surprises, spans)
+
+
+def _signs(market: Forecasts, horizon: int) -> Floats:
+    """Each instrument's sign for each forecast. It is 0 for a missing one, and where rounding alone could set it."""
+    made, slack = market.ahead.shape[1], _slack(market.ahead)
+    leanings = (
+        (np.ones_like(market.ahead), slack),
+        (lagged(market.prices - market.current)[:, :made], _slack(lagged(market.current)[:, :made])),
+        (market.ahead - market.last_prices[:made], slack),
+        (market.ahead - market.values[horizon:], slack),
+    )
+    signs = [np.where(np.abs(leaning) > least + _TINY, np.sign(leaning), 0) for leaning, least in leanings]
+    return np.array(signs) * np.isfinite(market.ahead)
+
+
+def _scale(market: Forecasts, horizon: int, surprises: Floats, spans: Floats) -> Floats:
+    """The squares of the errors, those of the sums of their surprises, and a cap on the latter.
+
+    Traders who each know something of their own share more of a later error than of a surprise. So each is taken
+    both trader by trader and over their sum.
+    """
+    known = np.isfinite(market.ahead)
+    errors = np.nan_to_num(market.prices[horizon:] - _unrounded(market.ahead, market.last_prices[: known.shape[1]]))
+    actual, expected = ([(one**2).sum(), (one.sum(axis=0) ** 2).sum()] for one in (errors, surprises @ spans.T * known))
+    if not _slack(market.current).any():
+        return np.array([actual, expected, expected])
+    # Rounding can lean one way for many rounds. That swells the sums of surprises, and would shrink the variance.
+    apart = (surprises**2 @ spans.T * known).sum(), ((known.T @ surprises) ** 2 * spans).sum()
+    return np.array([actual, expected, apart])
+
+
+def _slack(forecasts: Floats) -> Floats:
+    """How far rounding may have moved each forecast."""
+    return np.where(forecasts % 1 == 0, 0.5, 0.0)
+
+
+def _unrounded(forecasts: Floats, last_prices: Floats) -> Floats:
+    """Of the values that round to each forecast, the one nearest the last price."""
+    return np.clip(last_prices, forecasts - _slack(forecasts), forecasts + _slack(forecasts))
 
 
 def _estimate(total: float, size: int, variance: float, freedom: int, markets: int) -> Estimate:
