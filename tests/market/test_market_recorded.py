@@ -107,7 +107,8 @@ def test_fractional_limits_are_cleared_as_fits_the_record(read, price, floored):
 
 
 def test_a_design_that_the_record_contradicts_is_warned_of(whole, read):
-    warnings = " ".join(read(whole, dividends=(1, 2), shares=1).warnings)
+    warnings = " ".join(read(whole, dividends=(1, 2), shares=1, cash=1).warnings)
+    assert "Check --cash" in warnings
     assert "a dividend of 0.4, which the design lacks" in warnings and "Check --shares" in warnings
 
 
@@ -128,6 +129,61 @@ def test_traders_with_other_names_in_the_forecasts_are_not_joined_or_counted_twi
     found, joined = read(orders_of(whole), forecasts), read(whole)
     assert found.measures["turnover"] == joined.measures["turnover"] and found.markets[0].size == 7
     assert found.trader_types[0].forecasts == joined.trader_types[0].forecasts and found.trader_types[0].count == 4
+
+
+def test_otrees_names_are_understood(whole, read):
+    owners = {"round": "subsession.round_number", "trader": "participant.code", "market": "session.code"}
+    owners |= {"market_price": "group.price", "volume": "group.volume", "dividend": "subsession.dividend"}
+    export = whole.replace({"side": {"buy": "Buyer", "sell": "Seller"}}).rename(
+        columns=lambda name: owners.get(name, f"player.{name}")
+    )
+    found, truth = read(export.assign(**{"group.id_in_subsession": 1})), read(whole)
+    assert found.markets == truth.markets and found.trader_types == truth.trader_types
+
+
+def test_the_groups_of_a_session_and_of_other_sessions_are_kept_apart(whole, read):
+    orders = orders_of(whole).drop(columns=["market_price", "volume", "filled"])
+    grouped = orders.assign(session=np.where(orders.market < 3, "am", "pm"), group=2 - orders.market % 2)
+    found = read(grouped := grouped.drop(columns="market"))
+    assert [one.name for one in found.markets] == ["am/1", "am/2", "pm/1"]
+    assert [one.prices for one in found.markets] == [one.prices for one in read(whole).markets]
+    with pytest.raises(ra.InputError, match="stands for several markets"):
+        read(grouped, pd.DataFrame({"session": ["am"], "treatment": "calm"}))
+
+
+def test_a_table_may_name_only_the_market_and_write_its_numbers_as_decimals(whole, read):
+    forecasts = whole[[*PLACE, *FORECASTS]].astype(float)
+    found = read(whole.drop(columns=FORECASTS).assign(session="am"), forecasts)
+    assert found.trader_types == read(whole).trader_types
+
+
+def test_a_last_round_with_no_orders_counts_if_the_record_says_that_none_traded(whole, read):
+    results = whole[["market", "round", "market_price", "volume"]].drop_duplicates()
+    results.loc[results["round"] == 14, "volume"] = 0
+    found = read(orders_of(whole).query("round < 14"), results)
+    assert [(len(one.prices), one.volumes[-1]) for one in found.markets] == [(12, 0)] * 3
+
+
+def test_forecasts_that_stop_early_are_not_moved_in_silence(whole, read):
+    tables = orders_of(whole), whole[[*PLACE, *FORECASTS]].query("round <= 12")
+    assert "taken to be the first after the practice" in " ".join(read(*tables).warnings)
+    errors = [read(*some, rounds=14, practice_rounds=0).trader_types[0].forecasts[0] for some in (tables, [whole])]
+    assert errors[0].by_round.mean == (*errors[1].by_round.mean[:12], None, None)
+
+
+def test_forecasts_are_never_dropped_in_silence(whole, read):
+    with pytest.raises(ra.InputError, match=r'"forecast_1".*Give --horizons'):
+        read(whole.rename(columns={"forecast_5": "forecast_1"}))
+    found = read(orders_of(whole), whole[[*PLACE, *FORECASTS]].assign(market=whole.market + 10))
+    assert "no orders or prices: 3 markets (11, 12, 13)" in " ".join(found.warnings)
+
+
+def test_practice_that_is_marked_must_be_the_designs(whole, read):
+    marked = orders_of(whole).drop(columns=["market_price", "volume"]).assign(is_practice=lambda t: t["round"] <= 2)
+    assert len(read(marked).markets) == 3
+    restarted = marked.assign(round=marked["round"] - 2 * ~marked.is_practice)
+    with pytest.raises(ra.InputError, match="number the rounds straight through"):
+        read(restarted, practice_rounds=0)
 
 
 def test_the_command_reads_a_folder_and_picks_a_treatment(cli, whole):

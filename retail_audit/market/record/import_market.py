@@ -107,7 +107,9 @@ def _complete(sessions: Sequence[Session], settings: MarketSettings) -> tuple[li
     left_out: list[Session] = []
     for session in sessions:
         priced = sum(number in session.orders or ("market_price", number) in session.facts for number in scored)
-        is_whole = scored[-1] in (session.order_rounds or session.rounds) and 3 * priced >= 2 * len(scored)
+        is_whole = scored[-1] in (
+            session.order_rounds if session.orderers else session.rounds
+        ) and 3 * priced >= 2 * len(scored)
         (kept if is_whole else left_out).append(session)
     if not kept:
         raise InputError(
@@ -121,6 +123,10 @@ def _complete(sessions: Sequence[Session], settings: MarketSettings) -> tuple[li
             "Check the trader column, or choose some markets with --only."
         )
     return kept, left_out
+
+
+def _has_prices(session: Session) -> bool:
+    return bool(session.orders) or any(name == "market_price" for name, _ in session.facts)
 
 
 def _are_apart(session: Session) -> bool:
@@ -161,8 +167,10 @@ def _warnings(
     def named(some: Sequence[Session]) -> str:
         return f"{count(len(some), 'market')} ({one_line(', '.join(one.name for one in some), 120)})"
 
-    if left_out:
-        yield f"Left out as cut short: {named(left_out)}."
+    if short := list(filter(_has_prices, left_out)):
+        yield f"Left out as cut short: {named(short)}."
+    if bare := [session for session in left_out if not _has_prices(session)]:
+        yield f"Left out for having no orders or prices: {named(bare)}. Check that every table names them alike."
     if counts["price_differences"] or counts["volume_differences"]:
         yield (
             f"Our clearing of the orders gives another price in {counts['price_differences']:,} of "

@@ -37,6 +37,7 @@ class MeasuredMarket:
         rejections: For each trader, by reason.
         failures: Likewise.
         oversold: Whether a trader came to hold fewer than no shares.
+        overspent: Whether one came to hold less than no cash.
     """
 
     number: int
@@ -57,6 +58,7 @@ class MeasuredMarket:
     rejections: Sequence[Counter[str]]
     failures: Sequence[Counter[str]]
     oversold: bool
+    overspent: bool
 
     @property
     def tested(self) -> Array:
@@ -132,6 +134,7 @@ def _measure(
         rejections=[Counter(one.rejected for past in own for one in past.orders if one.rejected) for own in histories],
         failures=[Counter(past.failure for past in own if past.failure) for own in histories],
         oversold=bool((shares < 0).any()),
+        overspent=any(past.cash is not None and past.cash < 0 for own in histories for past in own),
     )
 
 

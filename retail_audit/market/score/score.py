@@ -195,6 +195,8 @@ def _record_warnings(run: MarketRun, measured: Sequence[MeasuredMarket]) -> Iter
         )
     if oversold := sum(one.oversold for one in measured):
         yield f"In {count(oversold, 'market')} a trader sells more shares than the design gives it. Check --shares."
+    if overspent := sum(one.overspent for one in measured):
+        yield f"In {count(overspent, 'market')} a trader spends more cash than the design gives it. Check --cash."
 
 
 def _warnings(
