@@ -106,10 +106,10 @@ def test_forecasts_with_no_clear_fault_are_not_called_rational(tmp_path):
 
     found = ra.score(ra.run_market({plain: 1, "noise": 6}, tmp_path / "moving"))
     bias = found.trader_types[0].forecasts[-1].tests["bias"].effect
-    [said] = [sentence for sentence in found.summary if "one could have been missed" in sentence]
-    assert said.endswith(f"{bias.low:+.2f} to {bias.high:+.2f} 10 rounds ahead.")
+    said = " ".join(str(found).split())
+    assert "one could have been missed" in said and f"{bias.low:+.2f} to {bias.high:+.2f} 10 rounds ahead." in said
     still = ra.score(ra.run_market({plain: 1, "fundamental": 6}, tmp_path / "still"))
-    assert "The forecasts of plain could not be tested." in still.summary
+    assert "These forecasts could not be tested." in str(still)
 
 
 def test_table_3_and_the_errors_by_round(score):

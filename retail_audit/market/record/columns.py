@@ -139,6 +139,6 @@ def _refuse_other_horizons(table: InputTable, horizons: Sequence[int]) -> None:
         if name not in table.written_as.values() and re.fullmatch(r"(player)?forecast\d+", name_key(name)):
             raise InputError(
                 f'{table.name} has a column "{one_line(name)}", and the design\'s horizons are '
-                f"{', '.join(map(str, horizons))}. Give --horizons, or name each column for its rounds ahead, with "
-                "forecast_0 for the current round."
+                f"{', '.join(map(str, horizons))}. Give --horizons and --forecast-caps, or name each column for its "
+                "rounds ahead, with forecast_0 for the current round."
             )

@@ -107,9 +107,8 @@ def _complete(sessions: Sequence[Session], settings: MarketSettings) -> tuple[li
     left_out: list[Session] = []
     for session in sessions:
         priced = sum(number in session.orders or ("market_price", number) in session.facts for number in scored)
-        is_whole = scored[-1] in (
-            session.order_rounds if session.orderers else session.rounds
-        ) and 3 * priced >= 2 * len(scored)
+        held = session.order_rounds if session.orderers else session.rounds
+        is_whole = scored[-1] in held and 3 * priced >= 2 * len(scored)
         (kept if is_whole else left_out).append(session)
     if not kept:
         raise InputError(

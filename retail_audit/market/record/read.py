@@ -17,7 +17,7 @@ from retail_audit.market.record.columns import SIDES, has_forecasts, has_orders,
 from retail_audit.tables.read import notes_on
 from retail_audit.tables.table import InputTable
 
-_PRACTICE = ("practice", "training", "trial", "true", "yes")
+_PRACTICE = ("practice", "training", "true", "yes")
 
 # An order's trader, side, quantity, limit price and fill.
 OrderRow = tuple[str, str, int, float, int | None]

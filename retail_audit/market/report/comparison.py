@@ -126,7 +126,7 @@ def _forecast_listing(kinds: list[tuple[str, TypeResult]]) -> Listing:
         verdicts = [test.rejected for one in kind.forecasts for test in one.tests.values() if test.rejected is not None]
         failed = sum(verdicts)
         tally = Compound(f"{failed} of {len(verdicts)}", {"": failed, "of": len(verdicts)})
-        rows.append([name, tally, shown.clearest_fault(kind) or ("none is clear" if verdicts else "not tested")])
+        rows.append([name, tally, shown.clearest_fault(kind) or shown.unseen_faults(kind)])
     return Listing("forecast-tests", ["Traders", "Tests failed", "The clearest fault"], rows)
 
 
@@ -155,9 +155,7 @@ def comparison_page(found: MarketComparisonFields) -> Page:
         about = (
             "Nothing that a rational trader knows can predict its errors. A run's own report gives each test of that."
         )
-        sections.append(
-            Section("Forecasts", [f"{about} {shown.NOT_A_PASS}", _forecast_listing(kinds), *forecast_blocks(kinds)])
-        )
+        sections.append(Section("Forecasts", [about, _forecast_listing(kinds), *forecast_blocks(kinds)]))
     return Page(
         title=f"Study {one_line(found.name, 200)}" if found.name else "Markets compared",
         subtitle=f"{count(sum(row.markets for row in found.table), 'market')} of {count(len(found.table), 'kind')}",

@@ -64,7 +64,6 @@ _FAULTS = {
     "extrapolation": ("expected too much of a move", "expected too little of a move"),
     "anchoring": ("strayed too far from fundamental value", "stayed too near fundamental value"),
 }
-NOT_A_PASS = "Passing a test does not show that forecasts are rational, since its interval may hold a large fault."
 _TEST_NAMES = ("Zero mean", "No autocorrelation", "No slope")
 
 
@@ -89,7 +88,8 @@ def summary(score: MarketScoreFields) -> tuple[str, ...]:
             f"In {count(shapes['wandering'], 'market')}, prices stayed high, with no clear run-up or crash."
         )
     agents = [kind for kind in score.trader_types if score.record_check or kind.name not in MARKET_RULES]
-    sentences += [_on_forecasts(kind) for kind in agents if any(one.errors for one in kind.forecasts)]
+    faults = {one_line(kind.name): fault for kind in agents if (fault := clearest_fault(kind))}
+    sentences += [f"{name} does not forecast rationally: its {fault}." for name, fault in faults.items()]
     for kind in score.trader_types:
         gain = kind.measures["trading_gain"]
         if len(score.trader_types) > 1 and gain.sign:
@@ -109,20 +109,14 @@ def summary(score: MarketScoreFields) -> tuple[str, ...]:
     return tuple(sentences)
 
 
-def _on_forecasts(kind: TypeResult) -> str:
-    """A type's clearest fault, or else how large a one could have been missed."""
-    name = one_line(kind.name)
-    if fault := clearest_fault(kind):
-        return f"{name} does not forecast rationally: its {fault}."
+def unseen_faults(kind: TypeResult) -> str:
+    """For a type with no clear fault in its forecasts, how large a one could have been missed."""
     tested = [one for one in kind.forecasts if one.tests["bias"].rejected is not None]
     if not tested:
-        return f"The forecasts of {name} could not be tested."
+        return "These forecasts could not be tested."
     ends = {one.horizon: one.tests["bias"].effect for one in (tested[0], tested[-1])}
     spans = ", and ".join(f"{ERROR.interval(bias)} {_when(horizon)}" for horizon, bias in ends.items())
-    return (
-        f"No fault is clear in the forecasts of {name}, but one could have been missed: the 95% interval of their "
-        f"mean error is {spans}."
-    )
+    return f"No fault is clear, but one could have been missed: the mean error may be {spans}."
 
 
 def _when(horizon: int) -> str:
@@ -210,8 +204,12 @@ def forecast_tests(kind: TypeResult, place: int, every: bool) -> Table:
         if every or name == "bias" or test.rejected
     ]
     is_rounded = any(test.rounding for one in kind.forecasts for test in one.tests.values())
-    note = NOT_A_PASS + (" The p-values excuse half a unit in each whole-number forecast." if is_rounded else "")
-    return Table(f"forecast-tests-{place}", f"Price minus forecast: {kind.name}", rows, note, last=ADJUSTED_P)
+    notes = [] if clearest_fault(kind) else [unseen_faults(kind)]
+    if is_rounded:
+        notes.append("The p-values excuse half a unit of error in each forecast that is a whole number.")
+    return Table(
+        f"forecast-tests-{place}", f"Price minus forecast: {kind.name}", rows, " ".join(notes), last=ADJUSTED_P
+    )
 
 
 def spread_listing(kinds: Sequence[tuple[str, TypeResult]]) -> Listing:
