@@ -156,6 +156,17 @@ def test_one_cap_covers_every_part_and_the_dry_run_brackets_the_cost(cli, servic
     assert preview["cost"][0] <= done["spend"] <= preview["cost"][1]
 
 
+def test_the_dry_run_allows_for_every_probe_of_a_backtest_and_says_when_it_cannot(tmp_path, no_pages, caplog):
+    settings = only("backtest", "probes", settings=TINY)
+    card_of(tmp_path, settings, policy=planted_agents.clean)
+    made = sum(len(path.read_text().splitlines()) for path in tmp_path.glob("*/probes/decisions.jsonl"))
+    alone = ra.dry_run_scorecard(policy=planted_agents.clean, settings=only("backtest", settings=TINY))
+    assert made <= ra.dry_run_scorecard(policy=planted_agents.clean, settings=settings).decisions - alone.decisions
+    assert "rough" not in caplog.text
+    ra.dry_run_scorecard(policy="finmem", model=lambda prompt: "", settings=settings)
+    assert "The figure for the probes is a rough one" in caplog.text
+
+
 def test_agents_in_one_folder_stand_side_by_side_and_every_link_leads_somewhere(cli):
     name = "<b>x</b>"
     cli("scorecard", "--policy", "trend", "--name", name, "--out", "card", *FLAGS)
@@ -290,6 +301,23 @@ def test_skipping_a_finished_part_keeps_its_answer_unless_it_is_another_run(tmp_
     assert (set(card.samples), card.faults) == ({"intraday", "probes", "market"}, ("chases",))
     card, _ = card_of(tmp_path, only("market", settings=replace(SMALL, stock_days=10)), policy="momentum")
     assert set(card.samples) == {"market"}
+
+
+def test_redoing_failures_leaves_out_the_stale_probes_and_carries_on(tmp_path, no_pages, monkeypatch):
+    def flaky(obs):
+        import os
+
+        return None if os.environ.get("DOWN") and obs.seed % 5 == 0 else obs.seed // 7 % 2
+
+    settings = only("intraday", "probes", "market", settings=replace(TINY, stock_days=8, horizon=65))
+    monkeypatch.setenv("DOWN", "1")
+    card_of(tmp_path, settings, policy=flaky)
+    monkeypatch.delenv("DOWN")
+    card, _ = card_of(tmp_path, settings, policy=flaky, redo_failed=True)
+    assert set(card.samples) == {"intraday", "market"}
+    assert "have since been redone" in card.left_out["probes"]
+    shutil.rmtree(next(tmp_path.glob("*/probes")))
+    assert "probes" in card_of(tmp_path, settings, policy=flaky)[0].samples
 
 
 def test_probes_of_the_backtest_stand_when_the_intraday_audit_is_added(tmp_path, no_pages):
