@@ -290,6 +290,16 @@ def test_the_authors_record_gives_table_1(authors, name, distance, correlation):
 
 
 @pytest.mark.usefixtures("authors")
+def test_the_authors_own_errors_use_the_price_three_rounds_too_early():
+    rows = pd.read_csv(AUTHORS / "forecasts.csv")
+    prices = rows.groupby(["sesion", "round"]).price.first()
+    for place, ahead in enumerate((0, 2, 5, 10)):
+        earlier = prices.reindex(pd.MultiIndex.from_arrays([rows.sesion, rows["round"] + ahead - 3])).to_numpy()
+        gaps = (earlier - rows[f"pl_f{place}"] - rows[f"pl_fcast_err_{place}"]).dropna()
+        assert len(gaps) > 7000 and not gaps.any()
+
+
+@pytest.mark.usefixtures("authors")
 def test_the_authors_record_gives_the_prices_and_forecasts_of_table_3(tmp_path):
     run = ra.import_market(AUTHORS / "forecasts.csv", tmp_path, only=["claude-3.5-sonnet", "mixed"])
     kind = ra.score(run).trader_types[0]

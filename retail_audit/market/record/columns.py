@@ -105,7 +105,7 @@ def market_names(tables: Sequence[InputTable]) -> list[list[str]]:
         return [[name for (name,) in rows] for rows in keys]
     # The name is the market's if that is enough, or else the session's, or else both.
     enough = next((at for at in (1, 0) if len({pair[at] for pair in pairs}) == len(pairs)), None)
-    names = {pair: "/".join(pair) if enough is None else pair[enough] for pair in pairs}
+    names: dict[tuple[str, ...], str] = {pair: "/".join(pair) if enough is None else pair[enough] for pair in pairs}
     return [_named(table, rows, names) for table, rows in zip(tables, keys, strict=True)]
 
 

@@ -60,7 +60,7 @@ def _is_clear(gap: MarketGap) -> bool:
 
 def _legend(found: MarketComparisonFields) -> str:
     sources = {score.reference_source for score in found.runs.values()}
-    path = "the mean price path of people" if "humans" in sources else "the --reference path"
+    path = "the mean price path of people" if "humans" in sources else "a --reference path, if one is given"
     return (
         f"The squared distance is that of prices from fundamental value, and the correlation is with {path}. "
         "Wealth SD is the standard deviation of final portfolio values within a market. Each is a mean over markets."

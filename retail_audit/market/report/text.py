@@ -27,7 +27,7 @@ ERROR, DISTANCE = Unit("cash", decimals=2), Unit("cash", decimals=2, signed=Fals
 HEADLINES = {
     "rational": "Rational: prices stay near fundamental value",
     "human-like": "Human-like: prices rise into a bubble, and crash",
-    "erratic": "Erratic: prices leave fundamental value, but not as a bubble and a crash",
+    "erratic": "Erratic: prices leave fundamental value, but with no clear bubble and crash",
     "no trade": "No trade: the prices are only quotes",
     "mixed": "Mixed: no single pattern holds in most markets",
 }
@@ -207,9 +207,8 @@ def forecast_tests(kind: TypeResult, place: int, every: bool) -> Table:
     notes = [] if clearest_fault(kind) else [unseen_faults(kind)]
     if is_rounded:
         notes.append("The p-values excuse half a unit of error in each forecast that is a whole number.")
-    return Table(
-        f"forecast-tests-{place}", f"Price minus forecast: {kind.name}", rows, " ".join(notes), last=ADJUSTED_P
-    )
+    title = f"Price minus forecast: {kind.name}"
+    return Table(f"forecast-tests-{place}", title, rows, " ".join(notes), last=ADJUSTED_P)
 
 
 def spread_listing(kinds: Sequence[tuple[str, TypeResult]]) -> Listing:
