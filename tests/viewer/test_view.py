@@ -157,7 +157,7 @@ def test_a_logs_position_carries_into_the_next_week(tmp_path, viewed):
 
 
 def test_a_long_account_is_cut_into_months_and_its_failures_are_counted(tmp_path, viewed):
-    prices = bars(("AAA",), pd.bdate_range("2024-04-22", "2024-05-10").astype(str), (("09:30", "15:55"),), every=5)
+    prices = bars(("AAA",), pd.bdate_range("2024-04-22", "2024-05-08").astype(str), (("09:30", "15:55"),), every=5)
     log = prices.iloc[5::60][["symbol", "timestamp"]].assign(
         position=lambda rows: np.resize([1, -1, 0, np.nan], len(rows))
     )
