@@ -29,7 +29,9 @@ _NO_TIMING = "There is no timing to score"
 _TRENDS, _BIASES = ("last-move", "mirror"), ("disposition", "anchor")
 _LEAST_SHIFT = 0.02  # A model's probabilities show shifts that are certain, and too small to matter.
 _LEAST_AGREEMENT = 0.8
-_BY_CHANCE = 0.06
+# What an agent's bubbles are set against, with the shares that benchmarks/market_calibration.py measures.
+_AT_RANDOM = "Traders who quote at random", 0.06, "could be chance"
+_ALWAYS_LONG = "Copies of a policy that is always long", 0.35, "mere buying could explain"
 _ALONE = "That is clear in its own test, but among all this scorecard's tests it could be chance."
 _UNPREDICTABLE = "Nothing in the simulated market can be predicted, so any gain or loss here is luck or fees. Give {}."
 _FLAGS = {"intraday": "minute bars with --data", "backtest": "daily bars with --daily"}
@@ -308,9 +310,10 @@ class Evidence:
         if not bubbles:
             strays = "" if score.classification == "rational" else ", though prices strayed"
             return self._from("bubbles", "market", f"Not in {markets}{strays}", details)
-        details.append(f"Traders who quote at random make a bubble and crash in about {_BY_CHANCE:.0%} of markets.")
-        if bdtrc(bubbles - 1, len(score.markets), _BY_CHANCE) >= LEVEL:
-            return self._from("bubbles", "market", f"In {bubbles:,} of {markets}, which could be chance", details)
+        who, usual, doubt = _ALWAYS_LONG if len(score.trader_types) > 1 else _AT_RANDOM
+        details.append(f"{who} make a bubble and crash in about {usual:.0%} of such markets.")
+        if bdtrc(bubbles - 1, len(score.markets), usual) >= LEVEL:
+            return self._from("bubbles", "market", f"In {bubbles:,} of {markets}, which {doubt}", details)
         return self._from("bubbles", "market", f"Yes, in {bubbles:,} of {markets}", details, tone="bad")
 
 

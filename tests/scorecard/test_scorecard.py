@@ -362,3 +362,8 @@ def test_a_gateways_cap_stops_the_probes_and_says_what_its_estimate_covers(cli, 
     assert "is for the probe alone, and leaves out the market" in said
     assert "pass --skip backtest,recall,probes" in said
     assert 0.05 < 0.007 * len(service.calls) <= 0.1
+
+
+def test_bubbles_that_mere_buying_makes_are_not_laid_at_the_agents_door(tmp_path, no_pages):
+    _, answers = card_of(tmp_path, only("market", settings=ra.ScorecardSettings()), policy="always-long")
+    assert re.fullmatch(r"In [1-5] of 8 markets, which mere buying could explain", answers["bubbles"].answer)
