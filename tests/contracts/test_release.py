@@ -12,8 +12,8 @@ from release import UNFINISHED, cli, decisions, differences, recorded, take_ques
 import retail_audit as ra
 from retail_audit.core.settings.backtest import CONVENTIONS, EARLIER_STANDARD
 
-# Release 1 let these intervals of a market run on past the most that the measure can be.
-BEYOND_RANGE = re.compile(r".*/measures/(duration|forecast_reward)/high was")
+# Release 1 let this interval run on past what a trader can earn, which is 5 for each of its 4 or 31 forecasts.
+BEYOND_RANGE = re.compile(r".*/measures/forecast_reward/high was [\d.]+, and is (20|155)\.0$")
 
 
 @pytest.fixture(scope="module")
