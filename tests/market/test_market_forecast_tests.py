@@ -107,7 +107,7 @@ def test_forecasts_with_no_clear_fault_are_not_called_rational(tmp_path):
     found = ra.score(ra.run_market({plain: 1, "noise": 6}, tmp_path / "moving"))
     bias = found.trader_types[0].forecasts[-1].tests["bias"].effect
     said = " ".join(str(found).split())
-    assert "one could have been missed" in said and f"{bias.low:+.2f} to {bias.high:+.2f} 10 rounds ahead." in said
+    assert "one could have been missed" in said and f"{bias.low:+.2f} to {bias.high:+.2f} for 10 rounds ahead." in said
     still = ra.score(ra.run_market({plain: 1, "fundamental": 6}, tmp_path / "still"))
     assert "These forecasts could not be tested." in str(still)
 

@@ -115,12 +115,8 @@ def unseen_faults(kind: TypeResult) -> str:
     if not tested:
         return "These forecasts could not be tested."
     ends = {one.horizon: one.tests["bias"].effect for one in (tested[0], tested[-1])}
-    spans = ", and ".join(f"{ERROR.interval(bias)} {_when(horizon)}" for horizon, bias in ends.items())
+    spans = ", and ".join(f"{ERROR.interval(bias)} for {horizon_name(ahead).lower()}" for ahead, bias in ends.items())
     return f"No fault is clear, but one could have been missed: the mean error may be {spans}."
-
-
-def _when(horizon: int) -> str:
-    return f"{count(horizon, 'round')} ahead" if horizon else "for the current round"
 
 
 def clearest_fault(kind: TypeResult) -> str | None:
@@ -129,7 +125,8 @@ def clearest_fault(kind: TypeResult) -> str | None:
     if not failed:
         return None
     horizon, name, test = min(failed, key=lambda one: one[2].p_value or 0)
-    return f"forecasts {_when(horizon)} {_FAULTS[name][test.effect.sign > 0]}"
+    when = f"{count(horizon, 'round')} ahead" if horizon else "for the current round"
+    return f"forecasts {when} {_FAULTS[name][test.effect.sign > 0]}"
 
 
 def sample_line(score: MarketScoreFields) -> str:
