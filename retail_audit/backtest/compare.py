@@ -20,18 +20,25 @@ from retail_audit.core.files import FilePath
 from retail_audit.core.settings.fields import spelled
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import attribute_warnings, one_line
-from retail_audit.reports.write import Destination, write_page
+from retail_audit.reports.page import Page
+from retail_audit.reports.result import Reported, publish
+from retail_audit.reports.write import Destination
 
 _MOST_SYMBOLS = 12
 _SAME_PRICES = 1e-3  # A vendor's rounding, and its later dividends, move a window's return by less.
 
 
 @dataclass(frozen=True, kw_only=True)
-class BacktestComparison(BacktestComparisonFields):
+class BacktestComparison(BacktestComparisonFields, Reported):
     """Policies from one or more backtests, and the gaps between every two. `print(comparison)` lays them out."""
+
+    _ROWS = "policies"
 
     def __str__(self) -> str:
         return comparison_text(self)
+
+    def _page(self) -> Page:
+        return comparison_page(self)
 
 
 @dataclass(eq=False)
@@ -64,8 +71,7 @@ def compare(
     result = compare_evidence(
         {name: read_evidence(BacktestRun.open(run)) for name, run in runs.items()}, settings, policies
     )
-    write_page(lambda: comparison_page(result), report, export_to)
-    return result
+    return publish(result, report, export_to)
 
 
 def compare_evidence(

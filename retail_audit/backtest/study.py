@@ -20,6 +20,7 @@ from retail_audit.backtest.run.plan import (
     read_market,
 )
 from retail_audit.backtest.run.run_backtest import BacktestWork
+from retail_audit.backtest.score.conditions import run_levels
 from retail_audit.backtest.score.evidence import read_evidence
 from retail_audit.backtest.study_score import BacktestStudy, score_study
 from retail_audit.core.errors import InputError, RunStopped
@@ -126,6 +127,12 @@ def study(file: StudyFile, out: Path, how: Execution, **sources: Any) -> Backtes
     result = score_study(file.path.stem, evidence, report=out / "study.html", export_to=out)
     write_study(result.to_dict(), out)
     return result
+
+
+def runs_of(stored: Mapping[str, Any], folder: Path) -> Iterator[tuple[dict[str, Any], Path]]:
+    """For `export`: each run's folder, after its name and the settings in which the runs differ."""
+    for label, levels in run_levels({label: run["provenance"] for label, run in stored["runs"].items()}).items():
+        yield levels, folder / label
 
 
 def dry_run_study(file: StudyFile, **sources: Any) -> Preview:

@@ -9,11 +9,11 @@ from retail_audit.backtest.compare import BacktestComparison, compare_evidence, 
 from retail_audit.backtest.report import charts
 from retail_audit.backtest.report import page as parts
 from retail_audit.backtest.report.comparison import comparison_sections, comparison_tables_text
-from retail_audit.backtest.report.tables import side_by_side
+from retail_audit.backtest.report.tables import all_leaderboards, side_by_side
 from retail_audit.backtest.report.tasks import task_blocks
 from retail_audit.backtest.report.text import STOCK_WINDOW, headline, sample_sentence, study_text
 from retail_audit.backtest.score.caveats import listed_names
-from retail_audit.backtest.score.conditions import distinct_names, relabelled
+from retail_audit.backtest.score.conditions import distinct_names, relabelled, run_levels
 from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.pairs import StockWindow
 from retail_audit.backtest.score.regimes import pooled
@@ -22,12 +22,14 @@ from retail_audit.backtest.score.score import BacktestScore, outcomes_by_policy,
 from retail_audit.core.errors import InputError
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import attribute_warnings, count, one_line
-from retail_audit.reports.page import Block, Page, Section
-from retail_audit.reports.write import Destination, write_page
+from retail_audit.reports.frames import Record, flattened
+from retail_audit.reports.page import Block, Details, Page, Section
+from retail_audit.reports.result import Reported, publish
+from retail_audit.reports.write import Destination
 
 
 @dataclass(frozen=True, kw_only=True)
-class BacktestStudy(BacktestStudyFields):
+class BacktestStudy(BacktestStudyFields, Reported):
     """Several backtests side by side. `print(study)` lays them out."""
 
     runs: Mapping[str, BacktestScore]
@@ -36,6 +38,13 @@ class BacktestStudy(BacktestStudyFields):
         runs = {label: relabelled(score, score.names) for label, score in self.runs.items()}
         comparisons = [text for one in self.comparisons for text in comparison_tables_text(one)]
         return study_text(replace(self, runs=runs, regimes=relabelled(self.regimes, self.names)), comparisons)
+
+    def _records(self, rows: str | None) -> list[Record]:
+        """By default, a row for each policy in each run, after the settings in which the runs differ."""
+        if rows is not None:
+            return super()._records(rows)
+        levels = run_levels({label: score.provenance for label, score in self.runs.items()})
+        return [{**levels[label], **flattened(row)} for label, score in self.runs.items() for row in score.league]
 
 
 def score_study(
@@ -64,14 +73,16 @@ def score_study(
         biases=tuple(biases),
         comparisons=comparisons,
     )
-    write_page(
-        lambda: _page(study, {label: runs[label].renamed(scores[label].names) for label in runs}), report, export_to
-    )
     named = {(label, one.name) for evidence in runs.values() for label, one in evidence.conditions.items()}
     labels, times = (Counter(column) for column in zip(*named, strict=True))
     names = {label: name for label, name in sorted(named) if label != name and labels[label] == 1 == times[name]}
     regimes = relabelled(study.regimes, {name: label for label, name in names.items()})
-    return replace(study, runs=scores, regimes=regimes, names=names)
+    return publish(
+        replace(study, runs=scores, regimes=regimes, names=names),
+        report,
+        export_to,
+        lambda: _page(study, {label: runs[label].renamed(scores[label].names) for label in runs}),
+    )
 
 
 def _told_apart(runs: Mapping[str, BacktestEvidence]) -> dict[str, BacktestEvidence]:
@@ -115,7 +126,8 @@ def _page(study: BacktestStudy, runs: Mapping[str, BacktestEvidence]) -> Page:
     sections = []
     if len(runs) > 1:
         across: list[Block] = [side_by_side(study.runs, measure) for measure in ("sharpe", "annual_return")]
-        sections.append(Section("Side by side", ["Means over each run's stock-windows.", *across]))
+        together = Details("Every run's leaderboard in one table", [all_leaderboards(study.runs)])
+        sections.append(Section("Side by side", ["Means over each run's stock-windows.", *across, together]))
     sections.append(Section("Bull and bear years", parts.regime_blocks(study.regimes)))
     for number, comparison in enumerate(study.comparisons, 1):
         between = comparison_sections(comparison, f"comparison-{number}-")

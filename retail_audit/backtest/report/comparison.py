@@ -11,7 +11,7 @@ from retail_audit.backtest.score.results import BacktestComparisonFields, Compar
 from retail_audit.backtest.score.withholding import WOULD_CHANGE
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Block, Details, Page, Section
-from retail_audit.reports.tables import ADJUSTED_P, PERCENT, Cell, Listing, Unit, p_cell
+from retail_audit.reports.tables import ADJUSTED_P, PERCENT, Cell, Label, Listing, Unit, p_cell
 from retail_audit.reports.terminal import paragraph
 
 _MEASURES: dict[GapMeasure, tuple[str, str, Unit]] = {  # The words in a sentence, a heading, and the unit.
@@ -108,12 +108,16 @@ def _title(pair: PolicyPair) -> str:
     return f"{f'{pair.symbol}: ' if pair.symbol else ''}{pair.first} minus {pair.second}"
 
 
+def _names(pair: PolicyPair) -> dict[str, str]:
+    return {"first": pair.first, "second": pair.second} | ({"symbol": pair.symbol} if pair.symbol else {})
+
+
 def _gaps_table(pairs: Sequence[PolicyPair], measure: GapMeasure, key: str) -> Listing:
     _, head, unit = _MEASURES[measure]
     rows: list[dict[str, Cell]] = []
     gaps = [(pair, gap) for pair in pairs for gap in pair.gaps if gap.measure == measure]
     for pair, gap in gaps:
-        row: dict[str, Cell] = {head: _title(pair)}
+        row: dict[str, Cell] = {head: Label(_title(pair), _names(pair))}
         row["Gap"], row["95% interval"] = tables.with_interval(gap.difference, unit)
         if any(other.spread is not None for _, other in gaps):
             row["Spread"] = replace(unit, signed=False).cell(gap.spread)
@@ -126,7 +130,11 @@ def _gaps_table(pairs: Sequence[PolicyPair], measure: GapMeasure, key: str) -> L
 
 def _agreement_table(pairs: Sequence[PolicyPair]) -> Listing:
     rows: list[list[Cell]] = [
-        [f"{pair.first} and {pair.second}", *tables.with_interval(pair.agreement, PERCENT), pair.stock_windows]
+        [
+            Label(f"{pair.first} and {pair.second}", _names(pair)),
+            *tables.with_interval(pair.agreement, PERCENT),
+            pair.stock_windows,
+        ]
         for pair in pairs
     ]
     return Listing("agreement", ["Policies", "Agree", "95% interval", "Stock-windows"], rows, wide=True)

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from retail_audit.backtest.score.caveats import listed_names
+from retail_audit.backtest.score.conditions import run_levels
 from retail_audit.backtest.score.results import (
     BUY_AND_HOLD,
     REGIMES,
@@ -23,6 +24,9 @@ from retail_audit.reports.tables import (
     NUMBER,
     PERCENT,
     Cell,
+    Compound,
+    FormattedNumber,
+    Label,
     Listing,
     Unit,
     p_cell,
@@ -124,6 +128,17 @@ def side_by_side(runs: Mapping[str, BacktestScoreFields], measure: str) -> Listi
     return Listing(measure.replace("_", "-"), [heading, *runs], rows, wide=True)
 
 
+def all_leaderboards(runs: Mapping[str, BacktestScoreFields]) -> Listing:
+    """A study's leaderboards as one. Its CSV file has a column for each setting in which the runs differ."""
+    levels = run_levels({label: score.provenance for label, score in runs.items()})
+    rows = [
+        [Label(f"{label}: {policy}", {"": policy, **levels[label]}), *cells]
+        for label, score in runs.items()
+        for policy, *cells in leaderboard_table(score.league).rows
+    ]
+    return Listing("leaderboards", ["Policy", *_LEADERBOARD], rows, wide=True)
+
+
 def trading_table(score: BacktestScoreFields) -> Listing:
     return _by_policy("trading", score.league, _TRADING)
 
@@ -144,7 +159,7 @@ def symbol_leaderboards(score: BacktestScoreFields) -> dict[str, list[Leaderboar
 def tests_tables(tests: Sequence[BaselineTest], key: str = "") -> list[Listing]:
     returns, ratios = [], []
     for test in tests:
-        won = f"{test.wins:,} of {test.clustered.n:,}"
+        won = Compound(f"{test.wins:,} of {test.clustered.n:,}", {"": test.wins, "of": test.clustered.n})
         p_values = [p_cell(test.paired.p_value), p_cell(test.clustered.p_value)]
         verdict = [p_cell(test.adjusted_p), verdict_cell(test)]
         if test.measure == "sharpe":
@@ -228,13 +243,17 @@ def confidence_table(score: BacktestScoreFields, key: str = "") -> Listing:
             PERCENT.cell(one.probabilistic),
             one.trials,
             PERCENT.cell(one.deflated),
-            NUMBER.cell(one.years_needed) if (one.years_needed or 0) < _CENTURY else f"over {_CENTURY}",
+            _years_cell(one.years_needed),
         ]
         for one in score.sharpe_confidence
         if one.sharpe is not None
     ]
     columns = ["Policy", "Sharpe", "Years", "Probabilistic", "Tried", "Deflated", "Years needed"]
     return Listing(f"{key}sharpe-confidence", columns, rows, wide=True)
+
+
+def _years_cell(years: float | None) -> Cell:
+    return NUMBER.cell(years) if years is None or years < _CENTURY else FormattedNumber(years, f"over {_CENTURY}")
 
 
 def verdict_cell(finding: BaselineTest | Timing | Gap) -> str:
@@ -261,4 +280,4 @@ def omissions(entries: Sequence[Mapping[str, Any]]) -> list[list[Cell]]:
 
 
 def with_interval(found: Estimate, unit: Unit) -> tuple[Cell, str]:
-    return unit.cell(found.estimate), unit.interval(found) or "n/a"
+    return unit.cell(found.estimate), unit.interval(found, "n/a")

@@ -88,6 +88,14 @@ def unique(names: Sequence[str], suffixes: Sequence[str]) -> list[str]:
     return [name if times[name] == 1 else f"{name} in {suffix}" for name, suffix in zip(names, suffixes, strict=True)]
 
 
+def run_levels(provenances: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """By the label of each of a study's runs: that label, and the settings in which the runs differ."""
+    settings = {label: provenance["backtest"] for label, provenance in provenances.items()}
+    first, *others = settings.values()
+    differing = [name for name in first if any(other[name] != first[name] for other in others)]
+    return {label: {"run": label, **{name: own[name] for name in differing}} for label, own in settings.items()}
+
+
 def relabelled(record: Record, names: Mapping[str, str]) -> Record:
     """A result, or a tuple of them, with other names for the policies in it."""
     found: Any = record

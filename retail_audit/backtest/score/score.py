@@ -19,12 +19,15 @@ from retail_audit.backtest.score.versus_baseline import BaselinePairs, best_poli
 from retail_audit.backtest.score.withholding import agreed
 from retail_audit.core.files import FilePath
 from retail_audit.core.settings.intraday import ScoreSettings
-from retail_audit.reports.write import Destination, write_page
+from retail_audit.reports.result import Reported, publish
+from retail_audit.reports.write import Destination
 
 
 @dataclass(frozen=True, kw_only=True)
-class BacktestScore(BacktestScoreFields):
+class BacktestScore(BacktestScoreFields, Reported):
     """A backtest's results. `print(score)` lays them out."""
+
+    _ROWS = "league"
 
     def __str__(self) -> str:
         return score_text(relabelled(self, self.names))
@@ -48,8 +51,8 @@ def score_evidence(
         result = agreed(result, _measure(evidence.with_doubted, settings))
     result = replace(result, names=names)
     result = replace(result, summary=tuple(summary_of(result)))
-    write_page(lambda: score_page(result, evidence, outcomes_by_policy(evidence)), report, export_to)
-    return relabelled(result, {name: label for label, name in names.items()})
+    labelled = relabelled(result, {name: label for label, name in names.items()})
+    return publish(labelled, report, export_to, lambda: score_page(result, evidence, outcomes_by_policy(evidence)))
 
 
 def outcomes_by_policy(evidence: BacktestEvidence) -> dict[str, list[EpisodeOutcome]]:
