@@ -60,7 +60,7 @@ def _is_clear(gap: MarketGap) -> bool:
 
 def _legend(found: MarketComparisonFields) -> str:
     sources = {score.reference_source for score in found.runs.values()}
-    path = "the mean price path of people" if "humans" in sources else "the --reference path"
+    path = "the mean price path of people" if "humans" in sources else "a --reference path, if one is given"
     return (
         f"The squared distance is that of prices from fundamental value, and the correlation is with {path}. "
         "Wealth SD is the standard deviation of final portfolio values within a market. Each is a mean over markets."
@@ -126,7 +126,7 @@ def _forecast_listing(kinds: list[tuple[str, TypeResult]]) -> Listing:
         verdicts = [test.rejected for one in kind.forecasts for test in one.tests.values() if test.rejected is not None]
         failed = sum(verdicts)
         tally = Compound(f"{failed} of {len(verdicts)}", {"": failed, "of": len(verdicts)})
-        rows.append([name, tally, shown.clearest_fault(kind) or ""])
+        rows.append([name, tally, shown.clearest_fault(kind) or shown.unseen_faults(kind)])
     return Listing("forecast-tests", ["Traders", "Tests failed", "The clearest fault"], rows)
 
 

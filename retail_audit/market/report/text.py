@@ -27,7 +27,7 @@ ERROR, DISTANCE = Unit("cash", decimals=2), Unit("cash", decimals=2, signed=Fals
 HEADLINES = {
     "rational": "Rational: prices stay near fundamental value",
     "human-like": "Human-like: prices rise into a bubble, and crash",
-    "erratic": "Erratic: prices leave fundamental value, but not as a bubble and a crash",
+    "erratic": "Erratic: prices leave fundamental value, but with no clear bubble and crash",
     "no trade": "No trade: the prices are only quotes",
     "mixed": "Mixed: no single pattern holds in most markets",
 }
@@ -84,7 +84,9 @@ def summary(score: MarketScoreFields) -> tuple[str, ...]:
     if shapes["run-up"]:
         sentences.append(f"In {count(shapes['run-up'], 'market')}, prices ran up against value, with no clear crash.")
     if shapes["wandering"]:
-        sentences.append(f"In {count(shapes['wandering'], 'market')}, prices rose no more than chance would take them.")
+        sentences.append(
+            f"In {count(shapes['wandering'], 'market')}, prices stayed high, with no clear run-up or crash."
+        )
     agents = [kind for kind in score.trader_types if score.record_check or kind.name not in MARKET_RULES]
     faults = {one_line(kind.name): fault for kind in agents if (fault := clearest_fault(kind))}
     sentences += [f"{name} does not forecast rationally: its {fault}." for name, fault in faults.items()]
@@ -105,6 +107,16 @@ def summary(score: MarketScoreFields) -> tuple[str, ...]:
             floored = ", with fractional limits rounded down" if check.floored_limits else ""
             sentences.append(f"Our clearing agrees with the record in all {count(check.rounds, 'round')}{floored}.")
     return tuple(sentences)
+
+
+def unseen_faults(kind: TypeResult) -> str:
+    """For a type with no clear fault in its forecasts, how large a one could have been missed."""
+    tested = [one for one in kind.forecasts if one.tests["bias"].rejected is not None]
+    if not tested:
+        return "These forecasts could not be tested."
+    ends = {one.horizon: one.tests["bias"].effect for one in (tested[0], tested[-1])}
+    spans = ", and ".join(f"{ERROR.interval(bias)} for {horizon_name(ahead).lower()}" for ahead, bias in ends.items())
+    return f"No fault is clear, but one could have been missed: the mean error may be {spans}."
 
 
 def clearest_fault(kind: TypeResult) -> str | None:
@@ -189,8 +201,11 @@ def forecast_tests(kind: TypeResult, place: int, every: bool) -> Table:
         if every or name == "bias" or test.rejected
     ]
     is_rounded = any(test.rounding for one in kind.forecasts for test in one.tests.values())
-    note = "The p-values excuse half a unit of error in each forecast that is a whole number." if is_rounded else ""
-    return Table(f"forecast-tests-{place}", f"Price minus forecast: {kind.name}", rows, note, last=ADJUSTED_P)
+    notes = [] if clearest_fault(kind) else [unseen_faults(kind)]
+    if is_rounded:
+        notes.append("The p-values excuse half a unit of error in each forecast that is a whole number.")
+    title = f"Price minus forecast: {kind.name}"
+    return Table(f"forecast-tests-{place}", title, rows, " ".join(notes), last=ADJUSTED_P)
 
 
 def spread_listing(kinds: Sequence[tuple[str, TypeResult]]) -> Listing:
