@@ -57,6 +57,7 @@ calibration: $(READY)
 	$(BIN)/python benchmarks/portfolio_calibration.py $(ARGS)
 	$(BIN)/python benchmarks/power_calibration.py $(ARGS)
 	$(BIN)/python benchmarks/recall_calibration.py
+	$(BIN)/python benchmarks/scorecard_calibration.py
 	$(BIN)/python benchmarks/phrase_calibration.py
 
 BENCHMARKS ?= chart scoring rules backtest hosted generation_growth scoring_growth import_growth panel_growth viewer local_model

@@ -38,7 +38,7 @@ def faults_of(agent: str, seed: int) -> tuple[str, ...]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--clean", type=int, default=100, help="scorecards of the agent with no fault")
+    parser.add_argument("--clean", type=int, default=200, help="scorecards of the agent with no fault")
     parser.add_argument("--planted", type=int, default=15, help="scorecards of each other agent")
     given = parser.parse_args()
     for agent in ("clean", "chaser", "seller", "cheat"):
