@@ -37,7 +37,7 @@ def _table_columns(table: Table) -> list[tuple[str, list[Any]]]:
 
 def _listing_columns(listing: Listing) -> list[tuple[str, list[Any]]]:
     columns = []
-    for place, heading in enumerate(listing.columns):
+    for place, heading in enumerate([listing.rows_are or listing.columns[0], *listing.columns[1:]]):
         cells, previous = [row[place] for row in listing.rows], listing.columns[max(place - 1, 0)]
         spread = [cell for cell in cells if isinstance(cell, Compound)] or [_NO_BOUNDS] * (heading == INTERVAL)
         is_text = place == 0 or any(type(cell) is str and cell not in _ABSENT for cell in cells)

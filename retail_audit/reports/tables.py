@@ -156,13 +156,17 @@ INTERVAL = "95% interval"
 
 @dataclass(frozen=True)
 class Listing:
-    """Facts and text, in columns of their own. A `wide` one keeps each figure on one line, and scrolls if it must."""
+    """Facts and text, in columns of their own. A `wide` one keeps each figure on one line, and scrolls if it must.
+
+    Where the first heading is really the table's subject, `rows_are` heads that column in a CSV file.
+    """
 
     key: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     wide: bool = False
     title: str = ""
+    rows_are: str = ""
 
 
 def cell_text(cell: Cell) -> str:

@@ -1,6 +1,7 @@
 """A study from Python: its names, its pivots, and its tables for a paper."""
 
 import json
+from datetime import date
 from functools import partial
 from pathlib import Path
 
@@ -192,3 +193,37 @@ def test_export_says_what_is_wrong_with_a_studys_folder():
     Path("out/study.json").unlink()
     with pytest.raises(ra.InputError, match="Repeat its study command"):
         ra.export("out")
+
+
+def test_a_name_takes_the_samples_settings_as_they_were_given():
+    sample = {"data": DATA, "seed": 7, "stock_days": 6, "after": date(2000, 1, 1)}
+    study = ra.study({**sample, "policy": "trend", "name": "{seed} {stock_days} {stock-days} {after} {a-b}"}, "out")
+    assert study.conditions[0].name == "7 6 6 2000-01-01 {a-b}"
+
+
+def test_a_pivot_or_plot_of_part_of_a_study_says_which_part():
+    grids = [{"policy": ["trend", "reversal"], "horizon": [10, 30], "state": "ledger"}, {"policy": "random"}]
+    ra.study({"data": DATA, "grid": [*grids, {"policy": "momentum", "memory": [1, 2]}]}, "out")
+    shows = pd.read_csv("out/exports/index.csv", index_col="file")["shows"]
+    assert "by policy and horizon, at state=ledger, in" in shows["table-pivot-horizon-ex-ante.csv"]
+    assert "by memory, at policy=momentum, state=price, horizon=10, with" in shows["figure-ex-ante-by-memory.pdf"]
+
+
+def test_a_studys_csv_says_which_figure_and_which_condition_a_row_holds():
+    def sampler(obs):
+        chance = 0.2 + 0.6 * lagging(obs)
+        return ra.Decision(int(np.random.default_rng(obs.seed).random() < chance), probability=chance)
+
+    grid = {"policy": [sampler, "trend"], "horizon": [10, 15], "repeats": 2}
+    study = ra.study({"data": DATA, "sampled": True, **grid}, "out")
+    tables, conditions = study.tables(), study.to_dict()["conditions"]
+    overview = tables["conditions"]
+    assert list(overview["Ex-ante basis"]) == ["expected_ex_ante"] * 2 + ["ex_ante"] * 2
+    for row, one in zip(overview.to_dict("records"), conditions, strict=True):
+        assert row["Ex-ante"] == one[row["Ex-ante basis"]]["estimate"]
+    for key in ("switching", "repeats", "hindsight", "ex-ante"):
+        assert list(tables[key]["Condition"]) == [one["name"] for one in conditions]
+    for key, rows in (("ex-ante", conditions), ("versus-first", conditions[1:])):
+        found = [one[measure]["estimate"] for one, measure in zip(rows, tables[key]["measure"], strict=True)]
+        assert list(tables[key]["estimate"]) == found
+    assert "Ex-ante timing (expected, where actions were drawn) by policy and horizon" in str(study)

@@ -68,8 +68,8 @@ def read_grid(file: StudyFile) -> Grid:
                 f"{listed[0]} is a list, but all runs share it. Give one value; for other seeds, set repeats."
             )
         bars, sampled = from_flags(BarSettings, top), ScoreSettings(sampled=top.get("sampled", False)).sampled
-        given = top.pop("data", "")
-        data = None if isinstance(given, str) and not given else file.source("data", given)
+        given = top.pop("data", None)
+        data = None if isinstance(given, str | None) and not given else file.source("data", given)
         if "name" in top and "grid" in file.content:
             raise InputError("name is for the conditions of one grid. Move it below a [[grid]], or leave it out.")
     conditions: list[Condition] = []
@@ -80,7 +80,9 @@ def read_grid(file: StudyFile) -> Grid:
             for cell, name in _cells(top, grid):
                 refuse_too_many(runs := runs + _repeats(cell))
                 condition = _condition(cell, file.path.parent, functions)
-                conditions.append(replace(condition, name=None if name is None else filled(name, condition.settings)))
+                if name is not None:
+                    condition = replace(condition, name=filled(name, condition.settings, condition.jobs[0].settings))
+                conditions.append(condition)
     if "temperature" in top:
         untempered = {one.settings.get("model") for one in conditions if "temperature" not in one.settings}
         for name in sorted(name for name in untempered if name and not _takes_a_default_temperature(name)):

@@ -10,6 +10,7 @@ from typing import Any
 from retail_audit.audit.run.name import checked_name
 from retail_audit.audit.study.levels import differences_text, level_text, levels_of, with_defaults
 from retail_audit.core.errors import InputError
+from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.policies.registry import is_outside
 
 
@@ -27,14 +28,18 @@ def grid_names(name: Any, axes: Mapping[str, Sequence[Any]]) -> Iterable[Any]:
     return name
 
 
-def filled(name: Any, settings: Mapping[str, Any]) -> str:
-    """A name with each {setting} in it replaced by the condition's value. Other braces stay as they are."""
-    known = with_defaults(settings)
+def filled(name: Any, settings: Mapping[str, Any], shared: RunSettings) -> str:
+    """A name with each {setting} in it replaced by the condition's value. Other braces stay as they are.
+
+    `shared` has the sample's settings, which are no factors and so are not among the condition's own.
+    """
+    known = with_defaults(settings) | {key: getattr(shared, key) for key in ("seed", "stock_days", "after")}
 
     def value(found: re.Match[str]) -> str:
-        return level_text(known[found[1]]) if found[1] in known else found[0]
+        key = found[1] if found[1] in known else found[1].replace("-", "_")
+        return level_text(known[key]) if key in known else found[0]
 
-    return checked_name(re.sub(r"\{([\w.]+)\}", value, checked_name(name)))
+    return checked_name(re.sub(r"\{([\w.-]+)\}", value, checked_name(name)))
 
 
 def label_conditions(settings: Sequence[Mapping[str, Any]], names: Sequence[str | None]) -> list[str]:

@@ -8,7 +8,15 @@ from functools import partial
 from typing import Any
 
 from retail_audit.audit.score.results import UNFINISHED, ConditionScore, StudyFields, decisive
-from retail_audit.audit.study.levels import Levels, differences_text, level_key, level_text, levels_of, varying
+from retail_audit.audit.study.levels import (
+    Levels,
+    differences_text,
+    level_key,
+    level_text,
+    levels_of,
+    setting_text,
+    varying,
+)
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import one_line
 from retail_audit.reports.charts import PALETTE, Series, against_levels
@@ -17,9 +25,9 @@ from retail_audit.reports.tables import BPS, Cell, Label, Listing
 
 _LEGEND_LINE_INCHES = 0.19
 _NOTE = (
-    "Along a row or a line, the conditions differ in one setting alone. Each interval is that condition's own. Two "
-    "conditions share their prices, so they can differ clearly although their intervals overlap: the next section "
-    "tests that."
+    "Along a row or a line, the conditions differ in one setting alone, and a condition with no such partner is left "
+    "out. Each interval is that condition's own. Two conditions share their prices, so they can differ clearly "
+    "although their intervals overlap: the next section tests that."
 )
 
 
@@ -50,12 +58,14 @@ class Sweep:
         levels: The factor's values, in order.
         others: For each row, the other factors' levels.
         rows: For each row, its condition at each level, or None where there is none.
+        fixed: The levels that all rows share, and that some condition outside them does not.
     """
 
     factor: str
     levels: Sequence[Any]
     others: Sequence[Levels]
     rows: Sequence[Sequence[ConditionScore | None]]
+    fixed: Levels
 
     @property
     def key(self) -> str:
@@ -68,6 +78,14 @@ class Sweep:
     @property
     def size(self) -> int:
         return sum(one is not None for row in self.rows for one in row)
+
+    def title(self, measure: Measure, by: str) -> str:
+        """It says all that the rows' and columns' own labels do not, since a paper may show it alone."""
+        settings = ", ".join(setting_text(name, value) for name, value in self.fixed.items())
+        bases = {one.verdict_basis for row in self.rows for one in row if one}
+        is_expected = measure.of is decisive and "expected_ex_ante" in bases
+        name = f"{measure.title} (expected, where actions were drawn)" if is_expected else measure.title
+        return f"{name} by {by}, at {settings}" if settings else f"{name} by {by}"
 
 
 def _are_numbers(levels: Sequence[Any]) -> bool:
@@ -91,11 +109,14 @@ def _sweep(factor: str, levels: Sequence[Levels], conditions: Sequence[Condition
     values = list({key: levels[place][factor] for row in rows for key, place in row.items()}.values())
     if _are_numbers(values):
         values.sort(key=lambda value: -math.inf if value is None else value)
+    others = [{name: value for name, value in levels[min(row.values())].items() if name != factor} for row in rows]
+    fixed = [name for name in varying(levels) if others and name != factor and name not in varying(others)]
     return Sweep(
         factor,
         values,
-        [{name: value for name, value in levels[min(row.values())].items() if name != factor} for row in rows],
+        others,
         [[conditions[row[key]] if key in row else None for key in map(level_key, values)] for row in rows],
+        {name: others[0][name] for name in fixed if others[0][name] is not None},
     )
 
 
@@ -113,7 +134,8 @@ def pivot_tables(sweep: Sweep) -> list[Listing]:
             [Label(label, own), *(None if one is None else BPS.bracketed(measure.of(one)) for one in row)]
             for label, own, row in zip(labels, sweep.others, sweep.rows, strict=True)
         ]
-        title = f"{measure.title} by {heading.lower()} and {sweep.factor}, in {measure.unit}, with 95% intervals"
+        title = sweep.title(measure, f"{heading.lower()} and {sweep.factor}")
+        title += f", in {measure.unit}, with 95% intervals"
         tables.append(Listing(f"pivot-{sweep.key}-{measure.key}", columns, rows, wide=True, title=title))
     return tables
 
@@ -142,7 +164,7 @@ def _plots(sweep: Sweep) -> list[Block]:
             labels = (one_line(sweep.factor), f"{measure.title},\n{measure.unit}")
             draw = partial(against_levels, sweep.levels, series, labels)
             height = 2.6 + _LEGEND_LINE_INCHES * len(series)
-            title = f"{measure.title} by {sweep.factor}{'' if measure is _SWITCHES else ', with 95% intervals'}"
+            title = sweep.title(measure, sweep.factor) + ("" if measure is _SWITCHES else ", with 95% intervals")
             charts.append(Chart(f"{measure.key}-by-{sweep.key}", title, draw, height))
     left_out = [f"Only the first {len(PALETTE)} of {len(names)} rows are drawn."] if names[len(PALETTE) :] else []
     return [tuple(charts), *left_out] if charts else []

@@ -73,7 +73,7 @@ def study_page(study: StudyFields) -> Page:
         Table(
             key.replace("_", "-"),
             titles.get(key, key.replace("_", " ").capitalize()),
-            [Row(name, getattr(one, key), unit) for name, one in _named(study)],
+            [Row(_measuring(key, name), getattr(one, key), unit) for name, one in _named(study)],
             last="dates" if key in ("ic", "portfolio_return") else "stock-days",
         )
         for key, unit in measures.items()
@@ -133,6 +133,17 @@ def _named(study: StudyFields) -> list[tuple[Label, ConditionScore]]:
     return named
 
 
+def _measuring(key: str, name: Label) -> Label:
+    """A condition's label for a table of estimates, whose CSV file starts with the measure's JSON key."""
+    return Label(name, {"Condition": name.values[""], **name.values, "": key})
+
+
+def _judged(one: ConditionScore) -> Compound:
+    """The ex-ante figure behind the verdict. Its CSV file also gets the JSON key that it has."""
+    cell = BPS.bracketed(decisive(one))
+    return Compound(cell, {**cell.values, "basis": one.verdict_basis})
+
+
 def _sample(study: StudyFields) -> str:
     size, dates = count(study.stock_days, "stock-day"), count(study.dates, "date")
     return f"The shared sample is {size} of {study.data}, on {dates}. {_WORDS.definition}"
@@ -153,7 +164,7 @@ def _overview(study: StudyFields) -> Listing:
         [
             name,
             BPS.bracketed(one.timing_alpha),
-            BPS.bracketed(decisive(one)),
+            _judged(one),
             one.verdict,
             None if one.adjusted_p is None else p_cell(one.adjusted_p),
             COEFFICIENT.cell(one.ic.estimate),
@@ -177,11 +188,14 @@ def _papers_measure(study: StudyFields) -> Listing:
         ]
         for name, one in _named(study)
     ]
-    return Listing("switching", columns, rows, wide=True)
+    return Listing("switching", columns, rows, wide=True, rows_are="Condition")
 
 
 def _differences(study: StudyFields) -> Table:
-    rows = [Row(name, one.versus_first, adjusted_p=one.versus_first_adjusted_p) for name, one in _named(study)[1:]]
+    rows = [
+        Row(_measuring("versus_first", name), one.versus_first, adjusted_p=one.versus_first_adjusted_p)
+        for name, one in _named(study)[1:]
+    ]
     constant = any(one.exposure in (0, 1) for one in study.conditions)
     notes = ["A condition that is always long or always flat counts as zero here."] if constant else []
     failed = [one.failed_decisions / one.decisions for one in study.conditions]
@@ -214,13 +228,18 @@ def _spread(study: StudyFields) -> Listing:
         for name, one in _named(study)
         if one.repeats[1:]
     ]
-    return Listing("repeats", ["Spread over repeats", "Runs", "Timing alpha", "Ex-ante"], rows, wide=True)
+    columns = ["Spread over repeats", "Runs", "Timing alpha", "Ex-ante"]
+    return Listing("repeats", columns, rows, wide=True, rows_are="Condition")
 
 
 def _repeat_blocks(study: StudyFields) -> list[Block]:
     if not (spread := _spread(study)).rows:
         return ["No condition was repeated. Set repeats and a temperature to see how much a rerun would differ."]
-    return ["The lowest and highest figure over runs that differ only in the policy's random choices.", spread]
+    return [
+        "The lowest and highest figure over runs that differ only in the policy's random choices. Both figures are "
+        "those of the actions that were taken.",
+        spread,
+    ]
 
 
 def _against_ic(study: StudyFields) -> str:
