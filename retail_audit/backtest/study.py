@@ -31,6 +31,7 @@ from retail_audit.core.settings.model import BackendSettings, ModelSettings
 from retail_audit.panels.daily.load import describe
 from retail_audit.runner.dry_run import Preview
 from retail_audit.runner.lifecycle import Execution, MostlyFailing
+from retail_audit.runner.model_session import PASSED_FUNCTION
 from retail_audit.runner.study import StudyFile, StudyRun, execute_all, located_at, write_study
 
 _SOURCES = ("data", "members", "documents")
@@ -54,7 +55,7 @@ def read_backtests(file: StudyFile) -> Backtests:
     """Read a study's runs. Each [[run]] table is one, on top of the top-level keys."""
     top, tables = file.split("run", _KEYS, _SHARED)
     with located_at(file.path):
-        sources = {name: _sources(file, name, top[name]) for name in _SOURCES if name in top}
+        sources = {name: _sources(file, name, top[name]) for name in _SOURCES if top.get(name) is not None}
         bars = from_flags(BarSettings, top)
     jobs: dict[str, BacktestJob] = {}
     for place, table in tables:
@@ -86,13 +87,14 @@ def _sources(file: StudyFile, name: str, value: Any) -> Any:
 
 
 def _job(settings: Mapping[str, Any], home: Path) -> BacktestJob:
-    model = None
+    settings = {name: value for name, value in settings.items() if value is not None}
+    model, function = None, settings["model"] if callable(settings.get("model")) else None
     if "model" in settings:
-        model = from_flags(ModelSettings, {**settings, "name": settings["model"]})
+        model = from_flags(ModelSettings, {**settings, "name": PASSED_FUNCTION if function else settings["model"]})
     elif idle := settings.keys() & _OF_MODELS:
         raise InputError(f"{min(idle)} applies only to a model. Add one, or leave it out.")
     terms, backend = from_flags(BacktestSettings, settings), from_flags(BackendSettings, settings)
-    return BacktestJob.of(settings.get("policy"), model, settings.get("args"), terms, backend, home)
+    return BacktestJob.of(settings.get("policy"), model, settings.get("args"), terms, backend, home, function)
 
 
 def _plans(file: StudyFile, sources: Mapping[str, Any], out: Path | None = None) -> tuple[dict[str, BacktestPlan], str]:

@@ -227,3 +227,24 @@ def test_a_studys_csv_says_which_figure_and_which_condition_a_row_holds():
         found = [one[measure]["estimate"] for one, measure in zip(rows, tables[key]["measure"], strict=True)]
         assert list(tables[key]["estimate"]) == found
     assert "Ex-ante timing (expected, where actions were drawn) by policy and horizon" in str(study)
+
+
+def test_a_stacked_table_is_not_scored_as_one_run():
+    study = ra.study({"data": DATA, "policy": ["trend", "random"], "state": "account"}, "out")
+    table = ra.export("out")
+    with pytest.raises(ra.InputError, match="score each run's rows by themselves"):
+        ra.score(table)
+    assert ra.score(table[table["policy"] == "random"]).ex_ante == study.conditions[1].ex_ante
+
+
+def test_a_dict_of_backtests_takes_a_function_as_its_model():
+    def model(prompt):
+        return f"ACTION: {len(prompt) % 2}"
+
+    data, terms = "sim:stocks=2,years=4", {"window": "1q", "start": "2023-10-01", "history": "1y"}
+    runs = [{"name": "asked"}, {"name": "ruled", "model": None, "policy": "sma-cross"}]
+    study = ra.study({"study": "backtest", "data": data, "members": None, "model": model, **terms, "run": runs}, "out")
+    alone = ra.export(ra.run_backtest(data, "alone", model=model, settings=ra.BacktestSettings(**terms)))
+    assert set(alone["action"]) == {0, 1} and ra.export("out/asked").equals(alone)
+    for key in ("sharpe", "run-2-tests-return", "run-2-tests-sharpe"):
+        assert "sma-cross" in list(study.tables()[key]["Policy"])

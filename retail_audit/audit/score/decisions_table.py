@@ -225,6 +225,7 @@ def _first_rows(table: InputTable, cells: Ints, size: int, *columns: Floats) -> 
             date, symbol, step = (one_line(table.texts(name).iloc[row]) for name in _KEYS)
             raise InputError(
                 f"{table.place(row)}: {symbol} on {date} has step {step} twice, with another action or return "
-                f"at {table.place(twin[row])}. Remove one of these conflicting duplicates."
+                f"at {table.place(twin[row])}. Remove one of these conflicting duplicates. If the table holds several "
+                "runs, as a study's export does, score each run's rows by themselves."
             )
     return first_rows

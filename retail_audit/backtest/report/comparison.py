@@ -101,7 +101,7 @@ def _repeats_table(policies: Sequence[ComparedPolicy]) -> Listing:
         if one.repeats > 1
     ]
     heads = [head for _, head, _ in _MEASURES.values()]
-    return Listing("repeats", ["Spread", "Repeats", *heads, "Agree"], rows, wide=True)
+    return Listing("repeats", ["Spread", "Repeats", *heads, "Agree"], rows, wide=True, rows_are="Policy")
 
 
 def _title(pair: PolicyPair) -> str:
@@ -125,7 +125,8 @@ def _gaps_table(pairs: Sequence[PolicyPair], measure: GapMeasure, key: str) -> L
             row["t-test p"] = p_cell(gap.t_test_p)
         rows.append({**row, ADJUSTED_P: p_cell(gap.adjusted_p), "Verdict": tables.verdict_cell(gap)})
     columns = list(rows[0]) if rows else [head]
-    return Listing(f"{key}-{measure.replace('_', '-')}", columns, [list(row.values()) for row in rows], wide=True)
+    cells = [list(row.values()) for row in rows]
+    return Listing(f"{key}-{measure.replace('_', '-')}", columns, cells, wide=True, rows_are="Policies")
 
 
 def _agreement_table(pairs: Sequence[PolicyPair]) -> Listing:

@@ -1,6 +1,7 @@
 """A backtest's tables, for the terminal and the report alike."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -112,7 +113,7 @@ REGIME_NOTE = (
 
 def _by_policy(key: str, entries: Sequence[LeaderboardRow], columns: Columns, first: str = "Policy") -> Listing:
     rows = [[one.policy, *(unit.cell(getattr(one, name)) for name, unit in columns.values())] for one in entries]
-    return Listing(key, [first, *columns], rows, wide=True)
+    return Listing(key, [first, *columns], rows, wide=True, rows_are="Policy")
 
 
 def leaderboard_table(entries: Sequence[LeaderboardRow], key: str = "league", first: str = "Policy") -> Listing:
@@ -125,7 +126,7 @@ def side_by_side(runs: Mapping[str, BacktestScoreFields], measure: str) -> Listi
     leaderboards = [{one.policy: unit.cell(getattr(one, measure)) for one in score.league} for score in runs.values()]
     policies = dict.fromkeys(policy for one in leaderboards for policy in one)
     rows = [[policy, *(one.get(policy) for one in leaderboards)] for policy in policies]
-    return Listing(measure.replace("_", "-"), [heading, *runs], rows, wide=True)
+    return Listing(measure.replace("_", "-"), [heading, *runs], rows, wide=True, rows_are="Policy")
 
 
 def all_leaderboards(runs: Mapping[str, BacktestScoreFields]) -> Listing:
@@ -168,9 +169,10 @@ def tests_tables(tests: Sequence[BaselineTest], key: str = "") -> list[Listing]:
         else:
             returns.append([test.policy, *with_interval(test.clustered, RETURN), won, *p_values, *verdict])
     heads, last = ["t-test p", "Robust p"], [ADJUSTED_P, "Verdict"]
+    listing = partial(Listing, wide=True, rows_are="Policy")
     return [
-        Listing(f"{key}tests-return", ["Return", "Gap", "95% interval", "Won", *heads, *last], returns, wide=True),
-        Listing(f"{key}tests-sharpe", ["Sharpe", "Gap", *heads, "Pooled", "95% interval", *last], ratios, wide=True),
+        listing(f"{key}tests-return", ["Return", "Gap", "95% interval", "Won", *heads, *last], returns),
+        listing(f"{key}tests-sharpe", ["Sharpe", "Gap", *heads, "Pooled", "95% interval", *last], ratios),
     ]
 
 

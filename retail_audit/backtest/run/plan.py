@@ -1,7 +1,7 @@
 """From what a user asks for to a backtest that is ready to start."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -65,13 +65,17 @@ class BacktestJob:
         settings: BacktestSettings | None,
         backend: BackendSettings | None,
         home: Path | None = None,
+        function: Callable[..., Any] | None = None,
     ) -> Self:
+        """`function` is the model itself, where `model` only has its settings."""
         settings = given_record("settings", settings, BacktestSettings)
         backend = given_record("backend", backend, BackendSettings)
         contenders = load_contenders(policy, args, CONVENTIONS[settings.conventions], backend, model is not None, home)
         chosen = text = None
         if model is not None:
             given, code = given_model(model)
+            if function:
+                code = given_model(function)[1]
             refuse_inapplicable(given, "backtest")
             if (path := given.template) is not None:
                 text, mark = read_template(path if home is None else home / user_path(path))
