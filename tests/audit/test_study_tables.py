@@ -241,7 +241,7 @@ def test_a_dict_of_backtests_takes_a_function_as_its_model():
     def model(prompt):
         return f"ACTION: {len(prompt) % 2}"
 
-    data, terms = "sim:stocks=2,years=4", {"window": "1q", "start": "2023-10-01", "history": "1y"}
+    data, terms = "sim:stocks=2,years=4", {"window": "3m", "start": "2023-10-01", "history": "1y"}
     runs = [{"name": "asked"}, {"name": "ruled", "model": None, "policy": "sma-cross"}]
     study = ra.study({"study": "backtest", "data": data, "members": None, "model": model, **terms, "run": runs}, "out")
     alone = ra.export(ra.run_backtest(data, "alone", model=model, settings=ra.BacktestSettings(**terms)))
