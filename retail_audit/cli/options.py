@@ -145,7 +145,6 @@ args = click.option(
     help="An argument for a policy or a model function. Give a key as NAME=env:VARIABLE. May be repeated.",
 )
 out = click.option("--out", type=PATH, required=True, help="The run's folder.")
-dry_run = click.option("--out", type=PATH, help="The run's folder. Required, except with --dry-run.")
 dry_run = click.option(
     "--dry-run",
     is_flag=True,

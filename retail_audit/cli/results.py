@@ -139,7 +139,7 @@ def probe(run: Path, test: tuple[str, ...], more: tuple[str, ...], out: Path, **
 @click.option(
     "--step",
     type=int,
-    help="Show only this decision, from 1: a market's round, or a probe's pair by size.",
+    help="Show only this decision, from 1. In a market it is a round. In a probe, 1 is the pair that differs most.",
 )
 @click.option("--charts-to", type=PATH, metavar="DIR", help="Save the charts that the model saw in this folder.")
 @click.option("--policy", help="For a backtest: show this policy.")

@@ -39,8 +39,8 @@ class ModelSettings(Settings):
     input: InputForm = setting("text", help="Show the model a list of prices (text), a chart, or both (joint).")
     reply: ReplyMode = setting(
         "free",
-        help="How the model answers: a memo and an ACTION line (free); a memo, after which its likelier action is "
-        "taken (forced); its likelier action alone (action); or a memo and an action under a schema (json).",
+        help="How the model answers: a memo and an ACTION line (free); a memo, and then an action from its "
+        "probabilities (forced); that action alone (action); or a memo and an action under a schema (json).",
     )
     price_list: Literal["closes", "minutes"] = setting(
         "closes", applies_to={"intraday"}, help="List each interval's price (closes) or every minute's (minutes)."

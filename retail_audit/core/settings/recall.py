@@ -19,7 +19,10 @@ class RecallSettings(Settings):
     horizon_days: int = setting(1, min=1, max=260, help="The trading days over which each outcome is measured.")
     history_days: int = setting(250, min=2, max=5_000, help="The daily bars that are shown, up to each point's own.")
     symbols: str | Sequence[str] | None = setting(
-        None, parse=parse_symbols, help="The stocks to ask about, as AAPL,MSFT.", unset="one at random for 60 points"
+        None,
+        parse=parse_symbols,
+        help="The stocks to ask about, as AAPL,MSFT.",
+        unset="one at random for every 60 points, and at least five",
     )
     start: Day | None = same_as(BacktestSettings, "start")
     end: Day | None = same_as(BacktestSettings, "end")
