@@ -14,6 +14,8 @@ from retail_audit.core.settings.backtest import CONVENTIONS, EARLIER_STANDARD
 
 # Release 1 let this interval run on past what a trader can earn, which is 5 for each of its 4 or 31 forecasts.
 BEYOND_RANGE = re.compile(r".*/measures/forecast_reward/high was [\d.]+, and is (20|155)\.0$")
+# It compounded FinHEAR's log returns, which is right only for an account that is all in one stock or all in cash.
+FROM_LOG_RETURNS = re.compile(r".*/tasks/(single_asset|portfolio)/\d+/(sharpe|max_drawdown|calmar) was ")
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +69,7 @@ def test_a_result_keeps_its_attributes(workplace, name):
 @pytest.mark.parametrize("command", recorded("scores"))
 def test_a_score_keeps_its_keys_and_figures(workplace, command):
     changes = differences(recorded("scores")[command], release.printed(command))
-    assert [one for one in changes if not BEYOND_RANGE.match(one)] == []
+    assert [one for one in changes if not (BEYOND_RANGE.match(one) or FROM_LOG_RETURNS.match(one))] == []
 
 
 def test_a_corrected_backtest_has_every_key_that_release_1_gave(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome
 from retail_audit.backtest.score.results import BUY_AND_HOLD
 from retail_audit.core.arrays import Array, Bools, Floats, carry_forward
-from retail_audit.scorers.daily.finhear import log_returns, markowitz
+from retail_audit.scorers.daily.finhear import growth, log_returns, markowitz
 
 COST_BPS = 5.0
 EQUAL_WEIGHT, MARKOWITZ = "equal weight", "Markowitz"
@@ -20,11 +20,15 @@ Outcomes = Mapping[str, Sequence[EpisodeOutcome]]  # By policy.
 
 
 class Earnings(NamedTuple):
-    """The log return to the close of each date, before and after costs, and the share `invested` going into it."""
+    """The log return to the close of each date, before and after costs, and the share `invested` going into it.
+
+    `growth` is what the account's value is multiplied by on that date, after costs.
+    """
 
     dates: Array
     gross: Floats
     net: Floats
+    growth: Floats
     invested: Floats
 
     def on(self, days: Bools) -> "Earnings":
@@ -40,7 +44,8 @@ class Book(NamedTuple):
 
     def earnings(self) -> Earnings:
         gross, net = (log_returns(self.closes, self.weights, cost_bps) for cost_bps in (0.0, COST_BPS))
-        return Earnings(self.dates[1:], gross, net, self.weights.sum(axis=1))
+        grown = growth(self.closes, self.weights) * np.exp(net - gross)
+        return Earnings(self.dates[1:], gross, net, grown, self.weights.sum(axis=1))
 
 
 def joined(books: Sequence[Book]) -> Earnings:

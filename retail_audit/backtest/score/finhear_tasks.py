@@ -111,7 +111,7 @@ def _phases(
 
 def _figures(earned: Earnings, evidence: BacktestEvidence) -> dict[str, Any]:
     found = performance(
-        np.exp(np.cumsum([0, *earned.net])),
+        np.cumprod([1, *earned.growth]),
         evidence.settings.risk_free,
         evidence.days_per_year,
         invested=earned.invested if evidence.conventions.rate_on_invested else None,

@@ -30,6 +30,14 @@ def log_returns(closes: Floats, weights: Floats, cost_bps: float = 0.0) -> Float
     return (weights * np.diff(np.log(closes), axis=0) - changes * cost_bps / BPS).sum(axis=1)
 
 
+def growth(closes: Floats, weights: Floats) -> Floats:
+    """What an account with those weights is multiplied by each day, before costs. It cannot fall below nothing.
+
+    The terms of equation 6 do not compound to this. They would pay a short for a fall and a rise that cancel out.
+    """
+    return np.maximum(1 + (weights * (closes[1:] / closes[:-1] - 1)).sum(axis=1), 0)
+
+
 def markowitz(excess_returns: Floats) -> Floats:
     """The long-only weights with the highest Sharpe ratio on past days. If no stock beat cash, they are all 0.
 
