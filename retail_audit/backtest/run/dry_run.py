@@ -9,6 +9,7 @@ import numpy as np
 
 from retail_audit.backtest.engine.episode import SteppedEpisode
 from retail_audit.backtest.run.plan import SIMULATED, BacktestJob, BacktestPlan, make_plan, read_market
+from retail_audit.backtest.run.policies import Contender
 from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core.arrays import Floats
 from retail_audit.core.policy import Answer, Decision
@@ -38,6 +39,7 @@ def dry_run_backtest(
     """What `run_backtest` would take from the start with these arguments.
 
     The tokens are worked out from 30 decisions at the start, and from the 30 with the least and the most to read.
+    An agent also plays its lightest and its heaviest training period.
     """
     job = BacktestJob.of(policy, model, args, settings, backend)
     return preview_of([make_plan(job, read_market(SIMULATED if data is None else data, members, documents, bars))])
@@ -61,8 +63,9 @@ def preview_of(plans: Sequence[BacktestPlan]) -> Preview:
                 counts = np.array([len(own), steps - len(own)])  # Of first decisions, and of later ones.
                 stretches = [stretch for one in own for stretch in _stretches(plan, one)]
                 quietest, busiest = min(stretches, key=itemgetter(0)), max(stretches, key=itemgetter(0))
-                lows = [_played(plan, decider, *at, high=False) for at in ((own[0], 0), quietest[1:])]
-                highs = [_played(plan, decider, *at, high=True) for at in ((own[0], 0), busiest[1:])]
+                starts = [(one, 0) for one in _openings(plan, contender, own)]
+                lows = [_played(plan, decider, *at, high=False) for at in dict.fromkeys([*starts, quietest[1:]])]
+                highs = [_played(plan, decider, *at, high=True) for at in dict.fromkeys([*starts, busiest[1:]])]
                 low, high = (
                     counts @ np.min([t for t, _ in lows], axis=0),
                     counts @ np.max([t for t, _ in highs], axis=0),
@@ -70,6 +73,19 @@ def preview_of(plans: Sequence[BacktestPlan]) -> Preview:
                 calls = plan.job.most_calls(contender, steps, [len(plan.sample.history(one)) for one in own])
                 workloads.append(Workload(decider.model, calls, np.array([low / _LEEWAY, high * _LEEWAY]), highs[0][1]))
     return preview(decisions, workloads, [one.decider for plan in plans for one in plan.job.contenders])
+
+
+def _openings(plan: BacktestPlan, contender: Contender, own: Sequence[Selection]) -> list[Selection]:
+    """The first episode, and those whose training periods have the fewest and the most days and documents."""
+    if not (days := contender.strategy.history_wanted() if contender.strategy else 0):
+        return [own[0]]
+    sizes = []
+    for one in own:
+        history = plan.sample.history(one)
+        dates = np.append(history.dates, plan.sample.window(one, plan.identity.conventions).dates[0])
+        documents = plan.sample.documents_of(one, dates, len(history))
+        sizes.append((min(days, len(history)), sum(len(read.text) for read in documents if read.step > -days)))
+    return [own[0], *(own[at] for at in (*np.argmin(sizes, axis=0), *np.argmax(sizes, axis=0)))]
 
 
 def _stretches(plan: BacktestPlan, selection: Selection) -> list[tuple[int, Selection, int]]:

@@ -94,8 +94,15 @@ class RecallPlan:
             for arm in sorted(arms, key=lambda arm: arm != "named"):
                 if isinstance(decider, ModelDecider):
                     load = Workload.of(decider.model, partial(self._played, decider, arm), len(self.identity.points))
-                    workloads.append(replace(load, tokens=load.tokens * [[1 / _LEEWAY, 1], [_LEEWAY, 1]]))
+                    calls = load.calls if arm == "recall" else max(load.calls, self._calls_with_training())
+                    workloads.append(replace(load, calls=calls, tokens=load.tokens * [[1 / _LEEWAY, 1], [_LEEWAY, 1]]))
         return preview(len(self.identity.episodes), workloads, [self.stages[0][0]])
+
+    def _calls_with_training(self) -> int:
+        """The most calls in a trading arm, or 0 without training. How many it takes depends on each point's prices."""
+        [contender], points = self.job.contenders, len(self.identity.points)
+        histories = [self.identity.settings.history_days - 1] * points
+        return self.job.most_calls(contender, points, histories) if self.job.most_calls(contender, 0, histories) else 0
 
     def _played(self, decider: ModelDecider, arm: Arm, high: bool) -> StandIn:
         asking = self.identity.asking(self.identity.arms.index(arm), self.sample)
