@@ -232,7 +232,7 @@ def test_a_killed_run_resumes_with_its_memory_and_repeats_no_call(tmp_path, monk
         ("finhear", "risk", Reply('{"reason": "x", "risk": "none"}'), "not in the schema"),
         ("finhear", "trend", Reply('{"analysis": "It is', TOKEN_LIMIT), "cut off by the token limit"),
         ("finhear", "event", Reply(None, REFUSED), "refused"),
-        ("finmem", "training", Reply(""), "empty reply"),
+        ("finmem", "decision", Reply(""), "empty reply"),
         ("finmem", "decision", Reply('{"reason": "x", "action": "hold", "cited": [99]}'), "not in the schema"),
         ("finagent", "past", Reply('{"summary": " "}'), "not in the schema"),
         ("finagent", "trades", Reply("[]"), "not in the schema"),

@@ -1,5 +1,6 @@
 """The model-driven baselines of FinHEAR's paper, the agents' training periods, and runs stored without them."""
 
+import itertools
 import json
 import re
 import shutil
@@ -27,6 +28,8 @@ from retail_audit.models import embeddings
 from retail_audit.policies import replies
 from retail_audit.policies.agents.fincon import cvar
 from retail_audit.policies.agents.turn import Item, nearest
+
+FEW_POINTS = ra.RecallSettings(points=50, history_days=10)
 
 
 def documents(*rows):
@@ -87,11 +90,44 @@ def test_a_new_backtest_trains_by_default_and_says_where_the_history_falls_short
     assert "training period of finhear is cut short in 1 stock-window" in " ".join(score.biases)
 
 
-def test_a_failed_training_call_is_counted_and_leaves_no_forecast(tmp_path, monkeypatch):
+@pytest.mark.parametrize("agent", ["finhear", "finmem", "generative-agent", "fincon"])
+def test_one_failed_training_call_is_reported_and_costs_no_decision(tmp_path, monkeypatch, agent):
     failures = iter([Reply("?")])
+    Scripted(
+        monkeypatch, **dict.fromkeys(("risk", "training", "importance", "analyst"), lambda _: next(failures, None))
+    )
+    records = run(tmp_path / "run", agent, 2, args={"training": 3})
+    assert None not in [record["action"] for record in records]
+    assert f"In the training of {agent}, 1 call failed" in str(ra.score(tmp_path / "run").warnings)
+    assert "Not shown" not in ra.show(tmp_path / "run", step=2)
+
+
+def test_a_recall_test_keeps_the_answers_whose_training_lost_a_day(tmp_path, monkeypatch):
+    calls = itertools.count()
+    Scripted(monkeypatch, training=lambda _: None if next(calls) % 7 else Reply("?"))
+    how = {"policy": "finmem", "model": MODEL, "args": {"training": 3}}
+    how["backend"] = ra.BackendSettings(batch_size=1, allow_failures=True)  # The script has no answer to a question.
+    score = ra.score(ra.run_recall("sim:years=1,stocks=1", tmp_path / "run", settings=FEW_POINTS, **how))
+    assert not any(score.failures[arm] for arm in ("named", "blind", "decoy"))
+    assert f"In the training of finmem, {len(range(0, 50 * 3 * 3, 7))} calls failed" in str(score.warnings)
+
+
+def test_a_decision_that_the_release_failed_for_one_training_call_is_replayed_so(tmp_path, monkeypatch):
+    failures = iter([Reply("?")])
+    Scripted(monkeypatch, training=lambda _: next(failures, None))
+    first, _ = run(tmp_path / "run", "finmem", 2, args={"training": 3})
+    first |= {"action": None, "failure": "training: not in the schema", "calls": first["calls"][:3]}
+    first["state"] = {"found": first["state"]["found"][:12]}
+    del first["forecast"], first["memo"]
+    (tmp_path / "run" / "decisions.jsonl").write_text(json.dumps(first) + "\n")
+    assert [one["action"] is None for one in run(tmp_path / "run", "finmem", 2, args={"training": 3})] == [True, False]
+
+
+def test_a_training_that_mostly_fails_fails_the_first_decision(tmp_path, monkeypatch):
+    failures = iter([Reply("?")] * 2)
     Scripted(monkeypatch, risk=lambda _: next(failures, None))
     first, second = run(tmp_path / "run", "finhear", 2, args={"training": 3})
-    assert first["failure"] == "in training, risk: not in the schema" and roles(first).count("decision") == 2
+    assert first["failure"] == "in training, risk: not in the schema" and roles(first).count("decision") == 1
     assert second["action"] is not None and forecasts(tmp_path / "run", "finhear").failed_decisions == 1
 
 
@@ -263,6 +299,44 @@ def test_a_dry_run_counts_every_pass_of_training(tmp_path, monkeypatch):
     )
     run(tmp_path / "run", "fincon", 1, args=args | {"passes": 4})
     assert four.input_tokens[1] > 1.8 * two.input_tokens[1] and 80 < len(model.requests) <= four.calls
+
+
+def test_a_dry_run_allows_for_the_documents_in_every_stocks_training(monkeypatch):
+    Scripted(monkeypatch)
+    news = documents(*((day, "BBB", "news", "word " * 100) for day in range(-10, -1) for _ in range(10)))
+    data, how = pd.concat([stock(), stock(symbol="BBB")]), {"args": {"training": 10}, "documents": news}
+    both, heavy, light = (
+        ra.dry_run_backtest(
+            data,
+            policy="generative-agent",
+            model=MODEL,
+            settings=ra.BacktestSettings(symbols=symbols, start=DAYS[FIRST], end=DAYS[FIRST + 2]),
+            **how,
+        ).input_tokens
+        for symbols in (["AAA", "BBB"], ["BBB"], ["AAA"])
+    )
+    assert both[0] <= light[0] + heavy[0] and light[1] + heavy[1] <= both[1] and heavy[1] > 2 * light[1]
+
+
+def test_a_recall_tests_dry_run_allows_for_every_training_forecast_to_be_wrong(monkeypatch):
+    Scripted(monkeypatch)
+    how = {"policy": "finhear", "model": MODEL, "args": {"training": 4}, "settings": FEW_POINTS}
+    days, reviews = 5, 4  # Each day has five calls, and each review of a wrong forecast two.
+    assert ra.dry_run_recall("sim:years=1,stocks=1", **how).calls >= 50 * (3 * (5 * days + 2 * reviews) + 1)
+
+
+@pytest.mark.parametrize("position", [-1, -0.5, 0.5, 1])
+def test_the_trading_tasks_risks_are_those_of_a_real_account(tmp_path, monkeypatch, position):
+    """Rises and falls of 10% alternate, so no position has a mean gain, and each loses by compounding."""
+    Scripted(monkeypatch, decision={"position": position})
+    moves, how = np.array([0.1, -0.1] * 5), {"risk_free": 0, "phases": f"all={DAYS[FIRST]}..{DAYS[FIRST + 10]}"}
+    run(tmp_path / "run", "fincon", 10, stock(moves), args={"training": 0}, **how)
+    tasks, account = ra.score(tmp_path / "run").tasks, np.cumprod([1, *(1 + position * moves)])
+    for rows in (tasks.single_asset, tasks.phases):
+        [row] = [one for one in rows if one.policy == "fincon"]
+        assert row.sharpe == pytest.approx(0, abs=0.01) and row.calmar < 0
+        assert row.max_drawdown == pytest.approx((account / np.maximum.accumulate(account)).min() - 1, abs=1e-3)
+        assert row.gross_return == pytest.approx(position * np.log1p(moves).sum())
 
 
 def test_an_embedder_is_pinned_to_a_commit_that_a_resume_keeps(tmp_path, monkeypatch):

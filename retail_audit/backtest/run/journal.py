@@ -15,6 +15,7 @@ from retail_audit.backtest.run.schedule import Selection
 from retail_audit.core.errors import InputError
 from retail_audit.core.model import Usage
 from retail_audit.core.seeds import digest
+from retail_audit.policies.agents.training import failed_in_training
 from retail_audit.runner.progress import Progress
 
 
@@ -59,6 +60,7 @@ class EpisodeLogs(Progress):
         self.run = run
         self.decided: Counter[str] = Counter()  # By policy, as are the failures.
         self.failures: dict[str, Counter[str]] = {entry.label: Counter() for entry in run.identity.policies}
+        self.failed_in_training: Counter[str] = Counter()
         self.served_by: set[str] = set()
         self._keep = keep
         for line, record in read_journal(run.folder.journal):
@@ -105,6 +107,8 @@ class EpisodeLogs(Progress):
             self.failed += 1
             for failures in (log.failures, self.failures[log.entry.label]):
                 failures[str(record.get("failure"))] += 1
+        if log.entry.asks_model:
+            self.failed_in_training[log.entry.label] += failed_in_training(record)
         if log.entry.asks_model and "logit" in (state := record.get("state", ())):
             log.forecasts[record["step"]] = 1 if state["direction"] == "up" else -1
             log.logits[record["step"]] = float(state["logit"])

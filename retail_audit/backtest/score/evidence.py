@@ -29,6 +29,7 @@ from retail_audit.core.settings.backtest import (
     Conventions,
 )
 from retail_audit.core.text import count, one_line
+from retail_audit.policies.agents.training import training_warning
 from retail_audit.scorers.daily.performance import daily_returns
 
 _NEARLY_ALL = 0.95
@@ -272,6 +273,8 @@ def _warnings(run: BacktestRun, progress: EpisodeLogs, baselines: Sequence[Episo
                 f"{failures.total():,} of the {progress.decided[label]:,} decisions of {one_line(label)} failed, "
                 f'mostly with "{one_line(failures.most_common(1)[0][0])}". Each left the position as it was.'
             )
+        if failed := progress.failed_in_training[label]:
+            yield training_warning(failed, one_line(label))
     if too_costly := sorted({one.symbol for one in baselines if not one.fills}):
         yield f"In some window, the cash could not buy one share of {one_line(', '.join(too_costly))}. Raise --cash."
     settings = run.identity.settings

@@ -14,8 +14,9 @@ from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.fields import setting
 from retail_audit.policies.agents.base import TRAINING_DAYS, Agent
-from retail_audit.policies.agents.calls import TEXT, Ask, CallFailed, one_of, some_of, wording
+from retail_audit.policies.agents.calls import TEXT, Ask, one_of, some_of, wording
 from retail_audit.policies.agents.observation import Scene, labelled, passages
+from retail_audit.policies.agents.training import Training
 from retail_audit.policies.agents.turn import AgentEpisode, AgentTurn, Calls, Item
 
 MOMENTUM_BARS, PROFIT_BARS = 3, 7
@@ -138,15 +139,14 @@ class _FinMemEpisode:
         self._begun = False
 
     def converse(self, scene: Scene, turn: AgentTurn) -> Calls:
-        random, failure = np.random.default_rng(derive_seed(scene.seed, "importance")), None
+        random, training = np.random.default_rng(derive_seed(scene.seed, "importance")), Training(turn)
         if self._begun:
             self._profits.append(scene.position * scene.moves(1)[0])
         elif scene.daily:
-            failure = yield from self._train(scene, turn, random)
+            yield from self._train(scene, turn, training, random)
         self._begun = True
         self._take_in(scene.published(scene.step, scene.step), random)
-        if failure:
-            raise failure
+        training.finish()
         facts = self._recall(scene, turn)
         facts.update(momentum=scene.change(MOMENTUM_BARS), bars=MOMENTUM_BARS)
         numbers = sorted(hit["id"] for hits in facts["memories"].values() for hit in hits)
@@ -164,21 +164,20 @@ class _FinMemEpisode:
         turn.state["action"] = said["action"]
         return ForecastDecision(scene.order(said["action"]), said["reason"], direction=said.get("direction"))
 
-    def _train(self, scene: Scene, turn: AgentTurn, random: np.random.Generator) -> Calls:
-        """Replay the history, whose every next move is in the observation, and return the first failed call."""
-        by_step, failure = defaultdict(list), None
+    def _train(self, scene: Scene, turn: AgentTurn, training: Training, random: np.random.Generator) -> Calls:
+        """Replay the history, whose every next move is in the observation."""
+        by_step = defaultdict(list)
         for document in scene.documents:
             by_step[document.step].append(document)
         for ago in range(len(scene.closes) - 1, 0, -1):
             self._take_in(by_step[scene.step - ago], random)
             if ago <= self._agent.training:
                 move = float(scene.closes[-ago] / scene.closes[-ago - 1] - 1)
-                try:
-                    said = yield Ask("training", {"reason": TEXT}, self._recall(scene.back(ago), turn) | {"move": move})
-                    self._layers.add("reflection", said["reason"], random)
-                except CallFailed as error:
-                    failure = failure or error
-        return failure
+                yield from training.attempt(self._explain(scene.back(ago), move, turn, random))
+
+    def _explain(self, scene: Scene, move: float, turn: AgentTurn, random: np.random.Generator) -> Calls:
+        said = yield Ask("training", {"reason": TEXT}, self._recall(scene, turn) | {"move": move})
+        self._layers.add("reflection", said["reason"], random)
 
     def _take_in(self, documents: Iterable[Document], random: np.random.Generator) -> None:
         """A step passes, and its documents come in. A long one becomes a memory for each passage."""

@@ -1,7 +1,8 @@
 """An agent's training period: the history's last days, played before the window's first decision."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from retail_audit.core.policy import Decision
 from retail_audit.core.seeds import derive_seed
@@ -9,6 +10,8 @@ from retail_audit.core.text import count
 from retail_audit.policies.agents.calls import CallFailed
 from retail_audit.policies.agents.observation import Scene
 from retail_audit.policies.agents.turn import AgentTurn, Calls
+
+_FAILED = "failed_training_calls"
 
 
 def training_days(scene: Scene, days: int, warm_up: int) -> Iterator[Scene]:
@@ -29,16 +32,18 @@ def rehearse(scene: Scene, turn: AgentTurn, day: Callable[[Scene, AgentTurn], Ca
 
 
 class Training:
-    """Plays days on which nothing is traded. A failed call loses only its day, and is reported at the end."""
+    """Plays days on which nothing is traded. A failed call loses only its day, and is counted at the end."""
 
     def __init__(self, turn: AgentTurn) -> None:
         self.position = 0.0
         self._turn = turn
+        self._attempts = 0
         self._failures: list[CallFailed] = []
 
     def attempt(self, calls: Calls) -> Calls:
         """Make some calls, and return what they give, or None if one fails. Their figures are not the decision's."""
         state = self._turn.state
+        self._attempts += 1
         try:
             return (yield from calls)
         except CallFailed as error:
@@ -55,7 +60,27 @@ class Training:
             self.position = decision.action
 
     def finish(self) -> None:
-        """Fail the window's first decision if any call failed, so that the run's score counts and reports it."""
-        if self._failures:
-            self._turn.state["failed_training_calls"] = len(self._failures)
-            raise CallFailed(f"in training, {self._failures[0]}")
+        """Record how many calls failed. If most of the training was lost, the window's first decision fails too.
+
+        A stored decision that failed for less is replayed as it was made.
+        """
+        if not self._failures:
+            return
+        self._turn.state[_FAILED] = len(self._failures)
+        reason = str(self._failures[0])
+        if not reason.startswith("training: "):
+            reason = f"in training, {reason}"
+        if 2 * len(self._failures) > self._attempts or reason == self._turn.archived_failure:
+            raise CallFailed(reason)
+
+
+def failed_in_training(record: Mapping[str, Any]) -> int:
+    """The training calls that failed before one archived decision of a built-in strategy."""
+    return int((record.get("state") or {}).get(_FAILED, 0))
+
+
+def training_warning(failed: int, whose: str) -> str:
+    return (
+        f"In the training of {whose}, {count(failed, 'call')} failed, and each lost a day or a lesson. "
+        "Read them with retail-audit show."
+    )

@@ -77,6 +77,7 @@ class AgentTurn:
         self._parts: list[str] = []
         self._charts: list[tuple[str, bytes, str | None]] = []  # Each with its call's role and archived hash.
         self.ask: Ask | None = None
+        self.archived_failure: str | None = None
         self._name, self._template, self._words = name, template, words
         self._settings, self._obs = settings, obs
         self._calls: list[dict[str, Any]] = []
@@ -127,6 +128,7 @@ class AgentTurn:
 
     def replay(self, episode: AgentEpisode, answer: Answer, traced: bool = False) -> "AgentTurn":
         self._archived, self._traced = iter((answer.state or {}).get("found", ())), traced
+        self.archived_failure = answer.decision.failure
         try:
             self.start(episode, None)
             for call in answer.calls:

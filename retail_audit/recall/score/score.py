@@ -12,6 +12,7 @@ from retail_audit.core.estimate import Estimate
 from retail_audit.core.files import FilePath
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count, one_line
+from retail_audit.policies.agents.training import failed_in_training, training_warning
 from retail_audit.recall.report.page import score_page
 from retail_audit.recall.report.text import score_text, summary_of
 from retail_audit.recall.run.archive import RecallRun
@@ -140,6 +141,8 @@ def _warnings(run: RecallRun, answers: Answers, result: RecallScore) -> Iterator
                 f"In the {arm} arm, {reasons.total():,} of {count(run.answered[arm], 'answer')} failed and are left "
                 f'out, mostly with "{one_line(reasons.most_common(1)[0][0], 200)}".'
             )
+    if run.identity.policy.asks_model and (failed := sum(map(failed_in_training, run.records.values()))):
+        yield training_warning(failed, one_line(run.identity.policy.label))
     if _failures_follow_outcomes(run, answers):
         yield (
             "Whether its decoy answers fail goes with the outcomes, so the failures may hide what it knows. "
