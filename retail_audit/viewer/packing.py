@@ -18,6 +18,7 @@ import numpy as np
 
 from retail_audit.core.arrays import Floats
 from retail_audit.core.errors import InputError
+from retail_audit.core.redaction import Secrets
 from retail_audit.core.text import printable
 from retail_audit.viewer.content import Episodes, Moment, Plot, Story
 from retail_audit.viewer.sampling import Pick, essential, in_order
@@ -60,6 +61,7 @@ class Words:
     numbers: dict[str, int] = field(default_factory=dict)
     characters: int = 0
     data: bytearray = field(default_factory=bytearray)
+    _secrets: Secrets = field(default_factory=Secrets)  # Nothing has struck the keys out of a log or a table yet.
     _stream: Any = field(default_factory=zlib.compressobj)
 
     def add(self, story: Story, room: float) -> int | None:
@@ -70,7 +72,7 @@ class Words:
             if (number := self.numbers.get(text, new.get(text))) is not None:
                 return number
             new[text] = len(self.numbers) + len(new)
-            return _readable(text)
+            return _readable(self._secrets.scrub(text))
 
         line = _encode([[entry(one.text) for one in moment.said] for moment in story.moments]) + "\n"
         stream = self._stream.copy()

@@ -140,6 +140,34 @@ def test_a_phrase_is_whole_words_in_one_clause(phrase, said):
     assert Memos(memos).saying(phrase).tolist() == list(map(bool, said))
 
 
+@pytest.mark.parametrize(
+    ("phrase", "saying_it", "other"),
+    [
+        ("price > MA", "Price>MA now", "Price < MA now"),
+        ("+1%", "A move of +1%.", "A move of -1%."),
+        ("-1%", "A move of −1%.", "A move of 0%-1%."),
+        ("📈", "Trend 📈", "Trend 📉"),
+        ("दिन", "अच्छा दिन।", "अच्छा दान।"),
+        ("상승", "가격이 상승했습니다", "가격이 하락했습니다"),
+        ("ขึ้น", "ราคาปรับตัวขึ้นแรง", "ราคาปรับตัวลงแรง"),
+        ("action", "L’action monte", "La transaction"),
+    ],
+)
+def test_signs_and_other_languages_keep_their_meaning(phrase, saying_it, other):
+    assert Memos([saying_it, other]).saying(phrase).tolist() == [True, False]
+
+
+def test_phrases_that_differ_by_a_sign_are_each_tried(walk):
+    high = coins(walk, 0.3)
+    found = by_phrase(walk.assign(memo=np.where(high, "RSI > 50", "RSI < 50")), "RSI > 50", "RSI < 50")
+    assert [one.said for one in found.values()] == [high.sum(), (~high).sum()]
+
+
+@pytest.mark.parametrize("phrase", ["कीमत में तेजी", "ราคาปรับตัวขึ้น", "p/e is high", "macd金叉", "die straße", "η τάσης"])
+def test_a_common_phrase_is_spelled_as_in_the_memos(phrase):
+    assert Memos([f"{phrase}.", "..."] * 2).commonest(1) == [phrase]
+
+
 def test_the_commonest_leave_out_fillers_numbers_and_parts_of_a_longer_phrase():
     memos = ["I see the price at 101.5, and no clear trend."] * 6 + ["I see the price at 99. It is very cheap."] * 3
     assert Memos([*memos, "I see the price. 继续持有"] * 2).commonest(5) == ["no clear trend", "cheap", "继续持有"]

@@ -127,6 +127,7 @@ def test_a_decisions_link_opens_it_elsewhere_and_back_returns(made, visit):
     page.go_back()
     expect_decision(page, row)
     expect(visit(made.one, "#episode=NONE&step=x&sort=y&list=z").locator("#episode")).to_contain_text("does not hold")
+    expect(visit(made.one, "#episode=SIM001/2001-01-01&step=13").locator("#cards")).to_contain_text("lacks the")
 
 
 def test_a_phrase_leads_to_the_decisions_that_say_it(made, visit):
@@ -134,6 +135,34 @@ def test_a_phrase_leads_to_the_decisions_that_say_it(made, visit):
     page.get_by_role("link", name="Phrases").click()
     page.get_by_role("link", name="cash is safer").click()
     expect(page.locator("#count")).to_contain_text(f"{made.table.memo.str.contains('Cash is safer').sum()} matching")
+
+
+def test_a_phrase_is_found_as_often_as_it_was_counted_in_any_script(made, tmp_path, visit):
+    memos = {
+        "上涨": "价格上涨0.5%",
+        "rsi指标": "RSI 指标超买",
+        "price > MA": "Price>MA, by +1%",
+        "price < MA": "Price < MA, by 1%",
+        "+1%": "0%+1% or +1.5%",
+        "-1%": "A move of −1%",
+        "P/E": "The p / e is high",
+        "take profit": "take_profit",
+        "can": "I can't. Take. Profit",
+        "U.S. stocks": "U.S. stocks can fall",
+        "दिन": "अच्छा दिन। दिनभर",
+        "상승": "가격이 상승했습니다",
+        'the "dip"': 'Buy the "dip" on l\'action',
+        "action": "A transaction",
+        "20": "20ma, 120 and 20.5",
+    }
+    table = made.table.assign(memo=[*memos.values()] * 12 + [""] * 12)
+    table.to_csv(tmp_path / "table.csv", index=False)
+    page = visit(ra.view(tmp_path / "table.csv", tmp_path / "page.html", phrases=list(memos)))
+    for place, found in enumerate(ra.phrases(table, list(memos)).phrases):
+        page.get_by_role("link", name="Phrases").click()
+        page.locator(".phrases a").nth(place).click()
+        expect(page.locator("#count")).to_contain_text(f"· {found.said} matching")
+        assert found.said == 12, found.phrase
 
 
 def test_two_runs_are_laid_over_each_other(made, visit):

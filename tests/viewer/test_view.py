@@ -151,9 +151,37 @@ def test_an_account_shows_its_shorts_its_trades_and_its_reasons(tmp_path, viewed
 
 def test_a_logs_position_carries_into_the_next_week(tmp_path, viewed):
     log = pd.DataFrame({"date": ["2024-04-03", "2024-04-15", "2024-04-18"], "symbol": "AAA", "position": [1, 0, 0]})
-    page = viewed(ra.import_log(log, daily(), tmp_path / "run"))
-    trades = [page.layers(number)[0]["plot"]["trades"] for number in page.lists["stock-week"].number]
-    assert [[(x, sign) for x, _, sign in week] for week in trades] == [[(2, 1)], [], [(0, -1)]]
+    ra.export(ra.import_log(log, daily(), tmp_path / "run"), tmp_path / "table.csv")
+    for page in map(viewed, (tmp_path / "run", tmp_path / "table.csv")):
+        trades = [page.layers(number)[0]["plot"]["trades"] for number in page.lists["stock-week"].number]
+        assert [[(x, sign) for x, _, sign in week] for week in trades] == [[(2, 1)], [], [(0, -1)]]
+
+
+@pytest.mark.parametrize("fill_price", [np.nan, 1.01])
+def test_a_dividend_is_no_trade(tmp_path, viewed, fill_price):
+    prices = daily(("AAA", "BBB"))
+    paid = [(prices.symbol == "AAA") & (prices.date < day) for day in ("2024-04-09", "2024-04-15")]
+    prices["adj_close"] = prices.close * 0.99 ** sum(paid)
+    log = pd.DataFrame(
+        [("2024-04-02", "AAA", 40), ("2024-04-09", "BBB", -30), ("2024-04-22", "AAA", 1), ("2024-04-22", "BBB", 30)],
+        columns=["date", "symbol", "quantity"],
+    )
+    closes = log.astype({"date": prices.date.dtype}).merge(prices).close
+    log = log.assign(price=closes * fill_price).dropna(axis="columns")
+    page = viewed(ra.import_log(log, prices, tmp_path / "run", cash=10_000))
+    moments = page.layers(page.lists["account period"].number[0])[0]["moments"]
+    steps = zip(moments["title"], moments["grid"], strict=True)
+    traded = {(day, row[0]) for day, grid in steps if grid for row in grid["rows"] if row[2]}
+    assert traded == set(zip(log.date, log.symbol, strict=True))
+
+
+def test_a_key_in_a_logs_memo_stays_off_the_page(tmp_path, viewed):
+    prices, key = daily(), "sk-proj-Madeup1Madeup2Madeup3"
+    memos = np.resize([f"Refused:\n{key}", "Wait", "Go"], len(prices))
+    log = prices[["date", "symbol"]].assign(position=np.resize([1, 0], len(prices)), memo=memos)
+    page = viewed(ra.import_log(log, prices, tmp_path / "run"))
+    assert "[key]" in page.words
+    assert "madeup" not in (page.words + json.dumps(page.phrases)).lower()
 
 
 def test_a_long_account_is_cut_into_months_and_its_failures_are_counted(tmp_path, viewed):
@@ -167,6 +195,10 @@ def test_a_long_account_is_cut_into_months_and_its_failures_are_counted(tmp_path
     assert months.date.tolist() == ["2024-04-22", "2024-05-01"]
     assert months.total.sum() == pytest.approx(score.portfolio.total.estimate, abs=1e-3)
     assert months.failures.sum() == page.lists["holding"].failures.sum() == score.failed_decisions > 0
+    assert "next day's first decision" in page.layers(months.number[0])[0]["notes"][1]
+    for rows in page.lists.values():
+        marked = sum(page.layers(number)[0]["moments"]["side"].count(None) for number in rows.number)
+        assert marked == score.failed_decisions
 
 
 def test_a_backtests_rows_agree_with_its_export(viewed):
@@ -175,6 +207,15 @@ def test_a_backtests_rows_agree_with_its_export(viewed):
     table = ra.export(run).groupby(["policy", "symbol", "start"])
     assert rows.trades.tolist() == table.traded.agg(np.count_nonzero).tolist()
     assert rows.held.tolist() == pytest.approx((100 * table.position.mean()).tolist(), abs=1e-3)
+
+
+def test_a_backtest_gives_no_return_that_its_score_leaves_out(tmp_path, viewed):
+    run = shutil.copytree(FIXTURES / "backtest-v2" / "run", tmp_path / "run")
+    page, scored = viewed(run), ra.score(run).results
+    rows = page.lists["stock-window"].set_index(["condition", "symbol", "date"])
+    returns = {(one.policy, one.symbol, one.start): 100 * one.cumulative_return for one in scored}
+    assert rows["return"].dropna().to_dict() == pytest.approx(returns, abs=1e-3)
+    assert "prices are in doubt" in page.layers(rows.number[rows["return"].isna()].iloc[0])[0]["notes"][1]
 
 
 def test_a_markets_rounds_hold_every_traders_orders(viewed):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from retail_audit.audit.score.evidence import Evidence
-from retail_audit.core.arrays import Array, Floats, Ints
+from retail_audit.core.arrays import Array, Bools, Floats, Ints, divide
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.tables import PERCENT
 from retail_audit.viewer.content import (
@@ -33,7 +33,12 @@ from retail_audit.viewer.content import (
 _MOST_STEPS = 600  # Of one episode. A longer account is cut into years, months, weeks or days.
 _MOST_HOLDINGS = 40  # The rows of one step's table.
 _DUST = 1e-6  # Of the account.
-_AT_CLOSES = "Holdings are as they stood at each close. A trade between two closes shows at the later one."
+_EVERY_DAY = 365
+_AT_CLOSES = (
+    "Holdings are as they stood at each close. A trade between two closes shows at the later one, unless the account "
+    "ends there."
+)
+_OVERNIGHT = "What was written at a day's last close, or overnight, is shown with the next day's first decision."
 _TRADES = Column("trades", "Trades", help="The steps at which it traded.")
 _ADDS_UP = "The sum of its steps' returns, after fees, in percent of the account."
 _ACCOUNT = Shelf(
@@ -71,6 +76,7 @@ class _Ledger:
         assert evidence.account and evidence.imported and evidence.facts
         self.account = account = evidence.account
         self.in_currency, self.log = evidence.facts.in_currency, evidence.imported.table
+        self._skips_nights = evidence.imported_by == "day" and account.days_per_year < _EVERY_DAY
         self.symbols = [one_line(symbol) for symbol in account.symbols]
         self.earned = account.weights * account.returns + account.execution + account.fees
         # When each step starts, and when the last ends. Of the first step's start, only the log may know.
@@ -85,7 +91,21 @@ class _Ledger:
         drifted = weights[:-1] * (1 + self.account.returns[:-1]) * (values[:-1] / values[1:])[:, None]
         change = weights - np.vstack([np.zeros_like(weights[:1]), drifted])
         is_kept_up = np.abs(np.diff(weights, axis=0, prepend=0)) < _DUST
+        change[1:][self._is_dividend(change[1:], drifted)] = 0
         return np.where(is_kept_up | (np.abs(change) < _DUST), 0, change)
+
+    def _is_dividend(self, change: Floats, drifted: Floats) -> Bools:
+        """Marks the changes that the value traded does not account for, which a dividend paid in cash leaves.
+
+        That value is known only for all symbols together, so it goes first to the positions that changed the most.
+        """
+        account = self.account
+        traded = account.traded[:-1] + (np.sign(change) * account.execution[:-1]).sum(axis=1)  # At the close.
+        traded *= account.values[:-1] / account.values[1:]
+        order = np.argsort(divide(np.abs(drifted), np.abs(change), fill=np.inf), axis=1)
+        sizes = np.take_along_axis(np.abs(change), order, axis=1)
+        is_extra = sizes.cumsum(axis=1) - sizes / 2 > traded[:, None]
+        return np.take_along_axis(is_extra, order.argsort(axis=1), axis=1)
 
     @cached_property
     def written(self) -> dict[int, list[tuple[str, str, str]]]:
@@ -128,6 +148,9 @@ class _Ledger:
                 failed[None].append(step)
         return failed
 
+    def failed_at(self, step: int, symbol: str | None = None) -> int:
+        return sum(bool(failure) and symbol in (None, own) for own, _, failure in self.written.get(step, ()))
+
     def failures(self, steps: Ints, symbol: str | None = None) -> int:
         """The failed decisions of some steps. The last period also has those that follow the account's end."""
         failed = self._failed.get(symbol, [])
@@ -138,7 +161,8 @@ class _Ledger:
 
     def notes(self, steps: Ints, symbol: str | None = None) -> list[str]:
         later = self._failed.get(symbol, []).count(len(self.account.times)) if self._is_last(steps) else 0
-        return [_AT_CLOSES, *([f"The account ends before {count(later, 'more failed decision')}."] if later else [])]
+        notes = [_AT_CLOSES, *([_OVERNIGHT] if self._skips_nights and self.written else [])]
+        return [*notes, *([f"The account ends before {count(later, 'more failed decision')}."] if later else [])]
 
 
 def account_groups(evidence: Evidence) -> list[Episodes]:
@@ -215,14 +239,16 @@ def _account_story(ledger: _Ledger, start: str, steps: Ints) -> Story:
         facts = {"Long": PERCENT.show(weights.clip(min=0).sum()), "Short": PERCENT.show(-weights.clip(max=0).sum())}
         facts["The market then"] = CHANGE.show(account.market[step])
         unchanged = "Traded in and out" if account.inside[step] else "Same holdings"
+        action = f"Traded {count(int(np.count_nonzero(bought)), 'symbol')}" if bought.any() else unchanged
+        failed = ledger.failed_at(step)
         if ledger.in_currency:
             facts["Value"] = PRICE.show(account.values[step])
         moments.append(
             Moment(
                 title=ledger.title(step),
                 x=x,
-                action=f"Traded {count(int(np.count_nonzero(bought)), 'symbol')}" if bought.any() else unchanged,
-                side=int(np.sign(bought.sum())),
+                action=f"{action}, {failed:,} failed" if failed else action,
+                side=None if failed else int(np.sign(bought.sum())),
                 level=weights.sum(),
                 outcome=CHANGE.show(ledger.earned[step].sum()),
                 facts=facts,
@@ -266,12 +292,13 @@ def _holding_story(ledger: _Ledger, steps: Ints, column: int) -> Story:
     prices, bought = _compounded(account.returns[steps, column]), ledger.bought[steps, column]
     for x, step in enumerate(steps.tolist()):
         weight, (_, traded, added) = float(account.weights[step, column]), _holding_cells(ledger, step, [column])
+        chosen = None if ledger.failed_at(step, symbol) else weight
         moments.append(
             Moment(
                 title=ledger.title(step),
                 x=x,
-                action=position_text(weight),
-                side=side_of(weight),
+                action=position_text(chosen),
+                side=side_of(chosen),
                 level=weight,
                 outcome=CHANGE.show(account.returns[step, column]),
                 facts={"Added to the account": added, **({"Bought or sold": traded} if traded else {})},

@@ -37,12 +37,17 @@ from retail_audit.viewer.content import (
     ticks_of,
 )
 
+_RETURN = "The change in the account's value, after fees. It is blank for an episode that the score leaves out."
+_WHEN = (
+    "A trade is marked at the close on which it was decided, and is filled on the next day. What followed is the "
+    "stock's move from that close to the next."
+)
 _SHELF = Shelf(
     "stock-window",
     (
         SYMBOL,
         Column("date", "From", "date"),
-        Column("return", "Return", unit=CHANGE, help="The change in the account's value, after fees."),
+        Column("return", "Return", unit=CHANGE, help=_RETURN),
         Column("stock", "Stock", unit=CHANGE, help="The change in the stock's close over the same days."),
         Column("held", "Position", unit=PERCENT, help="The mean position. A short's is below zero."),
         Column("trades", "Trades", help="The orders that were filled."),
@@ -67,7 +72,7 @@ def read(path: Path) -> Reading:
 def _episodes(run: BacktestRun, policy: str, logs: Sequence[tuple[int, EpisodeLog]]) -> Episodes:
     return Episodes.of_rows(
         _SHELF,
-        [_row(log, outcome_of(run, log)) for _, log in logs],
+        [_row(run, log) for _, log in logs],
         condition=policy,
         places=[(log.selection.symbol, log.selection.start) for _, log in logs],
         sizes=[len(log.orders) for _, log in logs],
@@ -86,12 +91,19 @@ def _positions(outcome: EpisodeOutcome) -> Floats:
     return np.nan_to_num(carry_forward(outcome.targets[None])[0])
 
 
-def _row(log: EpisodeLog, outcome: EpisodeOutcome) -> dict[str, Any]:
+def _doubt(run: BacktestRun, log: EpisodeLog) -> str | None:
+    """Why the score sets an episode's prices apart, if it does."""
+    place, doubted = (log.selection.symbol, log.selection.start), run.manifest.get("doubted", ())
+    return next((one["reason"] for one in doubted if (one["symbol"], one["start"]) == place), None)
+
+
+def _row(run: BacktestRun, log: EpisodeLog) -> dict[str, Any]:
+    outcome = outcome_of(run, log)
     values, closes = _values(outcome), outcome.bars.closes
     return {
         "symbol": outcome.symbol,
         "date": outcome.start,
-        "return": values[-1] / values[0] - 1,
+        "return": values[-1] / values[0] - 1 if log.finished and not _doubt(run, log) else None,
         "stock": closes[len(values) - 1] / closes[0] - 1,
         "held": _positions(outcome).mean(),
         "trades": len(outcome.fills),
@@ -129,13 +141,15 @@ def _story(run: BacktestRun, number: int, log: EpisodeLog) -> Story:
         title=f"{one_line(outcome.symbol)}, {outcome.start} to {outcome.end}",
         moments=moments,
         plot=Plot(lines=lines, ticks=ticks_of(dates), trades=trades),
-        notes=list(_notes(log, outcome)),
+        notes=list(_notes(run, log, outcome)),
         explain=partial(_explain, run, number, log) if log.entry.asks_model else own_calls(log.records),
     )
 
 
-def _notes(log: EpisodeLog, outcome: EpisodeOutcome) -> Iterator[str]:
-    yield "A trade is marked at the close on which it was decided, and is filled on the next day."
+def _notes(run: BacktestRun, log: EpisodeLog, outcome: EpisodeOutcome) -> Iterator[str]:
+    yield _WHEN
+    if doubt := _doubt(run, log):
+        yield f"The score leaves it out, since its prices are in doubt: {doubt.rstrip('.')}."
     if not log.finished:
         yield f"It is unfinished, with {len(log.orders):,} of {count(log.steps, 'decision')}."
     if log.breakdown:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from retail_audit.audit.phrases.phrases import measure_phrases
 from retail_audit.audit.run.archive import Run
@@ -15,7 +16,7 @@ from retail_audit.audit.run.stock_day import StockDay
 from retail_audit.audit.score.evidence import Evidence, read_evidence
 from retail_audit.audit.score.price_paths import PricePaths
 from retail_audit.audit.score.score import score
-from retail_audit.core.arrays import Floats, divide
+from retail_audit.core.arrays import Floats, carry_forward, divide
 from retail_audit.core.policy import Answer, answer_fields
 from retail_audit.core.text import episode_title
 from retail_audit.panels.intraday.panel import Panel, minute_prices
@@ -115,7 +116,8 @@ def _generated(evidence: Evidence, rows: Sequence[int]) -> Callable[[int], Story
         moments = _moments(evidence, row, own, prices, lambda step: (step * horizon - 1, f"Minute {step * horizon}"))
         plot = Plot(lines={"Price, from 100": prices}, ticks=ticks, span=horizon, trades=_trades(moments, prices))
         explain = partial(_explain, run, sample, places[row], own) if run.identity.model else own_calls([*own.values()])
-        return Story(title=_title(evidence, row), moments=moments, plot=plot, explain=explain)
+        notes = [f"It is unfinished, with {len(own):,} of {run.steps:,} decisions."] if len(own) < run.steps else []
+        return Story(title=_title(evidence, row), moments=moments, plot=plot, notes=notes, explain=explain)
 
     return story
 
@@ -130,21 +132,30 @@ def _explain(run: Run, sample: Panel, place: int, records: Records, charts: Path
 def _logged(evidence: Evidence, rows: Sequence[int]) -> Callable[[int], Story]:
     """The stories of a log or a table, whose price is compounded from its returns."""
     written, closes = evidence.decisions_of(rows), PricePaths.of(evidence).closes
+    held_before = _held_before(evidence)
     if log := evidence.imported:
-        log_rows, times, symbols = log.laid_out()[1], time_labels(log.table.time.to_numpy()), log.table.symbol
-        held_before = log.table.action.groupby(symbols).ffill().groupby(symbols).shift().fillna(0).to_numpy(int)
+        log_rows, times = log.laid_out()[1], time_labels(log.table.time.to_numpy())
 
     def story(row: int) -> Story:
         own = {step: {"action": one.action, **answer_fields(Answer(one))} for step, one in written[row].items()}
         prices = closes[row, : max(own) + 1]
         labels = {step: times[log_rows[row, step - 1]] if log else f"Step {step}" for step in own}
-        held = int(held_before[log_rows[row, min(own) - 1]]) if log else 0  # A log's position outlasts its episode.
+        held = int(held_before[row])
         moments = _moments(evidence, row, own, prices, lambda step: (step - 1, labels[step]), held)
         ticks = ticks_of([labels.get(x + 1, "") for x in range(len(prices))])
         plot = Plot(lines={"Returns, compounded from 100": prices}, ticks=ticks, trades=_trades(moments, prices, held))
         return Story(title=_title(evidence, row), moments=moments, plot=plot)
 
     return story
+
+
+def _held_before(evidence: Evidence) -> Floats:
+    """The position going into each episode. Only that of a log, or of its export, outlasts an episode."""
+    decisions = evidence.decisions
+    if not evidence.imported_by:
+        return np.zeros(len(decisions))
+    last = pd.Series(carry_forward(np.where(decisions.valid, decisions.long, np.nan))[:, -1])
+    return last.groupby(decisions.symbols).ffill().groupby(decisions.symbols).shift().fillna(0).to_numpy()
 
 
 def _title(evidence: Evidence, row: int) -> str:

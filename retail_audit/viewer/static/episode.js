@@ -152,6 +152,8 @@ function drawDecision() {
     if (theirs) cards.push(decisionCard(other, theirs, { heading: named(other, theirs), beside: moment }));
     else if (other) cards.push(html("p", { class: "empty" }, `${other.row.condition} has no decision here.`));
     byId("place").textContent = `${row.shelf.step} ${shown(pane.step + 1)} of ${shown(moments.length)}`;
+    if (Number(state.step) > moments.length)
+      cards.unshift(html("p", { class: "empty" }, "This page lacks the decision that the link names. Here is the last."));
     byId("before").ariaDisabled = String(pane.step === 0);
     byId("after").ariaDisabled = String(pane.step === moments.length - 1);
     byId("copy").textContent = "Copy link";

@@ -48,7 +48,7 @@ function phraseRow(found, row, reach) {
   };
   const shelf = content.shelves.find(({ conditions }) => conditions.includes(found.condition)) ?? content.shelves[0];
   const only = shelf.conditions.length > 1 ? { "is.condition": found.condition } : {};
-  const href = `#${new URLSearchParams({ list: shelf.noun, q: `"${row.phrase}"`, ...only })}`;
+  const href = `#${new URLSearchParams({ list: shelf.noun, q: `"${row.phrase.replace(/["“”]/g, " ")}"`, ...only })}`;
   const p = row.timing_gap_adjusted_p;
   return html(
     "tr",
