@@ -175,6 +175,18 @@ def test_a_dividend_is_no_trade(tmp_path, viewed, fill_price):
     assert traded == set(zip(log.date, log.symbol, strict=True))
 
 
+def test_a_fill_at_a_bars_start_is_shown_with_its_reason(tmp_path, viewed):
+    prices = bars(("AAA",), ["2024-04-22", "2024-04-23"], (("09:30", "15:55"),), every=30)
+    log = pd.DataFrame({"timestamp": ["2024-04-22 10:12", "2024-04-22 12:00"], "quantity": [40, -40]})
+    log = log.assign(symbol="AAA", price=prices.close[0], memo=["cheap", "dear"])
+    page = viewed(ra.import_log(log, prices, tmp_path / "run", cash=10_000))
+    moments = page.layers(page.lists["account period"].number[0])[0]["moments"]
+    assert [one for one in zip(moments["action"], moments["labels"], strict=True) if one != ("Same holdings", [])] == [
+        ("Traded 1 symbol", ["Reasoning, for AAA"]),
+        ("Traded 1 symbol", ["Reasoning at 2024-04-22 12:00, for AAA"]),
+    ]
+
+
 def test_a_key_in_a_logs_memo_stays_off_the_page(tmp_path, viewed):
     prices, key = daily(), "sk-proj-Madeup1Madeup2Madeup3"
     memos = np.resize([f"Refused:\n{key}", "Wait", "Go"], len(prices))
@@ -223,6 +235,15 @@ def test_a_markets_rounds_hold_every_traders_orders(viewed):
     grids = [grid for number in page.lists["market"].number for grid in page.layers(number)[0]["moments"]["grid"]]
     shown = sum(len(re.findall(": (filled|rejected)", row[1])) for grid in grids for row in grid["rows"])
     assert shown == sum(len(json.loads(orders)) for orders in table.orders) > 0
+
+
+def test_a_turn_in_a_round_that_has_not_closed_says_so(tmp_path, viewed):
+    journal = shutil.copytree(FIXTURES / "market-v1", tmp_path / "run") / "decisions.jsonl"
+    lines = journal.read_text().splitlines(keepends=True)
+    journal.write_text("".join(lines[: int(0.3 * len(lines))]))
+    page = viewed(tmp_path / "run")
+    moments = page.layers(page.lists["trader"].number[0])[0]["moments"]
+    assert (moments["title"][-1], moments["action"][-1]) == ("Round 2", "The round is still open")
 
 
 def test_a_studys_folder_names_its_conditions_and_says_what_it_left_out(tmp_path, viewed, no_figure_files):

@@ -78,6 +78,7 @@ class _Ledger:
         self.in_currency, self.log = evidence.facts.in_currency, evidence.imported.table
         self._skips_nights = evidence.imported_by == "day" and account.days_per_year < _EVERY_DAY
         self.symbols = [one_line(symbol) for symbol in account.symbols]
+        self._columns = {symbol: column for column, symbol in enumerate(self.symbols)}
         self.earned = account.weights * account.returns + account.execution + account.fees
         # When each step starts, and when the last ends. Of the first step's start, only the log may know.
         earlier = self.log.time[self.log.time < account.times[0]].to_numpy()
@@ -129,14 +130,29 @@ class _Ledger:
     def said(self, step: int, symbol: str | None = None) -> list[Said]:
         """What was written before a step. A text that several symbols share is given once."""
         texts: dict[tuple[str, str], list[str]] = {}
+        entries = [
+            (f"Reasoning at {self.labels[step - 1]}", memo, own)
+            for own, memo, _ in self.written.get(step - 1, ())
+            if self._shows_later(step - 1, own)
+        ]
         for own, memo, failure in self.written.get(step, ()):
-            for label, text in (("Why it failed", failure), ("Reasoning", memo)):
-                if text and symbol in (None, own):
-                    texts.setdefault((label, text), []).append(own)
+            entries.append(("Why it failed", failure, own))
+            if not self._shows_later(step, own):
+                entries.append(("Reasoning", memo, own))
+        for label, text, own in entries:
+            if text and symbol in (None, own):
+                texts.setdefault((label, text), []).append(own)
         return [
             Said(label if symbol else f"{label}, for {one_line(', '.join(symbols), 60)}", text)
             for (label, text), symbols in texts.items()
         ]
+
+    def _shows_later(self, step: int, symbol: str) -> bool:
+        """Whether a record led to a fill inside the step that follows it, so that its memo goes with that trade."""
+        if (column := self._columns.get(symbol)) is None or step + 1 >= len(self.bought) or not self.labels[step]:
+            return False
+        is_filled = self.account.execution[step, column] and self.bought[step + 1, column]
+        return bool(is_filled and not self.bought[step, column])
 
     @cached_property
     def _failed(self) -> dict[str | None, list[int]]:

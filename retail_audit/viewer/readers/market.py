@@ -13,6 +13,7 @@ from retail_audit.core.errors import InputError
 from retail_audit.core.market import BUY, MAIN, PastRound
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count, one_line, quoted
+from retail_audit.market.engine.market import TRADING
 from retail_audit.market.record.markets import RecordedRound
 from retail_audit.market.run.archive import Experiment, MarketRun
 from retail_audit.market.run.show import Step, order_text, prompt_of, recorded_steps, steps_of
@@ -289,7 +290,7 @@ def _action(turn: _Turn) -> str:
         return f"{'Bought' if turn.bought > 0 else 'Sold'} {abs(turn.bought):,}"
     if turn.past:
         return "No trade" if turn.past.shares is not None else f"Sent {count(len(turn.past.orders), 'order')}"
-    return "No trading"
+    return "The round is still open" if turn.step and turn.step.obs.stage in TRADING else "No trading"
 
 
 def _explain(turn: _Turn, experiment: Experiment) -> Iterator[str]:
