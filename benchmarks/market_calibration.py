@@ -9,8 +9,9 @@ import numpy as np
 
 import retail_audit as ra
 from retail_audit.core.arrays import Floats
+from retail_audit.core.estimate import LEVEL
 from retail_audit.scorers.inference.multiple_testing import holm
-from retail_audit.scorers.market.forecasts import LEVEL, TESTS, rationality_tests
+from retail_audit.scorers.market.forecasts import TESTS, rationality_tests
 from retail_audit.scorers.market.gaps import welch_gap
 from retail_audit.scorers.market.instruments import Forecasts, instrument_tests
 

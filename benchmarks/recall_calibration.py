@@ -19,8 +19,9 @@ import numpy as np
 
 import retail_audit as ra
 from retail_audit.core.arrays import Array, Floats
+from retail_audit.core.estimate import LEVEL
 from retail_audit.panels.daily.load import load_market
-from retail_audit.scorers.recall import LEVEL, Answers, adjusted_p_values, detectable_share, measure, verdict_of
+from retail_audit.scorers.recall import Answers, adjusted_p_values, detectable_share, measure, verdict_of
 
 STOCKS, POINTS, PAST = 10, 600, 60
 SETTINGS = ra.ScoreSettings()

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, get_args, get_type_hints
 
 from retail_audit.core.errors import InputError, unknown_name
-from retail_audit.core.estimate import Result
+from retail_audit.core.estimate import Result, is_clear
 
-_LEVEL = 0.05
 _UNFINISHED = re.compile(r"The (run|shard|probe) is unfinished|Only .* markets are finished")
 
 
@@ -57,7 +56,7 @@ def _shifted(tests: dict[str, Any], word: str) -> Iterator[str]:
     if not 0 <= least <= 1:
         raise InputError(f"--fail-on has {word}. Give percentage points from 0 to 100, as in {name}=10.")
     test = tests[name]
-    if test.adjusted_p is None or (test.adjusted_p < _LEVEL and abs(test.shift.estimate) >= least):
+    if test.adjusted_p is None or (is_clear(test.adjusted_p) and abs(test.shift.estimate) >= least):
         yield f"{name}: {test.sentence}"
-    elif (test.flips_adjusted_p is not None and test.flips_adjusted_p < _LEVEL) and test.excess_flips.estimate >= least:
+    elif is_clear(test.flips_adjusted_p) and test.excess_flips.estimate >= least:
         yield f"{name}: its action differs in {test.flips:.0%} of pairs, against {test.noise_floor:.0%} by chance."

@@ -8,6 +8,8 @@ Method = Literal["jackknife", "bootstrap", "t-test", "always-valid"]
 TimingVerdict = Literal["favourable", "adverse", "undetected", "unscorable"]
 VerdictBasis = Literal["portfolio", "ex_ante", "expected_ex_ante"]
 
+LEVEL = 0.05  # Of every test of significance.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
@@ -41,6 +43,11 @@ class Estimate:
         if self.low is None or self.high is None:
             return 0
         return (self.low > 0) - (self.high < 0)
+
+
+def is_clear(p_value: float | None) -> bool:
+    """Whether a test was made, and its p-value is below the level."""
+    return p_value is not None and p_value < LEVEL
 
 
 @dataclass(frozen=True)

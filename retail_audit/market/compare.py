@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.estimate import LEVEL
 from retail_audit.core.files import FilePath
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import spelled
@@ -25,7 +26,6 @@ from retail_audit.reports.page import Page
 from retail_audit.reports.result import Reported, publish
 from retail_audit.reports.write import Destination
 from retail_audit.scorers.inference.multiple_testing import holm
-from retail_audit.scorers.market.bubbles import LEVEL
 from retail_audit.scorers.market.gaps import welch_gap
 
 # The measures whose gaps are tested, each with the widest that a gap can be.

@@ -13,12 +13,12 @@ from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.backtest.report.text import MEASURE_NAMES
 from retail_audit.backtest.score.results import BUY_AND_HOLD, BacktestScoreFields, BaselineTest, Timing
 from retail_audit.backtest.score.withholding import WOULD_CHANGE
-from retail_audit.core.estimate import Estimate, TimingVerdict
+from retail_audit.core.estimate import LEVEL, Estimate, TimingVerdict
 from retail_audit.core.settings.scorecard import PartName
 from retail_audit.core.text import count, listed
 from retail_audit.market.score.results import MarketScoreFields
 from retail_audit.probes.score.results import Finding, ProbeScoreFields
-from retail_audit.probes.score.wording import LEVEL, reacts, words_for
+from retail_audit.probes.score.wording import reacts, words_for
 from retail_audit.recall.score.results import RecallScoreFields
 from retail_audit.reports.tables import BPS
 from retail_audit.scorecard.parts import Origin

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from retail_audit.core.arrays import Array, Bools, Floats, Ints, divide
-from retail_audit.core.estimate import Estimate
+from retail_audit.core.estimate import LEVEL, Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.inference.intervals import estimate, without_interval
 from retail_audit.scorers.inference.multiple_testing import holm
@@ -18,7 +18,6 @@ from retail_audit.scorers.inference.statistic import Ratio, Statistic, ratio
 RecallVerdict = Literal["leaks", "remembers", "undetected"]
 FIGURES = ("use", "decoy", "recall")
 FEWEST_DATES = 20
-LEVEL = 0.05
 _ON_OTHERS = ("decoy", "recall")
 _POWER = 0.8
 FEWEST_POINTS = 3  # Of one stock. With two, each point's product would be a copy of the other's.

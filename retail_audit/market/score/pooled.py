@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from retail_audit.core.arrays import Floats
-from retail_audit.core.estimate import Estimate
+from retail_audit.core.estimate import LEVEL, Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.settings.market import MarketSettings, exact
 from retail_audit.market.score.metrics import MeasuredMarket, idle_value
@@ -16,7 +16,7 @@ from retail_audit.market.score.results import ErrorsByRound, ForecastTest, Horiz
 from retail_audit.scorers.inference.intervals import CORRELATION, POSITIVE, SHARE, SIGNED, estimate
 from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.inference.statistic import ratio
-from retail_audit.scorers.market.forecasts import LEVEL, TESTS, rationality_tests
+from retail_audit.scorers.market.forecasts import TESTS, rationality_tests
 from retail_audit.scorers.market.instruments import INSTRUMENTS, Forecasts, Tested, instrument_tests
 
 Bounds = tuple[float, float]

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from retail_audit.core.estimate import is_clear
 from retail_audit.core.text import one_line
 from retail_audit.probes.score.results import ProbeScoreFields
-from retail_audit.probes.score.wording import is_clear, reacts, words_for
+from retail_audit.probes.score.wording import reacts, words_for
 from retail_audit.reports.charts import forest, forest_height
 from retail_audit.reports.page import Block, Chart, Page, Section, SideBySide
 from retail_audit.reports.tables import ADJUSTED_P, PERCENT, Cell, Listing, Row, Unit, in_points, p_cell

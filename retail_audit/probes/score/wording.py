@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from retail_audit.core.estimate import is_clear
 from retail_audit.core.text import one_line
 from retail_audit.probes.score.results import Finding
-
-LEVEL = 0.05
 
 
 class Words(NamedTuple):
@@ -35,10 +34,6 @@ _WORDS = {
 
 def words_for(test: str) -> Words:
     return _WORDS.get(test, Words("in the first arm", "in the second arm", f"what {one_line(test)} changes", ""))
-
-
-def is_clear(p_value: float | None) -> bool:
-    return p_value is not None and p_value < LEVEL
 
 
 def reacts(finding: Finding) -> bool:

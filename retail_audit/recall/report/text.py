@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from retail_audit.core.estimate import LEVEL
 from retail_audit.core.text import count, one_line
 from retail_audit.recall.score.results import Period, RecallScoreFields
 from retail_audit.reports.tables import ADJUSTED_P, Row, Table, Unit
 from retail_audit.reports.terminal import as_text, paragraph
-from retail_audit.scorers.recall import FEWEST_DATES, LEVEL
+from retail_audit.scorers.recall import FEWEST_DATES
 
 COVARIANCE = Unit("covariance", decimals=3)
 LABELS = {

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from retail_audit.core.arrays import Bools, Floats
+from retail_audit.core.estimate import LEVEL
 
 Pattern = Literal["rational", "human-like", "erratic", "no trade"]
 Shape = Literal["bubble and crash", "run-up", "wandering"]
@@ -12,7 +13,6 @@ Shape = Literal["bubble and crash", "run-up", "wandering"]
 NEAR = 0.1  # Of fundamental value.
 BUBBLE_PART = 1 / 6  # Of the rounds.
 SMOOTH = 0.5
-LEVEL = 0.05
 _SIGN_DRAWS = 999
 
 

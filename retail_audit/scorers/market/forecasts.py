@@ -8,7 +8,6 @@ from scipy.special import stdtr
 from retail_audit.core.arrays import Floats, lagged
 
 TESTS = ("zero_mean", "no_autocorrelation", "no_slope")
-LEVEL = 0.05
 MOST_MISSING = 10
 _FEWEST_ERRORS = 5
 
