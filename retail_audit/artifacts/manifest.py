@@ -50,6 +50,10 @@ class ManifestFormat(Generic[Parsed]):
         created = datetime.now(UTC).isoformat(timespec="seconds")
         return {"study": self.study, "status": "running", "created": created, "code_changes": [], "packages": packages}
 
+    def archived(self, folder: RunFolder) -> Parsed | None:
+        """The identity of the run in `folder`, if there is one."""
+        return self.read(folder)[1] if folder.manifest.exists() else None
+
     def read(self, folder: RunFolder) -> tuple[Manifest, Parsed]:
         """Read a manifest and its identity. Refuse another study's, a later release's, and one that was edited."""
         manifest = folder.read_manifest()

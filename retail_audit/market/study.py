@@ -87,7 +87,7 @@ def study(file: StudyFile, out: Path, how: Execution) -> MarketComparison:
     for name, roster in runs.rosters.items():
         with located_at(f"{file.path}, run {name}"):
             folder = RunFolder(out / name)
-            played.append(StudyRun(name, work_for(roster, folder, how), folder))
+            played.append(StudyRun(name, work_for(roster, folder, how.driver), folder))
     for name, record in runs.records.items():
         with located_at(f"{file.path}, run {name}"):
             import_market(out=out / name, **record)

@@ -25,9 +25,8 @@ from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.settings.probe import ProbeSettings
 from retail_audit.core.settings.recall import RecallSettings
 from retail_audit.core.settings.scorecard import PART_NAMES, PartName, ScorecardSettings
-from retail_audit.market.run import archive as market_archive
 from retail_audit.market.run import dry_run as market_preview
-from retail_audit.market.run.run_market import MarketWork
+from retail_audit.market.run.run_market import work_for
 from retail_audit.market.run.traders import Roster
 from retail_audit.models.registry import FUNCTION, is_function, is_model
 from retail_audit.panels.daily.load import describe
@@ -40,7 +39,7 @@ from retail_audit.probes.run.plan import make_plan as plan_probes
 from retail_audit.probes.subject import open_subject
 from retail_audit.recall.run.plan import RecallPlan
 from retail_audit.recall.run.run_recall import RecallWork
-from retail_audit.runner.driver import Driver, LocalDriver
+from retail_audit.runner.driver import Driver
 from retail_audit.runner.dry_run import Preview
 from retail_audit.runner.lifecycle import Work
 from retail_audit.runner.model_session import given_model
@@ -212,12 +211,7 @@ class Planner:
             traders = {name if is_model(name) else f"{FUNCTION}:{name}": size}
             args = args if is_function(name) else None
         roster = Roster.of(traders, design, agent.backend_for("market"), args)
-
-        def work(folder: RunFolder, driver: Driver) -> MarketWork:
-            archived = market_archive.FORMAT.read(folder)[1] if folder.manifest.exists() else None
-            return MarketWork(roster.pinned(archived, driver), on_cluster=not isinstance(driver, LocalDriver))
-
-        return Planned(work, partial(market_preview.preview_of, roster))
+        return Planned(partial(work_for, roster), partial(market_preview.preview_of, roster))
 
     @property
     def skipped(self) -> Sequence[str]:

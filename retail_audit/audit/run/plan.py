@@ -227,7 +227,7 @@ def pinned(plan: Plan, folder: RunFolder, driver: Driver) -> Plan:
     identity, model = plan.identity, plan.who
     if not (isinstance(model, ChosenModel) and identity.model):
         return plan
-    archived = FORMAT.read(folder)[1] if folder.manifest.exists() else None
+    archived = FORMAT.archived(folder)
     settings = identity.model if archived or not plan.channel else at_trained_revision(plan.channel, identity.model)
     model = driver.pin(replace(model, settings=settings), archived.model if archived else None)
     if plan.channel:

@@ -15,8 +15,8 @@ from retail_audit.market.run.archive import FORMAT, IN_TURN, SIDE_BY_SIDE, Exper
 from retail_audit.market.run.dry_run import preview_of
 from retail_audit.market.run.rounds import MarketProgress, play_markets
 from retail_audit.market.run.traders import Roster
-from retail_audit.runner.driver import LocalDriver
-from retail_audit.runner.lifecycle import Execution, RunTask, Work, execute, execution_for
+from retail_audit.runner.driver import Driver, LocalDriver
+from retail_audit.runner.lifecycle import RunTask, Work, execute, execution_for
 from retail_audit.runner.task import Decider, Task
 
 log = logging.getLogger(__name__)
@@ -50,17 +50,17 @@ def run_market(
     """
     with execution_for(cluster, accept_code_change, progress, redo_failed) as how:
         folder = RunFolder(user_path(out))
-        execute(work_for(Roster.of(traders, settings, backend, args), folder, how), folder, how)
+        execute(work_for(Roster.of(traders, settings, backend, args), folder, how.driver), folder, how)
     return MarketPath(folder.path)
 
 
-def work_for(roster: Roster, folder: RunFolder, how: Execution) -> "MarketWork":
+def work_for(roster: Roster, folder: RunFolder, driver: Driver) -> "MarketWork":
     """The roster's run, with the weights and the wording of any that `folder` already holds."""
     folder.check_usable()
-    roster = roster.pinned(FORMAT.read(folder)[1] if folder.manifest.exists() else None, how.driver)
+    roster = roster.pinned(FORMAT.archived(folder), driver)
     if roster.experiment.template_text is not None:
         preview_of(roster)  # It renders every stage, so a slip in the template costs no call.
-    return MarketWork(roster, on_cluster=not isinstance(how.driver, LocalDriver))
+    return MarketWork(roster, on_cluster=not isinstance(driver, LocalDriver))
 
 
 @dataclass

@@ -75,7 +75,8 @@ class RecallPlan:
         """The plan with its exact weights: those of the run in `folder`, if there is one."""
         if not self.job.model:
             return self
-        model = driver.pin(self.job.model, FORMAT.read(folder)[1].model if folder.manifest.exists() else None)
+        archived = FORMAT.archived(folder)
+        model = driver.pin(self.job.model, archived.model if archived else None)
         return replace(self, job=replace(self.job, model=model), identity=replace(self.identity, model=model.settings))
 
     @property
