@@ -63,9 +63,7 @@ def panel(data: str, out: Path | None, **flags: Any) -> None:
 @options.settings(api.ModelSettings, "intraday")
 @options.settings(api.BackendSettings, "intraday")
 @click.option("--shard", metavar="I/N", help="Run only part I of N, counting from 1. Join the parts with merge.")
-@options.cluster
-@options.accept_code_change
-@options.redo_failed
+@options.execution
 def generate(data: str, policy: str | None, out: Path | None, shard: str | None, **flags: Any) -> None:
     """Record a policy's or a model's decisions on intraday prices.
 
@@ -86,7 +84,7 @@ def generate(data: str, policy: str | None, out: Path | None, shard: str | None,
         return
     if out is None:
         raise click.UsageError("Missing option '--out'.")
-    how = {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}
+    how = options.execution_arguments(flags)
     api.generate(data, out, **job, **how, shard=shard, name=flags["title"], progress=True)
     if shard:
         note("Done. Once every shard is: retail-audit merge SHARD... --out RUN")

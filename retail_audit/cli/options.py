@@ -145,7 +145,6 @@ args = click.option(
     help="An argument for a policy or a model function. Give a key as NAME=env:VARIABLE. May be repeated.",
 )
 out = click.option("--out", type=PATH, required=True, help="The run's folder.")
-dry_run = click.option("--out", type=PATH, help="The run's folder. Required, except with --dry-run.")
 dry_run = click.option(
     "--dry-run",
     is_flag=True,
@@ -158,7 +157,7 @@ cluster = click.option(
     metavar="ADDRESS",
     help="Run on the workers of a Dask scheduler (tcp://HOST:PORT), or start N workers here (local:N).",
 )
-accept_code_change = click.option(
+_accept_code_change = click.option(
     "--accept-code-change", is_flag=True, help="Resume although your own code was edited. The run records the change."
 )
 redo_failed = click.option(
@@ -167,3 +166,12 @@ redo_failed = click.option(
     help="Ask the run's failed decisions again, with the steps that followed them. The old replies are kept.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+
+
+def execution(command: Handler) -> Handler:
+    """Give a command the flags for how its run is carried out. `execution_arguments` collects their values."""
+    return cluster(_accept_code_change(redo_failed(command)))
+
+
+def execution_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}

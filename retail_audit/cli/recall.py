@@ -28,9 +28,7 @@ from retail_audit.core.settings.fields import from_flags
 @options.settings(api.BarSettings, "backtest")
 @options.settings(api.ModelSettings, "backtest")
 @options.settings(api.BackendSettings, "backtest")
-@options.cluster
-@options.accept_code_change
-@options.redo_failed
+@options.execution
 @options.dry_run
 def recall(data: tuple[str, ...], policy: str | None, out: Path, **flags: Any) -> None:
     """Test whether a model or a policy knows what prices did next.
@@ -43,7 +41,7 @@ def recall(data: tuple[str, ...], policy: str | None, out: Path, **flags: Any) -
     if flags["dry_run"]:
         say(str(api.dry_run_recall(data, **job)))
         return
-    how = {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}
+    how = options.execution_arguments(flags)
     with redirect_stdout(sys.stderr):  # What a policy prints is not part of the result.
         api.run_recall(data, out, **job, **how, progress=True)
     suggest_next("score {} --report report.html", out)

@@ -1,4 +1,4 @@
-"""The commands that read a run: score, compare, plan, show and export."""
+"""The commands that read a run: score, compare, plan, probe, show and export."""
 
 import sys
 from pathlib import Path

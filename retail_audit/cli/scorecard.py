@@ -37,9 +37,7 @@ from retail_audit.models.registry import model_forms
 @options.settings(api.BarSettings)
 @options.settings(api.ModelSettings, without=("template", "latent"))
 @options.settings(api.BackendSettings)
-@options.cluster
-@options.accept_code_change
-@options.redo_failed
+@options.execution
 @options.dry_run
 @options.as_json
 def scorecard(policy: tuple[str, ...], models: tuple[str, ...], out: Path, as_json: bool, **flags: Any) -> None:
@@ -58,7 +56,7 @@ def scorecard(policy: tuple[str, ...], models: tuple[str, ...], out: Path, as_js
         "bars": from_flags(api.BarSettings, flags),
         "backend": from_flags(api.BackendSettings, flags),
     }
-    how = {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}
+    how = options.execution_arguments(flags)
     with redirect_stdout(sys.stderr):  # What a policy prints is not part of the result.
         result = (
             api.dry_run_scorecard(**job)

@@ -40,9 +40,7 @@ from retail_audit.policies.catalogue import names
 @options.settings(api.BarSettings, "backtest")
 @options.settings(api.ModelSettings, "backtest")
 @options.settings(api.BackendSettings, "backtest")
-@options.cluster
-@options.accept_code_change
-@options.redo_failed
+@options.execution
 @options.dry_run
 def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path, **flags: Any) -> None:
     """Backtest policies on years of daily prices.
@@ -62,7 +60,7 @@ def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path, **flags:
     if flags["dry_run"]:
         say(str(api.dry_run_backtest(data or None, **job)))
         return
-    how = {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}
+    how = options.execution_arguments(flags)
     api.run_backtest(data or None, out, **job, **how, progress=True)
     suggest_next("score {} --report report.html", out)
 
@@ -93,9 +91,7 @@ def backtest(data: tuple[str, ...], policy: tuple[str, ...], out: Path, **flags:
 @options.settings(api.MarketSettings, "market")
 @options.args
 @options.settings(api.BackendSettings, "market", unset={"batch_size": "all of a model's traders"})
-@options.cluster
-@options.accept_code_change
-@options.redo_failed
+@options.execution
 @options.dry_run
 @options.settings(api.TableSettings)
 def market(traders: tuple[str, ...], recorded: tuple[str, ...], more: tuple[str, ...], out: Path, **flags: Any) -> None:
@@ -107,12 +103,10 @@ def market(traders: tuple[str, ...], recorded: tuple[str, ...], more: tuple[str,
 
     if bool(traders) == bool(recorded):
         raise click.UsageError("Give either --traders NAME=COUNT to hold a market, or --recorded ORDERS to read one.")
-    table = from_flags(api.TableSettings, flags)
+    table, how = from_flags(api.TableSettings, flags), options.execution_arguments(flags)
     if recorded:
         refuse_unused(from_flags(api.BackendSettings, flags), "A recorded market", ())
-        if idle := [
-            name for name in ("pairs", "cluster", "accept_code_change", "redo_failed", "dry_run") if flags[name]
-        ]:
+        if idle := [name for name in ("pairs", *how, "dry_run") if flags[name]]:
             flag = "arg" if idle[0] == "pairs" else spelled(idle[0])
             raise api.InputError(f"A recorded market has no use for --{flag}. Leave it out.")
         design = from_flags(api.MarketSettings, flags)
@@ -130,7 +124,6 @@ def market(traders: tuple[str, ...], recorded: tuple[str, ...], more: tuple[str,
     if flags["dry_run"]:
         say(str(api.dry_run_market(counts, **job)))
         return
-    how = {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}
     with redirect_stdout(sys.stderr):  # What a trader prints is not part of the result.
         api.run_market(counts, out, **job, **how, progress=True)
     suggest_next("score {}", out)
@@ -142,9 +135,7 @@ def market(traders: tuple[str, ...], recorded: tuple[str, ...], more: tuple[str,
 @options.members
 @options.documents
 @click.option("--out", type=PATH, help="The study's folder.  [default: runs/FILE]")
-@options.cluster
-@options.accept_code_change
-@options.redo_failed
+@options.execution
 @click.option("--dry-run", is_flag=True, help="Run nothing. List the runs, and estimate the calls, tokens and cost.")
 @options.as_json
 def study(file: Path, out: Path | None, dry_run: bool, as_json: bool, **flags: Any) -> None:
@@ -161,7 +152,7 @@ def study(file: Path, out: Path | None, dry_run: bool, as_json: bool, **flags: A
         else:
             say(str(preview))
         return
-    how = {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}
+    how = options.execution_arguments(flags)
     with redirect_stdout(sys.stderr):
         result = api.study(file, out or Path("runs", file.stem), **sources, **how, progress=True)
     say_result(result, as_json)
