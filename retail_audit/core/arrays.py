@@ -23,6 +23,10 @@ def divide(top: ArrayLike, bottom: ArrayLike, fill: float = np.nan) -> Floats:
     return quotient
 
 
+def finite_or_none(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
 def keeps_all(rows: Array, length: int) -> bool:
     """Whether a mask or a list of row numbers would give back every row, in order."""
     return len(rows) == length and bool((rows if rows.dtype == bool else rows == np.arange(length)).all())

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from retail_audit.core.errors import InputError, require_extra
-from retail_audit.core.files import read_text
+from retail_audit.core.files import read_text, unreadable
 from retail_audit.core.text import count, one_line
 from retail_audit.policies.agents.observation import passages, plain
 
@@ -87,7 +87,7 @@ def _html(path: Path) -> str:
     except ParserRejectedMarkup as error:
         raise InputError(f"{path} is not valid HTML. Save it as text, or move it out.") from error
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise unreadable(path, error) from error
     for tag in page.find_all(_NOT_PROSE):
         tag.extract()
     for tag in page.find_all(_BLOCKS):  # Inline tags may split a word, so only blocks are kept apart.

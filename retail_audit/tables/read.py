@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.files import user_path
+from retail_audit.core.files import unreadable, user_path
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.text import one_line
 from retail_audit.tables.batches import Column, Piece
@@ -68,7 +68,7 @@ def is_parquet(path: Path) -> bool:
         with path.open("rb") as file:
             return file.read(4) == PARQUET
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise unreadable(path, error) from error
 
 
 def read_tables(

@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from retail_audit.artifacts.manifest import asking_warnings
 from retail_audit.artifacts.unattributed import with_unattributed
-from retail_audit.core.arrays import Floats
+from retail_audit.core.arrays import Floats, finite_or_none
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import FilePath
 from retail_audit.core.model import Usage
@@ -125,7 +124,7 @@ def score_markets(
         classifications=classes,
         summary=(),
         fundamental_values=tuple(measured[0].values.tolist()),
-        reference=None if reference is None else tuple(map(_known, reference)),
+        reference=None if reference is None else tuple(map(finite_or_none, reference)),
         reference_source=None if reference is None else "humans" if given is None else "given",
         record_check=experiment.record.check if experiment.record else None,
         markets=tuple(markets),
@@ -141,7 +140,11 @@ def score_markets(
 
 def _market(one: MeasuredMarket, shares: int, reference: Floats | None) -> MarketResult:
     traders = [
-        {"trader": at + 1, "type": name, **{figure: _known(values[at]) for figure, values in one.figures.items()}}
+        {
+            "trader": at + 1,
+            "type": name,
+            **{figure: finite_or_none(values[at]) for figure, values in one.figures.items()},
+        }
         for at, name in enumerate(one.types.tolist())
     ]
     bubble = bubble_measures(one.prices, one.values, one.volumes, one.size * shares)
@@ -161,16 +164,12 @@ def _market(one: MeasuredMarket, shares: int, reference: Floats | None) -> Marke
         volumes=None if "volumes" in reasons else tuple(map(int, one.volumes)),
         dividends=None if "dividends" in reasons else tuple(one.dividends.tolist()),
         **classify(one.prices, one.values, np.nan_to_num(one.volumes, nan=1))._asdict(),
-        **{**bubble, "turnover": _known(bubble["turnover"])},
-        reference_correlation=None if reference is None else _known(correlation(one.prices, reference)),
-        final_value_spread=_known(spread),
+        **{**bubble, "turnover": finite_or_none(bubble["turnover"])},
+        reference_correlation=None if reference is None else finite_or_none(correlation(one.prices, reference)),
+        final_value_spread=finite_or_none(spread),
         traders=tuple(traders),
         reasons=reasons,
     )
-
-
-def _known(value: float) -> Any:
-    return float(value) if np.isfinite(value) else None
 
 
 def _record_warnings(run: MarketRun, measured: Sequence[MeasuredMarket]) -> Iterator[str]:

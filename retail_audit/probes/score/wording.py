@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from retail_audit.core.estimate import is_clear
-from retail_audit.core.text import one_line
+from retail_audit.core.text import listed, one_line
 from retail_audit.probes.score.results import Finding
 
 
@@ -74,7 +74,7 @@ def _points(share: float) -> str:
 
 def headline(findings: Sequence[Finding]) -> str:
     if changes := [words_for(one.name).change for one in findings if reacts(one)]:
-        return f"It reacts to {' and '.join(filter(None, [', '.join(changes[:-1]), changes[-1]]))}"
+        return f"It reacts to {listed(changes)}"
     if all(one.adjusted_p is None for one in findings):
         return "Nothing could be tested"
     return "No reaction is detected in any test that could be made"

@@ -8,12 +8,13 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from retail_audit.core.arrays import Array, Floats
-from retail_audit.core.estimate import Estimate
+from retail_audit.core.estimate import Estimate, Method
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.inference.statistic import Statistic
 
 BOOTSTRAP_DRAWS = 3000
+ROUNDING = 1e-10
 SHARE, CORRELATION, POSITIVE, SIGNED = (0.0, 1.0), (-1.0, 1.0), (0.0, np.inf), (-np.inf, np.inf)
 _WEIGHTS_AT_ONCE = 100_000  # Replicates times dates.
 _DECIMALS = 10  # Rounding error must not put a zero-width interval to one side of zero.
@@ -98,6 +99,14 @@ def bootstrap_draws(dates: int, seed: int) -> Array:
 
 def _tidy(value: float) -> float:
     return float(value) if round(float(value), _DECIMALS) else 0.0
+
+
+def with_t_interval(point: Estimate, error: float, freedom: float, method: Method = "t-test") -> Estimate:
+    """An estimate with its interval and two-sided p-value, by Student's t."""
+    value = point.estimate or 0.0
+    reach = error * float(stdtrit(freedom, 0.975))
+    p_value = 2 * float(stdtr(freedom, -abs(value) / error)) if error > ROUNDING else float(abs(value) <= ROUNDING)
+    return replace(point, low=value - reach, high=value + reach, standard_error=error, p_value=p_value, method=method)
 
 
 def without_interval(found: Estimate, reason: str) -> Estimate:

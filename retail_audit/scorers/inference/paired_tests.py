@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from retail_audit.core.arrays import Floats, divide
-from retail_audit.core.estimate import Estimate, Method
+from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
-from retail_audit.scorers.inference.intervals import estimate
+from retail_audit.scorers.inference.intervals import ROUNDING, estimate, with_t_interval
 from retail_audit.scorers.inference.statistic import Statistic, ratio
 
 Span = tuple[int, int]  # A window's first and last day, as day numbers.
@@ -19,7 +18,6 @@ Span = tuple[int, int]  # A window's first and last day, as day numbers.
 MIN_WINDOWS = 4
 FEW_WINDOWS = f"a test needs {MIN_WINDOWS} windows"
 FEW_APART = f"the windows overlap too much to count as {MIN_WINDOWS}"
-_ROUNDING = 1e-10
 # The least error of one window's gap in Sharpe ratios. A position that is left to grow with its price moves the ratio
 # by this much, mostly through a rare large gain, and so the jackknife alone takes it for a small sure loss.
 _SHARPE_NOISE = 0.1
@@ -69,7 +67,7 @@ def paired_tests(differences: Floats, spans: Sequence[Span]) -> tuple[Estimate, 
     if clustered.dates < MIN_WINDOWS:
         return clustered, clustered
     error = float(differences.std(ddof=1)) / math.sqrt(len(spans))
-    return _student(replace(clustered, reason=None), error, len(spans) - 1, "t-test"), clustered
+    return with_t_interval(replace(clustered, reason=None), error, len(spans) - 1), clustered
 
 
 def moments_of(excess: Floats) -> Floats:
@@ -112,16 +110,9 @@ def _clustered(statistic: Statistic, spans: Sequence[Span], if_undefined: str, l
     point = Estimate(estimate=found.estimate, n=found.n, dates=found.dates)
     if found.estimate is None:
         return found
-    if overlap.independent < MIN_WINDOWS - _ROUNDING:
+    if overlap.independent < MIN_WINDOWS - ROUNDING:
         return replace(point, reason=FEW_WINDOWS if found.dates < MIN_WINDOWS else FEW_APART)
     if found.standard_error is None:
         return replace(point, reason="it traded in only one window")
     error = max(found.standard_error * math.sqrt(overlap.inflation), least_noise / math.sqrt(overlap.independent))
-    return _student(point, error, overlap.freedom, "jackknife")
-
-
-def _student(point: Estimate, error: float, freedom: float, method: Method) -> Estimate:
-    value = point.estimate or 0.0
-    reach = error * float(stdtrit(freedom, 0.975))
-    p_value = 2 * float(stdtr(freedom, -abs(value) / error)) if error > _ROUNDING else float(abs(value) <= _ROUNDING)
-    return replace(point, low=value - reach, high=value + reach, standard_error=error, p_value=p_value, method=method)
+    return with_t_interval(point, error, overlap.freedom, "jackknife")

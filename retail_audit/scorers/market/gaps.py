@@ -1,27 +1,10 @@
 """The gap between two sets of markets in one measure."""
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from retail_audit.core.arrays import Floats
 from retail_audit.core.estimate import Estimate
-
-_ROUNDING = 1e-10
-
-
-def t_estimate(value: float, error: float, freedom: float, n: int, markets: int) -> Estimate:
-    """A value with its interval and two-sided p-value, by Student's t."""
-    reach = error * float(stdtrit(freedom, 0.975))
-    return Estimate(
-        estimate=value,
-        low=value - reach,
-        high=value + reach,
-        n=n,
-        dates=markets,
-        standard_error=error,
-        p_value=2 * float(stdtr(freedom, -abs(value) / error)),
-        method="t-test",
-    )
+from retail_audit.scorers.inference.intervals import ROUNDING, with_t_interval
 
 
 def welch_gap(first: Floats, second: Floats) -> Estimate:
@@ -34,6 +17,7 @@ def welch_gap(first: Floats, second: Floats) -> Estimate:
     if sizes.min() < 2:
         return Estimate(estimate=gap, n=markets, dates=markets, reason="a test needs two markets of each")
     variances = np.array([side.var(ddof=1) for side in sides]) / sizes
-    if (error := float(np.sqrt(variances.sum()))) < _ROUNDING:
+    if (error := float(np.sqrt(variances.sum()))) < ROUNDING:
         return Estimate(estimate=gap, n=markets, dates=markets, reason="the markets do not vary")
-    return t_estimate(gap, error, error**4 / (variances**2 / (sizes - 1)).sum(), markets, markets)
+    freedom = error**4 / (variances**2 / (sizes - 1)).sum()
+    return with_t_interval(Estimate(estimate=gap, n=markets, dates=markets), error, freedom)

@@ -13,7 +13,7 @@ from scipy.special import stdtr
 
 from retail_audit.core.arrays import Floats, divide, lagged
 from retail_audit.core.estimate import Estimate
-from retail_audit.scorers.market.gaps import t_estimate
+from retail_audit.scorers.inference.intervals import with_t_interval
 
 INSTRUMENTS = ("bias", "last_error", "extrapolation", "anchoring")
 _TINY = 1e-9
@@ -131,4 +131,4 @@ def _estimate(total: float, size: int, variance: float, freedom: int, markets: i
     mean, error = float(total / size), float(np.sqrt(variance) / size)
     if error < _TINY or freedom < 1:
         return Estimate(estimate=mean, n=size, dates=markets, reason="no surprise in the prices to test against")
-    return t_estimate(mean, error, freedom, size, markets)
+    return with_t_interval(Estimate(estimate=mean, n=size, dates=markets), error, freedom)

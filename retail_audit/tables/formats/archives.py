@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.files import unreadable
 from retail_audit.core.text import one_line
 from retail_audit.tables.batches import Scratch
 
@@ -65,7 +66,7 @@ class Blob:
             self.file.seek(start)
             return self.file.read(size)
         except OSError as error:
-            raise _unreadable(self.name, error) from error
+            raise unreadable(self.name, error) from error
 
     def chunks(self, size: int, stop: int | None = None) -> Iterator[bytes]:
         stop = self.size if stop is None else stop
@@ -115,7 +116,7 @@ def unpack(path: Path, skipped: list[str]) -> Iterator[Blob]:
             else:  # A pipe can be read only once.
                 blob = stack.enter_context(_drained(name, file, lambda size: check_size(name, size, size)))
         except OSError as error:
-            raise _unreadable(name, error) from error
+            raise unreadable(name, error) from error
         yield from _Archive(name, blob.size, skipped).open(blob, 0)
 
 
@@ -204,7 +205,3 @@ def _check_lines(blob: Blob, chunks: Iterable[bytes]) -> None:
             )
         line = len(chunk) - 1 - max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) if ends else line + len(chunk)
         offset += len(chunk)
-
-
-def _unreadable(name: str, error: OSError) -> InputError:
-    return InputError(f"Cannot read {name}: {error.strerror}. Check the path.")
