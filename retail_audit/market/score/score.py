@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -147,7 +148,7 @@ def _market(one: MeasuredMarket, shares: int, reference: Floats | None) -> Marke
         }
         for at, name in enumerate(one.types.tolist())
     ]
-    bubble = bubble_measures(one.prices, one.values, one.volumes, one.size * shares)
+    bubble: dict[str, Any] = bubble_measures(one.prices, one.values, one.volumes, one.size * shares)
     reasons: dict[str, str] = {}
     if np.isnan(one.volumes).any():
         reasons |= dict.fromkeys(("volumes", "turnover"), _NO_VOLUMES)
