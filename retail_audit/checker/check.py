@@ -13,8 +13,8 @@ from functools import partial
 from typing import Any, Literal
 
 from retail_audit.audit.run.identity import name_with
-from retail_audit.checker.courses import Course, Markets, StockDays, StockWindows
 from retail_audit.checker.faults import Fault, FaultFinder
+from retail_audit.checker.simulated_episodes import Course, Markets, StockDays, StockWindows
 from retail_audit.checker.trial_runs import GaveUp, TrialRunner
 from retail_audit.core.arguments import archivable_arguments
 from retail_audit.core.daily import DailyObservation

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 
-from retail_audit.checker.courses import Choice, Course
 from retail_audit.checker.shared_state import SHARED, SharedState
+from retail_audit.checker.simulated_episodes import Choice, Course
 from retail_audit.checker.trial_runs import ERRORED, Cell, GaveUp, Trial, TrialRunner
 from retail_audit.core.text import one_line
 from retail_audit.policies.registry import LoadedPolicy

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from retail_audit.checker.courses import Choice, Course
 from retail_audit.checker.shared_state import generator_positions
+from retail_audit.checker.simulated_episodes import Choice, Course
 from retail_audit.core.errors import AuditError
 from retail_audit.core.policy import Policy
 from retail_audit.core.seeds import derive_seed

@@ -16,7 +16,7 @@ from retail_audit.core.model import Reply, archived_call
 from retail_audit.core.nesting import read_json
 from retail_audit.core.settings.model import BackendSettings, is_address
 from retail_audit.models.budget import UNCOUNTED, Billed, Purse, Till, Tokens
-from retail_audit.models.gateway.reading import BROKE_DOWN, MALFORMED, Asked, events_in, is_error, tokens_in
+from retail_audit.models.gateway.parse_calls import BROKE_DOWN, MALFORMED, Asked, events_in, is_error, tokens_in
 from retail_audit.models.gateway.routes import SERVICES, Route
 from retail_audit.models.hosted.connection import Peer, ServerAddress
 from retail_audit.models.hosted.services import Fault

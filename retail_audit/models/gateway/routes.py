@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from retail_audit.core.model import Reply
-from retail_audit.models.gateway import reading
+from retail_audit.models.gateway import parse_calls
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,10 @@ SERVICES = {
         address_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE"),
         key_variables={"OPENAI_API_KEY": "authorization"},
         routes=(
-            Route("POST", "/chat/completions", reading.completion),
-            Route("POST", "/completions", reading.completion),
-            Route("POST", "/responses", reading.response),
-            Route("POST", "/embeddings", reading.embeddings, embeds=True),
+            Route("POST", "/chat/completions", parse_calls.completion),
+            Route("POST", "/completions", parse_calls.completion),
+            Route("POST", "/responses", parse_calls.response),
+            Route("POST", "/embeddings", parse_calls.embeddings, embeds=True),
             Route("POST", "/responses/input_tokens"),
             _MODELS,
         ),
@@ -69,6 +69,6 @@ SERVICES = {
         version=VERSION,
         address_variables=("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
         key_variables={"ANTHROPIC_API_KEY": "x-api-key", "ANTHROPIC_AUTH_TOKEN": "authorization"},
-        routes=(Route("POST", "/messages", reading.message), Route("POST", "/messages/count_tokens"), _MODELS),
+        routes=(Route("POST", "/messages", parse_calls.message), Route("POST", "/messages/count_tokens"), _MODELS),
     ),
 }

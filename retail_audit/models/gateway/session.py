@@ -13,7 +13,7 @@ from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.user_code import Unanswered, describe_error
 from retail_audit.models.budget import Till
 from retail_audit.models.gateway.ledger import Entry, Ledger, Record, Watch
-from retail_audit.models.gateway.reading import Asked
+from retail_audit.models.gateway.parse_calls import Asked
 from retail_audit.models.gateway.relay import ERROR, Call, Outcome, Outlet, Relay
 from retail_audit.models.gateway.routes import SERVICES, Route
 from retail_audit.models.hosted.services import Fault

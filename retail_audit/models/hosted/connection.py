@@ -18,7 +18,7 @@ from retail_audit.core.nesting import read_json
 from retail_audit.core.redaction import Secrets, login_forms
 from retail_audit.core.user_code import LONGEST_WAIT_SECONDS
 from retail_audit.models.budget import UNCOUNTED
-from retail_audit.models.hosted.line import Line, open_line
+from retail_audit.models.hosted.http_client import Line, open_line
 from retail_audit.models.hosted.services import Fault, fault_of
 from retail_audit.models.retry import RATE_ADVICE, Transient
 

@@ -11,7 +11,7 @@ from retail_audit.core.policy import Past
 from retail_audit.core.seeds import derive_seed, digest
 from retail_audit.core.settings.probe import ProbeSettings
 from retail_audit.probes.run.archive import ASKINGS, PlannedTest, ProbeIdentity
-from retail_audit.probes.run.askings import Asking
+from retail_audit.probes.run.episodes import Asking
 from retail_audit.probes.subject import Moment, Place, Subject
 from retail_audit.probes.what_ifs import WHAT_IFS, Arm, WhatIf, own_test, with_wording
 from retail_audit.renderers.template import read_template

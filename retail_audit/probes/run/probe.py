@@ -16,7 +16,7 @@ from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.settings.probe import ProbeSettings
 from retail_audit.core.text import count
 from retail_audit.probes.run.archive import ASKINGS, FORMAT, Answers, ProbeIdentity, ProbeRun
-from retail_audit.probes.run.askings import step_askings
+from retail_audit.probes.run.episodes import step_askings
 from retail_audit.probes.run.plan import Askings, ProbePlan, make_plan, played
 from retail_audit.probes.subject import open_subject
 from retail_audit.runner.dry_run import Preview, Workload, preview
