@@ -47,6 +47,12 @@ def no_real_service(monkeypatch):
 
 
 @pytest.fixture
+def short_waits(monkeypatch):
+    """A failed call is tried again almost at once."""
+    monkeypatch.setattr("retail_audit.models.retry.FIRST_WAIT_SECONDS", 0.001)
+
+
+@pytest.fixture
 def no_figure_files(monkeypatch):
     """A study draws each chart for its page, and twice more as files. Tests of something else can skip the files."""
     from retail_audit.reports import write

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SMALL, by_cell, journal
+from helpers import SMALL, by_cell, journal, manifest
 
 import retail_audit as ra
 from retail_audit.artifacts.journal import Journal
@@ -59,7 +59,7 @@ def resumes_to(cli, whole, asked=30):
     cli(*COMMAND, "run")
     assert by_cell("run") == whole
     assert len(Path("asked").read_text()) == asked
-    assert json.loads(Path("run/manifest.json").read_text())["status"] == "complete"
+    assert manifest("run")["status"] == "complete"
 
 
 @pytest.mark.parametrize(

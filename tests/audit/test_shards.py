@@ -8,16 +8,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import FIXTURES, SMALL, ScriptedModel, by_cell, journal
+from helpers import FIXTURES, SMALL, ScriptedModel, by_cell, journal, manifest
 
 import retail_audit as ra
 
 DATA = "sim:dates=5,stocks=7,minutes=60"
 COMMAND = ["generate", "--data", DATA, "--policy", "random", "--stock-days", 31]
-
-
-def manifest(run):
-    return json.loads(Path(run, "manifest.json").read_text())
 
 
 def files():

@@ -3,9 +3,8 @@ from gateway_helpers import KEY
 
 
 @pytest.fixture(autouse=True)
-def made_up_keys(no_real_service, service, monkeypatch):
+def made_up_keys(no_real_service, service, monkeypatch, short_waits):
     """Should the gateway fail to set an address, a client still finds only the mock."""
-    monkeypatch.setattr("retail_audit.models.retry.FIRST_WAIT_SECONDS", 0.001)
     for name, version in (("OPENAI", "/v1"), ("ANTHROPIC", "")):
         monkeypatch.setenv(f"{name}_API_KEY", KEY)
         monkeypatch.setenv(f"{name}_BASE_URL", service.url + version)

@@ -12,7 +12,7 @@ import openai
 import pytest
 from daily_helpers import walk
 from gateway_helpers import SWALLOWER, apart, billed, counted, generate, once, through, written
-from helpers import FIXTURES, SMALL, by_cell, journal
+from helpers import FIXTURES, SMALL, by_cell, journal, manifest
 from mock_service import DROP, HANG, Events, Response, error
 
 import retail_audit as ra
@@ -118,7 +118,7 @@ def test_a_call_is_given_to_a_decision_only_where_that_can_be_told(service, tmp_
         [call["prompt"] for call in record["calls"]] == [record["memo"]] for record in records if "calls" in record
     )
     assert {call["prompt"] for call in apart(run)} == {record["memo"] for record in records if "calls" not in record}
-    assert ra.score(run).usage["calls"] == json.loads((run / "manifest.json").read_text())["usage"]["calls"] == 6
+    assert ra.score(run).usage["calls"] == manifest(run)["usage"]["calls"] == 6
 
 
 def test_async_code_is_asked_one_decision_at_a_time(service, tmp_path):

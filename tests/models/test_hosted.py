@@ -1,13 +1,12 @@
 """What the hosted back ends send and read, through the real SDKs. test_hosted_faults.py has the services fail."""
 
 import base64
-import json
 import math
 import threading
 from pathlib import Path
 
 import pytest
-from helpers import SMALL, by_cell, journal
+from helpers import SMALL, by_cell, journal, manifest
 from mock_service import Response, error
 
 import retail_audit as ra
@@ -37,7 +36,7 @@ def test_replies_and_usage_are_archived(hosted, service, back_end):
     assert [text[-1] for text in texts] == [str(int(text.split()[1][:-1]) % 2) for text in texts]
     assert all(record["action"] == int(record["calls"][0]["text"][-1]) for record in journal(run))
     usage = {"calls": 30, "input_tokens": sum(len(call.prompt) // 3 for call in service.calls), "output_tokens": 210}
-    assert ra.score(run).usage == json.loads((run / "manifest.json").read_text())["usage"] == usage
+    assert ra.score(run).usage == manifest(run)["usage"] == usage
 
 
 def test_what_each_service_is_sent(hosted, service):

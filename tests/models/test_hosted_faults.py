@@ -1,6 +1,5 @@
 """A service's trouble never becomes the model's failure, and never costs a finished call."""
 
-import json
 import shutil
 import signal
 import subprocess
@@ -11,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
 import pytest
-from helpers import SMALL, by_cell, journal
+from helpers import SMALL, by_cell, journal, manifest
 from mock_service import DROP, HANG, Response, Service, error
 
 import retail_audit as ra
@@ -35,9 +34,7 @@ TROUBLE = {
 PRICES = {"input_price": 1000, "output_price": 5000}
 
 
-@pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    monkeypatch.setattr("retail_audit.models.retry.FIRST_WAIT_SECONDS", 0.001)
+pytestmark = pytest.mark.usefixtures("short_waits")
 
 
 @pytest.fixture(scope="module")
@@ -239,6 +236,6 @@ def test_a_dry_run_counts_the_papers_69000_calls_and_makes_none(cli, service, tm
 def test_a_dry_runs_prompt_and_cost_match_the_run(hosted, service):
     backend = ra.BackendSettings(base_url=service.url, **PRICES)
     preview = ra.dry_run(SMALL, model="openai:mock", backend=backend)
-    usage = json.loads((hosted("openai") / "manifest.json").read_text())["usage"]
+    usage = manifest(hosted("openai"))["usage"]
     assert (preview.first_prompt, preview.calls) == (service.calls[0].prompt, usage["calls"])
     assert preview.cost[0] < cost(service.calls) < preview.cost[1]

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 import pytest
-from helpers import SMALL, by_cell, journal
+from helpers import SMALL, by_cell, journal, manifest
 from mock_service import Response, error
 
 import retail_audit as ra
@@ -13,10 +13,6 @@ import retail_audit as ra
 ONE_DAY = {"stock_days": 1}
 SWITCHES = {"reasoning_effort", "chat_template_kwargs", "thinking", "enable_thinking"}
 NO_TEMPERATURE = "Unsupported value: 'temperature' does not support 0.0 with this model."
-
-
-def manifest(run):
-    return json.loads((Path(run) / "manifest.json").read_text())
 
 
 def gemini(call):

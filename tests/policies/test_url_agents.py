@@ -13,8 +13,7 @@ from retail_audit.policies.external.url import Address
 
 
 @pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setattr("retail_audit.models.retry.FIRST_WAIT_SECONDS", 0.001)
+def server(short_waits):
     with serving() as started:
         yield started
 

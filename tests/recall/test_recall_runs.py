@@ -3,11 +3,10 @@
 import json
 import math
 import shutil
-from pathlib import Path
 
 import pytest
 from agent_helpers import command, serving
-from helpers import FIXTURES, ScriptedModel, journal
+from helpers import FIXTURES, ScriptedModel, journal, manifest
 from published_helpers import Scripted
 from recall_helpers import BARS, known, model_that, plug_in, point_in, recall
 
@@ -17,10 +16,6 @@ from retail_audit.policies.daily.question import Question, Questioner
 
 STORED = FIXTURES / "recall-v1"
 STORED_FLAGS = ("--data", "bars.csv", "--model", "model.py:answer", "--points", 50, "--history-days", 21)
-
-
-def manifest(run):
-    return json.loads(Path(run, "manifest.json").read_text())
 
 
 def cut(run, lines):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from daily_helpers import walk
-from helpers import SMALL, journal
+from helpers import SMALL, journal, manifest
 from mock_service import Response, error
 
 import retail_audit as ra
@@ -51,8 +51,7 @@ def unfinished(call):
 
 
 @pytest.fixture(params=[intraday, daily, market])
-def run(request, service, tmp_path, monkeypatch):
-    monkeypatch.setattr("retail_audit.models.retry.FIRST_WAIT_SECONDS", 0.001)
+def run(request, service, tmp_path, monkeypatch, short_waits):
     service.behave = answer
 
     def go(out="run", batch_size=1, **more):
@@ -128,7 +127,7 @@ def test_a_markets_other_traders_keep_their_turns_in_the_round_that_failed(servi
     in_that_round = [one.get("trader") for one in moved if (one["stage"], one["round"]) == ("main", first)]
     assert sorted(in_that_round, key=str) == [1, None]
     assert {one["market"] for one in moved} == {1}
-    assert json.loads((tmp_path / "manifest.json").read_text())["market_version"] == 2
+    assert manifest(tmp_path)["market_version"] == 2
 
 
 def test_a_market_sends_anthropic_a_temperature_unless_it_began_without(service, tmp_path, monkeypatch):

@@ -19,9 +19,7 @@ PRICES = {"input_price": 100, "output_price": 0}
 AGENT = ["--data", "sim:dates=1,stocks=1,minutes=40", "--policy", "finhear", "--arg", "embedder=openai:e"]
 
 
-@pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    monkeypatch.setattr("retail_audit.models.retry.FIRST_WAIT_SECONDS", 0.001)
+pytestmark = pytest.mark.usefixtures("short_waits")
 
 
 def charged(calls):

@@ -100,6 +100,10 @@ def journal(run):
     return [json.loads(line) for line in (Path(run) / "decisions.jsonl").read_text().splitlines()]
 
 
+def manifest(run):
+    return json.loads(Path(run, "manifest.json").read_text())
+
+
 def by_cell(run):
     return sorted(journal(run), key=lambda record: (record["episode"], record["step"]))
 
