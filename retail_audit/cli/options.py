@@ -157,7 +157,7 @@ cluster = click.option(
     metavar="ADDRESS",
     help="Run on the workers of a Dask scheduler (tcp://HOST:PORT), or start N workers here (local:N).",
 )
-accept_code_change = click.option(
+_accept_code_change = click.option(
     "--accept-code-change", is_flag=True, help="Resume although your own code was edited. The run records the change."
 )
 redo_failed = click.option(
@@ -166,3 +166,12 @@ redo_failed = click.option(
     help="Ask the run's failed decisions again, with the steps that followed them. The old replies are kept.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+
+
+def execution(command: Handler) -> Handler:
+    """Give a command the flags for how its run is carried out. `execution_arguments` collects their values."""
+    return cluster(_accept_code_change(redo_failed(command)))
+
+
+def execution_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: flags[name] for name in ("cluster", "accept_code_change", "redo_failed")}
