@@ -14,7 +14,7 @@ from retail_audit.audit.score.evidence import Evidence, Source, read_evidence
 from retail_audit.audit.score.verdict import Estimator
 from retail_audit.core.arrays import Array, Bools
 from retail_audit.core.errors import InputError
-from retail_audit.core.estimate import Estimate
+from retail_audit.core.estimate import LEVEL, Estimate
 from retail_audit.core.settings.data import TableSettings
 from retail_audit.core.settings.fields import given_record
 from retail_audit.core.settings.intraday import ScoreSettings
@@ -26,7 +26,6 @@ from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.phrases import Contrast, MemoDecisions
 
 COMMONEST, MOST_GIVEN = 20, 200
-_LEVEL = 0.05
 _WRITTEN_LATER = "These figures hold only if each memo was written before the return that follows its decision."
 
 
@@ -148,6 +147,6 @@ def _judged(phrase: Phrase, long_gap: float | None, ex_ante: float | None, timin
     found = replace(phrase, long_gap_adjusted_p=long_gap, ex_ante_adjusted_p=ex_ante, timing_gap_adjusted_p=timing_gap)
     if timing_gap is None:
         return found
-    if timing_gap >= _LEVEL:
+    if timing_gap >= LEVEL:
         return replace(found, finding="undetected")
     return replace(found, finding="better" if phrase.timing_gap.sign > 0 else "worse")

@@ -17,12 +17,12 @@ from retail_audit.audit.score.results import (
     judged_by,
 )
 from retail_audit.audit.score.wording import EpisodeWords
+from retail_audit.core.estimate import LEVEL
 from retail_audit.core.text import count, one_line
 from retail_audit.reports.page import Block, Page, Section
 from retail_audit.reports.tables import ADJUSTED_P, BPS, NAMED_BPS, PERCENT, POINTS, Label, Row, Table, Unit
 from retail_audit.reports.terminal import as_text, paragraph
 
-_LEVEL = 0.05
 EXPECTED = "Expected ex-ante scores the chance with which each action was drawn, which leaves less noise."
 _LABEL_CHARACTERS = 28
 DIFFERENCES = {
@@ -209,7 +209,7 @@ def _findings(comparison: ComparisonFields) -> list[str]:
         tested = [
             (pair, p) for pair in pairs if (p := pair.adjusted_p["active" if accounts else judged_by(pair)]) is not None
         ]
-        clear = [_finding(pair, comparison) for pair, p in tested if p < _LEVEL]
+        clear = [_finding(pair, comparison) for pair, p in tested if p < LEVEL]
         findings += clear
         if pairs and not tested:
             findings.append(f"No difference in {measure} can be tested. The tables say why.")

@@ -4,10 +4,10 @@ from retail_audit.audit.report.comparison import DIFFERENCES
 from retail_audit.audit.score.results import FactorEffect, StudyFields
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.audit.study.levels import setting_text
+from retail_audit.core.estimate import is_clear
 from retail_audit.core.text import count
 from retail_audit.reports.tables import ADJUSTED_P, BPS, Label, Row, Table
 
-_LEVEL = 0.05
 FACTOR_METHOD = (
     "Each setting's table compares the conditions that differ in that setting alone, averaged over the other "
     "settings, on the steps where both have a valid decision. "
@@ -52,7 +52,7 @@ def factor_findings(study: StudyFields) -> list[str]:
 
 
 def _finding(effect: FactorEffect) -> str:
-    clear = {name for name, p_value in effect.adjusted_p.items() if p_value is not None and p_value < _LEVEL}
+    clear = {name for name, p_value in effect.adjusted_p.items() if is_clear(p_value)}
     if not clear:
         return ""
     changes = []

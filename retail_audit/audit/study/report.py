@@ -9,7 +9,7 @@ from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.audit.study.factor_report import FACTOR_METHOD, factor_findings, factor_tables
 from retail_audit.audit.study.levels import levels_of
 from retail_audit.audit.study.pivots import pivot_blocks, pivot_tables, sweeps_of
-from retail_audit.core.estimate import Estimate
+from retail_audit.core.estimate import LEVEL, Estimate
 from retail_audit.core.text import count, one_line
 from retail_audit.reports import charts
 from retail_audit.reports.page import Block, Chart, Details, Page, Section
@@ -30,7 +30,6 @@ from retail_audit.reports.tables import (
 )
 from retail_audit.reports.terminal import as_text, grid_text, listing_text, paragraph
 
-_LEVEL = 0.05
 _UNEVEN_FAILURES = 0.01
 _WORDS = EpisodeWords()
 _WHOLE = Unit("count", decimals=0, signed=False)
@@ -272,7 +271,7 @@ def _findings(study: StudyFields) -> list[str]:
     negative = sum(one.timing_alpha.sign < 0 for _, one in tested)
     findings = [f"The paper's timing alpha is clearly negative in {negative} of the {len(tested)} scorable conditions."]
     for sign, word in ((-1, "adverse"), (1, "favourable")):
-        if names := [name for name, one in tested if (one.adjusted_p or 0) < _LEVEL and decisive(one).sign == sign]:
+        if names := [name for name, one in tested if (one.adjusted_p or 0) < LEVEL and decisive(one).sign == sign]:
             findings.append(f"{corrected}, these are {word}: {'; '.join(names)}.")
     if len(findings) == 1:
         findings.append(f"{corrected}, none shows good or bad timing.")

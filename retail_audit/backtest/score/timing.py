@@ -9,9 +9,9 @@ import numpy as np
 from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcome
 from retail_audit.backtest.score.portfolio import is_trading_day, windows_in_order
 from retail_audit.backtest.score.results import Timing
-from retail_audit.backtest.score.versus_baseline import LEVEL, MIN_MONTHS, by_month
+from retail_audit.backtest.score.versus_baseline import MIN_MONTHS, by_month
 from retail_audit.core.arrays import BPS, Array, Floats
-from retail_audit.core.estimate import Estimate
+from retail_audit.core.estimate import LEVEL, Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Positions

@@ -20,7 +20,7 @@ from retail_audit.backtest.score.results import (
     WindowResult,
 )
 from retail_audit.core.errors import InputError
-from retail_audit.core.estimate import Estimate
+from retail_audit.core.estimate import LEVEL, Estimate
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers.daily.capm import capm_statistics
@@ -32,7 +32,6 @@ from retail_audit.scorers.inference.statistic import Statistic
 log = logging.getLogger(__name__)
 
 MEASURES: tuple[Measure, ...] = ("cumulative_return", "sharpe")
-LEVEL = 0.05
 MIN_MONTHS = 6
 MIN_SNOOPING_MONTHS = 24
 MOSTLY_FAILED = "over half of its decisions failed"
