@@ -1,6 +1,5 @@
 """`study`, for backtests: reads its file, and makes its runs on the same data."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,14 +31,13 @@ from retail_audit.panels.daily.load import describe
 from retail_audit.runner.dry_run import Preview
 from retail_audit.runner.lifecycle import Execution, MostlyFailing
 from retail_audit.runner.model_session import PASSED_FUNCTION
-from retail_audit.runner.study import StudyFile, StudyRun, execute_all, located_at, write_study
+from retail_audit.runner.study import StudyFile, StudyRun, execute_all, located_at, refuse_taken, run_name, write_study
 
 _SOURCES = ("data", "members", "documents")
 _SHARED = {"study", "max_cost", *_SOURCES} | field_names(BarSettings)
 _OF_MODELS = field_names(ModelSettings) - {"name"}
 _KEYS = _SHARED | _OF_MODELS | field_names(BacktestSettings, BackendSettings) | {"name", "policy", "model", "args"}
 _MOST_REPEATS = 100
-_NAME = re.compile(r"\w[\w.+ -]{0,79}")
 
 
 @dataclass(frozen=True)
@@ -61,8 +59,7 @@ def read_backtests(file: StudyFile) -> Backtests:
     for place, table in tables:
         with located_at(place):
             for name, job in _repeated({**top, **table}, table.get("name"), file.path.parent):
-                if name.casefold() in map(str.casefold, jobs):
-                    raise InputError(f'another run is called "{name}". Give each a name of its own.')
+                refuse_taken(name, jobs)
                 jobs[name] = job
     return Backtests(sources, bars, jobs)
 
@@ -74,9 +71,7 @@ def _repeated(keys: Mapping[str, Any], name: object, home: Path) -> Iterator[tup
         raise InputError(f"repeat lists {len(keys['repeat']):,} numbers. Give from 1 to {_MOST_REPEATS}, as [0, 1, 2].")
     for own in ({**keys, "repeat": number} for number in keys["repeat"]) if listed else [keys]:
         job = _job(own, home)
-        name = job.settings.selector if name is None else name
-        if not (isinstance(name, str) and _NAME.fullmatch(name)) or name.startswith("study."):
-            raise InputError(f"name is {name!r}, and it names a folder. Use letters, digits and dashes.")
+        name = run_name(job.settings.selector if name is None else name)
         yield (f"{name}-repeat-{job.settings.repeat}" if listed else name), job
 
 

@@ -111,15 +111,19 @@ def _as_toml(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def run_name(name: object, taken: Collection[str]) -> str:
+def run_name(name: object, taken: Collection[str] = ()) -> str:
     """Check the name of a [[run]] table, which is also that of its folder."""
     if name is None:
         raise InputError('it has no name. Give it one, as in name = "first".')
     if not (isinstance(name, str) and _NAME.fullmatch(name)) or name.startswith("study."):
         raise InputError(f"name is {name!r}, and it names a folder. Use letters, digits and dashes.")
+    refuse_taken(name, taken)
+    return name
+
+
+def refuse_taken(name: str, taken: Collection[str]) -> None:
     if name.casefold() in map(str.casefold, taken):
         raise InputError(f'another run is called "{name}". Give each a name of its own.')
-    return name
 
 
 def refuse_too_many(runs: int) -> None:
