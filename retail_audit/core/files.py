@@ -1,10 +1,11 @@
 """Reads users' paths and text files, and writes files so that none is ever left half written."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NewType
+from typing import Any, NewType
 
 from retail_audit.core.errors import InputError
 
@@ -75,6 +76,11 @@ def read_text(path: Path, most_bytes: int | None = None) -> str:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, data: Any) -> None:
+    """Write a result as `--json` prints it."""
+    write_text(path, json.dumps(data, indent=2, allow_nan=False) + "\n")
 
 
 def unwritable(path: Path, error: OSError) -> InputError:

@@ -16,7 +16,7 @@ import pandas as pd
 
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import AuditError, InputError, unknown_name
-from retail_audit.core.files import FilePath, read_text, user_path, write_text
+from retail_audit.core.files import FilePath, read_text, user_path, write_json
 from retail_audit.core.nesting import DEEPEST_REPLY, TooDeep, shallow
 from retail_audit.models.budget import cost
 from retail_audit.panels.intraday.build import PREFIXES
@@ -181,7 +181,7 @@ def _check(run: StudyRun, how: Execution) -> float:
 
 
 def write_study(result: Mapping[str, Any], out: Path) -> None:
-    write_text(out / RESULT_FILE, json.dumps(result, indent=2, allow_nan=False) + "\n")
+    write_json(out / RESULT_FILE, result)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """`run_scorecard`: take agents through every part in turn, or carry on where an earlier call stopped."""
 
-import json
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from retail_audit.core.errors import AuditError, InputError
-from retail_audit.core.files import FilePath, user_path, write_text
+from retail_audit.core.files import FilePath, user_path, write_json, write_text
 from retail_audit.core.settings.data import BarSettings
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.core.settings.scorecard import PART_NAMES, PartName, ScorecardSettings
@@ -209,6 +208,6 @@ def _leave_out(entry: Entry, part: PartName, error: AuditError) -> None:
 def _publish(home: Path) -> Scorecard:
     cards = tuple(read_cards(home))
     result = Scorecard(agents=cards, warnings=tuple(warnings_of(cards)))
-    write_text(home / "scorecard.json", json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
+    write_json(home / "scorecard.json", result.to_dict())
     write_text(home / "scorecard.html", scorecard_html(result))
     return result

@@ -16,7 +16,7 @@ from retail_audit.audit.score.verdict import Estimator, verdict_of
 from retail_audit.audit.study.factors import factor_effects, on_shared_days
 from retail_audit.audit.study.levels import levels_of
 from retail_audit.audit.study.report import study_page, study_text
-from retail_audit.core.arrays import Floats
+from retail_audit.core.arrays import Floats, finite_or_none
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import attribute_warnings, count, one_line
@@ -147,9 +147,6 @@ def _studied(
             return Estimate(reason=idle)
         return _ESTIMATOR.estimate(averaged(measure, repeats), _ESTIMATOR.needs_two_dates)
 
-    def defined(value: float) -> float | None:
-        return value if np.isfinite(value) else None
-
     actions = np.concatenate([one.actions[one.valid] for one in repeats])
     changes = np.concatenate([one.switches[one.switching].sum(axis=1) for one in repeats])
     expected = [Estimate(reason=evidence[0].why_no_chances)] * 2
@@ -177,8 +174,8 @@ def _studied(
         repeats=tuple(
             Repeat(
                 run=one.run.folder.path.name if one.run else "",
-                timing_alpha=defined(timing.timing_alpha(decisions).value),
-                ex_ante=defined(timing.ex_ante(decisions).value) if decisions.has_both.any() else None,
+                timing_alpha=finite_or_none(timing.timing_alpha(decisions).value),
+                ex_ante=finite_or_none(timing.ex_ante(decisions).value) if decisions.has_both.any() else None,
             )
             for one, decisions in zip(evidence, repeats, strict=True)
         ),

@@ -225,7 +225,7 @@ def on_stored_sample(plan: BacktestPlan, folder: RunFolder, source: str) -> Back
 
 def pinned(plan: BacktestPlan, folder: RunFolder, driver: Driver) -> BacktestPlan:
     """The plan with its exact weights: those of the run in `folder`, if there is one."""
-    archived = FORMAT.read(folder)[1] if folder.manifest.exists() else None
+    archived = FORMAT.archived(folder)
     stored, has_documents = archived.policies if archived else (), plan.sample.documents is not None
     model = plan.job.model and driver.pin(plan.job.model, archived.model if archived else None)
     contenders = [with_pinned_embedder(contender, stored, has_documents) for contender in plan.job.contenders]

@@ -7,7 +7,7 @@ from retail_audit.backtest.score.evidence import BacktestEvidence
 from retail_audit.backtest.score.results import BUY_AND_HOLD, WindowResult, Year
 from retail_audit.backtest.score.versus_baseline import span_of
 from retail_audit.backtest.score.withholding import doubt_warning
-from retail_audit.core.text import count, one_line
+from retail_audit.core.text import count, listed, one_line
 from retail_audit.scorers.inference.paired_tests import overlap_of
 
 Results = Mapping[str, Sequence[WindowResult]]
@@ -24,7 +24,7 @@ def listed_names(policies: Sequence[str]) -> str:
     shown = [one_line(policy, 60) for policy in policies[:_MOST_NAMES]]
     if len(policies) > _MOST_NAMES:
         shown.append(f"{len(policies) - _MOST_NAMES:,} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    return listed(shown)
 
 
 def warnings_of(evidence: BacktestEvidence, results: Results) -> Iterator[str]:

@@ -11,7 +11,7 @@ from retail_audit.backtest.score.evidence import BacktestEvidence, EpisodeOutcom
 from retail_audit.backtest.score.results import ComparedPolicy, Gap, GapMeasure, PolicyPair
 from retail_audit.backtest.score.timing import positions_of
 from retail_audit.backtest.score.versus_baseline import MIN_MONTHS, by_month, mostly_failed, span_of
-from retail_audit.core.arrays import Floats
+from retail_audit.core.arrays import Floats, finite_or_none
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.scorers import timing
@@ -98,7 +98,7 @@ class Side:
             np.mean(np.square(errors or [0])) / 2,
         )
         return {
-            measure: _known(np.maximum(self.figures[measure].var(ddof=1), np.nan_to_num(least)) ** 0.5)
+            measure: finite_or_none(np.maximum(self.figures[measure].var(ddof=1), np.nan_to_num(least)) ** 0.5)
             for measure, least in zip(MEASURES, variances, strict=True)
         }
 
@@ -110,9 +110,9 @@ class Side:
             runs=tuple(one.run for one in self.repeats),
             repeats=len(self.repeats),
             stock_windows=len(self.windows),
-            figures={measure: _known(values.mean()) for measure, values in self.figures.items()},
+            figures={measure: finite_or_none(values.mean()) for measure, values in self.figures.items()},
             spread=self.spreads,
-            repeat_agreement=_known(average(agreements).value) if agreements else None,
+            repeat_agreement=finite_or_none(average(agreements).value) if agreements else None,
         )
 
 
@@ -176,7 +176,3 @@ def _aligned(every: Sequence[Positions | None]) -> list[Positions]:
         )
         aligned.append(Positions(one.dates[rows], one.symbols[rows], actions, returns, uneven=True))
     return aligned if len(shared) else []
-
-
-def _known(value: float) -> float | None:
-    return float(value) if np.isfinite(value) else None
