@@ -7,7 +7,7 @@ from typing import Any
 
 from scipy.special import bdtrc
 
-from retail_audit.audit.score.results import ScoreFields, confirming, decisive
+from retail_audit.audit.score.results import ScoreFields, confirming, decisive, decisive_delay
 from retail_audit.audit.score.verdict import under_delay
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.backtest.report.text import MEASURE_NAMES
@@ -53,8 +53,7 @@ class _Timing:
 
 def _intraday_timing(score: ScoreFields) -> _Timing:
     found, words = decisive(score), EpisodeWords()
-    delays = score.expected_controls if score.verdict_basis == "expected_ex_ante" else score.controls
-    late, may_be_bounce = under_delay(found, delays["delayed_ex_ante"], delays["delay_effect"], words)
+    late, may_be_bounce = under_delay(found, *decisive_delay(score), words)
     # The first two sentences of a verdict are about the figures with hindsight, and the third gives the ex-ante one.
     return _Timing(
         verdict=score.verdict,

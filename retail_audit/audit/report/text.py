@@ -3,7 +3,7 @@
 from retail_audit.audit.report import portfolio, tables
 from retail_audit.audit.run.sampling import UNDECLARED
 from retail_audit.audit.score.portfolio_summary import SUMMED
-from retail_audit.audit.score.results import PortfolioScore, ScoreFields, decisive, ex_ante_label
+from retail_audit.audit.score.results import PortfolioScore, ScoreFields, decisive, decisive_delay, ex_ante_label
 from retail_audit.audit.score.verdict import under_delay, with_interval
 from retail_audit.audit.score.wording import EpisodeWords
 from retail_audit.core.text import count, one_line
@@ -168,8 +168,7 @@ def verdict_sentences(score: ScoreFields) -> list[str]:
     """The summary, and what the delay adds to it, without the doubts that are shown beside it."""
     if score.portfolio:
         return [sentence for sentence in score.summary if sentence not in score.portfolio.doubts]
-    delays = score.expected_controls if score.verdict_basis == "expected_ex_ante" else score.controls
-    late, _ = under_delay(decisive(score), delays["delayed_ex_ante"], delays["delay_effect"], _words(score))
+    late, _ = under_delay(decisive(score), *decisive_delay(score), _words(score))
     return [*score.summary, late] if late and score.verdict != "unscorable" else list(score.summary)
 
 

@@ -310,3 +310,9 @@ class StudyFields(Result):
     warnings: tuple[str, ...]
     factors: tuple[FactorEffect, ...] = ()
     portfolio_ic_correlation: float | None = None
+
+
+def decisive_delay(score: ScoreFields) -> tuple[Estimate, Estimate]:
+    """The figure that decides the verdict as it is under a delay, and the delay's effect on it."""
+    controls = score.expected_controls if score.verdict_basis == "expected_ex_ante" else score.controls
+    return controls["delayed_ex_ante"], controls["delay_effect"]
