@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Protocol, runtime_checkable
 
 from retail_audit.core.arrays import Array
-from retail_audit.core.nesting import DEEPEST_REPLY
+from retail_audit.core.json_nesting import DEEPEST_REPLY
 from retail_audit.core.policy import REPLY_LIMIT
 from retail_audit.core.seeds import digest
 

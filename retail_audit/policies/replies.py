@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from retail_audit.core.daily import ForecastDecision
+from retail_audit.core.json_nesting import read_json
 from retail_audit.core.model import OFF_SCHEMA, TOKEN_LIMIT, UNUSABLE, Reply
-from retail_audit.core.nesting import read_json
 from retail_audit.core.policy import Decision
 from retail_audit.core.text import encodable
 

@@ -17,7 +17,7 @@ import pandas as pd
 from retail_audit.artifacts.folder import RunFolder
 from retail_audit.core.errors import AuditError, InputError, unknown_name
 from retail_audit.core.files import FilePath, read_text, user_path, write_json
-from retail_audit.core.nesting import DEEPEST_REPLY, TooDeep, shallow
+from retail_audit.core.json_nesting import DEEPEST_REPLY, TooDeep, shallow
 from retail_audit.models.budget import cost
 from retail_audit.panels.intraday.build import PREFIXES
 from retail_audit.panels.intraday.panel import Panel

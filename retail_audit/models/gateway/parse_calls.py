@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from retail_audit.core.json_nesting import read_json
 from retail_audit.core.model import FINISHED, TOKEN_LIMIT, Message, Reply, Request
-from retail_audit.core.nesting import read_json
 from retail_audit.models.budget import most_tokens
 from retail_audit.models.hosted import services
 from retail_audit.models.hosted.services import ANTHROPIC_INPUT_COUNTS, token_count

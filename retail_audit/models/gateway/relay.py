@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import httpx2
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.json_nesting import read_json
 from retail_audit.core.model import Reply, archived_call
-from retail_audit.core.nesting import read_json
 from retail_audit.core.settings.model import BackendSettings, is_address
 from retail_audit.models.budget import UNCOUNTED, Billed, Purse, Till, Tokens
 from retail_audit.models.gateway.parse_calls import BROKE_DOWN, MALFORMED, Asked, events_in, is_error, tokens_in

@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 import jsonschema
 
 from retail_audit.core.errors import InputError
+from retail_audit.core.json_nesting import TooDeep, read_json
 from retail_audit.core.model import FINISHED, OFF_SCHEMA, REFUSED, TOO_DEEP, TOO_LARGE, TOO_LONG, Reply, Request
-from retail_audit.core.nesting import TooDeep, read_json
 from retail_audit.core.policy import MOST_REPLY_BYTES
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.models.budget import UNCOUNTED, billed_for, most_tokens

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import httpx2
 
 from retail_audit.core.errors import InputError, RunStopped
-from retail_audit.core.nesting import read_json
+from retail_audit.core.json_nesting import read_json
 from retail_audit.core.redaction import Secrets, login_forms
 from retail_audit.core.user_code import LONGEST_WAIT_SECONDS
 from retail_audit.models.budget import UNCOUNTED

@@ -10,8 +10,8 @@ import numpy as np
 
 from retail_audit.core.arrays import Floats
 from retail_audit.core.errors import InputError
+from retail_audit.core.json_nesting import read_json
 from retail_audit.core.model import Message, Request
-from retail_audit.core.nesting import read_json
 from retail_audit.core.settings.model import BackendSettings
 from retail_audit.models.budget import UNCOUNTED, Billed, Purse, Tokens, most_tokens
 from retail_audit.models.hosted.connection import Complaint

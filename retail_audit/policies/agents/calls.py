@@ -8,8 +8,8 @@ from typing import Any, Self
 import jinja2
 
 from retail_audit.core.daily import ForecastDecision, allowed_positions
+from retail_audit.core.json_nesting import read_json
 from retail_audit.core.model import OFF_SCHEMA, TOKEN_LIMIT, UNUSABLE, Message, Reply, Request
-from retail_audit.core.nesting import read_json
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.models.registry import back_end_of
 from retail_audit.policies.agents.observation import Scene, plain

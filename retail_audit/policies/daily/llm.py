@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Self
 from retail_audit.core.daily import DailyObservation, allowed_positions
 from retail_audit.core.errors import InputError
 from retail_audit.core.files import user_path
+from retail_audit.core.json_nesting import read_json
 from retail_audit.core.model import Message, Model
-from retail_audit.core.nesting import read_json
 from retail_audit.core.policy import Decision, Observation, Past, Policy
 from retail_audit.core.settings.backtest import BacktestSettings
 from retail_audit.core.settings.fields import setting

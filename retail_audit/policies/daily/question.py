@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from retail_audit.core.json_nesting import read_json
 from retail_audit.core.model import OFF_SCHEMA, TOKEN_LIMIT, UNUSABLE, Message, Model, Reply
-from retail_audit.core.nesting import read_json
 from retail_audit.core.policy import Decision, Observation, Policy
 from retail_audit.core.settings.intraday import RunSettings
 from retail_audit.core.settings.model import ModelSettings

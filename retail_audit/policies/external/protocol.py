@@ -13,7 +13,7 @@ from itertools import count
 from typing import Any, Generic, Protocol
 
 from retail_audit.core.errors import InputError, RunStopped
-from retail_audit.core.nesting import levels
+from retail_audit.core.json_nesting import levels
 from retail_audit.core.redaction import Secrets
 from retail_audit.policies.interface import Interface, Obs, Record
 from retail_audit.policies.own_calls import OwnCalls

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from retail_audit.core.json_nesting import shallow
 from retail_audit.core.market import FINAL, REFLECTION, MarketDecision, MarketObservation, MarketPast, Turn
 from retail_audit.core.model import TOKEN_LIMIT, UNREADABLE, Model, Reply, Request, archived_call
-from retail_audit.core.nesting import shallow
 from retail_audit.core.settings.model import ModelSettings
 from retail_audit.core.text import encodable
 from retail_audit.models.registry import back_end_of
