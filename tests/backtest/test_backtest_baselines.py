@@ -6,7 +6,8 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from daily_helpers import as_bars, backtest, records, walk
+from daily_helpers import as_bars, backtest, walk
+from helpers import journal
 from published_helpers import count_words
 
 import retail_audit as ra
@@ -103,13 +104,13 @@ def test_the_direction_task_scores_the_forecasts_and_not_the_positions(tmp_path)
     data = walk(["AAA", "BBB"])
     run = backtest(data, tmp_path, "alstm,recent-momentum", symbols="AAA,BBB", args={"epochs": 2}, **SUMMER)
     tasks, hits = ra.score(run).tasks, {}
-    for record in (one for one in records(run) if one["policy"] == "alstm"):
+    for record in (one for one in journal(run) if one["policy"] == "alstm"):
         closes = data.query("symbol == @record['symbol'] and '2020-06-01' <= date <= '2020-08-31'").close
         hits[record["symbol"]] = np.mean(np.sign(np.diff(closes)) == record["forecasts"])
     own = {one.symbol: one.accuracy.estimate for one in tasks.direction_by_symbol if one.policy == "alstm"}
     assert own == pytest.approx(hits)
     assert {one.policy for one in tasks.direction if one.stated} == {"alstm"}
-    lines = records(run)
+    lines = journal(run)
     lines[0]["forecasts"].pop()
     (run / "decisions.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     with pytest.raises(ra.InputError, match="line 1 does not follow"):
@@ -125,13 +126,13 @@ def test_too_short_a_history_leaves_a_baseline_out_with_a_warning(tmp_path, capl
 
 def test_without_shorts_a_baseline_never_goes_short(tmp_path):
     run = backtest(seesaw(), tmp_path, "alstm,dqn", args={"epochs": 4, "timesteps": 300}, start="2020-09-01")
-    assert {order for record in records(run) for order in record["orders"]} - {None} == {0, 1}
+    assert {order for record in journal(run) for order in record["orders"]} - {None} == {0, 1}
 
 
 def test_a_phase_holds_the_returns_of_its_dates_across_windows_and_needs_no_new_run(tmp_path):
     data = walk(["AAA", "BBB"])
     how = {"symbols": "AAA,BBB", "window": "2m", "step": "1m", **SUMMER}
-    before = records(backtest(data, tmp_path / "run", "recent-momentum", **how))
+    before = journal(backtest(data, tmp_path / "run", "recent-momentum", **how))
     run = backtest(data, tmp_path / "run", "recent-momentum", phases="<i>rally = 2020-06-15..2020-07-20", **how)
     score = ra.score(run, report=tmp_path / "report.html")
     closes = data.pivot(index="date", columns="symbol", values="close")
@@ -139,7 +140,7 @@ def test_a_phase_holds_the_returns_of_its_dates_across_windows_and_needs_no_new_
     found = {one.symbol: one for one in score.tasks.phases if one.policy == "recent-momentum"}
     expected = {**earned.sum(), None: earned.mean(axis=1).sum()}
     assert {symbol: one.gross_return for symbol, one in found.items()} == pytest.approx(expected)
-    assert {one.days for one in found.values()} == {len(earned)} and records(run) == before
+    assert {one.days for one in found.values()} == {len(earned)} and journal(run) == before
     page = (tmp_path / "report.html").read_text()
     assert "Phase <i>rally, 2020-06-15 to 2020-07-20" in str(score) and "Phase &lt;i&gt;rally" in page
     assert all(f"Cumulative return on {subject}" in page for subject in ("AAA", "BBB", "the portfolio"))

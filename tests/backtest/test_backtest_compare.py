@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from daily_helpers import FREE, Listener, backtest, evidence, records, walk
+from daily_helpers import FREE, Listener, backtest, evidence, walk
+from helpers import journal
 from scipy import stats
 
 import retail_audit as ra
@@ -154,7 +155,7 @@ def test_model_spend_enters_the_net_ratios(tmp_path, service):
     backend = ra.BackendSettings(base_url=service.url, input_price=2e5, output_price=0)
     run = backtest(DATA, tmp_path, model="openai:mock", backend=backend, risk_free=0, **JUNE)
     [result], [outcome] = ra.score(run).results, evidence(run).outcomes
-    costs = [0.2 * sum(call["input_tokens"] for call in record["calls"]) for record in records(run)]
+    costs = [0.2 * sum(call["input_tokens"] for call in record["calls"]) for record in journal(run)]
     net = pd.Series(outcome.equity - np.cumsum([0, *costs])).pct_change().dropna()
     assert result.net_sharpe == pytest.approx(net.mean() / net.std() * 252**0.5) and result.net_sharpe < result.sharpe
     assert result.net_sortino == pytest.approx(net.mean() / net[net < 0].std() * 252**0.5)

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from daily_helpers import FREE, PRICES, backtest, evidence, records, walk
-from helpers import FIXTURES
+from daily_helpers import FREE, PRICES, backtest, evidence, walk
+from helpers import FIXTURES, journal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -49,7 +49,7 @@ def test_a_low_price_level_does_not_foretell_splits(tmp_path):
     seen = {}
     for name, frame in (("back", data), ("forward", data.assign(adj_close=value.ravel()))):
         run = backtest(frame, tmp_path / name, cheap, symbols=symbols, **YEARLY, **FREE)
-        seen[name] = [record["action"] for record in records(run)]
+        seen[name] = [record["action"] for record in journal(run)]
     assert seen["back"] == seen["forward"] and 0.1 < np.mean(seen["back"]) < 0.9
     assert set(verdicts(ra.score(tmp_path / "back")).values()) == {"undetected"}
 
@@ -264,7 +264,7 @@ def test_a_version_2_run_scores_shows_and_resumes(tmp_path, monkeypatch):
     assert [one["symbol"] for one in score.skipped] == ["BBB"]
     assert "AAA closed at" in ra.show(stored / "run", step=3)
     monkeypatch.chdir(shutil.copytree(stored, tmp_path / "copy"))
-    Path("run/decisions.jsonl").write_text("".join(json.dumps(one) + "\n" for one in records(stored / "run")[:9]))
+    Path("run/decisions.jsonl").write_text("".join(json.dumps(one) + "\n" for one in journal(stored / "run")[:9]))
     model = ra.ModelSettings(name="model.py:ask", template="prompt.jinja", temperature=1)
     terms = {"symbols": "AAA,BBB", "start": "2020-06-01", "end": "2020-06-19", "history": "1m"}
     backtest("daily.csv", "run", "llm", model=model, repeat=2, fee_bps=3, **terms)

@@ -8,7 +8,8 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import pytest
-from daily_helpers import FREE, PRICES, Listener, as_bars, backtest, evidence, records, walk, with_other_future
+from daily_helpers import FREE, PRICES, Listener, as_bars, backtest, evidence, walk, with_other_future
+from helpers import journal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from published_helpers import count_words
@@ -188,7 +189,7 @@ def test_running_june_and_then_january_carries_nothing_back(tmp_path):
         backtest(data, tmp_path / "june", Learner, **january)
     overlapping = backtest(data, tmp_path / "both", Learner, **{**january, "end": "2020-06-30"}, window="3m", step="1m")
     for run in (backtest(data, tmp_path / "january", Learner, **january), overlapping):
-        assert all(record["memo"] == record["date"] for record in records(run))
+        assert all(record["memo"] == record["date"] for record in journal(run))
 
 
 def test_a_batch_holds_one_date_and_its_class_never_goes_back_in_time(tmp_path):

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from cluster_helpers import Processes, lines, until
-from daily_helpers import PRICES, Listener, backtest, evidence, records, walk
-from helpers import FIXTURES, bars
+from daily_helpers import PRICES, Listener, backtest, evidence, walk
+from helpers import FIXTURES, bars, journal
 from mock_service import error
 
 import retail_audit as ra
@@ -255,7 +255,7 @@ def test_only_the_reasoning_trader_has_room_for_a_memo_in_json(service, tmp_path
         return call.says(json.dumps({name: {"memo": "It rises.", "action": 1}[name] for name in fields}))
 
     service.behave = behave
-    found = records(hosted(service, tmp_path, "llm,llm-cot", {"reply": "json"}))
+    found = journal(hosted(service, tmp_path, "llm,llm-cot", {"reply": "json"}))
     assert {(one["policy"], one["action"], one.get("memo")) for one in found} == {
         ("llm", 1, None),
         ("llm-cot", 1, "It rises."),

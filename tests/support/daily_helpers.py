@@ -1,6 +1,5 @@
 """Simulated daily bars, and short ways to run a backtest on them."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -53,10 +52,6 @@ def backtest(data, out, policy=None, **more):
 
 def evidence(run):
     return read_evidence(BacktestRun.open(run))
-
-
-def records(run):
-    return [json.loads(line) for line in (Path(run) / "decisions.jsonl").read_text().splitlines()]
 
 
 class Listener:
