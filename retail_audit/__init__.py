@@ -1,4 +1,4 @@
-"""Audit the timing of LLM trading policies. The names in `__all__` are the public interface."""
+"""Audit how LLM trading agents behave. The names in `__all__` are the public interface."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

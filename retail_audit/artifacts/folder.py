@@ -128,6 +128,8 @@ class RunFolder:
     def read_manifest(self) -> dict[str, Any]:
         if not self.path.exists():
             raise InputError(f"{self.path}: no such file or folder. Check the path.")
+        if (page := self.path / "scorecard.html").is_file():
+            raise InputError(f"{self.path} is a scorecard. Open {page}, or give one of the runs in an agent's folder.")
         if not self.manifest.is_file():
             raise InputError(
                 f"{self.path} is not a run: it has no manifest.json. Give the --out of the command that made a run."

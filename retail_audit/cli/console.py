@@ -57,7 +57,12 @@ class _Notes(logging.Handler):
 
 
 class Commands(click.Group):
-    """Shows the library's log, and turns its errors into one message and an exit status."""
+    """Lists the commands, shows the library's log, and turns its errors into one message and an exit status."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands in the order that they were given, each with its whole first line."""
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, one.get_short_help_str(200)) for name, one in self.commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         logger, handler = logging.getLogger("retail_audit"), _Notes()

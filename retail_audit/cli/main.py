@@ -9,15 +9,16 @@ from retail_audit.cli.console import Commands
 @click.group(
     cls=Commands,
     commands=[
-        scorecard.scorecard,
-        *(audit.demo, audit.panel, audit.generate, audit.merge, audit.check, audit.import_log),
-        *(results.score, results.compare, results.plan, results.probe, results.show, results.export),
-        *(studies.study, studies.backtest, studies.market, training.latent, training.knowledge),
-        *(view.view, view.phrases),
-        recall.recall,
+        *(scorecard.scorecard, audit.import_log, audit.generate, results.score, view.view),
+        *(results.probe, recall.recall, view.phrases, studies.backtest, studies.market, studies.study),
+        *(results.compare, results.plan, results.show, results.export),
+        *(audit.check, audit.panel, audit.merge, audit.demo, training.latent, training.knowledge),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="retail-audit")
 def main() -> None:
-    """Audit whether a trading policy's long/flat decisions are systematically mistimed."""
+    """Test how a trading agent behaves.
+
+    Start with scorecard if you have an agent or a model, and with import if you have a log of its trades.
+    """

@@ -55,13 +55,14 @@ def _intraday_timing(score: ScoreFields) -> _Timing:
     found, words = decisive(score), EpisodeWords()
     delays = score.expected_controls if score.verdict_basis == "expected_ex_ante" else score.controls
     late, may_be_bounce = under_delay(found, delays["delayed_ex_ante"], delays["delay_effect"], words)
-    # The first two sentences of a verdict are about the figures with hindsight, and the third gives the ex-ante one.
+    # The first two sentences of a verdict are about the figures with hindsight, and the next give the ex-ante ones.
+    rest = score.summary[4 if score.verdict_basis == "expected_ex_ante" else 3 :]
     return _Timing(
         verdict=score.verdict,
         found=found,
         p_value=found.p_value,
         unit=words.stock_day,
-        said=score.summary if score.verdict == "unscorable" else list(filter(None, [*score.summary[3:], late])),
+        said=score.summary if score.verdict == "unscorable" else list(filter(None, [*rest, late])),
         if_unscorable=_NO_TIMING if score.exposure is not None and not score.switching_stock_days else NOT_TESTED,
         is_confirmed=confirming(score).sign == found.sign,
         may_be_bounce=may_be_bounce,
@@ -177,6 +178,7 @@ class Evidence:
         )
         details = [figure, *timing.said]
         if timing.verdict == "undetected":
+            details.insert(1, "A gain or a loss within that interval could have been missed.")
             answer = self._from("timing", part, "Neither good nor bad timing is detected", details)
         elif not self._is_clear(timing.p_value):
             guess = "Perhaps" if is_good else "Perhaps badly"
@@ -212,7 +214,8 @@ class Evidence:
             share = intraday.rule_agreement[intraday.nearest_rule].estimate
             if share >= _LEAST_AGREEMENT:
                 details.append(f"It agrees with the rule {intraday.nearest_rule} on {share:.0%} of its decisions.")
-        changes = [words_for(one.name).change for one in every if reacts(one)]
+        largest_first = sorted(every, key=lambda one: -abs(one.shift.estimate or 0))
+        changes = [words_for(one.name).change for one in largest_first if reacts(one)]
         if not changes:
             is_tested = any(one.adjusted_p is not None for one in every)
             return self._from("reactions", "probes", "No reaction is detected" if is_tested else NOT_TESTED, details)
@@ -309,7 +312,7 @@ class Evidence:
         bubbles, markets = score.classifications.get("human-like", 0), count(len(score.markets), "market")
         if not bubbles:
             strays = "" if score.classification == "rational" else ", though prices strayed"
-            return self._from("bubbles", "market", f"Not in {markets}{strays}", details)
+            return self._from("bubbles", "market", f"There was none in {markets}{strays}", details)
         who, usual, doubt = _ALWAYS_LONG if len(score.trader_types) > 1 else _AT_RANDOM
         details.append(f"{who} make a bubble and crash in about {usual:.0%} of such markets.")
         if bdtrc(bubbles - 1, len(score.markets), usual) >= LEVEL:

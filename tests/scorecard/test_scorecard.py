@@ -172,6 +172,7 @@ def test_agents_in_one_folder_stand_side_by_side_and_every_link_leads_somewhere(
     cli("scorecard", "--policy", "trend", "--name", name, "--out", "card", *FLAGS)
     printed = cli("scorecard", "--policy", "random", "--out", "card", "--skip", "recall,market,backtest,probes")
     assert "not given the same sample in the intraday audit" in printed.stderr
+    assert "is a scorecard. Open card/scorecard.html" in cli("score", "card", status=2).stderr
     page = Path("card/scorecard.html").read_text()
     assert name not in page
     assert re.findall(r'<th scope="col">(.*?)</th>', page) == ["Question", "&lt;b&gt;x&lt;/b&gt;", "random"]
