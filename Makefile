@@ -56,6 +56,9 @@ calibration: $(READY)
 	$(BIN)/python benchmarks/carried_positions.py
 	$(BIN)/python benchmarks/portfolio_calibration.py $(ARGS)
 	$(BIN)/python benchmarks/power_calibration.py $(ARGS)
+	$(BIN)/python benchmarks/backtest_calibration.py
+	$(BIN)/python benchmarks/market_calibration.py
+	$(BIN)/python benchmarks/probe_calibration.py
 	$(BIN)/python benchmarks/recall_calibration.py
 	$(BIN)/python benchmarks/scorecard_calibration.py
 	$(BIN)/python benchmarks/phrase_calibration.py
