@@ -128,7 +128,7 @@ class RunFolder:
     def read_manifest(self) -> dict[str, Any]:
         if not self.path.exists():
             raise InputError(f"{self.path}: no such file or folder. Check the path.")
-        if (page := self.path / "scorecard.html").is_file():
+        if not self.manifest.is_file() and (page := self.path / "scorecard.html").is_file():
             raise InputError(f"{self.path} is a scorecard. Open {page}, or give one of the runs in an agent's folder.")
         if not self.manifest.is_file():
             raise InputError(
