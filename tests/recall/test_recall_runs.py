@@ -60,6 +60,14 @@ def test_a_local_model_is_asked_in_batches_and_scored_by_its_probabilities(tmp_p
     assert found.months[0].claimed == pytest.approx(0.4)
 
 
+def test_an_agent_that_trains_for_every_answer_is_priced_before_it_starts(tmp_path, monkeypatch, caplog):
+    Scripted(monkeypatch).script = lambda request: "no answer"
+    given = {"policy": "fincon", "model": "hf:any", "points": 50, "history_days": 70, "args": {"training": 2}}
+    with pytest.raises(ra.RunStopped):
+        recall(tmp_path, **given)
+    assert f"up to {recall(tmp_path, dry=True, **given).calls:,} model calls" in caplog.text
+
+
 def test_a_published_agent_takes_the_test(tmp_path, monkeypatch):
     model = Scripted(monkeypatch)
     trades = model.script

@@ -95,11 +95,11 @@ class RecallPlan:
             for arm in sorted(arms, key=lambda arm: arm != "named"):
                 if isinstance(decider, ModelDecider):
                     load = Workload.of(decider.model, partial(self._played, decider, arm), len(self.identity.points))
-                    calls = load.calls if arm == "recall" else max(load.calls, self._calls_with_training())
+                    calls = load.calls if arm == "recall" else max(load.calls, self.calls_with_training())
                     workloads.append(replace(load, calls=calls, tokens=load.tokens * [[1 / _LEEWAY, 1], [_LEEWAY, 1]]))
         return preview(len(self.identity.episodes), workloads, [self.stages[0][0]])
 
-    def _calls_with_training(self) -> int:
+    def calls_with_training(self) -> int:
         """The most calls in a trading arm, or 0 without training. How many it takes depends on each point's prices."""
         [contender], points = self.job.contenders, len(self.identity.points)
         histories = [self.identity.settings.history_days - 1] * points

@@ -123,6 +123,12 @@ class RecallWork(Work[RecallRun]):
         if progress.done < progress.total:
             drawn = f"{len(points):,} points of {stocks} from {points[0].date} to {points[-1].date}"
             log.info("Asking about %s, in %d arms.", drawn, len(self.plan.identity.arms))
+            if calls := self.plan.calls_with_training():
+                log.warning(
+                    "This agent trains afresh for every answer, so the test may take up to %s. To leave the training "
+                    "out, pass --arg training=0 with another --out.",
+                    count(len(TRADING_ARMS) * calls + len(points), "model call"),
+                )
 
     def decide(self, progress: RecallRun, run: RunTask) -> None:
         for decider, arms in self.plan.stages:
