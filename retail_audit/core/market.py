@@ -1,6 +1,6 @@
 """What a trader in the call auction sees, and what it answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -47,6 +47,11 @@ class Outcome(NamedTuple):
     price: Any
     filled: int = 0
     rejected: str | None = None
+
+
+def net_bought(outcomes: Iterable[Any]) -> int:
+    """The shares that some orders bought, less those that they sold. A fill that was not recorded counts as none."""
+    return sum((one.filled or 0) * (1 if one.side == BUY else -1) for one in outcomes)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -144,6 +149,10 @@ class Turn:
     call: Mapping[str, Any] | None = None
     state: Any = None
     calls: tuple[Mapping[str, Any], ...] = ()
+
+    @property
+    def all_calls(self) -> tuple[Mapping[str, Any], ...]:
+        return (self.call,) if self.call else self.calls
 
 
 MarketPast = Sequence[tuple[MarketObservation, Turn]]

@@ -25,6 +25,7 @@ from retail_audit.market.score.score import MarketScore, given_reference, measur
 from retail_audit.reports.page import Page
 from retail_audit.reports.result import Reported, publish
 from retail_audit.reports.write import Destination
+from retail_audit.scorers.inference.intervals import cut_off
 from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.market.gaps import welch_gap
 
@@ -107,9 +108,7 @@ def _gaps(scores: Mapping[str, MarketScore]) -> tuple[MarketGap, ...]:
                 np.array([getattr(market, measure) for market in scores[name].markets], dtype=float)
                 for name in (first, second)
             )
-            gap = welch_gap(*sides)
-            if gap.low is not None and gap.high is not None:
-                gap = replace(gap, low=max(gap.low, -widest), high=min(gap.high, widest))
+            gap = cut_off(welch_gap(*sides), widest)
             gaps.append(MarketGap(first=first, second=second, measure=measure, difference=gap))
     return tuple(map(_judged, gaps, holm([one.difference.p_value for one in gaps])))
 

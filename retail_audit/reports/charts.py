@@ -17,6 +17,7 @@ from retail_audit.reports.tables import MINUS, Row
 BLUE, ORANGE, GREY, INK = "#1565a7", "#d1690a", "#6b7580", "#1c242c"
 GREEN, PURPLE = "#2a9d8f", "#b565a7"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, INK, "#56b4e9", "#a68b00", GREY)
+LEGEND_LINE_INCHES = 0.19  # What each line of a legend adds to the height of its chart.
 _MARKERS = "os^Dv<>p"  # So that lines are told apart in print too.
 _MOST_POINTS = 600
 _LOG_FROM = 30

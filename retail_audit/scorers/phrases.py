@@ -1,15 +1,14 @@
 """How the decisions whose memo has a phrase differ from the others. See docs/method/phrases.md."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from retail_audit.core.arrays import Array, Bools, Floats, divide
 from retail_audit.core.estimate import Estimate
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Decisions
-from retail_audit.scorers.inference.intervals import without_interval
+from retail_audit.scorers.inference.intervals import with_t_interval, without_interval
 from retail_audit.scorers.inference.statistic import Statistic, ratio
 
 LEAST_DATES, LEAST_DECISIONS = 6, 30  # That the evidence on a phrase must be worth.
@@ -35,10 +34,7 @@ class Contrast:
             return without_interval(found, f"needs {LEAST_DECISIONS} decisions, spread over {LEAST_DATES} {cluster}s")
         if not found.standard_error:
             return found
-        freedom = self.effective_dates - 1
-        reach = found.standard_error * float(stdtrit(freedom, 0.975))
-        p_value = float(2 * stdtr(freedom, -abs(found.estimate) / found.standard_error))
-        return replace(found, low=found.estimate - reach, high=found.estimate + reach, p_value=p_value)
+        return with_t_interval(found, found.standard_error, self.effective_dates - 1, "jackknife")
 
 
 class MemoDecisions:

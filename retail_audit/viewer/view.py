@@ -77,11 +77,14 @@ def _named(runs: object) -> dict[str, Path]:
         named = {str(name): user_path(run) for name, run in runs.items()}
     else:
         listed: Any = runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs]
-        paths = [user_path(run) for run in listed]
-        named = by_given_names(dict(zip(short_names(paths), paths, strict=True)), lambda path: name_in(_manifest(path)))
+        named = _by_name([user_path(run) for run in listed])
     if not named:
         raise InputError("There is nothing to view. Give a run, or a study's folder.")
     return named
+
+
+def _by_name(paths: Sequence[Path]) -> dict[str, Path]:
+    return by_given_names(dict(zip(short_names(paths), paths, strict=True)), lambda path: name_in(_manifest(path)))
 
 
 def _manifest(path: Path) -> dict[str, Any]:
@@ -113,11 +116,7 @@ def _runs_in(folder: Path) -> dict[str, Path]:
     if RunFolder(folder).manifest.exists():
         return {}
     manifests = sorted([*folder.glob("[!.]*/manifest.json"), *folder.glob("runs/[!.]*/manifest.json")])
-    paths = [manifest.parent for manifest in manifests]
-    left, named = (
-        by_given_names(dict(zip(short_names(paths), paths, strict=True)), lambda path: name_in(_manifest(path))),
-        {},
-    )
+    left, named = _by_name([manifest.parent for manifest in manifests]), {}
     with suppress(InputError), stored_study(folder) as stored:
         is_repeated = {about["condition"] for about, _ in runs_of(stored, folder) if about["repeat"]}
         for about, path in runs_of(stored, folder):

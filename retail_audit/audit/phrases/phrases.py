@@ -22,6 +22,7 @@ from retail_audit.core.text import one_line
 from retail_audit.reports.page import Page
 from retail_audit.reports.result import Reported
 from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.inference.intervals import cut_off
 from retail_audit.scorers.inference.multiple_testing import holm
 from retail_audit.scorers.phrases import Contrast, MemoDecisions
 
@@ -129,9 +130,7 @@ def _measure(phrase: str, said: Bools, written: MemoDecisions, decisions: Decisi
         return contrast.adjusted(estimator.estimate(contrast.statistic, if_undefined), estimator.words.date)
 
     always = "always said" if said.all() else "the step and the action tell whether it is said"
-    gap = tested(written.long_gap(said), always, is_timing=False)
-    if gap.low is not None and gap.high is not None:
-        gap = replace(gap, low=max(gap.low, -1.0), high=min(gap.high, 1.0))
+    gap = cut_off(tested(written.long_gap(said), always, is_timing=False), 1.0)
     return Phrase(
         phrase=phrase,
         said=int(said.sum()),

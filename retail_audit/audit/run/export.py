@@ -22,6 +22,7 @@ from retail_audit.panels.intraday.panel import closing_bars
 from retail_audit.reports.export import write_decisions, write_frame
 from retail_audit.scorers import timing
 from retail_audit.scorers.decisions import Decisions
+from retail_audit.scorers.inference.noise import ex_ante_terms
 from retail_audit.scorers.returns import long_only_by_day
 
 log = logging.getLogger(__name__)
@@ -59,8 +60,7 @@ def export_episodes(run: FilePath, out: FilePath | None = None) -> pd.DataFrame:
     if evidence.basis == "portfolio":
         log.warning("%s", LONG_FLAT_ONLY)
     decisions = evidence.decisions
-    alpha, usual = timing.alpha_by_day(decisions), timing.usual_actions(decisions)[decisions.date_index]
-    ex_ante = (timing.ex_ante_weights(decisions, usual) * decisions.earned_bps).sum(axis=1)
+    alpha, ex_ante = timing.alpha_by_day(decisions), ex_ante_terms(decisions).sum(axis=1)
     figures = {
         "exposure": divide(decisions.long_steps, decisions.valid_steps),
         "switches": decisions.switches.sum(axis=1),

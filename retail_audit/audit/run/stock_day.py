@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
+from retail_audit.core.arrays import frozen
 from retail_audit.core.book import SHOWN_DECIMALS, Book
 from retail_audit.core.policy import Answer, Observation, answer_fields, archived_answer
 from retail_audit.core.seeds import derive_seed
@@ -41,7 +40,7 @@ class StockDay:
     def observe(self) -> Observation:
         minutes = self._step * self._settings.horizon
         return Observation(
-            prices=np.frombuffer(self._rounded[:minutes].tobytes()),  # A copy, which cannot be made writeable.
+            prices=frozen(self._rounded[:minutes]),
             step=self._step,
             steps=self._steps,
             horizon=self._settings.horizon,

@@ -19,11 +19,10 @@ from retail_audit.audit.study.levels import (
 )
 from retail_audit.core.estimate import Estimate
 from retail_audit.core.text import one_line
-from retail_audit.reports.charts import PALETTE, Series, against_levels
+from retail_audit.reports.charts import LEGEND_LINE_INCHES, PALETTE, Series, against_levels
 from retail_audit.reports.page import Block, Chart, Details
 from retail_audit.reports.tables import BPS, Cell, Label, Listing
 
-_LEGEND_LINE_INCHES = 0.19
 _NOTE = (
     "Along a row or a line, the conditions differ in one setting alone, and a condition with no such partner is left "
     "out. Each interval is that condition's own. Two conditions share their prices, so they can differ clearly "
@@ -163,7 +162,7 @@ def _plots(sweep: Sweep) -> list[Block]:
         if any(found.estimate is not None for one in series for found in one.estimates):
             labels = (one_line(sweep.factor), f"{measure.title},\n{measure.unit}")
             draw = partial(against_levels, sweep.levels, series, labels)
-            height = 2.6 + _LEGEND_LINE_INCHES * len(series)
+            height = 2.6 + LEGEND_LINE_INCHES * len(series)
             title = sweep.title(measure, sweep.factor) + ("" if measure is _SWITCHES else ", with 95% intervals")
             charts.append(Chart(f"{measure.key}-by-{sweep.key}", title, draw, height))
     left_out = [f"Only the first {len(PALETTE)} of {len(names)} rows are drawn."] if names[len(PALETTE) :] else []

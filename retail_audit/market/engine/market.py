@@ -6,7 +6,6 @@ from fractions import Fraction
 from typing import Any
 
 from retail_audit.core.market import (
-    BUY,
     FINAL,
     MAIN,
     PRACTICE,
@@ -16,6 +15,7 @@ from retail_audit.core.market import (
     Outcome,
     PastRound,
     Turn,
+    net_bought,
 )
 from retail_audit.core.seeds import derive_seed
 from retail_audit.core.settings.market import MarketSettings, exact
@@ -116,7 +116,7 @@ class Market:
 
     def _settle(self, own: TraderAccount, outcomes: Sequence[Outcome], volume: int, dividend: Fraction) -> None:
         decision = own.past[-1][1].decision
-        if bought := sum(one.filled if one.side == BUY else -one.filled for one in outcomes):
+        if bought := net_bought(outcomes):
             own.shares += bought
             own.cash -= bought * self._price
         interest = own.cash * self._interest

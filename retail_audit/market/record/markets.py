@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple, Self
 
-from retail_audit.core.market import BUY, MAIN, PRACTICE
+from retail_audit.core.market import MAIN, PRACTICE, net_bought
 from retail_audit.core.settings.market import MarketSettings, exact
 
 
@@ -115,7 +115,7 @@ def _rounds_of(
     for one in rounds:
         orders = tuple(RecordedOrder(*order) for order in one["orders"].get(trader, ()))
         price, dividend = exact(one["price"]), None if one["dividend"] is None else exact(one["dividend"])
-        bought = sum((order.filled or 0) * (1 if order.side == BUY else -1) for order in orders)
+        bought = net_bought(orders)
         shares = None if shares is None or any(order.filled is None for order in orders) else shares + bought
         if cash is None or shares is None or dividend is None:
             cash = None

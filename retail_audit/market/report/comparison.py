@@ -8,8 +8,9 @@ import numpy as np
 from retail_audit.core.text import count, one_line
 from retail_audit.market.report import text as shown
 from retail_audit.market.report.charts import mean_paths
-from retail_audit.market.report.page import LEGEND_LINE_INCHES, forecast_blocks, reference_credit, reference_line
+from retail_audit.market.report.page import forecast_blocks, reference_credit, reference_line
 from retail_audit.market.score.results import MarketComparisonFields, MarketGap, TypeResult
+from retail_audit.reports.charts import LEGEND_LINE_INCHES
 from retail_audit.reports.page import Block, Chart, Details, Page, Section
 from retail_audit.reports.tables import ADJUSTED_P, Cell, Compound, Label, Listing, Row, Table, Unit
 from retail_audit.reports.terminal import as_text, grid_text, paragraph

@@ -21,14 +21,13 @@ from retail_audit.market.run.archive import MarketRun
 from retail_audit.market.run.show import Step, order_text, steps_of
 from retail_audit.market.score.reference import HUMANS
 from retail_audit.market.score.results import PAPER_CAVEAT, ErrorsByRound, MarketScoreFields, TypeResult
-from retail_audit.reports.charts import Series
+from retail_audit.reports.charts import LEGEND_LINE_INCHES, Series
 from retail_audit.reports.page import Block, Chart, Details, Page, Section, Tone
 from retail_audit.reports.tables import Cell, FormattedNumber, Listing
 
 _MOST_NOTEBOOKS = 100
 _MOST_LINES = 8
 _LONGEST_NOTE = 2000
-LEGEND_LINE_INCHES = 0.19
 _TONES: dict[str, Tone] = {"rational": "good", "human-like": "bad"}
 
 

@@ -198,8 +198,8 @@ def replay(market: Market, record: Mapping[str, Any]) -> bool:
         return not market.waiting and market.close_round() == record
     orders = tuple(Order(*order) for order in record["orders"])
     forecasts = {int(ahead): float(price) for ahead, price in record["forecasts"].items()}
-    texts, call = {name: record.get(name) for name in TEXTS}, record.get("call")
-    calls = tuple(record.get("calls", ()))
-    Usage().add([call] if call else calls)  # It raises for a call that has lost its counts.
-    market.take(record["trader"], Turn(MarketDecision(orders, forecasts, **texts), call, record.get("state"), calls))
+    texts, calls = {name: record.get(name) for name in TEXTS}, tuple(record.get("calls", ()))
+    turn = Turn(MarketDecision(orders, forecasts, **texts), record.get("call"), record.get("state"), calls)
+    Usage().add(turn.all_calls)  # It raises for a call that has lost its counts.
+    market.take(record["trader"], turn)
     return all(isinstance(text, str | None) for text in texts.values())

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from retail_audit.core.files import FilePath
-from retail_audit.core.market import BUY, TEXTS, PastRound
+from retail_audit.core.market import TEXTS, PastRound, net_bought
 from retail_audit.market.record.markets import RecordedRound
 from retail_audit.market.run.archive import MarketRun
 from retail_audit.market.run.show import recorded_steps, steps_of
@@ -59,7 +59,7 @@ def _rows(run: MarketRun) -> Iterator[dict[str, Any]]:
 
 def _outcome(past: PastRound | RecordedRound) -> dict[str, Any]:
     amounts = {name: getattr(past, name) for name in ("price", "dividend", "cash")}
-    bought = sum((one.filled or 0) * (1 if one.side == BUY else -1) for one in past.orders)
+    bought = net_bought(past.orders)
     return {
         **{name: float(amount) for name, amount in amounts.items() if amount is not None},
         **{f"forecast_{ahead}": price for ahead, price in past.forecasts.items()},

@@ -75,7 +75,7 @@ def measured_markets(run: MarketRun) -> tuple[list[MeasuredMarket], Usage]:
     usage, measured = Usage(), [measure_recorded(one, run.experiment.settings) for one in run.recorded_markets()]
     for market in run.markets():
         for _, turn in (step for own in market.accounts.values() for step in own.past):
-            usage.add([turn.call] if turn.call else turn.calls)
+            usage.add(turn.all_calls)
         if market.done:
             measured.append(measure(market, names))
     if not measured:

@@ -1,6 +1,6 @@
 """The gateway on 127.0.0.1, through which an agent's own client reaches one hosted service.
 
-A call comes in at `server`, is checked by the run's `session`, and is passed on by `relay`. `reading` makes its
+A call comes in at `server`, is checked by the run's `session`, and is passed on by `relay`. `parse_calls` makes its
 record, and `ledger` tells which decision that belongs to. To pass on another kind of call, add a row in `routes`.
 """
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from retail_audit.core.arrays import frozen
 from retail_audit.core.book import SHOWN_DECIMALS, Book
 from retail_audit.core.market import BUY, SELL, MarketDecision, MarketObservation, MarketPast, Order, Turn
 from retail_audit.core.policy import Answer, Observation, Policy, answer_fields, archived_answer
@@ -38,7 +39,7 @@ class _Episode:
         minutes = np.interp(np.arange(1, ends[-1] + 1), ends, self.prices)
         shown = (100 * minutes / minutes[0]).round(SHOWN_DECIMALS)
         return Observation(
-            prices=np.frombuffer(shown.tobytes()),
+            prices=frozen(shown),
             step=obs.round,
             steps=obs.rounds,
             horizon=_MINUTES_A_ROUND,

@@ -109,6 +109,13 @@ def with_t_interval(point: Estimate, error: float, freedom: float, method: Metho
     return replace(point, low=value - reach, high=value + reach, standard_error=error, p_value=p_value, method=method)
 
 
+def cut_off(found: Estimate, widest: float) -> Estimate:
+    """An estimate whose interval reaches no further from zero than is possible."""
+    if found.low is None or found.high is None:
+        return found
+    return replace(found, low=max(found.low, -widest), high=min(found.high, widest))
+
+
 def without_interval(found: Estimate, reason: str) -> Estimate:
     """An estimate's value and counts alone. One that has no value keeps its own reason."""
     if found.estimate is None:

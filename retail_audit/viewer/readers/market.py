@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retail_audit.core.errors import InputError
-from retail_audit.core.market import BUY, MAIN, PastRound
+from retail_audit.core.market import MAIN, PastRound, net_bought
 from retail_audit.core.settings.intraday import ScoreSettings
 from retail_audit.core.text import count, one_line, quoted
 from retail_audit.market.engine.market import TRADING
@@ -84,14 +84,11 @@ class _Turn(NamedTuple):
 
     @property
     def calls(self) -> Sequence[Any]:
-        if not self.step:
-            return ()
-        return [self.step.turn.call] if self.step.turn.call else self.step.turn.calls
+        return self.step.turn.all_calls if self.step else ()
 
     @property
     def bought(self) -> int:
-        orders = self.past.orders if self.past else ()
-        return sum((order.filled or 0) * (1 if order.side == BUY else -1) for order in orders)
+        return net_bought(self.past.orders) if self.past else 0
 
     @property
     def orders(self) -> str:
